@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 import pynvml
@@ -24,6 +26,7 @@ class Gpu:
     exclusive: bool = False  # one process at a time
     mig: bool = False
     integrated: bool = False  # a Jetson's own
+    prohibited: bool = False  # its compute mode allows no process
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,11 @@ class Host:
     def gpus_for(self, arch: int) -> list[Gpu]:
         """Of exactly this capability: that with the most free memory, and others nearly as good."""
         matching = [gpu for gpu in self.gpus if gpu.arch == arch]
-        ranked = sorted(matching, key=lambda gpu: (gpu.mig, -(gpu.free_memory or 0)))
+        usable = [gpu for gpu in matching if not (gpu.mig or gpu.prohibited)]
+        ranked = sorted(usable, key=lambda gpu: -(gpu.free_memory or 0))
         least = (ranked[0].free_memory or 0) * 0.8 if ranked else 0
-        return ranked[:1] + [g for g in ranked[1:] if not g.mig and (g.free_memory or 0) >= least]
+        # One that cannot be used gives an error, where none at all would give `inspected`.
+        return [gpu for gpu in ranked if (gpu.free_memory or 0) >= least] or matching[:1]
 
     def gpu_for(self, arch: int) -> Gpu | None:
         return next(iter(self.gpus_for(arch)), None)
@@ -94,24 +99,34 @@ def _from_nvml() -> Host:
             except pynvml.NVMLError as error:
                 if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # somebody else's, on a cluster
                     trouble = _trouble(error)
+            except UnicodeDecodeError:  # as from drivers 555.85 and 555.99 under WSL
+                message = f"NVML's description of GPU {index} is garbled."
+                trouble = Finding("gpu-not-visible", message, "Update the NVIDIA driver.")
         return Host(tuple(gpus), _driver_folder(), trouble)
     except pynvml.NVMLError as error:
         return Host(trouble=_trouble(error))
     finally:
-        pynvml.nvmlShutdown()
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
 
 
 def visible(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
     """Those that CUDA_VISIBLE_DEVICES allows, by the index of nvidia-smi or by UUID."""
     if setting is None:
         return list(gpus)
-    names = [name.strip() for name in setting.split(",") if name.strip()]
-    return [
-        gpu
-        for gpu in gpus
-        if any(name == str(gpu.index) or gpu.uuid.startswith(name) for name in names)
-        or (gpu.mig and any(name.startswith("MIG-") for name in names))
-    ]
+    indices = [str(index) for index in range(max((gpu.index for gpu in gpus), default=0))]
+
+    def is_valid(name: str) -> bool:  # even if NVML could not describe that GPU
+        return name in indices or any(_is_named(gpu, name) for gpu in gpus)
+
+    # CUDA reads no further than the first invalid name, such as -1.
+    names = list(takewhile(is_valid, filter(None, map(str.strip, setting.split(",")))))
+    return [gpu for gpu in gpus if any(_is_named(gpu, name) for name in names)]
+
+
+def _is_named(gpu: Gpu, name: str) -> bool:
+    is_instance = gpu.mig and name.startswith("MIG-")
+    return name == str(gpu.index) or gpu.uuid.startswith(name) or is_instance
 
 
 def _describe(index: int) -> Gpu:
@@ -120,13 +135,19 @@ def _describe(index: int) -> Gpu:
     def optional(query: str) -> object:
         try:
             return getattr(pynvml, query)(handle)
-        except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+        except (
+            pynvml.NVMLError_NotSupported,
+            pynvml.NVMLError_FunctionNotFound,
+            pynvml.NVMLError_NoPermission,
+        ):
             return None
 
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
     mig = optional("nvmlDeviceGetMigMode")
     in_mig = isinstance(mig, list) and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    # Of a GPU that is split, these two are asked of each instance.
     memory = None if in_mig else optional("nvmlDeviceGetMemoryInfo")
+    mode = None if in_mig else optional("nvmlDeviceGetComputeMode")
     number = optional("nvmlDeviceGetMinorNumber")
     return Gpu(
         index=index,
@@ -137,8 +158,9 @@ def _describe(index: int) -> Gpu:
         minor=number if isinstance(number, int) else None,
         total_memory=getattr(memory, "total", None),
         free_memory=getattr(memory, "free", None),
-        exclusive=bool(optional("nvmlDeviceGetComputeMode")),
+        exclusive=bool(mode),
         mig=in_mig,
+        prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
     )
 
 
