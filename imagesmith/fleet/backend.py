@@ -1,6 +1,5 @@
 """What the coordinator asks of a scheduler, or of a set of hosts."""
 
-import os
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -55,11 +54,14 @@ def no_such_node(target: str, arch: int, why: str) -> HostError:
     return HostError(message, "Map that arch in the file of targets.", "no-such-node")
 
 
-def ask(command: Sequence[str], stdin: bytes = b"", timeout: float = 120) -> bytes:
+def ask(
+    command: Sequence[str],
+    stdin: bytes = b"",
+    timeout: float = 120,
+    env: Mapping[str, str] | None = None,
+) -> bytes:
     """Runs a client. In a session of its own, so that Ctrl-C does not cut a submission short."""
     remedy = "Check that it works from this host."
-    # These would hide some jobs from the question.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         done = subprocess.run(
             command,
