@@ -10,7 +10,9 @@ from imagesmith.fleet.targets import Kubernetes
 from imagesmith.fleet.ticket import Ticket
 
 LABEL = "imagesmith/job"
-_CANNOT_START = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainer")
+CONTAINER = "suite"
+_CANNOT_START = ("InvalidImageName", "ErrImageNeverPull", "CreateContainer")
+_TRIED_AGAIN = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError")  # by the kubelet
 
 
 def node_labels(target: Kubernetes, ticket: Ticket) -> dict[str, str]:
@@ -24,7 +26,7 @@ def job(target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes]) -> dict[
     volumes = {HOME: "suite", SCRATCH: "scratch", "/dev/shm": "shm"}
     requests = {} if "cpu" in target.resources else {"cpu": "2"}  # a starved check seems to hang
     container = {
-        "name": "suite",
+        "name": CONTAINER,
         "image": ticket.pinned,
         "args" if ticket.entrypoint == "used" else "command": [f"{HOME}/start"],
         "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
@@ -87,8 +89,8 @@ def read_state(found_job: Any, pod: Any) -> State:
             return State("lost", f"its pod is gone ({(failed or {}).get('reason', 'removed')})")
         return State("pending", "no pod yet; see the Job's events")
     status, node = pod.get("status", {}), pod["spec"].get("nodeName")
-    phase, container = status.get("phase"), next(iter(status.get("containerStatuses") or [{}]))
-    waiting = container.get("state", {}).get("waiting") or {}
+    phase, state = status.get("phase"), _container(pod).get("state", {})
+    waiting = state.get("waiting") or {}
     if disruption := _conditions(pod).get("DisruptionTarget"):
         return State("lost", f"{disruption.get('reason')} on {node}")
     if phase == "Succeeded":
@@ -99,8 +101,11 @@ def read_state(found_job: Any, pod: Any) -> State:
         return State("ended")
     if pod["metadata"].get("deletionTimestamp"):
         return State("lost", "its pod was deleted")
-    if waiting.get("reason", "").startswith(_CANNOT_START):
-        return State("lost", f"{waiting['reason']} on {node}: {waiting.get('message', '')}")
+    if state.get("terminated"):  # a sidecar keeps the pod running
+        return State("ended")
+    if (reason := waiting.get("reason", "")).startswith((*_CANNOT_START, *_TRIED_AGAIN)):
+        why = f"{reason} on {node}: {waiting.get('message', '')}"
+        return State("unknown" if reason in _TRIED_AGAIN else "lost", why)
     if node:
         return State("running", f"on {node}")
     return State(
@@ -110,15 +115,20 @@ def read_state(found_job: Any, pod: Any) -> State:
 
 def facts_of(pod: Any) -> dict[str, str]:
     """As node.sh would report them."""
-    status = pod.get("status", {})
-    container = next(iter(status.get("containerStatuses") or [{}]))
+    container = _container(pod)
     ended = container.get("state", {}).get("terminated") or {}
     facts = {"node": pod["spec"].get("nodeName", ""), "image": container.get("imageID", "")}
     # A worker that was killed for memory would look like a crash, though the suite ends well.
-    if status.get("phase") == "Succeeded" and ended.get("reason") != "OOMKilled":
+    if ended.get("exitCode") == 0 and ended.get("reason") != "OOMKilled":
         return facts | {"end": ""}
     why = f"{ended.get('reason', 'Error')}, status {ended.get('exitCode')}"
     return facts | {"trouble": f"The container ended badly ({why}). {ended.get('message', '')}"}
+
+
+def _container(pod: Any) -> Any:
+    """The status of the suite's. A cluster may add containers of its own to any pod."""
+    listed = pod.get("status", {}).get("containerStatuses") or ()
+    return next((each for each in listed if each["name"] == CONTAINER), {})
 
 
 def _conditions(found: Any) -> dict[str, Any]:
