@@ -1,6 +1,7 @@
 """Kubernetes, through its official client: for each run, a Job and a ConfigMap."""
 
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,21 @@ from imagesmith.fleet.ticket import Ticket
 from imagesmith.text import last_lines
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_FORBIDDEN, _NOT_FOUND, _EXISTS = 403, 404, 409
+_FORBIDDEN, _NOT_FOUND, _CONFLICT, _TOO_MANY = 403, 404, 409, 429
+_PAUSES = (0.2, 1, 2, 4)  # seconds, between tries at creating an object
+
+
+class _Refused(HostError):
+    def __init__(self, status: int | None, body: bytes) -> None:
+        try:
+            said = json.loads(body)
+            why, reason = said["message"], said.get("reason")
+        except (ValueError, KeyError, TypeError):
+            why, reason = body.decode(errors="replace"), None
+        remedy = "Check the target's context and namespace, and your rights there."
+        message = f"Kubernetes refused or did not answer: {why[:500]}"
+        super().__init__(message, remedy, "target-error")
+        self.status, self.reason = status, reason
 
 
 class Kubernetes(Backend):
@@ -49,9 +64,9 @@ class Kubernetes(Backend):
         """The Job comes last, so that it never stands without its suite. Then it owns that."""
         space, core = self._namespace, self._core
         files = pods.config_map(ticket, suite)
-        self._call(core.create_namespaced_config_map, space, files, allow=_EXISTS)
+        self._create(core.create_namespaced_config_map, files)
         body = pods.job(self._target, ticket, suite)
-        if made := self._call(self._batch.create_namespaced_job, space, body, allow=_EXISTS):
+        if made := self._create(self._batch.create_namespaced_job, body):
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": ticket.name}
             owner["uid"] = json.loads(made)["metadata"]["uid"]
             patch = [{"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
@@ -72,7 +87,7 @@ class Kubernetes(Backend):
         read = self._core.read_namespaced_pod_log
         try:
             output = self._call(
-                read, name, self._namespace, container="suite", limit_bytes=MAX_OUTPUT
+                read, name, self._namespace, container=pods.CONTAINER, limit_bytes=MAX_OUTPUT
             )
         except HostError:
             if "end" in facts:
@@ -86,6 +101,19 @@ class Kubernetes(Backend):
         for delete in (self._batch.delete_namespaced_job, self._core.delete_namespaced_config_map):
             where = (ticket.name, self._namespace)
             self._call(delete, *where, propagation_policy="Background", allow=_NOT_FOUND)
+
+    def _create(self, method: Any, body: Any) -> bytes:
+        """Nothing, if it exists. A race for the namespace's quota is a conflict too, and passes."""
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                return self._call(method, self._namespace, body)
+            except _Refused as error:
+                if error.reason == "AlreadyExists":
+                    return b""
+                if error.status not in (_CONFLICT, _TOO_MANY) or not (pause := next(pauses, 0)):
+                    raise
+            time.sleep(pause)
 
     def _listed(self, method: Any, tickets: Sequence[Ticket]) -> dict[str, Any]:
         selector = f"{pods.LABEL} in ({','.join(ticket.name for ticket in tickets)})"
@@ -105,25 +133,22 @@ class Kubernetes(Backend):
             status, data = None, str(error).encode()
         if status and (200 <= status < 300 or status == allow):
             return b"" if status == allow else data
-        try:
-            why = json.loads(data)["message"]
-        except (ValueError, KeyError, TypeError):
-            why = data.decode(errors="replace")
-        remedy = "Check the target's context and namespace, and your rights there."
-        raise HostError(
-            f"Kubernetes refused or did not answer: {why[:500]}", remedy, "target-error"
-        )
+        raise _Refused(status, data)
 
 
 def _connect(config: Any, context: str | None) -> tuple[Any, str]:
     """A client, and its default namespace. Inside a cluster, no kubeconfig is needed."""
+    files = config.kube_config
     try:
-        contexts, current = config.list_kube_config_contexts()
+        # Unlike list_kube_config_contexts, this does without a `current-context`.
+        merged = files.KubeConfigMerger(files.KUBE_CONFIG_DEFAULT_LOCATION).config
+        if merged is None:
+            raise config.ConfigException("there is no kubeconfig.")
+        chosen = files.KubeConfigLoader(merged, active_context=context).current_context
     except config.ConfigException:
         if context or not _OWN_NAMESPACE.exists():
             raise
         config.load_incluster_config()
         return None, _OWN_NAMESPACE.read_text().strip()
-    chosen = next((each for each in contexts if each["name"] == context), current)
     api = config.new_client_from_config(context=context, persist_config=False)
-    return api, chosen["context"].get("namespace", "default")
+    return api, chosen["context"].get("namespace") or "default"
