@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from imagesmith.errors import HostError
-from imagesmith.registry.client import EMPTY, INDEX, MANIFEST, Manifest, Registry, as_bytes
+from imagesmith.registry.client import EMPTY, Manifest, Registry, as_bytes
 from imagesmith.registry.envelope import Envelope
+from imagesmith.registry.manifest import CONFIG, INDEX, MANIFEST
 
 BUNDLE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 DSSE = "application/vnd.dsse.envelope.v1+json"
-_CONFIG = "application/vnd.oci.image.config.v1+json"
 
 
 class Attachments:
@@ -115,7 +115,7 @@ class Attachments:
             return self._registry.remove_tag(self._att_tag)
         rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
         settings = {"architecture": "", "os": "", "config": {}, "rootfs": rootfs}
-        config = self._registry.put_blob(as_bytes(settings), _CONFIG)
+        config = self._registry.put_blob(as_bytes(settings), CONFIG)
         self._registry.put_manifest(
             self._att_tag, _manifest(MANIFEST, config=config, layers=layers)
         )

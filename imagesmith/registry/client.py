@@ -13,14 +13,12 @@ import httpx
 
 from imagesmith.errors import HostError, InputError
 from imagesmith.network import Network
+from imagesmith.registry.manifest import INDEX_TYPES, MANIFEST, MANIFEST_TYPES
 from imagesmith.registry.reference import Reference
 from imagesmith.registry.transport import Transport
 
-INDEX = "application/vnd.oci.image.index.v1+json"
-MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 EMPTY = "application/vnd.oci.empty.v1+json"
-_DOCKER = "application/vnd.docker.distribution.manifest"
-_ACCEPT = {"Accept": f"{INDEX}, {MANIFEST}, {_DOCKER}.list.v2+json, {_DOCKER}.v2+json"}
+_ACCEPT = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
 _MAX_DOCUMENT = 16 << 20
 _UNSUPPORTED = (400, 404, 405, 406, 501)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from posixpath import dirname, join, normpath
 from typing import TYPE_CHECKING, Any
 
-from imagesmith.registry.manifest import Description, describe, follow, several_images
+from imagesmith.registry.manifest import INDEX_TYPES, Description, describe, follow, several_images
 from imagesmith.scan import cache
 from imagesmith.scan.archives import add_member, list_tar, tar_members
 from imagesmith.scan.listing import Listing, Report
@@ -99,25 +99,34 @@ class _Saved:
                 self._layers[name] = error  # it matters only if it is a layer of the image
 
     def describe(self, platform: str) -> Description | None:
-        def document(name: str) -> Any:
-            return json.loads(self._documents[normpath(name)])
-
         with _well_formed():
-            if b'"Layers"' in self._documents.get("manifest.json", b""):
-                images = {entry["Config"]: entry for entry in document("manifest.json")}
+            has_index = b'"manifests"' in self._documents.get("index.json", b"")
+            index = self._document("index.json") if has_index else {}
+            # Of an image with several platforms, manifest.json has only that of the saving host.
+            nested = any(e.get("mediaType") in INDEX_TYPES for e in index.get("manifests") or ())
+            if b'"Layers"' in self._documents.get("manifest.json", b"") and not nested:
+                images = {entry["Config"]: entry for entry in self._document("manifest.json")}
                 if len(images) == 1:
                     (only,) = images.values()
-                    return describe(document(only["Config"]), only["Layers"] or [])
-                if "index.json" not in self._documents:
+                    return describe(self._document(only["Config"]), only["Layers"] or [])
+                if not has_index:
                     raise several_images(len(images))
-            if b'"manifests"' in self._documents.get("index.json", b""):
-                return follow(document("index.json"), lambda d, _: document(_blob(d)), platform)
+            if has_index:
+                return follow(
+                    index,
+                    lambda digest, _: self._document(_blob(digest)),
+                    platform,
+                    lambda digest: _blob(digest) in self._documents,
+                )
             if self._layers:
                 raise KeyError("manifest.json")
         return None
 
+    def _document(self, name: str) -> Any:
+        return json.loads(self._documents[normpath(name)])
+
     def name_of(self, place: str) -> str:
-        name = _blob(place) if place.startswith("sha256:") else normpath(place)
+        name = _blob(place) if place.startswith(("sha256:", "sha512:")) else normpath(place)
         return self._links.get(name, name)
 
     def layer(self, place: str) -> tuple[Listing, str]:
@@ -160,7 +169,12 @@ def from_layout(folder: Path, platform: str, report: Report) -> Tree:
             return _read_layer(FileSource(file), report)
 
     with _well_formed():
-        image = follow(document("index.json"), lambda digest, _: document(_blob(digest)), platform)
+        image = follow(
+            document("index.json"),
+            lambda digest, _: document(_blob(digest)),
+            platform,
+            lambda digest: (folder / _blob(digest)).exists(),
+        )
     return _stack(image, layer)
 
 
