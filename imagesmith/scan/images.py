@@ -10,6 +10,7 @@ from pathlib import Path
 from posixpath import dirname, join, normpath
 from typing import TYPE_CHECKING, Any
 
+from imagesmith.errors import HostError
 from imagesmith.registry.manifest import INDEX_TYPES, Description, describe, follow, several_images
 from imagesmith.scan import cache
 from imagesmith.scan.archives import add_member, list_tar, tar_members
@@ -203,6 +204,13 @@ def list_in_place(engine: "Engine", image: "Image", report: Report) -> dict[str,
 
 def from_engine(engine: "Engine", image: "Image", report: Report) -> Tree:
     """The engine vouches for its layers' digests. It is asked to save only as a last resort."""
+    if image.platform == "/":  # Docker's containerd store shows a blank image if it lacks a blob
+        raise HostError(
+            f"{engine.name} holds only part of the image {image.id[7:19]}, and lists no layers.",
+            "Remove it and the images that share its layers, then pull it again. "
+            "`imagesmith scan docker://NAME` reads it from its registry.",
+            "unreadable",
+        )
     with _ONE_AT_A_TIME:
         known = list_in_place(engine, image, report)
         if not known.keys() >= set(image.layers):
