@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from imagesmith.errors import InputError
 
 DOCKER_HUB = "docker.io"
+DOCKER_HUB_NAMES = (DOCKER_HUB, "index.docker.io")
 _REFERENCE = re.compile(
-    r"(?:(?P<host>localhost(?::\d+)?|[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+)/)?"
+    r"(?:(?P<host>(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[0-9A-Fa-f:]+\])(?::\d+)?|[\w-]+:\d+)/)?"
     r"(?P<name>[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*)"
     r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
     re.ASCII,
@@ -28,7 +29,7 @@ class Reference:
                 "Give a name such as registry.example.com/app:1.0, with no scheme or password.",
             )
         host, name = found["host"] or DOCKER_HUB, found["name"]
-        if host == DOCKER_HUB and "/" not in name:
+        if host in DOCKER_HUB_NAMES and "/" not in name:
             name = f"library/{name}"
         return cls(host, name, found["digest"] or found["tag"] or "latest")
 
