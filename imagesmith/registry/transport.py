@@ -5,7 +5,9 @@ import time
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx
 
@@ -17,6 +19,8 @@ from imagesmith.web import http_client, is_loopback
 
 _ATTEMPTS = 5
 _ACTIONS = {"GET": "pull", "HEAD": "pull", "DELETE": "pull,push,delete"}
+_LONGEST_WAIT = 30
+_SCHEME_OR_PARAMETER = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 
 
 class Transport:
@@ -26,13 +30,15 @@ class Transport:
         self.scheme = "https"
         self._authorization: str | None = None
         self._client = http_client(self.network)
+        # Harbor takes a client that returns its cookie for a browser, and refuses its writes.
+        self._client.cookies = CookieJar(DefaultCookiePolicy(allowed_domains=()))
 
     def close(self) -> None:
         self._client.close()
 
     @cached_property
     def login(self) -> Login:
-        return login_for(self._reference.host)
+        return login_for(self._reference.host, self._reference.repository)
 
     @contextmanager
     def request(
@@ -42,6 +48,12 @@ class Transport:
         try:
             reply = self._answer(method, path, headers, content)
             try:
+                if reply.request.method != method:  # its 200 would pass for the write's
+                    raise HostError(
+                        f"{self._reference.host} redirected a {method} request in a way that "
+                        "turns it into a read.",
+                        "Use the address that it redirects to, or have it redirect with 307.",
+                    )
                 yield reply
             finally:
                 reply.close()
@@ -73,7 +85,7 @@ class Transport:
                     return reply
                 reply.close()
                 asked = reply.headers.get("Retry-After", "")
-            time.sleep(min(int(asked), 30) if asked.isdecimal() else 0.25 * 2**attempt)
+            time.sleep(_wait(asked, 0.25 * 2**attempt))
 
     def _root(self) -> httpx.URL:
         return httpx.URL(f"{self.scheme}://{self._host}/v2/{self._reference.repository}/")
@@ -101,27 +113,34 @@ class Transport:
         return self._send(method, path, headers, content)
 
     def _log_in(self, reply: httpx.Response, method: str) -> str | None:
-        scheme, _, rest = reply.headers.get("WWW-Authenticate", "").partition(" ")
+        query = _challenges(reply.headers.get("WWW-Authenticate", "")).get("bearer")
         user, password = self.login.user, self.login.password
-        if scheme.lower() != "bearer":
+        if query is None:
             return "Basic " + b64encode(f"{user}:{password}".encode()).decode() if user else None
-        query = dict(re.findall(r'(\w+)="([^"]*)"', rest))
         realm = query.get("realm", "")
         if not (realm.startswith("https://") or self.scheme == "http"):
             raise HostError("The registry's token server has no TLS.", "Tell its administrator.")
         scope = f"repository:{self._reference.repository}:{_ACTIONS.get(method, 'pull,push')}"
-        fields = {"service": query.get("service", ""), "scope": query.get("scope") or scope}
+        service, scope = query.get("service", ""), query.get("scope") or scope
         for attempt in range(_ATTEMPTS):
             if self.login.identity_token:
                 refresh = {"refresh_token": self.login.identity_token, "client_id": "imagesmith"}
-                form = {**fields, **refresh, "grant_type": "refresh_token"}
+                form = {
+                    "service": service,
+                    "scope": scope,
+                    **refresh,
+                    "grant_type": "refresh_token",
+                }
                 granted = self._client.post(realm, data=form, follow_redirects=False)
             else:
                 login = (user, password) if user else None
-                granted = self._client.get(realm, params=fields, auth=login)
+                url = httpx.URL(realm).copy_merge_params(
+                    {"service": service, "scope": scope.split()}
+                )
+                granted = self._client.get(url, auth=login)
             if granted.status_code != 429 and granted.status_code < 500:
                 break
-            time.sleep(0.5 * 2**attempt)
+            time.sleep(_wait(granted.headers.get("Retry-After", ""), 0.5 * 2**attempt))
         try:
             token = granted.json() if granted.status_code == 200 else {}
             return f"Bearer {token.get('token') or token['access_token']}"
@@ -137,3 +156,25 @@ class Transport:
             )
         remedy = "Try again later." if status == 429 or status >= 500 else "See the registry's log."
         return HostError(f"{host} answered with HTTP status {status}.", remedy)
+
+
+def _challenges(header: str) -> dict[str, dict[str, str]]:
+    """The parameters of each scheme that WWW-Authenticate offers, with names in lower case."""
+    schemes: dict[str, dict[str, str]] = {}
+    parameters: dict[str, str] = {}
+    for found in _SCHEME_OR_PARAMETER.finditer(header):
+        name, quoted, bare = found.groups()
+        if quoted is None and bare is None:
+            parameters = {}
+            schemes.setdefault(name.lower(), parameters)
+        else:
+            parameters[name.lower()] = bare or re.sub(r"\\(.)", r"\1", quoted or "")
+    return schemes
+
+
+def _wait(retry_after: str, otherwise: float) -> float:
+    """Retry-After holds seconds, or a date."""
+    if retry_after.isdecimal():
+        return min(int(retry_after), _LONGEST_WAIT)
+    date = parsedate_tz(retry_after)
+    return min(max(mktime_tz(date) - time.time(), otherwise), _LONGEST_WAIT) if date else otherwise
