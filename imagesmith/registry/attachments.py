@@ -108,6 +108,13 @@ class Attachments:
         return [layer for layer in layers if layer.get("mediaType") != EMPTY]
 
     def _write_index(self, entries: list[Any]) -> None:
+        held = self._registry.manifest(self._index_tag)
+        if held and "manifests" not in held.document:
+            raise HostError(
+                f"The tag {self._index_tag} is for the list of what is attached to the image, "
+                f"but in {self._registry.reference.name} it holds something else.",
+                "Remove that tag, and run the command again.",
+            )
         self._registry.put_manifest(self._index_tag, _manifest(INDEX, manifests=entries))
 
     def _write_att(self, layers: list[Any]) -> None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlencode
 
 import httpx
 
@@ -20,6 +21,7 @@ from imagesmith.registry.transport import Transport
 EMPTY = "application/vnd.oci.empty.v1+json"
 _ACCEPT = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
 _MAX_DOCUMENT = 16 << 20
+_TAGS_A_PAGE = 1000
 _UNSUPPORTED = (400, 404, 405, 406, 501)
 
 
@@ -46,8 +48,13 @@ class Manifest:
         return json.loads(self.data)
 
     @property
+    def own_type(self) -> str:
+        """What it says of itself counts for more than the Content-Type that it came with."""
+        return str(self.document.get("mediaType") or self.media_type)
+
+    @property
     def descriptor(self) -> dict[str, Any]:
-        return {"mediaType": self.media_type, "digest": self.digest, "size": len(self.data)}
+        return {"mediaType": self.own_type, "digest": self.digest, "size": len(self.data)}
 
     @property
     def config_digest(self) -> str | None:
@@ -86,11 +93,18 @@ class Registry:
             yield from reply.iter_raw(1 << 20)
 
     def tags(self) -> list[str]:
-        return [
-            str(tag)
-            for page in self._pages("tags/list?n=1000", (404,))
-            for tag in page["tags"] or ()
-        ]
+        """A registry need send no Link header, so a full last page is followed up by name."""
+        found: dict[str, None] = {}
+        query: dict[str, str | int] = {"n": _TAGS_A_PAGE}
+        while True:
+            before, last_page = len(found), []
+            absent = _UNSUPPORTED if found else (404,)  # one that sends links may refuse a name
+            for page in self._pages(f"tags/list?{urlencode(query)}", absent):
+                last_page = [str(tag) for tag in page["tags"] or ()]
+                found |= dict.fromkeys(last_page)
+            if len(last_page) != _TAGS_A_PAGE or len(found) == before:
+                return list(found)
+            query["last"] = last_page[-1]
 
     def referrers(self, digest: str) -> list[Any] | None:
         """None if the registry lacks that API."""
@@ -115,7 +129,7 @@ class Registry:
 
     def put_manifest(self, version: str, manifest: Manifest) -> bool:
         """Returns whether the registry itself lists it as a referrer of its subject."""
-        path, headers = _path("manifests", version), {"Content-Type": manifest.media_type}
+        path, headers = _path("manifests", version), {"Content-Type": manifest.own_type}
         with self.transport.request("PUT", path, headers, manifest.data) as reply:
             self._require(reply, 200, 201, 202)
             return "OCI-Subject" in reply.headers
@@ -153,7 +167,9 @@ class Registry:
                 return None
             self._require(reply, 200)
             found = Manifest(_body(reply), reply.headers.get("Content-Type", "").partition(";")[0])
-        if version.startswith("sha256:") and version != found.digest:
+        algorithm, _, expected = version.partition(":")
+        is_digest = version.startswith(("sha256:", "sha512:"))
+        if is_digest and hashlib.new(algorithm, found.data).hexdigest() != expected:
             raise ValueError(f"{version[:19]} does not match its digest")
         return found
 

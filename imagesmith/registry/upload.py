@@ -6,16 +6,21 @@ from imagesmith.engine.interface import Engine, Image
 from imagesmith.errors import HostError
 from imagesmith.registry.access import access_to
 from imagesmith.registry.client import Manifest, Registry
-from imagesmith.registry.manifest import platform_digest
+from imagesmith.registry.manifest import MAX_NESTING, images_among, platform_of
 from imagesmith.registry.tags import upload_tag
 
 
 def uploaded(registry: Registry, image: Image, config_digest: str) -> Manifest | None:
-    """Of an index, the image's own platform: a certificate covers no other."""
-    found = registry.manifest(upload_tag(config_digest[7:19]))
-    if found and "manifests" in found.document:
-        found = registry.manifest(platform_digest(found.document["manifests"], image.platform))
-    return found if found and found.config_digest == config_digest else None
+    """Of an index, the image's own manifest: a certificate covers no other."""
+    versions = [upload_tag(config_digest[7:19])]
+    for _ in range(MAX_NESTING):
+        listed = []
+        for found in filter(None, map(registry.manifest, versions)):
+            if found.config_digest == config_digest:
+                return found
+            listed += images_among(found.document.get("manifests") or [])
+        versions = [e["digest"] for e in listed if platform_of(e) in (None, image.platform)]
+    return None
 
 
 def upload(
