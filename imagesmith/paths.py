@@ -17,6 +17,11 @@ def cache_dir() -> Path:
     return _home("cache") or platformdirs.user_cache_path("imagesmith")
 
 
+def config_dir() -> Path:
+    """What the user writes for imagesmith to read."""
+    return _home("config") or platformdirs.user_config_path("imagesmith")
+
+
 def _home(part: str) -> Path | None:
     home = os.environ.get("IMAGESMITH_HOME")
     return Path(home).expanduser().absolute() / part if home else None

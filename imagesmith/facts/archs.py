@@ -2,7 +2,7 @@
 
 import re
 
-from imagesmith.facts.tables import table
+from imagesmith.facts.tables import bundled, table
 
 
 def parse_arch(text: str) -> int:
@@ -10,14 +10,20 @@ def parse_arch(text: str) -> int:
     words = text.strip().lower()
     if found := re.fullmatch(r"(?:sm|compute)?[-_ ]?(\d{1,2})\.?(\d)[af]?", words, re.ASCII):
         arch = int(found[1] + found[2])
-        if is_known(arch) or arch > max(known_archs()):
+        if is_known(arch) or arch > max(map(int, bundled("archs"))):
             return arch
         raise ValueError(f"no GPU has compute capability {dotted(arch)}")
-    words = re.sub(r"(?<=[gr]tx)(?=[\da])|[-_\s]+|(?<=\d)(?=ti\b)", " ", words)
-    for number, row in table("archs").items():
-        if any(re.search(rf"\b{pattern}\b", words) for pattern in row["gpus"]):
+    rows, words = table("archs").items(), _spaced(words)
+    ours = [(pattern, arch) for arch, row in rows for pattern in row["gpus"]]
+    added = [(_spaced(name), arch) for arch, row in rows for name in row.get("added_gpus", ())]
+    for pattern, number in [*ours, *added]:
+        if re.search(rf"\b{pattern}\b", words):
             return int(number)
     raise ValueError(f"'{text}' is neither a compute capability nor a GPU that imagesmith knows")
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"(?<=[gr]tx)(?=[\da])|[-_\s]+|(?<=\d)(?=ti\b)", " ", name.lower())
 
 
 def known_archs() -> list[int]:

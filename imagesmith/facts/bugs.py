@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from imagesmith.facts.tables import table
+from imagesmith.facts.tables import bundled, table
 from imagesmith.findings import Finding
 
 
@@ -47,7 +47,7 @@ def suspected_bugs(
 ) -> Iterator[Suspect]:
     """Those that nothing rules out, of a setup that is known only in part."""
     axes = {"versions": version, "cuda": cuda, "archs": arch}
-    for row in table("bugs")["bugs"]:
+    for row in bundled("bugs")["bugs"]:  # a user's rows name no signs in a log
         fits = [value and value in row[key] for key, value in axes.items() if key in row]
         if framework in (None, row["framework"]) and False not in fits:
             where = [row["framework"], " or ".join(row.get("versions", ()))]

@@ -6,7 +6,7 @@ Each returns the objection, or None. What the tables lack draws no objection.
 from collections.abc import Iterable
 from functools import cache
 
-from imagesmith.facts.tables import table
+from imagesmith.facts.tables import bundled, table
 from imagesmith.facts.versions import at_least, major, numbers
 from imagesmith.findings import Finding
 
@@ -16,6 +16,17 @@ JIT_SWITCH_SINCE = "11.2"  # the first driver that reports a refusal to compile 
 def known_toolkits() -> list[str]:
     """Oldest first."""
     return list(table("toolkits")["toolkits"])
+
+
+def is_past_bundled(cuda: str) -> bool:
+    """Whether it is newer than the toolkits that the bundled releases were held against."""
+    return numbers(cuda) > numbers(next(reversed(bundled("toolkits")["toolkits"])))
+
+
+def toolkits_with(asked: str | None) -> list[str]:
+    """The known ones, and a new one that is asked for. Oldest first."""
+    new = [asked] if asked and is_past_bundled(asked) else []
+    return sorted({*known_toolkits(), *new}, key=numbers)
 
 
 def paired_driver(cuda: str) -> str | None:
@@ -51,11 +62,15 @@ def is_all_ptx(framework: str) -> bool:
 
 
 def driver_floor_of(frameworks: Iterable[str], cuda: str, arch: int) -> str | None:
-    """As `driver_floor`, and new enough for the toolkit's PTX if a framework lives on that."""
-    floor = driver_floor(cuda, arch)
+    """As `driver_floor`, and new enough for the toolkit's PTX if a framework lives on that.
+
+    Certificates state it and `pick` trusts it, so a user's facts can raise it, but not supply it.
+    """
+    floor, ours = driver_floor(cuda, arch), bundled("toolkits")
+    is_ours = cuda in ours["toolkits"]
     if not any(map(is_all_ptx, frameworks)):
-        return floor
-    paired = paired_driver(cuda)
+        return floor if is_ours or str(major(cuda)) in ours["minor_compatibility"] else None
+    paired = paired_driver(cuda) if is_ours else None
     return max(paired, floor or paired, key=numbers) if paired else None
 
 
@@ -136,7 +151,7 @@ def against_cudnn(cuda: str, cudnn: str, arch: int) -> Finding | None:
 @cache
 def compiles_ptx(driver: str, isa: str) -> bool:
     """Whether the driver knows this PTX ISA: that of a toolkit no newer than the driver itself."""
-    rows = table("toolkits")["toolkits"].values()
+    rows = bundled("toolkits")["toolkits"].values()  # a user's row could hide a scan's finding
     first = next((row for row in rows if numbers(row["ptx"]) >= numbers(isa)), None)
     if first is None:  # newer than the facts, so only a driver that is newer too may know it
         return major(driver) > max(major(row["driver"]) for row in rows)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from imagesmith.facts.toolkits import known_toolkits
+from imagesmith.facts.toolkits import toolkits_with
 from imagesmith.facts.versions import major, numbers
 from imagesmith.frameworks.recipe import (
     Build,
@@ -30,11 +30,8 @@ class CuPy(Recipe):
             return []
         row = self.releases[known]
         oldest, newest = row["cuda"]
-        toolkits = known_toolkits()
-        if cuda and numbers(cuda) > numbers(toolkits[-1]):
-            toolkits.append(cuda)
         builds = []
-        for toolkit in reversed(toolkits):
+        for toolkit in reversed(toolkits_with(cuda)):
             if numbers(toolkit) < max(numbers(oldest), OLDEST_TOOLKIT_WHEELS):
                 continue
             if major(toolkit) > major(newest) and known == version:

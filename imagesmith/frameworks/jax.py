@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from imagesmith.facts.toolkits import against_arch, known_toolkits
+from imagesmith.facts.toolkits import against_arch, is_past_bundled, known_toolkits
 from imagesmith.facts.versions import major, numbers
 from imagesmith.findings import Finding
 from imagesmith.frameworks.recipe import (
@@ -41,7 +41,7 @@ class Jax(Recipe):
             for plugin in row["plugins"]
             for toolkit in _toolkits(plugin)
         ]
-        if cuda and numbers(cuda) > numbers(known_toolkits()[-1]):
+        if cuda and is_past_bundled(cuda) and all(build.cuda != cuda for build in builds):
             newest = builds[0]
             if major(cuda) == major(newest.cuda) or numbers(version) > numbers(known):
                 builds.append(replace(newest, cuda=cuda, on_request=True))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from imagesmith.facts.tables import table
-from imagesmith.facts.toolkits import known_toolkits
+from imagesmith.facts.toolkits import toolkits_with
 from imagesmith.facts.versions import numbers, series
 from imagesmith.findings import Finding
 
@@ -71,9 +71,8 @@ class Recipe(ABC):
         known = self.nearest_release(version)
         if known is None:
             return []
-        row, toolkits = self.releases[known], known_toolkits()
+        row, toolkits = self.releases[known], toolkits_with(cuda)
         oldest, newest = row["cuda"]
-        toolkits += [cuda] if cuda and numbers(cuda) > numbers(toolkits[-1]) else []
         pythons = python_range(row, open_ended=known != version)
         builds = []
         for toolkit in (t for t in reversed(toolkits) if numbers(t) >= numbers(oldest)):

@@ -1,0 +1,1 @@
+"""Facts that a user adds. They steer plans and can add refusals, but lift none."""

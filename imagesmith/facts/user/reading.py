@@ -1,0 +1,86 @@
+"""From a user's files to tables, or to an error that says what to change."""
+
+import codecs
+import tomllib
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from imagesmith.errors import InputError
+from imagesmith.facts.user.merging import Table, merged
+from imagesmith.facts.user.rows import FILES
+from imagesmith.facts.user.values import MistakeError
+from imagesmith.facts.user.wording import mistake_in
+from imagesmith.text import suggest
+
+FORMAT = 1
+
+
+def extended_tables(files: Sequence[Path], bundled: Callable[[str], Table]) -> dict[str, Table]:
+    """The tables that these files add to, by name."""
+    tables: dict[str, Table] = {}
+    for path in sorted(files, key=lambda path: path.stem != "toolkits"):  # releases name those
+        toolkits = tables.get("toolkits", bundled("toolkits"))["toolkits"]
+        try:
+            name = _table_name(path.name)
+            rows = _validated(name, _parsed(_decoded(_contents(path))), toolkits)
+            tables[name] = merged(name, bundled(name), rows)
+        except MistakeError as mistake:
+            raise InputError(f"{path}: {mistake}.", mistake.remedy) from None
+    return tables
+
+
+def _table_name(file_name: str) -> str:
+    name = file_name.removesuffix(".toml")
+    if name not in FILES:
+        remedy = suggest(file_name.lower().removesuffix(".toml"), FILES)
+        raise MistakeError(
+            f"a user's facts cannot add to '{name}'", f"Rename or remove it. {remedy}"
+        )
+    return name
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise MistakeError("it is not a file", "Remove it, or mend the link.")
+        return path.read_bytes()
+    except OSError as error:
+        raise MistakeError(f"cannot read it: {error.strerror}", "Check its permissions.") from None
+
+
+def _decoded(data: bytes) -> str:
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\0" in line or "\ufffd" in line:
+            raise MistakeError(f"line {number} is not UTF-8 text", "Save the file as UTF-8.")
+    return text
+
+
+def _parsed(text: str) -> Table:
+    """Without the key `format`."""
+    try:
+        rows = tomllib.loads(text, parse_float=str)  # as typed: 12.10 is not 12.1
+    except (ValueError, RecursionError) as error:
+        remedy = 'Correct the TOML there. A version goes in quotes, as in "2.17.0".'
+        raise MistakeError(str(error), remedy) from None
+    stated = rows.pop("format", None)
+    if type(stated) is int and stated > FORMAT:
+        problem = f"its format is later than {FORMAT}, which this imagesmith reads"
+        raise MistakeError(problem, "Upgrade imagesmith.")
+    if type(stated) is not int or stated != FORMAT:
+        problem = "the key 'format' is missing" if stated is None else f"{stated!r} is no format"
+        raise MistakeError(problem, f"Make `format = {FORMAT}` the first line.")
+    return rows
+
+
+def _validated(name: str, rows: Table, toolkits: Collection[str]) -> Table:
+    shape = TypeAdapter(FILES[name])
+    try:
+        valid = shape.validate_python(rows, context=toolkits)
+    except ValidationError as error:
+        raise mistake_in(error, FILES[name]) from None
+    plain: Table = shape.dump_python(valid, mode="json", exclude_none=True)
+    return plain
