@@ -106,6 +106,12 @@ def test_every_torch_build_agrees_with_the_toolkit_and_cudnn_tables():
                 assert toolkits.against_arch(build.cuda, arch) is None
 
 
+@pytest.mark.parametrize("version", ["2.6.0", "2.7.0", "2.7.1"])
+def test_scanned_wheels_have_confirmed_archs(version):
+    default = RECIPES["torch"].builds(version)[0]
+    assert (default.sass, default.sass_confirmed) == ((50, 60, 70, 75, 80, 86, 90), True)
+
+
 def test_old_releases_get_the_setuptools_that_they_do_not_ask_for():
     torch = RECIPES["torch"]
     assert "setuptools" in torch.requirements(torch.builds("2.5.1")[0])
