@@ -1,6 +1,7 @@
 """Build CUDA container images, and prove on a GPU that they work.
 
-The public interface is the command line and the stored formats. Every module here is internal.
+The public interface is the command line, the stored formats and `imagesmith.api`. Every other
+module is internal.
 """
 
 __version__ = "0.1.0"

@@ -66,7 +66,18 @@ def tool_prefix(name: str) -> Path:
 
 
 def is_installed(name: str) -> bool:
-    return (tool_prefix(name) / ".complete").exists()
+    """And whole: its programs have the sizes that they were installed with."""
+    try:
+        return (tool_prefix(name) / ".complete").read_bytes() in (b"", _programs(name))
+    except OSError:
+        return False
+
+
+def _programs(name: str) -> bytes:
+    found = (path for top in ("bin", "libexec") for path in (tool_prefix(name) / top).rglob("*"))
+    return os.fsencode(
+        "".join(f"{p.lstat().st_size} {p.name}\n" for p in sorted(found) if p.is_file())
+    )
 
 
 def install(name: str, specs: Sequence[str], network: Network) -> Path:
@@ -81,10 +92,12 @@ def install(name: str, specs: Sequence[str], network: Network) -> Path:
         if not is_installed(name):
             import rattler
 
-            shutil.rmtree(prefix, ignore_errors=True)
+            cache = paths.cache_dir() / "conda/packages"
+            if prefix.exists():  # it is damaged, and its files are links to those in the cache
+                shutil.rmtree(cache, ignore_errors=True)
+                shutil.rmtree(prefix, ignore_errors=True)
             glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "glibc 2.17").split()[1]
             records = solve(specs, glibc, network, platform=host_platform())
-            cache = paths.cache_dir() / "conda/packages"
             try:
                 job = rattler.install(
                     records, prefix, cache, show_progress=False, client=_client(network)
@@ -94,7 +107,7 @@ def install(name: str, specs: Sequence[str], network: Network) -> Path:
                 reason = network.redact(str(error))
                 raise HostError(f"Could not install {name}: {reason}", _REMEDY) from error
             shutil.rmtree(prefix / "conda-meta")  # it records the channel, credentials and all
-            (prefix / ".complete").touch()
+            paths.write_atomically(prefix / ".complete", _programs(name))
     return prefix
 
 

@@ -1,6 +1,10 @@
 """Errors meant for the user. Each has a cause, a next step and an exit code."""
 
+import errno
+
 from imagesmith.findings import Finding
+
+FREE_SPACE = "Free some space, as with `imagesmith clean`, and run the command again."
 
 
 class ImagesmithError(Exception):
@@ -28,3 +32,22 @@ class InputError(ImagesmithError):
 
 class HostError(ImagesmithError):
     """The host, its network or its engine got in the way."""
+
+
+class StoppedError(HostError):
+    """What a thread raises once another has been interrupted."""
+
+    def __init__(self) -> None:
+        super().__init__("Interrupted.", "Run the command again.")
+
+
+def as_error(error: ImagesmithError | OSError) -> ImagesmithError:
+    """What the system refuses is trouble with the host."""
+    if isinstance(error, ImagesmithError):
+        return error
+    where = f"{error.filename}: " if error.filename else ""
+    message = f"{where}{error.strerror or error}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return HostError(message, FREE_SPACE, "disk-full")
+    remedy = "Check the path and its permissions. IMAGESMITH_HOME moves imagesmith's own files."
+    return HostError(message, remedy, "host-trouble")

@@ -47,6 +47,13 @@ def is_certified_tag(tag: str, arch: int) -> bool:
     return bool(re.fullmatch(rf"{REPOSITORY}:.*-sm{arch}-certified(-[0-9a-f]{{12}})?", tag))
 
 
+def is_own_tag(tag: str, labels: Mapping[str, str]) -> bool:
+    """Whether imagesmith gave it to an image with these labels."""
+    matrix, axes = read_labels(labels) or ("", None)
+    forms = rf"{REPOSITORY}:((cold|untagged)-[0-9a-f]{{12}}|.*-sm\d+-certified(-[0-9a-f]{{12}})?)"
+    return bool(re.fullmatch(forms, tag) or (axes and tag == build_tag(matrix, axes)))
+
+
 def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
     values = {
         "matrix": matrix,

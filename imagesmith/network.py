@@ -88,7 +88,7 @@ class Network:
             return None
         text = "\n".join([*self.certificates, ""])
         joined = paths.cache_dir() / "ca" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.pem"
-        if not joined.exists():
+        if not joined.is_file() or joined.read_bytes() != text.encode():
             paths.write_atomically(joined, text)
         return joined
 

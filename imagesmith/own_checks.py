@@ -9,6 +9,7 @@ from pathlib import Path
 
 from imagesmith.errors import InputError
 from imagesmith.suite.catalog import MODULES, import_name
+from imagesmith.text_files import read_bytes, read_text, wide_encoding
 
 _EXAMPLE = "Write functions such as `def check_scale(gpu):` at the top level of the file."
 
@@ -32,12 +33,12 @@ def read_check_files(paths: Iterable[Path]) -> tuple[CheckFile, ...]:
 
 
 def _read(path: Path) -> CheckFile:
+    source = read_bytes(path, "Name a Python file.")
+    if wide_encoding(source):  # Python reads no such source
+        source = read_text(path, "Name a Python file.").encode()
     try:
-        source = path.read_bytes()
         tree = ast.parse(source, str(path))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", "Name a Python file.") from None
-    except (SyntaxError, ValueError) as error:
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         problem = f"{getattr(error, 'lineno', None) or 1}: {getattr(error, 'msg', error)}"
         raise InputError(f"{path}:{problem}.", "Correct that file of checks.") from None
     functions: list[str] = []

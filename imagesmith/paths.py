@@ -1,10 +1,15 @@
 """Where state, caches and bundled files live."""
 
 import os
-import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
+
+_PARTIAL = ".partial"
 
 
 def state_dir() -> Path:
@@ -24,7 +29,15 @@ def config_dir() -> Path:
 
 def _home(part: str) -> Path | None:
     home = os.environ.get("IMAGESMITH_HOME")
-    return Path(home).expanduser().absolute() / part if home else None
+    return expanded(home).absolute() / part if home else None
+
+
+def expanded(text: str) -> Path:
+    """With `~` as a shell reads it: that of no user is an ordinary name."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        return Path(text)
 
 
 def bundled(folder: str) -> Path:
@@ -34,25 +47,38 @@ def bundled(folder: str) -> Path:
     return installed if installed.is_dir() else package.parent / folder
 
 
-def scratch_dir() -> tempfile.TemporaryDirectory[str]:
-    """A private folder in the cache, which has more room than /tmp and allows hard links."""
-    parent = cache_dir() / "tmp"
-    parent.mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True)
-
-
 def write_atomically(path: Path, content: str | bytes, mode: int | None = None) -> None:
-    """Readers see the old file or the new one, never a part."""
+    with replacing(path, mode) as file:
+        file.write(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )
+
+
+@contextmanager
+def replacing(path: Path, mode: int | None = None) -> Iterator[BinaryIO]:
+    """Readers see the old file or the new one, never a part. An exception keeps the old one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    partial = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}{_PARTIAL}")
     try:
         partial.touch(0o666 if mode is None else mode)  # a key is never open to others
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if mode is not None:
             partial.chmod(mode)
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed process left. One that is being written has a recent time."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}{_PARTIAL}"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > 600:
+                path.unlink()

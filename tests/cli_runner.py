@@ -31,7 +31,7 @@ def imagesmith(*arguments, cwd=None, env=None):
     done = subprocess.run(
         command(*arguments), capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {})
     )
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stderr and "a bug in imagesmith" not in done.stderr, done.stderr
     return Ran(done.returncode, done.stdout, done.stderr)
 
 

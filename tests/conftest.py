@@ -1,4 +1,6 @@
+import os
 import signal
+import tempfile
 
 import pytest
 
@@ -8,6 +10,8 @@ pytest_plugins = ["tests.engines"]
 
 # Started in the background, this process ignores Ctrl-C, and so would the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Modules read facts as they are collected, and must not find the user's own.
+os.environ["IMAGESMITH_HOME"] = f"{tempfile.gettempdir()}/imagesmith-none"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,7 +42,8 @@ def index(_served_index, monkeypatch):
     _served_index.requests.clear()
     for name, value in _served_index.settings().items():
         monkeypatch.setenv(name, value)
-    return _served_index
+    yield _served_index
+    _served_index.faults.clear()
 
 
 @pytest.fixture

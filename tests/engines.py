@@ -10,15 +10,19 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith import paths
+from imagesmith import paths, runs
 from imagesmith.build.base import default_base
 from imagesmith.engine.connect import connect
 from imagesmith.engine.embedded import launcher
 from imagesmith.engine.interface import BuildJob, EngineError, Sandbox
 from imagesmith.network import Network
 from imagesmith.progress import Progress
+from tests.scan.made import library
+from tests.wheels import TORCH
 
 PYTHON_BASE = "imagesmith-test:python"
+KERNELS = library("75 80 90")
+DIST = "/usr/lib/python3/dist-packages"
 
 
 def unavailable(reason):
@@ -32,7 +36,7 @@ def embedded(home):
     except EngineError as error:
         unavailable(str(error))
     base = default_base(engine, Network.from_host(), Progress()).name
-    with paths.scratch_dir() as scratch:
+    with runs.scratch_dir() as scratch:
         folder = shutil.copytree(paths.bundled("dockerfiles"), Path(scratch, "context"))
         (folder / "network").write_text(Network.from_host().as_shell())
         (folder / "Dockerfile").write_text(
@@ -48,44 +52,58 @@ def embedded(home):
     shutil.rmtree(launcher().parent, ignore_errors=True)
 
 
+class Daemon:
+    """A private Docker daemon, which can be killed and started again."""
+
+    def __init__(self, folder):
+        self.folder, self.address = folder, f"unix://{folder}/docker.sock"
+
+    def start(self):
+        program, folder = (
+            shutil.which("dockerd", path=os.environ["PATH"] + ":/usr/sbin"),
+            self.folder,
+        )
+        if not program or os.geteuid() != 0:
+            unavailable("a private Docker daemon needs dockerd, and root")
+        Path(folder, "daemon.json").write_text("{}")
+        flags = f"--data-root {folder}/data --exec-root {folder}/run --pidfile {folder}/pid"
+        flags += f" --config-file {folder}/daemon.json --host {self.address}"
+        flags += " --bridge=none --iptables=false --ip-forward=false --ip-masq=false"
+        with Path(folder, "log").open("w") as log:
+            self.process = subprocess.Popen([program, *flags.split()], stdout=log, stderr=log)
+        while subprocess.run(["docker", "-H", self.address, "ps"], capture_output=True).returncode:
+            assert self.process.poll() is None, Path(folder, "log").read_text()
+            time.sleep(0.2)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait()
+
+
 @contextmanager
 def private_daemon():
     """Gives the address of a new Docker daemon."""
-    program = shutil.which("dockerd", path=os.environ["PATH"] + ":/usr/sbin")
-    if not program or os.geteuid() != 0:
-        unavailable("a private Docker daemon needs dockerd, and root")
-    with tempfile.TemporaryDirectory() as folder:
-        address, log = f"unix://{folder}/docker.sock", Path(folder, "log")
-        Path(folder, "daemon.json").write_text("{}")
-        flags = f"--data-root {folder}/data --exec-root {folder}/run --pidfile {folder}/pid"
-        flags += f" --config-file {folder}/daemon.json --host {address}"
-        flags += " --bridge=none --iptables=false --ip-forward=false --ip-masq=false"
-        with (
-            log.open("w") as file,
-            subprocess.Popen([program, *flags.split()], stdout=file, stderr=file) as daemon,
-        ):
-            try:
-                while subprocess.run(
-                    ["docker", "-H", address, "ps"], capture_output=True
-                ).returncode:
-                    assert daemon.poll() is None, log.read_text()
-                    time.sleep(0.2)
-                yield address
-            finally:
-                daemon.terminate()
+    with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
+        yield daemon.address
+
+
+def docker_with_base(embedded):
+    """That of DOCKER_HOST."""
+    engine, image = connect("docker", Network.from_host(), Progress()), embedded.image(PYTHON_BASE)
+    list(engine._api.load_image(embedded.save(image.id)))
+    engine.tag(image.id, PYTHON_BASE)
+    return engine
 
 
 @pytest.fixture(scope="session")
 def docker(embedded):
     with private_daemon() as address, pytest.MonkeyPatch.context() as patch:
         patch.setenv("DOCKER_HOST", address)
-        engine, image = (
-            connect("docker", Network.from_host(), Progress()),
-            embedded.image(PYTHON_BASE),
-        )
-        list(engine._api.load_image(embedded.save(image.id)))
-        engine.tag(image.id, PYTHON_BASE)
-        yield engine
+        yield docker_with_base(embedded)
 
 
 @pytest.fixture(params=["docker", "embedded"])
@@ -105,6 +123,24 @@ def derive(engine, tmp_path):
             (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
         engine.build(BuildJob(folder, tag, {}, offline=True), print)
         return tag
+
+    return make
+
+
+@pytest.fixture
+def with_torch(derive):
+    def make(*lines, where=DIST, code="", cuda="13.0", kernels=KERNELS):
+        source = (
+            TORCH.format(version="2.11.0", cuda=cuda).replace('cuda="None"', "cuda=None") + code
+        )
+        return derive(
+            PYTHON_BASE,
+            f"COPY torch.py {where}/torch/__init__.py",
+            f"RUN mkdir {where}/torch/nn && touch {where}/torch/nn/functional.py",
+            f"COPY kernels {where}/torch/lib/libtorch_cuda.so",
+            *lines,
+            files={"torch.py": source, "kernels": kernels},
+        )
 
     return make
 

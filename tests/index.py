@@ -5,6 +5,8 @@ import hashlib
 import ssl
 import subprocess
 import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
@@ -17,6 +19,7 @@ class Index:
     def __init__(self, folder):
         self.folders = {"simple": folder / "pypi", "whl/cu126": folder / "cu126"}
         self.ca, self.requests = folder / "ca.pem", []
+        self.faults = {}  # by package: "cut", "wrong" or "stall"
         wheels.fill_pypi(self.folders["simple"])
         wheels.fill_torch_index(self.folders["whl/cu126"])
         self._servers = [ThreadingHTTPServer(("127.0.0.1", 0), self._handler()) for _ in range(2)]
@@ -68,8 +71,13 @@ class Index:
                 self.send_header("Content-Type", "text/html")
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
+                package = self.path.rpartition("/")[2].partition("-")[0]
                 if self.command == "GET":
-                    self.wfile.write(body)
+                    while index.faults.get(package) == "stall":
+                        time.sleep(0.1)
+                    spoiled = {"cut": body[:-40], "wrong": body.replace(b"Wheel-V", b"wheel-V")}
+                    with suppress(OSError):
+                        self.wfile.write(spoiled.get(index.faults.get(package), body))
 
             do_HEAD = do_GET
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
-from imagesmith import paths
+from imagesmith import cached
 from imagesmith.build.debian import make_debian, own_base
 from imagesmith.engine.interface import Engine, EngineError, Image, Sandbox
 from imagesmith.errors import HostError, InputError
@@ -90,22 +90,20 @@ def look_inside(engine: Engine, name: str, image: Image, platform: Platform) -> 
         raise InputError(f"The base {name} is for {image.platform}.", f"Use one for {platform}.")
     require_platform(engine, platform)
     script = Path(__file__).with_name("probe_base.sh").read_text()
-    kept = paths.cache_dir() / "bases" / sha256((image.id + script).encode()).hexdigest()
-    printed = kept.read_text(errors="replace") if kept.is_file() else ""
-    if _END not in printed:
+    key = f"bases/{sha256((image.id + script).encode()).hexdigest()}"
+    if not (printed := (cached.load(key) or b"").decode()):
         printed = _probe(engine, name, image, script)
-        paths.write_atomically(kept, printed)
+        cached.store(key, printed.encode())
     return replace(read_base(name, printed, image.env, image.user), platform=platform)
 
 
 def _probe(engine: Engine, name: str, image: Image, script: str) -> str:
-    with engine.run(Sandbox(image.id, ["/bin/sh", "-c", script])) as (output, _):
-        chunks = list(output)
-    printed = b"".join(out for out, _ in chunks).decode(errors="replace")
+    printed, errors = engine.output_of(Sandbox(image.id, ["/bin/sh", "-c", script]))
     if _END not in printed:
-        errors = last_lines(b"".join(err for _, err in chunks).decode(errors="replace"), 2)
+        engine.image(image.id)  # raises if it is the engine that has gone
         raise InputError(
-            f"The base {name} cannot run a shell script: {errors}", "Use another base."
+            f"The base {name} runs no shell script: {last_lines(errors, 2)}",
+            "Use another base.",
         )
     return printed
 

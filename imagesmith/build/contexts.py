@@ -46,6 +46,13 @@ def remember(key: str, image_id: str) -> None:
     paths.write_atomically(paths.cache_dir() / "built" / key, image_id)
 
 
+def remembered() -> set[str]:
+    """The ids of all that was built here."""
+    return set(
+        filter(None, (recall(path.name) for path in (paths.cache_dir() / "built").glob("*")))
+    )
+
+
 def recall(key: str) -> str | None:
     path = paths.cache_dir() / "built" / key
     known = path.read_text(errors="replace") if path.is_file() else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from imagesmith import paths
+from imagesmith import paths, runs
 from imagesmith.engine.interface import Engine
 from imagesmith.errors import HostError
 from imagesmith.network import DEBIAN, Network
@@ -34,7 +34,7 @@ def own_base(platform: Platform) -> str:
 
 
 def make_debian(engine: Engine, network: Network, platform: Platform) -> None:
-    with FileLock(paths.cache_dir() / "locks/debian"), paths.scratch_dir() as scratch:
+    with FileLock(paths.cache_dir() / "locks/debian"), runs.scratch_dir() as scratch:
         if (made := engine.image(own_base(platform))) and made.platform == str(platform):
             return
         folder = Path(scratch)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 
+from imagesmith.errors import FREE_SPACE
 from imagesmith.explain.diagnosis import diagnose
 from imagesmith.explain.reading import pieces
 from imagesmith.explain.setup import Setup
@@ -14,11 +15,11 @@ from imagesmith.text import last_lines
 
 _NETWORK = "Check the network, and the mirror and proxy settings."
 _CAUSES = (
-    ("disk-full", r"[Nn]o space left on device", "Free some space, and build again."),
+    ("disk-full", r"[Nn]o space left on device", FREE_SPACE),
     ("build-failed", r"^(imagesmith|edit-torch|build-torch): ", "Mend that, and build again."),
     (
         "hash-mismatch",
-        r"Hash mismatch|DO NOT MATCH THE HASHES|checksums? did NOT match",
+        r"Hash mismatch|Bad CRC|DO NOT MATCH THE HASHES|checksums? did NOT match",
         "A file is not the one that was locked. If you trust it, run `imagesmith lock --upgrade`.",
     ),
     (

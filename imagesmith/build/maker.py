@@ -9,14 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from imagesmith import naming, paths
+from imagesmith import naming, runs
 from imagesmith.build import contexts
 from imagesmith.build.base import find_image, require_platform
 from imagesmith.build.dockerfile import SHARED_STAGE, sibling_dockerfile
 from imagesmith.build.layers import cuda_stage, shared_wheels
 from imagesmith.build.registry_cache import RegistryCache
 from imagesmith.build.render import place_large, render_small
-from imagesmith.engine.interface import BuildJob, Engine, EngineError, Image
+from imagesmith.engine.interface import BuildJob, Engine, Image
+from imagesmith.errors import HostError
 from imagesmith.matrix.cell import Cell
 from imagesmith.matrix.locker import Locker, Pins
 from imagesmith.matrix.plan import Plan
@@ -51,17 +52,19 @@ class Maker:
         offline = self.locker.wheelhouse is not None
         require_platform(engine, base.platform)
         below = find_image(engine, base.name, self._progress, offline, base.platform)
-        with contexts.claimed() as folder, paths.scratch_dir() as private:
+        with contexts.claimed() as folder, runs.scratch_dir() as private:
             large = render_small(folder, cell, pins, self.plan, self.locker.wheelhouse)
             key = contexts.fingerprint(folder, large, [engine.name, below.id, str(base.platform)])
-            twin = self._twin_of(cell)
-            source, target = (None, None) if twin else self._cache.for_image(cell.axes.stack, key)
+            sibling = self._sibling_of(cell)
+            source, target = (
+                (None, None) if sibling else self._cache.for_image(cell.axes.stack, key)
+            )
             if not target and (image := self._made_earlier(key, tag)):
                 log("nothing has changed since the image was built")
                 return image
             with self._turns["builder"]:
                 engine.prepare_to_build()
-            if twin and (image := self._from_twin(*twin, tag, Path(private), log)):
+            if sibling and (image := self._from_sibling(*sibling, tag, Path(private), log)):
                 contexts.remember(key, image.id)
                 return image
             place_large(folder, large)
@@ -73,20 +76,20 @@ class Maker:
         self._cache.export(engine, image, target, log)
         return image
 
-    def _twin_of(self, cell: Cell) -> tuple[Image, str] | None:
+    def _sibling_of(self, cell: Cell) -> tuple[Image, str] | None:
         """An image with the same layers, and the Dockerfile that makes this one from it."""
         name, first = self._firsts.get(cell.axes.stack, ("", None))
         text = sibling_dockerfile(name, cell, self.plan.matrix, self.plan.base) if first else None
         return (first, text) if first and text else None
 
-    def _from_twin(
-        self, twin: Image, text: str, tag: str, folder: Path, log: Callable[[str], None]
+    def _from_sibling(
+        self, sibling: Image, text: str, tag: str, folder: Path, log: Callable[[str], None]
     ) -> Image | None:
         """Quicker than the builder's cache, which also misses at times while other builds run."""
         (folder / "Dockerfile").write_text(text, "utf-8")
-        job = BuildJob(folder, tag, {}, offline=True, platform=twin.platform)
+        job = BuildJob(folder, tag, {}, offline=True, platform=sibling.platform)
         image = self._engine.built(job, log)
-        return image if image.layers == twin.layers else None  # else its name has been moved
+        return image if image.layers == sibling.layers else None  # else its name has been moved
 
     def _made_earlier(self, key: str, tag: str) -> Image | None:
         image = self._engine.image(known) if (known := contexts.recall(key)) else None
@@ -116,7 +119,7 @@ class Maker:
             try:
                 yield
             finally:
-                with suppress(EngineError):
+                with suppress(HostError):
                     engine.discard(early.result())
 
     def _export_early(self, job: BuildJob) -> str:

@@ -16,8 +16,7 @@ from imagesmith.build.warming import warm
 from imagesmith.certify.certifier import Certifier, Result
 from imagesmith.engine.builder import BuildError
 from imagesmith.engine.interface import Image
-from imagesmith.errors import HostError, ImagesmithError
-from imagesmith.findings import Finding
+from imagesmith.errors import HostError, ImagesmithError, InputError, as_error
 from imagesmith.matrix.cell import Cell
 from imagesmith.matrix.locker import Pins
 from imagesmith.progress import Progress
@@ -121,12 +120,10 @@ class Pipeline:
         try:
             yield
             return
-        except ImagesmithError as error:
-            if error.exit_code == 2:
-                raise
-            finding = error.finding
-        except OSError as error:
-            finding = Finding("host-trouble", f"{error}.", "Mend that, and build again.")
+        except InputError:
+            raise
+        except (ImagesmithError, OSError) as error:
+            finding = as_error(error).finding
         self._results[cell.id] = Result(
             cell.axes.arch,
             "error",

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from imagesmith import naming, paths
+from imagesmith import naming, paths, runs
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.session import Harvest, suite_hash
 from imagesmith.engine.interface import BuildJob, Image
@@ -50,7 +50,7 @@ def warm(certifier: Certifier, image: Image, tag: str, log: Callable[[str], None
             return image
         if all(attempt.status in ("passed", "inapplicable") for attempt in record.attempts):
             paths.write_atomically(kept, harvest.archive)
-    with paths.scratch_dir() as scratch:
+    with runs.scratch_dir() as scratch:
         cold = f"{naming.REPOSITORY}:cold-{image.id[7:19]}"  # BuildKit takes no id after FROM
         Path(scratch, "cache.tar").write_bytes(layer)
         Path(scratch, "Dockerfile").write_text(

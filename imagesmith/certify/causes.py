@@ -17,6 +17,7 @@ _HOST_REMEDIES = {
     "driver-too-old": "Upgrade the driver, or use an image with an older CUDA.",
     "driver-mismatch": "Reboot the host, or take cuda-compat off the image's library path.",
 }
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGXCPU)
 # These alone excuse an image, so they are narrower than what `explain` knows.
 _THE_HOSTS = (
     ("gpu-memory", r"(?<!issue or )out of memory|OutOfMemory|ALLOC_FAILED|CUDA error 2$"),
@@ -72,8 +73,9 @@ def cause_of(
     outcome: Outcome, subject: str, otherwise: str = "check-failed", setup: Setup | None = None
 ) -> Objection:
     message = f"{subject}: {describe(outcome).rstrip('.')}."
-    if outcome.status == "crashed" and outcome.exit_code == -signal.SIGKILL:
-        return objection("error", "host-trouble", message, "Check that the host has memory free.")
+    if outcome.status == "crashed" and -(outcome.exit_code or 0) in _FROM_OUTSIDE:
+        remedy = "Check that the host has memory free, and that nothing there stops processes."
+        return objection("error", "host-trouble", message, remedy)
     for text in filter(None, (outcome.detail, outcome.output)):
         for code, pattern in (
             () if outcome.status == "wrong" else _THE_HOSTS

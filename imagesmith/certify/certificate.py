@@ -75,6 +75,14 @@ class Certificate(BaseModel):
     scan: Scan
     record: Record
 
+    @property
+    def shows_a_fault(self) -> bool:
+        """One that was seen on a GPU, and not just by `--strict`."""
+        needs_jit = any(finding.code == "ptx-jit" for finding in self.findings)
+        return bool(self.gpu) and (
+            self.verdict == "failed" or (self.verdict == "jit-only" and needs_jit)
+        )
+
     def question(self) -> Question:
         """With `record` and `scan`, all that it takes to judge again."""
         uuid = self.gpu.uuid if self.gpu else None
@@ -88,5 +96,10 @@ def store(certificate: Certificate) -> Path:
         f"sm{certificate.arch}-{certificate.created:%Y%m%dT%H%M%S.%fZ}-{certificate.verdict}.json"
     )
     path = paths.state_dir() / "certificates" / digest / name
-    paths.write_atomically(path, certificate.model_dump_json(by_alias=True, indent=1) + "\n")
+    try:
+        paths.write_atomically(path, certificate.model_dump_json(by_alias=True, indent=1) + "\n")
+    except OSError:
+        if certificate.shows_a_fault:
+            path.touch()  # a full disk has room for a name, and bad news counts by that alone
+        raise
     return path

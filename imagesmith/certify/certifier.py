@@ -10,9 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith import naming
+from imagesmith.certify import keeping
 from imagesmith.certify.causes import setup_of
-from imagesmith.certify.certificate import Certificate, Place, TestedOn, store
-from imagesmith.certify.drawing_up import Evidence, declared_by, draw_up, own_cell
+from imagesmith.certify.certificate import Certificate, Place, TestedOn
+from imagesmith.certify.drawing_up import Evidence, declared_by, draw_up
 from imagesmith.certify.ledger import next_time, read_ledger
 from imagesmith.certify.record import Record
 from imagesmith.certify.reuse import last_run, terms_of, would_repeat
@@ -28,6 +29,7 @@ from imagesmith.explain.setup import Setup
 from imagesmith.facts.jetpack import jetpack_of, same_line
 from imagesmith.findings import Finding
 from imagesmith.own_checks import CheckFile
+from imagesmith.scan.images import require_whole
 from imagesmith.suite.catalog import GIB
 
 
@@ -74,6 +76,7 @@ class Certifier:
     def certify(
         self, image: Image, reference: str, arch: int, report: Callable[[str], None]
     ) -> Result:
+        require_whole(self.engine, image)
         gpus, digest = self.host.gpus_for(arch), self.engine.config_digest(image)
         if self.options.reuse and not self.host.trouble:
             here = list(map(TestedOn.of, gpus))
@@ -81,10 +84,11 @@ class Certifier:
                 return result
         scanning = _in_background(partial(self.scan, image, arch))
         with turn_on(gpus, report, self._is_aborted) as gpu:
+            asked = next_time(digest, arch)
             record = self._run(image, gpu, report)
         report("scanning")
         evidence = Evidence(digest, TestedOn.of(gpu) if gpu else None, record, scanning.result())
-        return self.keep(image, self.judged(image, reference, arch, evidence))
+        return self.keep(image, self.judged(image, reference, arch, evidence), asked=asked)
 
     def _is_aborted(self) -> bool:
         return self.engine.aborted.is_set()
@@ -149,20 +153,19 @@ class Certifier:
     def keep_again(self, image: Image, certificate: Certificate, path: Path | None) -> Result:
         return replace(self.keep(image, certificate, path), ran_at=certificate.created)
 
-    def keep(self, image: Image, certificate: Certificate, path: Path | None = None) -> Result:
+    def keep(
+        self,
+        image: Image,
+        certificate: Certificate,
+        path: Path | None = None,
+        asked: datetime | None = None,
+    ) -> Result:
         """Stores it unless it has a `path`, and makes the tags say what it says."""
-        arch, subject = int(certificate.arch), certificate.image
-        findings, tags = list(certificate.findings), []
-        self._withdraw_tags(image, certificate)
-        path = path or store(certificate)  # before any tag, so that none stands without evidence
-        if certificate.verdict == "certified":
-            cell = own_cell(image, arch)
-            is_current = bool(cell and naming.build_tag(subject.matrix or "", cell) in image.tags)
-            stem = subject.name or ""
-            tags = naming.certified_tags(stem, arch, subject.config_digest, moving=is_current)
-            for tag in tags:
-                self.engine.tag(image.id, tag)
-        elif certificate.verdict in ("failed", "jit-only"):
+        arch, subject, findings = int(certificate.arch), certificate.image, [*certificate.findings]
+        path, tags = keeping.keep(
+            self.engine, image, certificate, path, asked or certificate.created
+        )
+        if certificate.verdict in ("failed", "jit-only"):
             findings += read_ledger().still_published(subject.config_digest, arch)
         return Result(
             arch,
@@ -180,20 +183,6 @@ class Certifier:
             ran_on=certificate.ran_on,
             setup=next((setup_of(p) for p in certificate.record.processes if p.versions), None),
         )
-
-    def _withdraw_tags(self, image: Image, certificate: Certificate) -> None:
-        """A fault seen on the GPU ends an earlier certification. Trouble with the host does not."""
-        strictly_refused = certificate.verdict == "jit-only" and not any(
-            finding.code == "ptx-jit" for finding in certificate.findings
-        )
-        if (
-            certificate.gpu
-            and certificate.verdict in ("failed", "jit-only")
-            and not strictly_refused
-        ):
-            for tag in image.tags:
-                if naming.is_certified_tag(tag, int(certificate.arch)):
-                    self.engine.untag(tag)
 
     def own_checks(self, image: Image) -> tuple[CheckFile, ...]:
         files = {file.name: file for file in naming.read_checks_label(image.labels)}
@@ -246,7 +235,7 @@ class Certifier:
         return record
 
     def _no_such_gpu(self, arch: int) -> Finding:
-        others = ", ".join(sorted({f"sm_{gpu.arch}" for gpu in self.host.gpus}))
+        others = ", ".join(f"sm_{other}" for other in self.host.archs)
         return Finding(
             "no-gpu",
             f"No kernel was run: this host has {f'only {others}' if others else 'no NVIDIA GPU'}.",

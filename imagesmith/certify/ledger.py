@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -158,9 +159,22 @@ def next_time(digest: str, arch: int, at_least: datetime | None = None) -> datet
     return max(when, last[0] + timedelta(microseconds=1)) if last else when
 
 
+def has_bad_word_since(digest: str, arch: int, since: datetime) -> bool:
+    later = (path for when, path in words_on(digest, arch) if when >= since)
+    return any(not path.stem.endswith(("certified", "inspected", "error")) for path in later)
+
+
+def alone_with_the_record() -> AbstractContextManager[object]:
+    """Among this user's imagesmiths, so that tags change in the order of the words behind them."""
+    from filelock import FileLock
+
+    return FileLock(paths.state_dir() / "record.lock")
+
+
 def note_withdrawal(digest: str, arch: int, reason: str) -> None:
-    when = next_time(digest, arch)
-    _note("withdrawn", digest, arch, f"{when:%Y%m%dT%H%M%S.%fZ}", when, reason=reason)
+    with alone_with_the_record():
+        when = next_time(digest, arch)
+        _note("withdrawn", digest, arch, f"{when:%Y%m%dT%H%M%S.%fZ}", when, reason=reason)
 
 
 def note_publication(

@@ -18,12 +18,12 @@ from imagesmith.engine.interface import Engine, EngineError, Handover, Image, Ou
 from imagesmith.findings import Finding
 from imagesmith.naming import CHECKS_FOLDER
 from imagesmith.own_checks import CheckFile
+from imagesmith.suite.child import MOST_OUTPUT
 from imagesmith.text import last_lines
 
 HOME = "/imagesmith-suite"
 SCRATCH = "/imagesmith-scratch"
 START_SECONDS = 60  # for the entrypoint to hand over to the suite
-MAX_OUTPUT = 64 << 20
 _ABOUT_IMAGE = ("python", "python_runs", "frameworks", "untested", "hides_gpus", "forces_jit")
 
 
@@ -81,7 +81,9 @@ def run_suite(
             if engine.aborted.is_set():
                 raise
             listener.record.trouble = error.finding
-        if listener.greeted:
+        if not listener.record.complete:
+            engine.image(image.id)  # raises if it is the engine that has gone
+        if listener.greeted or listener.flooded:
             if job.harvest:
                 job.harvest.archive = bytes(listener.harvest)
             return listener.record
@@ -120,7 +122,7 @@ class Listener:
     """Only lines that start with this run's token are events. Whatever else is printed is noise."""
 
     def __init__(self, token: str, record: Record, report: Callable[[str], None]) -> None:
-        self.record, self.greeted = record, False
+        self.record, self.greeted, self.flooded = record, False, False
         self._prefix, self._report = token.encode() + b" ", report
         self.harvest = bytearray()
         self.found: object = None  # the GPUs that the suite saw, if it had to look
@@ -128,7 +130,7 @@ class Listener:
         self._noise = b""
         self._deadline = 0.0
 
-    def listen(self, output: Output, stop: Callable[[], None], patience: float) -> None:
+    def listen(self, output: Output, stop: Callable[[], object], patience: float) -> None:
         began, over = time.monotonic(), threading.Event()
         self._deadline = began + START_SECONDS
 
@@ -156,15 +158,14 @@ class Listener:
         pending, total = bytearray(), 0
         for out, err in output:
             total += len(out) + len(err)
-            if total > MAX_OUTPUT:
-                self._noise = b""
-                self._give_up(f"printed more than {MAX_OUTPUT >> 20} MB")
+            if total > MOST_OUTPUT:
+                self._flood()
                 return
             self._noise = (self._noise + err)[-2000:]
             pending += out
             if b"\n" in out:
-                *lines, pending = pending.split(b"\n")
-                for line in lines:
+                whole, _, pending = pending.rpartition(b"\n")
+                for line in whole.split(b"\n") if self._prefix in whole else [whole]:
                     if line.startswith(self._prefix):
                         yield bytes(line[len(self._prefix) :])
                     elif line:
@@ -174,6 +175,8 @@ class Listener:
         try:
             event = json.loads(line)
             match event["event"]:
+                case _ if event.get("flooded"):
+                    self._flood()
                 case "hello":
                     self.greeted = True
                 case "image":
@@ -190,8 +193,14 @@ class Listener:
                     self.found = event
                 case "goodbye":
                     self.record.complete, self.seconds = True, float(event.get("seconds", 0))
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             self._give_up("sent a garbled report")
+
+    def _flood(self) -> None:
+        message = f"The suite printed more than {MOST_OUTPUT >> 20} MB."
+        remedy = "Turn off the logging that the image's variables or entrypoint turn on."
+        self.flooded = True
+        self.record.trouble = self.record.trouble or Finding("suite-broke-off", message, remedy)
 
     def _give_up(self, what: str) -> None:
         printed = last_lines(self._noise.decode(errors="replace"), 3)[-400:]

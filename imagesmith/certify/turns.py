@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from imagesmith import paths
 from imagesmith.engine.gpus import Gpu
-from imagesmith.errors import HostError
+from imagesmith.errors import StoppedError
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def turn_on(
             held = FileLock(paths.state_dir() / "gpus" / f"{gpu.uuid}.lock").acquire(blocking=False)
         except Timeout:
             if is_aborted():
-                raise HostError("Interrupted.", "Run the command again.") from None
+                raise StoppedError from None
             if tries == len(gpus):
                 report("waiting for a GPU")
             time.sleep(0.1 if tries >= len(gpus) else 0)

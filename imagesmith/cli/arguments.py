@@ -1,11 +1,22 @@
 """Kinds of argument that several commands take."""
 
 import argparse
-import os
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
+from typing import TypeVar
 
+from imagesmith import paths
+from imagesmith.flows.requests import WithEngine
+
+R = TypeVar("R", bound=WithEngine)
 Command = Callable[[str, str, str], argparse.ArgumentParser]  # a name, a summary and an example
+
+
+def request(kind: type[R], options: argparse.Namespace) -> R:
+    """From the flags that the command has, and that were given."""
+    flags = {field.name: getattr(options, field.name, None) for field in fields(kind)}
+    return kind(**{name: value for name, value in flags.items() if value is not None})
 
 
 def positive(text: str) -> int:
@@ -15,17 +26,20 @@ def positive(text: str) -> int:
 
 
 def path(text: str) -> Path:
-    try:
-        return Path(text).expanduser().absolute()
-    except RuntimeError:
-        raise argparse.ArgumentTypeError(f"'{text}' names no user's home") from None
+    return paths.expanded(text).absolute()
+
+
+def file_to_write(text: str) -> Path:
+    if path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"'{text}' is a folder; give the name of a file")
+    return path(text)
 
 
 def add_engine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--engine",
         choices=("auto", "docker", "podman", "embedded"),
-        default=os.environ.get("IMAGESMITH_ENGINE") or "auto",
+        default=WithEngine().engine,
         help="default: IMAGESMITH_ENGINE, else the first of these that works",
     )
 

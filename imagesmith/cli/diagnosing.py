@@ -10,7 +10,6 @@ from typing import Any, cast
 
 from imagesmith.advice.mending import mending_build
 from imagesmith.cli import as_json, tables
-from imagesmith.cli.flags import read_image, read_one
 from imagesmith.errors import InputError
 from imagesmith.explain.cause import Cause
 from imagesmith.explain.diagnosis import Diagnosis, diagnose
@@ -18,6 +17,7 @@ from imagesmith.explain.reading import pieces
 from imagesmith.explain.setup import Setup, cudnn_version
 from imagesmith.facts.archs import parse_arch
 from imagesmith.facts.versions import numbers, series
+from imagesmith.flows.flags import read_image, read_one
 from imagesmith.frameworks import ALIASES
 from imagesmith.matrix import values
 from imagesmith.network import Network

@@ -9,26 +9,29 @@ from imagesmith import naming
 from imagesmith.build.base import find_image
 from imagesmith.certify.certifier import Certifier, Result
 from imagesmith.cli import as_json, tables
+from imagesmith.cli.arguments import request
 from imagesmith.cli.display import Display
-from imagesmith.cli.flags import read_flag, read_image
-from imagesmith.cli.outcomes import certifying_options, exit_code, show_outcomes
-from imagesmith.cli.selection import Selection
+from imagesmith.cli.outcomes import exit_code, show_outcomes
 from imagesmith.engine.connect import connect
 from imagesmith.engine.gpus import Host
 from imagesmith.errors import HostError, InputError
 from imagesmith.facts.archs import parse_arch
 from imagesmith.fleet import air_gap
+from imagesmith.flows.certifying import options_of
+from imagesmith.flows.flags import read_flag, read_image
+from imagesmith.flows.requests import Cells, Testing
+from imagesmith.flows.selection import Selection
 from imagesmith.network import Network
 from imagesmith.registry.reference import Reference
 
 
 def export(options: argparse.Namespace) -> int:
     repository = Reference.of_repository("--to", options.to).name if options.to else None
-    certifying, exported = certifying_options(options, with_checks=True), []
+    certifying, exported = options_of(request(Testing, options)), []
     with Display() as display:
-        selection = Selection(options, display)
+        selection = Selection(request(Cells, options), display)
         certifier = Certifier(selection.engine, Host(), certifying)
-        for name, archs in _chosen(selection).items():
+        for name, archs in _chosen(selection, options.images).items():
             image = find_image(selection.engine, name, display) if options.images else None
             if not (image := image or selection.engine.image(name)):
                 raise InputError(f"{name} has not been built.", "Run `imagesmith build` first.")
@@ -53,11 +56,10 @@ def export(options: argparse.Namespace) -> int:
     return 0 if exported else 1
 
 
-def _chosen(selection: Selection) -> dict[str, list[int]]:
-    options = selection.options
-    if options.images:
-        archs = list(read_flag("arch", parse_arch, options.arch or ()))
-        return dict.fromkeys(map(read_image, options.images), archs)
+def _chosen(selection: Selection, named: list[str]) -> dict[str, list[int]]:
+    if named:
+        archs = list(read_flag("arch", parse_arch, selection.cells.arch))
+        return dict.fromkeys(map(read_image, named), archs)
     plan, images = selection.plan(), defaultdict(list)
     for cell in plan.cells:
         images[naming.build_tag(plan.matrix.name, cell.axes)].append(cell.axes.arch)

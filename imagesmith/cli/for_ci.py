@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from imagesmith import naming
-from imagesmith.cli.as_json import axes_fields
 from imagesmith.errors import InputError
+from imagesmith.flows.fields import axes_fields
 from imagesmith.matrix.plan import Plan
 
 _MOST_JOBS = 256  # in one of GitHub's matrices

@@ -29,10 +29,11 @@ def junit_xml(results: Sequence[Result]) -> str:
         for title, status, seconds, text in cases:
             case = xml.SubElement(suite, "testcase", classname=name, name=title, time=str(seconds))
             if status in _ELEMENTS:
-                xml.SubElement(case, _ELEMENTS[status], message=status).text = printable(text)
+                xml.SubElement(case, _ELEMENTS[status], message=status).text = text
     for element in (root, *root):
         element.set("tests", str(len(element.findall(".//testcase"))))
         for attribute, tag in _COUNTS.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     xml.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + xml.tostring(root, "unicode") + "\n"
+    text = printable(xml.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

@@ -1,13 +1,23 @@
 """The commands and their flags."""
 
 import argparse
+import difflib
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from imagesmith import __version__
-from imagesmith.cli.arguments import Command, add_engine, add_gpu_access, path, positive
+from imagesmith.cli.arguments import (
+    Command,
+    add_engine,
+    add_gpu_access,
+    file_to_write,
+    path,
+    positive,
+)
 from imagesmith.cli.parser_sharing import add_picking, add_publishing
 from imagesmith.errors import InputError
+from imagesmith.text import suggest
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,7 +27,20 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**options, allow_abbrev=False, formatter_class=formatter)
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}.", f"See `{self.prog} --help`.")
+        hint = ""
+        if found := re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message):
+            message = message[: found.end(1) + 1]
+            hint = suggest(found[1], found[2].replace("'", "").split(", ")) + " "
+        raise InputError(f"{message[0].upper()}{message[1:]}.", f"{hint}See `{self.prog} --help`.")
+
+    def parse_known_args(self, *given: Any, **options: Any) -> Any:
+        """So that a command, which knows its flags, is the one to refuse another."""
+        parsed, rest = super().parse_known_args(*given, **options)
+        if rest and rest[0].startswith("-") and (flag := rest[0].partition("=")[0]) != "--":
+            near = difflib.get_close_matches(flag, self._option_string_actions, 1)
+            hint = f"Did you mean '{near[0]}'? " if near else ""
+            raise InputError(f"There is no flag {flag}.", f"{hint}See `{self.prog} --help`.")
+        return parsed, rest
 
 
 def _add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None:
@@ -41,7 +64,6 @@ def _add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None
     add("--from-source", action="store_true", help="build torch for a Jetson from source")
     if wheelhouse:
         add("--wheelhouse", type=path, metavar="DIR", help="use these wheels, and no network")
-    parser.set_defaults(wheelhouse=None)
     add_engine(parser)
 
 
@@ -67,7 +89,7 @@ def _add_certifying(
     parser: argparse.ArgumentParser, policy: bool = True, runs: bool = True
 ) -> None:
     add = parser.add_argument_group("certifying").add_argument
-    parser.set_defaults(strict=False, waive=[], force=not policy, gpu_access="auto", junit=None)
+    parser.set_defaults(force=not policy, junit=None)
     if policy and runs:
         add("--force", action="store_true", help="run the suite even if its results are on record")
     if policy:
@@ -84,7 +106,12 @@ def _add_certifying(
     add("--timeout", type=positive, default=120, metavar="SECONDS", help="a check's limit (120)")
     if runs:
         add_gpu_access(add)
-        add("--junit", type=path, metavar="FILE", help="also write the results as JUnit XML")
+        add(
+            "--junit",
+            type=file_to_write,
+            metavar="FILE",
+            help="also write the results as JUnit XML",
+        )
 
 
 def _add_fleet(parser: argparse.ArgumentParser) -> None:
@@ -115,7 +142,7 @@ def _add_air_gap(command: Command) -> None:
 
     take_in = command("import", "Judge the results that another host wrote.", "/media/usb")
     take_in.add_argument("results", nargs="+", type=path, metavar="RESULT", help="or its folder")
-    take_in.add_argument("--junit", type=path, metavar="FILE", help="also write JUnit XML")
+    take_in.add_argument("--junit", type=file_to_write, metavar="FILE", help="also write JUnit XML")
     add_engine(take_in)
 
 
@@ -138,6 +165,24 @@ def _add_diagnosing(command: Command) -> None:
         "--image", metavar="IMAGE", help="try each hand-over for real, in this local Python image"
     )
     add_engine(doctor)
+
+
+def _add_upkeep(command: Command) -> None:
+    add = command("init", "Write a commented matrix for this host.", "--framework jax").add_argument
+    add("--arch", action="append", help="80, 8.0, sm_80 or A100; default: the host GPU's")
+    add("--framework", action="append", metavar="NAME[==VERSION]", help="default: torch")
+    add("--out", type=file_to_write, metavar="FILE", help="default: imagesmith.yaml")
+
+    clean = command(
+        "clean", "Remove the images that imagesmith built, and its caches.", "--dry-run"
+    )
+    clean.add_argument("--all", action="store_true", help="certified images and fetched tools too")
+    clean.add_argument("--dry-run", action="store_true", help="list them, and remove nothing")
+    add_engine(clean)
+
+    example = "bash > ~/.local/share/bash-completion/completions/imagesmith"
+    completion = command("completion", "Print a script for a shell's completion.", example)
+    completion.add_argument("shell", choices=("bash", "zsh", "fish"))
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -229,5 +274,6 @@ def make_parser() -> argparse.ArgumentParser:
     _add_diagnosing(command)
     add_publishing(command)
     add_picking(command)
+    _add_upkeep(command)
     command("schema", "Print the JSON Schema of a matrix.", "> matrix.schema.json")
     return parser

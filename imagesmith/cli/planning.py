@@ -8,9 +8,12 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from imagesmith.cli import as_json, for_ci, tables
+from imagesmith.cli.arguments import request
 from imagesmith.cli.display import Display
-from imagesmith.cli.selection import Selection
 from imagesmith.errors import ImagesmithError
+from imagesmith.flows import fields
+from imagesmith.flows.requests import Cells
+from imagesmith.flows.selection import Selection
 from imagesmith.matrix.cell import Cell
 from imagesmith.matrix.model import json_schema
 from imagesmith.matrix.plan import Plan
@@ -33,7 +36,7 @@ def plan(options: argparse.Namespace) -> int:
     gc.disable()  # a large plan makes many objects, and next to no garbage
     try:
         with Display() as display:
-            planned = Selection(options, display).plan()
+            planned = Selection(request(Cells, options), display, "plan").plan()
         if options.format in ("github", "bake"):
             exported = getattr(for_ci, options.format)(planned)
             if options.json:
@@ -41,7 +44,7 @@ def plan(options: argparse.Namespace) -> int:
             else:  # GitHub takes an output in one line
                 print(json.dumps(exported, indent=2 if options.format == "bake" else None))
         elif options.json:
-            as_json.show(as_json.plan(planned))
+            as_json.show(fields.plan(planned))
         else:
             tables.show_plan(planned)
     finally:
@@ -85,7 +88,7 @@ def _for_each_cell(options: argparse.Namespace, step: Step) -> int:
     done: list[dict[str, Any]] = []
     errors: dict[str, ImagesmithError] = {}
     with Display() as display:
-        selection = Selection(options, display)
+        selection = Selection(request(Cells, options), display)
         planned = selection.plan()
         locker = selection.locker(planned)
         for cell in planned.cells:
@@ -97,7 +100,7 @@ def _for_each_cell(options: argparse.Namespace, step: Step) -> int:
             display.done(cell.id, "error" if cell.id in errors else "done")
     if options.json:
         failed = [{"id": name, "findings": [asdict(e.finding)]} for name, e in errors.items()]
-        excluded = as_json.plan(planned)["excluded"]
+        excluded = fields.plan(planned)["excluded"]
         as_json.show(
             {"lock": str(locker.path), "cells": done, "errors": failed, "excluded": excluded}
         )

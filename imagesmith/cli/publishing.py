@@ -7,22 +7,26 @@ from dataclasses import asdict
 from fnmatch import fnmatchcase
 from typing import Any
 
+from imagesmith.certify.entry import Entry
 from imagesmith.certify.ledger import read_ledger
 from imagesmith.certify.verdicts import tally
-from imagesmith.cli import as_json, records, tables
+from imagesmith.cli import as_json, tables
 from imagesmith.cli.display import Display
-from imagesmith.cli.flags import read_flag, read_image
-from imagesmith.cli.trust import Trust, password, signing_key
+from imagesmith.cli.signing import password, signing_key
 from imagesmith.errors import ImagesmithError, InputError
 from imagesmith.facts.archs import parse_arch
 from imagesmith.findings import Finding
+from imagesmith.flows import fields, records
+from imagesmith.flows.flags import read_flag, read_image
+from imagesmith.flows.trust import Trust
 from imagesmith.network import Network
-from imagesmith.registry import keys, tags
+from imagesmith.publish import tags
+from imagesmith.publish.evidence import Signed, certificate_type, evidence_for, is_removed, why_not
+from imagesmith.publish.publisher import Published, Publisher
+from imagesmith.publish.release import Refusal, Release, names_in, releases_of
+from imagesmith.registry import keys
 from imagesmith.registry.client import opened
-from imagesmith.registry.evidence import Signed, certificate_type, evidence_for, is_removed, why_not
-from imagesmith.registry.publisher import Published, Publisher
 from imagesmith.registry.reference import Reference
-from imagesmith.registry.release import Refusal, Release, names_in, releases_of
 
 
 def keygen(options: argparse.Namespace) -> int:
@@ -136,7 +140,7 @@ def verify(options: argparse.Namespace) -> int:
     claimed = () if reference.is_pinned else filter(None, [tags.arch_of(reference.version)])
     archs = read_flag("arch", parse_arch, options.arch or ()) or tuple(claimed)
     with Display() as display:
-        trust = Trust(options, display)
+        trust = Trust(display, options.key)
         trusted = trust.keys
         with opened(reference, trust.network) as registry:
             manifest = registry.manifest(reference.version)
@@ -205,7 +209,7 @@ def _overtaken(signed: Signed, reference: Reference) -> list[Finding]:
 
 def _certificate_json(signed: Signed) -> dict[str, Any]:
     return {
-        **records.entry_json(signed.entry),
+        **fields.entry(signed.entry),
         "predicate_type": certificate_type(signed.entry.arch),
         "tags": signed.tags.all,
         "runtime_ptx": signed.certificate.runtime_ptx,
@@ -221,9 +225,16 @@ def _describe(signed: Signed) -> list[str]:
     )
     lines = [
         f"\n{entry.name}: certified on sm_{entry.arch}",
-        f"  holds: {records.contents(entry)}",
+        f"  holds: {_contents(entry)}",
         f"  tested: {entry.created:%Y-%m-%d %H:%M} UTC on {entry.gpu}, driver {entry.driver}",
         f"  checks: {tally(certificate.checks)}",
         f"  runs on: {entry.platform}, {needs}",
     ]
     return [*lines, *tables.finding_lines(certificate.findings)]
+
+
+def _contents(entry: Entry) -> str:
+    frameworks = (
+        f"{name} {version} with CUDA {cuda}" for name, (version, cuda) in entry.frameworks.items()
+    )
+    return ", ".join([*frameworks, *([f"Python {entry.python}"] if entry.python else [])])

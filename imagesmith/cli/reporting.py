@@ -5,12 +5,13 @@ import argparse
 from imagesmith import paths
 from imagesmith.certify.entry import Entry
 from imagesmith.certify.ledger import read_ledger
-from imagesmith.cli import as_json, records, tables
+from imagesmith.cli import as_json, tables
 from imagesmith.cli.display import Display
-from imagesmith.cli.flags import read_flag
-from imagesmith.cli.trust import Trust
 from imagesmith.errors import InputError
 from imagesmith.facts.archs import parse_arch
+from imagesmith.flows import fields, records
+from imagesmith.flows.flags import read_flag
+from imagesmith.flows.trust import Trust
 from imagesmith.matrix.base_image import assume_base
 from imagesmith.matrix.load import find_matrix, load_matrix
 from imagesmith.matrix.own_files import read_own
@@ -26,7 +27,10 @@ def list_(options: argparse.Namespace) -> int:
     matrix = records.matrix_name(options.matrix) if options.matrix else None
     with Display() as display:
         records.warn_of_damage(ledger, display)
-        remote = [signed.entry for signed in Trust(options, display).survey(ledger, archs)]
+        remote = [
+            signed.entry
+            for signed in Trust(display, options.key, options.sources).survey(ledger, archs)
+        ]
     entries = [entry for by_arch in ledger.standing(remote).values() for entry in by_arch.values()]
     if options.all:
         entries = [*ledger.entries, *(e for e in entries if e not in ledger.entries)]
@@ -39,9 +43,7 @@ def list_(options: argparse.Namespace) -> int:
         return list(dict.fromkeys([*signed, *(found.pinned for found in ledger.published(entry))]))
 
     if options.json:
-        as_json.show(
-            {"images": [{**records.entry_json(e), "published": places(e)} for e in entries]}
-        )
+        as_json.show({"images": [{**fields.entry(e), "published": places(e)} for e in entries]})
     elif entries:
         rows = [
             (
@@ -72,7 +74,7 @@ def report(options: argparse.Namespace) -> int:
     ledger, name, plan = read_ledger(), None, None
     with Display() as display:
         records.warn_of_damage(ledger, display)
-        remote = Trust(options, display).survey(ledger)
+        remote = Trust(display, options.key, options.sources).survey(ledger)
     if options.matrix:
         name, plan = records.matrix_name(options.matrix), _plan_of(options.matrix)
     gathered = gather(ledger, remote, name, plan)

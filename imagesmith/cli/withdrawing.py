@@ -10,17 +10,18 @@ from imagesmith import naming
 from imagesmith.certify.ledger import Ledger, forget_publication, note_withdrawal, read_ledger
 from imagesmith.cli import as_json, tables
 from imagesmith.cli.display import Display
-from imagesmith.cli.flags import read_flag, read_image
-from imagesmith.cli.trust import Trust
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine, EngineError
 from imagesmith.errors import ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.facts.archs import parse_arch
-from imagesmith.registry import tags
+from imagesmith.flows.flags import read_flag, read_image
+from imagesmith.flows.trust import Trust
+from imagesmith.publish import tags
+from imagesmith.publish.evidence import evidence_for, is_removed
+from imagesmith.publish.withdrawal import withdraw_from
 from imagesmith.registry.client import opened
-from imagesmith.registry.evidence import evidence_for, is_removed
 from imagesmith.registry.reference import Reference, names_a_host
-from imagesmith.registry.withdrawal import withdraw_from
+from imagesmith.registry.upload import upload_tag
 
 
 def withdraw(options: argparse.Namespace) -> int:
@@ -29,7 +30,7 @@ def withdraw(options: argparse.Namespace) -> int:
     steps: list[str] = []
     errors: list[ImagesmithError] = []
     with Display() as display:
-        trust, engine = Trust(options, display), None
+        trust, engine = Trust(display, options.key), None
         with suppress(EngineError):  # a registry's copy can be withdrawn without one
             engine = connect(options.engine, trust.network, display, may_download=False)
         digest, places, signed_archs = _identify(name, ledger, engine, trust)
@@ -104,7 +105,7 @@ def _identify(
         manifest = registry.manifest(reference.version)
         # An earlier try may have removed the tag, or somebody may have moved it.
         if prefix and not (manifest and (manifest.config_digest or "")[7:].startswith(prefix)):
-            manifest = registry.manifest(tags.upload_tag(prefix))
+            manifest = registry.manifest(upload_tag(prefix))
         if (
             manifest is None
             or is_removed(manifest)

@@ -83,8 +83,7 @@ def _way(mode: str, way: Handover | None, engine: Engine | None, image: Image | 
     if way and engine and image:
         sandbox = Sandbox(image.id, ["/bin/sh", "-c", _SCRIPT, _START_CUDA], gpu=way)
         try:
-            with engine.run(sandbox) as (output, _):
-                printed = b"".join(out + err for out, err in output).decode(errors="replace")
+            printed = "".join(engine.output_of(sandbox))
         except EngineError as error:
             printed = str(error)
         if "no-python" in printed:

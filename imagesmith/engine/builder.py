@@ -1,13 +1,17 @@
 """Runs a `build` command line, as Docker's and Podman's clients both take it."""
 
+import os
 import subprocess
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 
-from imagesmith import paths
-from imagesmith.engine.interface import BuildJob, EngineError
+from imagesmith import runs
+from imagesmith.engine.chores import Chore, note
+from imagesmith.engine.interface import BuildJob, Engine, EngineError
+
+_LONGEST_LINE = 1 << 16
 
 
 class BuildError(EngineError):
@@ -19,31 +23,45 @@ class BuildError(EngineError):
 
 
 def run_builder(
+    engine: Engine,
     command: Sequence[str],
     env: Mapping[str, str],
     job: BuildJob,
     log: Callable[[str], None],
-    stopping: Callable[[Callable[[], None]], AbstractContextManager[None]],
+    detached: bool = False,
 ) -> str:
-    """Returns the id that the builder reports."""
+    """Returns the id that the builder reports.
+
+    One that is `detached` sees neither Ctrl-C nor a broken pipe, so only the engine stops it.
+    """
     tail: deque[str] = deque(maxlen=200)
-    with paths.scratch_dir() as folder:
+    reading, writing = os.pipe()
+    with runs.scratch_dir() as folder, open(reading, encoding="utf-8", errors="replace") as output:
         id_file = Path(folder, "id")
-        with (
-            subprocess.Popen(
+        try:
+            process = subprocess.Popen(
                 [*command, *job.flags(), "--iidfile", str(id_file), str(job.context)],
                 env=env,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                encoding="utf-8",
-                errors="replace",
-            ) as process,
-            stopping(process.terminate),
-        ):
-            for line in process.stdout or ():
-                tail.append(line)
-                log(line.rstrip())
+                stdout=writing,
+                stderr=writing,
+                pass_fds=[reading] if detached else [],
+                start_new_session=detached,
+            )
+        finally:
+            os.close(writing)
+        stop = partial(engine.stop_builder, process.pid)
+        done = note(Chore(engine.name, engine.store, "builder", str(process.pid)))
+        with process, engine.stopping(stop):
+            try:
+                for line in iter(partial(output.readline, _LONGEST_LINE), ""):
+                    tail.append(line)
+                    log(line.rstrip())
+            except BaseException:  # such as a log that cannot be written
+                stop()
+                raise
+            finally:
+                done()
         if process.returncode:
             raise BuildError("".join(tail))
         return id_file.read_text().strip()

@@ -7,12 +7,26 @@ from imagesmith.engine.docker import Docker
 from imagesmith.engine.embedded import embedded_podman, launcher
 from imagesmith.engine.interface import Engine, EngineError
 from imagesmith.engine.podman import Podman
+from imagesmith.errors import InputError
 from imagesmith.network import Network
 from imagesmith.progress import Progress
+from imagesmith.text import suggest
+
+_CHOICES = ("auto", "docker", "podman", "embedded")
 
 
 def connect(choice: str, network: Network, progress: Progress, may_download: bool = True) -> Engine:
-    """`choice` is auto, docker, podman or embedded."""
+    """It first removes what a killed imagesmith has left there."""
+    engine = _first_that_works(choice, network, progress, may_download)
+    engine.do_chores()
+    return engine
+
+
+def _first_that_works(
+    choice: str, network: Network, progress: Progress, may_download: bool
+) -> Engine:
+    if choice not in _CHOICES:  # a variable or a program may give any word
+        raise InputError(f"There is no engine '{choice}'.", suggest(choice, _CHOICES))
     problems = []
     if choice in ("auto", "docker"):
         try:

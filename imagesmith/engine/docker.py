@@ -17,7 +17,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils import parse_repository_tag
 
-from imagesmith import conda, paths
+from imagesmith import conda, runs
 from imagesmith.engine.builder import BuildError, run_builder
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
@@ -28,8 +28,8 @@ from imagesmith.engine.interface import (
     Engine,
     EngineError,
     Image,
-    Output,
     Sandbox,
+    Stream,
 )
 from imagesmith.engine.saved import saved_config_digest, write_image
 from imagesmith.network import Network
@@ -38,6 +38,7 @@ from imagesmith.progress import Progress
 _PUSHES = 3
 _PASSING = (
     r"toomanyrequests|too many requests|status:? (429|5\d\d)|HTTP (429|5\d\d)|connection reset"
+    r"|: 50[0234] (internal|bad gateway|service unavailable|gateway time)"
 )
 
 
@@ -64,6 +65,7 @@ class Docker(Engine):
             self._api = docker.from_env(timeout=15).api
             self._info: dict[str, Any] = self._api.info()
         self._api.timeout = 900
+        self.store = f"{self._info.get('Name')}:{self._info.get('DockerRootDir')}"
 
     def version(self) -> str:
         return str(self._info["ServerVersion"])
@@ -133,7 +135,7 @@ class Docker(Engine):
 
     def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
         # Older daemons record their own platform for whatever they import, so it is loaded.
-        with _asking(f"import {tag}"), paths.scratch_dir() as folder:
+        with _asking(f"import {tag}"), runs.scratch_dir() as folder:
             write_image(archive, tag, platform, Path(folder, "image.tar"))
             with Path(folder, "image.tar").open("rb") as data:
                 _follow(self._api.load_image(data))  # type: ignore[no-untyped-call]
@@ -166,12 +168,14 @@ class Docker(Engine):
         if job.cache_to:  # the one kind that the daemon's own builder writes in every version
             command += ["--build-arg", "BUILDKIT_INLINE_CACHE=1"]
         try:
-            return run_builder(command, env, job, log, self.stopping)
+            return run_builder(self, command, env, job, log)
         except BuildError as error:
+            with _asking("finish the build"):
+                self._api.ping()
             # Now and then BuildKit loses its client while it asks for a secret.
             if "rpc error: code = Internal" not in error.output:
                 raise
-            return run_builder(command, env, job, log, self.stopping)
+            return run_builder(self, command, env, job, log)
 
     def export_cache(self, image: Image, cache: Cache, log: Callable[[str], None]) -> None:
         for tag in cache.tags:
@@ -195,11 +199,35 @@ class Docker(Engine):
         with _asking(f"remove the tag {tag}"):
             self._api.remove_image(tag, noprune=True)
 
+    def is_in_use(self, image: Image) -> bool:
+        with _asking("list its containers"):
+            return bool(self._api.containers(all=True, filters={"ancestor": image.id}))
+
+    def delete(self, image: Image) -> bool:
+        with _asking("remove an image"):
+            try:  # without `force`, one that has several names is refused
+                self._api.remove_image(image.id, force=True, noprune=True)
+            except APIError as error:
+                if error.status_code not in (404, 409):
+                    raise
+        return self.image(image.id) is None
+
+    def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
+        with _asking("prune its build cache"):
+            records = self._api.df().get("BuildCache") or []
+            ours = {r["ID"] for r in records if is_ours(r.get("Description") or "")}
+            copies = [r for r in records if " from exec " not in (r.get("Description") or "")]
+            while more := {r["ID"] for r in copies if ours & _parents(r)} - ours:
+                ours |= more  # a step is kept for as long as one that follows it
+            if ours:
+                filters: Any = {"id": "|".join(ours)}  # it is read as a pattern
+                self._api.prune_builds(filters=filters)
+
     def save(self, image_id: str) -> Generator[bytes, None, None]:
         with _asking("save the image"):
             yield from self._api.get_image(image_id, chunk_size=1 << 20)
 
-    def _create(self, sandbox: Sandbox) -> str:
+    def _create(self, sandbox: Sandbox, name: str) -> None:
         gpu, device_requests = sandbox.gpu, []
         if gpu.gpu_request:
             device_requests = [DeviceRequest(device_ids=[gpu.gpu_request], capabilities=[["gpu"]])]
@@ -219,8 +247,9 @@ class Docker(Engine):
                 group_add=list(gpu.groups),
                 mounts=[Mount(to, str(path), "bind", True) for to, path in gpu.mounts.items()],
             )
-            created = self._api.create_container(
+            self._api.create_container(
                 sandbox.image_id,
+                name=name,
                 command=list(sandbox.command),
                 entrypoint=None if sandbox.through_entrypoint else [""],
                 environment=dict(gpu.env),
@@ -229,7 +258,6 @@ class Docker(Engine):
                 host_config=host,
                 use_config_proxy=False,
             )
-        return str(created["Id"])
 
     def _copy_in(self, container: str, archive: bytes) -> None:
         with _asking("copy files into a container"):
@@ -242,7 +270,7 @@ class Docker(Engine):
             except NotFound:
                 return None
 
-    def _start(self, container: str) -> Output:
+    def _start(self, container: str) -> Stream:
         with _asking("run a container"):
             frames = self._api.attach(container, stream=True, demux=True)
             with closing(frames):
@@ -251,8 +279,13 @@ class Docker(Engine):
                     yield out or b"", err or b""
 
     def _remove(self, container: str) -> None:
-        with _asking("remove a container"):
+        with _asking("remove a container"), suppress(NotFound):
             self._api.remove_container(container, v=True, force=True)
+
+
+def _parents(record: Any) -> set[str]:
+    """Some releases of Docker put a space before the key."""
+    return {record.get("Parent"), *(record.get("Parents") or record.get(" Parents") or ())}
 
 
 def _auth_config(access: Access) -> dict[str, str] | None:
@@ -264,8 +297,8 @@ def _auth_config(access: Access) -> dict[str, str] | None:
 def _follow(events: Iterable[Any], log: Callable[[str], None] = lambda line: None) -> None:
     """A pull or a push reports its failure in its stream, with a status of success."""
     for event in events:
-        if "error" in event:
-            raise DockerException(event["error"])
+        if problem := event.get("error") or (event.get("errorDetail") or {}).get("message"):
+            raise DockerException(problem)
         log(" ".join(filter(None, map(event.get, ("status", "id", "progress")))))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pynvml
 
 from imagesmith.engine import jetson
+from imagesmith.errors import HostError, InputError
 from imagesmith.findings import Finding
 
 
@@ -47,6 +48,26 @@ class Host:
 
     def gpu_for(self, arch: int) -> Gpu | None:
         return next(iter(self.gpus_for(arch)), None)
+
+    @property
+    def archs(self) -> tuple[int, ...]:
+        return tuple(sorted({gpu.arch for gpu in self.gpus}))
+
+    def no_gpu(self, remedy: str) -> HostError:
+        """For a job that cannot do without one."""
+        problem = self.trouble.message if self.trouble else "This host has no NVIDIA GPU."
+        mend = f"{self.trouble.remedy} " if self.trouble else ""
+        return HostError(problem, mend + remedy, "gpu-not-visible")
+
+    def default_archs(self) -> tuple[int, ...]:
+        """For a user who has named none."""
+        if not self.gpus:
+            trouble = f" {self.trouble.message}" if self.trouble else ""
+            raise InputError(
+                f"No arch is given, and this host shows no GPU to take one from.{trouble}",
+                "Add --arch, such as --arch 80, --arch A100 or --arch 80,90.",
+            )
+        return self.archs
 
 
 def find_gpus(root: Path = Path("/"), only_visible: bool = True) -> Host:

@@ -1,21 +1,29 @@
 """What imagesmith asks of a container engine."""
 
 import io
+import os
+import signal
 import tarfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from imagesmith.errors import HostError
+from imagesmith import runs
+from imagesmith.engine import processes
+from imagesmith.engine.chores import Chore, chores_in, note
+from imagesmith.errors import HostError, StoppedError
 
 SHARED_MEMORY = "2g"
 SANDBOX_LABEL = "imagesmith.sandbox"
+_KEPT = 1 << 20
 
 Output = Iterator[tuple[bytes, bytes]]  # chunks of stdout and stderr; one of each pair is empty
+Stream = Generator[tuple[bytes, bytes], None, None]  # the same, which can be closed
 
 
 class EngineError(HostError):
@@ -39,10 +47,11 @@ class Image:
         config, driver = data.get("Config") or {}, data.get("GraphDriver") or {}
         places = (driver.get("Name") in ("overlay", "overlay2") and driver.get("Data")) or {}
         folders = [places.get("UpperDir"), *places.get("LowerDir", "").split(":")]
+        tags = (tag for tag in data.get("RepoTags") or () if "@" not in tag)
         return cls(
             id="sha256:" + data["Id"].removeprefix("sha256:"),
             platform=f"{data['Os']}/{data['Architecture']}",
-            tags=tuple(tag.removeprefix("localhost/") for tag in data.get("RepoTags") or ()),
+            tags=tuple(tag.removeprefix("localhost/") for tag in tags),
             labels=config.get("Labels") or {},
             env=dict(pair.partition("=")[::2] for pair in config.get("Env") or ()),
             entrypoint=tuple(config.get("Entrypoint") or ()),
@@ -127,10 +136,11 @@ class BuildJob:
 
 class Engine(ABC):
     name: str
+    store: str  # names its collection of images and containers
     shares_running_steps: bool  # whether parallel builds wait for a step that they have in common
 
     def __init__(self) -> None:
-        self._stoppers: set[Callable[[], None]] = set()
+        self._stoppers: set[Callable[[], object]] = set()
         self.aborted = threading.Event()
 
     @abstractmethod
@@ -185,11 +195,23 @@ class Engine(ABC):
         """For an engine that does not do so as it builds."""
 
     @abstractmethod
+    def is_in_use(self, image: Image) -> bool:
+        """By a container, running or not."""
+
+    @abstractmethod
+    def delete(self, image: Image) -> bool:
+        """With its names. False if it stays, as another is built on it."""
+
+    @abstractmethod
+    def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
+        """Removes the cached steps of a build, given their commands, that no image needs."""
+
+    @abstractmethod
     def save(self, image_id: str) -> Generator[bytes, None, None]:
         """The image as a `docker save` archive."""
 
     @abstractmethod
-    def _create(self, sandbox: Sandbox) -> str: ...
+    def _create(self, sandbox: Sandbox, name: str) -> None: ...
 
     @abstractmethod
     def _copy_in(self, container: str, archive: bytes) -> None: ...
@@ -199,10 +221,11 @@ class Engine(ABC):
         """A tar archive. None if there is no such path."""
 
     @abstractmethod
-    def _start(self, container: str) -> Output: ...
+    def _start(self, container: str) -> Stream: ...
 
     @abstractmethod
-    def _remove(self, container: str) -> None: ...
+    def _remove(self, container: str) -> None:
+        """One that is gone already is no error."""
 
     def built(self, job: BuildJob, log: Callable[[str], None]) -> Image:
         # With the containerd store, the builder may report a digest that is not the image's id.
@@ -218,35 +241,79 @@ class Engine(ABC):
         """Gets whatever building needs beyond running."""
 
     @contextmanager
-    def run(self, sandbox: Sandbox) -> Iterator[tuple[Output, Callable[[], None]]]:
+    def run(self, sandbox: Sandbox) -> Iterator[tuple[Output, Callable[[], object]]]:
         """Gives the container's output, and a function that ends it from any thread."""
-        container = self._create(sandbox)
-
-        def stop() -> None:
-            with suppress(EngineError):
-                self._remove(container)
-
-        try:
+        with self._container(sandbox) as container:
+            stop = partial(self._try_to_remove, container)
             with self.stopping(stop):
                 if sandbox.files:
                     self._copy_in(container, as_archive(sandbox.files))
-                yield self._start(container), stop
-        finally:
-            stop()
+                # Docker cannot remove a container whose output waits to be read.
+                with closing(self._start(container)) as output:
+                    yield output, stop
+
+    def output_of(self, sandbox: Sandbox, seconds: float = 300) -> tuple[str, str]:
+        """The end of stdout and of stderr, of a short command."""
+        out = err = b""
+        with self.run(sandbox) as (output, stop):
+            (limit := threading.Timer(seconds, stop)).start()
+            try:
+                for more_out, more_err in output:
+                    out, err = (out + more_out)[-_KEPT:], (err + more_err)[-_KEPT:]
+            finally:
+                limit.cancel()
+        return out.decode(errors="replace"), err.decode(errors="replace")
 
     def read_files(self, image: Image, places: Sequence[str]) -> dict[str, bytes]:
         """The files at or below `places`. Nothing is run."""
-        container, files = self._create(Sandbox(image.id, ["true"])), {}
-        try:
+        files = {}
+        with self._container(Sandbox(image.id, ["true"])) as container:
             for place in places:
                 if data := self._copy_out(container, place):
                     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
                         for member in archive:
                             if member.isfile() and (file := archive.extractfile(member)):
                                 files[str(Path(place).parent / member.name)] = file.read()
-        finally:
-            self._remove(container)
         return files
+
+    @contextmanager
+    def _container(self, sandbox: Sandbox) -> Iterator[str]:
+        name = f"imagesmith-sandbox-{os.urandom(8).hex()}"
+        done = note(Chore(self.name, self.store, "container", name))
+        self._create(sandbox, name)  # if this is cut short, the note stays
+        try:
+            yield name
+        finally:
+            if self._try_to_remove(name):
+                done()
+
+    def _try_to_remove(self, container: str) -> bool:
+        with suppress(EngineError):
+            self._remove(container)
+            return True
+        return False
+
+    def stop_builder(self, pid: int) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+
+    def do_chores(self) -> None:
+        """Those that dead processes left in this engine. One that fails is kept for later."""
+        for folder in runs.abandoned():
+            for chore, path in chores_in(folder):
+                if (chore.engine, chore.store) == (self.name, self.store):
+                    with suppress(EngineError, OSError):
+                        self._do(chore, folder)
+                        path.unlink()
+
+    def _do(self, chore: Chore, folder: Path) -> None:
+        if chore.kind == "container":
+            self._remove(chore.name)
+        elif chore.kind == "builder":
+            if processes.has_argument_below(int(chore.name), folder):  # else the number is reused
+                self.stop_builder(int(chore.name))
+        elif (image := self.image(chore.name)) and image.id == chore.image_id:
+            self.untag(chore.name)
 
     def abort(self) -> None:
         """Ends every build and container in flight, and refuses new ones."""
@@ -255,7 +322,7 @@ class Engine(ABC):
             stop()
 
     @contextmanager
-    def stopping(self, stop: Callable[[], None]) -> Iterator[None]:
+    def stopping(self, stop: Callable[[], object]) -> Iterator[None]:
         self._stoppers.add(stop)
         try:
             if self.aborted.is_set():
@@ -264,7 +331,7 @@ class Engine(ABC):
         finally:
             self._stoppers.discard(stop)
         if self.aborted.is_set():
-            raise EngineError("Interrupted.", "Run the command again.")
+            raise StoppedError
 
 
 def as_archive(files: Mapping[str, bytes]) -> bytes:

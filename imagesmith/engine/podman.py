@@ -4,12 +4,15 @@ import base64
 import json
 import os
 import selectors
+import signal
 import subprocess
+import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from imagesmith import paths
+from imagesmith import runs
+from imagesmith.engine import processes
 from imagesmith.engine.builder import run_builder
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
@@ -19,10 +22,12 @@ from imagesmith.engine.interface import (
     Engine,
     EngineError,
     Image,
-    Output,
     Sandbox,
+    Stream,
 )
 from imagesmith.text import last_lines
+
+_PATIENCE = 30  # seconds, for a build to finish the layer that it is writing
 
 
 class Podman(Engine):
@@ -32,6 +37,7 @@ class Podman(Engine):
         super().__init__()
         self.name, self._program = name, program
         self._info = json.loads(self._ask("start", "info", "--format", "json"))
+        self.store = f"{self._info['host'].get('hostname')}:{self._info['store']['graphRoot']}"
 
     def _ask(self, what: str, *arguments: str, stdin: bytes = b"") -> str:
         try:
@@ -97,7 +103,18 @@ class Podman(Engine):
         caches = {"from": job.cache_from, "to": job.cache_to}
         command += [f"--cache-{way}={cache.repository}" for way, cache in caches.items() if cache]
         with _flags_for(*(cache.access for cache in caches.values() if cache)) as flags:
-            return run_builder([*command, *flags], os.environ, job, log, self.stopping)
+            return run_builder(self, [*command, *flags], os.environ, job, log, detached=True)
+
+    def stop_builder(self, pid: int) -> None:
+        """Podman tidies up after a step that fails. A signal of its own leaves the step running."""
+        deadline = time.monotonic() + _PATIENCE
+        while processes.is_alive(pid) and time.monotonic() < deadline:
+            for step in processes.contained_below(pid):
+                with suppress(OSError):
+                    os.kill(step, signal.SIGKILL)
+            time.sleep(0.1)
+        if processes.is_alive(pid):
+            super().stop_builder(pid)
 
     def tag(self, image_id: str, tag: str) -> None:
         self._ask(f"tag {tag}", "tag", image_id, tag)
@@ -106,13 +123,34 @@ class Podman(Engine):
         if image := self.image(tag):
             self._ask(f"remove the tag {tag}", "untag", image.id, tag)
 
+    def is_in_use(self, image: Image) -> bool:
+        listed = self._ask("list its containers", "ps", "--all", "--no-trunc", "--format=json")
+        return any(each["ImageID"] == image.id[7:] for each in json.loads(listed) or ())
+
+    def delete(self, image: Image) -> bool:
+        """One that another is built on loses its names, and goes with that other."""
+        with suppress(EngineError):  # `--force` would take its containers along
+            self._ask("remove an image", "rmi", "--", *(image.tags or [image.id]))
+        left = self.image(image.id)
+        return left is None or left.tags != image.tags
+
+    def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
+        """They are images with no name. One with our labels is a whole image, or made from one."""
+        ids = self._ask("list its images", "images", "--quiet", "--filter=dangling=true").split()
+        found = self._ask("look up images", "image", "inspect", *ids) if ids else "[]"
+        for each in json.loads(found):
+            is_whole = any(label.startswith("imagesmith.") for label in each.get("Labels") or ())
+            commands = (step.get("created_by", "") for step in each.get("History") or ())
+            if not is_whole and any(map(is_ours, commands)):
+                self.delete(Image.from_inspect(each))
+
     def save(self, image_id: str) -> Generator[bytes, None, None]:
         arguments = ["save", "--quiet", "--format", "docker-archive", image_id]
         for out, _ in self._stream("save the image", arguments, fails=lambda code: code != 0):
             if out:
                 yield out
 
-    def _create(self, sandbox: Sandbox) -> str:
+    def _create(self, sandbox: Sandbox, name: str) -> None:
         gpu = sandbox.gpu
         flags = ["--pull=never", "--network=none", "--cap-drop=ALL", "--http-proxy=false"]
         flags += ["--security-opt=no-new-privileges", f"--shm-size={SHARED_MEMORY}"]
@@ -126,7 +164,7 @@ class Podman(Engine):
         flags += [f"--group-add={group}" for group in gpu.groups]
         flags += [f"--volume={path}:{to}:ro" for to, path in gpu.mounts.items()]
         command = [sandbox.image_id, *sandbox.command]
-        return self._ask("create a container", "create", *flags, *command).strip()
+        self._ask("create a container", "create", f"--name={name}", *flags, *command)
 
     def _copy_in(self, container: str, archive: bytes) -> None:
         self._ask("copy files into a container", "cp", "-", f"{container}:/", stdin=archive)
@@ -140,14 +178,14 @@ class Podman(Engine):
                 return None
             raise
 
-    def _start(self, container: str) -> Output:
+    def _start(self, container: str) -> Stream:
         arguments = ["start", "--attach", container]
         return self._stream("run a container", arguments, fails=lambda code: code == 125)
 
     def _remove(self, container: str) -> None:
-        self._ask("remove a container", "rm", "--force", "--volumes", "--time=0", container)
+        self._ask("remove a container", "rm", "-f", "--ignore", "--volumes", "--time=0", container)
 
-    def _stream(self, what: str, arguments: list[str], fails: Callable[[int], bool]) -> Output:
+    def _stream(self, what: str, arguments: list[str], fails: Callable[[int], bool]) -> Stream:
         errors, pipe = b"", subprocess.PIPE
         command = [self._program, *arguments]
         with (
@@ -183,7 +221,7 @@ def _flags_for(*given: Access | None) -> Iterator[list[str]]:
     if not accesses:
         yield []
         return
-    with paths.scratch_dir() as folder:
+    with runs.scratch_dir() as folder:
         known = {a.host: _login(a) for a in accesses if a.user or a.identity_token}
         Path(folder, "auth.json").write_text(json.dumps({"auths": known}))
         if trusted := accesses[0].trusted:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from io import BufferedReader
 
 from imagesmith.errors import InputError
+from imagesmith.text_files import wide_encoding
 
 _PIECE = 1 << 20
 _OVERLAP = 1 << 12  # no message that is looked for is longer
@@ -55,21 +56,15 @@ def piece_of(text: str) -> Piece:
 def _blocks(file: BufferedReader) -> Iterator[bytes]:
     source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     block = source.read(_PIECE)
-    wide = _wide_encoding(block)
+    wide = wide_encoding(block)
     decoder = codecs.getincrementaldecoder(wide)("replace") if wide else None
-    block = block.removeprefix(codecs.BOM_UTF8)
+    block, line_end = block.removeprefix(codecs.BOM_UTF8), None
     while block:
-        yield decoder.decode(block).encode(errors="replace") if decoder else block
+        block = decoder.decode(block).encode(errors="replace") if decoder else block
+        # In a log that has LF, a lone CR is a progress bar that redraws its line.
+        line_end = line_end or (b"\r" if b"\r" in block and b"\n" not in block[:-1] else b"\n")
+        yield block.replace(line_end, b"\n")
         block = source.read(_PIECE)
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[:200:2], head[1:200:2]
-    if odd.count(0) > len(odd) * 0.8 and 0 not in even:
-        return "utf-16-le"
-    return "utf-16-be" if even.count(0) > len(even) * 0.8 and 0 not in odd else None
 
 
 def _plain(text: bytes) -> bytes:

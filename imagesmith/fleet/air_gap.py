@@ -51,15 +51,12 @@ def export(
 
 
 def _save(engine: Engine, image: Image, path: Path) -> str:
-    digest, partial = hashlib.sha256(), path.with_suffix(".part")
-    try:
-        with partial.open("wb") as file, closing(engine.save(image.id)) as chunks:
-            for chunk in chunks:
-                digest.update(chunk)
-                file.write(chunk)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    digest = hashlib.sha256()
+    paths.remove_partial_files(path.parent)
+    with paths.replacing(path) as file, closing(engine.save(image.id)) as chunks:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
     return digest.hexdigest()
 
 

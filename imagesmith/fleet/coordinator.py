@@ -19,8 +19,7 @@ from filelock import FileLock, Timeout
 from imagesmith.certify.certifier import Certifier, Result
 from imagesmith.certify.reuse import last_run
 from imagesmith.engine.interface import Engine, Image
-from imagesmith.errors import HostError
-from imagesmith.findings import Finding
+from imagesmith.errors import HostError, StoppedError, as_error
 from imagesmith.fleet import targets
 from imagesmith.fleet.backend import Backend
 from imagesmith.fleet.packing import new_ticket, stage, suite_for
@@ -95,8 +94,7 @@ class Coordinator:
             try:
                 result = self.certify(image, reference, arch, task)
             except (HostError, OSError) as error:
-                trouble = Finding("host-trouble", f"{error}.", "Mend that, and certify again.")
-                found = error.finding if isinstance(error, HostError) else trouble
+                found = as_error(error).finding
                 result = Result(arch, "error", (found,), image=reference, image_id=image.id)
             self._progress.done(task, result.verdict)
             return result
@@ -184,7 +182,7 @@ class Coordinator:
                     return state.phase != "absent"
                 if count >= SILENT_ROUNDS:
                     raise _lost(state.detail)
-        raise _interrupted()
+        raise StoppedError
 
     def _wait(self, ticket: Ticket, task: str) -> None:
         target, shown, silent, started = self._target, None, 0, None
@@ -206,7 +204,7 @@ class Coordinator:
                 if started and time.monotonic() - started > target.time_limit:
                     message = f"The job did not end in {target.time_limit} s."
                     raise HostError(message, "Check its node, or raise `time_limit`.", "deadline")
-        raise _interrupted()
+        raise StoppedError
 
     def _remove(self, ticket: Ticket) -> bool:
         try:
@@ -220,7 +218,7 @@ class Coordinator:
 
     def _require_going(self) -> None:
         if self._stopped.is_set():
-            raise _interrupted()
+            raise StoppedError
 
     def _teller(self, task: str) -> Callable[[str], None]:
         return lambda text: self._progress.detail(task, text)
@@ -228,7 +226,3 @@ class Coordinator:
 
 def _lost(why: str) -> HostError:
     return HostError(f"The job was lost: {why}.", "Certify again.", "job-lost")
-
-
-def _interrupted() -> HostError:
-    return HostError("Interrupted.", "Run the command again.")

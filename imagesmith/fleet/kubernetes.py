@@ -8,13 +8,13 @@ from typing import Any
 
 import urllib3
 
-from imagesmith.certify.session import MAX_OUTPUT
 from imagesmith.engine.interface import Image
 from imagesmith.errors import HostError
 from imagesmith.fleet import pods, targets
 from imagesmith.fleet.backend import Backend, State, no_such_node
 from imagesmith.fleet.results import Report
 from imagesmith.fleet.ticket import Ticket
+from imagesmith.suite.child import MOST_OUTPUT
 from imagesmith.text import last_lines
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -55,7 +55,7 @@ class Kubernetes(Backend):
         if not self._target.autoscaled:
             labels = ",".join(map("=".join, pods.node_labels(self._target, ticket).items()))
             nodes = self._call(self._core.list_node, label_selector=labels, allow=_FORBIDDEN)
-            if nodes and not json.loads(nodes)["items"]:
+            if nodes and not _parsed(nodes)["items"]:
                 raise no_such_node(ticket.target, ticket.arch, f"none has the labels {labels}.")
 
     def submit(
@@ -68,7 +68,7 @@ class Kubernetes(Backend):
         body = pods.job(self._target, ticket, suite)
         if made := self._create(self._batch.create_namespaced_job, body):
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": ticket.name}
-            owner["uid"] = json.loads(made)["metadata"]["uid"]
+            owner["uid"] = _parsed(made)["metadata"]["uid"]
             patch = [{"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
             self._call(
                 core.patch_namespaced_config_map, ticket.name, space, patch, allow=_FORBIDDEN
@@ -87,7 +87,7 @@ class Kubernetes(Backend):
         read = self._core.read_namespaced_pod_log
         try:
             output = self._call(
-                read, name, self._namespace, container=pods.CONTAINER, limit_bytes=MAX_OUTPUT
+                read, name, self._namespace, container=pods.CONTAINER, limit_bytes=MOST_OUTPUT
             )
         except HostError:
             if "end" in facts:
@@ -117,7 +117,7 @@ class Kubernetes(Backend):
 
     def _listed(self, method: Any, tickets: Sequence[Ticket]) -> dict[str, Any]:
         selector = f"{pods.LABEL} in ({','.join(ticket.name for ticket in tickets)})"
-        listed = json.loads(self._call(method, self._namespace, label_selector=selector))
+        listed = _parsed(self._call(method, self._namespace, label_selector=selector))
         return {each["metadata"]["labels"][pods.LABEL]: each for each in listed["items"] or ()}
 
     def _call(self, method: Any, *arguments: Any, allow: int = 0, **options: Any) -> bytes:
@@ -134,6 +134,14 @@ class Kubernetes(Backend):
         if status and (200 <= status < 300 or status == allow):
             return b"" if status == allow else data
         raise _Refused(status, data)
+
+
+def _parsed(answer: bytes) -> Any:
+    """A proxy in front of the cluster may answer with a page of its own."""
+    try:
+        return json.loads(answer)
+    except ValueError:
+        raise _Refused(None, answer) from None
 
 
 def _connect(config: Any, context: str | None) -> tuple[Any, str]:

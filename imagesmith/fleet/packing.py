@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from imagesmith.certify.certifier import Certifier
-from imagesmith.certify.session import HOME, MAX_OUTPUT, START_SECONDS, Job, job_files, suite_hash
+from imagesmith.certify.session import HOME, START_SECONDS, Job, job_files, suite_hash
 from imagesmith.engine.interface import Engine, Image, Sandbox, as_archive
 from imagesmith.errors import HostError
 from imagesmith.facts.archs import dotted
@@ -18,6 +18,7 @@ from imagesmith.platforms import host_platform
 from imagesmith.registry.client import opened
 from imagesmith.registry.reference import Reference
 from imagesmith.registry.upload import upload, uploaded
+from imagesmith.suite.child import MOST_OUTPUT
 
 
 def new_ticket(
@@ -112,7 +113,7 @@ def node_script(ticket: Ticket, suite: Mapping[str, bytes], runtime: str, setup:
         "capability": dotted(ticket.arch),
         "entrypoint": ticket.entrypoint,
         "result": f"result-sm{ticket.arch}.log" if ticket.kind == "export" else "",
-        "most_output": str(MAX_OUTPUT),
+        "most_output": str(MOST_OUTPUT),
     }
     packed = base64.encodebytes(gzip.compress(as_archive(suite), mtime=0)).decode()
     head, _, body = Path(__file__).with_name("node.sh").read_text().partition("\n# SETTINGS\n")

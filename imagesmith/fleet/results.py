@@ -11,14 +11,14 @@ from pydantic import BaseModel, ValidationError
 from imagesmith.certify.certificate import Place, TestedOn
 from imagesmith.certify.certifier import Certifier, Result, against_l4t
 from imagesmith.certify.drawing_up import Evidence
-from imagesmith.certify.ledger import words_on
 from imagesmith.certify.record import Record
-from imagesmith.certify.session import MAX_OUTPUT, Listener
+from imagesmith.certify.session import Listener
 from imagesmith.engine.interface import Image
 from imagesmith.errors import HostError
 from imagesmith.explain.diagnosis import diagnose_text
 from imagesmith.findings import Finding
 from imagesmith.fleet.ticket import Ticket
+from imagesmith.suite.child import MOST_OUTPUT
 from imagesmith.text import last_lines, printable, some
 
 _AGAIN = "Certify again."
@@ -49,7 +49,7 @@ class _Found(BaseModel):
 def read_output(path: Path) -> bytes:
     """As much as node.sh may have written: the suite's share, and its own few lines."""
     with path.open("rb") as file:
-        return file.read(MAX_OUTPUT + (1 << 16))
+        return file.read(MOST_OUTPUT + (1 << 16))
 
 
 def from_script(output: bytes, ticket: Ticket) -> Report:
@@ -83,9 +83,7 @@ def conclude(certifier: Certifier, image: Image, ticket: Ticket, report: Report)
     certificate.ran_on = Place(
         kind=ticket.kind, node=node, job=ticket.name, converted=facts.get("converted")
     )
-    if certificate.verdict == "certified":
-        _require_no_later_word(ticket)
-    return certifier.keep(image, certificate)
+    return certifier.keep(image, certificate, asked=ticket.created)
 
 
 def explained(message: str, code: str = "job-lost") -> HostError:
@@ -144,11 +142,3 @@ def _the_gpu(event: Any, ticket: Ticket, facts: Mapping[str, str], node: str) ->
     else:
         problem = "the driver's version could not be read"
     return Finding("gpu-not-visible", f"On {node}, {problem}.", "Certify on another node.")
-
-
-def _require_no_later_word(ticket: Ticket) -> None:
-    """A pass that was on its way does not lift what was found or decided meanwhile."""
-    for when, path in words_on(ticket.config_digest, ticket.arch):
-        if when > ticket.created and not path.stem.endswith(("certified", "inspected", "error")):
-            message = "The image has failed or been withdrawn since this run was asked for."
-            raise HostError(message, "Ask for a new run.", "superseded")

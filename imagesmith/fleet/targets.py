@@ -2,14 +2,16 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from imagesmith.errors import InputError
-from imagesmith.matrix.load import read_document
 from imagesmith.matrix.model import Arch, Axis, Items
+from imagesmith.matrix.problems import problems
+from imagesmith.matrix.yaml_text import Place, read_document
 from imagesmith.registry.reference import Reference
 from imagesmith.text import suggest
 
@@ -28,6 +30,12 @@ def _for_this_cluster(option: str) -> str:
     if option.startswith(("-M", "--cluster")):
         raise ValueError("set SLURM_CLUSTERS instead, so that the jobs are found again")
     return option
+
+
+def _for_slurm(folder: str) -> str:
+    if "\\" in folder:
+        raise ValueError("Slurm cannot write to a path that has a backslash")
+    return folder
 
 
 def _repository(text: object) -> str:
@@ -66,7 +74,7 @@ class Slurm(_Target):
     kind: Literal["slurm"]
     registry: Repository
     runtime: Runtime
-    folder: Line  # that this host and the nodes share
+    folder: Annotated[Line, AfterValidator(_for_slurm)]  # that this host and the nodes share
     archs: dict[Arch, Partition]
     options: Items[Option] = ()
     setup: str = ""  # shell lines, such as `module load apptainer`
@@ -117,6 +125,10 @@ def find_target(name: str, file: Path | None, archs: list[int]) -> Target:
     if keys.get("schema", "1") != "1":
         message = f"{path} is in format {keys['schema']}; this imagesmith reads format 1."
         raise InputError(message, "Upgrade imagesmith.")
+    unknown = [key for key in keys if key not in ("schema", "targets") and key[:2] != "x-"]
+    if unknown and not targets:
+        message = f"{path}:{document.line_of((unknown[0],))}: unknown key '{unknown[0]}'."
+        raise InputError(message, suggest(unknown[0], ["targets"]))
     if not (targets and isinstance(targets, dict)):
         raise InputError(f"{path}:1: it has nothing under `targets`.", _REMEDY)
     if name not in targets:
@@ -128,24 +140,9 @@ def find_target(name: str, file: Path | None, archs: list[int]) -> Target:
     try:
         return _KINDS[kind].model_validate(targets[name])
     except ValidationError as error:
-        lines = (
-            f"{path}:{document.line_of(('targets', name, *each['loc']))}: {_problem(each, kind)}"
-            for each in error.errors()[:10]
-        )
-        raise InputError("\n".join(lines), _REMEDY) from None
+        text = problems(path, document, error, partial(_model_at, kind), ("targets", name))
+        raise InputError(text, _REMEDY) from None
 
 
-def _problem(detail: Any, kind: str) -> str:
-    place = detail["loc"]
-    keys = ".".join(part for part in place if isinstance(part, str) and part != "[key]")
-    if detail["type"] == "extra_forbidden":
-        inner: dict[str, type[BaseModel]] = {"archs": Partition, "tolerations": Toleration}
-        model = inner.get(place[0]) if place[1:] else None
-        return (
-            f"unknown key '{place[-1]}'. {suggest(place[-1], (model or _KINDS[kind]).model_fields)}"
-        )
-    if detail["type"] == "missing":
-        return f"the key '{keys}' is missing."
-    if detail["type"] == "string_pattern_mismatch":
-        return f"{keys}: that is not one line, or not the name or address of a host."
-    return f"{keys}: {detail['msg'].removeprefix('Value error, ')}."
+def _model_at(kind: str, place: Place) -> type[BaseModel]:
+    return (Partition if place[0] == "archs" else Toleration) if place else _KINDS[kind]

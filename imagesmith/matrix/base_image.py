@@ -8,8 +8,6 @@ from imagesmith.facts.jetpack import JetPack
 from imagesmith.facts.tables import table
 from imagesmith.platforms import AMD64, Platform
 
-DEFAULT_BASE = AMD64.debian_image
-
 _FLAVOURS = ("base", "runtime", "devel")
 _SYSTEMS = {  # glibc, and the GCC that apt installs
     "ubuntu:?18.04": ("2.27", 7),

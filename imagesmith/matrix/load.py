@@ -4,16 +4,16 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel, ValidationError
 
 from imagesmith import paths
 from imagesmith.errors import InputError
 from imagesmith.matrix.model import Exclusion, ExtensionEntry, Matrix
-from imagesmith.matrix.yaml_text import Document, YamlError, read_yaml
+from imagesmith.matrix.problems import problems
+from imagesmith.matrix.yaml_text import Null, Place, read_document
 from imagesmith.text import suggest
 
-MAX_BYTES = 1_000_000
+DEFAULT_FILES = (Path("imagesmith.yaml"), Path("imagesmith.yml"))
 _REMEDY = "Correct the matrix; `imagesmith schema` describes every key."
 
 
@@ -31,47 +31,43 @@ class MatrixFile:
 
 def find_matrix(file_or_name: str | None) -> MatrixFile:
     if file_or_name is None:
-        here = (Path("imagesmith.yaml"), Path("imagesmith.yml"))
-        file_or_name = next((str(path) for path in here if path.exists()), "default")
+        file_or_name = next((str(path) for path in DEFAULT_FILES if path.exists()), "default")
     bundled = {path.stem: path for path in paths.bundled("matrices").glob("*.yaml")}
-    path = Path(file_or_name)
+    path = paths.expanded(file_or_name)
     if file_or_name in bundled and not path.is_file():
         return MatrixFile(bundled[file_or_name], bundled=True)
     if not path.exists():
+        nearest = suggest(file_or_name, sorted(bundled))
         raise InputError(
             f"There is no matrix file or bundled matrix '{file_or_name}'.",
-            f"Give the path of a YAML file, or a bundled name: {', '.join(sorted(bundled))}.",
+            f"Give the path of a YAML file, or a bundled name. {nearest}",
         )
     return MatrixFile(path)
 
 
-def read_document(path: Path, remedy: str) -> Document:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.", "Name a YAML file.") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is larger than 1 MB.", "Check that it is the right file.")
-    try:
-        return read_yaml(data)
-    except YamlError as error:
-        raise InputError(f"{path}:{error.line}: {error}.", remedy) from None
+def name_from(text: str) -> str:
+    """What a tag can hold of it, which may be nothing."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
 
 
 def load_matrix(path: Path) -> Matrix:
     document = read_document(path, _REMEDY)
     if not isinstance(document.value, dict):
         raise InputError(
-            f"{path}:1: the matrix has no keys.", "Start with a line such as 'frameworks: [torch]'."
+            f"{path}:1: the matrix has no keys.",
+            "Start with a line such as 'frameworks: [torch]', or run `imagesmith init`.",
         )
-    name = re.sub(r"[^a-z0-9]+", "-", path.stem.lower())[:40].strip("-")
-    keys = {key: value for key, value in document.value.items() if not key.startswith("x-")}
+    name = name_from(path.stem)
+    # A program that writes YAML puts `null` for what it leaves out.
+    keys = {
+        key: value
+        for key, value in document.value.items()
+        if not (key.startswith("x-") or (isinstance(value, Null) and value and key != "name"))
+    }
     try:
         matrix = Matrix.model_validate({**({"name": name} if name else {}), **keys})
     except ValidationError as error:
-        problems = [_describe(path, document, detail) for detail in error.errors()]
-        raise InputError("\n".join(problems[:10]), _REMEDY) from None
+        raise InputError(problems(path, document, error, _model_at), _REMEDY) from None
     for index, rule in enumerate(matrix.exclude):
         if not rule.model_fields_set:
             line = document.line_of(("exclude", index))
@@ -79,21 +75,5 @@ def load_matrix(path: Path) -> Matrix:
     return matrix
 
 
-def _describe(path: Path, document: Document, detail: ErrorDetails) -> str:
-    place = detail["loc"]
-    keys = ".".join(part for part in place if isinstance(part, str) and part != "[key]")
-    if detail["type"] == "extra_forbidden":
-        inner = ExtensionEntry if place[0] == "extensions" else Exclusion
-        fields = (Matrix if len(place) == 1 else inner).model_fields
-        valid = [field.alias or key for key, field in fields.items()]
-        problem = f"unknown key '{place[-1]}'. {suggest(str(place[-1]), valid)}"
-    elif detail["type"] == "missing":
-        problem = f"the key '{keys}' is missing"
-    elif place == ("schema",):
-        problem = f"format {detail['input']} is unknown to this imagesmith, which reads format 1"
-    elif detail["type"] in ("dict_type", "model_type"):
-        problem = f"{keys}: expected keys with values"
-    else:
-        problem = f"{keys}: {detail['msg'].removeprefix('Value error, ')}"
-    ending = "" if problem.endswith((".", "?")) else "."
-    return f"{path}:{document.line_of(place)}: {problem}{ending}"
+def _model_at(place: Place) -> type[BaseModel]:
+    return (ExtensionEntry if place[0] == "extensions" else Exclusion) if place else Matrix

@@ -8,6 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from imagesmith import paths
 from imagesmith.errors import InputError
+from imagesmith.text_files import read_text
+
+_MAX_BYTES = 200_000_000
 
 # These reach Dockerfiles and scripts, so each is held to its form.
 Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!-]*$")]
@@ -66,24 +69,20 @@ class Lock(_Strict):
 
 
 def read_lock(path: Path) -> Lock:
-    try:
-        return Lock.model_validate_json(path.read_text("utf-8-sig"))
-    except FileNotFoundError:
+    if not path.exists():
         return Lock()
+    remedy = "Restore it from version control, or move it away to resolve afresh."
+    try:
+        return Lock.model_validate_json(read_text(path, remedy, _MAX_BYTES))
     except ValidationError as error:
         first = error.errors()[0]
-        if first["loc"] == ("schema",):
-            raise InputError(
-                f"{path} is in lock format {first['input']}; this imagesmith reads format 1.",
-                "Upgrade imagesmith.",
-            ) from None
-        problem = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
-    except (OSError, UnicodeDecodeError) as error:
-        problem = str(error)
-    raise InputError(
-        f"{path} is not a readable lock: {problem}.",
-        "Restore it from version control, or move it away to resolve afresh.",
-    )
+    if first["loc"] == ("schema",):
+        raise InputError(
+            f"{path} is in lock format {first['input']}; this imagesmith reads format 1.",
+            "Upgrade imagesmith.",
+        )
+    problem = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+    raise InputError(f"{path} is not a readable lock: {problem}.", remedy)
 
 
 def write_lock(path: Path, lock: Lock) -> None:

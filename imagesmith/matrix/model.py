@@ -1,13 +1,14 @@
 """What a matrix may hold, and its JSON Schema. Every scalar arrives as the text that was typed."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, field_validator
 
 from imagesmith.facts.archs import parse_arch
 from imagesmith.frameworks import ALIASES, RECIPES
 from imagesmith.matrix import values
+from imagesmith.matrix.yaml_text import Null
 from imagesmith.platforms import Platform, parse_platform
 
 T = TypeVar("T")
@@ -30,25 +31,34 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
+def _axis(value: object) -> object:
+    """`80, 90` is a list too, as it is in a flag."""
+    has_commas = isinstance(value, str) and "," in value
+    return [part.strip() for part in str(value).split(",")] if has_commas else _listed(value)
+
+
 def _listed_or_empty(value: object) -> object:
     return [] if value in ([], "") else _listed(value)
 
 
 def _framework_map(value: object) -> object:
-    """`frameworks: [torch, cupy]` means the latest of each, and so does `torch:` alone."""
-    if not isinstance(value, dict):
-        names = value if isinstance(value, list) else [value] if value else []
-        if not all(isinstance(name, str) for name in names):
-            raise ValueError("expected lines such as 'torch: latest', with no dash before them")
-        value = dict.fromkeys(names, "")
-    if len({values.framework(str(name)) for name in value}) < len(value):
-        raise ValueError("a framework is named twice")
-    if not value:
+    """A list will do too, as `[torch==2.9.1, cupy]`. No version means the latest."""
+    pairs: list[tuple[str, object]] = []
+    for item in cast(list[object], _axis(value)) if value else ():
+        if isinstance(item, dict):
+            pairs += item.items()
+        elif isinstance(item, str):
+            pairs.append((item.partition("=")[0].strip(), item.partition("=")[2].lstrip("=")))
+        else:
+            raise ValueError("expected lines such as 'torch: latest'")
+    if len({ALIASES.get(n.lower(), n.lower()) for n, _ in pairs}) < len(pairs):
+        raise ValueError("a framework is named twice; list its versions, as 'torch: [2.9, 2.11]'")
+    if not pairs:
         raise ValueError("it is empty; name one, such as 'torch: latest'")
-    return {name: values.LATEST if release == "" else release for name, release in value.items()}
+    return {n: values.LATEST if v == "" or isinstance(v, Null) else v for n, v in pairs}
 
 
-Axis = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Axis = Annotated[tuple[T, ...], BeforeValidator(_axis)]
 Items = Annotated[tuple[T, ...], BeforeValidator(_listed_or_empty)]
 Arch = Annotated[int, _read(parse_arch), _SCALAR]
 Cuda = Annotated[str, _read(values.cuda), _SCALAR]

@@ -12,6 +12,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from imagesmith import paths
 from imagesmith.errors import InputError
 from imagesmith.frameworks import RECIPES
 from imagesmith.matrix import values
@@ -26,7 +27,7 @@ def read_own(matrix: Matrix, folder: Path) -> Own:
     """Paths in a matrix start from its own `folder`."""
 
     def located(names: tuple[str, ...]) -> list[Path]:
-        return [_located(folder, name) for name in names]
+        return [folder / paths.expanded(name) for name in names]
 
     files = [read_requirements(path) for path in located(matrix.requirements)]
     extensions = [_extension(entry, folder) for entry in matrix.extensions]
@@ -42,15 +43,8 @@ def read_own(matrix: Matrix, folder: Path) -> Own:
     )
 
 
-def _located(folder: Path, name: str) -> Path:
-    try:
-        return folder / Path(name).expanduser()
-    except RuntimeError:  # no such user, so it is an ordinary name
-        return folder / name
-
-
 def _extension(entry: ExtensionEntry, matrix_folder: Path) -> Extension:
-    folder, env = _located(matrix_folder, entry.source), tuple(entry.env.items())
+    folder, env = matrix_folder / paths.expanded(entry.source), tuple(entry.env.items())
     if not (entry.source.startswith((".", "~")) or "/" in entry.source or folder.is_dir()):
         try:
             text = values.requirement(entry.source)

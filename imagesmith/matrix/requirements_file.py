@@ -6,7 +6,9 @@ from pathlib import Path
 
 from imagesmith.errors import InputError
 from imagesmith.matrix import values
+from imagesmith.text_files import read_text
 
+_MAX_BYTES, _MAX_FILES = 10_000_000, 100  # one with hashes can be long
 _INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[ =]*(.+)")
 _INDEX = re.compile(r"-[if]|--(extra-index-url|index-url|find-links|trusted-host|no-index)")
 
@@ -14,21 +16,29 @@ _INDEX = re.compile(r"-[if]|--(extra-index-url|index-url|find-links|trusted-host
 def read_requirements(path: Path) -> tuple[list[str], list[str]]:
     """The requirements and the constraints, with those of the files that it includes."""
     found: dict[bool, list[str]] = {False: [], True: []}
-    for is_constraint, text in _entries(path, False, ()):
+    for is_constraint, text in _entries(path, False, (), set()):
         found[is_constraint].append(text)
     return found[False], found[True]
 
 
-def _entries(path: Path, constraint: bool, within: tuple[Path, ...]) -> Iterator[tuple[bool, str]]:
+def _entries(
+    path: Path, constraint: bool, within: tuple[Path, ...], seen: set[tuple[Path, bool]]
+) -> Iterator[tuple[bool, str]]:
     if path.resolve() in within:
         raise InputError(f"{path} includes itself.", "Remove that line.")
+    if (path.resolve(), constraint) in seen:
+        return
+    seen.add((path.resolve(), constraint))
+    if len(seen) > _MAX_FILES:
+        raise InputError(f"{within[0]} includes more than {_MAX_FILES} files.", "Join some.")
     for number, line in _lines(path):
         place = f"{path}:{number}"
         if include := _INCLUDE.fullmatch(line):
             if "://" in include[2]:
                 raise InputError(f"{place}: it includes an address.", "Keep a copy beside it.")
             inner = path.parent / include[2].strip("'\"")
-            yield from _entries(inner, constraint or "-c" in include[1], (*within, path.resolve()))
+            constrains = constraint or "-c" in include[1]
+            yield from _entries(inner, constrains, (*within, path.resolve()), seen)
         elif re.match(r"--(require-hashes|only-binary|prefer-binary)\b", line):
             continue  # the lock has hashes, and takes a wheel wherever there is one
         elif _INDEX.match(line):  # the address may hold a password, so it is not repeated
@@ -49,14 +59,9 @@ def _entries(path: Path, constraint: bool, within: tuple[Path, ...]) -> Iterator
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        problem = getattr(error, "strerror", "it is not text")
-        raise InputError(f"Cannot read {path}: {problem}.", "Name a requirements file.") from None
+    text = read_text(path, "Name a requirements file.", _MAX_BYTES)
     pending = ""
-    for number, line in enumerate([*text.splitlines(), ""], 1):
+    for number, line in enumerate([*text.split("\n"), ""], 1):
         line = re.sub(r"(^|\s)#.*", "", line).strip()
         pending += " " + line.removesuffix("\\")
         if not line.endswith("\\"):

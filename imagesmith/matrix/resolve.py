@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from imagesmith import paths
+from imagesmith import paths, runs
 from imagesmith.errors import HostError, UnsatisfiableError
 from imagesmith.facts.versions import numbers
 from imagesmith.frameworks import RECIPES
@@ -87,7 +87,7 @@ def _compile(
     env = {k: v for k, v in network.tool_env().items() if not k.startswith("UV_") or "HTTP" in k}
     if not target.wheelhouse:  # in the environment, where other users cannot read credentials
         env |= {"UV_DEFAULT_INDEX": network.index, "UV_INDEX": " ".join(network.extra_indexes)}
-    with paths.scratch_dir() as folder:
+    with runs.scratch_dir() as folder:
         Path(folder, "pyproject.toml").write_text(_project(requirements, target, network))
         Path(folder, "pins.txt").write_text("\n".join(pins))
         never = (f"{name}; sys_platform == 'never'\n" for name in target.supplied)

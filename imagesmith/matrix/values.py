@@ -30,7 +30,9 @@ def cudnn(text: str) -> str:
 def python(text: str) -> str:
     if found := re.fullmatch(r"(?:cp|py)3(\d{1,2})", text.strip().lower(), re.ASCII):
         return f"3.{found[1]}"
-    return _version(text, r"(?:py|python ?)?(3\.[1-9]\d?)", "Python", "3.12")
+    if found := re.fullmatch(r"(3\.\d+)\.\d+", text.strip(), re.ASCII):
+        raise ValueError(f"give {found[1]} for '{text}'; the lock fixes the rest")
+    return _version(text, r"(?:py|python ?)?(3\.[1-9]\d?)(?:\.[x*])?", "Python", "3.12")
 
 
 def release(text: str) -> str:

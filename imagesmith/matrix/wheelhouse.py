@@ -16,6 +16,7 @@ from packaging.utils import (
     parse_wheel_filename,
 )
 
+from imagesmith import paths
 from imagesmith.errors import HostError, InputError, UnsatisfiableError
 from imagesmith.frameworks.recipe import Wheel
 from imagesmith.matrix.lock import LockedFile, Stack
@@ -79,7 +80,7 @@ def fill(folder: Path, stack: Stack, python: str, network: Network) -> Iterator[
     )
     found = resolve(pins_of(packages), replace(target, dependencies=False), network)
     addresses = {file.name: url for package in found for url, file in package.files.items()}
-    folder.mkdir(parents=True, exist_ok=True)
+    paths.remove_partial_files(folder)
     with http_client(network) as client:
         for file in missing:
             if file.name not in addresses:
@@ -97,27 +98,21 @@ def _is_intact(path: Path, file: LockedFile) -> bool:
 def _download(
     client: httpx.Client, url: str, file: LockedFile, folder: Path, network: Network
 ) -> None:
-    partial = folder / f".{file.name}.partial"
-    try:
-        for _ in range(_ATTEMPTS):
-            digest = hashlib.sha256()
-            try:
-                with (
-                    client.stream("GET", url, auth=_login(url, network)) as reply,
-                    partial.open("wb") as out,
-                ):
-                    for chunk in reply.raise_for_status().iter_bytes(1 << 20):
-                        digest.update(chunk)
-                        out.write(chunk)
-            except httpx.HTTPError as error:
-                problem = network.redact(str(error).splitlines()[0] if str(error) else repr(error))
-                continue
-            if digest.hexdigest() == file.sha256:
-                partial.replace(folder / file.name)
-                return
-            problem = "its hash is not the one in the lock"
-    finally:
-        partial.unlink(missing_ok=True)
+    for _ in range(_ATTEMPTS):
+        digest = hashlib.sha256()
+        try:
+            with (
+                client.stream("GET", url, auth=_login(url, network)) as reply,
+                paths.replacing(folder / file.name) as out,
+            ):
+                for chunk in reply.raise_for_status().iter_bytes(1 << 20):
+                    digest.update(chunk)
+                    out.write(chunk)
+                if digest.hexdigest() != file.sha256:
+                    raise httpx.HTTPError("its hash is not the one in the lock")
+            return
+        except httpx.HTTPError as error:
+            problem = network.redact(str(error).splitlines()[0] if str(error) else repr(error))
     raise HostError(
         f"Could not download {file.name}: {problem}.",
         "Check the mirror, then run the command again; finished files are kept.",

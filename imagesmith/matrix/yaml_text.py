@@ -1,17 +1,30 @@
 """Reads YAML with every scalar left as typed, so that 3.10 is not 3.1, and remembers the lines."""
 
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+from imagesmith.errors import InputError
+from imagesmith.text_files import read_text
+
 Place = tuple[str | int, ...]
 
 MAX_VALUES = 100_000  # after aliases are expanded
+MAX_TEXT = 10_000_000  # likewise
 MAX_DEPTH = 20
 
+_SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u202f", " ") | {"\u200b": ""})
+_BEFORE_A_VALUE = re.compile(r"(?m)^(?:[^\S\n]|[\u200b-])*+(?:[\w.-]++:[^\S\n]*)?")
 
-class YamlError(Exception):
+
+class Null(str):
+    """`null`, `~` or nothing, as typed."""
+
+
+class _YamlError(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
@@ -22,6 +35,7 @@ class Document:
     value: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
     count: int = 0
+    size: int = 0
 
     def line_of(self, place: Place) -> int:
         """The line of `place`, or of the nearest thing around it."""
@@ -30,35 +44,86 @@ class Document:
         return self.lines.get(place, 1)
 
 
-def read_yaml(data: bytes) -> Document:
+def read_document(path: Path, remedy: str) -> Document:
     document = Document()
     try:
-        root = yaml.compose(data, yaml.SafeLoader)
+        if (root := _compose(_as_meant(read_text(path, "Name a YAML file.")))) is not None:
+            document.value = _plain(root, (), document, 0)
+    except _YamlError as error:
+        raise InputError(f"{path}:{error.line}: {error}.", remedy) from None
+    return document
+
+
+def _as_meant(text: str) -> str:
+    """Undoes what a paste from a web page or a chat brings along. Every line keeps its number."""
+    text = re.sub(r"(?m)^```\w* *$", "", text)
+    text = "\n".join(_without_idle_tabs(line) for line in text.split("\n"))
+    return _BEFORE_A_VALUE.sub(lambda found: found[0].translate(_SPACES), text)
+
+
+def _without_idle_tabs(line: str) -> str:
+    """YAML allows a tab wherever it does not indent, and PyYAML does not."""
+    if "\t" not in line or "'" in line or '"' in line:
+        return line.rstrip("\t ") if line.endswith("\t") else line
+    rest = line.lstrip("\t ")
+    indent = line[: len(line) - len(rest)] if rest and not rest.startswith("#") else ""
+    return indent + rest.replace("\t", " ")
+
+
+class _Loader(yaml.SafeLoader):
+    """Counts as it reads, so that a huge file is refused before it is held."""
+
+    depth = count = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth, self.count = self.depth + 1, self.count + 1
+        _require_limits(self.line + 1, self.depth - 1, self.count // 2)  # keys are nodes too
+        try:
+            return super().compose_node(parent, index)
+        finally:
+            self.depth -= 1
+
+    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
+        _require_limits(self.line + 1, self.flow_level, 0)
+        super().fetch_flow_collection_start(TokenClass)
+
+
+def _compose(text: str) -> yaml.Node | None:
+    try:
+        roots = (root for root in yaml.compose_all(text, _Loader) if root.value != "")
+        first, second = next(roots, None), next(roots, None)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tab = "'\\t'" in (error.problem or "")
-        raise YamlError(
-            line, "indent with spaces, not tabs" if tab else f"{error.problem}"
-        ) from None
-    except yaml.YAMLError:
-        raise YamlError(1, "this is not UTF-8 or UTF-16 text") from None
-    except RecursionError:
-        raise YamlError(1, f"it is nested more than {MAX_DEPTH} deep") from None
-    if root is not None:
-        document.value = _plain(root, (), document, 0)
-    return document
+        if "'\\t'" in (error.problem or ""):
+            raise _YamlError(line, "indent with spaces, not tabs") from None
+        opened = error.context_mark.line + 1 if error.context_mark else line
+        context = f", {error.context} from line {opened}" if opened != line else ""
+        raise _YamlError(line, f"{error.problem}{context}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise _YamlError(line, f"it has the control character U+{error.character:04X}") from None
+    if second:
+        raise _YamlError(second.start_mark.line + 1, "a second document starts; give each a file")
+    return first
+
+
+def _require_limits(line: int, depth: int, count: int) -> None:
+    if depth > MAX_DEPTH:
+        raise _YamlError(line, f"it is nested more than {MAX_DEPTH} deep")
+    if count > MAX_VALUES:
+        raise _YamlError(line, f"it expands to more than {MAX_VALUES:,} values")
 
 
 def _plain(node: yaml.Node, place: Place, document: Document, depth: int) -> Any:
     line = node.start_mark.line + 1
     document.lines.setdefault(place, line)
     document.count += 1
-    if depth > MAX_DEPTH:
-        raise YamlError(line, f"it is nested more than {MAX_DEPTH} deep")
-    if document.count > MAX_VALUES:
-        raise YamlError(line, f"it expands to more than {MAX_VALUES:,} values")
+    _require_limits(line, depth, document.count)
     if isinstance(node, yaml.ScalarNode):
-        return node.value
+        document.size += len(node.value)
+        if document.size > MAX_TEXT:
+            raise _YamlError(line, f"it expands to more than {MAX_TEXT:,} characters")
+        return Null(node.value) if node.tag == "tag:yaml.org,2002:null" else _unquoted(node)
     if isinstance(node, yaml.SequenceNode):
         return [_plain(item, (*place, i), document, depth + 1) for i, item in enumerate(node.value)]
     own: dict[str, Any] = {}
@@ -66,15 +131,21 @@ def _plain(node: yaml.Node, place: Place, document: Document, depth: int) -> Any
     for key, value in node.value:
         line = key.start_mark.line + 1
         if not isinstance(key, yaml.ScalarNode):
-            raise YamlError(line, "a key must be a plain word")
+            raise _YamlError(line, "a key must be a plain word")
         if key.tag == "tag:yaml.org,2002:merge":
             for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                 if not isinstance(source, yaml.MappingNode):
-                    raise YamlError(line, "'<<' can merge only mappings")
+                    raise _YamlError(line, "'<<' can merge only mappings")
                 merged = _plain(source, place, document, depth + 1) | merged
         elif key.value in own:
-            raise YamlError(line, f"the key '{key.value}' is given twice")
+            raise _YamlError(line, f"the key '{key.value}' is given twice")
         else:
             document.lines[(*place, key.value)] = line
             own[key.value] = _plain(value, (*place, key.value), document, depth + 1)
     return merged | own
+
+
+def _unquoted(node: yaml.ScalarNode) -> str:
+    """A word processor turns quotes into ones that YAML takes for letters."""
+    is_quoted = not node.style and re.fullmatch("[\u2018\u201c].*[\u2019\u201d]", node.value)
+    return str(node.value[1:-1] if is_quoted else node.value)

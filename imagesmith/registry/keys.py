@@ -18,6 +18,7 @@ from nacl.secret import SecretBox
 
 from imagesmith import paths
 from imagesmith.errors import InputError
+from imagesmith.text_files import read_text
 
 _LABEL = "ENCRYPTED SIGSTORE PRIVATE KEY"
 _SCRYPT = {"N": 65536, "r": 8, "p": 1}
@@ -143,12 +144,8 @@ def _read(source: str) -> bytes:
         if value := os.environ.get(source.removeprefix("env://")):
             return value.encode()
         raise InputError(f"The variable of {source} is not set.", "Set it to the key.")
-    try:
-        with Path(source).expanduser().open("rb") as file:
-            return file.read(1 << 16)
-    except OSError as error:
-        remedy = "Check the path. `imagesmith keygen` makes a pair of keys."
-        raise InputError(f"Cannot read the key {source}: {error.strerror}.", remedy) from None
+    path, remedy = paths.expanded(source), "Check it. `imagesmith keygen` makes a pair of keys."
+    return read_text(path, remedy).encode()
 
 
 def _open(pem: bytes, password: bytes) -> object:

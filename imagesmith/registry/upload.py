@@ -7,7 +7,11 @@ from imagesmith.errors import HostError
 from imagesmith.registry.access import access_to
 from imagesmith.registry.client import Manifest, Registry
 from imagesmith.registry.manifest import MAX_NESTING, images_among, platform_of
-from imagesmith.registry.tags import upload_tag
+
+
+def upload_tag(digest_prefix: str) -> str:
+    """What an image is pushed under. It claims nothing."""
+    return f"uploaded-{digest_prefix}"
 
 
 def uploaded(registry: Registry, image: Image, config_digest: str) -> Manifest | None:

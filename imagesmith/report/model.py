@@ -12,7 +12,7 @@ from imagesmith.certify.ledger import Ledger
 from imagesmith.certify.verdicts import tally
 from imagesmith.findings import Finding
 from imagesmith.matrix.plan import Plan
-from imagesmith.registry.evidence import Signed
+from imagesmith.publish.evidence import Signed
 
 
 @dataclass(frozen=True)

@@ -2,43 +2,34 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import astuple
-from pathlib import Path
 from typing import Any
 
-from imagesmith import paths
+from imagesmith import cached
 from imagesmith.scan.binary import Binary, Modules
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.listing import Listing, Node
 
-VERSION = 1  # raise it when the readers would list a layer differently
+VERSION = 2  # raise it when the readers would list a layer differently
 
 
-def _path(digest: str) -> Path | None:
+def _name(digest: str) -> str | None:
     found = re.fullmatch(r"sha256:([0-9a-f]{64})", digest)
-    return paths.cache_dir() / f"layers/{VERSION}/{found[1]}.json" if found else None
+    return f"layers/{VERSION}/{found[1]}" if found else None
 
 
 def load(digest: str) -> Listing | None:
-    """None also for a file that is spoiled, so that the layer is read again."""
-    path = _path(digest)
-    try:
-        stored = json.loads(path.read_bytes()) if path else None
-        if stored is None:
-            return None
-        entries = {name: _node(row) for name, row in stored.pop("entries").items()}
-        return Listing(entries, **stored)
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
+    if not (data := (name := _name(digest)) and cached.load(name)):
         return None
+    stored = json.loads(data)
+    entries = {path: _node(row) for path, row in stored.pop("entries").items()}
+    return Listing(entries, **stored)
 
 
 def store(digest: str, listing: Listing) -> None:
-    entries = {name: _row(node) for name, node in listing.entries.items()}
-    with suppress(OSError):  # a scan is as good without its cache
-        if path := _path(digest):
-            text = json.dumps({**vars(listing), "entries": entries})
-            paths.write_atomically(path, text)
+    if name := _name(digest):
+        entries = {path: _row(node) for path, node in listing.entries.items()}
+        cached.store(name, json.dumps({**vars(listing), "entries": entries}).encode())
 
 
 def _row(node: Node) -> Any:

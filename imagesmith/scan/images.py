@@ -202,8 +202,7 @@ def list_in_place(engine: "Engine", image: "Image", report: Report) -> dict[str,
     return known
 
 
-def from_engine(engine: "Engine", image: "Image", report: Report) -> Tree:
-    """The engine vouches for its layers' digests. It is asked to save only as a last resort."""
+def require_whole(engine: "Engine", image: "Image") -> None:
     if image.platform == "/":  # Docker's containerd store shows a blank image if it lacks a blob
         raise HostError(
             f"{engine.name} holds only part of the image {image.id[7:19]}, and lists no layers.",
@@ -211,6 +210,11 @@ def from_engine(engine: "Engine", image: "Image", report: Report) -> Tree:
             "`imagesmith scan docker://NAME` reads it from its registry.",
             "unreadable",
         )
+
+
+def from_engine(engine: "Engine", image: "Image", report: Report) -> Tree:
+    """The engine vouches for its layers' digests. It is asked to save only as a last resort."""
+    require_whole(engine, image)
     with _ONE_AT_A_TIME:
         known = list_in_place(engine, image, report)
         if not known.keys() >= set(image.layers):

@@ -19,11 +19,16 @@ MAX_RATIO = 200
 ALWAYS_ALLOWED = 1 << 30
 
 _BAD_DATA = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile, OSError)
+
+
+def _zstd(raw: Any) -> Any:
+    return zstandard.ZstdDecompressor().stream_reader(raw, LARGE, read_across_frames=True)
+
+
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda raw: gzip.GzipFile(fileobj=raw),
-    b"\x28\xb5\x2f\xfd": lambda raw: zstandard.ZstdDecompressor().stream_reader(
-        raw, LARGE, read_across_frames=True
-    ),
+    b"\x28\xb5\x2f\xfd": _zstd,
+    **{bytes([first]) + b"\x2a\x4d\x18": _zstd for first in range(0x50, 0x60)},  # a frame to skip
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ": lzma.LZMAFile,
 }

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from imagesmith import paths
 from imagesmith.errors import HostError, InputError
 from imagesmith.network import Network
 from imagesmith.scan import images
@@ -40,7 +41,7 @@ def read_target(
     target: str, platform: str, engine: Callable[[], "Engine | None"], report: Report
 ) -> Tree:
     """A path if there is one, else an image of the engine's, else one in a registry."""
-    path = Path(target).expanduser()
+    path = paths.expanded(target)
     with reading(target):
         if target and path.exists():
             return _read_path(path, platform, report)

@@ -10,6 +10,7 @@ import time
 from typing import Any, Dict, List
 
 OUTPUT_KEPT = 3000
+MOST_OUTPUT = 64 << 20
 
 
 class Child:
@@ -29,20 +30,27 @@ class Child:
         os.close(output_end)
         self._open = [self._output, self._events]
         self._buffers = {self._events: b"", self._output: b""}
+        self._received = 0
 
     def next_event(self, timeout: float) -> Dict[str, Any]:
         """The next event, with what was printed before it. An end or a hang is an event too."""
         began = time.monotonic()
-        event = self._wait(began + timeout)
+        event = self._wait(timeout)
         event.setdefault("seconds", time.monotonic() - began)
         event["seconds"] = round(event["seconds"], 3)
         event["output"] = self._buffers[self._output].decode(errors="replace")
         self._buffers[self._output] = b""
         return event
 
-    def _wait(self, deadline: float) -> Dict[str, Any]:
+    def _wait(self, timeout: float) -> Dict[str, Any]:
+        """Time in which the host paused the container, or gave it no core, is no hang."""
+        spent, then, queued = 0.0, time.monotonic(), self._queued()
         while b"\n" not in self._buffers[self._events]:
-            if time.monotonic() > deadline:
+            if self._received > MOST_OUTPUT:
+                return {"event": "end", "status": "crashed", "flooded": True}
+            now = time.monotonic()
+            spent, then = spent + min(now - then, 1), now
+            if spent > timeout and spent > timeout + self._queued() - queued:
                 return {"event": "end", "status": "hung"}
             ended = self._process.poll() is not None  # its own children may hold the pipes open
             ready = self._read(0 if ended else 0.05)
@@ -54,10 +62,19 @@ class Child:
         except (TypeError, ValueError):
             return {"event": "end", "status": "crashed", "detail": "its report was garbled"}
 
+    def _queued(self) -> float:
+        """The seconds for which it has waited for a core, if the kernel tells."""
+        try:
+            with open(f"/proc/{self._process.pid}/schedstat") as file:
+                return int(file.read().split()[1]) / 1e9
+        except (OSError, ValueError, IndexError):
+            return 0
+
     def _read(self, timeout: float) -> List[int]:
         ready = select.select(self._open, [], [], timeout)[0]
         for pipe in list(ready):
             chunk = os.read(pipe, 1 << 16)
+            self._received += len(chunk)
             kept = OUTPUT_KEPT if pipe == self._output else 1 << 20
             self._buffers[pipe] = (self._buffers[pipe] + chunk)[-kept:]
             if not chunk:

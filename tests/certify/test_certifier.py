@@ -22,13 +22,16 @@ DIGEST = "sha256:" + "ab" * 32
 
 
 class Tags:
-    name = "tags"
+    name = store = "tags"
 
     def __init__(self, *tags):
         self.tags = set(tags)
 
     def version(self):
         return "1"
+
+    def image(self, reference):
+        return Image(DIGEST, "linux/amd64", tuple(self.tags), {}, {}, (), "", ())
 
     def config_digest(self, image):
         return image.id

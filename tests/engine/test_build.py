@@ -3,10 +3,8 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import tarfile
-import time
 from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
@@ -16,9 +14,9 @@ import pytest
 from imagesmith.build.debian import OWN_BASE
 from imagesmith.engine.docker import buildkit_client
 from imagesmith.engine.saved import saved_config_digest
-from imagesmith.matrix.base_image import DEFAULT_BASE
+from imagesmith.platforms import AMD64
 from tests import wheels
-from tests.cli_runner import codes, command, imagesmith
+from tests.cli_runner import codes, imagesmith
 from tests.engines import PYTHON_BASE, run_in
 
 pytestmark = pytest.mark.engine
@@ -54,7 +52,7 @@ def test_with_no_engine_and_the_default_base(embedded, index, matrix, tmp_path):
     assert "inspected" in ran.out and "580.65.06" in ran.out and "certified as" not in ran.out
     image = "imagesmith:vision-torch2.11.0-cuda13.0-cudnn9-py3.12-sm80"
     base = embedded.image(image).labels["org.opencontainers.image.base.name"]
-    assert base == DEFAULT_BASE or (base == OWN_BASE and OWN_BASE in ran.err)
+    assert base == AMD64.debian_image or (base == OWN_BASE and OWN_BASE in ran.err)
     facts = "import sys, ssl; print(sys.version_info[:2], sys.base_prefix)"
     assert run_in(embedded, image, "python", "-c", facts) == "(3, 12) /opt/python\n"
     assert "Free Software" in run_in(embedded, image, "gcc", "--version")
@@ -196,16 +194,6 @@ def test_rendered_folder_builds_with_plain_docker(docker, index, matrix, tmp_pat
 def test_docker_client_without_buildkit_gets_buildx(docker, index, matrix):
     ran = build(docker, matrix(TORCH + "env: {NOTE: new}"), env={"PATH": "/nonexistent"})
     assert (ran.result["verdict"], "buildx" in ran.err) == ("inspected", True), ran.out
-
-
-def test_interrupt_leaves_no_container(docker, tmp_path):
-    (tmp_path / "Dockerfile").write_text(f'FROM {PYTHON_BASE}\nENTRYPOINT ["sh", "-c", "sleep 99"]')
-    subprocess.run([buildkit_client(), "build", "-qt", "sleeper", tmp_path], check=True)
-    with subprocess.Popen(command("certify", "sleeper", "--arch", 80)) as process:
-        while not docker._api.containers() and process.poll() is None:
-            time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
-    assert (process.returncode, docker._api.containers(all=True)) == (130, [])
 
 
 def test_an_imported_base_keeps_its_platform(engine, tmp_path):

@@ -13,14 +13,11 @@ from imagesmith.engine.gpus import Gpu, Host
 from imagesmith.engine.interface import NO_GPU
 from imagesmith.scan.images import from_engine
 from tests.cli_runner import codes, imagesmith
-from tests.engines import PYTHON_BASE
+from tests.engines import KERNELS, PYTHON_BASE
 from tests.scan.made import library
-from tests.wheels import TORCH
 
 pytestmark = pytest.mark.engine
 
-KERNELS = library("75 80 90")
-DIST = "/usr/lib/python3/dist-packages"
 HABITABLE = """
 import os, socket, tempfile
 status = open("/proc/self/status").read()
@@ -31,24 +28,6 @@ for folder in (".", os.path.expanduser("~"), tempfile.gettempdir()):
     open(os.path.join(folder, "written"), "w").close()
 assert (os.getuid(), os.environ["FROM_ENTRYPOINT"]) == (4321, "yes")
 """
-
-
-@pytest.fixture
-def with_torch(derive):
-    def make(*lines, where=DIST, code="", cuda="13.0", kernels=KERNELS):
-        source = (
-            TORCH.format(version="2.11.0", cuda=cuda).replace('cuda="None"', "cuda=None") + code
-        )
-        return derive(
-            PYTHON_BASE,
-            f"COPY torch.py {where}/torch/__init__.py",
-            f"RUN mkdir {where}/torch/nn && touch {where}/torch/nn/functional.py",
-            f"COPY kernels {where}/torch/lib/libtorch_cuda.so",
-            *lines,
-            files={"torch.py": source, "kernels": kernels},
-        )
-
-    return make
 
 
 def certify(engine, image, *flags):

@@ -11,9 +11,9 @@ from imagesmith import conda, naming
 from imagesmith.engine.interface import BuildJob
 from imagesmith.matrix.cell import Axes
 from imagesmith.network import Network
+from imagesmith.publish.evidence import certificate_type
 from imagesmith.registry import keys
 from imagesmith.registry.client import Registry
-from imagesmith.registry.evidence import certificate_type
 from imagesmith.registry.reference import Reference
 from tests.certify.records import on_record
 from tests.cli_runner import imagesmith

@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
+from imagesmith.publish.evidence import evidence_for
 from imagesmith.registry import keys
 from imagesmith.registry.attachments import Attachments
-from imagesmith.registry.evidence import evidence_for
 from tests.cli_runner import command
 from tests.registries import Front
 

@@ -8,11 +8,11 @@ import subprocess
 
 import pytest
 
+from imagesmith.publish.evidence import SBOM_TYPE, certificate_type
 from imagesmith.registry import keys
 from imagesmith.registry.access import pull_from
 from imagesmith.registry.attachments import Attachments
 from imagesmith.registry.envelope import Statement, seal, unseal
-from imagesmith.registry.evidence import SBOM_TYPE, certificate_type
 from tests.cli_runner import codes, imagesmith
 from tests.index import tls_context
 from tests.registries import LOGIN, Front

@@ -7,10 +7,11 @@ import pytest
 
 from imagesmith.certify import certifier
 from imagesmith.certify.ledger import read_ledger
-from imagesmith.cli import building, need
+from imagesmith.cli import building
 from imagesmith.cli.main import main
 from imagesmith.engine.gpus import Gpu, Host
 from imagesmith.engine.interface import BuildJob
+from imagesmith.flows import need
 from tests.certify.records import captured, on_record
 from tests.engines import PYTHON_BASE
 

@@ -10,8 +10,7 @@ from imagesmith.errors import HostError
 from imagesmith.registry.attachments import Attachments
 from imagesmith.registry.client import Manifest, as_bytes
 from imagesmith.registry.manifest import INDEX, MANIFEST
-from imagesmith.registry.tags import upload_tag
-from imagesmith.registry.upload import uploaded
+from imagesmith.registry.upload import upload_tag, uploaded
 
 CONFIG_DIGEST = "sha256:" + "a" * 64
 

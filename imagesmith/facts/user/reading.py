@@ -1,6 +1,5 @@
 """From a user's files to tables, or to an error that says what to change."""
 
-import codecs
 import tomllib
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from imagesmith.facts.user.rows import FILES
 from imagesmith.facts.user.values import MistakeError
 from imagesmith.facts.user.wording import mistake_in
 from imagesmith.text import suggest
+from imagesmith.text_files import read_text
 
 FORMAT = 1
 
@@ -24,7 +24,7 @@ def extended_tables(files: Sequence[Path], bundled: Callable[[str], Table]) -> d
         toolkits = tables.get("toolkits", bundled("toolkits"))["toolkits"]
         try:
             name = _table_name(path.name)
-            rows = _validated(name, _parsed(_decoded(_contents(path))), toolkits)
+            rows = _validated(name, _parsed(_text(path)), toolkits)
             tables[name] = merged(name, bundled(name), rows)
         except MistakeError as mistake:
             raise InputError(f"{path}: {mistake}.", mistake.remedy) from None
@@ -41,22 +41,10 @@ def _table_name(file_name: str) -> str:
     return name
 
 
-def _contents(path: Path) -> bytes:
-    try:
-        if not path.is_file():
-            raise MistakeError("it is not a file", "Remove it, or mend the link.")
-        return path.read_bytes()
-    except OSError as error:
-        raise MistakeError(f"cannot read it: {error.strerror}", "Check its permissions.") from None
-
-
-def _decoded(data: bytes) -> str:
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    for number, line in enumerate(text.split("\n"), 1):
-        if "\0" in line or "\ufffd" in line:
-            raise MistakeError(f"line {number} is not UTF-8 text", "Save the file as UTF-8.")
-    return text
+def _text(path: Path) -> str:
+    if not path.is_file():
+        raise MistakeError("it is not a file", "Remove it, or mend the link.")
+    return read_text(path, "Check its permissions.")
 
 
 def _parsed(text: str) -> Table:

@@ -13,15 +13,14 @@ from imagesmith.certify.ledger import Ledger, note_publication
 from imagesmith.engine.interface import Engine
 from imagesmith.errors import HostError, UnsatisfiableError
 from imagesmith.progress import Progress
+from imagesmith.publish.evidence import SBOM_TYPE, certificate_type, evidence_for, is_removed
+from imagesmith.publish.release import Release
+from imagesmith.publish.sbom import sbom_of
 from imagesmith.registry.attachments import Attachments
 from imagesmith.registry.client import Manifest, Registry
 from imagesmith.registry.envelope import Envelope, Statement, seal, unseal
-from imagesmith.registry.evidence import SBOM_TYPE, certificate_type, evidence_for, is_removed
 from imagesmith.registry.keys import PrivateKey, PublicKey, parse_public
-from imagesmith.registry.release import Release
-from imagesmith.registry.sbom import sbom_of
-from imagesmith.registry.tags import upload_tag
-from imagesmith.registry.upload import upload, uploaded
+from imagesmith.registry.upload import upload, upload_tag, uploaded
 
 
 @dataclass

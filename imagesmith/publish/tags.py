@@ -25,11 +25,6 @@ def tags_for(stems: list[str], arch: int, config_digest: str) -> Tags:
     return Tags(f"{moving[0]}-{config_digest[7:19]}", moving)
 
 
-def upload_tag(digest_prefix: str) -> str:
-    """What an image is pushed under. It claims nothing."""
-    return f"uploaded-{digest_prefix}"
-
-
 def arch_of(tag: str) -> int | None:
     """The arch that a tag of ours claims."""
     found = _CERTIFIED.fullmatch(tag)

@@ -1,17 +1,17 @@
-"""From the flags that choose cells to a plan."""
+"""From a choice of cells to a plan."""
 
-import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from imagesmith.cli.flags import read_flag, read_one
 from imagesmith.engine.gpus import Host, find_gpus
 from imagesmith.errors import HostError, InputError
 from imagesmith.facts.archs import is_tegra, parse_arch
 from imagesmith.facts.jetpack import jetpack_of
+from imagesmith.flows.flags import read_flag, read_one
+from imagesmith.flows.requests import Cells
 from imagesmith.matrix import values
 from imagesmith.matrix.base_image import BaseImage, assume_base
 from imagesmith.matrix.load import MatrixFile, find_matrix, load_matrix
@@ -31,64 +31,58 @@ if TYPE_CHECKING:
 
 @dataclass
 class Selection:
-    options: argparse.Namespace
+    cells: Cells
     progress: Progress
-    checks: tuple[Path, ...] = ()  # beside the matrix's
+    purpose: Literal["plan", "lock", "build"] = "lock"
+    checks: Sequence[Path] = ()  # beside the matrix's
+    is_for_here: bool = True
 
     @cached_property
     def file(self) -> MatrixFile:
-        return find_matrix(self.options.matrix)
+        return find_matrix(self.cells.matrix)
 
     @cached_property
     def host(self) -> Host:
         """What is certified elsewhere is not steered by this host's GPUs and driver."""
-        return Host() if getattr(self.options, "on", None) else find_gpus()
+        return find_gpus() if self.is_for_here else Host()
 
     @cached_property
     def network(self) -> Network:
-        if self.options.wheelhouse:
+        if self.cells.wheelhouse:
             return Network()
-        return Network.from_host(indexes=self.options.command != "plan")
+        return Network.from_host(indexes=self.purpose != "plan")
 
     @cached_property
     def engine(self) -> "Engine":
         from imagesmith.engine.connect import connect
 
         # Only a build is worth fetching an engine for.
-        may_download = self.options.command == "build" and not self.options.wheelhouse
-        return connect(self.options.engine, self.network, self.progress, may_download)
+        may_download = self.purpose == "build" and not self.cells.wheelhouse
+        return connect(self.cells.engine, self.network, self.progress, may_download)
 
     @cached_property
     def matrix(self) -> Matrix:
         matrix = load_matrix(self.file.path)
         matrix = matrix.model_copy(update=self._overrides(matrix))
-        if self.options.wheelhouse and not matrix.base:
+        if self.cells.wheelhouse and not matrix.base:
             raise InputError(
                 "--wheelhouse builds with the base's own Python, and no base is named.",
                 "Add --base IMAGE, such as a python:3.12 image that the engine already has.",
             )
-        if self.options.wheelhouse and matrix.platform not in (None, host_platform()):
+        if self.cells.wheelhouse and matrix.platform not in (None, host_platform()):
             raise InputError(
                 f"--wheelhouse installs with this host's uv, which is not for {matrix.platform}.",
                 "Take the wheelhouse to such a host, and build there.",
             )
-        if self.options.wheelhouse and matrix.apt:
+        if self.cells.wheelhouse and matrix.apt:
             raise InputError(
                 "The matrix has `apt` packages, which need a network.",
                 "Put them in the base image, and take them out of the matrix.",
             )
-        if matrix.arch:
-            return matrix
-        if not self.host.gpus:
-            trouble = f" {self.host.trouble.message}" if self.host.trouble else ""
-            raise InputError(
-                f"No arch is given, and this host shows no GPU to take one from.{trouble}",
-                "Add --arch, such as --arch 80 or --arch A100.",
-            )
-        return matrix.model_copy(update={"arch": tuple(sorted({g.arch for g in self.host.gpus}))})
+        return matrix.model_copy(update={"arch": matrix.arch or self.host.default_archs()})
 
     def _overrides(self, matrix: Matrix) -> dict[str, Any]:
-        flags = vars(self.options)
+        flags = vars(self.cells)
         axes = {
             "arch": parse_arch,
             "cuda": values.cuda,
@@ -114,7 +108,7 @@ class Selection:
         if flags["from_source"]:
             update["from_source"] = True
         for name, version in read_flag(
-            "framework", values.framework_and_release, flags["framework"] or ()
+            "framework", values.framework_and_release, flags["framework"]
         ):
             versions = (version,) if version else matrix.frameworks.get(name, (values.LATEST,))
             chosen = update.setdefault("frameworks", {})
@@ -122,14 +116,14 @@ class Selection:
         return update
 
     def _base(self) -> BaseImage:
-        name, options = self.matrix.base, self.options
+        name, cells = self.matrix.base, self.cells
         platform = self.matrix.platform or host_platform()
         if name is None or all(map(is_tegra, self.matrix.arch)):
             return assume_base(name, platform)
         from imagesmith.build.base import find_image, look_inside
 
-        if options.command == "build" or options.wheelhouse:
-            image = find_image(self.engine, name, self.progress, bool(options.wheelhouse), platform)
+        if self.purpose == "build" or cells.wheelhouse:
+            image = find_image(self.engine, name, self.progress, bool(cells.wheelhouse), platform)
             return look_inside(self.engine, name, image, platform)
         try:
             if local := self.engine.image(name):
@@ -148,15 +142,15 @@ class Selection:
             self.progress.notice(
                 "No arch is a Jetson's, so `wheel` and `from_source` have no effect."
             )
-        if self.options.wheelhouse:
+        if self.cells.wheelhouse:
             from imagesmith.matrix.wheelhouse import list_wheels
 
-            wheels = list_wheels(self.options.wheelhouse, base.platform)
+            wheels = list_wheels(self.cells.wheelhouse, base.platform)
         drivers = {gpu.arch: gpu.driver for gpu in self.host.gpus}
         jetpack = jetpack_of(self.host.l4t) if self.host.l4t else None
         whole = make_plan(matrix, base, wheels, drivers, jetpack, own)
         self._notice_unused(own, whole)
-        plan = whole.only(self.options.only)
+        plan = whole.only(self.cells.only)
         if not plan.cells and not plan.excluded:
             ids = [cell.id for cell in whole.cells] or [out.axes.id for out in whole.excluded]
             self.progress.notice(f"--only matches no cell. An id looks like {ids[0]}.")
@@ -178,12 +172,12 @@ class Selection:
     def locker(self, plan: Plan) -> "Locker":
         from imagesmith.matrix.locker import Locker
 
-        options = self.options
+        cells = self.cells
         return Locker(
-            options.lock or self.file.lock_path,
+            cells.lock or self.file.lock_path,
             plan.base,
             self.network,
-            options.wheelhouse,
-            upgrade=options.upgrade,
-            frozen=options.locked,
+            cells.wheelhouse,
+            upgrade=cells.upgrade,
+            frozen=cells.locked,
         )

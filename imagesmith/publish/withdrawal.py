@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 
 from imagesmith.certify.ledger import Ledger
 from imagesmith.errors import UnsatisfiableError
-from imagesmith.registry import tags
+from imagesmith.publish import tags
+from imagesmith.publish.evidence import SBOM_TYPE, Signed, arch_of_type, evidence_for, survey
+from imagesmith.publish.publisher import one_writer
 from imagesmith.registry.attachments import Attachments
 from imagesmith.registry.client import Manifest, Registry
 from imagesmith.registry.envelope import Envelope, claimed_type, unseal
-from imagesmith.registry.evidence import SBOM_TYPE, Signed, arch_of_type, evidence_for, survey
 from imagesmith.registry.keys import PublicKey
-from imagesmith.registry.publisher import one_writer
 
 
 def withdraw_from(

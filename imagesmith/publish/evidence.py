@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from imagesmith.certify.certificate import Certificate
 from imagesmith.certify.entry import Entry
 from imagesmith.findings import Finding
-from imagesmith.registry import tags
+from imagesmith.publish import tags
 from imagesmith.registry.attachments import Attachments
 from imagesmith.registry.client import Manifest, Registry
 from imagesmith.registry.envelope import Statement, unseal

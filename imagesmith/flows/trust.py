@@ -1,9 +1,6 @@
-"""From the flags that name keys and registries to certificates whose signatures verify."""
+"""From the names of keys and registries to certificates whose signatures verify."""
 
-import argparse
-import getpass
 import os
-import sys
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
@@ -12,34 +9,18 @@ from imagesmith.errors import HostError, ImagesmithError, InputError
 from imagesmith.findings import Finding
 from imagesmith.network import Network
 from imagesmith.progress import Progress
+from imagesmith.publish.evidence import Signed, evidence_for, survey
 from imagesmith.registry import keys
 from imagesmith.registry.client import opened
-from imagesmith.registry.evidence import Signed, evidence_for, survey
 from imagesmith.registry.keys import PublicKey
 from imagesmith.registry.reference import Reference
 
 
-def password(prompt: str) -> bytes | None:
-    for name in ("IMAGESMITH_KEY_PASSWORD", "COSIGN_PASSWORD"):
-        if name in os.environ:
-            return os.fsencode(os.environ[name])
-    return getpass.getpass(prompt).encode() if sys.stdin and sys.stdin.isatty() else None
-
-
-def signing_key(named: str | None) -> keys.PrivateKey:
-    source = named or os.environ.get("IMAGESMITH_KEY")
-    if not source and not keys.own_key().exists():
-        raise InputError(
-            "There is no key to sign with.",
-            "Make one with `imagesmith keygen`, or give yours with --key.",
-        )
-    source = source or str(keys.own_key())
-    return keys.read_private(source, lambda: password(f"Password of {source}: "))
-
-
 class Trust:
-    def __init__(self, options: argparse.Namespace, progress: Progress) -> None:
-        self._options, self._progress = options, progress
+    def __init__(
+        self, progress: Progress, key: Sequence[str] | None, sources: Sequence[str] = ()
+    ) -> None:
+        self._progress, self._key, self._sources = progress, key, sources
         self.unverified: dict[str, Finding] = {}  # by reference
         self._unreachable: dict[str, Finding] = {}  # by repository, so that each is tried once
 
@@ -51,7 +32,7 @@ class Trust:
     def keys(self) -> list[PublicKey]:
         """Those that are named, or else the one that `keygen` made here."""
         own = keys.own_key().with_suffix(".pub")
-        named = self._options.key or list(filter(None, [os.environ.get("IMAGESMITH_PUBLIC_KEY")]))
+        named = self._key or list(filter(None, [os.environ.get("IMAGESMITH_PUBLIC_KEY")]))
         if not named and not own.exists():
             raise InputError(
                 "No key is given, and nothing from a registry is trusted without one.",
@@ -61,7 +42,7 @@ class Trust:
 
     @cached_property
     def repositories(self) -> list[Reference]:
-        return [Reference.of_repository("--from", text) for text in self._options.sources]
+        return [Reference.of_repository("--from", text) for text in self._sources]
 
     def survey(self, ledger: Ledger, archs: Collection[int] = ()) -> list[Signed]:
         """The ledger learns which of its publications are no longer there."""
@@ -86,7 +67,7 @@ class Trust:
         """Those that this host published it with, and any that are named."""
         own = {pem for p in ledger.publications if p.pinned == pinned for pem in p.public_keys}
         parsed = [keys.parse_public(pem.encode(), "A key on record") for pem in own]
-        return parsed + (self.keys if self._options.key or not own else [])
+        return parsed + (self.keys if self._key or not own else [])
 
     def confirm(self, pinned: str, archs: Sequence[int], ledger: Ledger) -> Finding | None:
         """What stands against an image that this host has published, if anything does now."""

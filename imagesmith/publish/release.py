@@ -12,7 +12,7 @@ from imagesmith.certify.judge import judge
 from imagesmith.certify.ledger import Ledger
 from imagesmith.engine.interface import Engine, Image
 from imagesmith.findings import Finding
-from imagesmith.registry.tags import Tags, tags_for
+from imagesmith.publish.tags import Tags, tags_for
 
 _AGAIN = "Run `imagesmith certify` on it, on a GPU of that arch."
 

@@ -1,0 +1,1 @@
+"""Pushes certified images with signed certificates, verifies them, and takes them back."""

@@ -1,0 +1,80 @@
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests import wheels
+from tests.cli_runner import command, imagesmith
+from tests.engines import PYTHON_BASE
+
+SLEEPER = "import time; time.sleep(600)"
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.1)
+    return found
+
+
+def processes(*marks):
+    """Those whose command lines have all of the marks."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if all(str(mark).encode() in path.read_bytes() for mark in marks):
+                found.append(int(path.parent.name))
+    return found
+
+
+def containers(engine, running=False):
+    flags = [] if running else ["--all", *["--external"] * (engine.name != "docker")]
+    return subprocess.check_output([engine.program(), "ps", "--quiet", *flags]).split()
+
+
+@pytest.fixture
+def start():
+    """Starts imagesmith in a process group of its own, as a shell does."""
+    started = []
+
+    def run(*arguments):
+        pipe = subprocess.PIPE
+        started.append(
+            subprocess.Popen(
+                command(*arguments), stdout=pipe, stderr=pipe, text=True, process_group=0
+            )
+        )
+        return started[-1]
+
+    yield run
+    for process in started:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+@pytest.fixture
+def fresh(index, matrix):
+    """A locked matrix with a package that no build cache holds yet."""
+
+    def make(engine):
+        package = f"p{os.urandom(4).hex()}"
+        wheels.wheel(index.folders["simple"], package, "1.0")
+        text = f"frameworks: {{torch: 2.11.0}}\narch: 80\nbase: {PYTHON_BASE}\npip: {package}"
+        flags = ["--matrix", matrix(text, f"{package}.yaml"), "--engine", engine.name, "--json"]
+        assert imagesmith("lock", *flags).code == 0
+        index.requests.clear()
+        return SimpleNamespace(
+            package=package,
+            flags=flags,
+            tag=f"imagesmith:{package}-torch2.11.0-cuda13.0-cudnn9-py3.11-sm80",
+            is_asked_for=lambda: any(f"{package}-1.0" in path for path in index.requests),
+        )
+
+    return make

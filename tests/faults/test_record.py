@@ -1,0 +1,127 @@
+"""Certificates and tags under a full disk, a dead engine and a race. The runs are captured ones."""
+
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from imagesmith import paths
+from imagesmith.certify.keeping import keep
+from imagesmith.certify.ledger import next_time, note_withdrawal, read_ledger
+from imagesmith.engine.interface import EngineError
+from imagesmith.errors import HostError, as_error
+from tests.certify.records import captured
+from tests.cli_runner import imagesmith
+from tests.engines import PYTHON_BASE, unavailable
+from tests.faults.conftest import eventually
+
+pytestmark = pytest.mark.engine
+
+KILLED_AS_IT_UNTAGS = """
+import os, sys
+from imagesmith.engine.docker import Docker
+from imagesmith.network import Network
+from imagesmith.progress import Progress
+from tests.faults.test_record import run
+Docker.untag = lambda *_: os.kill(os.getpid(), 9)
+engine = Docker(Network(), Progress())
+run(engine, engine.image(sys.argv[1]), "crash")
+"""
+
+
+@pytest.fixture
+def engine(docker):
+    return docker
+
+
+@pytest.fixture
+def image(engine, derive):
+    return engine.image(derive(PYTHON_BASE, f"ENV A={os.urandom(4).hex()}"))
+
+
+@pytest.fixture
+def fill(tmp_path_factory, monkeypatch):
+    """Puts the home on a small disk, and gives the function that fills that."""
+    tmp_path = tmp_path_factory.mktemp("small")
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", tmp_path]).returncode:
+        unavailable("a small disk takes the right to mount")
+    monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path))
+    yield lambda: subprocess.run(
+        ["dd", "if=/dev/zero", f"of={tmp_path}/filler"], capture_output=True
+    )
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def run(engine, image, name, asked=None):
+    certificate = captured(name)
+    certificate.image.config_digest, certificate.image.name = image.id, "app"
+    certificate.created = next_time(image.id, 90)
+    return keep(engine, image, certificate, None, asked or certificate.created)
+
+
+def state(engine, image):
+    last = read_ledger().standing().get(image.id, {}).get(90)
+    return last and last.verdict, any("certified" in tag for tag in engine.image(image.id).tags)
+
+
+def test_a_pass_that_cannot_be_stored_gets_no_tag(engine, image, fill):
+    fill()
+    with pytest.raises(OSError) as raised:
+        run(engine, image, "torch")
+    assert (as_error(raised.value).finding.code, state(engine, image)) == (
+        "disk-full",
+        (None, False),
+    )
+    assert not list(paths.state_dir().rglob("*.partial"))
+
+
+def test_a_fault_that_cannot_be_stored_still_counts(engine, image, fill):
+    path, _ = run(engine, image, "torch")
+    before = path.read_bytes()
+    fill()
+    with pytest.raises(OSError):
+        run(engine, image, "crash")
+    assert (state(engine, image), path.read_bytes()) == (("withdrawn", False), before)
+
+
+def test_a_command_on_a_full_disk(engine, with_torch, fill):
+    flags = ("certify", with_torch(), "--arch", 80, "--engine", "docker", "--json")
+    fill()
+    ran = imagesmith(*flags)
+    assert (ran.code, ran.json["error"]["code"]) == (3, "disk-full")
+    (paths.state_dir().parent / "filler").unlink()
+    assert imagesmith(*flags).result["verdict"] == "inspected"
+
+
+def test_a_fault_is_stored_though_the_engine_has_gone(engine, image, monkeypatch):
+    run(engine, image, "torch")
+    tagged = engine.image(image.id)
+    with monkeypatch.context() as patch, pytest.raises(EngineError):
+        patch.setattr(engine._api, "base_url", "gone://")
+        run(engine, tagged, "crash")
+    assert state(engine, image)[0] == "failed"
+
+
+def test_killed_between_the_certificate_and_the_tags(engine, image):
+    run(engine, image, "torch")
+    assert subprocess.run([sys.executable, "-c", KILLED_AS_IT_UNTAGS, image.id]).returncode == -9
+    eventually(lambda: state(engine, image) == ("failed", False), 30)
+
+
+def test_a_fault_takes_the_tags_that_another_run_gave_meanwhile(engine, image):
+    run(engine, image, "torch")
+    assert state(engine, image) == ("certified", True)
+    run(engine, image, "crash")  # `image` is as it was before the pass
+    assert state(engine, image) == ("failed", False)
+
+
+@pytest.mark.parametrize("word", ["failed", "withdrawn"])
+def test_a_pass_does_not_lift_what_was_found_while_it_ran(engine, image, word):
+    run(engine, image, "torch")
+    began = datetime.now(UTC)
+    run(engine, image, "crash") if word == "failed" else note_withdrawal(image.id, 90, "")
+    with pytest.raises(HostError, match="since this run was asked for"):
+        run(engine, image, "torch", asked=began)
+    assert state(engine, image)[0] == word

@@ -1,0 +1,82 @@
+"""Ctrl-C, a closed terminal and `kill -9`, with real engines."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from imagesmith import paths
+from imagesmith.certify.ledger import read_ledger
+from tests.cli_runner import imagesmith
+from tests.faults.conftest import SLEEPER, containers, eventually, processes
+
+pytestmark = pytest.mark.engine
+
+SLOW = pytest.mark.slow
+
+
+def end(process, number):
+    """A terminal signals the whole group, and `kill` one process."""
+    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+    err = process.communicate()[1]
+    assert process.returncode == (-9 if number == signal.SIGKILL else 130), err
+    assert "Traceback" not in err
+
+
+def folders_of(process):
+    return list((paths.cache_dir() / "runs").glob(f"{process.pid}-*"))
+
+
+def steps(engine):
+    """The processes of the engine's builds that install the extras."""
+    store = os.fsencode(engine.storage())
+    mounts = {pid: Path(f"/proc/{pid}/mountinfo") for pid in processes("/run/extras.txt")}
+    return [pid for pid, path in mounts.items() if path.exists() and store in path.read_bytes()]
+
+
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=SLOW), signal.SIGKILL])
+def test_in_a_build(engine, index, fresh, start, number):
+    cell = fresh(engine)
+    index.faults[cell.package] = "stall"
+    process = start("build", *cell.flags)
+    eventually(cell.is_asked_for)
+    assert steps(engine) and list(folders_of(process)[0].glob("*/network"))
+    end(process, number)
+    eventually(lambda: not (steps(engine) or containers(engine) or folders_of(process)), 30)
+    assert not engine.image(cell.tag)
+    index.faults.clear()
+    assert imagesmith("build", *cell.flags).result["verdict"] == "inspected"
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        signal.SIGINT,
+        signal.SIGKILL,
+        *(pytest.param(n, marks=SLOW) for n in (signal.SIGTERM, signal.SIGHUP)),
+    ],
+)
+def test_in_a_certification(engine, with_torch, start, number):
+    image = engine.image(with_torch(code=SLEEPER))
+    process = start("certify", image.id, "--arch", 80, "--engine", engine.name)
+    eventually(lambda: containers(engine, running=True))
+    end(process, number)
+    eventually(lambda: not (containers(engine) or folders_of(process)), 30)
+    assert image.id not in read_ledger().standing()
+
+
+def test_the_next_run_removes_what_a_power_cut_left_and_no_more(engine, with_torch, start):
+    flags = ("certify", with_torch(code=SLEEPER), "--arch", 80, "--engine", engine.name)
+    living = start(*flags)
+    (spared,) = eventually(lambda: containers(engine, running=True))
+    dying = start(*flags)
+    eventually(lambda: len(containers(engine, running=True)) == 2)
+    (janitor,) = processes("janitor", folders_of(dying)[0])
+    os.kill(janitor, signal.SIGKILL)
+    end(dying, signal.SIGKILL)
+    assert len(containers(engine)) == 2
+    imagesmith("certify", "no-such-image:/", "--engine", engine.name)
+    assert (containers(engine), folders_of(dying)) == ([spared], [])
+    end(living, signal.SIGINT)
+    eventually(lambda: not containers(engine), 30)
