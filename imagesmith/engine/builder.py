@@ -36,7 +36,8 @@ def run_builder(
     """
     tail: deque[str] = deque(maxlen=200)
     reading, writing = os.pipe()
-    with runs.scratch_dir() as folder, open(reading, encoding="utf-8", errors="replace") as output:
+    output = os.fdopen(reading, encoding="utf-8", errors="replace")
+    with output, runs.scratch_dir() as folder:
         id_file = Path(folder, "id")
         try:
             process = subprocess.Popen(

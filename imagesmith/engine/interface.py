@@ -302,7 +302,7 @@ class Engine(ABC):
         for folder in runs.abandoned():
             for chore, path in chores_in(folder):
                 if (chore.engine, chore.store) == (self.name, self.store):
-                    with suppress(EngineError, OSError):
+                    with suppress(EngineError, OSError, ValueError):
                         self._do(chore, folder)
                         path.unlink()
 

@@ -18,13 +18,13 @@ def is_alive(pid: int) -> bool:
 def contained_below(pid: int) -> list[int]:
     """The descendants of a process that are in a container of their own."""
     every = {int(path.name): _status(path) for path in Path("/proc").glob("[0-9]*")}
-    family = {pid}
-    while (
-        more := {p for p, status in every.items() if int(status.get("PPid", 0)) in family} - family
-    ):
-        family |= more
-    depth = {p: len(every.get(p, {}).get("NSpid", "").split()) for p in family}
-    return [member for member in family if depth[member] > depth[pid]]
+    if not (own := every.get(pid, {}).get("NSpid")):
+        return []
+    found, parents = [], [str(pid)]
+    while children := [p for p, status in every.items() if status.get("PPid") in parents]:
+        found += [p for p in children if every[p]["NSpid"].count("\t") > own.count("\t")]
+        parents = list(map(str, children))
+    return found
 
 
 def _status(folder: Path) -> dict[str, str]:

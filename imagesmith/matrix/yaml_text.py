@@ -57,6 +57,8 @@ def read_document(path: Path, remedy: str) -> Document:
 def _as_meant(text: str) -> str:
     """Undoes what a paste from a web page or a chat brings along. Every line keeps its number."""
     text = re.sub(r"(?m)^```\w* *$", "", text)
+    if text.lstrip().startswith("{"):  # JSON, where no indent has a meaning
+        text = re.sub(r'(?m)(^|":)\t+', r"\1 ", text)
     text = "\n".join(_without_idle_tabs(line) for line in text.split("\n"))
     return _BEFORE_A_VALUE.sub(lambda found: found[0].translate(_SPACES), text)
 
@@ -148,4 +150,8 @@ def _plain(node: yaml.Node, place: Place, document: Document, depth: int) -> Any
 def _unquoted(node: yaml.ScalarNode) -> str:
     """A word processor turns quotes into ones that YAML takes for letters."""
     is_quoted = not node.style and re.fullmatch("[\u2018\u201c].*[\u2019\u201d]", node.value)
-    return str(node.value[1:-1] if is_quoted else node.value)
+    value: str = node.value[1:-1] if is_quoted else node.value
+    try:  # JSON escapes some characters as two halves
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        raise _YamlError(node.start_mark.line + 1, "an escape is half a character") from None

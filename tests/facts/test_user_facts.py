@@ -215,7 +215,7 @@ def test_a_bad_file_is_named_with_the_place_and_the_next_step(facts, name, text,
     folder = facts(**{name: text})
     with pytest.raises(InputError) as raised:
         table("scan")
-    assert raised.value.finding.message.startswith(f"{folder / name}.toml: ")
+    assert raised.value.finding.message.startswith(f"{folder / name}.toml:")
     assert message in raised.value.finding.message
     assert remedy in raised.value.finding.remedy
 

@@ -3,6 +3,7 @@
 import ast
 import os
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,10 @@ for name in task["checks"]:
         time.sleep(600)
     if name == "flood":
         print("x" * 10**7)
+    while name == "deluge":
+        print("x" * 10**6)
+    if name == "slow":
+        time.sleep(1)
     needs_jit = name == "ptx" and os.environ["CUDA_DISABLE_PTX_JIT"] == "1"
     result = {"event": "check", "check": name, "status": "raised" if needs_jit else "passed"}
     print(json.dumps(result), file=events)
@@ -56,6 +61,17 @@ def test_a_crash_or_hang_fails_one_check_and_the_rest_go_on(lane):
     ]
     assert "from C" in attempts[0]["output"] + attempts[1]["output"]
     assert max(len(a["output"]) for a in attempts) <= 3000
+
+
+def test_output_with_no_end_is_cut_off(lane):
+    _, attempts = lane("deluge", "last")
+    assert (attempts[0]["flooded"], attempts[1]["status"]) == (True, "passed")
+
+
+def test_a_pause_of_the_container_is_no_hang(lane, monkeypatch):
+    real, began = time.monotonic, time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: real() + 3600 * (real() - began > 0.5))
+    assert [attempt["status"] for attempt in lane("slow")[1]] == ["passed"]
 
 
 def test_every_process_gets_its_own_cache_whatever_the_image_sets(lane, monkeypatch):

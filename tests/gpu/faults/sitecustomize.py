@@ -49,6 +49,12 @@ def spoil(torch):
         torch.cumsum = lambda data, axis: scan(torch, data, target=8)
     if FAULT == "hang":
         torch.searchsorted = lambda *_: time.sleep(3600)
+    if FAULT == "garbage":
+        torch.searchsorted = lambda *_: os.write(int(sys.argv[-1]), b"\xff garbage\n")
+    if FAULT == "flood":
+        torch.searchsorted = lambda *_: [print("x" * 10**6) for _ in range(10**6)]
+    if FAULT == "exit":
+        torch.searchsorted = lambda *_: os._exit(0)
 
 
 class AfterImport:

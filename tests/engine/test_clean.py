@@ -1,0 +1,65 @@
+"""`clean` frees what is ours, with real engines."""
+
+import subprocess
+
+import pytest
+
+from imagesmith import paths, runs
+from imagesmith.engine.embedded import launcher
+from tests.certify.records import on_record
+from tests.cli_runner import imagesmith
+from tests.engines import PYTHON_BASE
+
+pytestmark = pytest.mark.engine
+
+
+@pytest.fixture
+def clean(engine, tmp_path, monkeypatch):
+    """In a home of its own, which shares the engine's tools and images."""
+    if engine.name == "embedded":
+        monkeypatch.setenv("PATH", str(launcher().parent), prepend=":")
+    monkeypatch.setenv("IMAGESMITH_ENGINE", engine.name.replace("embedded", "podman"))
+    monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path / "home"))
+
+    def run(*flags):
+        found = imagesmith("clean", "--json", *flags).json["images"]
+        return {image["id"]: image["kept"] for image in found}
+
+    return run
+
+
+def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, tmp_path):
+    text = f"frameworks: {{torch: 2.11.0}}\narch: [75, 80, 86, 89, 90]\nbase: {PYTHON_BASE}"
+    results = imagesmith("build", "--matrix", matrix(text, "tidy.yaml"), "--json").json["results"]
+    plain, named, used, parent, certified = (result["image_id"] for result in results)
+    engine.tag(named, "team/kept:1")
+    create = [engine.program(), "create", "--name=users", "--network=none", used]
+    subprocess.run(create, check=True, capture_output=True)
+    child = derive(results[3]["image"], "ENV MINE=1", tag="imagesmith:mine")
+    on_record(digest=certified)
+    assert imagesmith("certify", child, "--arch", 80).code == 1
+    notes = paths.cache_dir() / "notes.txt"
+    notes.write_text("a user's")
+    record = {path: path.read_bytes() for path in paths.state_dir().rglob("*.json")}
+    before = engine.image_ids()
+
+    assert clean("--dry-run")[plain] is None and engine.image_ids() == before
+    kept = clean()
+    assert "team/kept:1" in kept[named] and "container" in kept[used]
+    assert (kept[certified], engine.image(plain)) == ("it is certified", None)
+    assert engine.image(certified) and not (paths.cache_dir() / "layers").exists()
+
+    subprocess.run([engine.program(), "rm", "users"], check=True, capture_output=True)
+    clean("--all")
+    assert not (engine.image(used) or engine.image(certified))
+    assert all(map(engine.image, (PYTHON_BASE, child, "team/kept:1", parent)))
+    assert notes.exists() and all(path.read_bytes() == data for path, data in record.items())
+    again = imagesmith("build", "--matrix", tmp_path / "tidy.yaml", "--arch", 75, "--json")
+    assert again.result["verdict"] == "inspected"
+
+
+def test_it_waits_for_no_other_run_and_harms_none(own_record):
+    runs.own_folder()
+    (layers := paths.cache_dir() / "layers").mkdir()
+    ran = imagesmith("clean", "--json")
+    assert (ran.code, ran.json["error"]["code"], layers.exists()) == (3, "in-progress", True)
