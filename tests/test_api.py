@@ -84,10 +84,10 @@ def test_build_and_certify(docker, index, matrix):
         def stage(self, task, stage):
             stages.append(stage)
 
-    path = matrix(f"frameworks: {{torch: 2.11.0}}\narch: [70, 80]\nbase: {PYTHON_BASE}", "api.yaml")
+    path = matrix(f"frameworks: {{torch: 2.11.0}}\narch: [35, 80]\nbase: {PYTHON_BASE}", "api.yaml")
     built = api.build(path, engine="docker", progress=Noting())
     (result,), (excluded,) = built.results, built.excluded
-    assert (result.verdict, built.certified, excluded.arch) == ("inspected", False, "70")
+    assert (result.verdict, built.certified, excluded.arch) == ("inspected", False, "35")
     assert result.certificate.is_file() and stages
     (again,) = api.certify(result.image, arch=80, engine="docker").results
     assert (again.verdict, again.image_id) == ("inspected", result.image_id)

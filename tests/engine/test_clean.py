@@ -29,7 +29,7 @@ def clean(engine, tmp_path, monkeypatch):
 
 
 def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, tmp_path):
-    text = f"frameworks: {{torch: 2.11.0}}\narch: [75, 80, 86, 89, 90]\nbase: {PYTHON_BASE}"
+    text = f"frameworks: torch==2.11.0\ncuda: 13.0\narch: 75, 80, 86, 89, 90\nbase: {PYTHON_BASE}"
     results = imagesmith("build", "--matrix", matrix(text, "tidy.yaml"), "--json").json["results"]
     plain, named, used, parent, certified = (result["image_id"] for result in results)
     engine.tag(named, "team/kept:1")

@@ -10,8 +10,11 @@ import pytest
 from imagesmith import paths
 from imagesmith.certify.keeping import keep
 from imagesmith.certify.ledger import next_time, note_withdrawal, read_ledger
+from imagesmith.engine.docker import Docker
 from imagesmith.engine.interface import EngineError
 from imagesmith.errors import HostError, as_error
+from imagesmith.network import Network
+from imagesmith.progress import Progress
 from tests.certify.records import captured
 from tests.cli_runner import imagesmith
 from tests.engines import PYTHON_BASE, unavailable
@@ -95,12 +98,15 @@ def test_a_command_on_a_full_disk(engine, with_torch, fill):
     assert imagesmith(*flags).result["verdict"] == "inspected"
 
 
-def test_a_fault_is_stored_though_the_engine_has_gone(engine, image, monkeypatch):
+def test_a_fault_is_stored_though_the_engine_has_gone(engine, image, monkeypatch, tmp_path):
     run(engine, image, "torch")
-    tagged = engine.image(image.id)
-    with monkeypatch.context() as patch, pytest.raises(EngineError):
-        patch.setattr(engine._api, "base_url", "gone://")
-        run(engine, tagged, "crash")
+    (tmp_path / "s").symlink_to(os.environ["DOCKER_HOST"].removeprefix("unix://"))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/s")
+    gone = Docker(Network(), Progress())
+    (tmp_path / "s").unlink()
+    gone._api.close()
+    with pytest.raises(EngineError):
+        run(gone, engine.image(image.id), "crash")
     assert state(engine, image)[0] == "failed"
 
 

@@ -25,7 +25,7 @@ def end(process, number):
 
 
 def folders_of(process):
-    return list((paths.cache_dir() / "runs").glob(f"{process.pid}-*"))
+    return sorted((paths.cache_dir() / "runs").glob(f"{process.pid}-*"))  # and their locks
 
 
 def steps(engine):
