@@ -28,14 +28,16 @@ def clean(engine, tmp_path, monkeypatch):
     return run
 
 
-def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, tmp_path):
+def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, home, tmp_path):
     text = f"frameworks: torch==2.11.0\ncuda: 13.0\narch: 75, 80, 86, 89, 90\nbase: {PYTHON_BASE}"
     results = imagesmith("build", "--matrix", matrix(text, "tidy.yaml"), "--json").json["results"]
     plain, named, used, parent, certified = (result["image_id"] for result in results)
     engine.tag(named, "team/kept:1")
     create = [engine.program(), "create", "--name=users", "--network=none", used]
     subprocess.run(create, check=True, capture_output=True)
-    child = derive(results[3]["image"], "ENV MINE=1", tag="imagesmith:mine")
+    with pytest.MonkeyPatch.context() as patch:  # or this process would count as one at work
+        patch.setenv("IMAGESMITH_HOME", str(home))
+        child = derive(results[3]["image"], "ENV MINE=1", tag="imagesmith:mine")
     on_record(digest=certified)
     assert imagesmith("certify", child, "--arch", 80).code == 1
     notes = paths.cache_dir() / "notes.txt"

@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,14 +12,6 @@ from tests.cli_runner import command, imagesmith
 from tests.engines import PYTHON_BASE
 
 SLEEPER = "import time; time.sleep(600)"
-
-
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.1)
-    return found
 
 
 def processes(*marks):

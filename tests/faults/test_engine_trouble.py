@@ -9,7 +9,8 @@ import pytest
 
 from tests.cli_runner import codes, imagesmith
 from tests.engines import Daemon, docker_with_base
-from tests.faults.conftest import containers, eventually
+from tests.faults.conftest import containers
+from tests.waiting import until
 
 pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
@@ -45,7 +46,7 @@ def test_it_dies_in_a_build(daemon, engine, index, fresh, start):
     cell = fresh(engine)
     index.faults[cell.package] = "stall"
     process = start("build", *cell.flags)
-    eventually(cell.is_asked_for)
+    until(cell.is_asked_for)
     daemon.process.kill()
     (result,) = json.loads(process.communicate()[0])["results"]
     daemon.process.wait()
@@ -57,7 +58,7 @@ def test_it_dies_in_a_build(daemon, engine, index, fresh, start):
 
 def test_it_dies_in_a_certification(daemon, engine, with_torch, start):
     process = start("certify", with_torch(code=WAITS), "--arch", 80, "--engine", "docker", "--json")
-    eventually(lambda: containers(engine, running=True))
+    until(lambda: containers(engine, running=True))
     daemon.process.kill()
     error = json.loads(process.communicate()[0])["error"]
     daemon.process.wait()

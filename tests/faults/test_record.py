@@ -18,7 +18,7 @@ from imagesmith.progress import Progress
 from tests.certify.records import captured
 from tests.cli_runner import imagesmith
 from tests.engines import PYTHON_BASE, unavailable
-from tests.faults.conftest import eventually
+from tests.waiting import until
 
 pytestmark = pytest.mark.engine
 
@@ -113,7 +113,7 @@ def test_a_fault_is_stored_though_the_engine_has_gone(engine, image, monkeypatch
 def test_killed_between_the_certificate_and_the_tags(engine, image):
     run(engine, image, "torch")
     assert subprocess.run([sys.executable, "-c", KILLED_AS_IT_UNTAGS, image.id]).returncode == -9
-    eventually(lambda: state(engine, image) == ("failed", False), 30)
+    until(lambda: state(engine, image) == ("failed", False), 30)
 
 
 def test_a_fault_takes_the_tags_that_another_run_gave_meanwhile(engine, image):

@@ -9,7 +9,8 @@ import pytest
 from imagesmith import paths
 from imagesmith.certify.ledger import read_ledger
 from tests.cli_runner import imagesmith
-from tests.faults.conftest import SLEEPER, containers, eventually, processes
+from tests.faults.conftest import SLEEPER, containers, processes
+from tests.waiting import until
 
 pytestmark = pytest.mark.engine
 
@@ -40,10 +41,10 @@ def test_in_a_build(engine, index, fresh, start, number):
     cell = fresh(engine)
     index.faults[cell.package] = "stall"
     process = start("build", *cell.flags)
-    eventually(cell.is_asked_for)
+    until(cell.is_asked_for)
     assert steps(engine) and list(folders_of(process)[0].glob("*/network"))
     end(process, number)
-    eventually(lambda: not (steps(engine) or containers(engine) or folders_of(process)), 30)
+    until(lambda: not (steps(engine) or containers(engine) or folders_of(process)), 30)
     assert not engine.image(cell.tag)
     index.faults.clear()
     assert imagesmith("build", *cell.flags).result["verdict"] == "inspected"
@@ -60,18 +61,18 @@ def test_in_a_build(engine, index, fresh, start, number):
 def test_in_a_certification(engine, with_torch, start, number):
     image = engine.image(with_torch(code=SLEEPER))
     process = start("certify", image.id, "--arch", 80, "--engine", engine.name)
-    eventually(lambda: containers(engine, running=True))
+    until(lambda: containers(engine, running=True))
     end(process, number)
-    eventually(lambda: not (containers(engine) or folders_of(process)), 30)
+    until(lambda: not (containers(engine) or folders_of(process)), 30)
     assert image.id not in read_ledger().standing()
 
 
 def test_the_next_run_removes_what_a_power_cut_left_and_no_more(engine, with_torch, start):
     flags = ("certify", with_torch(code=SLEEPER), "--arch", 80, "--engine", engine.name)
     living = start(*flags)
-    (spared,) = eventually(lambda: containers(engine, running=True))
+    (spared,) = until(lambda: containers(engine, running=True))
     dying = start(*flags)
-    eventually(lambda: len(containers(engine, running=True)) == 2)
+    until(lambda: len(containers(engine, running=True)) == 2)
     (janitor,) = processes("janitor", folders_of(dying)[0])
     os.kill(janitor, signal.SIGKILL)
     end(dying, signal.SIGKILL)
@@ -79,4 +80,4 @@ def test_the_next_run_removes_what_a_power_cut_left_and_no_more(engine, with_tor
     imagesmith("certify", "no-such-image:/", "--engine", engine.name)
     assert (containers(engine), folders_of(dying)) == ([spared], [])
     end(living, signal.SIGINT)
-    eventually(lambda: not containers(engine), 30)
+    until(lambda: not containers(engine), 30)

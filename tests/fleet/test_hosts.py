@@ -12,8 +12,9 @@ from imagesmith.engine.docker import buildkit_client
 from imagesmith.engine.embedded import launcher
 from tests.cli_runner import codes, imagesmith
 from tests.engines import private_daemon
-from tests.fleet.conftest import free_port, program, until
+from tests.fleet.conftest import free_port, program
 from tests.fleet.replay import suite_output
+from tests.waiting import until
 
 pytestmark = pytest.mark.engine
 

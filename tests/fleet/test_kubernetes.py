@@ -12,9 +12,10 @@ import pytest
 from imagesmith import conda
 from imagesmith.network import Network
 from tests.cli_runner import codes, command
-from tests.fleet.conftest import free_port, until
+from tests.fleet.conftest import free_port
 from tests.fleet.replay import suite_output
 from tests.index import tls_context
+from tests.waiting import until
 
 pytestmark = pytest.mark.engine
 

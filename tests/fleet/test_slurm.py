@@ -15,7 +15,8 @@ from imagesmith import conda
 from imagesmith.network import Network
 from tests.cli_runner import codes, command, imagesmith
 from tests.engine.test_build import TORCH
-from tests.fleet.conftest import free_port, program, until
+from tests.fleet.conftest import free_port, program
+from tests.waiting import until
 
 pytestmark = pytest.mark.engine
 

@@ -11,7 +11,8 @@ import pytest
 from imagesmith import api
 from imagesmith.matrix.load import load_matrix
 from tests.cli_runner import codes, command, imagesmith
-from tests.faults.conftest import containers, eventually
+from tests.faults.conftest import containers
+from tests.waiting import until
 
 pytestmark = pytest.mark.gpu
 
@@ -52,11 +53,11 @@ def test_memory_that_is_taken_says_nothing_of_the_image(
 def test_a_signal_frees_the_gpu(built, gpu_engine, number):
     image = built["torch"]
     with subprocess.Popen(command("certify", image["image"], "--force")) as process:
-        eventually(lambda: containers(gpu_engine, running=True))
+        until(lambda: containers(gpu_engine, running=True))
         time.sleep(3)
         process.send_signal(number)
     assert process.returncode in (130, -9)
-    eventually(lambda: not containers(gpu_engine), 30)
+    until(lambda: not containers(gpu_engine), 30)
     assert is_tagged(gpu_engine, image)
 
 
