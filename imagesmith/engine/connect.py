@@ -4,7 +4,7 @@ import shutil
 
 from imagesmith import conda
 from imagesmith.engine.docker import Docker
-from imagesmith.engine.embedded import embedded_podman, launcher
+from imagesmith.engine.embedded import embedded_podman, launcher, require_rights
 from imagesmith.engine.interface import Engine, EngineError
 from imagesmith.engine.podman import Podman
 from imagesmith.errors import InputError
@@ -47,6 +47,7 @@ def _first_that_works(
         problems.append("Podman is not installed")
 
     why = f"{' and '.join(problems)}. " if problems else ""
+    require_rights(why)
     if not conda.is_installed("podman"):
         if not may_download:
             raise EngineError(

@@ -26,16 +26,15 @@ def launcher() -> Path:
     return paths.cache_dir() / "engine/podman"
 
 
-def require_rights() -> None:
+def require_rights(why: str = "") -> None:
     if os.geteuid() != 0 and (lacking := _lacking_for_rootless()):
         raise EngineError(
-            f"The embedded engine cannot run without root here: {'; '.join(lacking)}.",
+            f"{why}The embedded engine cannot run without root here: {'; '.join(lacking)}.",
             "Ask an administrator to mend that, or to give you access to Docker or Podman.",
         )
 
 
 def embedded_podman(network: Network) -> Podman:
-    require_rights()
     _tidy_up_at_exit()
     prefix = conda.install("podman", ["podman >=5", "runc"], network)
     home = launcher().parent

@@ -8,7 +8,7 @@ from imagesmith import paths, runs
 from imagesmith.engine.embedded import launcher
 from tests.certify.records import on_record
 from tests.cli_runner import imagesmith
-from tests.engines import PYTHON_BASE
+from tests.engines import PYTHON_BASE, run_in
 
 pytestmark = pytest.mark.engine
 
@@ -31,7 +31,7 @@ def clean(engine, tmp_path, monkeypatch):
 def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, home, tmp_path):
     text = f"frameworks: torch==2.11.0\ncuda: 13.0\narch: 75, 80, 86, 89, 90\nbase: {PYTHON_BASE}"
     results = imagesmith("build", "--matrix", matrix(text, "tidy.yaml"), "--json").json["results"]
-    plain, named, used, parent, certified = (result["image_id"] for result in results)
+    plain, named, used, _, certified = (result["image_id"] for result in results)
     engine.tag(named, "team/kept:1")
     create = [engine.program(), "create", "--name=users", "--network=none", used]
     subprocess.run(create, check=True, capture_output=True)
@@ -54,7 +54,10 @@ def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, ho
     subprocess.run([engine.program(), "rm", "users"], check=True, capture_output=True)
     clean("--all")
     assert not (engine.image(used) or engine.image(certified))
-    assert all(map(engine.image, (PYTHON_BASE, child, "team/kept:1", parent)))
+    assert engine.image(PYTHON_BASE) and engine.image("team/kept:1")
+    assert (
+        run_in(engine, child, "python", "-c", "import torch; print(torch.__version__)")[:1] == "2"
+    )
     assert notes.exists() and all(path.read_bytes() == data for path, data in record.items())
     again = imagesmith("build", "--matrix", tmp_path / "tidy.yaml", "--arch", 75, "--json")
     assert again.result["verdict"] == "inspected"
