@@ -8,12 +8,14 @@ from typing import Any, Dict, List
 
 _DEVICE_MEMORY = 2
 _MEMORY_TYPE = 2
+_OUT_OF_MEMORY = 2
 _INTEGRATED, _COMPUTE_MODE, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 18, 20, 75, 76
 
 
 class DriverError(Exception):
     def __init__(self, call: str, code: int) -> None:
-        super().__init__(f"{call} failed with CUDA error {code}")
+        name = " (out of memory)" if code == _OUT_OF_MEMORY else ""
+        super().__init__(f"{call} failed with CUDA error {code}{name}")
         self.code = code
 
 

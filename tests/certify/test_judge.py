@@ -40,6 +40,11 @@ EXPECTED = {
     "thrustrtc-exits": ("failed", "crash"),
     "own-stack": ("certified", "runtime-ptx"),
     "own-faulty": ("failed", "wrong-value"),
+    "cupy-in-16-mb": ("error", "gpu-memory"),
+    "cupy-in-560-mb": ("error", "gpu-memory"),
+    "garbage": ("failed", "crash"),
+    "exit": ("failed", "crash"),
+    "flood": ("error", "suite-broke-off"),
 }
 
 
