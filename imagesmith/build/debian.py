@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -37,27 +38,37 @@ def make_debian(engine: Engine, network: Network, platform: Platform) -> None:
     with FileLock(paths.cache_dir() / "locks/debian"), runs.scratch_dir() as scratch:
         if (made := engine.image(own_base(platform))) and made.platform == str(platform):
             return
-        folder = Path(scratch)
-        env = {**os.environ, **network.proxies, "LC_ALL": "C.UTF-8"}
-        program, keyring = _tools(folder, env, network)
-        env["PATH"] = f"{Path(program).parent}:{env.get('PATH', os.defpath)}"  # for its filter
-        command = [
-            program,
-            "--skip=check/qemu",  # that needs another package, and has been checked
-            "--variant=minbase",
-            f"--architectures={platform.name}",
-            f"--keyring={keyring}",
-        ]
-        command += ["--dpkgopt=path-exclude=/usr/share/" + part for part in ("man/*", "locale/*")]
-        if trusted := network.trusted():
-            command.append(f'--aptopt=Acquire::https::CaInfo "{trusted}"')
-        command += [f"--customize-hook={_CLEAN_UP}", SUITE, str(folder / "rootfs.tar"), "-"]
-        _run(command, folder, env, network, stdin=f"deb {network.apt_mirror} {SUITE} main\n")
-        engine.import_rootfs(folder / "rootfs.tar", own_base(platform), str(platform))
+        rootfs = Path(scratch, "rootfs.tar")
+        # Without root, mmdebstrap works as another user, who cannot read the cache folder.
+        with tempfile.TemporaryDirectory(prefix="imagesmith-") as public:
+            _bootstrap(rootfs, Path(public), network, platform)
+        engine.import_rootfs(rootfs, own_base(platform), str(platform))
 
 
-def _tools(folder: Path, env: Mapping[str, str], network: Network) -> tuple[str, Path]:
-    """mmdebstrap and Debian's keys: the host's, or else its packages unpacked in `folder`."""
+def _bootstrap(rootfs: Path, public: Path, network: Network, platform: Platform) -> None:
+    env = {**os.environ, **network.proxies, "LC_ALL": "C.UTF-8"}
+    program, keyring = _tools(rootfs.parent, public, env, network)
+    env["PATH"] = f"{Path(program).parent}:{env.get('PATH', os.defpath)}"  # for its filter
+    command = [
+        program,
+        "--skip=check/qemu",  # that needs another package, and has been checked
+        "--variant=minbase",
+        f"--architectures={platform.name}",
+        f"--keyring={keyring}",
+    ]
+    command += ["--dpkgopt=path-exclude=/usr/share/" + part for part in ("man/*", "locale/*")]
+    if trusted := network.trusted():
+        (copy := shutil.copyfile(trusted, public / "ca.pem")).chmod(0o644)
+        command.append(f'--aptopt=Acquire::https::CaInfo "{copy}"')
+    public.chmod(0o755)
+    command += [f"--customize-hook={_CLEAN_UP}", SUITE, str(rootfs), "-"]
+    _run(command, public, env, network, stdin=f"deb {network.apt_mirror} {SUITE} main\n")
+
+
+def _tools(
+    folder: Path, unpacked: Path, env: Mapping[str, str], network: Network
+) -> tuple[str, Path]:
+    """mmdebstrap and Debian's keys: the host's, or else its packages fetched in `folder`."""
     program, keyring = shutil.which("mmdebstrap"), Path("/", _KEYRING)
     if program and keyring.exists():
         return program, keyring
@@ -77,8 +88,7 @@ def _tools(folder: Path, env: Mapping[str, str], network: Network) -> tuple[str,
     subprocess.run([*apt, "update"], env=env, capture_output=True)  # unrelated sources may fail
     _run([*apt, "download", "mmdebstrap", "debian-archive-keyring"], folder, env, network)
     for package in folder.glob("*.deb"):
-        _run(["dpkg-deb", "--extract", str(package), "tools"], folder, env, network)
-    unpacked = folder / "tools"
+        _run(["dpkg-deb", "--extract", str(package), str(unpacked)], folder, env, network)
     keyring = keyring if keyring.exists() else unpacked / _KEYRING
     return str(unpacked / "usr/bin/mmdebstrap"), keyring
 
@@ -86,7 +96,9 @@ def _tools(folder: Path, env: Mapping[str, str], network: Network) -> tuple[str,
 def _run(
     command: Sequence[str], folder: Path, env: Mapping[str, str], network: Network, stdin: str = ""
 ) -> None:
-    done = subprocess.run(command, cwd=folder, env=env, input=stdin, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=folder, env=env, input=stdin, capture_output=True, text=True, umask=0o022
+    )
     if done.returncode:
         output = last_lines(network.redact(done.stderr or done.stdout))
         raise HostError(f"Could not make a Debian base image:\n{output}", _REMEDY)
