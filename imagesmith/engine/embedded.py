@@ -20,6 +20,21 @@ _ROOT_CACHES = {
     "short-name-aliases.conf.lock": Path("/var/cache/containers"),
 }
 
+_RUN_FOLDERS = """\
+# Podman counts on a reboot to empty its run folders.
+rebooted() {
+    [ -s "$run/libpod/alive" ] && read -r seen <"$run/libpod/alive" &&
+        read -r now </proc/sys/kernel/random/boot_id && [ "$seen" != "$now" ]
+}
+if rebooted; then
+    (flock 9; if rebooted; then rm -rf "${run:?}"/*; fi) 9>"$run.lock"
+fi
+# Without root it needs one more, which a logout takes away.
+if [ "$(id -u)" != 0 ]; then
+    [ -O "${XDG_RUNTIME_DIR-}" ] || export XDG_RUNTIME_DIR="$run/user"
+    (umask 077 && mkdir -p "$XDG_RUNTIME_DIR/libpod/tmp")
+fi"""
+
 
 def launcher() -> Path:
     """A `podman` command for the embedded engine, so that users can run and push its images."""
@@ -38,7 +53,6 @@ def embedded_podman(network: Network) -> Podman:
     _tidy_up_at_exit()
     prefix = conda.install("podman", ["podman >=5", "runc"], network)
     home = launcher().parent
-    (home / "tmp").mkdir(parents=True, exist_ok=True)
     paths.write_atomically(home / "containers.conf", _containers_conf(prefix, home))
     paths.write_atomically(home / "storage.conf", _storage_conf(home))
     paths.write_atomically(
@@ -79,7 +93,10 @@ def _launcher_script(prefix: Path, home: Path, policy: Path) -> str:
             "#!/bin/sh",
             "# The embedded Podman of imagesmith.",
             *(f"export {name}={shlex.quote(str(value))}" for name, value in env.items()),
+            '[ -d "$TMPDIR" ] || mkdir -p "$TMPDIR"',
             f'export PATH={shlex.quote(str(prefix / "bin"))}:"$PATH"',
+            f"run={shlex.quote(str(home / 'run'))}",
+            _RUN_FOLDERS,
             "# No variable names the signature policy, so the commands that read it get a flag.",
             'case "${1-}" in build | create | import | load | pull | push | run | save)',
             "    verb=$1",

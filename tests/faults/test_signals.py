@@ -1,14 +1,18 @@
-"""Ctrl-C, a closed terminal and `kill -9`, with real engines."""
+"""Ctrl-C, a closed terminal, `kill -9` and a reboot, with real engines."""
 
 import os
+import shutil
 import signal
+import uuid
 from pathlib import Path
 
 import pytest
 
 from imagesmith import paths
 from imagesmith.certify.ledger import read_ledger
+from imagesmith.engine.embedded import launcher
 from tests.cli_runner import imagesmith
+from tests.engines import PYTHON_BASE, run_in
 from tests.faults.conftest import SLEEPER, containers, processes
 from tests.waiting import until
 
@@ -81,3 +85,14 @@ def test_the_next_run_removes_what_a_power_cut_left_and_no_more(engine, with_tor
     assert (containers(engine), folders_of(dying)) == ([spared], [])
     end(living, signal.SIGINT)
     until(lambda: not containers(engine), 30)
+
+
+def test_the_embedded_engine_outlives_a_reboot(embedded):
+    (launcher().parent / "run/libpod/alive").write_text(f"{uuid.uuid4()}\n")
+    assert run_in(embedded, PYTHON_BASE, "echo", "up") == "up\n"
+
+
+def test_and_the_loss_of_its_temporary_folders(embedded):
+    for name in ("tmp", "run/user"):
+        shutil.rmtree(launcher().parent / name, ignore_errors=True)
+    assert run_in(embedded, PYTHON_BASE, "echo", "up") == "up\n"
