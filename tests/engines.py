@@ -66,6 +66,8 @@ class Daemon:
         if not program or os.geteuid() != 0:
             unavailable("a private Docker daemon needs dockerd, and root")
         Path(folder, "daemon.json").write_text("{}")
+        # After a kill, this may name a process that nobody has reaped.
+        Path(folder, "run/containerd/containerd.pid").unlink(missing_ok=True)
         flags = f"--data-root {folder}/data --exec-root {folder}/run --pidfile {folder}/pid"
         flags += f" --config-file {folder}/daemon.json --host {self.address}"
         flags += " --bridge=none --iptables=false --ip-forward=false --ip-masq=false"

@@ -15,6 +15,8 @@ from imagesmith.engine.interface import EngineError
 from imagesmith.engine.podman import Podman
 from imagesmith.network import Network
 
+# conda-forge's Podman reads this one whatever it is told, and would search three registries.
+_REGISTRIES = "etc/containers/registries.conf"
 _ROOT_CACHES = {
     "cache/blob-info-cache-v1.sqlite": Path("/var/lib/containers"),
     "short-name-aliases.conf.lock": Path("/var/cache/containers"),
@@ -55,9 +57,7 @@ def embedded_podman(network: Network) -> Podman:
     home = launcher().parent
     paths.write_atomically(home / "containers.conf", _containers_conf(prefix, home))
     paths.write_atomically(home / "storage.conf", _storage_conf(home))
-    paths.write_atomically(
-        home / "registries.conf", 'unqualified-search-registries = ["docker.io"]\n'
-    )
+    paths.write_atomically(prefix / _REGISTRIES, 'unqualified-search-registries = ["docker.io"]\n')
     policy = home / "data/containers/policy.json"
     paths.write_atomically(policy, '{"default": [{"type": "insecureAcceptAnything"}]}\n')
     paths.write_atomically(launcher(), _launcher_script(prefix, home, policy), mode=0o755)
@@ -82,7 +82,7 @@ def _launcher_script(prefix: Path, home: Path, policy: Path) -> str:
     env = {
         "CONTAINERS_CONF": home / "containers.conf",
         "CONTAINERS_STORAGE_CONF": home / "storage.conf",
-        "CONTAINERS_REGISTRIES_CONF": home / "registries.conf",
+        "CONTAINERS_REGISTRIES_CONF": prefix / _REGISTRIES,
         "TMPDIR": home / "tmp",
         "PODMAN_IGNORE_CGROUPSV1_WARNING": 1,
         "XDG_DATA_HOME": home / "data",

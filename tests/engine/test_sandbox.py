@@ -161,3 +161,8 @@ def test_untag_keeps_the_image(engine, derive):
     image = engine.image(derive(PYTHON_BASE, "LABEL only=1", tag="imagesmith:x-sm80-certified"))
     engine.untag("imagesmith:x-sm80-certified")
     assert not any("certified" in tag for tag in engine.image(image.id).tags)
+
+
+def test_the_embedded_engine_reads_a_short_name_as_docker_does(embedded):
+    asked = [embedded.program(), "info", "--format={{.Registries.search}}"]
+    assert subprocess.check_output(asked, text=True).strip() == "[docker.io]"

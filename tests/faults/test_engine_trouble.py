@@ -23,7 +23,7 @@ def daemon(embedded):
         disk, data = Path(folder, "disk"), Path(folder, "data")
         data.mkdir()
         for line in (
-            f"truncate -s 3G {disk}",
+            f"truncate -s 12G {disk}",
             f"mkfs.ext4 -qm0 {disk}",
             f"mount -o loop {disk} {data}",
         ):
@@ -34,7 +34,8 @@ def daemon(embedded):
                 started.engine = docker_with_base(embedded)
                 yield started
         finally:
-            subprocess.run(["umount", "--recursive", "--lazy", data], check=True)
+            for mount in (data, *Path(folder).glob("run/netns/*")):
+                subprocess.run(["umount", "--recursive", "--lazy", mount], capture_output=True)
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_it_dies_in_a_certification(daemon, engine, with_torch, start):
 
 def test_its_disk_is_full(engine, fresh, with_torch):
     cell, image, filler = fresh(engine), with_torch("ENV A=full"), engine.storage() / "filler"
-    subprocess.run(["fallocate", "--length=3G", filler], capture_output=True)
+    subprocess.run(["fallocate", "--length=12G", filler], capture_output=True)
     assert imagesmith("build", *cell.flags).json["error"]["code"] == "disk-full"
     result = imagesmith("build", *cell.flags, "--no-disk-check").result
     assert (result["verdict"], codes(result), engine.image(cell.tag)) == (
