@@ -38,7 +38,7 @@ def solve(
         for name, version in (("__glibc", glibc), ("__linux", "4.18"), ("__unix", "0"))
     ]
     try:
-        gateway = rattler.Gateway(paths.cache_dir() / "conda", client=_client(network))
+        gateway = rattler.Gateway(paths.cache_dir() / "fetched/conda", client=_client(network))
         job = rattler.solve(
             [network.conda_channel],
             specs,
@@ -63,6 +63,11 @@ def solve(
 
 def tool_prefix(name: str) -> Path:
     return paths.cache_dir() / "tools" / name
+
+
+def tools() -> list[Path]:
+    """The prefixes that `install` has filled, or begun to."""
+    return [lock.with_suffix("") for lock in sorted(tool_prefix("").glob("*.lock"))]
 
 
 def is_installed(name: str) -> bool:
@@ -92,7 +97,7 @@ def install(name: str, specs: Sequence[str], network: Network) -> Path:
         if not is_installed(name):
             import rattler
 
-            cache = paths.cache_dir() / "conda/packages"
+            cache = paths.cache_dir() / "fetched/conda/packages"
             if prefix.exists():  # it is damaged, and its files are links to those in the cache
                 shutil.rmtree(cache, ignore_errors=True)
                 shutil.rmtree(prefix, ignore_errors=True)

@@ -61,7 +61,8 @@ def _claim(parent: Path, pid: int) -> Path:
 
 
 def _folders() -> list[Path]:
-    return [path for path in (paths.cache_dir() / "runs").glob("*-*") if path.is_dir()]
+    found = (paths.cache_dir() / "runs").glob(f"[0-9]*-{'[0-9a-f]' * 12}")
+    return [path for path in found if path.is_dir()]
 
 
 def _lock_of(folder: Path) -> "BaseFileLock":

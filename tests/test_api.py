@@ -44,6 +44,7 @@ def test_plan(capfd):
     [
         ({"arch": 80, "python": 3.10}, "is a float"),
         ({"arch": [80, None]}, "not a word"),
+        ({"arch": 80, "framework": {"torch": "2.9.1"}}, "torch==2.9.1"),
         ({"arch": 81}, "no GPU has"),
         ({"matrix": "nowhere.yaml"}, "no matrix file"),
         ({"arch": 80, "jobs": 0}, "above 0"),
@@ -55,6 +56,12 @@ def test_bad_input(arguments, words):
     with pytest.raises(api.InputError) as raised:
         api.build(**arguments)
     assert words in f"{raised.value.finding.message} {raised.value.finding.remedy}"
+
+
+@pytest.mark.parametrize("function", [api.scan, api.certify])
+def test_nothing_to_work_on(function):
+    with pytest.raises(api.InputError, match="None is not"):
+        function(None)
 
 
 def test_scan(tmp_path):

@@ -1,6 +1,5 @@
 """Picks the best image that can really be had: from an engine here, or from a registry."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -55,7 +54,7 @@ def _reference(candidate: Candidate, need: Need, sources: Sources) -> str | Find
     if remote := next((e.remote for e in signed if e.arch == need.archs[0]), None):
         return remote
     found = _from_the_record(entries, need, sources)
-    if isinstance(found, str) and not all(map(_is_whole, entries)):
+    if isinstance(found, str) and not all(map(Entry.is_whole_pass, entries)):
         return Finding("unreadable", "Its certificate is damaged.", "Certify it again.")
     return found
 
@@ -78,13 +77,3 @@ def _from_the_record(entries: Sequence[Entry], need: Need, sources: Sources) -> 
         return first.image_id
     message = "The engine here no longer has it, and it was not published."
     return trouble or Finding("image-missing", message, "Build it again.")
-
-
-def _is_whole(entry: Entry) -> bool:
-    """The ledger has read only its head."""
-    try:
-        fields = json.loads(entry.path.read_bytes() if entry.path else "")
-        passed = {check["status"] for check in fields["checks"]} - {"not-applicable"}
-        return bool(fields["record"]["complete"] and passed and passed <= {"native", "runtime-ptx"})
-    except (OSError, ValueError, KeyError, TypeError):
-        return False

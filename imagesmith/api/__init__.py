@@ -142,7 +142,8 @@ def certify(
     """Runs the suite in any image, which is pulled if it is not here."""
     asked = requests.Certify(
         **_lists(arch=arch, framework=framework, waive=waive),
-        **_singles(image=image, interpreter=interpreter, on=on, engine=engine),
+        image=_read.required("image", image),
+        **_singles(interpreter=interpreter, on=on, engine=engine),
         checks=_read.files("checks", checks),
         strict=bool(strict),
         force=force,
@@ -166,7 +167,8 @@ def scan(
     """Reads the GPU code in an image, wheel, folder or binary."""
     asked = requests.Scan(
         **_lists(arch=arch, extension=extension),
-        **_singles(target=target, driver=driver, platform=platform, engine=engine),
+        target=_read.required("target", target),
+        **_singles(driver=driver, platform=platform, engine=engine),
     )
     return _answer(Scan, lambda: scanning.scan(asked, progress or Progress()).fields())
 

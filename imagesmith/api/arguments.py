@@ -1,7 +1,7 @@
 """From a program's arguments to the words that a flag would have."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from imagesmith import paths
@@ -14,13 +14,17 @@ Files = File | Iterable[File] | None
 
 
 def words(name: str, given: Words | Files) -> tuple[str, ...]:
-    if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
         return tuple(_word(name, each) for each in given)
     return () if given is None else (_word(name, given),)
 
 
 def word(name: str, given: Word | File | None) -> str | None:
     return None if given is None else _word(name, given)
+
+
+def required(name: str, given: File) -> str:
+    return _word(name, given)
 
 
 def files(name: str, given: Files) -> tuple[Path, ...]:
@@ -44,5 +48,8 @@ def _word(name: str, given: object) -> str:
     if isinstance(given, os.PathLike):
         return os.fsdecode(given)
     if not isinstance(given, str | int) or isinstance(given, bool) or "\0" in str(given):
-        raise InputError(f"{name}: {given!r} is not a word or a number.", "Give a string.")
+        raise InputError(
+            f"{name}: {given!r} is not a word or a number.",
+            "Give it as the flag takes it, such as 'torch==2.9.1'.",
+        )
     return str(given)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -148,7 +148,8 @@ class Certifier:
             return self.keep_again(image, earlier, path)
         # It keeps the time of its run.
         again.judged, again.created = again.created, next_time(digest, arch, earlier.created)
-        return self.keep_again(image, again, None)
+        since = earlier.created + timedelta(microseconds=1)  # a fault found after that stands
+        return replace(self.keep(image, again, asked=since), ran_at=again.created)
 
     def keep_again(self, image: Image, certificate: Certificate, path: Path | None) -> Result:
         return replace(self.keep(image, certificate, path), ran_at=certificate.created)

@@ -1,5 +1,6 @@
 """A certificate in brief: all that it takes to choose among many."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from imagesmith.facts.versions import numbers, series
 from imagesmith.findings import Finding
 
 _DECISIVE = ("certified", "failed", "jit-only", "withdrawn")
+_PASSED = {"native", "runtime-ptx"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Entry:
     driver: str | None
     waived: tuple[str, ...]
     only_strict: bool  # `--strict` alone stands against it
+    engine: str  # its name
     path: Path | None = None
     remote: str | None = None  # pinned by digest, if a registry's signature bears it out
     reason: str = ""  # of a withdrawal
@@ -72,8 +75,18 @@ class Entry:
             gpu.get("driver"),
             tuple(fields["policy"]["waive"]),
             fields["verdict"] == "jit-only" and "ptx-jit" not in codes,
+            fields["engine"].partition(" ")[0],
             path,
         )
+
+    def is_whole_pass(self) -> bool:
+        """Of its file, the ledger has read only the head."""
+        try:
+            fields = json.loads(self.path.read_bytes() if self.path else "")
+            passed = {check["status"] for check in fields["checks"]} - {"not-applicable"}
+            return bool(fields["record"]["complete"] and passed and passed <= _PASSED)
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
 
     @property
     def rank(self) -> tuple[Any, ...]:

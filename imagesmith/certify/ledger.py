@@ -18,7 +18,7 @@ from imagesmith.certify.entry import Entry
 from imagesmith.findings import Finding
 
 _HEAD, _REST = 1 << 14, b',\n "checks": ['
-_NAME = re.compile(r"sm(\d+)-(\d{8}T\d{6}\.\d+Z)(-failed|-jit-only)?")
+_NAME = re.compile(r"sm(\d+)-(\d{8}T\d{6}\.\d+Z)(?:-([a-z-]+))?")
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def read_ledger() -> Ledger:
                 unread.append((kind, path))
     for kind, path in unread:  # bad news that cannot be read still counts, by the file's name
         named = _NAME.fullmatch(path.stem)
-        if named and (named[3] or kind == "withdrawn"):
+        if named and (named[3] in ("failed", "jit-only") or kind == "withdrawn"):
             when, why = datetime.fromisoformat(named[2]), f"{path} cannot be read"
             ledger.withdrawals.append((f"sha256:{path.parent.name}", int(named[1]), when, why))
     return ledger
@@ -129,17 +129,30 @@ def _add(ledger: Ledger, kind: str, path: Path) -> None:
         head, rest, _ = (data := file.read(_HEAD)).partition(_REST)
         fields = json.loads(head + b"}" if rest else data + file.read())
     if kind == "certificates":
-        ledger.entries.append(Entry.from_fields(fields, path))
+        entry = Entry.from_fields(fields, path)
+        _require_its_name(path, entry.config_digest, entry.arch, entry.created, entry.verdict)
+        ledger.entries.append(entry)
         return
     key = (str(fields["config_digest"]), int(fields["arch"]))
     created = datetime.fromisoformat(fields["created"]).astimezone(UTC)
     if kind == "withdrawn":
+        _require_its_name(path, *key, created, None)
         ledger.withdrawals.append((*key, created, str(fields["reason"])))
     else:
         lists = (tuple(map(str, fields[name])) for name in ("tags", "public_keys"))
         ledger.publications.append(
             Publication(*key, str(fields["pinned"]), next(lists), next(lists), created)
         )
+
+
+def _require_its_name(
+    path: Path, digest: str, arch: int, created: datetime, verdict: str | None
+) -> None:
+    """A spoiled file may still parse, and would then speak of another image, arch or day."""
+    if named := _NAME.fullmatch(path.stem):
+        said = (path.parent.name, int(named[1]), datetime.fromisoformat(named[2]), named[3])
+        if said != (digest[7:], arch, created, verdict):
+            raise ValueError("it does not say what its name does")
 
 
 def words_on(digest: str, arch: int) -> list[tuple[datetime, Path]]:

@@ -57,7 +57,8 @@ def publish(options: argparse.Namespace) -> int:
     names = [read_image(name) for name in options.images]
     if not names:
         built = names_in(ledger, records.matrix_name(options.matrix))
-        names = [name for name in built if _is_chosen(name, archs, options.only)]
+        globs = read_flag("only", str.strip, options.only)
+        names = [name for name in built if _is_chosen(name, archs, globs)]
     with Display() as display:
         records.warn_of_damage(ledger, display)
         engine = connect(options.engine, network, display, may_download=False)

@@ -25,6 +25,8 @@ from imagesmith.report.summary import summary
 def list_(options: argparse.Namespace) -> int:
     archs, ledger = read_flag("arch", parse_arch, options.arch or ()), read_ledger()
     matrix = records.matrix_name(options.matrix) if options.matrix else None
+    cut = {e.path for e in ledger.entries if e.verdict == "certified" and not e.is_whole_pass()}
+    ledger.damaged += sorted(filter(None, cut))
     with Display() as display:
         records.warn_of_damage(ledger, display)
         remote = [
@@ -35,6 +37,7 @@ def list_(options: argparse.Namespace) -> int:
     if options.all:
         entries = [*ledger.entries, *(e for e in entries if e not in ledger.entries)]
     entries = [e for e in entries if (not archs or e.arch in archs) and matrix in (None, e.matrix)]
+    entries = [e for e in entries if e.verdict != "certified" or e.path not in cut]
     entries.sort(key=lambda entry: (entry.name, entry.arch, entry.created))
 
     def places(entry: Entry) -> list[str]:

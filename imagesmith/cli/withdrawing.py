@@ -3,16 +3,18 @@
 import argparse
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import partial
 
 from imagesmith import naming
+from imagesmith.certify.keeping import untagging
 from imagesmith.certify.ledger import Ledger, forget_publication, note_withdrawal, read_ledger
 from imagesmith.cli import as_json, tables
 from imagesmith.cli.display import Display
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine, EngineError
-from imagesmith.errors import ImagesmithError, InputError, UnsatisfiableError
+from imagesmith.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.facts.archs import parse_arch
 from imagesmith.flows.flags import read_flag, read_image
 from imagesmith.flows.trust import Trust
@@ -31,23 +33,31 @@ def withdraw(options: argparse.Namespace) -> int:
     errors: list[ImagesmithError] = []
     with Display() as display:
         trust, engine = Trust(display, options.key), None
+        reach = partial(connect, network=trust.network, progress=display, may_download=False)
         with suppress(EngineError):  # a registry's copy can be withdrawn without one
-            engine = connect(options.engine, trust.network, display, may_download=False)
+            engine = reach(options.engine)
         digest, places, signed_archs = _identify(name, ledger, engine, trust)
         if places and not archs:  # a tag in a registry is for one arch, and a local name may not be
             archs = set(filter(None, [tags.arch_of(name)]))
-        certified = {
-            e.arch for e in ledger.entries if (e.config_digest, e.verdict) == (digest, "certified")
-        }
-        known = certified | signed_archs | ledger.was_withdrawn(digest)
+        passes = [
+            e for e in ledger.entries if (e.config_digest, e.verdict) == (digest, "certified")
+        ]
+        known = {e.arch for e in passes} | signed_archs | ledger.was_withdrawn(digest)
         archs = archs or known
         if not archs or archs - known:
             raise _nothing(name, known)
-        for arch in sorted(archs):
-            steps.append(f"record here that it is withdrawn on sm_{arch}")
-            if not options.dry_run:
+        steps += [f"record here that it is withdrawn on sm_{arch}" for arch in sorted(archs)]
+        passes = [e for e in passes if e.arch in archs]
+        image_id = passes[0].image_id if passes else digest
+        holders = {e.engine for e in passes} if options.engine == "auto" else {options.engine}
+        with ExitStack() as afterwards:
+            for holder in sorted(holders | ({engine.name} if engine else set())):
+                try:
+                    steps += _untag(afterwards, reach(holder), image_id, archs, options.dry_run)
+                except EngineError as error:
+                    errors += [_tags_stay(holder, error)] if passes else []
+            for arch in () if options.dry_run else sorted(archs):
                 note_withdrawal(digest, arch, options.reason)
-        steps += _untag(engine, ledger, digest, archs, options.dry_run)
         published = [
             p for p in ledger.publications if p.config_digest == digest and p.arch in archs
         ]
@@ -123,19 +133,20 @@ def _identify(
 
 
 def _untag(
-    engine: Engine | None, ledger: Ledger, digest: str, archs: set[int], dry_run: bool
+    afterwards: ExitStack, engine: Engine, image_id: str, archs: set[int], dry_run: bool
 ) -> list[str]:
-    image_id = next((e.image_id for e in ledger.entries if e.config_digest == digest), digest)
-    image = engine.image(image_id) if engine else None
-    own = [
-        t
-        for t in (image.tags if image else ())
-        if any(naming.is_certified_tag(t, a) for a in archs)
-    ]
-    for tag in own:
-        if engine and not dry_run:
-            engine.untag(tag)
-    return [f"remove the local tag {tag}" for tag in own]
+    def is_false(tag: str) -> bool:
+        return any(naming.is_certified_tag(tag, arch) for arch in archs)
+
+    image = engine.image(image_id)
+    if image and not dry_run:
+        afterwards.enter_context(untagging(engine, image, is_false))
+    return [f"remove the local tag {tag}" for tag in filter(is_false, image.tags if image else ())]
+
+
+def _tags_stay(engine: str, error: EngineError) -> HostError:
+    remedy = "Start it, and run the command again. If it is gone for good, so are the tags."
+    return HostError(f"Its certified tags in {engine} are left. {error}", remedy, "engine-error")
 
 
 def _from_registry(

@@ -21,7 +21,7 @@ from imagesmith.platforms import AMD64, ARM64
 from imagesmith.progress import Progress
 
 # `built` is tiny, and tells which nameless images are ours.
-_CACHES = ("bases", "ca", "conda", "contexts", "layers", "tmp", "uv", "warm", "engine/tmp")
+_CACHES = ("bases", "ca", "contexts", "fetched", "layers", "warm", "engine/tmp")
 _OUR_STEPS = re.compile(
     r"/(run|opt)/(tools|scripts|conda|pip|prepare|jetson)/"
     r"(install-(wheels|debs|conda|jetpack)|make-venv|link-toolkit|build-(extension|torch)"
@@ -58,7 +58,7 @@ def clean(choice: str, everything: bool, dry_run: bool, progress: Progress) -> C
         if engine.name == "embedded":
             needs_tools = bool(engine.image_ids() - {each.id for each in found if not each.kept})
     if everything and not needs_tools:
-        folders[-1:] = [launcher().parent, conda.tool_prefix("")]
+        folders[-1:] = [launcher().parent, *conda.tools()]
     for folder in folders:
         if folder.is_dir() and not folder.is_symlink() and (size := _size(folder)):
             cleaned.folders[folder] = size

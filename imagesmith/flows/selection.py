@@ -150,7 +150,7 @@ class Selection:
         jetpack = jetpack_of(self.host.l4t) if self.host.l4t else None
         whole = make_plan(matrix, base, wheels, drivers, jetpack, own)
         self._notice_unused(own, whole)
-        plan = whole.only(self.cells.only)
+        plan = whole.only(read_flag("only", str.strip, self.cells.only))
         if not plan.cells and not plan.excluded:
             ids = [cell.id for cell in whole.cells] or [out.axes.id for out in whole.excluded]
             self.progress.notice(f"--only matches no cell. An id looks like {ids[0]}.")

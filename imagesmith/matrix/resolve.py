@@ -76,7 +76,8 @@ def _compile(
     command += ["--python", sys.executable, "--python-version", target.python]
     command += ["--python-platform", f"{target.platform.machine}-manylinux_2_{minor}"]
     command += ["--quiet", "--color", "never"]
-    command += ["--cache-dir", str(paths.cache_dir() / "uv"), "--system-certs", "--generate-hashes"]
+    command += ["--cache-dir", str(paths.cache_dir() / "fetched/uv")]
+    command += ["--system-certs", "--generate-hashes"]
     command += ["--config-file", "uv.toml", "--constraints", "pins.txt"]
     command += ["--overrides", "supplied.txt"] if target.supplied else []
     if target.wheelhouse:

@@ -18,6 +18,10 @@ MAX_DEPTH = 20
 
 _SPACES = str.maketrans(dict.fromkeys("\u00a0\u2007\u202f", " ") | {"\u200b": ""})
 _BEFORE_A_VALUE = re.compile(r"(?m)^(?:[^\S\n]|[\u200b-])*+(?:[\w.-]++:[^\S\n]*)?")
+_QUOTED_OR_IDLE = re.compile(
+    r"""((?<![^\s\[{,:])(?:"(?:[^"\\]|\\.)*+"?|'(?:[^']|'')*+'?))"""
+    r"|(?<=[:,\[{-]) *+\t[ \t]*+|(?<![ \t]) *+\t[ \t]*+(?=[#:,\[\]{}\"']|$)"
+)
 
 
 class Null(str):
@@ -65,11 +69,11 @@ def _as_meant(text: str) -> str:
 
 def _without_idle_tabs(line: str) -> str:
     """YAML allows a tab wherever it does not indent, and PyYAML does not."""
-    if "\t" not in line or "'" in line or '"' in line:
-        return line.rstrip("\t ") if line.endswith("\t") else line
+    if "\t" not in line:
+        return line
     rest = line.lstrip("\t ")
     indent = line[: len(line) - len(rest)] if rest and not rest.startswith("#") else ""
-    return indent + rest.replace("\t", " ")
+    return indent + _QUOTED_OR_IDLE.sub(lambda found: found[1] or " ", rest)
 
 
 class _Loader(yaml.SafeLoader):
@@ -85,6 +89,12 @@ class _Loader(yaml.SafeLoader):
         finally:
             self.depth -= 1
 
+    def scan_flow_scalar(self, style: Any) -> Any:
+        try:
+            return super().scan_flow_scalar(style)
+        except (ValueError, OverflowError):
+            raise _YamlError(self.line + 1, "an escape names no character") from None
+
     def fetch_flow_collection_start(self, TokenClass: Any) -> None:
         _require_limits(self.line + 1, self.flow_level, 0)
         super().fetch_flow_collection_start(TokenClass)
@@ -97,7 +107,9 @@ def _compose(text: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "'\\t'" in (error.problem or ""):
-            raise _YamlError(line, "indent with spaces, not tabs") from None
+            indents = re.match(" *\t", text.split("\n")[line - 1])
+            problem = "indent with spaces, not tabs" if indents else "quote a value that has a tab"
+            raise _YamlError(line, problem) from None
         opened = error.context_mark.line + 1 if error.context_mark else line
         context = f", {error.context} from line {opened}" if opened != line else ""
         raise _YamlError(line, f"{error.problem}{context}") from None

@@ -102,13 +102,27 @@ def test_a_damaged_file_helps_no_image():
     whole = path.read_bytes()
     path.write_bytes(whole[:-9])
     assert picked() == ["unreadable"]
+    listed = imagesmith("list", "--json")
+    assert (listed.json["images"], "damaged" in listed.err) == ([], True)
     path.write_bytes(whole)
     failure = on_record("crash", certificate.image.config_digest)[1]
-    failure.write_text(failure.read_text().replace('"verdict": "failed"', '"verdict": "certified"'))
-    assert picked() == ["unreadable"]
-    failure.write_bytes(b"\0")
+    text = failure.read_text()
+    for old, new in [
+        ('"verdict": "failed"', '"verdict": "certified"'),
+        ('"verdict": "failed"', '"verdict": "faimed"'),
+        ('"arch": "90"', '"arch": "80"'),
+        ('"created": "2', '"created": "1'),
+        (certificate.image.config_digest, "sha256:" + "0" * 64),
+        (text, "\0"),
+    ]:
+        failure.write_text(text.replace(old, new))
+        assert (picked(), read_ledger().damaged) == (["not-certified"], [failure])
+
+
+def test_a_withdrawal_tells_of_tags_that_it_cannot_reach():
+    ran = imagesmith("withdraw", digest(), "--json")
+    assert (ran.code, ran.json["findings"][0]["code"]) == (3, "engine-error")
     assert picked() == ["not-certified"]
-    assert "damaged" in imagesmith("list").err
 
 
 def test_known_bugs_and_l4t():

@@ -13,8 +13,9 @@ from imagesmith.certify.turns import turn_on
 from imagesmith.certify.verdicts import Policy
 from imagesmith.engine.gpus import Gpu, Host
 from imagesmith.engine.interface import Image
+from imagesmith.errors import HostError
 from imagesmith.own_checks import CheckFile
-from tests.certify.records import captured
+from tests.certify.records import captured, on_record
 from tests.certify.test_certifier import DIGEST, Tags
 
 TESTED = captured("torch").gpu
@@ -89,6 +90,19 @@ def test_an_older_pass_outlives_nothing(certify):
     certify(reuse=False)
     note_withdrawal(DIGEST, 90, "bad")
     assert "run" in certify()[1]
+
+
+@pytest.mark.parametrize("word", ["failed", "withdrawn"])
+def test_judging_again_does_not_lift_what_was_found_meanwhile(certify, monkeypatch, word):
+    def slow_scan(*_):
+        on_record("crash", DIGEST) if word == "failed" else note_withdrawal(DIGEST, 90, "")
+        return captured("torch").scan
+
+    certify()
+    monkeypatch.setattr(Certifier, "scan", slow_scan)
+    with pytest.raises(HostError, match="since this run was asked for"):
+        certify(extensions=("ops",))
+    assert read_ledger().standing()[DIGEST][90].verdict == word
 
 
 @pytest.mark.parametrize("name", ["jit-at-import", "hang"])

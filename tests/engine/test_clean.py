@@ -55,9 +55,7 @@ def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, ho
     clean("--all")
     assert not (engine.image(used) or engine.image(certified))
     assert engine.image(PYTHON_BASE) and engine.image("team/kept:1")
-    assert (
-        run_in(engine, child, "python", "-c", "import torch; print(torch.__version__)")[:1] == "2"
-    )
+    assert run_in(engine, child, "python", "-c", "import torch; print('whole')") == "whole\n"
     assert notes.exists() and all(path.read_bytes() == data for path, data in record.items())
     again = imagesmith("build", "--matrix", tmp_path / "tidy.yaml", "--arch", 75, "--json")
     assert again.result["verdict"] == "inspected"
@@ -68,3 +66,14 @@ def test_it_waits_for_no_other_run_and_harms_none(own_record):
     (layers := paths.cache_dir() / "layers").mkdir()
     ran = imagesmith("clean", "--json")
     assert (ran.code, ran.json["error"]["code"], layers.exists()) == (3, "in-progress", True)
+
+
+def test_a_home_that_other_programs_share(own_record):
+    names = ("uv/x", "conda/x", "tmp/x", "tools/mine/x", "runs/exp-1/checkpoints/x", "runs/1-2/x")
+    for name in names:
+        paths.write_atomically(paths.cache_dir() / name, "theirs")
+    assert (
+        imagesmith("clean", "--all", "--engine", "auto", "--dry-run", "--json").json["folders"]
+        == []
+    )
+    assert all((paths.cache_dir() / name).exists() for name in names)

@@ -36,6 +36,7 @@ FORMS = {
     "indented": "".join(f"    {line}\n" for line in CLEAN.splitlines()),
     "no-break-spaces": CLEAN.replace("  ", "\u00a0\u00a0").replace("cuda: ", "cuda:\u00a0"),
     "idle-tabs": CLEAN.replace("cuda: [12.8]", "cuda:\t[12.8]\t\n\t\n\t# a note"),
+    "tabs-and-quotes": CLEAN.replace("python: [3.10]", "python:\t'3.10'\t# Zoë's\town"),
     "smart-quotes": CLEAN.replace("3.10", "\u201c3.10\u201d"),
     "json": json.dumps(yaml.load(CLEAN, yaml.BaseLoader), indent="\t"),
     "json-with-tabs-after-keys": json.dumps(
@@ -60,6 +61,16 @@ def test_it_means_what_the_clean_file_does(matrix, form):
     assert loaded.model_dump() == load_matrix(matrix(CLEAN)).model_dump()
 
 
+def test_a_tab_in_quotes_stays(matrix):
+    loaded = load_matrix(matrix("frameworks: torch\nenv:\t{A:\t'it''s:\t#',\tB: \"\\\",\t\"}"))
+    assert dict(loaded.env) == {"A": "it's:\t#", "B": '",\t'}
+
+
+def test_only_takes_commas():
+    cells = imagesmith("plan", "--arch", 80, "--only", "torch*, cupy*", "--json").json["cells"]
+    assert [cell["framework"] for cell in cells] == ["torch", "cupy"]
+
+
 def test_a_zero_at_the_end_counts(matrix):
     assert load_matrix(matrix("frameworks: torch\ncuda: [12.10, 12.1]")).cuda == ("12.10", "12.1")
 
@@ -77,6 +88,8 @@ def test_a_zero_at_the_end_counts(matrix):
         (CLEAN.replace("[pillow]", "[pillow"), "from line 7"),
         (CLEAN.replace("pillow", "pil\x1blow"), ":7: it has the control character"),
         (CLEAN + 'checks: "\\ud800"', ":9: an escape is half"),
+        (CLEAN + 'checks: "\\U0011FFFF"', ":9: an escape names no"),
+        (CLEAN + "checks: a\tb", ":9: quote a value that has a tab"),
         ("frameworks:\n", ":1: frameworks: it is empty"),
         ("", ":1: the matrix has no keys"),
         ("- torch", ":1: the matrix has no keys"),
