@@ -48,10 +48,10 @@ def withdraw(options: argparse.Namespace) -> int:
             raise _nothing(name, known)
         steps += [f"record here that it is withdrawn on sm_{arch}" for arch in sorted(archs)]
         passes = [e for e in passes if e.arch in archs]
-        image_id = passes[0].image_id if passes else digest
         holders = {e.engine for e in passes} if options.engine == "auto" else {options.engine}
-        with ExitStack() as afterwards:
+        with ExitStack() as afterwards:  # the tags go once the withdrawal is on record
             for holder in sorted(holders | ({engine.name} if engine else set())):
+                image_id = passes[0].image_id if passes else digest
                 try:
                     steps += _untag(afterwards, reach(holder), image_id, archs, options.dry_run)
                 except EngineError as error:
@@ -67,6 +67,17 @@ def withdraw(options: argparse.Namespace) -> int:
                     steps.append(step)
             except ImagesmithError as error:
                 errors.append(error)
+    _show(options, digest, archs, steps, errors)
+    return max((error.exit_code for error in errors), default=0)
+
+
+def _show(
+    options: argparse.Namespace,
+    digest: str,
+    archs: set[int],
+    steps: list[str],
+    errors: list[ImagesmithError],
+) -> None:
     findings = [error.finding for error in errors]
     if options.json:
         fields = {
@@ -81,7 +92,6 @@ def withdraw(options: argparse.Namespace) -> int:
         state = "would be withdrawn" if options.dry_run else "withdrawn"
         tables.say(f"{digest[:19]}: {'not yet withdrawn everywhere' if errors else state}", "bold")
         tables.say("\n".join([*(f"  {step}" for step in steps), *tables.finding_lines(findings)]))
-    return max((error.exit_code for error in errors), default=0)
 
 
 def _nothing(name: str, known: set[int]) -> UnsatisfiableError:
