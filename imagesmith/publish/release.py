@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from imagesmith import naming
@@ -51,6 +52,9 @@ def releases_of(
     digest = engine.config_digest(image)
     standing = ledger.standing().get(digest, {})
     if not standing:
+        for path in ledger.damaged:
+            if path.parent.name == digest[7:]:
+                return [Refusal(reference, None, _damaged(path))]
         message = "This image has never been tested here."
         if any(entry.reference == reference for entry in ledger.entries):
             message = "This is not the image that was tested: it has been rebuilt or retagged."
@@ -77,6 +81,10 @@ def releases_of(
     return results
 
 
+def _damaged(path: Path) -> Finding:
+    return Finding("unreadable", f"Its certificate {path} is damaged.", _AGAIN)
+
+
 def _certificate(entry: Entry, image: Image) -> dict[str, Any] | Finding:
     """The stored verdict is not taken on trust: its evidence is judged again."""
     if entry.verdict != "certified" or entry.path is None:
@@ -86,7 +94,7 @@ def _certificate(entry: Entry, image: Image) -> dict[str, Any] | Finding:
         fields: dict[str, Any] = json.loads(entry.path.read_bytes())
         stored = Certificate.model_validate(fields)
     except (OSError, ValueError):
-        return Finding("unreadable", f"Its certificate {entry.path} is damaged.", _AGAIN)
+        return _damaged(entry.path)
     again = judge(stored.record, stored.scan, stored.question())
     if again.verdict != "certified":
         why = again.findings[0].message if again.findings else "It names no GPU."

@@ -17,17 +17,18 @@ class Child:
     def __init__(self, command: List[str], env: Dict[str, str]) -> None:
         self._events, events_end = os.pipe()
         self._output, output_end = os.pipe()
+        receipts_end, self._receipts = os.pipe()
         self._process = subprocess.Popen(
-            [*command, str(events_end)],
+            [*command, str(receipts_end), str(events_end)],
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=output_end,
             stderr=output_end,
-            pass_fds=[events_end],
+            pass_fds=[events_end, receipts_end],
             start_new_session=True,
         )
-        os.close(events_end)
-        os.close(output_end)
+        for end in (events_end, output_end, receipts_end):
+            os.close(end)
         self._open = [self._output, self._events]
         self._buffers = {self._events: b"", self._output: b""}
         self._received = 0
@@ -40,6 +41,8 @@ class Child:
         event["seconds"] = round(event["seconds"], 3)
         event["output"] = self._buffers[self._output].decode(errors="replace")
         self._buffers[self._output] = b""
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._receipts, b".")
         return event
 
     def _wait(self, timeout: float) -> Dict[str, Any]:
@@ -87,5 +90,5 @@ class Child:
             os.killpg(self._process.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):  # a stuck GPU can make it unkillable
             self._process.wait(30)
-        os.close(self._events)
-        os.close(self._output)
+        for pipe in (self._events, self._output, self._receipts):
+            os.close(pipe)

@@ -10,7 +10,7 @@ import platform
 import sys
 import time
 import traceback
-from typing import Any, Dict, List
+from typing import Any, Callable, Dict, List
 
 from . import catalog, switches
 from .compare import RanOnCpu, WrongValue
@@ -23,10 +23,9 @@ from .own import compiled, own_checks
 CLEAN_RESTARTS = 3
 
 
-def main(launcher: str, arguments: List[str]) -> None:
-    task = json.loads(arguments[0])
-    events = os.fdopen(int(arguments[1]), "w")
-    faulthandler.enable()
+def sender(receipts_pipe: str, events_pipe: str) -> Callable[..., None]:
+    """It waits for each event's receipt, or a check's last words could go to the one before."""
+    events = os.fdopen(int(events_pipe), "w")
 
     def send(event: str, **fields: Any) -> None:
         sys.stdout.flush()
@@ -34,6 +33,14 @@ def main(launcher: str, arguments: List[str]) -> None:
         ctypes.CDLL(None).fflush(None)
         events.write(json.dumps(dict(fields, event=event)) + "\n")
         events.flush()
+        os.read(int(receipts_pipe), 1)
+
+    return send
+
+
+def main(launcher: str, arguments: List[str]) -> None:
+    task, send = json.loads(arguments[0]), sender(*arguments[1:])
+    faulthandler.enable()
 
     # Start-up hooks of the image have run by now, and may have changed the switches. That can be
     # undone, unless the driver has read them already.

@@ -88,9 +88,11 @@ def test_only_the_very_image_that_was_certified(world):
 
     edited = world.record("wrong-topk", rebuilt)
     edited.write_text(edited.read_text().replace('"verdict": "failed"', '"verdict": "certified"'))
+    assert f"{edited} is damaged" in refusal()
+    edited = edited.rename(edited.with_name(edited.name.replace("-failed", "-certified")))
     assert "gives `failed` today" in refusal()
     shutil.copy(world.record("torch", tested), edited)
-    assert "rebuilt or retagged" in refusal()
+    assert f"{edited} is damaged" in refusal()
 
 
 def test_what_verify_pick_and_cosign_refuse(world):

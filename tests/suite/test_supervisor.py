@@ -2,6 +2,7 @@
 
 import ast
 import os
+import select
 import sys
 import time
 from pathlib import Path
@@ -14,9 +15,10 @@ from imagesmith.suite.supervisor import Supervisor
 
 WORKER = """
 import ctypes, json, os, sys, time
-task, events = json.loads(sys.argv[2]), os.fdopen(int(sys.argv[3]), "w", buffering=1)
+from imagesmith.suite.worker import sender
+task, send = json.loads(sys.argv[2]), sender(*sys.argv[3:])
 seen = {name: os.environ.get(name) for name in task["switches"]}
-print(json.dumps({"event": "start", "status": "passed", "seen": seen}), file=events)
+send("start", status="passed", seen=seen)
 for name in task["checks"]:
     if name == "crash":
         ctypes.CDLL(None).puts(b"from C")
@@ -31,8 +33,7 @@ for name in task["checks"]:
     if name == "slow":
         time.sleep(1)
     needs_jit = name == "ptx" and os.environ["CUDA_DISABLE_PTX_JIT"] == "1"
-    result = {"event": "check", "check": name, "status": "raised" if needs_jit else "passed"}
-    print(json.dumps(result), file=events)
+    send("check", check=name, status="raised" if needs_jit else "passed")
 """
 
 
@@ -59,8 +60,14 @@ def test_a_crash_or_hang_fails_one_check_and_the_rest_go_on(lane):
         ("last", "passed", 2),
         ("crash", "crashed", 3),
     ]
-    assert "from C" in attempts[0]["output"] + attempts[1]["output"]
     assert max(len(a["output"]) for a in attempts) <= 3000
+
+
+def test_a_crash_keeps_its_last_words_though_the_supervisor_lags(lane, monkeypatch):
+    real = select.select
+    monkeypatch.setattr(select, "select", lambda *pipes: time.sleep(0.2) or real(*pipes))
+    _, attempts = lane("first", "crash")
+    assert [a["output"] for a in attempts] == ["", "from C\n", "from C\n"]
 
 
 def test_output_with_no_end_is_cut_off(lane):
