@@ -1,0 +1,36 @@
+"""The real worker under the real supervisor, with torch on the CPU and no driver."""
+
+from pathlib import Path
+
+from imagesmith.suite import catalog
+from imagesmith.suite.supervisor import Supervisor
+from tests.suite.cpu_devices import GPU_ONLY
+
+LAUNCHER = f"""
+import sys
+from unittest.mock import Mock
+sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+from imagesmith.suite import worker
+from tests.suite.cpu_devices import CpuTorch
+
+def open_on_cpu(device, start):
+    start["gpu"] = {{"arch": 90, "total_memory": 80 << 30}}
+    start["versions"]["cuda"] = "13.0"
+    return Mock(free_memory=lambda: 1 << 30)
+
+worker._import, worker._open = lambda framework: CpuTorch(), open_on_cpu
+worker.main(__file__, sys.argv[2:])
+"""
+
+
+def test_one_worker_reports_every_check_in_order(tmp_path):
+    (tmp_path / "start.py").write_text(LAUNCHER)
+    checks = [c for c in catalog.checks_for("torch") if not c.needs and not c.component]
+    names = [check.name for check in checks if check.name not in GPU_ONLY]
+    job = {"scratch": str(tmp_path), "timeout": 120, "gpu": "GPU-1"}
+    supervisor, events = Supervisor(str(tmp_path / "start.py"), job), []
+    supervisor.emit = events.append
+    supervisor._lane("torch", names, jit=False)
+    attempts = [(e["check"], e["status"], e["process"]) for e in events[1:]]
+    assert len(names) > 40
+    assert attempts == [(name, "passed", 0) for name in names]
