@@ -1,6 +1,9 @@
 """The real worker under the real supervisor, with torch on the CPU and no driver."""
 
+import tempfile
 from pathlib import Path
+
+import pytest
 
 from imagesmith.suite import catalog
 from imagesmith.suite.supervisor import Supervisor
@@ -23,11 +26,18 @@ worker.main(__file__, sys.argv[2:])
 """
 
 
-def test_one_worker_reports_every_check_in_order(tmp_path):
+@pytest.fixture
+def scratch():
+    """Short, as in a container: the data loader binds a socket in it."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield folder
+
+
+def test_one_worker_reports_every_check_in_order(tmp_path, scratch):
     (tmp_path / "start.py").write_text(LAUNCHER)
     checks = [c for c in catalog.checks_for("torch") if not c.needs and not c.component]
     names = [check.name for check in checks if check.name not in GPU_ONLY]
-    job = {"scratch": str(tmp_path), "timeout": 120, "gpu": "GPU-1"}
+    job = {"scratch": scratch, "timeout": 120, "gpu": "GPU-1"}
     supervisor, events = Supervisor(str(tmp_path / "start.py"), job), []
     supervisor.emit = events.append
     supervisor._lane("torch", names, jit=False)
