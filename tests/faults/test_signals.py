@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -35,9 +36,12 @@ def folders_of(process):
 
 def steps(engine):
     """The processes of the engine's builds that install the extras."""
-    store = os.fsencode(engine.storage())
-    mounts = {pid: Path(f"/proc/{pid}/mountinfo") for pid in processes("/run/extras.txt")}
-    return [pid for pid, path in mounts.items() if path.exists() and store in path.read_bytes()]
+    store, found = os.fsencode(engine.storage()), []
+    for pid in processes("/run/extras.txt"):
+        with suppress(OSError):  # it has just ended
+            if store in Path(f"/proc/{pid}/mountinfo").read_bytes():
+                found.append(pid)
+    return found
 
 
 @pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=SLOW), signal.SIGKILL])
