@@ -23,6 +23,10 @@ from tests.wheels import TORCH
 PYTHON_BASE = "imagesmith-test:python"
 KERNELS = library("75 80 90")
 DIST = "/usr/lib/python3/dist-packages"
+# For a test of `engine` whose second run is too dear for CI.
+PODMAN_IS_SLOW = pytest.mark.parametrize(
+    "engine", ["docker", pytest.param("embedded", marks=pytest.mark.slow)], indirect=True
+)
 
 
 def unavailable(reason):

@@ -17,7 +17,7 @@ from imagesmith.engine.saved import saved_config_digest
 from imagesmith.platforms import AMD64
 from tests import wheels
 from tests.cli_runner import codes, imagesmith
-from tests.engines import PYTHON_BASE, run_in
+from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE, run_in
 
 pytestmark = pytest.mark.engine
 
@@ -94,6 +94,7 @@ def test_cells_share_layers_and_keep_no_secret(engine, index, matrix, tmp_path):
     assert (again.code, again.result["verdict"], index.requests) == (1, "inspected", [])
 
 
+@PODMAN_IS_SLOW
 def test_another_cuda_from_the_torch_index_through_a_proxy(engine, index, matrix):
     env = index.settings("http", "index.invalid") | {"http_proxy": f"http://{index.proxy_host}"}
     env |= {"no_proxy": "", "NO_PROXY": ""}
@@ -104,6 +105,7 @@ def test_another_cuda_from_the_torch_index_through_a_proxy(engine, index, matrix
     assert not holds(engine, ran.result["image"], index.proxy_host, "index.invalid")
 
 
+@PODMAN_IS_SLOW
 def test_one_bad_cell_stops_no_other(engine, index, matrix):
     path = matrix(TORCH.replace("2.11.0", "[2.12.0, 2.11.0]") + "cuda: [12.6, 13.0]")
     assert (
@@ -129,6 +131,7 @@ def test_a_package_of_the_matrix_needs_native_code_too(docker, index, matrix):
     assert "old_ops/_C.so" in ran.json["results"][1]["findings"][0]["message"]
 
 
+@PODMAN_IS_SLOW
 def test_wheelhouse_builds_with_no_network(engine, index, matrix, tmp_path):
     path, house = matrix(TORCH.replace("2.11.0", "latest")), tmp_path / "wheel house é"
     chosen = ["--matrix", path, "--engine", engine.name, "--framework", "torch==2.11.0"]
@@ -146,6 +149,7 @@ def test_wheelhouse_builds_with_no_network(engine, index, matrix, tmp_path):
     assert (unfit.code, codes(unfit.json["excluded"][0], "reasons")) == (1, ["python-unsupported"])
 
 
+@PODMAN_IS_SLOW
 def test_a_base_with_cuda_does_not_get_it_twice(engine, derive, index, matrix):
     libraries = "libcudart.so.13.0.96 libcublas.so.13.1.0 libcudnn.so.9.12.0"
     base = derive(

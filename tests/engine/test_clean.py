@@ -8,7 +8,7 @@ from imagesmith import paths, runs
 from imagesmith.engine.embedded import launcher
 from tests.certify.records import on_record
 from tests.cli_runner import imagesmith
-from tests.engines import PYTHON_BASE, run_in
+from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE, run_in
 
 pytestmark = pytest.mark.engine
 
@@ -28,6 +28,7 @@ def clean(engine, tmp_path, monkeypatch):
     return run
 
 
+@PODMAN_IS_SLOW
 def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, home, tmp_path):
     text = f"frameworks: torch==2.11.0\ncuda: 13.0\narch: 75, 80, 86, 89, 90\nbase: {PYTHON_BASE}"
     results = imagesmith("build", "--matrix", matrix(text, "tidy.yaml"), "--json").json["results"]

@@ -13,13 +13,10 @@ from imagesmith.engine.interface import BuildJob
 from imagesmith.network import Network
 from tests.cli_runner import imagesmith
 from tests.engine.test_build import TORCH, build
+from tests.engines import PODMAN_IS_SLOW
 from tests.registries import BASIC, RealRegistry
 
 pytestmark = pytest.mark.engine
-
-ON_BOTH = pytest.mark.parametrize(
-    "engine", ["docker", pytest.param("embedded", marks=pytest.mark.slow)], indirect=True
-)
 
 
 def forget(engine, results):
@@ -51,6 +48,7 @@ def test_nothing_is_downloaded_built_or_inspected_twice(docker, index, matrix):
     assert "+ torch" not in Path(more["log"]).read_text() and not more["reused"]
 
 
+@PODMAN_IS_SLOW
 def test_an_image_made_from_its_twin_is_as_its_dockerfile_makes_it(engine, index, matrix):
     path = matrix(TORCH + "env: {CUDAARCHS: mine}")
     twin = build(engine, path, "--arch", "80,90").json["results"][1]
@@ -61,7 +59,7 @@ def test_an_image_made_from_its_twin_is_as_its_dockerfile_makes_it(engine, index
     assert (first.env["TORCH_CUDA_ARCH_LIST"], first.env["CUDAARCHS"]) == ("9.0", "mine")
 
 
-@ON_BOTH
+@pytest.mark.slow
 def test_a_rebuild_gives_the_same_layers(engine, index, matrix, tmp_path):
     path = matrix(TORCH + "python: 3.12\npip: tiny\napt: file")
     rendered = imagesmith(
@@ -87,7 +85,7 @@ def test_a_rebuild_gives_the_same_layers(engine, index, matrix, tmp_path):
     assert layers[0] == layers[1]
 
 
-@ON_BOTH
+@pytest.mark.slow
 def test_a_cache_in_a_registry_serves_an_empty_host(engine, index, matrix, tmp_path, monkeypatch):
     path = matrix(TORCH + "pip: timm")
     with RealRegistry(tmp_path) as registry:

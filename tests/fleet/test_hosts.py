@@ -99,6 +99,7 @@ def test_an_air_gap(second, embedded, small, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_through_a_registry_as_the_workflow_does(docker, derive, small, staging, tmp_path):
     image = derive(small, 'LABEL imagesmith.cell=""', tag="imagesmith:exported")
     script = export(image, tmp_path, "--arch", 90, "--to", staging)

@@ -58,7 +58,7 @@ def test_killing_publish_at_each_step(world, registry):
     assert step == 11  # the image, three for each of two envelopes, and three tags
 
 
-@pytest.mark.parametrize("step", [3, 9])
+@pytest.mark.parametrize("step", [pytest.param(3, marks=pytest.mark.slow), 9])
 def test_the_registry_dying_midway(world, registry, step):
     world.image("torch")
     with Front(registry) as front:
@@ -79,6 +79,7 @@ def test_the_registry_dying_midway(world, registry, step):
         assert (world.publish().code, len(world.certified_tags())) == (0, 3)
 
 
+@pytest.mark.slow
 def test_killing_withdraw_at_each_step(world, registry):
     with Front(registry) as front:
         for step in itertools.count(1, 2):

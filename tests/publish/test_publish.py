@@ -14,6 +14,7 @@ from imagesmith.registry.access import pull_from
 from imagesmith.registry.attachments import Attachments
 from imagesmith.registry.envelope import Statement, seal, unseal
 from tests.cli_runner import codes, imagesmith
+from tests.engines import PODMAN_IS_SLOW
 from tests.index import tls_context
 from tests.registries import LOGIN, Front
 
@@ -198,6 +199,7 @@ def test_a_later_failure_here_outweighs_a_registrys_certificate(world):
     assert [len(layout) for layout in attachments(world).layouts().values()] == [2, 2]
 
 
+@PODMAN_IS_SLOW
 def test_tls_tokens_referrers_pages_retries_and_a_credential_helper(
     make_world, engine, registry, monkeypatch
 ):
