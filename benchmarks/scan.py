@@ -34,6 +34,8 @@ def run(command, keep_output=True):
 
 def libraries(site, cuobjdump):
     files = [path for pattern in LIBRARIES for path in Path(site).glob(pattern)]
+    if not files:
+        sys.exit(f"{site} has no libraries of torch. Give a site-packages folder that holds it.")
     with tempfile.TemporaryDirectory() as folder:
         for path in files:
             Path(folder, path.name).symlink_to(path.absolute())
@@ -60,6 +62,8 @@ def libraries(site, cuobjdump):
 
 
 def image(name):
+    if subprocess.run(["docker", "image", "inspect", name], stdout=subprocess.DEVNULL).returncode:
+        sys.exit(f"Docker does not show {name}. Build or pull it first.")
     saved = run(["docker", "save", name], keep_output=False)[0]
     print(f"docker save: {saved:.1f} s")
     # Root reads layers in place. Any other user gets them as a stream, and so does this stand-in.
