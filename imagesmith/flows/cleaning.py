@@ -92,7 +92,7 @@ def _clean_images(engine: Engine, everything: bool, dry_run: bool) -> Iterator[F
         if theirs := [
             t for t in image.tags if not (t in bases or naming.is_own_tag(t, image.labels))
         ]:
-            return f"it is also named {theirs[0]}"
+            return f"{theirs[0]} is a name of yours"
         if not everything and (image.id in certified or any("-certified" in t for t in image.tags)):
             return "it is certified"
         if not everything and bases & set(image.tags):
