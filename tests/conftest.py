@@ -5,6 +5,7 @@ import tempfile
 import pytest
 
 from tests.index import Index
+from tests.registries import RealRegistry
 
 pytest_plugins = ["tests.engines"]
 
@@ -61,3 +62,9 @@ def matrix(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with RealRegistry(tmp_path_factory.mktemp("registry")) as running:
+        yield running

@@ -17,15 +17,9 @@ from imagesmith.registry.client import Registry
 from imagesmith.registry.reference import Reference
 from tests.certify.records import on_record
 from tests.cli_runner import imagesmith
-from tests.registries import BASIC, RealRegistry
+from tests.registries import BASIC
 
 LOCK = "torch==2.11.0+cu130 \\\n    --hash=sha256:" + "ab" * 32 + "\n"
-
-
-@pytest.fixture(scope="session")
-def registry(tmp_path_factory):
-    with RealRegistry(tmp_path_factory.mktemp("registry")) as running:
-        yield running
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,55 @@
+"""Runs every command with --json, so that each field of its answer has a value somewhere."""
+
+from tests.cli_runner import imagesmith
+from tests.engines import PYTHON_BASE
+from tests.released.conftest import KEY_PASSWORD
+from tests.released.interface import json_fields
+from tests.scan.made import library
+
+LOG = "GPU: Tesla T4\nRuntimeError: CUDA error: no kernel image is available for execution\n"
+
+
+def answers(stored, image, repository):
+    """The exit code and the fields of each, by a name for the case."""
+    found = {}
+
+    def run(case, command, *flags):
+        ran = imagesmith(command, "--json", *flags, env={"IMAGESMITH_KEY_PASSWORD": KEY_PASSWORD})
+        found[case] = {"exit_code": ran.code, "fields": sorted(json_fields(ran.json))}
+        return ran.json
+
+    (stored / "train.log").write_text(LOG)
+    (stored / "kernels.so").write_bytes(library("80 ptx80"))
+    (stored / "small.yaml").write_text(f"frameworks: {{torch: 2.11.0}}\nbase: {PYTHON_BASE}")
+    small = ["--matrix", stored / "small.yaml", "--arch", "35,80"]
+    published = f"{repository}:default-torch-sm90"
+
+    run("error", "plan", "--arch", "81")
+    run("init", "init", "--arch", 80, "--out", stored / "new.yaml")
+    run("completion", "completion", "bash")
+    run("plan", "plan", "--matrix=default", "--framework=torch==1.12.0", "--arch=86,120")
+    run("plan for github", "plan", "--format=github")
+    run("plan for bake", "plan", "--format=bake")
+    run("lock", "lock", *small)
+    run("lock that fails", "lock", *small, "--framework=torch==2.12.0")
+    run("render", "render", *small, "--out", stored / "rendered")
+    run("wheelhouse", "wheelhouse", *small, "--out", stored / "wheels")
+    built = run("build", "build", *small)["results"][0]["image"]
+    run("certify", "certify", built)
+    run("recertify", "recertify")
+    run("import", "import", stored / "export")
+    run("export", "export", image, "--out", stored / "again")
+    run("scan", "scan", stored / "kernels.so", "--arch=80,90")
+    run("explain", "explain", stored / "train.log", "--framework=torch==2.11.0")
+    run("keygen", "keygen", "--out", stored / "new")
+    run("publish", "publish", image, built, "--to", repository)
+    run("verify", "verify", published)
+    run("verify that fails", "verify", published, "--arch=80")
+    run("pick", "pick", "--gpu=H100", "--from", repository, "--explain")
+    run("pick that finds nothing", "pick", "--gpu=A100")
+    run("run", "run", "--dry-run")
+    run("list", "list")
+    run("report", "report", "--out", stored / "report")
+    run("withdraw", "withdraw", image)
+    run("clean", "clean", "--dry-run")
+    return found

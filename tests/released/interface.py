@@ -1,0 +1,69 @@
+"""Describes the public interface as data, so that a release's can be stored and compared."""
+
+import dataclasses
+import inspect
+
+from imagesmith import api
+from imagesmith.cli.parser import make_parser
+
+
+def commands():
+    (subparsers,) = make_parser()._subparsers._group_actions
+    return {
+        name: {
+            (flag or f"positional {number}"): _argument(action)
+            for number, action in _numbered(parser._actions)
+            for flag in action.option_strings or [None]
+        }
+        for name, parser in subparsers.choices.items()
+    }
+
+
+def _numbered(actions):
+    positional = [action for action in actions if not action.option_strings]
+    return [(positional.index(a) + 1 if a in positional else 0, a) for a in actions]
+
+
+def _argument(action):
+    return {
+        "kind": type(action).__name__,
+        "nargs": action.nargs,
+        "required": action.required,
+        "choices": dict.fromkeys(action.choices or (), True),
+    }
+
+
+def names():
+    return {name: _described(getattr(api, name)) for name in api.__all__}
+
+
+def _described(thing):
+    if inspect.isfunction(thing):
+        return {"parameters": _parameters(thing)}
+    described = {
+        "bases": {base.__name__: True for base in thing.__mro__ if base.__name__ in api.__all__},
+        "attributes": {name: True for name in dir(thing) if not name.startswith("_")},
+    }
+    if dataclasses.is_dataclass(thing):
+        described["attributes"] |= {field.name: True for field in dataclasses.fields(thing)}
+        described["parameters"] = _parameters(thing)
+    return described
+
+
+def _parameters(function):
+    found = {}
+    for position, each in enumerate(inspect.signature(function).parameters.values()):
+        found[each.name] = {
+            "position": None if each.kind == each.KEYWORD_ONLY else position,
+            "default": "required" if each.default is each.empty else repr(each.default),
+        }
+    return found
+
+
+def json_fields(value, path=""):
+    """Each path in a JSON object with the type of its value, such as `cells[].id: str`."""
+    if isinstance(value, dict):
+        return {f for key, inner in value.items() for f in json_fields(inner, f"{path}.{key}")}
+    if isinstance(value, list):
+        return {f"{path}: list"}.union(*(json_fields(inner, f"{path}[]") for inner in value))
+    return {f"{path}: {'number' if type(value) in (int, float) else type(value).__name__}"}
