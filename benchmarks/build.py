@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 
 from benchmarks.daemon import bytes_pushed, disk_used, docker, fresh_daemon
-from imagesmith import conda
-from imagesmith.build.base import default_base
+from imagesmith._util import conda
+from imagesmith._util.network import Network
+from imagesmith.builder.base_image import default_base
 from imagesmith.engine.connect import connect
-from imagesmith.network import Network
-from imagesmith.progress import Progress
+from imagesmith.model.progress import Progress
 
 TORCH, PYTHONS, ARCHS = "2.11.0", ["3.11", "3.12", "3.13"], [80, 86, 90]
 BASE = "benchmark-base"

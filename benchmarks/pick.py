@@ -11,10 +11,10 @@ import sys
 import tempfile
 import time
 
+from imagesmith._util.network import Network
 from imagesmith.engine.connect import connect
-from imagesmith.network import Network
-from imagesmith.progress import Progress
-from tests.certify.records import on_record
+from imagesmith.model.progress import Progress
+from tests.certify.records import store_record
 
 COUNT, RUNS = 1000, 9
 BASELINE = """
@@ -38,9 +38,9 @@ def main():
         os.environ["XDG_STATE_HOME"] = home
         os.environ.pop("IMAGESMITH_HOME", None)
         for index in range(COUNT - 1):
-            on_record(days=-index, arch=(80, 86, 89, 90)[index % 4], version=f"2.{index % 13}.0")
+            store_record(days=-index, arch=(80, 86, 89, 90)[index % 4], version=f"2.{index % 13}.0")
         # The one image that is really there ranks last, so every other is considered first.
-        on_record(digest=min(engine.image_ids()), version="1.7.0")
+        store_record(digest=min(engine.image_ids()), version="1.7.0")
         jobs = {
             "imagesmith pick": ["-m", "imagesmith", "pick", "--gpu", "H100", "--driver", "580"],
             "opening every certificate whole": ["-c", BASELINE],

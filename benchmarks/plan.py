@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from imagesmith.facts.toolkits import known_toolkits
-from imagesmith.frameworks import RECIPES
+from imagesmith.compat.toolkits import known_toolkits
+from imagesmith.frameworks.registry import recipes
 
 ARCHS = [60, 61, 70, 75, 80, 86, 89, 90, 100, 120]
 
@@ -31,7 +31,7 @@ def main() -> None:
     print(f"python: {median('-c', ''):.2f} s")
     print(f"imagesmith --help: {median('-m', 'imagesmith', '--help'):.2f} s")
     axes = {
-        "frameworks": {"torch": list(RECIPES["torch"].releases)[:20]},
+        "frameworks": {"torch": list(recipes()["torch"].releases)[:20]},
         "python": ["3.10", "3.11", "3.12", "3.13", "3.14"],
     }
     with tempfile.TemporaryDirectory() as folder:

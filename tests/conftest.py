@@ -5,9 +5,8 @@ import tempfile
 import pytest
 
 from tests.index import Index
-from tests.registries import RealRegistry
 
-pytest_plugins = ["tests.engines"]
+pytest_plugins = ["tests.engines", "tests.registries"]
 
 # Started in the background, this process ignores Ctrl-C, and so would the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -62,9 +61,3 @@ def matrix(tmp_path):
         return tmp_path / name
 
     return write
-
-
-@pytest.fixture(scope="session")
-def registry(tmp_path_factory):
-    with RealRegistry(tmp_path_factory.mktemp("registry")) as running:
-        yield running

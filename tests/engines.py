@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith import paths, runs
-from imagesmith.build.base import default_base
+from imagesmith._util import paths, scratch
+from imagesmith._util.network import Network
+from imagesmith.builder.base_image import default_base
 from imagesmith.engine.connect import connect
 from imagesmith.engine.embedded import launcher
 from imagesmith.engine.interface import BuildJob, EngineError, Sandbox
-from imagesmith.network import Network
-from imagesmith.progress import Progress
+from imagesmith.model.progress import Progress
 from tests.scan.made import library
 from tests.wheels import TORCH
 
@@ -40,8 +40,8 @@ def embedded(home):
     except EngineError as error:
         unavailable(str(error))
     base = default_base(engine, Network.from_host(), Progress()).name
-    with runs.scratch_dir() as scratch:
-        folder = shutil.copytree(paths.bundled("dockerfiles"), Path(scratch, "context"))
+    with scratch.scratch_dir() as work_dir:
+        folder = shutil.copytree(paths.bundled("dockerfiles"), Path(work_dir, "context"))
         (folder / "network").write_text(Network.from_host().as_shell())
         (folder / "Dockerfile").write_text(
             f"FROM {base}\n"

@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
+import pytest
 
 from tests.engines import unavailable
 
@@ -178,3 +179,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with RealRegistry(tmp_path_factory.mktemp("registry")) as running:
+        yield running

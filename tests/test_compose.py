@@ -2,8 +2,8 @@ import json
 import subprocess
 from pathlib import Path
 
-from imagesmith import conda
-from imagesmith.network import Network
+from imagesmith._util import conda
+from imagesmith._util.network import Network
 
 
 def test_compose_accepts_the_file_and_serves_on_loopback_alone():

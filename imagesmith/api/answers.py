@@ -1,15 +1,16 @@
-"""What the API returns. Each field means what it does in the --json of that command."""
+"""What the API returns. A command's --json prints the same fields.
+
+They are a promise: add to them, with a default, and change none.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Generic, TypeVar
 
-from imagesmith.findings import Finding
-
-Verdict = Literal["certified", "inspected", "jit-only", "failed", "error"]
-ScanVerdict = Literal["native", "jit-only", "unsupported", "no-gpu-code", "unknown"]
+from imagesmith.model.finding import Finding
+from imagesmith.model.verdict import Role, ScanVerdict, Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,23 +23,73 @@ class _Axes:
     python: str
     arch: str
     platform: str
+    frameworks: Mapping[str, str] = field(default_factory=dict, hash=False)
+    image_archs: tuple[str, ...] = ()
+    jetpack: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cell(_Axes):
     driver_floor: str | None
     warnings: tuple[Finding, ...]
+    driver_for_ptx: str | None = None
+    l4t: str | None = None
+    image: str = ""  # the tag that `build` gives it
+    folder: str = ""  # the name of the folder that `render` writes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alternative(_Axes):
+    flags: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Excluded(_Axes):
     reasons: tuple[Finding, ...]
+    alternative: Alternative | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     matrix: str
     cells: tuple[Cell, ...]
+    excluded: tuple[Excluded, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockedCell:
+    id: str
+    packages: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderedCell:
+    id: str
+    folder: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class DownloadedCell:
+    id: str
+    folder: Path
+    downloaded: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellError:
+    id: str
+    findings: tuple[Finding, ...]
+    exit_code: int
+
+
+_Done = TypeVar("_Done", covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Locked(Generic[_Done]):
+    lock: Path
+    cells: tuple[_Done, ...]
+    errors: tuple[CellError, ...]
     excluded: tuple[Excluded, ...]
 
 
@@ -58,6 +109,14 @@ class Gpu:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Place:
+    kind: str
+    node: str
+    job: str
+    converted: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """Of one image on one arch. A cell that could not be built has no image."""
 
@@ -73,6 +132,11 @@ class Result:
     gpu: Gpu | None
     certificate: Path | None
     log: Path | None
+    seconds: float | None = None
+    build: str | None = None  # a command for an image without the fault
+    ran_on: Place | None = None
+    reused: bool = False
+    ran_at: datetime | None = None  # of the run that was reused
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,20 +151,9 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScannedFile:
-    path: str
-    package: str
-    verdict: ScanVerdict
-    sass: Mapping[str, int]
-    ptx: Mapping[str, int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scan:
-    verdict: ScanVerdict
-    archs: Mapping[str, ScanVerdict]
-    files: tuple[ScannedFile, ...]
-    findings: tuple[Finding, ...]
+class LoadedFramework:
+    version: str
+    cuda: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +165,175 @@ class Certificate:
     driver_floor: str | None
     gpu: str | None
     driver: str | None
+    verdict: str = "certified"
+    platform: str = ""
+    l4t: str | None = None
+    matrix: str | None = None
+    frameworks: Mapping[str, LoadedFramework] = field(default_factory=dict, hash=False)
+    python: str | None = None
+    waived: tuple[str, ...] = ()
+    certificate: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recertified(Outcome):
+    images: tuple[Certificate, ...]  # those that were due
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported(Outcome):
+    unreadable: tuple[Finding, ...]  # about the files that are no results
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportedScript:
+    image: str
+    arch: str
+    script: Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    exported: tuple[ExportedScript, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOnArch:
+    verdict: ScanVerdict
+    via: str | None
+    role: Role
+    note: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScannedFile:
+    path: str
+    package: str
+    verdict: ScanVerdict
+    sass: Mapping[str, int]
+    ptx: Mapping[str, int]
+    format: str = ""
+    size: int = 0
+    lto: Mapping[str, int] = field(default_factory=dict)
+    extra: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    needs: tuple[str, ...] | None = ()
+    archs: Mapping[str, FileOnArch] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scan:
+    verdict: ScanVerdict
+    archs: Mapping[str, ScanVerdict]
+    files: tuple[ScannedFile, ...]
+    findings: tuple[Finding, ...]
+    target: str = ""
+    kind: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quote:
+    line: int
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    code: str
+    message: str
+    remedy: str
+    confidence: str
+    evidence: tuple[Quote, ...]
+    command: str | None  # builds an image without the fault
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    findings: tuple[Cause, ...]  # the likeliest first
+    facts: Mapping[str, Any]
+    collect: tuple[str, ...]  # what would tell more
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostCheck:
+    name: str
+    status: str
+    detail: str
+    finding: Finding | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostReport:
+    checks: tuple[HostCheck, ...]
+    findings: tuple[Finding, ...]
+    host: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyPair:
+    key: Path
+    public_key: Path
+    has_password: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedImage:
+    image: str
+    arch: str
+    name: str  # its most exact moving tag
+    reference: str | None  # unknown in a dry run, until the image has been pushed
+    tags: tuple[str, ...]
+    steps: tuple[str, ...]  # none if all was in place
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefusedImage:
+    image: str
+    arch: str | None
+    findings: tuple[Finding, ...]
+    exit_code: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Publication:
+    dry_run: bool
+    published: tuple[PublishedImage, ...]
+    refused: tuple[RefusedImage, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifiedCertificate(Certificate):
+    predicate_type: str
+    tags: tuple[str, ...]
+    runtime_ptx: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    checks: tuple[Check, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    verified: bool
+    reference: str | None  # pinned by digest
+    certificates: tuple[VerifiedCertificate, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Withdrawal:
+    """With `findings`, the certificate is not yet withdrawn everywhere."""
+
+    dry_run: bool
+    config_digest: str
+    archs: tuple[str, ...]
+    steps: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    exit_code: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rejected:
+    name: str
+    config_digest: str | None
+    reasons: tuple[Finding, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,3 +344,56 @@ class Pick:
     certificates: tuple[Certificate, ...]
     findings: tuple[Finding, ...]
     build: str | None
+    rejected: tuple[Rejected, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Pick):
+    command: tuple[str, ...] | None = None  # None if nothing fits
+    exit_code: int | None = None  # None in a dry run
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredCertificate(Certificate):
+    published: tuple[str, ...]
+    behind: tuple[str, ...]  # the checks that are new or changed since its run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    images: tuple[StoredCertificate, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    page: Path
+    summary: Path
+    counts: Mapping[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewMatrix:
+    matrix: Path
+    archs: tuple[str, ...]
+    is_guess: bool  # no arch was given, and this host shows no GPU
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanedImage:
+    engine: str
+    id: str
+    name: str
+    kept: str | None  # why
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanedFolder:
+    path: Path
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cleaned:
+    dry_run: bool
+    images: tuple[CleanedImage, ...]
+    folders: tuple[CleanedFolder, ...]

@@ -1,12 +1,17 @@
-"""From a program's arguments to the words that a flag would have."""
+"""Turns a program's arguments into the words that flags would have, and OSError into ours."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
-from imagesmith import paths
-from imagesmith.errors import InputError
+from imagesmith._util import paths
+from imagesmith._util.text import suggest
+from imagesmith.model.errors import InputError, as_error
 
+_Arguments = ParamSpec("_Arguments")
+_Answer = TypeVar("_Answer")
 Word = str | int
 Words = Word | Iterable[Word] | None
 File = str | os.PathLike[str]
@@ -15,24 +20,12 @@ Files = File | Iterable[File] | None
 
 def words(name: str, given: Words | Files) -> tuple[str, ...]:
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
-        return tuple(_word(name, each) for each in given)
-    return () if given is None else (_word(name, given),)
-
-
-def word(name: str, given: Word | File | None) -> str | None:
-    return None if given is None else _word(name, given)
-
-
-def required(name: str, given: File) -> str:
-    return _word(name, given)
+        return tuple(word(name, each) for each in given)
+    return () if given is None else (word(name, given),)
 
 
 def files(name: str, given: Files) -> tuple[Path, ...]:
     return tuple(paths.expanded(text).absolute() for text in words(name, given))
-
-
-def file(name: str, given: File | None) -> Path | None:
-    return next(iter(files(name, word(name, given))), None)
 
 
 def positive(name: str, given: int) -> int:
@@ -41,7 +34,7 @@ def positive(name: str, given: int) -> int:
     return given
 
 
-def _word(name: str, given: object) -> str:
+def word(name: str, given: object) -> str:
     if isinstance(given, float):
         remedy = "Give it as a string: as a number, 3.10 is 3.1."
         raise InputError(f"{name}: {given} is a float.", remedy)
@@ -53,3 +46,30 @@ def _word(name: str, given: object) -> str:
             "Give it as the flag takes it, such as 'torch==2.9.1'.",
         )
     return str(given)
+
+
+def file(name: str, given: File) -> Path:
+    return paths.expanded(word(name, given)).absolute()
+
+
+def engine_name(given: str | None) -> str:
+    return word("engine", given or os.environ.get("IMAGESMITH_ENGINE") or "auto")
+
+
+def one_of(name: str, given: str, choices: Sequence[str]) -> str:
+    if given not in choices:
+        raise InputError(f"{name}: there is no '{given}'.", suggest(str(given), choices))
+    return given
+
+
+def command(function: Callable[_Arguments, _Answer]) -> Callable[_Arguments, _Answer]:
+    """Makes what the system refuses a HostError."""
+
+    @wraps(function)
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Answer:
+        try:
+            return function(*arguments, **keywords)
+        except OSError as error:
+            raise as_error(error) from error
+
+    return call

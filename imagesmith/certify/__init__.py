@@ -1,1 +1,1 @@
-"""Runs the suite in an image, judges the raw outcomes, and keeps the certificate."""
+"""Has the suite run in an image, judges the raw results, and issues the certificate."""

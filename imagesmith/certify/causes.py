@@ -4,12 +4,12 @@ import re
 import signal
 from dataclasses import replace
 
-from imagesmith.certify.record import Outcome, Process
-from imagesmith.certify.verdicts import Objection, objection
-from imagesmith.explain.diagnosis import diagnose_text
-from imagesmith.explain.setup import Setup
-from imagesmith.facts.versions import series
-from imagesmith.text import last_lines
+from imagesmith._util.text import last_lines
+from imagesmith.diagnose.explain.diagnosis import diagnose_text
+from imagesmith.diagnose.explain.setup import Setup
+from imagesmith.model.record import Outcome, Process
+from imagesmith.model.verdict import Violation, violation
+from imagesmith.model.versions import series
 
 _HOST_REMEDY = "Mend the host, and certify again."
 _HOST_REMEDIES = {
@@ -19,7 +19,7 @@ _HOST_REMEDIES = {
 }
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGXCPU)
 # These alone excuse an image, so they are narrower than what `explain` knows.
-_THE_HOSTS = (
+_HOST_FAULTS = (
     ("gpu-memory", r"(?<!issue or )out of memory|OutOfMemory|ALLOC_FAILED|CUDA error 2$"),
     ("gpu-trouble", r"uncorrectable|busy or unavailable|DevicesUnavailable|fallen off"),
     ("gpu-trouble", r"launch timed out|CUDA error: unknown error|cudaErrorUnknown"),
@@ -71,24 +71,23 @@ def blames_jit(outcome: Outcome) -> bool:
 
 def cause_of(
     outcome: Outcome, subject: str, otherwise: str = "check-failed", setup: Setup | None = None
-) -> Objection:
+) -> Violation:
     message = f"{subject}: {describe(outcome).rstrip('.')}."
     if outcome.status == "crashed" and -(outcome.exit_code or 0) in _FROM_OUTSIDE:
         remedy = "Check that the host has memory free, and that nothing there stops processes."
-        return objection("error", "host-trouble", message, remedy)
+        return violation("error", "host-trouble", message, remedy)
     for text in filter(None, (outcome.detail, outcome.output)):
-        for code, pattern in (
-            () if outcome.status == "wrong" else _THE_HOSTS
-        ):  # nothing excuses that
-            if re.search(pattern, text, re.MULTILINE):
-                return objection("error", code, message, _HOST_REMEDIES.get(code, _HOST_REMEDY))
+        for code, pattern in _HOST_FAULTS:
+            # Nothing excuses a wrong value.
+            if outcome.status != "wrong" and re.search(pattern, text, re.MULTILINE):
+                return violation("error", code, message, _HOST_REMEDIES.get(code, _HOST_REMEDY))
         for cause in diagnose_text(text, setup).errors:
             found = cause.finding
             if found.code not in (*_NOT_FROM_TEXT, *_HOST_REMEDIES):
-                return objection("failed", found.code, f"{message} {found.message}", found.remedy)
+                return violation("failed", found.code, f"{message} {found.message}", found.remedy)
     default = (otherwise, "Read the output in the certificate; try another release.")
     code, remedy = _BY_STATUS.get(outcome.status, default)
-    return objection("failed", code, message, remedy)
+    return violation("failed", code, message, remedy)
 
 
 def setup_of(process: Process) -> Setup:

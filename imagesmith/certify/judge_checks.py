@@ -1,41 +1,36 @@
 """Judges one check from its attempts. Pure."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from imagesmith.certify.causes import blames_jit, cause_of, describe, setup_of
-from imagesmith.certify.record import Attempt, Outcome, Process
-from imagesmith.certify.verdicts import CheckResult, CheckStatus, Objection, objection
-from imagesmith.facts.tables import table
-from imagesmith.suite.catalog import GIB, Check, why_not
+from imagesmith.compat import plugins
+from imagesmith.compat.tables import runtime_ptx
+from imagesmith.model.record import Attempt, Outcome, Process
+from imagesmith.model.verdict import CheckResult, CheckStatus, Question, Violation, violation
+from imagesmith.suite.catalog import GIB, CheckSpec, why_not
 
 _LITTLE_MEMORY = GIB  # libraries that cannot start in less do not always say why
-_LACKING = {
-    "compiler": "the image has no C compiler with Python's headers",
-    "triton": "the image has no Triton",
-    "dynamo": "torch.compile is off, or does not support this Python",
-    "nccl": "the framework is built without NCCL",
-    "solvers": "this release is built without MAGMA",
-    "cupy": "the image has no CuPy",
-    "cutt": "Jittor is set to do without cuTT",
-    "cudnn": "Jittor is set to do without cuDNN, cuFFT and cuSPARSE",
-}
 
 
 def judge_check(
-    check: Check, attempts: Sequence[Attempt], processes: Mapping[int, Process], may_lack: Set[str]
-) -> tuple[CheckResult, Objection | None]:
-    """An objection's message starts with the check's name, so that like ones can be merged."""
+    check: CheckSpec,
+    attempts: Sequence[Attempt],
+    processes: Mapping[int, Process],
+    question: Question,
+) -> tuple[CheckResult, Violation | None]:
+    """Judges it. A violation's message starts with the check's name, so that like ones merge."""
     seconds = attempts[0].seconds if attempts else 0.0
 
     def result(status: CheckStatus, detail: str = "") -> CheckResult:
         return CheckResult(check.name, status, seconds, detail)
 
-    def unasked(why: str) -> tuple[CheckResult, Objection]:
+    def unasked(why: str) -> tuple[CheckResult, Violation]:
         message = f"{check.name}: {why}."
-        return result("error", why), objection("error", "not-run", message, "Certify again.")
+        return result("error", why), violation("error", "not-run", message, "Certify again.")
 
-    by_design = check.component in table("runtime_ptx")
+    by_design = check.component in runtime_ptx()
     counted = [a for a in attempts if processes[a.process].jit == by_design]
     with_jit = [a for a in attempts if processes[a.process].jit and not by_design]
     if not attempts:
@@ -44,11 +39,11 @@ def judge_check(
         reason = _excuse(check, attempts[0], processes[attempts[0].process])
         if reason is None:
             return unasked("it was skipped without a valid reason")
-        if attempts[0].lacks and attempts[0].lacks not in may_lack:
-            found = objection("error", "not-run", f"{check.name}: {reason}.", "Add that part.")
+        if attempts[0].lacks and not _may_lack(check, attempts[0].lacks, question):
+            found = violation("error", "not-run", f"{check.name}: {reason}.", "Add that part.")
             return result("error", reason), found
         message = f"{check.name}: not checked, because {reason}."
-        warning = objection(None, "not-checked", message, "Add that part if you need it.")
+        warning = violation(None, "not-checked", message, "Add that part if you need it.")
         return result("not-applicable", reason), warning if attempts[0].lacks else None
     if counted and all(attempt.status == "passed" for attempt in attempts):
         return result("runtime-ptx" if by_design else "native"), None
@@ -67,7 +62,7 @@ def judge_check(
     ):
         why = "it passes only when the driver may compile PTX"
         remedy = "Build that code with machine code for this arch, not PTX alone."
-        return result("jit-only", why), objection(
+        return result("jit-only", why), violation(
             "jit-only", "ptx-jit", f"{check.name}: {why}.", remedy
         )
 
@@ -76,17 +71,32 @@ def judge_check(
     found = cause_of(fault, check.name, setup=setup_of(processes[attempts[0].process]))
     if fault.status in ("raised", "crashed") and _short_of_memory(fault):
         message = f"{check.name}: too little GPU memory was free ({describe(fault)})."
-        found = objection("error", "gpu-memory", message, "Stop the other programs on this GPU.")
+        found = violation("error", "gpu-memory", message, "Stop the other programs on this GPU.")
     elif found.verdict == "failed" and comes_and_goes:
         message = f"{found.finding.message} It passed at another try, so it comes and goes."
-        found = Objection("failed", replace(found.finding, message=message))
+        found = Violation("failed", replace(found.finding, message=message))
     return result("error" if found.verdict == "error" else "failed", describe(fault)), found
 
 
-def _excuse(check: Check, attempt: Attempt, process: Process) -> str | None:
+def _optional_part(check: CheckSpec, part: str) -> Mapping[str, Any]:
+    parts = plugins.data_of(check.name.partition(".")[0]).get("optional_parts", {})
+    return dict(parts.get(part, {}))
+
+
+def _may_lack(check: CheckSpec, part: str, question: Question) -> bool:
+    """An image that imagesmith built must have what its recipe installs, except on a Jetson."""
+    if question.policy.strict:
+        return False
+    is_from_recipe = question.declared and not question.declared.l4t
+    return not (is_from_recipe and _optional_part(check, part).get("in_recipe"))
+
+
+def _excuse(check: CheckSpec, attempt: Attempt, process: Process) -> str | None:
     """The judge works the reason out again, and does not take the suite's word for it."""
     if attempt.lacks in check.needs:
-        return _LACKING[attempt.lacks]
+        return str(
+            _optional_part(check, attempt.lacks).get("absent", f"the image has no {attempt.lacks}")
+        )
     if process.gpu is None or process.versions is None:
         return None
     return why_not(

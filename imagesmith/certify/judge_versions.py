@@ -2,40 +2,42 @@
 
 from collections.abc import Iterator
 
-from imagesmith.certify.record import Versions
-from imagesmith.certify.verdicts import Declared, Objection, Question, objection
-from imagesmith.facts import toolkits
-from imagesmith.facts.archs import ptx_runs_on, sass_runs_on
-from imagesmith.facts.bugs import matching_bugs
-from imagesmith.facts.versions import major, numbers, series
-from imagesmith.findings import Finding
-from imagesmith.frameworks import RECIPES
+from imagesmith.compat import toolkits
+from imagesmith.compat.archs import ptx_runs_on, sass_runs_on
+from imagesmith.compat.bugs import matching_bugs
+from imagesmith.frameworks.registry import recipes
+from imagesmith.model.contents import Contents
+from imagesmith.model.finding import Finding
+from imagesmith.model.record import Versions
+from imagesmith.model.verdict import Question, Violation, violation
+from imagesmith.model.versions import major, numbers, series
 
 
-def against_versions(framework: str, loaded: Versions, question: Question) -> Iterator[Objection]:
+def against_versions(framework: str, loaded: Versions, question: Question) -> Iterator[Violation]:
     if loaded.cuda is None:
         message = f"{framework} {loaded.version} is built without CUDA."
         remedy = "Install a CUDA build of it, or name the others with `certify --framework`."
-        yield objection("failed", "cpu-only-build", message, remedy)
+        yield violation("failed", "cpu-only-build", message, remedy)
         return
-    if question.declared and framework in question.declared.releases:
+    if question.declared and framework in question.declared.frameworks:
         yield from _against_declared(framework, loaded, question.declared)
     for bug in matching_bugs(framework, loaded.version, series(loaded.cuda), question.arch):
         if bug.id in question.policy.waive:
-            yield objection(None, "known-bug-waived", bug.finding.message, f"Waived: {bug.id}.")
+            yield violation(None, "known-bug-waived", bug.finding.message, f"Waived: {bug.id}.")
         else:
             blocks = bug.confirmed and question.gpu_uuid is not None
-            yield Objection("failed" if blocks else None, bug.finding)
+            yield Violation("failed" if blocks else None, bug.finding)
 
 
-def _against_declared(framework: str, loaded: Versions, declared: Declared) -> Iterator[Objection]:
+def _against_declared(framework: str, loaded: Versions, declared: Contents) -> Iterator[Violation]:
     cudnn = str(major(loaded.cudnn)) if loaded.cudnn else "none"
-    if declared.others and not RECIPES[framework].uses_cudnn:  # it is another framework's
+    recipe = recipes().get(framework)
+    if len(declared.releases) > 1 and not (recipe and recipe.uses_cudnn):  # it is another's
         cudnn = declared.cudnn or cudnn
     runtimes = loaded.cuda_runtimes
     runtime = declared.cuda if declared.cuda in runtimes or not runtimes else runtimes[0]
     pairs = {
-        framework: (declared.releases[framework], loaded.version.partition("+")[0]),
+        framework: (declared.version_of(framework), loaded.version.partition("+")[0]),
         "CUDA": (declared.cuda, series(loaded.cuda or "")),
         "the CUDA runtime": (declared.cuda, runtime),
         "cuDNN": (declared.cudnn or cudnn, cudnn),
@@ -43,7 +45,7 @@ def _against_declared(framework: str, loaded: Versions, declared: Declared) -> I
     }
     for name, (promised, found) in pairs.items():
         if promised != found:
-            yield objection(
+            yield violation(
                 "failed",
                 "library-mismatch",
                 f"The image declares {name} {promised}, but loaded {found}.",
@@ -52,13 +54,13 @@ def _against_declared(framework: str, loaded: Versions, declared: Declared) -> I
             )
 
 
-def against_arch(framework: str, loaded: Versions, arch: int) -> Iterator[Objection]:
+def against_arch(framework: str, loaded: Versions, arch: int) -> Iterator[Violation]:
     """What can be said with no GPU: the framework's own list of archs, or else its toolkit's."""
     if loaded.cuda is None:
         return
     if not loaded.archs:
         if finding := toolkits.against_arch(series(loaded.cuda), arch):
-            yield Objection("failed", finding)
+            yield Violation("failed", finding)
         return
     kinds = [flag.partition("_")[::2] for flag in loaded.archs]
     targets = [(kind, target) for kind, target in kinds if target.rstrip("af").isdecimal()]
@@ -67,9 +69,9 @@ def against_arch(framework: str, loaded: Versions, arch: int) -> Iterator[Object
     message = f"{framework} has no machine code for sm_{arch}, only {' '.join(loaded.archs)}."
     remedy = "Use a build that has this arch; `imagesmith plan` lists them."
     if any(kind == "compute" and ptx_runs_on(target, arch) for kind, target in targets):
-        yield objection("jit-only", "ptx-jit", message, remedy)
+        yield violation("jit-only", "ptx-jit", message, remedy)
     else:
-        yield objection("failed", "arch-not-built", message, remedy)
+        yield violation("failed", "arch-not-built", message, remedy)
 
 
 def driver_too_old(framework: str, loaded: Versions, driver_cuda: str) -> Finding | None:

@@ -1,59 +1,46 @@
-"""Finds a run on record that a new one would only repeat."""
+"""Compares a stored certificate with what today's code would ask and do."""
 
 import hashlib
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from imagesmith.certify.certificate import Certificate, Terms, TestedOn
-from imagesmith.certify.ledger import last_word
-from imagesmith.certify.session import suite_hash
-from imagesmith.certify.verdicts import Question
+from imagesmith.compat.tables import scan_rows
+from imagesmith.runners.interface import Options, Request
+from imagesmith.runners.suite_files import suite_checks, suite_hash
+from imagesmith.store.certificate import Certificate, Terms
 
 
-def terms_of(interpreter: str | None, extensions: Sequence[str]) -> Terms:
-    scanner = hashlib.sha256(_scanner() + ascii(list(extensions)).encode())
-    return Terms(interpreter=interpreter, scanner=scanner.hexdigest())
+def terms_of(options: Options) -> Terms:
+    scanner = hashlib.sha256(_scanner() + ascii(list(options.extensions)).encode())
+    return Terms(interpreter=options.interpreter, scanner=scanner.hexdigest())
 
 
 @cache
 def _scanner() -> bytes:
+    """Hashes the code and the data that decide what a scan says."""
     root = Path(__file__).parents[1]
-    globs = ("scan/*.py", "facts/*.py", "facts/data/*.toml", "certify/scanning.py")
+    globs = ("scan/*.py", "compat/*.py", "compat/data/*.toml", "certify/image_scan.py")
     files = sorted(path for pattern in globs for path in root.glob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).digest()
+    code = b"".join(path.read_bytes() for path in files)
+    return hashlib.sha256(code + ascii(scan_rows()).encode()).digest()
 
 
-def last_run(digest: str, arch: int) -> tuple[Certificate, Path] | None:
-    """Only the last word counts, so that no older pass outlives a failure or a withdrawal."""
-    last = last_word(digest, arch)
-    try:
-        found = Certificate.model_validate_json(last[1].read_bytes()) if last else None
-    except (OSError, ValueError):  # a withdrawal, or a file that is damaged
-        return None
-    is_its_own = found and (found.image.config_digest, found.arch) == (digest, str(arch))
-    return (found, last[1]) if found and last and is_its_own else None
-
-
-def would_repeat(
-    earlier: Certificate,
-    question: Question,
-    gpus: Sequence[TestedOn],
-    terms: Terms,
-    access: str,
-    timeout: float,
-) -> bool:
-    """`gpus` are this host's of that arch. Pure."""
-    record = earlier.record
+def asks_the_same(request: Request, earlier: Certificate) -> bool:
+    """Whether the earlier run had today's suite, and the same checks and Python."""
     return (
-        (earlier.gpu in gpus if gpus else earlier.gpu is None)
-        and record.suite == suite_hash()
-        and earlier.own_checks == question.own_checks
-        and earlier.policy.frameworks == question.policy.frameworks
+        earlier.record.suite == suite_hash()
+        and earlier.own_checks == request.user_checks
+        and earlier.policy.frameworks == request.options.policy.frameworks
         and earlier.terms is not None
-        and earlier.terms.interpreter == terms.interpreter
-        and (access in ("auto", record.gpu_access) or not gpus)
-        # With another --timeout, these could end otherwise.
-        and all(each.status != "hung" for each in (*record.processes, *record.attempts))
-        and all(attempt.seconds <= timeout for attempt in record.attempts)
+        and earlier.terms.interpreter == request.options.interpreter
     )
+
+
+def checks_behind(certificate: Certificate) -> list[str]:
+    """Names the checks that are new or changed since a certificate's run. It stays valid."""
+    record, behind = certificate.record, []
+    for name in (*certificate.loaded, *record.libraries):
+        ran = {(spec.name, spec.version) for spec in record.checks_of(name)}
+        today = suite_checks().get(name, [])
+        behind += [spec.name for spec in today if (spec.name, spec.version) not in ran]
+    return behind

@@ -1,1 +1,1 @@
-"""Parses and prints. Heavy imports wait until a command runs, so that --help is quick."""
+"""Parses flags, calls the API and prints its answer. It decides nothing."""

@@ -10,17 +10,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from imagesmith.progress import Progress
-from imagesmith.text import printable
+from imagesmith._util.text import printable
+from imagesmith.cli.output import STYLES
+from imagesmith.model.progress import Progress
 
-STYLES = {
-    "certified": "bold green",
-    "inspected": "cyan",
-    "jit-only": "bold yellow",
-    "failed": "bold red",
-    "withdrawn": "red",
-    "error": "bold magenta",
-}
 _HEARTBEAT = 20  # seconds between lines about one task, outside a terminal
 
 
@@ -61,7 +54,8 @@ class Display(Progress):
             self._print(Text(f"{task}: {stage}"))
 
     def detail(self, task: str, text: str) -> None:
-        state = self._tasks[task]
+        with self._mutex:
+            state = self._tasks.setdefault(task, _Task())
         state.detail = printable(text)
         if not self._console.is_interactive and time.monotonic() - state.printed > _HEARTBEAT:
             state.printed = time.monotonic()

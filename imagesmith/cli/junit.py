@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree as xml
 
-from imagesmith.certify.certifier import Result
-from imagesmith.text import printable
+from imagesmith._util.text import printable
+from imagesmith.api import Result
 
 _ELEMENTS = {
     "failed": "failure",

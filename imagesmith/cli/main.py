@@ -1,34 +1,18 @@
 """The entry point, and the one place where errors are printed."""
 
 import gc
-import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
-from types import ModuleType
 
-from imagesmith import paths
-from imagesmith.cli import as_json
-from imagesmith.cli.parser import make_parser
-from imagesmith.errors import ImagesmithError, as_error
-from imagesmith.text import printable, without_tokens
-
-_MODULES = {  # each is imported only if one of its commands runs
-    "building": ("build", "certify", "recertify"),
-    "diagnosing": ("explain", "doctor"),
-    "exporting": ("export", "import"),
-    "picking": ("pick", "run"),
-    "planning": ("plan", "lock", "render", "wheelhouse", "schema"),
-    "publishing": ("keygen", "publish", "verify"),
-    "reporting": ("list", "report"),
-    "scanning": ("scan",),
-    "upkeep": ("init", "clean", "completion"),
-    "withdrawing": ("withdraw",),
-}
+from imagesmith._util import paths
+from imagesmith._util.text import printable, without_tokens
+from imagesmith.cli.output import show_json
+from imagesmith.cli.parser import make_parser, require_command
+from imagesmith.model.errors import ImagesmithError, as_error
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,11 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
+        require_command(words[0])
         options = parser.parse_args(words)
-        module = next(name for name, commands in _MODULES.items() if options.command in commands)
-        function = options.command + "_" * (options.command in ("list", "import"))
-        run = getattr(_imported(module), function)
-        code: int = run(options)
+        gc.set_threshold(50_000)  # imports make many objects, which it would walk again and again
+        code: int = options.run(options)
         sys.stdout.flush()
         return code
     except BrokenPipeError:
@@ -69,20 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             signal.signal(number, handler)
 
 
-def _imported(module: str) -> ModuleType:
-    """Importing makes many objects that stay, and the collector would walk them again and again."""
-    gc.disable()
-    try:
-        return importlib.import_module(f"imagesmith.cli.{module}")
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _our_bug(error: Exception) -> ImagesmithError:
     import traceback
 
-    from imagesmith.network import Network
+    from imagesmith._util.network import Network
 
     def masked(text: str) -> str:
         return without_tokens(Network().redact(text))
@@ -98,5 +71,5 @@ def _our_bug(error: Exception) -> ImagesmithError:
 def _fail(error: ImagesmithError, wants_json: bool) -> int:
     print(printable(f"error: {error.finding.message}\n{error.finding.remedy}"), file=sys.stderr)
     if wants_json:
-        as_json.show({"error": asdict(error.finding)})
+        show_json({"error": error.finding})
     return error.exit_code

@@ -1,1 +1,1 @@
-"""Docker and Podman behind one interface, and handing a GPU to them."""
+"""Docker and Podman, behind one interface."""

@@ -2,31 +2,30 @@
 
 import shutil
 
-from imagesmith import conda
+from imagesmith._util import conda
+from imagesmith._util.network import Network
+from imagesmith._util.text import suggest
 from imagesmith.engine.docker import Docker
 from imagesmith.engine.embedded import embedded_podman, launcher, require_rights
 from imagesmith.engine.interface import Engine, EngineError
 from imagesmith.engine.podman import Podman
-from imagesmith.errors import InputError
-from imagesmith.network import Network
-from imagesmith.progress import Progress
-from imagesmith.text import suggest
-
-_CHOICES = ("auto", "docker", "podman", "embedded")
+from imagesmith.model.choices import ENGINES
+from imagesmith.model.errors import InputError
+from imagesmith.model.progress import Progress
 
 
 def connect(choice: str, network: Network, progress: Progress, may_download: bool = True) -> Engine:
     """It first removes what a killed imagesmith has left there."""
     engine = _first_that_works(choice, network, progress, may_download)
-    engine.do_chores()
+    engine.finish_cleanup()
     return engine
 
 
 def _first_that_works(
     choice: str, network: Network, progress: Progress, may_download: bool
 ) -> Engine:
-    if choice not in _CHOICES:  # a variable or a program may give any word
-        raise InputError(f"There is no engine '{choice}'.", suggest(choice, _CHOICES))
+    if choice not in ENGINES:  # a variable or a program may give any word
+        raise InputError(f"There is no engine '{choice}'.", suggest(choice, ENGINES))
     problems = []
     if choice in ("auto", "docker"):
         try:

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -16,9 +15,11 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils import parse_repository_tag
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
-from imagesmith import conda, runs
-from imagesmith.engine.builder import BuildError, run_builder
+from imagesmith._util import conda, scratch
+from imagesmith._util.network import Network
+from imagesmith.engine.build_process import BuildError, run_builder
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
     SHARED_MEMORY,
@@ -27,23 +28,21 @@ from imagesmith.engine.interface import (
     Cache,
     Engine,
     EngineError,
-    Image,
     Sandbox,
     Stream,
 )
-from imagesmith.engine.saved import saved_config_digest, write_image
-from imagesmith.network import Network
-from imagesmith.progress import Progress
+from imagesmith.model.progress import Progress
+from imagesmith.oci.archive import saved_config_digest, write_image
+from imagesmith.oci.image import Image
 
-_PUSHES = 3
-_PASSING = (
+_TRANSIENT = (
     r"toomanyrequests|too many requests|status:? (429|5\d\d)|HTTP (429|5\d\d)|connection reset"
     r"|: 50[0234] (internal|bad gateway|service unavailable|gateway time)"
 )
 
 
 @contextmanager
-def _asking(what: str) -> Iterator[None]:
+def _engine_call(what: str) -> Iterator[None]:
     try:
         yield
     except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
@@ -61,7 +60,7 @@ class Docker(Engine):
         super().__init__()
         self._network, self._progress = network, progress
         self._builder: list[str] = []
-        with _asking("be reached"):
+        with _engine_call("be reached"):
             self._api = docker.from_env(timeout=15).api
             self._info: dict[str, Any] = self._api.info()
         self._api.timeout = 900
@@ -81,7 +80,7 @@ class Docker(Engine):
         return [mode for mode, present in modes.items() if present]
 
     def image(self, reference: str) -> Image | None:
-        with _asking(f"look up {reference}"):
+        with _engine_call(f"look up {reference}"):
             try:
                 found = self._api.inspect_image(reference)  # type: ignore[no-untyped-call]
                 return Image.from_inspect(found)
@@ -96,13 +95,13 @@ class Docker(Engine):
             return saved_config_digest(chunks)
 
     def image_ids(self) -> set[str]:
-        with _asking("list its images"):
+        with _engine_call("list its images"):
             return set(map(str, self._api.images(quiet=True)))
 
     def pull(
         self, reference: str, platform: str | None = None, access: Access | None = None
     ) -> None:
-        with _asking(f"pull {reference}"):
+        with _engine_call(f"pull {reference}"):
             login = _auth_config(access) if access else None
             _follow(
                 self._api.pull(
@@ -113,20 +112,23 @@ class Docker(Engine):
     def push(self, image: Image, target: str, access: Access, log: Callable[[str], None]) -> None:
         self.tag(image.id, target)
         try:
-            for attempt in range(1, _PUSHES + 1):
-                try:
-                    with _asking(f"push {target}"):
-                        login = _auth_config(access)
-                        return _follow(
-                            self._api.push(target, stream=True, decode=True, auth_config=login), log
-                        )
-                except EngineError as error:
-                    if attempt == _PUSHES or not re.search(_PASSING, str(error), re.IGNORECASE):
-                        raise EngineError(str(error), _push_remedy(str(error), access)) from error
-                    time.sleep(2**attempt)
+            self._push(target, access, log)
+        except EngineError as error:
+            raise EngineError(str(error), _push_remedy(str(error), access)) from error
         finally:
             with suppress(EngineError):
                 self.untag(target)
+
+    @retry(
+        retry=retry_if_exception(lambda error: bool(re.search(_TRANSIENT, str(error), re.I))),
+        stop=stop_after_attempt(3),
+        wait=wait_exponential(2),
+        reraise=True,
+    )
+    def _push(self, target: str, access: Access, log: Callable[[str], None]) -> None:
+        with _engine_call(f"push {target}"):
+            login = _auth_config(access)
+            _follow(self._api.push(target, stream=True, decode=True, auth_config=login), log)
 
     def program(self) -> str:
         if found := shutil.which("docker"):
@@ -135,7 +137,7 @@ class Docker(Engine):
 
     def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
         # Older daemons record their own platform for whatever they import, so it is loaded.
-        with _asking(f"import {tag}"), runs.scratch_dir() as folder:
+        with _engine_call(f"import {tag}"), scratch.scratch_dir() as folder:
             write_image(archive, tag, platform, Path(folder, "image.tar"))
             with Path(folder, "image.tar").open("rb") as data:
                 _follow(self._api.load_image(data))  # type: ignore[no-untyped-call]
@@ -170,7 +172,7 @@ class Docker(Engine):
         try:
             return run_builder(self, command, env, job, log)
         except BuildError as error:
-            with _asking("finish the build"):
+            with _engine_call("finish the build"):
                 self._api.ping()
             # Now and then BuildKit loses its client while it asks for a secret.
             if "rpc error: code = Internal" not in error.output:
@@ -183,11 +185,11 @@ class Docker(Engine):
 
     def discard(self, image_id: str) -> None:
         if (image := self.image(image_id)) and not image.tags:
-            with suppress(EngineError), _asking("remove an image"):
+            with suppress(EngineError), _engine_call("remove an image"):
                 self._api.remove_image(image_id, noprune=True)
 
     def tag(self, image_id: str, tag: str) -> None:
-        with _asking(f"tag {tag}"):
+        with _engine_call(f"tag {tag}"):
             self._api.tag(image_id, *parse_repository_tag(tag), force=True)
 
     def untag(self, tag: str) -> None:
@@ -196,15 +198,15 @@ class Docker(Engine):
             return
         if len(image.tags) == 1:  # Docker deletes an image with its last name
             self.tag(image.id, f"{parse_repository_tag(tag)[0]}:untagged-{image.id[7:19]}")
-        with _asking(f"remove the tag {tag}"):
+        with _engine_call(f"remove the tag {tag}"):
             self._api.remove_image(tag, noprune=True)
 
     def is_in_use(self, image: Image) -> bool:
-        with _asking("list its containers"):
+        with _engine_call("list its containers"):
             return bool(self._api.containers(all=True, filters={"ancestor": image.id}))
 
     def delete(self, image: Image) -> bool:
-        with _asking("remove an image"):
+        with _engine_call("remove an image"):
             try:  # without `force`, one that has several names is refused
                 self._api.remove_image(image.id, force=True, noprune=True)
             except APIError as error:
@@ -213,7 +215,7 @@ class Docker(Engine):
         return self.image(image.id) is None
 
     def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
-        with _asking("prune its build cache"):
+        with _engine_call("prune its build cache"):
             records = self._api.df().get("BuildCache") or []
             ours = {r["ID"] for r in records if is_ours(r.get("Description") or "")}
             copies = [r for r in records if " from exec " not in (r.get("Description") or "")]
@@ -224,7 +226,7 @@ class Docker(Engine):
                 self._api.prune_builds(filters=filters)
 
     def save(self, image_id: str) -> Generator[bytes, None, None]:
-        with _asking("save the image"):
+        with _engine_call("save the image"):
             yield from self._api.get_image(image_id, chunk_size=1 << 20)
 
     def _create(self, sandbox: Sandbox, name: str) -> None:
@@ -233,7 +235,7 @@ class Docker(Engine):
             device_requests = [DeviceRequest(device_ids=[gpu.gpu_request], capabilities=[["gpu"]])]
         if gpu.cdi_device:
             device_requests = [DeviceRequest(driver="cdi", device_ids=[gpu.cdi_device])]
-        with _asking("create a container"):
+        with _engine_call("create a container"):
             host = self._api.create_host_config(
                 network_mode="none",
                 cap_drop=["ALL"],
@@ -260,18 +262,18 @@ class Docker(Engine):
             )
 
     def _copy_in(self, container: str, archive: bytes) -> None:
-        with _asking("copy files into a container"):
+        with _engine_call("copy files into a container"):
             self._api.put_archive(container, "/", archive)
 
     def _copy_out(self, container: str, path: str) -> bytes | None:
-        with _asking("copy files out of a container"):
+        with _engine_call("copy files out of a container"):
             try:
                 return b"".join(self._api.get_archive(container, path)[0])
             except NotFound:
                 return None
 
     def _start(self, container: str) -> Stream:
-        with _asking("run a container"):
+        with _engine_call("run a container"):
             frames = self._api.attach(container, stream=True, demux=True)
             with closing(frames):
                 self._api.start(container)
@@ -279,7 +281,7 @@ class Docker(Engine):
                     yield out or b"", err or b""
 
     def _remove(self, container: str) -> None:
-        with _asking("remove a container"), suppress(NotFound):
+        with _engine_call("remove a container"), suppress(NotFound):
             self._api.remove_container(container, v=True, force=True)
 
 

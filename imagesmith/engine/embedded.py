@@ -10,10 +10,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from imagesmith import conda, paths
+from imagesmith._util import conda, paths
+from imagesmith._util.network import Network
 from imagesmith.engine.interface import EngineError
 from imagesmith.engine.podman import Podman
-from imagesmith.network import Network
 
 # conda-forge's Podman reads this one whatever it is told, and would search three registries.
 _REGISTRIES = "etc/containers/registries.conf"

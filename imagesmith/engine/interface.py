@@ -11,12 +11,14 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from imagesmith import runs
+from imagesmith._util import scratch
 from imagesmith.engine import processes
-from imagesmith.engine.chores import Chore, chores_in, note
-from imagesmith.errors import HostError, StoppedError
+from imagesmith.engine.cleanup import CleanupTask, register_cleanup, tasks_in
+from imagesmith.gpu.access import NO_GPU, GpuPassthrough
+from imagesmith.model.errors import HostError, StoppedError
+from imagesmith.oci.archive import as_archive
+from imagesmith.oci.image import Image
 
 SHARED_MEMORY = "2g"
 SANDBOX_LABEL = "imagesmith.sandbox"
@@ -31,55 +33,6 @@ class EngineError(HostError):
 
 
 @dataclass(frozen=True)
-class Image:
-    id: str
-    platform: str
-    tags: tuple[str, ...]
-    labels: Mapping[str, str]
-    env: Mapping[str, str]
-    entrypoint: tuple[str, ...]
-    user: str
-    layers: tuple[str, ...]
-    layer_folders: tuple[Path, ...] = ()  # where the overlay driver keeps them, lowest first
-
-    @classmethod
-    def from_inspect(cls, data: Mapping[str, Any]) -> "Image":
-        config, driver = data.get("Config") or {}, data.get("GraphDriver") or {}
-        places = (driver.get("Name") in ("overlay", "overlay2") and driver.get("Data")) or {}
-        folders = [places.get("UpperDir"), *places.get("LowerDir", "").split(":")]
-        tags = (tag for tag in data.get("RepoTags") or () if "@" not in tag)
-        return cls(
-            id="sha256:" + data["Id"].removeprefix("sha256:"),
-            platform=f"{data['Os']}/{data['Architecture']}",
-            tags=tuple(tag.removeprefix("localhost/") for tag in tags),
-            labels=config.get("Labels") or {},
-            env=dict(pair.partition("=")[::2] for pair in config.get("Env") or ()),
-            entrypoint=tuple(config.get("Entrypoint") or ()),
-            user=config.get("User") or "",
-            layers=tuple((data.get("RootFS") or {}).get("Layers") or ()),
-            layer_folders=tuple(Path(folder) for folder in reversed(folders) if folder),
-        )
-
-
-@dataclass(frozen=True)
-class Handover:
-    """One way to give a container a GPU."""
-
-    mode: str
-    gpu_request: str | None = None
-    cdi_device: str | None = None
-    runtime: str | None = None
-    devices: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-    mounts: Mapping[str, Path] = field(default_factory=dict)  # read-only, by path in the container
-    env: Mapping[str, str] = field(default_factory=dict)
-
-
-# An image's own NVIDIA_VISIBLE_DEVICES=all takes every GPU where nvidia is the default runtime.
-NO_GPU = Handover("none", env={"NVIDIA_VISIBLE_DEVICES": "void"})
-
-
-@dataclass(frozen=True)
 class Sandbox:
     """A container with no network and no privileges, which is removed afterwards."""
 
@@ -88,7 +41,7 @@ class Sandbox:
     through_entrypoint: bool = False
     files: Mapping[str, bytes] = field(default_factory=dict)  # copied in, by absolute path
     scratch: str | None = None  # a folder that any user can write to
-    gpu: Handover = NO_GPU
+    gpu: GpuPassthrough = NO_GPU
 
 
 @dataclass(frozen=True, repr=False)
@@ -279,7 +232,7 @@ class Engine(ABC):
     @contextmanager
     def _container(self, sandbox: Sandbox) -> Iterator[str]:
         name = f"imagesmith-sandbox-{os.urandom(8).hex()}"
-        done = note(Chore(self.name, self.store, "container", name))
+        done = register_cleanup(CleanupTask(self.name, self.store, "container", name))
         self._create(sandbox, name)  # if this is cut short, the note stays
         try:
             yield name
@@ -297,23 +250,23 @@ class Engine(ABC):
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
 
-    def do_chores(self) -> None:
+    def finish_cleanup(self) -> None:
         """Those that dead processes left in this engine. One that fails is kept for later."""
-        for folder in runs.abandoned():
-            for chore, path in chores_in(folder):
-                if (chore.engine, chore.store) == (self.name, self.store):
+        for folder in scratch.abandoned():
+            for task, path in tasks_in(folder):
+                if (task.engine, task.store) == (self.name, self.store):
                     with suppress(EngineError, OSError, ValueError):
-                        self._do(chore, folder)
+                        self._do(task, folder)
                         path.unlink()
 
-    def _do(self, chore: Chore, folder: Path) -> None:
-        if chore.kind == "container":
-            self._remove(chore.name)
-        elif chore.kind == "builder":
-            if processes.has_argument_below(int(chore.name), folder):  # else the number is reused
-                self.stop_builder(int(chore.name))
-        elif (image := self.image(chore.name)) and image.id == chore.image_id:
-            self.untag(chore.name)
+    def _do(self, task: CleanupTask, folder: Path) -> None:
+        if task.kind == "container":
+            self._remove(task.name)
+        elif task.kind == "builder":
+            if processes.has_argument_below(int(task.name), folder):  # else the number is reused
+                self.stop_builder(int(task.name))
+        elif (image := self.image(task.name)) and image.id == task.image_id:
+            self.untag(task.name)
 
     def abort(self) -> None:
         """Ends every build and container in flight, and refuses new ones."""
@@ -332,16 +285,3 @@ class Engine(ABC):
             self._stoppers.discard(stop)
         if self.aborted.is_set():
             raise StoppedError
-
-
-def as_archive(files: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    folders = {folder for name in files for folder in Path(name).parents[:-1]}
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name in [*map(str, sorted(folders)), *files]:
-            entry = tarfile.TarInfo(name.lstrip("/"))
-            entry.mode = 0o755
-            entry.type = tarfile.REGTYPE if name in files else tarfile.DIRTYPE
-            entry.size = len(files.get(name, b""))
-            archive.addfile(entry, io.BytesIO(files.get(name, b"")))
-    return buffer.getvalue()

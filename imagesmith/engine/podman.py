@@ -11,9 +11,10 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from imagesmith import runs
+from imagesmith._util import scratch
+from imagesmith._util.text import last_lines
 from imagesmith.engine import processes
-from imagesmith.engine.builder import run_builder
+from imagesmith.engine.build_process import run_builder
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
     SHARED_MEMORY,
@@ -21,11 +22,10 @@ from imagesmith.engine.interface import (
     BuildJob,
     Engine,
     EngineError,
-    Image,
     Sandbox,
     Stream,
 )
-from imagesmith.text import last_lines
+from imagesmith.oci.image import Image
 
 _PATIENCE = 30  # seconds, for a build to finish the layer that it is writing
 
@@ -221,7 +221,7 @@ def _flags_for(*given: Access | None) -> Iterator[list[str]]:
     if not accesses:
         yield []
         return
-    with runs.scratch_dir() as folder:
+    with scratch.scratch_dir() as folder:
         known = {a.host: _login(a) for a in accesses if a.user or a.identity_token}
         Path(folder, "auth.json").write_text(json.dumps({"auths": known}))
         if trusted := accesses[0].trusted:

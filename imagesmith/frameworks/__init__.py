@@ -1,12 +1,8 @@
-"""One recipe a framework: which builds exist, and what to install and set for each."""
+"""One folder for each framework: its releases, its recipe, its adapter and its checks.
 
-import importlib
-import pkgutil
+The names below are public, for the recipes of plugins.
+"""
 
-from imagesmith.frameworks.recipe import Recipe
+from imagesmith.frameworks.recipe import Build, Recipe, Wheel, toolkit_wheels
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
-
-RECIPES: dict[str, Recipe] = {kind.name: kind() for kind in Recipe.__subclasses__()}
-ALIASES = {alias: recipe.name for recipe in RECIPES.values() for alias in recipe.aliases}
+__all__ = ["Build", "Recipe", "Wheel", "toolkit_wheels"]

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
-from imagesmith.facts.tables import table
-from imagesmith.facts.toolkits import toolkits_with
-from imagesmith.facts.versions import numbers, series
-from imagesmith.findings import Finding
+from imagesmith.compat.plugins import Plugin
+from imagesmith.compat.tables import table
+from imagesmith.compat.toolkits import toolkits_with
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import numbers, series
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,6 @@ class Wheel:
 
 
 class Recipe(ABC):
-    name: str
     aliases: tuple[str, ...] = ()
     compiles_at_run_time = False  # if so, the toolkit itself must know the arch
     needs_cuda_headers = False
@@ -53,6 +54,11 @@ class Recipe(ABC):
     source_packages: tuple[str, ...] = ()  # requirements that are published as source alone
     cache_folder: str | None = None  # of kernels that only a run on a GPU compiles
     companions: tuple[str, ...] = ()  # packages that are built against one build of it
+    imports_without_driver = True
+    distribution: str | None = None  # its package, if that has another name than the framework
+
+    def __init__(self, plugin: Plugin) -> None:
+        self.plugin, self.name = plugin, plugin.name
 
     @cached_property
     def releases(self) -> dict[str, Mapping[str, Any]]:
@@ -66,8 +72,11 @@ class Recipe(ABC):
         same_series = [known for known in self.releases if series(known) == series(version)]
         return next(iter(earlier or same_series[::-1]), None)
 
-    def on_each_toolkit(self, version: str, cuda: str | None) -> list[Build]:
-        """For a framework that brings no toolkit. One past its facts must be asked for."""
+    def builds(self, version: str, cuda: str | None = None) -> list[Build]:
+        """Lists the builds of a release, the preferred one first. `cuda` is a toolkit asked for.
+
+        This default suits a framework that brings no toolkit, and works with a range of them.
+        """
         known = self.nearest_release(version)
         if known is None:
             return []
@@ -87,24 +96,15 @@ class Recipe(ABC):
             builds.append(replace(build, on_request=untested, doubt=doubt if unsure else None))
         return builds
 
-    def on_toolkits_in(self, wheels: Sequence[Wheel], distribution: str) -> list[Build]:
-        """`builds_in` for such a framework."""
-        return [
-            replace(build, on_request=False)
-            for cuda in toolkits_in(wheels)
-            for wheel in wheels
-            if wheel.name == distribution
-            for build in self.builds(".".join(map(str, numbers(wheel.version))), cuda)
-            if build.cuda == cuda
-        ]
-
-    @abstractmethod
-    def builds(self, version: str, cuda: str | None = None) -> list[Build]:
-        """The builds of a release, the preferred one first. `cuda` is a toolkit asked for."""
-
-    @abstractmethod
     def builds_in(self, wheels: Sequence[Wheel]) -> list[Build]:
-        """The builds that a wheelhouse can supply."""
+        """Lists the builds that a wheelhouse can supply."""
+        own = [wheel for wheel in wheels if wheel.name == (self.distribution or self.name)]
+        found = []
+        for cuda, wheel in product(toolkits_in(wheels), own):
+            for build in self.builds(".".join(map(str, numbers(wheel.version))), cuda):
+                if build.cuda == cuda:
+                    found.append(replace(build, on_request=False))
+        return found
 
     @abstractmethod
     def requirements(self, build: Build) -> list[str]:

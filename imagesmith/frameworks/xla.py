@@ -1,8 +1,8 @@
 """The CUDA wheels of the frameworks that compile with XLA: JAX and TensorFlow."""
 
-from imagesmith.facts.versions import major, numbers
-from imagesmith.findings import Finding
 from imagesmith.frameworks.recipe import Build, toolkit_wheels
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import major, numbers
 
 # cuDNN 9.11 dropped the GPUs before sm_75. Cells that differ only in the arch share their wheels,
 # so the toolkits up to this one keep an earlier cuDNN, as PyTorch's builds do.

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, ValidationError
 
-from imagesmith.certify.certificate import Certificate
-from imagesmith.certify.entry import Entry
-from imagesmith.findings import Finding
+from imagesmith.model.finding import Finding
+from imagesmith.oci.registry import Manifest, Registry
 from imagesmith.publish import tags
-from imagesmith.registry.attachments import Attachments
-from imagesmith.registry.client import Manifest, Registry
-from imagesmith.registry.envelope import Statement, unseal
-from imagesmith.registry.keys import PublicKey
+from imagesmith.publish.attachments import Attachments
+from imagesmith.publish.envelope import Statement, verify_envelope
+from imagesmith.publish.keys import PublicKey
+from imagesmith.store.certificate import Certificate
+from imagesmith.store.entry import Entry
 
 SBOM_TYPE = "https://cyclonedx.org/bom"
 _TYPE = re.compile(r"urn:imagesmith:certificate:v1:sm(\d+)")
@@ -38,7 +38,7 @@ class _Published(BaseModel):
 
 
 @dataclass(frozen=True)
-class Signed:
+class SignedCertificate:
     certificate: Certificate
     entry: Entry
     tags: tags.Tags
@@ -47,19 +47,19 @@ class Signed:
 
 @dataclass(frozen=True)
 class Evidence:
-    valid: dict[int, Signed]  # the newest for each arch
+    valid: dict[int, SignedCertificate]  # the newest for each arch
     doubts: tuple[Finding, ...]  # about what else is attached
 
 
 def evidence_for(registry: Registry, manifest: Manifest, keys: Sequence[PublicKey]) -> Evidence:
-    valid: list[Signed] = []
+    valid: list[SignedCertificate] = []
     doubts = []
     layouts = Attachments(registry, manifest).layouts()
     for envelope in [
         *layouts["bundle"],
         *(e for e in layouts["att"] if e not in layouts["bundle"]),
     ]:
-        statement = unseal(envelope, keys)
+        statement = verify_envelope(envelope, keys)
         if statement is None:
             message = "What is attached was signed with another key, or was changed afterwards."
             doubts.append(
@@ -67,7 +67,7 @@ def evidence_for(registry: Registry, manifest: Manifest, keys: Sequence[PublicKe
             )
         elif arch_of_type(statement.predicate_type):
             found = _read(statement, manifest, str(registry.reference.at(manifest.digest)))
-            if isinstance(found, Signed):
+            if isinstance(found, SignedCertificate):
                 valid.append(found)
             else:
                 doubts.append(found)
@@ -75,7 +75,7 @@ def evidence_for(registry: Registry, manifest: Manifest, keys: Sequence[PublicKe
     return Evidence({signed.entry.arch: signed for signed in valid}, tuple(dict.fromkeys(doubts)))
 
 
-def _read(statement: Statement, manifest: Manifest, pinned: str) -> Signed | Finding:
+def _read(statement: Statement, manifest: Manifest, pinned: str) -> SignedCertificate | Finding:
     try:
         certificate = Certificate.model_validate(statement.predicate)
         immutable, *moving = _Published.model_validate(statement.predicate).tags
@@ -88,15 +88,15 @@ def _read(statement: Statement, manifest: Manifest, pinned: str) -> Signed | Fin
     if entry.verdict != "certified" or entry.arch != arch_of_type(statement.predicate_type):
         message = f"Its certificate says `{entry.verdict}` for sm_{entry.arch}."
         return Finding("not-certified", message, _DISTRUST)
-    return Signed(certificate, entry, tags.Tags(immutable, tuple(moving)), manifest)
+    return SignedCertificate(certificate, entry, tags.Tags(immutable, tuple(moving)), manifest)
 
 
 def survey(
     registry: Registry, keys: Sequence[PublicKey], archs: Collection[int] = ()
-) -> tuple[list[Signed], dict[str, Finding]]:
+) -> tuple[list[SignedCertificate], dict[str, Finding]]:
     """Every published certificate for `archs`, or for any. Then each tag that has none, and why."""
 
-    def look(tag: str) -> Signed | Finding | None:
+    def look(tag: str) -> SignedCertificate | Finding | None:
         manifest, arch = registry.manifest(tag), tags.arch_of(tag) or 0
         if manifest is None or is_removed(manifest):
             return None
@@ -108,7 +108,7 @@ def survey(
     with ThreadPoolExecutor(8) as pool:
         results = dict(zip(listed, pool.map(look, listed), strict=True))
     return (
-        [found for found in results.values() if isinstance(found, Signed)],
+        [found for found in results.values() if isinstance(found, SignedCertificate)],
         {tag: found for tag, found in results.items() if isinstance(found, Finding)},
     )
 

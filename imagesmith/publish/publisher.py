@@ -7,31 +7,31 @@ from hashlib import sha256
 
 from filelock import FileLock
 
-from imagesmith import paths
-from imagesmith.certify.entry import Entry
-from imagesmith.certify.ledger import Ledger, note_publication
+from imagesmith._util import paths
 from imagesmith.engine.interface import Engine
-from imagesmith.errors import HostError, UnsatisfiableError
-from imagesmith.progress import Progress
+from imagesmith.engine.upload import upload, upload_tag, uploaded
+from imagesmith.model.errors import HostError, UnsatisfiableError
+from imagesmith.model.progress import Progress
+from imagesmith.oci.registry import Manifest, Registry
+from imagesmith.publish.attachments import Attachments
+from imagesmith.publish.eligibility import Publishable
+from imagesmith.publish.envelope import Envelope, Statement, sign_envelope, verify_envelope
 from imagesmith.publish.evidence import SBOM_TYPE, certificate_type, evidence_for, is_removed
-from imagesmith.publish.release import Release
+from imagesmith.publish.keys import PrivateKey, PublicKey, parse_public
 from imagesmith.publish.sbom import sbom_of
-from imagesmith.registry.attachments import Attachments
-from imagesmith.registry.client import Manifest, Registry
-from imagesmith.registry.envelope import Envelope, Statement, seal, unseal
-from imagesmith.registry.keys import PrivateKey, PublicKey, parse_public
-from imagesmith.registry.upload import upload, upload_tag, uploaded
+from imagesmith.store.entry import Entry
+from imagesmith.store.ledger import Ledger, store_publication
 
 
 @dataclass
 class Published:
-    release: Release
+    release: Publishable
     pinned: str | None = None  # unknown in a dry run, until the image has been pushed
     steps: list[str] = field(default_factory=list)  # empty if all was in place
     tags: list[str] = field(default_factory=list)  # those that point to it
 
 
-def one_writer(registry: Registry) -> FileLock:
+def repository_lock(registry: Registry) -> FileLock:
     """Registries ignore If-Match, so two writers of one tag would lose each other's entries."""
     name = sha256(registry.reference.name.encode()).hexdigest()
     return FileLock(paths.cache_dir() / "locks" / name)
@@ -47,10 +47,10 @@ class Publisher:
     dry_run: bool = False
     earlier: Sequence[Published] = ()  # of this run, which a dry one has not put in the registry
 
-    def publish(self, release: Release) -> Published:
+    def publish(self, release: Publishable) -> Published:
         done, task = Published(release), release.tags.immutable
         self.progress.stage(task, "planning" if self.dry_run else "publishing")
-        with one_writer(self.registry):
+        with repository_lock(self.registry):
             manifest = self._existing(release)
             if manifest is None:
                 done.steps.append(
@@ -61,10 +61,10 @@ class Publisher:
             self._attach(release, manifest, done)
             self._move_tags(release, manifest, done)
             if done.pinned and not self.dry_run:
-                note_publication(release.entry, done.pinned, done.tags, keys)
+                store_publication(release.entry, done.pinned, done.tags, keys)
         return done
 
-    def _begin(self, release: Release, manifest: Manifest, done: Published) -> set[str]:
+    def _begin(self, release: Publishable, manifest: Manifest, done: Published) -> set[str]:
         """Notes it before anything is signed, so that `withdraw` finds even what was cut short.
 
         Returns every key that it has been signed with.
@@ -85,12 +85,12 @@ class Publisher:
                     "not-certified",
                 )
         if not self.dry_run and not (earlier and was_finished and keys == {*earlier.public_keys}):
-            note_publication(
+            store_publication(
                 entry, done.pinned, earlier.tags if earlier and was_finished else (), keys
             )
         return keys
 
-    def _existing(self, release: Release) -> Manifest | None:
+    def _existing(self, release: Publishable) -> Manifest | None:
         """An image that is there keeps its manifest, which another engine would compress anew."""
         digest = release.entry.config_digest
         held = self.registry.manifest(release.tags.immutable)
@@ -104,11 +104,11 @@ class Publisher:
             return held
         return uploaded(self.registry, release.image, digest)
 
-    def _push(self, release: Release, task: str) -> Manifest:
+    def _push(self, release: Publishable, task: str) -> Manifest:
         log = partial(self.progress.detail, task)
         return upload(self.engine, self.registry, release.image, release.entry.config_digest, log)
 
-    def _attach(self, release: Release, manifest: Manifest | None, done: Published) -> None:
+    def _attach(self, release: Publishable, manifest: Manifest | None, done: Published) -> None:
         arch, keys = release.entry.arch, [self.key.public]
         predicate = {**release.certificate, "tags": list(release.tags.all)}
         wanted = {f"the certificate for sm_{arch}": (certificate_type(arch), predicate)}
@@ -120,7 +120,7 @@ class Publisher:
         attachments = Attachments(self.registry, manifest)
         for what, (kind, content) in wanted.items():
             statement = Statement((manifest.digest,), kind, content)
-            envelope = seal(self.registry.reference.name, statement, self.key)
+            envelope = sign_envelope(self.registry.reference.name, statement, self.key)
             if not self._is_attached(attachments, envelope):
                 done.steps.append(f"attach {what}")
                 if not self.dry_run:
@@ -140,7 +140,7 @@ class Publisher:
                 "If another host is publishing this image, let it finish. Then publish again.",
             )
 
-    def _move_tags(self, release: Release, manifest: Manifest | None, done: Published) -> None:
+    def _move_tags(self, release: Publishable, manifest: Manifest | None, done: Published) -> None:
         taken = {tag for other in self.earlier for tag in other.tags}
         for tag in (tag for tag in release.tags.all if tag not in taken):
             held = self.registry.manifest(tag)
@@ -163,7 +163,7 @@ class Publisher:
             signed
             and tag in signed.tags.moving
             and signed.entry.rank > entry.rank
-            and not self.ledger.stands_against(signed.entry)
+            and not self.ledger.overrules(signed.entry)
         )
 
 
@@ -175,7 +175,7 @@ def _remove_earlier(
     progress: Progress,
 ) -> None:
     def is_earlier(envelope: Envelope) -> bool:
-        statement = envelope != kept and unseal(envelope, keys)
+        statement = envelope != kept and verify_envelope(envelope, keys)
         return bool(statement and statement.predicate_type == kind)
 
     try:

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from imagesmith.engine.interface import Engine, Image
+from imagesmith.engine.interface import Engine
+from imagesmith.model.labels import CELL_LABEL
+from imagesmith.oci.image import Image
 
 _PLACES = ("/opt/locks", "/opt/python/packages.sha256", "/opt/nvcc/packages.sha256")
 _WHEEL = re.compile(r"^([\w.-]+)==(\S+)((?: \\\n +--hash=sha256:[0-9a-f]{64})+)", re.MULTILINE)
@@ -16,11 +18,7 @@ _CONDA = re.compile(
 
 def sbom_of(engine: Engine, image: Image, name: str) -> dict[str, Any] | None:
     """None for an image that imagesmith did not lock."""
-    return (
-        describe(name, engine.read_files(image, _PLACES))
-        if "imagesmith.cell" in image.labels
-        else None
-    )
+    return describe(name, engine.read_files(image, _PLACES)) if CELL_LABEL in image.labels else None
 
 
 def describe(name: str, files: Mapping[str, bytes]) -> dict[str, Any] | None:

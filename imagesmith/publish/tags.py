@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from imagesmith.naming import shortened
+from imagesmith.store.tags import as_tag, shortened
 
 _CERTIFIED = re.compile(r".*-sm(\d+)(?:-([0-9a-f]{12}))?")
 
@@ -20,8 +20,7 @@ class Tags:
 
 def tags_for(stems: list[str], arch: int, config_digest: str) -> Tags:
     """`stems` name the image without an arch, the most exact first."""
-    clean = (re.sub(r"[^\w.-]+", "-", stem, flags=re.ASCII).lstrip(".-") for stem in stems)
-    moving = tuple(dict.fromkeys(f"{shortened(stem, 105)}-sm{arch}" for stem in clean))
+    moving = tuple(dict.fromkeys(f"{shortened(as_tag(stem), 105)}-sm{arch}" for stem in stems))
     return Tags(f"{moving[0]}-{config_digest[7:19]}", moving)
 
 

@@ -1,22 +1,21 @@
 """What a report shows: a grid of images by arch, and the evidence behind each cell."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from imagesmith.certify.certificate import Certificate
-from imagesmith.certify.entry import Entry
-from imagesmith.certify.ledger import Ledger
-from imagesmith.certify.verdicts import tally
-from imagesmith.findings import Finding
-from imagesmith.matrix.plan import Plan
-from imagesmith.publish.evidence import Signed
+from imagesmith._util.text import tally
+from imagesmith.model.finding import Finding
+from imagesmith.plan.expand import Plan
+from imagesmith.publish.evidence import SignedCertificate
+from imagesmith.store.certificate import Certificate, read_certificate
+from imagesmith.store.entry import Entry
+from imagesmith.store.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Square:
+class GridCell:
     """One image on one arch. `excluded` and `not built` have no entry."""
 
     name: str
@@ -33,13 +32,13 @@ class Square:
 
     @property
     def tally(self) -> str:
-        return tally(self.certificate.checks) if self.certificate else ""
+        return tally(check.status for check in self.certificate.checks) if self.certificate else ""
 
 
 @dataclass
 class Report:
     title: str
-    squares: dict[tuple[str, int], Square] = field(default_factory=dict)
+    squares: dict[tuple[str, int], GridCell] = field(default_factory=dict)
     damaged: list[str] = field(default_factory=list)
     created: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -57,7 +56,7 @@ class Report:
 
 
 def gather(
-    ledger: Ledger, remote: Iterable[Signed], matrix: str | None, plan: Plan | None
+    ledger: Ledger, remote: Iterable[SignedCertificate], matrix: str | None, plan: Plan | None
 ) -> Report:
     """Of the images that have had one name, a cell shows the one that was tested last."""
     report = Report(
@@ -73,16 +72,16 @@ def gather(
     entries.sort(key=lambda entry: tested.get((entry.config_digest, entry.arch), entry.created))
     for out in plan.excluded if plan else ():
         name = f"{matrix}-{out.axes.stack}"
-        report.squares[name, out.axes.arch] = Square(name, out.axes.arch, "excluded", out.reasons)
+        report.squares[name, out.axes.arch] = GridCell(name, out.axes.arch, "excluded", out.reasons)
     for cell in plan.cells if plan else ():
         name = f"{matrix}-{cell.axes.stack}"
-        report.squares[name, cell.axes.arch] = Square(
+        report.squares[name, cell.axes.arch] = GridCell(
             name, cell.axes.arch, "not built", cell.warnings
         )
     latest = {(e.name, e.arch): e for e in entries if not matrix or e.matrix == matrix}
     for key, entry in latest.items():
         found = signed.get((entry.config_digest, entry.arch))
-        certificate = _load(entry) if entry.path else found and found.certificate
+        certificate = read_certificate(entry.path) if entry.path else found and found.certificate
         if not certificate:
             report.damaged.append(entry.path.name if entry.path else entry.name)
             continue
@@ -92,12 +91,5 @@ def gather(
         verdict = entry.verdict
         if verdict == "certified" and entry.blocking_bugs:  # found after it was certified
             verdict, findings, pinned = "known bug", [*entry.blocking_bugs, *findings], None
-        report.squares[key] = Square(*key, verdict, findings, entry, certificate, pinned)
+        report.squares[key] = GridCell(*key, verdict, findings, entry, certificate, pinned)
     return report
-
-
-def _load(entry: Entry) -> Certificate | None:
-    try:
-        return Certificate.model_validate(json.loads(entry.path.read_bytes() if entry.path else ""))
-    except (OSError, ValueError):
-        return None

@@ -7,9 +7,9 @@ from pathlib import Path
 import jinja2
 
 from imagesmith import __version__
-from imagesmith.facts.tables import table
+from imagesmith._util.text import printable
+from imagesmith.compat.tables import table
 from imagesmith.report.model import Report
-from imagesmith.text import printable
 
 _HERE = Path(__file__).parent
 

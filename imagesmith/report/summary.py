@@ -2,8 +2,8 @@
 
 import re
 
-from imagesmith.report.model import Report, Square
-from imagesmith.text import printable
+from imagesmith._util.text import printable
+from imagesmith.report.model import GridCell, Report
 
 _MARKS = {"certified": "✅", "failed": "❌", "jit-only": "⚠️", "error": "❗", "withdrawn": "⛔"}
 
@@ -33,11 +33,11 @@ def summary(report: Report) -> str:
     return printable("\n".join([*lines, ""]))
 
 
-def _verdict(square: Square | None) -> str:
+def _verdict(square: GridCell | None) -> str:
     return f"{_MARKS.get(square.verdict, '')} {_text(square.verdict)}".strip() if square else ""
 
 
-def _trouble(square: Square) -> str | None:
+def _trouble(square: GridCell) -> str | None:
     if square.verdict == "withdrawn" and square.entry:
         return f"withdrawn: {square.entry.reason or 'no reason was given'}"
     is_bad = square.verdict in ("failed", "jit-only", "error", "known bug")

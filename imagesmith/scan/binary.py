@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from imagesmith.facts.archs import split_target
+from imagesmith.model.arch import split_target
 from imagesmith.scan import elf, fatbin
 from imagesmith.scan.fatbin import Entry, Fatbin, find_fatbins
 from imagesmith.scan.window import DamagedError, Slice, Source, Window

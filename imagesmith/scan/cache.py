@@ -5,7 +5,7 @@ import re
 from dataclasses import astuple
 from typing import Any
 
-from imagesmith import cached
+from imagesmith._util import disk_cache
 from imagesmith.scan.binary import Binary, Modules
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.listing import Listing, Node
@@ -19,7 +19,7 @@ def _name(digest: str) -> str | None:
 
 
 def load(digest: str) -> Listing | None:
-    if not (data := (name := _name(digest)) and cached.load(name)):
+    if not (data := (name := _name(digest)) and disk_cache.load(name)):
         return None
     stored = json.loads(data)
     entries = {path: _node(row) for path, row in stored.pop("entries").items()}
@@ -29,7 +29,7 @@ def load(digest: str) -> Listing | None:
 def store(digest: str, listing: Listing) -> None:
     if name := _name(digest):
         entries = {path: _row(node) for path, node in listing.entries.items()}
-        cached.store(name, json.dumps({**vars(listing), "entries": entries}).encode())
+        disk_cache.store(name, json.dumps({**vars(listing), "entries": entries}).encode())
 
 
 def _row(node: Node) -> Any:

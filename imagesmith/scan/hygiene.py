@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from imagesmith.facts.tables import scan_rows
-from imagesmith.findings import Finding
+from imagesmith._util.text import size, some
+from imagesmith.compat.tables import scan_rows
+from imagesmith.model.finding import Finding
 from imagesmith.scan.inventory import File, Inventory, is_nvidia, library_name, matches
 from imagesmith.scan.listing import Node
-from imagesmith.text import size, some
 
 _ALWAYS_SEARCHED = [
     f"{top}/{folder}"

@@ -10,8 +10,9 @@ from pathlib import Path
 from posixpath import dirname, join, normpath
 from typing import TYPE_CHECKING, Any
 
-from imagesmith.errors import HostError
-from imagesmith.registry.manifest import INDEX_TYPES, Description, describe, follow, several_images
+from imagesmith.model.errors import HostError
+from imagesmith.oci.image import Image
+from imagesmith.oci.manifest import INDEX_TYPES, follow, several_images
 from imagesmith.scan import cache
 from imagesmith.scan.archives import add_member, list_tar, tar_members
 from imagesmith.scan.listing import Listing, Report
@@ -21,8 +22,9 @@ from imagesmith.scan.tree import Tree
 from imagesmith.scan.window import DamagedError, Slice, Source
 
 if TYPE_CHECKING:
-    from imagesmith.engine.interface import Engine, Image
-    from imagesmith.registry.client import Registry
+    from imagesmith.engine.interface import Engine
+    from imagesmith.oci.image import Image
+    from imagesmith.oci.registry import Registry
 
 _MAX_DOCUMENT, _MAX_PARTS = 16 << 20, 4096
 _ONE_AT_A_TIME = threading.RLock()
@@ -47,10 +49,10 @@ def _read_layer(source: Source, report: Report, hashed: bool = True) -> tuple[Li
     return list_tar(tar, report, needs_end=False), tar.digest()
 
 
-def _stack(image: Description, read: Callable[[str], tuple[Listing, str]]) -> Tree:
+def _stack(image: Image, read: Callable[[str], tuple[Listing, str]]) -> Tree:
     """Only layers that the cache lacks are read, and only one that is intact is cached."""
     tree = Tree("image", image.env, image.labels)
-    for place, digest in image.layers:
+    for place, digest in zip(image.layer_places, image.layers, strict=True):
         if (listing := cache.load(digest)) is None:
             listing, found = read(place)
             if found and found != digest:
@@ -99,7 +101,7 @@ class _Saved:
             except (DamagedError, BrokenStreamError) as error:
                 self._layers[name] = error  # it matters only if it is a layer of the image
 
-    def describe(self, platform: str) -> Description | None:
+    def describe(self, platform: str) -> Image | None:
         with _well_formed():
             has_index = b'"manifests"' in self._documents.get("index.json", b"")
             index = self._document("index.json") if has_index else {}
@@ -109,7 +111,7 @@ class _Saved:
                 images = {entry["Config"]: entry for entry in self._document("manifest.json")}
                 if len(images) == 1:
                     (only,) = images.values()
-                    return describe(self._document(only["Config"]), only["Layers"] or [])
+                    return Image.from_config(self._document(only["Config"]), only["Layers"] or [])
                 if not has_index:
                     raise several_images(len(images))
             if has_index:
@@ -150,7 +152,8 @@ def from_tar(path: Path, platform: str, report: Report, compressed: bool) -> Tre
         if not compressed:  # a first pass over the headers alone tells which layers are needed
             outline = _Saved().read(FileSource(file), report, wanted=lambda _: False)
             if image := outline.describe(platform):
-                wanted = {outline.name_of(at) for at, d in image.layers if not cache.load(d)}
+                layers = zip(image.layer_places, image.layers, strict=True)
+                wanted = {outline.name_of(at) for at, digest in layers if not cache.load(digest)}
             file.seek(0)
         source = decompressed(FileSource(file))
         saved = _Saved().read(source, report, lambda name: wanted is None or name in wanted)
@@ -189,20 +192,20 @@ def from_registry(registry: "Registry", version: str, platform: str, report: Rep
     return _stack(image, layer)
 
 
-def list_in_place(engine: "Engine", image: "Image", report: Report) -> dict[str, Listing]:
+def list_in_place(engine: "Engine", image: Image, report: Report) -> dict[str, Listing]:
     """The layers that are cached, or that can be read where the engine keeps them."""
     with _ONE_AT_A_TIME:  # images share layers, and the second finds them in the cache
         known = {digest: listing for digest in image.layers if (listing := cache.load(digest))}
         # Only root sees the marks by which a folder hides a lower one.
-        if os.geteuid() == 0 and engine.storage() and len(image.layer_folders) == len(image.layers):
-            for digest, folder in zip(image.layers, image.layer_folders, strict=True):
-                if digest not in known and (listing := list_overlay(folder, report)):
+        if os.geteuid() == 0 and engine.storage() and len(image.layer_places) == len(image.layers):
+            for digest, folder in zip(image.layers, image.layer_places, strict=True):
+                if digest not in known and (listing := list_overlay(Path(folder), report)):
                     cache.store(digest, listing)
                     known[digest] = listing
     return known
 
 
-def require_whole(engine: "Engine", image: "Image") -> None:
+def require_whole(engine: "Engine", image: Image) -> None:
     if image.platform == "/":  # Docker's containerd store shows a blank image if it lacks a blob
         raise HostError(
             f"{engine.name} holds only part of the image {image.id[7:19]}, and lists no layers.",
@@ -212,7 +215,7 @@ def require_whole(engine: "Engine", image: "Image") -> None:
         )
 
 
-def from_engine(engine: "Engine", image: "Image", report: Report) -> Tree:
+def from_engine(engine: "Engine", image: Image, report: Report) -> Tree:
     """The engine vouches for its layers' digests. It is asked to save only as a last resort."""
     require_whole(engine, image)
     with _ONE_AT_A_TIME:
@@ -225,13 +228,13 @@ def from_engine(engine: "Engine", image: "Image", report: Report) -> Tree:
     return tree
 
 
-def _from_saved(engine: "Engine", image: "Image", known: set[str], report: Report) -> Tree:
+def _from_saved(engine: "Engine", image: Image, known: set[str], report: Report) -> Tree:
     def wanted(name: str) -> bool:
         return name.rpartition("/")[2].removesuffix(".tar") not in known
 
     with closing(engine.save(image.id)) as chunks:
         saved = _Saved().read(Stream(chunks), report, wanted, hashed=False)
     described = saved.describe(image.platform)
-    if described is None or tuple(digest for _, digest in described.layers) != image.layers:
+    if described is None or described.layers != image.layers:
         raise DamagedError("the engine saved other layers than the image has")
     return _stack(described, saved.layer)

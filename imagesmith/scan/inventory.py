@@ -7,14 +7,12 @@ from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from posixpath import basename, commonpath, dirname, join, normpath
 
-from imagesmith.errors import InputError
-from imagesmith.facts.tables import scan_rows, table
+from imagesmith.compat.tables import scan_rows, table
+from imagesmith.model.errors import InputError
+from imagesmith.model.labels import EXTENSIONS_LABEL
 from imagesmith.scan.binary import Binary
 from imagesmith.scan.listing import Node
 from imagesmith.scan.tree import Tree
-
-EXTENSIONS_LABEL = "imagesmith.extensions"
-COMPILED_LABEL = "imagesmith.compiled"  # extensions that were compiled for the image's archs
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,18 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from imagesmith.facts.tables import table
-from imagesmith.findings import Finding
+from imagesmith._util.text import some
+from imagesmith.compat.tables import table
+from imagesmith.model.finding import Finding
+from imagesmith.model.verdict import Role, ScanVerdict
 from imagesmith.scan.inventory import File, Inventory, is_nvidia, matches
-from imagesmith.scan.judge_file import WORST_FIRST, Assessment, Verdict, assess
-from imagesmith.text import some
-
-# required: a framework's own, a declared extension, or one that they link to.
-# extension: any other that has to fit for the whole to be native.
-# optional: meant for another arch, or never loaded; at most a warning.
-Role = Literal["required", "extension", "optional"]
+from imagesmith.scan.judge_file import WORST_FIRST, Assessment, assess
 
 _NAMES_AN_ARCH = re.compile(
     r"(?<![a-z])(sm_?\d\d|ampere|hopper|blackwell|fa[34](?![a-z0-9]))", re.I
@@ -40,14 +35,14 @@ class Judged:
 @dataclass(frozen=True)
 class ArchReport:
     arch: int
-    verdict: Verdict
-    required: Verdict  # of the required files alone
+    verdict: ScanVerdict
+    required: ScanVerdict  # of the required files alone
     files: tuple[Judged, ...]
     blockers: tuple[Finding, ...]  # against required files
     findings: tuple[Finding, ...]  # all others
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
+def worst(verdicts: Iterable[ScanVerdict]) -> ScanVerdict:
     return min(verdicts, key=WORST_FIRST.index, default="no-gpu-code")
 
 
@@ -77,7 +72,7 @@ def judge_arch(
     )
     required = [judged for judged in files if judged.role == "required"]
     faulty = [judged for judged in required if judged.assessment.verdict != "native"]
-    unread: list[Verdict] = ["unknown"] if inventory.tree.escaping else []
+    unread: list[ScanVerdict] = ["unknown"] if inventory.tree.escaping else []
     counting = [judged.assessment.verdict for judged in files if judged.role != "optional"]
     others = sorted(
         (judged for judged in files if judged.assessment.code and judged not in faulty),

@@ -4,18 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from imagesmith.facts import toolkits
-from imagesmith.facts.archs import ptx_runs_on, sass_runs_on, split_target
-from imagesmith.facts.tables import table
-from imagesmith.facts.versions import at_least
+from imagesmith.compat import toolkits
+from imagesmith.compat.archs import ptx_runs_on, sass_runs_on
+from imagesmith.compat.tables import table
+from imagesmith.model.arch import split_target
+from imagesmith.model.verdict import ScanVerdict
+from imagesmith.model.versions import at_least
 from imagesmith.scan.binary import Modules, count_targets
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.inventory import File, is_nvidia, matches
 
-Verdict = Literal["native", "jit-only", "unsupported", "no-gpu-code", "unknown"]
-WORST_FIRST: tuple[Verdict, ...] = ("unsupported", "jit-only", "unknown", "no-gpu-code", "native")
+WORST_FIRST: tuple[ScanVerdict, ...] = (
+    "unsupported",
+    "jit-only",
+    "unknown",
+    "no-gpu-code",
+    "native",
+)
 
 # How much code an arch must have, as a share of what the best-served arch has.
 ENOUGH, ENOUGH_IF_SPLIT = 0.5, 0.02
@@ -23,7 +29,7 @@ ENOUGH, ENOUGH_IF_SPLIT = 0.5, 0.02
 
 @dataclass(frozen=True)
 class Assessment:
-    verdict: Verdict
+    verdict: ScanVerdict
     via: str | None = None  # the target whose code does most of the work
     code: str = ""  # of the finding, if there is something to say
     why: str = ""

@@ -7,9 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from imagesmith import paths
-from imagesmith.errors import HostError, InputError
-from imagesmith.network import Network
+from imagesmith._util import paths
+from imagesmith._util.network import Network
+from imagesmith.model.errors import HostError, InputError
 from imagesmith.scan import images
 from imagesmith.scan.archives import list_zip
 from imagesmith.scan.folder import list_folder, read_file
@@ -55,8 +55,8 @@ def read_target(
 
 
 def _read_registry(target: str, platform: str, report: Report) -> Tree:
-    from imagesmith.registry.client import Registry
-    from imagesmith.registry.reference import Reference
+    from imagesmith.oci.reference import Reference
+    from imagesmith.oci.registry import Registry
 
     reference = Reference.parse(target.removeprefix(REGISTRY))
     try:

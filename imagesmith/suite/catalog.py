@@ -1,68 +1,81 @@
-"""What checks there are, and when one cannot apply. The runner and the judge both ask here."""
+"""What a check is, and when it cannot apply. The runner and the judge both ask here."""
 
 import importlib
-import os
+import pkgutil
 import re
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Tuple
+from functools import partial
+from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
 GIB = 1 << 30
 
-# A framework NAME has its device in NAME_device.py, and its checks in any other NAME_*.py.
-_FILES = sorted(name[:-3] for name in os.listdir(os.path.dirname(__file__)) if name.endswith(".py"))
-MODULES = {
-    framework: [name for name in _FILES if name.startswith(framework + "_") and name != device]
-    for device in _FILES
-    for framework in re.findall(r"^(\w+)_device$", device)
-}
 
+class CheckSpec(NamedTuple):
+    """All that the judge knows of a check. Each record stores those of the suite that ran."""
 
-def import_name(framework: str) -> str:
-    return {"thrustrtc": "ThrustRTC"}.get(framework, framework)
-
-
-Body = Callable[[Any], None]
-
-
-class Check(NamedTuple):
     name: str
-    body: Body
+    version: int = 1  # raise it whenever the check demands something else
     since: str = "0"  # the first release that has the operator
     min_arch: int = 0
     memory: int = 0  # bytes of GPU memory, where that is much
     old_memory: int = 0  # the same before CUDA 11.6, where that is more
     needs: Tuple[str, ...] = ()  # optional parts of an image, which the device is asked for
     component: Optional[str] = None  # one that uses the driver's JIT by design
+
+
+class Check(NamedTuple):
+    spec: CheckSpec
+    body: Callable[..., None]  # it gets a device, and raises on a fault
     lane: str = "main"  # lanes run side by side, each in its own process
 
+    @property
+    def name(self) -> str:
+        return self.spec.name
 
-_CHECKS: Dict[str, List[Check]] = {}
-
-
-def check(**options: Any) -> Callable[[Body], Body]:
-    """Registers a function of a framework's module. It gets a device, and raises on a fault."""
-
-    def register(body: Body) -> Body:
-        module = body.__module__.rpartition(".")[2]
-        name = f"{module.partition('_')[0]}.{body.__name__.rstrip('_')}"
-        _CHECKS.setdefault(module, []).append(Check(name, body, **options))
-        return body
-
-    return register
+    def using(self, **arguments: Any) -> "Check":
+        """Returns the same check, with these arguments for its function."""
+        return self._replace(body=partial(self.body, **arguments))
 
 
-def checks_for(framework: str) -> List[Check]:
-    for module in MODULES[framework]:
-        importlib.import_module("." + module, __package__)
-    return [entry for module in MODULES[framework] for entry in _CHECKS[module]]
+def check(**spec: Any) -> Callable[[Callable[..., None]], Check]:
+    """Makes a check of a function, under the function's name."""
+    return lambda body: Check(CheckSpec(body.__name__.rstrip("_"), **spec), body)
 
 
-def why_not(entry: Check, version: str, cuda: str, arch: int, total_memory: int) -> Optional[str]:
+class Checks:
+    """The checks of one module, which must call this object `checks`."""
+
+    def __init__(self) -> None:
+        self.all: List[Check] = []
+
+    def include(self, *shared: Check, lane: str = "main", **spec: Any) -> None:
+        """Adds shared checks. The keywords replace fields of their specs."""
+        for each in shared:
+            self.all.append(Check(each.spec._replace(**spec), each.body, lane))
+
+    def define(self, lane: str = "main", **spec: Any) -> Callable[[Callable[..., None]], None]:
+        """Adds the function that it decorates."""
+        return lambda body: self.include(check(**spec)(body), lane=lane)
+
+
+def load_checks(name: str, package: str) -> List[Check]:
+    """Imports a plugin's modules whose names start with `checks`. Its name prefixes each check."""
+    found = []
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        if module.name.startswith("checks"):
+            for each in importlib.import_module(f"{package}.{module.name}").checks.all:
+                found.append(each._replace(spec=each.spec._replace(name=f"{name}.{each.name}")))
+    return found
+
+
+def why_not(
+    spec: CheckSpec, version: str, cuda: str, arch: int, total_memory: int
+) -> Optional[str]:
     """Why the check cannot apply to this release and GPU, if it cannot."""
-    if _numbers(version) < _numbers(entry.since):
-        return f"it needs release {entry.since} or later"
-    if arch < entry.min_arch:
-        return f"it needs sm_{entry.min_arch} or later"
-    memory = max(entry.memory, entry.old_memory if _numbers(cuda) < (11, 6) else 0)
+    if _numbers(version) < _numbers(spec.since):
+        return f"it needs release {spec.since} or later"
+    if arch < spec.min_arch:
+        return f"it needs sm_{spec.min_arch} or later"
+    memory = max(spec.memory, spec.old_memory if _numbers(cuda) < (11, 6) else 0)
     if total_memory < memory:
         return f"it needs a GPU with {memory // GIB} GiB of memory"
     return None

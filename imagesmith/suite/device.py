@@ -1,8 +1,9 @@
 """What a check is handed: one framework, and the only way to read values back from it."""
 
+import ctypes
 from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
-from .compare import RanOnCpu, expect
+from imagesmith.suite.compare import RanOnCpu, expect
 
 SMALL = 64  # frameworks read status words and scalars back in the ordinary course of things
 
@@ -24,38 +25,56 @@ class Device:
         raise NotImplementedError
 
     def release_memory(self) -> None:
-        raise NotImplementedError
+        """Frees what the framework keeps in a pool, if it can."""
 
-    def _address(self, array: Any) -> Optional[int]:
+    def address_of(self, array: Any) -> Optional[int]:
         """None unless the framework says that the array is on the GPU."""
         raise NotImplementedError
 
-    def _to_list(self, array: Any) -> List[Any]:
+    def to_list(self, array: Any) -> List[Any]:
         raise NotImplementedError
 
     def has(self, part: str) -> bool:
         """Whether the image has an optional part that a check needs."""
-        return bool(getattr(self, "_has_" + part)())
+        return bool(getattr(self, "has_" + part)())
 
     def large(self, *shape: int) -> Tuple[int, ...]:
-        """The shape of a case that takes gigabytes. Tests of the references shrink it."""
+        """Returns the shape of a large case as it is. Tests of the references shrink it."""
         return shape
 
     def get(self, array: Any) -> List[Any]:
         """The values as a flat list. The driver must confirm that they lie in GPU memory."""
-        address = self._address(array)
+        address = self.address_of(array)
         if address is None or not (address == 0 or self.is_device_memory(address)):
             raise RanOnCpu("the result is not in GPU memory")
         self._reading = True
         try:
-            return self._to_list(array)
+            return self.to_list(array)
         finally:
             self._reading = False
 
     def expect(self, array: Any, want: Sequence[Any], what: str, tolerance: float = 0) -> None:
         expect(self.get(array), list(want), what, tolerance)
 
-    def _forbid_detour(self, elements: int) -> None:
+    def forbid_detour(self, elements: int) -> None:
         """Called on a copy to the host: an operator that makes one is computing there."""
         if elements > SMALL and not self._reading:
             raise RanOnCpu(f"the operator copied {elements} values to the CPU")
+
+
+def cuda_version(number: int) -> str:
+    """Turns CUDA's 12080 into '12.8'."""
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def cudnn_version(number: int) -> str:
+    """Turns cuDNN's 91002 into '9.10.2', and 8907 into '8.9.7'."""
+    scale = 10000 if number >= 90000 else 1000
+    return f"{number // scale}.{number % scale // 100}.{number % 100}"
+
+
+def dlpack_address(capsule: Any) -> int:
+    """Reads where the values lie, which is the first field of a DLPack capsule's struct."""
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    struct = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    return ctypes.c_void_p.from_address(struct).value or 0

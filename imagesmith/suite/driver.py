@@ -6,6 +6,8 @@ import uuid
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, Dict, List
 
+from imagesmith.suite.device import cuda_version
+
 _DEVICE_MEMORY = 2
 _MEMORY_TYPE = 2
 _OUT_OF_MEMORY = 2
@@ -74,7 +76,7 @@ class Driver(Devices):
         return {
             **{key: about[key] for key in ("uuid", "arch", "total_memory")},
             "visible": self._int("cuDeviceGetCount"),
-            "driver_cuda": f"{version // 1000}.{version % 1000 // 10}",
+            "driver_cuda": cuda_version(version),
             "libcuda": next(iter(loaded_libraries("libcuda.so")), ""),
         }
 
@@ -112,5 +114,5 @@ def runtime_versions() -> List[str]:
     for path in loaded_libraries("libcudart"):
         version = c_int()
         if ctypes.CDLL(path).cudaRuntimeGetVersion(byref(version)) == 0:
-            versions.add(f"{version.value // 1000}.{version.value % 1000 // 10}")
+            versions.add(cuda_version(version.value))
     return sorted(versions)

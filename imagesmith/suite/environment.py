@@ -10,8 +10,6 @@ import sys
 import tempfile
 from typing import Dict, Iterator, Optional
 
-from .catalog import MODULES, import_name
-
 _PLACES = (
     "/opt/*",
     "/opt/*/envs/*",
@@ -32,30 +30,40 @@ _LIST_FRAMEWORKS = """
 import json, sys
 from importlib.util import find_spec
 assert sys.version_info >= (3, 6)
-specs = [find_spec(name) for name in sys.argv[1:]]
+def find(name):
+    try:
+        return find_spec(name)
+    except ImportError:  # the package above it is missing
+        return None
+specs = list(map(find, sys.argv[1:]))
 print("\\nframeworks", json.dumps([spec and spec.has_location and spec.origin for spec in specs]))
 """
 
 
-def find_pythons(named: Optional[str]) -> Dict[str, Optional[Dict[str, str]]]:
-    """Each Python with its frameworks' files, or None if it did not run. PATH's comes first."""
+def find_pythons(
+    named: Optional[str], modules: Dict[str, str]
+) -> Dict[str, Optional[Dict[str, str]]]:
+    """Finds each Python, PATH's first, and the file of each of the `modules` that it has.
+
+    A Python that does not run has None.
+    """
     found: Dict[str, Optional[Dict[str, str]]] = {}
     seen = set()
     for python in [named] if named else _pythons():
         identity = (os.path.realpath(os.path.dirname(python)), os.path.realpath(python))
         if identity not in seen:
             seen.add(identity)
-            found[python] = _frameworks_of(python)
+            found[python] = _modules_of(python, modules)
     return found
 
 
-def _frameworks_of(python: str) -> Optional[Dict[str, str]]:
+def _modules_of(python: str, modules: Dict[str, str]) -> Optional[Dict[str, str]]:
     with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-        command = [python, "-c", _LIST_FRAMEWORKS, *map(import_name, MODULES)]
+        command = [python, "-c", _LIST_FRAMEWORKS, *modules.values()]
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=60, cwd="/")
         for line in output.decode(errors="replace").splitlines():
             if line.startswith("frameworks "):
-                origins = zip(MODULES, json.loads(line.partition(" ")[2]))
+                origins = zip(modules, json.loads(line.partition(" ")[2]))
                 return {name: os.path.realpath(origin) for name, origin in origins if origin}
     return None
 

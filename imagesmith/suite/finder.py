@@ -9,7 +9,7 @@ import subprocess
 import sys
 from typing import Any, Dict, List, Optional
 
-from .driver import Devices, DriverError
+from imagesmith.suite.driver import Devices, DriverError
 
 _ROOMY = 15 << 30  # the largest check, beside a context in each lane
 
@@ -40,7 +40,7 @@ def main(launcher: str, arguments: List[str]) -> None:
     found: Dict[str, Any] = {"gpus": [], "l4t": release and ".".join(release.groups())}
     try:
         found.update(gpus=Devices().all(), driver=_driver_version())
-    except (OSError, DriverError) as error:
+    except (OSError, AttributeError, DriverError) as error:
         found["error"] = str(error)
     print("\nfound", json.dumps(found))
 

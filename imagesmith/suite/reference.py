@@ -182,3 +182,24 @@ def causal_attention(query: Numbers, key: Numbers, value: Numbers, width: int) -
         scores = [score / math.sqrt(width) for score in matmul(key[:seen], row, width)]
         output += matmul(softmax(scores), value[:seen], position + 1)
     return output
+
+
+def causal_attention_gradients(
+    query: Numbers, key: Numbers, value: Numbers, width: int
+) -> Tuple[List[float], List[float], List[float]]:
+    """Returns the gradients of the sum of the output: of the query, the key and the value."""
+    size, scale = len(query) // width, 1 / math.sqrt(width)
+    totals = [sum(row) for row in rows(value, width)]
+    weights: List[float] = []
+    slopes: List[float] = []  # of the scores
+    for position, row in enumerate(rows(query, width)):
+        scores = matmul(key[: (position + 1) * width], row, width)
+        shares = softmax([score * scale for score in scores]) + [0.0] * (size - position - 1)
+        mean = sum(share * total for share, total in zip(shares, totals))
+        weights += shares
+        slopes += [share * (total - mean) * scale for share, total in zip(shares, totals)]
+    return (
+        matmul(slopes, key, size),
+        matmul(transpose(slopes, size), query, size),
+        matmul(transpose(weights, size), [1] * len(value), size),
+    )

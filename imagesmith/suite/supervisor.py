@@ -13,9 +13,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional, Tuple
 
-from . import catalog, environment, finder, harvest, switches
-from .child import Child
-from .own import own_checks
+from imagesmith.suite import environment, finder, harvest, switches
+from imagesmith.suite.child import Child
+from imagesmith.suite.selection import checks_of
 
 Event = Dict[str, Any]
 
@@ -26,6 +26,7 @@ class Supervisor:
     def __init__(self, launcher: str, job: Dict[str, Any]) -> None:
         self._launcher, self._job = launcher, job
         self._python = sys.executable
+        self._libraries: List[str] = []
         self._printing = threading.Lock()
         self._numbers = itertools.count()
 
@@ -39,26 +40,8 @@ class Supervisor:
         job, began = self._job, time.monotonic()
         self.emit({"event": "hello"})
         environment.make_habitable(job["scratch"])
-        pythons = environment.find_pythons(job["python"])
-        self._python = next((path for path in pythons if pythons[path]), next(iter(pythons)))
-        tested, hidden = pythons[self._python] or {}, environment.hides_gpus()
-        frameworks = [name for name in tested if name in (job.get("only") or tested)]
-        tested = {name: tested[name] for name in frameworks}
-        others = {
-            python: [name for name, origin in (found or {}).items() if origin != tested.get(name)]
-            for python, found in pythons.items()
-        }
-        self.emit(
-            {
-                "event": "image",
-                "python": self._python,
-                "python_runs": pythons[self._python] is not None,
-                "frameworks": frameworks,
-                "untested": {path: names for path, names in others.items() if names},
-                "hides_gpus": hidden,
-                "forces_jit": environment.forces_jit(),
-            }
-        )
+        hides_gpus = environment.hides_gpus()
+        frameworks = self._survey_image(hides_gpus)
         if os.path.isdir(job["driver_folder"]):
             environment.add_library_folder(job["driver_folder"])
             environment.register_libraries(job["driver_folder"])
@@ -68,14 +51,54 @@ class Supervisor:
             for framework in frameworks:
                 self._process(framework, [], jit=False)
         elif frameworks and self._reach_gpu():
-            if not hidden:
+            if not hides_gpus:
                 os.environ["CUDA_VISIBLE_DEVICES"] = job["gpu"]
-            before = harvest.snapshot(job["harvest"]) if job.get("harvest") else {}
-            for framework in frameworks:
-                self._test(framework)
-            for piece in harvest.additions(job["harvest"], before) if job.get("harvest") else ():
-                self.emit({"event": "harvest", "piece": piece})
+            self._test_all(frameworks)
         self.emit({"event": "goodbye", "seconds": round(time.monotonic() - began, 2)})
+
+    def _survey_image(self, hides_gpus: bool) -> List[str]:
+        """Chooses the Python, reports what the image has, and returns the frameworks to test."""
+        plugins = self._job["plugins"]
+        modules = {name: plugin["module"] for name, plugin in plugins.items()}
+        pythons = environment.find_pythons(self._job["python"], modules)
+        frameworks = {}  # by Python, the file of each
+        for python, found in pythons.items():
+            frameworks[python] = {
+                name: file for name, file in (found or {}).items() if not plugins[name]["framework"]
+            }
+        self._python = next((path for path in pythons if frameworks[path]), next(iter(pythons)))
+        tested = frameworks[self._python]
+        if self._job["only"]:
+            tested = {name: file for name, file in tested.items() if name in self._job["only"]}
+        installed = pythons[self._python] or {}
+        self._libraries = [name for name in installed if plugins[name]["framework"] in tested]
+        untested = {}
+        for python, files in frameworks.items():
+            names = [name for name, file in files.items() if file != tested.get(name)]
+            if names:
+                untested[python] = names
+        self.emit(
+            {
+                "event": "image",
+                "python": self._python,
+                "python_runs": pythons[self._python] is not None,
+                "frameworks": list(tested),
+                "libraries": {name: plugins[name]["framework"] for name in self._libraries},
+                "untested": untested,
+                "hides_gpus": hides_gpus,
+                "forces_jit": environment.forces_jit(),
+            }
+        )
+        return list(tested)
+
+    def _test_all(self, frameworks: List[str]) -> None:
+        folder = self._job["harvest"]
+        before = harvest.snapshot(folder) if folder else {}
+        for framework in frameworks:
+            self._test(framework)
+        if folder:
+            for piece in harvest.additions(folder, before):
+                self.emit({"event": "harvest", "piece": piece})
 
     def _find_gpu(self) -> None:
         found = finder.find(self._launcher, self._job["find_arch"])
@@ -94,10 +117,9 @@ class Supervisor:
 
     def _test(self, framework: str) -> None:
         lanes: Dict[Tuple[str, bool], List[str]] = {}
-        own = own_checks(self._job.get("own", []), framework)
-        for entry in [*catalog.checks_for(framework), *own]:
-            key = (entry.component or entry.lane, entry.component is not None)
-            lanes.setdefault(key, []).append(entry.name)
+        for check in checks_of(self._job, framework, self._libraries):
+            component = check.spec.component
+            lanes.setdefault((component or check.lane, bool(component)), []).append(check.name)
         with ThreadPoolExecutor(self._job["lanes"]) as pool:
             jobs = [
                 pool.submit(self._lane, framework, names, key[1]) for key, names in lanes.items()
@@ -147,6 +169,8 @@ class Supervisor:
             "switches": {**caches, **settings},
             "restarts": restarts,
             "own": self._job.get("own", []),
+            "plugins": self._job.get("plugins", {}),
+            "libraries": self._libraries,
         }
         child = Child(
             [self._python, self._launcher, "worker", json.dumps(task)],

@@ -12,11 +12,12 @@ import time
 import traceback
 from typing import Any, Callable, Dict, List
 
-from . import catalog, switches
-from .compare import RanOnCpu, WrongValue
-from .device import Device
-from .driver import Driver, DriverError, loaded_libraries, runtime_versions
-from .own import compiled, own_checks
+from imagesmith.suite import catalog, switches
+from imagesmith.suite.compare import RanOnCpu, WrongValue
+from imagesmith.suite.device import Device
+from imagesmith.suite.driver import Driver, DriverError, loaded_libraries, runtime_versions
+from imagesmith.suite.selection import checks_of
+from imagesmith.suite.user_checks import compiled
 
 # A failure may leave state behind, so the next checks get a new process. In an image where nearly
 # everything fails that would take minutes, so past this many only a sticky error gets one.
@@ -51,7 +52,7 @@ def main(launcher: str, arguments: List[str]) -> None:
         if not task["framework"]:
             start["gpu"] = Driver().describe()
         else:
-            device = _import(task["framework"])
+            device = _import(task["plugins"][task["framework"]]["package"])
             start["versions"] = dict(device.versions(), python=platform.python_version())
             if task["on_gpu"]:
                 driver = _open(device, start)
@@ -68,10 +69,12 @@ def main(launcher: str, arguments: List[str]) -> None:
     os._exit(0)  # a framework's exit handlers can take seconds, or hang
 
 
-def _import(framework: str) -> Device:
-    module = importlib.import_module(f".{framework}_device", __package__)
-    device: Device = getattr(module, framework.title() + "Device")()
-    return device
+def _import(package: str) -> Device:
+    """Makes the device that the package's adapter defines, which imports the framework."""
+    module = importlib.import_module(package + ".adapter")
+    classes = [each for each in vars(module).values() if isinstance(each, type)]
+    (kind,) = [c for c in classes if issubclass(c, Device) and c.__module__ == module.__name__]
+    return kind()
 
 
 def _open(device: Device, start: Dict[str, Any]) -> Driver:
@@ -89,8 +92,7 @@ def _open(device: Device, start: Dict[str, Any]) -> Driver:
 def _run_checks(
     task: Dict[str, Any], device: Device, driver: Driver, start: Dict[str, Any], send: Any
 ) -> None:
-    own = own_checks(task["own"], task["framework"])
-    known = {entry.name: entry for entry in [*catalog.checks_for(task["framework"]), *own]}
+    known = {check.name: check for check in checks_of(task, task["framework"], task["libraries"])}
     gc.collect()
     getattr(gc, "freeze", lambda: None)()  # the checks' big lists would have it walk the framework
     for name in task["checks"]:
@@ -105,21 +107,21 @@ def _run_checks(
 
 
 def _attempt(
-    entry: catalog.Check, device: Device, driver: Driver, start: Dict[str, Any]
+    check: catalog.Check, device: Device, driver: Driver, start: Dict[str, Any]
 ) -> Dict[str, Any]:
     gpu, loaded, free = start["gpu"], start["versions"], None
     reason = catalog.why_not(
-        entry, loaded["version"], loaded["cuda"], gpu["arch"], gpu["total_memory"]
+        check.spec, loaded["version"], loaded["cuda"], gpu["arch"], gpu["total_memory"]
     )
     if reason:
         return {"status": "inapplicable", "detail": reason}
     try:
-        for part in entry.needs:
+        for part in check.spec.needs:
             if not device.has(part):
                 return {"status": "inapplicable", "lacks": part}
         device.release_memory()
         free = driver.free_memory()
-        entry.body(device)
+        check.body(device)
         driver.synchronize()
     except Exception as error:
         return dict(_fault(error), free_memory=free)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from imagesmith.certify.certificate import Certificate, store
+from imagesmith.store.certificate import Certificate, store
 
 FOLDER = Path(__file__).parents[1] / "records"
 
@@ -14,7 +14,7 @@ def captured(name):
     return Certificate.model_validate_json((FOLDER / f"{name}.json").read_text())
 
 
-def on_record(record="torch", digest=None, days=0, arch=None, version=None, **subject):
+def store_record(record="torch", digest=None, days=0, arch=None, version=None, **subject):
     """Stores a captured certificate as though it were for another image, day, arch or release."""
     certificate = captured(record)
     certificate.created = datetime.now(UTC) + timedelta(days=days)
@@ -29,6 +29,7 @@ def on_record(record="torch", digest=None, days=0, arch=None, version=None, **su
             process.versions.version = version
     certificate.arch = str(arch or certificate.arch)
     if version:
-        certificate.image.declared = replace(certificate.image.declared, framework_version=version)
+        declared = certificate.image.declared
+        certificate.image.declared = replace(declared, releases=((declared.framework, version),))
         certificate.loaded = {n: certificate.record.versions(n) for n in certificate.loaded}
     return certificate, store(certificate)

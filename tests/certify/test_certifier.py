@@ -6,17 +6,21 @@ from xml.etree import ElementTree
 
 import pytest
 
-from imagesmith import naming
 from imagesmith.certify import certifier
-from imagesmith.certify.certifier import Certifier, Options
+from imagesmith.certify.certifier import Certifier
 from imagesmith.cli.junit import junit_xml
-from imagesmith.engine.gpus import Gpu, Host
-from imagesmith.engine.interface import Image
-from imagesmith.findings import Finding
-from imagesmith.matrix.cell import Axes
+from imagesmith.gpu.discovery import Gpu, Host
+from imagesmith.model.cell import Axes
+from imagesmith.model.finding import Finding
+from imagesmith.model.labels import cell_labels
+from imagesmith.model.progress import Progress, Task
+from imagesmith.oci.image import Image
+from imagesmith.runners.container import ContainerRunner
+from imagesmith.runners.interface import Options
+from imagesmith.store.tags import build_tag
 from tests.certify.records import captured
 
-AXES = Axes("torch", "2.11.0", "13.0", "9", "3.12", 90)
+AXES = Axes((("torch", "2.11.0"),), "13.0", "9", "3.12", 90)
 TAG = f"imagesmith:vision-{AXES.id}"
 DIGEST = "sha256:" + "ab" * 32
 
@@ -43,19 +47,24 @@ class Tags:
         self.tags.remove(tag)
 
 
+def certify_here(engine, gpus, options, image, reference):
+    runner = ContainerRunner(engine, Host(tuple(gpus)))
+    return Certifier(engine, runner, options).certify(image, reference, 90, Task(Progress(), ""))
+
+
 @pytest.fixture
 def certify(monkeypatch):
     def run(name, engine, reference=TAG, axes=AXES):
         certificate = captured(name)
-        monkeypatch.setattr(Certifier, "_run", lambda *_: certificate.record)
+        monkeypatch.setattr(ContainerRunner, "_run_suite", lambda *_: certificate.record)
         monkeypatch.setattr(certifier, "scan_image", lambda *_: certificate.scan)
         gpus = [
             Gpu(0, gpu.uuid, gpu.name, 90, gpu.driver, 0, 1, 1)
             for gpu in filter(None, [certificate.gpu])
         ]
-        labels = naming.cell_labels("vision", axes)
+        labels = cell_labels("vision", axes)
         image = Image(DIGEST, "linux/amd64", tuple(engine.tags), labels, {}, (), "", ())
-        return Certifier(engine, Host(tuple(gpus)), Options()).certify(image, reference, 90, print)
+        return certify_here(engine, gpus, Options(), image, reference)
 
     return run
 
@@ -91,7 +100,7 @@ def test_an_image_that_inherits_our_labels_does_not_get_the_cells_tag(certify):
 
 def test_a_cell_tested_on_another_arch_is_not_called_by_its_name(certify):
     axes = replace(AXES, arch=80)
-    tag = naming.build_tag("vision", axes)
+    tag = build_tag("vision", axes)
     result = certify("torch", Tags(tag), tag, axes)
     assert (result.cell, result.certified_tags) == (None, (f"{tag}-sm90-certified-abababababab",))
 

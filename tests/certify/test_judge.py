@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from imagesmith.certify.judge import judge
-from imagesmith.certify.record import Attempt
-from imagesmith.certify.verdicts import Policy
-from imagesmith.findings import Finding
+from imagesmith.model.finding import Finding
+from imagesmith.model.record import Attempt
+from imagesmith.model.verdict import Policy
 from tests.certify.records import FOLDER, captured
 
 EXPECTED = {

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from imagesmith.certify.verdicts import OwnChecks, Policy
+from imagesmith.model.verdict import Policy, UserChecks
 from tests.certify.records import captured
 from tests.certify.test_judge import judged, outcome
 
@@ -17,14 +17,14 @@ def test_a_check_of_the_users_that_did_not_run_is_no_pass():
 
 
 def test_checks_for_a_framework_that_the_image_lacks():
-    own = (OwnChecks("mine", "jax", ("check_it",), "0" * 64),)
+    own = (UserChecks("mine", "jax", ("check_it",), "0" * 64),)
     assert outcome(captured("torch"), own_checks=own) == ("error", "no-framework")
 
 
 def test_every_declared_framework_must_be_there_in_its_version():
     certificate = captured("own-stack")
     declared = certificate.image.declared
-    older = replace(declared, others=(("cupy", "13.6.0"),))
+    older = replace(declared, releases=(declared.releases[0], ("cupy", "13.6.0")))
     assert outcome(certificate, declared=older) == ("failed", "library-mismatch")
     certificate.record.frameworks.remove("cupy")
     assert outcome(certificate) == ("error", "no-framework")
@@ -36,7 +36,8 @@ def test_a_cpu_build_is_passed_over_only_beside_declared_frameworks():
         if process.framework == "cupy":
             process.versions.cuda, process.status = None, "cpu"
     assert outcome(certificate)[0] == outcome(certificate, declared=None)[0] == "failed"
-    alone = judged(certificate, declared=replace(certificate.image.declared, others=()))
+    declared = certificate.image.declared
+    alone = judged(certificate, declared=replace(declared, releases=declared.releases[:1]))
     assert alone.verdict == "certified" and "not-checked" in [f.code for f in alone.findings]
 
 

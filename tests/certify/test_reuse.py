@@ -1,4 +1,4 @@
-"""When a run on record is judged again, and when the GPU is asked anew."""
+"""When a stored run is judged again, and when the GPU is asked anew."""
 
 import json
 import threading
@@ -7,16 +7,19 @@ from dataclasses import replace
 import pytest
 
 from imagesmith.certify import certifier, reuse
-from imagesmith.certify.certifier import Certifier, Options
-from imagesmith.certify.ledger import note_withdrawal, read_ledger
-from imagesmith.certify.turns import turn_on
-from imagesmith.certify.verdicts import Policy
-from imagesmith.engine.gpus import Gpu, Host
-from imagesmith.engine.interface import Image
-from imagesmith.errors import HostError
-from imagesmith.own_checks import CheckFile
-from tests.certify.records import captured, on_record
-from tests.certify.test_certifier import DIGEST, Tags
+from imagesmith.certify.certifier import Certifier
+from imagesmith.gpu.discovery import Gpu
+from imagesmith.gpu.lock import lock_gpu
+from imagesmith.model.check_file import CheckFile
+from imagesmith.model.errors import HostError
+from imagesmith.model.verdict import Policy
+from imagesmith.oci.image import Image
+from imagesmith.runners.container import ContainerRunner
+from imagesmith.runners.interface import Options
+from imagesmith.runners.suite_files import suite_hash
+from imagesmith.store.ledger import read_ledger, store_withdrawal
+from tests.certify.records import captured, store_record
+from tests.certify.test_certifier import DIGEST, Tags, certify_here
 
 TESTED = captured("torch").gpu
 H100 = Gpu(0, TESTED.uuid, TESTED.name, 90, TESTED.driver, 0, 1, 1)
@@ -28,14 +31,16 @@ def certify(own_record, monkeypatch):
 
     def run(name="torch", gpus=(H100,), digest=DIGEST, **options):
         found, done = captured(name), set()
-        found.record.suite = certifier.suite_hash()
+        found.record.suite = suite_hash()
         for process in filter(lambda process: process.gpu, found.record.processes):
             process.gpu.uuid = TESTED.uuid
-        monkeypatch.setattr(Certifier, "_run", lambda *_: done.add("run") or found.record)
+        monkeypatch.setattr(
+            ContainerRunner, "_run_suite", lambda *_: done.add("run") or found.record
+        )
         monkeypatch.setattr(certifier, "scan_image", lambda *_: done.add("scan") or found.scan)
         image = Image(digest, "linux/amd64", (), {}, {}, (), "", ())
         chosen = Options(**{"reuse": True, **options})
-        return Certifier(Tags(), Host(gpus), chosen).certify(image, "app", 90, print), done
+        return certify_here(Tags(), gpus, chosen, image, "app"), done
 
     return run
 
@@ -88,18 +93,18 @@ def test_an_older_pass_outlives_nothing(certify):
     certify()
     assert certify("crash", reuse=False)[0].verdict == certify()[0].verdict == "failed"
     certify(reuse=False)
-    note_withdrawal(DIGEST, 90, "bad")
+    store_withdrawal(DIGEST, 90, "bad")
     assert "run" in certify()[1]
 
 
 @pytest.mark.parametrize("word", ["failed", "withdrawn"])
 def test_judging_again_does_not_lift_what_was_found_meanwhile(certify, monkeypatch, word):
     def slow_scan(*_):
-        on_record("crash", DIGEST) if word == "failed" else note_withdrawal(DIGEST, 90, "")
+        store_record("crash", DIGEST) if word == "failed" else store_withdrawal(DIGEST, 90, "")
         return captured("torch").scan
 
     certify()
-    monkeypatch.setattr(Certifier, "scan", slow_scan)
+    monkeypatch.setattr(Certifier, "_scan", slow_scan)
     with pytest.raises(HostError, match="since this run was asked for"):
         certify(extensions=("ops",))
     assert read_ledger().standing()[DIGEST][90].verdict == word
@@ -124,11 +129,11 @@ def test_one_suite_on_each_gpu(own_record):
     gpus, told, got = [H100, replace(H100, uuid="GPU-2")], threading.Event(), []
 
     def third():
-        with turn_on(gpus, lambda _: told.set()) as gpu:
+        with lock_gpu(gpus, lambda _: told.set()) as gpu:
             got.append(gpu)
 
-    with turn_on(gpus, print) as first:
-        with turn_on(gpus, print) as second:
+    with lock_gpu(gpus, print) as first:
+        with lock_gpu(gpus, print) as second:
             (thread := threading.Thread(target=third)).start()
             assert told.wait(10) and not got
         thread.join()

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith.certify import session
-from imagesmith.certify.certifier import Certifier, Options
-from imagesmith.engine.gpus import Gpu, Host
-from imagesmith.engine.interface import NO_GPU
+from imagesmith.certify.certifier import Certifier
+from imagesmith.gpu.access import NO_GPU
+from imagesmith.gpu.discovery import Gpu, Host
+from imagesmith.runners import session
+from imagesmith.runners.interface import Options
 from imagesmith.scan.images import from_engine
 from tests.cli_runner import codes, imagesmith
 from tests.engines import KERNELS, PYTHON_BASE

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from imagesmith import paths
-from imagesmith.certify.keeping import keep
-from imagesmith.certify.ledger import next_time, note_withdrawal, read_ledger
+from imagesmith._util import paths
+from imagesmith._util.network import Network
 from imagesmith.engine.docker import Docker
 from imagesmith.engine.interface import EngineError
-from imagesmith.errors import HostError, as_error
-from imagesmith.network import Network
-from imagesmith.progress import Progress
+from imagesmith.model.errors import HostError, as_error
+from imagesmith.model.progress import Progress
+from imagesmith.store.ledger import next_time, read_ledger, store_withdrawal
+from imagesmith.store.save import save
 from tests.certify.records import captured
 from tests.cli_runner import imagesmith
 from tests.engines import PYTHON_BASE, unavailable
@@ -61,7 +61,7 @@ def run(engine, image, name, asked=None):
     certificate = captured(name)
     certificate.image.config_digest, certificate.image.name = image.id, "app"
     certificate.created = next_time(image.id, 90)
-    return keep(engine, image, certificate, None, asked or certificate.created)
+    return save(engine, image, certificate, None, asked or certificate.created)
 
 
 def state(engine, image):
@@ -127,7 +127,7 @@ def test_a_fault_takes_the_tags_that_another_run_gave_meanwhile(engine, image):
 def test_a_pass_does_not_lift_what_was_found_while_it_ran(engine, image, word):
     run(engine, image, "torch")
     began = datetime.now(UTC)
-    run(engine, image, "crash") if word == "failed" else note_withdrawal(image.id, 90, "")
+    run(engine, image, "crash") if word == "failed" else store_withdrawal(image.id, 90, "")
     with pytest.raises(HostError, match="since this run was asked for"):
         run(engine, image, "torch", asked=began)
     assert state(engine, image)[0] == word

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith import paths
-from imagesmith.certify.ledger import read_ledger
+from imagesmith._util import paths
 from imagesmith.engine.embedded import launcher
+from imagesmith.store.ledger import read_ledger
 from tests.cli_runner import imagesmith
 from tests.engines import PYTHON_BASE, run_in
 from tests.faults.conftest import SLEEPER, containers, processes

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith import paths
+from imagesmith._util import paths
 from tests.cli_runner import codes, imagesmith
 from tests.faults.conftest import containers
 from tests.scan.made import library

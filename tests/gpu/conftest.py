@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from imagesmith._util.network import Network
 from imagesmith.engine.connect import connect
-from imagesmith.engine.gpus import find_gpus
 from imagesmith.engine.interface import BuildJob
-from imagesmith.network import Network
-from imagesmith.progress import Progress
+from imagesmith.gpu.discovery import find_gpus
+from imagesmith.model.progress import Progress
 from tests.cli_runner import imagesmith
 
 FAULTS = Path(__file__).with_name("faults")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 from imagesmith import api
-from imagesmith.matrix.load import load_matrix
+from imagesmith.config.matrix_file import load_matrix
 from tests.cli_runner import codes, command, imagesmith
 from tests.faults.conftest import containers
 from tests.waiting import until

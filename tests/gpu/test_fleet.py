@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith.advice.launch import gpu_flags
-from imagesmith.engine.gpus import find_gpus
+from imagesmith.gpu.discovery import find_gpus
+from imagesmith.pick.gpu_flags import gpu_flags
 from tests.cli_runner import imagesmith
 from tests.registries import BASIC, RealRegistry
 

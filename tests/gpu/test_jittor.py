@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from imagesmith.engine.gpus import find_gpus
-from imagesmith.engine.handover import DRIVER_FOLDER, handovers
 from imagesmith.engine.interface import Sandbox
+from imagesmith.gpu.discovery import find_gpus
+from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs
 from tests.cli_runner import codes, imagesmith
 
 pytestmark = pytest.mark.gpu
@@ -39,7 +39,7 @@ def test_the_warmed_image_is_the_certified_one(warmed, gpu_engine):
 @pytest.mark.parametrize("user", ["0", "4321"])
 def test_a_fresh_container_compiles_nothing_for_its_first_unique(warmed, gpu_engine, derive, user):
     host = find_gpus()
-    gpu = next(handovers(host.gpus[0], [*gpu_engine.gpu_modes(), "direct"], host.driver_folder))
+    gpu = next(passthroughs(host.gpus[0], [*gpu_engine.gpu_modes(), "direct"], host.driver_folder))
     image = derive(f"USER {user}", f"ENV LD_LIBRARY_PATH={DRIVER_FOLDER}", image=warmed["image"])
     sandbox = Sandbox(gpu_engine.image(image).id, ["python", "-c", FIRST_UNIQUE], gpu=gpu)
     with gpu_engine.run(sandbox) as (output, _):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from imagesmith.engine.gpus import find_gpus
+from imagesmith.gpu.discovery import find_gpus
 from tests.cli_runner import imagesmith
 from tests.scan.made import SAMPLES
 

@@ -7,15 +7,17 @@ import subprocess
 
 import pytest
 
-from imagesmith import conda, naming
+from imagesmith._util import conda
+from imagesmith._util.network import Network
 from imagesmith.engine.interface import BuildJob
-from imagesmith.matrix.cell import Axes
-from imagesmith.network import Network
+from imagesmith.model.cell import Axes
+from imagesmith.model.labels import cell_labels
+from imagesmith.oci.reference import Reference
+from imagesmith.oci.registry import Registry
+from imagesmith.publish import keys
 from imagesmith.publish.evidence import certificate_type
-from imagesmith.registry import keys
-from imagesmith.registry.client import Registry
-from imagesmith.registry.reference import Reference
-from tests.certify.records import on_record
+from imagesmith.store.tags import build_tag
+from tests.certify.records import store_record
 from tests.cli_runner import imagesmith
 from tests.registries import BASIC
 
@@ -45,9 +47,11 @@ class World:
 
     def image(self, *records, version="2.11.0", archs=(90,)):
         """A new image under a cell's name, with each of `records` on each arch."""
-        axes = Axes("torch", version, "13.0", "9", "3.12", archs[0], (), archs if archs[1:] else ())
-        tag, context = naming.build_tag("default", axes), self.folder / "context"
-        labels = " ".join(f'{k}="{v}"' for k, v in naming.cell_labels("default", axes).items())
+        axes = Axes(
+            (("torch", version),), "13.0", "9", "3.12", archs[0], archs if archs[1:] else ()
+        )
+        tag, context = build_tag("default", axes), self.folder / "context"
+        labels = " ".join(f'{k}="{v}"' for k, v in cell_labels("default", axes).items())
         context.mkdir(exist_ok=True)
         (context / "framework.txt").write_text(f"{LOCK}# {os.urandom(8).hex()}\n")
         (context / "Dockerfile").write_text(
@@ -61,7 +65,7 @@ class World:
 
     def record(self, name, image, arch=90, version="2.11.0"):
         names = {"reference": image.tags[0], "cell": "its own", "matrix": "default"}
-        return on_record(name, image.id, arch=arch, version=version, **names)[1]
+        return store_record(name, image.id, arch=arch, version=version, **names)[1]
 
     def run(self, command, *flags, **options):
         engine = [] if command in ("verify", "list", "report") else ["--engine", self.engine.name]

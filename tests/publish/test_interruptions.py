@@ -6,9 +6,9 @@ import threading
 
 import pytest
 
+from imagesmith.publish import keys
+from imagesmith.publish.attachments import Attachments
 from imagesmith.publish.evidence import evidence_for
-from imagesmith.registry import keys
-from imagesmith.registry.attachments import Attachments
 from tests.cli_runner import command
 from tests.registries import Front
 

@@ -8,11 +8,11 @@ import subprocess
 
 import pytest
 
+from imagesmith.engine.registry_access import pull_from
+from imagesmith.publish import keys
+from imagesmith.publish.attachments import Attachments
+from imagesmith.publish.envelope import Statement, sign_envelope, verify_envelope
 from imagesmith.publish.evidence import SBOM_TYPE, certificate_type
-from imagesmith.registry import keys
-from imagesmith.registry.access import pull_from
-from imagesmith.registry.attachments import Attachments
-from imagesmith.registry.envelope import Statement, seal, unseal
 from tests.cli_runner import codes, imagesmith
 from tests.engines import PODMAN_IS_SLOW
 from tests.index import tls_context
@@ -50,7 +50,8 @@ def test_publish_verify_pick_and_pull(make_world, engine):
     )
     assert world.cosign(done["reference"], arch=80) == [False, False]
     statements = [
-        unseal(e, [keys.read_public(str(world.key))]) for e in attachments(world).layouts()["att"]
+        verify_envelope(e, [keys.read_public(str(world.key))])
+        for e in attachments(world).layouts()["att"]
     ]
     (sbom,) = (
         statement.predicate for statement in statements if statement.predicate_type == SBOM_TYPE
@@ -135,7 +136,7 @@ def test_what_verify_pick_and_cosign_refuse(world):
 
     def signed_failure(manifest):
         fields = json.loads(base64.b64decode(edited(manifest)["payload"]))["predicate"]
-        return seal(
+        return sign_envelope(
             "x",
             Statement((manifest.digest,), certificate_type(90), {**fields, "verdict": "failed"}),
             key,

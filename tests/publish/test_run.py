@@ -6,13 +6,11 @@ import subprocess
 import pytest
 
 from imagesmith.certify import certifier
-from imagesmith.certify.ledger import read_ledger
-from imagesmith.cli import building
 from imagesmith.cli.main import main
-from imagesmith.engine.gpus import Gpu, Host
 from imagesmith.engine.interface import BuildJob
-from imagesmith.flows import need
-from tests.certify.records import captured, on_record
+from imagesmith.gpu.discovery import Gpu, Host
+from imagesmith.store.ledger import read_ledger
+from tests.certify.records import captured, store_record
 from tests.engines import PYTHON_BASE
 
 pytestmark = pytest.mark.engine
@@ -22,8 +20,8 @@ pytestmark = pytest.mark.engine
 def command(world, monkeypatch, capfd):
     tested = captured("torch").gpu
     host = Host((Gpu(0, tested.uuid, tested.name, 90, "590.1", 0, 1, 1),), world.folder)
-    for module in (need, building):
-        monkeypatch.setattr(module, "find_gpus", lambda: host)
+    for module in ("_need", "_certify"):
+        monkeypatch.setattr(f"imagesmith.api.{module}.find_gpus", lambda: host)
 
     def run(verb, *words):
         capfd.readouterr()
@@ -37,7 +35,7 @@ def command(world, monkeypatch, capfd):
 def test_run_pulls_what_is_gone_and_exits_as_its_container_does(world, command):
     (world.folder / "Dockerfile").write_text(f"FROM {PYTHON_BASE}\nENV NOTE={world.repository}")
     image = world.engine.built(BuildJob(world.folder, "team/app:1", {}, offline=True), print)
-    on_record("torch-foreign", image.id, reference="team/app:1")
+    store_record("torch-foreign", image.id, reference="team/app:1")
     (published,) = world.publish("team/app:1").json["published"]
     assert published["tags"][1:] == ["team-app-1-sm90"]
     subprocess.run([world.engine.program(), "rmi", "--force", image.id], check=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from imagesmith.registry import keys
+from imagesmith.publish import keys
 from tests.cli_runner import codes
 from tests.publish.test_publish import CELL, FAMILY
 from tests.registries import Front

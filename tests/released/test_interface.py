@@ -2,7 +2,7 @@
 
 import pytest
 
-from imagesmith.network import Network
+from imagesmith._util.network import Network
 from tests.cli_runner import imagesmith
 from tests.released import every_command, interface
 from tests.released.conftest import KEY_PASSWORD, contains, expected

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from imagesmith.certify.certificate import Certificate
-from imagesmith.fleet.targets import find_target
-from imagesmith.fleet.ticket import read_ticket
-from imagesmith.matrix.load import load_matrix
-from imagesmith.matrix.lock import read_lock, write_lock
-from imagesmith.own_checks import read_check_files
-from imagesmith.registry import keys
-from imagesmith.suite.own import own_checks
+from imagesmith.config.checks_file import read_check_files
+from imagesmith.config.matrix_file import load_matrix
+from imagesmith.config.targets import find_target
+from imagesmith.lock.lockfile import read_lock, write_lock
+from imagesmith.publish import keys
+from imagesmith.runners.ticket import read_ticket
+from imagesmith.store.certificate import Certificate
+from imagesmith.suite.user_checks import user_checks
 from tests.cli_runner import codes, imagesmith
 from tests.released.conftest import KEY_PASSWORD, RELEASED, contains, expected
 from tests.suite.cpu_devices import CpuTorch
@@ -99,7 +99,7 @@ def test_a_checks_file(monkeypatch):
     (file,) = read_check_files([path])
     label = json.loads(labels_in(RELEASED / "rendered/Dockerfile")["imagesmith.checks"])
     assert label == [[file.name, file.framework, list(file.functions), file.sha256]]
-    first, _ = own_checks([{**vars(file), "path": str(path)}], "torch")
+    first, _ = user_checks([{**vars(file), "path": str(path)}], "torch")
     device = CpuTorch()
     monkeypatch.setitem(sys.modules, "scale", SimpleNamespace(scale=device.torch.mul))
     first.body(device)

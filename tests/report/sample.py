@@ -13,8 +13,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from imagesmith.certify.ledger import note_publication, note_withdrawal, read_ledger
-from tests.certify.records import on_record
+from imagesmith.store.ledger import read_ledger, store_publication, store_withdrawal
+from tests.certify.records import store_record
 from tests.cli_runner import imagesmith
 
 TORCH = "vision-torch2.11.0-cuda13.0-cudnn9-py3.12"
@@ -24,7 +24,7 @@ PINNED = "registry.example.com/cuda@sha256:" + "3f2a9c81d7e04b65" * 4
 def fill():
     def add(record, name, **options):
         subject = {"name": f"vision-{name}", "matrix": "vision"}
-        return on_record(record, **subject, **options)[0].image.config_digest
+        return store_record(record, **subject, **options)[0].image.config_digest
 
     torch = add("torch", TORCH.removeprefix("vision-"))
     add("torch-other-arch", TORCH.removeprefix("vision-"))
@@ -32,8 +32,8 @@ def fill():
     add("jax", "jax0.11.2-cuda13.0-cudnn9-py3.12")
     add("cupy-ptx", "cupy14.2.0-cuda13.0-py3.12")
     add("tvm-no-arch", "tvm0.27.0-cuda13.0-py3.12")
-    note_withdrawal(add("thrustrtc", "thrustrtc0.3.20-cuda13.0-py3.12"), 90, "superseded")
-    note_publication(read_ledger().standing()[torch][90], PINNED, ["vision-torch-sm90"], [])
+    store_withdrawal(add("thrustrtc", "thrustrtc0.3.20-cuda13.0-py3.12"), 90, "superseded")
+    store_publication(read_ledger().standing()[torch][90], PINNED, ["vision-torch-sm90"], [])
 
 
 @contextmanager

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from imagesmith.certify.certificate import store
-from imagesmith.findings import Finding
-from tests.certify.records import on_record
+from imagesmith.model.finding import Finding
+from imagesmith.store.certificate import store
+from tests.certify.records import store_record
 from tests.cli_runner import imagesmith
 from tests.engines import unavailable
 from tests.report import sample
@@ -26,7 +26,7 @@ def chromium():
 @pytest.fixture
 def out(own_record, tmp_path):
     sample.fill()
-    certificate, path = on_record("crash", name="other" + HOSTILE)
+    certificate, path = store_record("crash", name="other" + HOSTILE)
     certificate.findings.insert(0, Finding("crash", HOSTILE, HOSTILE))
     assert store(certificate) == path
     assert imagesmith("report", "--out", tmp_path / "report").code == 0

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from imagesmith.engine.interface import Image
-from imagesmith.errors import HostError
+from imagesmith.model.errors import HostError
+from imagesmith.oci.image import Image
 from imagesmith.scan.images import from_engine
 
 

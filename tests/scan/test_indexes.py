@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from imagesmith.errors import InputError
-from imagesmith.registry.manifest import CONFIG, INDEX, MANIFEST, platform_digest
+from imagesmith.model.errors import InputError
+from imagesmith.oci.manifest import CONFIG, INDEX, MANIFEST, platform_digest
 from tests.scan.made import digest, layout, library, oci, tar, write
 
 AMD = oci({"amd.so": library("90")})

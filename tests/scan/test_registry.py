@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pytest
 
-from imagesmith.web import bypasses
+from imagesmith._util.http import bypasses
 from tests.registries import LOGIN, RealRegistry
 from tests.scan.made import library, oci
 
@@ -96,8 +96,17 @@ def test_tokens_retries_and_a_download_that_is_cut(scan, log_in, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("host", "expected"),
-    [("a.corp.example", True), ("notcorp.example", False), ("fd00::1", True), ("192.0.2.1", False)],
+    ("host", "no_proxy", "expected"),
+    [
+        ("a.corp.example", "localhost, .corp.example", True),
+        ("a.corp.example:5000", "*.Corp.example", True),
+        ("notcorp.example", ".corp.example", False),
+        ("notcorp.example", "corp.example", False),
+        ("192.0.2.1", "192.0.2.0/24", True),
+        ("192.0.2.1", "10.0.0.0/8", False),
+        ("[::1]", "::1", True),
+        ("any.example", "*", True),
+    ],
 )
-def test_no_proxy(host, expected):
-    assert bypasses(host, "localhost, .corp.example,[::1],fd00::/8") == expected
+def test_no_proxy(host, no_proxy, expected):
+    assert bypasses(f"https://{host}/v2/", no_proxy) == expected

@@ -2,13 +2,10 @@
 
 import importlib
 
-from imagesmith.suite.cupy_device import CupyDevice
+from imagesmith.frameworks.cupy.adapter import CupyDevice
+from imagesmith.frameworks.torch.adapter import TorchDevice
+from imagesmith.frameworks.tvm.adapter import TvmDevice
 from imagesmith.suite.device import Device
-from imagesmith.suite.torch_device import TorchDevice
-from imagesmith.suite.tvm_device import TvmDevice
-
-# These have no counterpart on a CPU. The records from a GPU cover them.
-GPU_ONLY = {"torch.jiterator", "torch.cuda_graph", "cupy.cuda_graph"}
 
 
 class OnCpu:
@@ -16,22 +13,47 @@ class OnCpu:
     readings = 0
 
     def get(self, array):
-        values = self._to_list(array)
+        values = self.to_list(array)
         if self.readings == self.spoil:
             values[len(values) // 2 :] = [v * 1.5 + 1 for v in values[len(values) // 2 :]]
         self.readings += 1
         return values
 
+    def capture(self, work):
+        """A CPU has no graphs, so a replay does the work again."""
+        return work
+
     def large(self, *shape):
+        if len(shape) == 4:
+            return (2, 3, 8, 16)
         return (2, 50, shape[2] if shape[2] < 10000 else 5000)
 
 
 class CpuTorch(OnCpu, TorchDevice):
-    where = "cpu"
+    place = "cpu"
 
     def __init__(self):
         super().__init__()
         self.torch = _WithoutInductor(self.torch)
+        self.torch.distributed = _GlooWithScaledSum(self.torch.distributed)
+
+    def jiterator(self, source):
+        formula = source.partition("return ")[2].partition(";")[0]
+        return lambda a, b: eval(formula, {"a": a, "b": b, "T": float})
+
+    def scaled_sum(self, factor):
+        return factor
+
+
+class _GlooWithScaledSum:
+    def __init__(self, distributed):
+        self._distributed = distributed
+
+    def __getattr__(self, name):
+        return getattr(self._distributed, name)
+
+    def all_reduce(self, data, op):
+        self._distributed.all_reduce(data.mul_(op))
 
 
 class _WithoutInductor:
@@ -55,11 +77,12 @@ class NumpyAsCupy(OnCpu, CupyDevice):
     def __init__(self):
         Device.__init__(self)
         self.xp = _NumpyWithKernels()
+        self.scipy = importlib.import_module("scipy")
 
     def module(self, name):
-        return importlib.import_module("scipy." + name)
+        return getattr(self.scipy, name)
 
-    def _to_list(self, array):
+    def to_list(self, array):
         return self.xp.asarray(array).ravel().tolist()
 
 

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import numpy
 import torch
 
+from imagesmith.frameworks.jittor.adapter import JittorDevice
+from imagesmith.frameworks.thrustrtc.adapter import ThrustrtcDevice
 from imagesmith.suite.device import Device
-from imagesmith.suite.jittor_device import JittorDevice
-from imagesmith.suite.thrustrtc_device import ThrustrtcDevice
 from tests.suite.cpu_devices import OnCpu
 
 
@@ -35,8 +35,11 @@ class NumpyAsThrustrtc(OnCpu, ThrustrtcDevice):
     def put_in_cupy(self, values):
         return self.put(values, dtype="int32")
 
-    def _to_list(self, array):
+    def to_list(self, array):
         return array.tolist()
+
+
+_SAME_IN_JITTOR = ("unique", "where", "topk", "cumsum", "matmul", "exp", "sin")
 
 
 class _Var(torch.Tensor):
@@ -58,9 +61,10 @@ class TorchAsJittor(OnCpu, JittorDevice):
         Device.__init__(self)
         convolve = lambda x, w, *_: torch.nn.functional.conv2d(x, w)  # noqa: E731
         fft = lambda x, _: torch.view_as_real(torch.fft.fft2(torch.view_as_complex(x)))  # noqa: E731
-        self.jt = SimpleNamespace(
-            **{name: getattr(torch, name) for name in ("unique", "where", "topk", "cumsum")},
-            matmul=torch.matmul,
+        self.jt = self.xp = SimpleNamespace(
+            **{name: getattr(torch, name) for name in _SAME_IN_JITTOR},
+            Var=_Var,
+            argmax=lambda data, axis: data.as_subclass(torch.Tensor).max(axis)[::-1],
             grad=torch.autograd.grad,
             set_seed=torch.manual_seed,
             random=torch.rand,
@@ -79,5 +83,5 @@ class TorchAsJittor(OnCpu, JittorDevice):
             data = data.detach().requires_grad_()
         return data
 
-    def _to_list(self, array):
+    def to_list(self, array):
         return array.detach().reshape(-1).tolist()

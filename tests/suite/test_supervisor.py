@@ -5,11 +5,10 @@ import os
 import select
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
-from imagesmith import suite
+from imagesmith.runners.suite_files import suite_files
 from imagesmith.suite import switches
 from imagesmith.suite.supervisor import Supervisor
 
@@ -98,12 +97,11 @@ def test_a_change_behind_pythons_back_is_seen(monkeypatch):
     assert not switches.intact({"CUDA_CACHE_PATH": "/empty"})
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(suite.__file__).parent.glob("*.py")), ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", [path for path in suite_files() if path.endswith(".py")])
 def test_suite_stands_alone_and_parses_as_python_36(path):
-    tree = ast.parse(path.read_text(), feature_version=(3, 6))
-    imported = {a.name for n in ast.walk(tree) if isinstance(n, ast.Import) for a in n.names}
-    imported |= {n.module for n in ast.walk(tree) if isinstance(n, ast.ImportFrom) and not n.level}
+    nodes = list(ast.walk(ast.parse(suite_files()[path], feature_version=(3, 6))))
+    imported = {alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names}
+    imported |= {n.module for n in nodes if isinstance(n, ast.ImportFrom)}
+    sent = {name[:-3].removesuffix("/__init__").replace("/", ".") for name in suite_files()}
     allowed = sys.stdlib_module_names - {"dataclasses", "__future__"}
-    assert {name.partition(".")[0] for name in imported} <= allowed
+    assert {name.partition(".")[0] for name in imported - sent} <= allowed

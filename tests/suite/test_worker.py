@@ -1,13 +1,16 @@
 """The real worker under the real supervisor, with torch on the CPU and no driver."""
 
+import json
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from imagesmith.suite import catalog
+from imagesmith.runners.suite_files import Job, job_files
 from imagesmith.suite.supervisor import Supervisor
-from tests.suite.cpu_devices import GPU_ONLY
+from tests.suite.checks import checks_for
+
+pytestmark = pytest.mark.frameworks
 
 LAUNCHER = f"""
 import sys
@@ -35,9 +38,9 @@ def scratch():
 
 def test_one_worker_reports_every_check_in_order(tmp_path, scratch):
     (tmp_path / "start.py").write_text(LAUNCHER)
-    checks = [c for c in catalog.checks_for("torch") if not c.needs and not c.component]
-    names = [check.name for check in checks if check.name not in GPU_ONLY]
-    job = {"scratch": scratch, "timeout": 120, "gpu": "GPU-1"}
+    checks = [c for c in checks_for("torch") if not c.spec.needs and not c.spec.component]
+    names = [check.name for check in checks]
+    job = json.loads(job_files(Job(gpu="GPU-1"), "token")["job.json"]) | {"scratch": scratch}
     supervisor, events = Supervisor(str(tmp_path / "start.py"), job), []
     supervisor.emit = events.append
     supervisor._lane("torch", names, jit=False)

@@ -1,0 +1,1 @@
+"""A plugin for imagesmith, with one framework and one library."""

@@ -1,0 +1,1 @@
+"""NVIDIA's cuda.core, as a framework."""

@@ -1,0 +1,1 @@
+"""einops, as a library on torch."""

@@ -1,0 +1,1 @@
+"""What any program needs: files, text, HTTP and the settings of the network."""

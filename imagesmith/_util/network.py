@@ -1,0 +1,172 @@
+"""Mirrors, proxies, the CA bundle and credentials, as the host has them set."""
+
+import configparser
+import hashlib
+import netrc
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from imagesmith._util import paths
+from imagesmith.model.errors import InputError
+
+PYPI = "https://pypi.org/simple"
+TORCH_INDEX = "https://download.pytorch.org/whl"
+CONDA_FORGE = "https://conda.anaconda.org/conda-forge"
+DEBIAN = "http://deb.debian.org/debian"
+
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert.pem")
+_PEM = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
+_CONDA_TOKEN = re.compile(r"/t/([^/\s]+)/")
+
+
+@dataclass(frozen=True, repr=False)  # the addresses may hold credentials
+class Network:
+    index: str = PYPI
+    extra_indexes: tuple[str, ...] = ()
+    torch_index: str = TORCH_INDEX
+    conda_channel: str = CONDA_FORGE
+    apt_mirror: str = DEBIAN
+    ubuntu_mirror: str = ""
+    certificates: tuple[str, ...] = ()
+    proxies: Mapping[str, str] = field(default_factory=dict)
+    torch_git: str = ""
+
+    @classmethod
+    def from_host(cls, indexes: bool = True) -> "Network":
+        """Without `indexes`, the settings for Python packages are not looked at."""
+        env, pip = os.environ, _pip_config()
+
+        def first(*names: str) -> str:
+            return next((env[name] for name in names if env.get(name)), "")
+
+        index = first("IMAGESMITH_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+        extras = first("IMAGESMITH_EXTRA_INDEX_URL").split()
+        return cls(
+            index=_address(index or pip.get("index-url", PYPI)) if indexes else PYPI,
+            extra_indexes=tuple(map(_address, extras)) if indexes else (),
+            torch_index=_address(first("IMAGESMITH_TORCH_INDEX_URL") or TORCH_INDEX),
+            conda_channel=_address(first("IMAGESMITH_CONDA_CHANNEL") or CONDA_FORGE),
+            apt_mirror=_address(first("IMAGESMITH_APT_MIRROR") or _host_debian_mirror()),
+            ubuntu_mirror=_address(ubuntu) if (ubuntu := first("IMAGESMITH_UBUNTU_MIRROR")) else "",
+            torch_git=_address(git) if (git := first("IMAGESMITH_TORCH_GIT_URL")) else "",
+            certificates=_certificates(pip.get("cert")),
+            proxies={
+                name: value
+                for name in ("http_proxy", "https_proxy", "no_proxy")
+                if (value := first(name, name.upper()))
+            },
+        )
+
+    def as_shell(self) -> str:
+        """The `network` build secret, which the scripts of a rendered folder source."""
+        settings = {
+            "INDEX_URL": self.index,
+            "EXTRA_INDEX_URL": " ".join(self.extra_indexes),
+            "TORCH_INDEX_URL": self.torch_index,
+            "CONDA_CHANNEL": self.conda_channel,
+            "APT_MIRROR": "" if self.apt_mirror == DEBIAN else self.apt_mirror,
+            "UBUNTU_MIRROR": self.ubuntu_mirror,
+            **({"TORCH_GIT_URL": self.torch_git} if self.torch_git else {}),
+            **self.proxies,
+        }
+        return "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
+
+    def tool_env(self) -> dict[str, str]:
+        """The environment for a download tool on the host."""
+        trusted = self.trusted()
+        return {**os.environ, **({"SSL_CERT_FILE": str(trusted)} if trusted else {})}
+
+    def trusted(self) -> Path | None:
+        """Every certificate that the host trusts, in one file, as most tools take just one."""
+        if not self.certificates:
+            return None
+        text = "\n".join([*self.certificates, ""])
+        joined = paths.cache_dir() / "ca" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.pem"
+        if not joined.is_file() or joined.read_bytes() != text.encode():
+            paths.write_atomically(joined, text)
+        return joined
+
+    def redact(self, text: str) -> str:
+        """`text` without credentials, whether they stand in an address or alone."""
+        text = _USERINFO.sub("****@", text)
+        indexes = [self.index, self.torch_index, *self.extra_indexes]
+        mirrors = [self.conda_channel, self.apt_mirror, self.ubuntu_mirror, self.torch_git]
+        for address in [*indexes, *mirrors, *self.proxies.values()]:
+            secrets = _CONDA_TOKEN.findall(address)
+            if userinfo := _USERINFO.search(address):
+                secrets.append(userinfo[0][:-1].split(":", 1)[-1])
+            for secret in secrets:
+                if len(secret) > 3:  # a shorter one would blank out ordinary words
+                    text = text.replace(secret, "****").replace(unquote(secret), "****")
+        return text
+
+
+def _address(url: str) -> str:
+    """A checked address, with the credentials that .netrc has for its host."""
+    try:
+        parts = urlsplit(url.strip().rstrip("/"))
+        host = parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
+    except ValueError:
+        host = None
+    if not host:
+        raise InputError(
+            f"The mirror address '{url.rpartition('@')[2]}' is not an http or https URL.",
+            "Correct the setting, and percent-encode any password in it. "
+            "To build from a local folder, use --wheelhouse.",
+        )
+    if not parts.username and (login := _netrc_login(host)):
+        parts = parts._replace(netloc=f"{login}@{parts.netloc}")
+    return parts.geturl()
+
+
+def _certificates(of_pip: str | None) -> tuple[str, ...]:
+    def read(path: str | None) -> list[str]:
+        readable = path and Path(path).is_file() and os.access(path, os.R_OK)
+        return _PEM.findall(Path(path).read_text(errors="replace")) if path and readable else []
+
+    own = os.environ.get("IMAGESMITH_CA_BUNDLE")
+    if own and not read(own):
+        raise InputError(
+            f"IMAGESMITH_CA_BUNDLE is {own}, which is not a readable file of PEM certificates.",
+            "Correct it. `openssl x509 -inform der` converts a binary certificate.",
+        )
+    named = map(os.environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"))
+    bundles = dict.fromkeys([own, *named, of_pip, *_SYSTEM_BUNDLES])
+    return tuple(dict.fromkeys(certificate for path in bundles for certificate in read(path)))
+
+
+def _netrc_login(host: str) -> str | None:
+    try:
+        entry = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts.get(host)
+    except (OSError, netrc.NetrcParseError):
+        return None
+    return f"{quote(entry[0], safe='')}:{quote(entry[2], safe='')}" if entry else None
+
+
+def _pip_config() -> Mapping[str, str]:
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", config / "pip/pip.conf"]
+    named = os.environ.get("PIP_CONFIG_FILE")
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read([] if named == os.devnull else [*files, *([Path(named)] if named else [])])
+    except (configparser.Error, UnicodeDecodeError):
+        return {}
+    return parser["global"] if parser.has_section("global") else {}
+
+
+def _host_debian_mirror() -> str:
+    """The mirror that serves the host's own Debian, if it runs Debian."""
+    apt = Path("/etc/apt")
+    for path in (apt / "sources.list", apt / "sources.list.d/debian.sources"):
+        sources = path.read_text(errors="replace") if os.access(path, os.R_OK) else ""
+        pattern = r"^(?:deb|URIs:) +(?:\[.*?\] +)?(https?://\S+/debian)/?\s"
+        if found := re.search(pattern, sources, re.MULTILINE):
+            return found[1]
+    return DEBIAN

@@ -1,0 +1,32 @@
+"""Reads the files that people write, however their editor or shell has saved them."""
+
+import io
+import json
+import re
+from pathlib import Path
+
+from imagesmith.model.errors import InputError
+
+MAX_BYTES = 1_000_000
+NOT_TEXT = "\ufffd"
+# Format 1 allows the byte order mark of each file that was joined, and the Ctrl-Z of DOS.
+_MARKS = re.compile(r"^\ufeff|\x1a+\Z", re.MULTILINE)
+
+
+def read_bytes(path: Path, remedy: str, most: int = MAX_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", remedy) from None
+    if len(data) > most:
+        message = f"{path} is larger than {most / 1e6:g} MB."
+        raise InputError(message, "Check that it is the right file.")
+    return data
+
+
+def read_text(path: Path, remedy: str, most: int = MAX_BYTES) -> str:
+    """Lines end in LF. A byte that is no text becomes NOT_TEXT, which only a comment may hold."""
+    data = read_bytes(path, remedy, most)
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    return _MARKS.sub("", text)

@@ -1,1 +1,0 @@
-"""Advice for a user: which image to run, and how."""

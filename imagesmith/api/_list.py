@@ -1,0 +1,114 @@
+"""`list` and `report`."""
+
+from collections.abc import Sequence
+
+from imagesmith._util import paths
+from imagesmith.api import answers, arguments
+from imagesmith.api._store import certificate_of, matrix_name, open_ledger, warn_of_damage
+from imagesmith.api.arguments import File, Files, Words, command
+from imagesmith.certify.reuse import checks_behind
+from imagesmith.config.extras_files import read_extras
+from imagesmith.config.flags import read_archs
+from imagesmith.config.matrix_file import find_matrix, load_matrix
+from imagesmith.model.errors import InputError
+from imagesmith.model.platform import host_platform
+from imagesmith.model.progress import Progress
+from imagesmith.plan.base_image import assume_base
+from imagesmith.plan.expand import Plan, make_plan
+from imagesmith.publish.evidence import SignedCertificate
+from imagesmith.publish.trust import Trust
+from imagesmith.report.model import gather
+from imagesmith.report.page import page
+from imagesmith.report.summary import summary
+from imagesmith.store.certificate import read_certificate
+from imagesmith.store.entry import Entry
+from imagesmith.store.ledger import Ledger, read_ledger
+
+
+@command
+def list_(
+    *,
+    arch: Words = None,
+    all: bool = False,
+    matrix: File | None = None,
+    sources: Words = None,
+    key: Files = None,
+    progress: Progress | None = None,
+) -> answers.Listing:
+    """Lists the certificate that counts for each image and arch or, with `all`, every one."""
+    archs, progress = read_archs(arguments.words("arch", arch)), progress or Progress()
+    ledger, name = read_ledger(), matrix_name(matrix) if matrix else None
+    passes = [entry for entry in ledger.entries if entry.verdict == "certified"]
+    damaged = {entry.path for entry in passes if entry.path and not entry.is_intact_pass()}
+    warn_of_damage([*ledger.damaged, *sorted(damaged)], progress)
+    signed = _trust(progress, key, sources).survey(ledger, archs)
+    standing = ledger.standing(each.entry for each in signed)
+    entries = [entry for by_arch in standing.values() for entry in by_arch.values()]
+    if all:
+        entries = [*ledger.entries, *(entry for entry in entries if entry not in ledger.entries)]
+
+    images = []
+    for entry in sorted(entries, key=lambda entry: (entry.name, entry.arch, entry.created)):
+        is_wanted = (not archs or entry.arch in archs) and name in (None, entry.matrix)
+        if is_wanted and not (entry.verdict == "certified" and entry.path in damaged):
+            images.append(_stored(entry, ledger, signed))
+    return answers.Listing(images=tuple(images))
+
+
+@command
+def report(
+    *,
+    out: File,
+    matrix: File | None = None,
+    sources: Words = None,
+    key: Files = None,
+    progress: Progress | None = None,
+) -> answers.Report:
+    """Writes the stored certificates as a page and as a Markdown summary."""
+    folder, progress = arguments.file("out", out), progress or Progress()
+    html, markdown = folder / "index.html", folder / "summary.md"
+    if html.exists() and b"Made by imagesmith" not in html.read_bytes():
+        raise InputError(f"{html} is not a report of imagesmith's.", "Choose another --out.")
+    ledger = open_ledger(progress)
+    signed = _trust(progress, key, sources).survey(ledger)
+    name = plan = None
+    if matrix:
+        name, plan = matrix_name(matrix), _plan_of(arguments.word("matrix", matrix))
+    gathered = gather(ledger, signed, name, plan)
+    paths.write_atomically(html, page(gathered))
+    paths.write_atomically(markdown, summary(gathered))
+    return answers.Report(page=html, summary=markdown, counts=gathered.counts)
+
+
+def _trust(progress: Progress, key: Files, sources: Words) -> Trust:
+    return Trust(progress, arguments.words("key", key), arguments.words("sources", sources))
+
+
+def _stored(
+    entry: Entry, ledger: Ledger, signed: Sequence[SignedCertificate]
+) -> answers.StoredCertificate:
+    key = (entry.config_digest, entry.arch)
+    copies = [each for each in signed if (each.entry.config_digest, each.entry.arch) == key]
+    places = [str(each.entry.remote) for each in copies]
+    places += [publication.pinned for publication in ledger.published(entry)]
+    certificate = None
+    if entry.verdict == "certified":
+        certificate = read_certificate(entry.path) if entry.path else copies[0].certificate
+    return answers.StoredCertificate(
+        **vars(certificate_of(entry)),
+        published=tuple(dict.fromkeys(places)),
+        behind=tuple(checks_behind(certificate)) if certificate else (),
+    )
+
+
+def _plan_of(file_or_name: str) -> Plan | None:
+    """Only a matrix that names its archs and no base gives the same cells on every host."""
+    try:
+        path = find_matrix(file_or_name).path
+    except InputError:
+        return None
+    matrix = load_matrix(path)
+    if not matrix.arch or (matrix.base and "auto" in matrix.python):
+        return None
+    base = assume_base(matrix.base, matrix.platform or host_platform())
+    return make_plan(matrix, base, own=read_extras(matrix, path.parent))

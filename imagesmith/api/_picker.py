@@ -1,0 +1,136 @@
+"""Gathers what a pick rests on. It imports little, to answer at once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from imagesmith.api import answers
+from imagesmith.api._need import read_need
+from imagesmith.api._requests import Wish
+from imagesmith.api._store import certificate_of, open_ledger
+from imagesmith.model.errors import HostError
+from imagesmith.model.finding import Finding
+from imagesmith.model.progress import Progress
+from imagesmith.pick.rules import Need
+from imagesmith.pick.selection import Picked, Sources
+from imagesmith.pick.selection import pick as pick_image
+from imagesmith.store.entry import Entry
+
+if TYPE_CHECKING:
+    from imagesmith.engine.interface import Engine
+    from imagesmith.publish.trust import Trust
+
+
+class Picker:
+    def __init__(
+        self, wish: Wish, engine_name: str, progress: Progress, may_download: bool = False
+    ) -> None:
+        self.wish, self.progress, self.ledger = wish, progress, open_ledger(progress)
+        self._engine_name = engine_name
+        self.need, self.host = read_need(wish)
+        self._may_download = may_download
+
+    @cached_property
+    def trust(self) -> "Trust":
+        from imagesmith.publish.trust import Trust
+
+        return Trust(self.progress, self.wish.key, self.wish.sources)
+
+    @cached_property
+    def engine(self) -> "Engine":
+        from imagesmith._util.network import Network
+        from imagesmith.engine.connect import connect
+
+        network = Network.from_host(indexes=False)
+        return connect(self._engine_name, network, self.progress, self._may_download)
+
+    @cached_property
+    def _local_ids(self) -> set[str] | None:
+        try:
+            return self.engine.image_ids()
+        except HostError:
+            self.progress.notice(
+                "No engine answers, so it is not known which images are still here."
+            )
+            return None
+
+    def _is_local(self, entry: Entry) -> bool:
+        if self._local_ids is None:
+            return not self.ledger.published(entry)
+        return entry.image_id in self._local_ids
+
+    def pick(self) -> Picked:
+        remote = []
+        if self.wish.sources:
+            remote = [signed.entry for signed in self.trust.survey(self.ledger, self.need.archs)]
+
+        def confirm(pinned: str, archs: Sequence[int]) -> Finding | None:
+            return self.trust.confirm(pinned, archs, self.ledger)
+
+        return pick_image(self.need, Sources(self.ledger, self._is_local, confirm, remote))
+
+    def answer(self, picked: Picked) -> answers.Pick:
+        """Gives notice of what was picked or why nothing was, and returns the same as an answer."""
+        rejected = [
+            answers.Rejected(
+                name=loser.entry(self.need).name,
+                config_digest=loser.config_digest,
+                reasons=tuple(why),
+            )
+            for loser, why in picked.losers
+        ]
+        if self.wish.sources:
+            for name, why in self.trust.unverified.items():
+                rejected.append(answers.Rejected(name=name, config_digest=None, reasons=(why,)))
+        if picked.winner:
+            entries = [picked.winner.standing[arch] for arch in self.need.archs]
+            answer, advice = self._found(picked.reference, entries), None
+        else:
+            answer, advice = self._nothing(bool(rejected))
+        if self.wish.explain:
+            answer = replace(answer, rejected=tuple(rejected))
+        for each in answer.rejected:
+            digest = f" ({each.config_digest[7:19]})" if each.config_digest else ""
+            self.progress.notice(f"\nNot {each.name}{digest}")
+            self.progress.notice("\n".join(f"  {f.code}: {f.message}" for f in each.reasons))
+        for finding in answer.findings:
+            self.progress.notice(f"{finding.code}: {finding.message} {finding.remedy}")
+        if advice:
+            self.progress.notice(advice)
+        return answer
+
+    def _found(self, reference: str | None, entries: Sequence[Entry]) -> answers.Pick:
+        for entry in entries:
+            self.progress.notice(
+                f"{entry.name}: certified on sm_{entry.arch} on {entry.created:%Y-%m-%d}, "
+                f"with driver {entry.driver}."
+            )
+        bugs = dict.fromkeys(bug.finding for entry in entries for bug in entry.bugs)
+        certificates = tuple(map(certificate_of, entries))
+        return answers.Pick(
+            reference=reference, certificates=certificates, findings=tuple(bugs), build=None
+        )
+
+    def _nothing(self, has_losers: bool) -> tuple[answers.Pick, str | None]:
+        """Returns the answer, and how to make an image that fits."""
+        from imagesmith.pick.build_command import build_command  # slow to import
+
+        offer = build_command(self.need, self.wish.matrix)
+        hint = " --explain says why each lost." if has_losers and not self.wish.explain else ""
+        self.progress.notice(f"No certified image fits {_describe(self.need)}.{hint}")
+        answer = answers.Pick(
+            reference=None, certificates=(), findings=tuple(offer.findings), build=offer.command
+        )
+        what = "the nearest one that works" if offer.is_nearest else "one"
+        advice = f"To make {what}, run this on a host with such a GPU:\n  {offer.command}"
+        return answer, advice if offer.command else None
+
+
+def _describe(need: Need) -> str:
+    host = " and ".join(f"sm_{arch}" for arch in need.archs) + f" on {need.platform}"
+    return (
+        host
+        + (f" with driver {need.driver}" if need.driver else "")
+        + (f" with L4T {need.contents.l4t}" if need.contents.l4t else "")
+    )

@@ -1,0 +1,95 @@
+"""`plan` and `schema`."""
+
+from functools import cache
+from typing import Any
+
+from imagesmith.api import answers
+from imagesmith.api._requests import Cells, read
+from imagesmith.api._selection import Selection
+from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.compat.archs import is_tegra
+from imagesmith.compat.toolkits import paired_driver
+from imagesmith.config.matrix import json_schema
+from imagesmith.model.cell import Axes
+from imagesmith.model.progress import Progress
+from imagesmith.plan import cell as cells
+from imagesmith.plan import expand
+from imagesmith.store.tags import build_tag
+
+
+@command
+def plan(
+    matrix: File | None = None,
+    *,
+    arch: Words = None,
+    framework: Words = None,
+    cuda: Words = None,
+    cudnn: Words = None,
+    python: Words = None,
+    driver: Word | None = None,
+    only: Words = None,
+    base: str | None = None,
+    combine: Words = None,
+    platform: str | None = None,
+    jetpack: Words = None,
+    wheel: Files = None,
+    from_source: bool = False,
+    wheelhouse: File | None = None,
+    engine: str | None = None,
+    progress: Progress | None = None,
+) -> answers.Plan:
+    """Lists the cells of a matrix, and why others are excluded. `matrix` is a file or a name."""
+    chosen = Selection(read(Cells, locals()), engine_name(engine), progress or Progress(), "plan")
+    planned = chosen.plan()
+    return answers.Plan(
+        matrix=planned.matrix.name,
+        cells=tuple(_cell(cell, planned.matrix.name) for cell in planned.cells),
+        excluded=excluded_of(planned),
+    )
+
+
+def schema() -> dict[str, Any]:
+    """Returns the JSON Schema of a matrix."""
+    return json_schema()
+
+
+def excluded_of(planned: expand.Plan) -> tuple[answers.Excluded, ...]:
+    return tuple(
+        answers.Excluded(
+            **_axes(each.axes), reasons=each.reasons, alternative=_alternative(each.alternative)
+        )
+        for each in planned.excluded
+    )
+
+
+def _cell(cell: cells.Cell, matrix: str) -> answers.Cell:
+    return answers.Cell(
+        **_axes(cell.axes),
+        driver_floor=cell.driver_floor,
+        driver_for_ptx=paired_driver(cell.axes.cuda),
+        warnings=cell.warnings,
+        l4t=cell.axes.l4t,
+        image=build_tag(matrix, cell.axes),
+        folder=cell.axes.image,
+    )
+
+
+@cache
+def _alternative(found: cells.Alternative | None) -> answers.Alternative | None:
+    return answers.Alternative(**_axes(found.axes), flags=found.flags()) if found else None
+
+
+def _axes(axes: Axes) -> dict[str, Any]:
+    return {
+        "id": axes.id,
+        "framework": axes.framework,
+        "framework_version": axes.framework_version,
+        "cuda": axes.cuda,
+        "cudnn": axes.cudnn,
+        "python": axes.python,
+        "arch": str(axes.arch),
+        "frameworks": dict(axes.releases),
+        "image_archs": tuple(map(str, axes.image_archs)),
+        "platform": "linux/arm64" if axes.variant or is_tegra(axes.arch) else "linux/amd64",
+        "jetpack": axes.variant[2:] if axes.variant.startswith("jp") else None,
+    }

@@ -1,0 +1,215 @@
+"""`keygen`, `publish`, `verify` and `withdraw`."""
+
+import os
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+from imagesmith._util.network import Network
+from imagesmith.api import answers, arguments
+from imagesmith.api._store import (
+    certificate_of,
+    checks_of,
+    matrix_name,
+    open_ledger,
+)
+from imagesmith.api.arguments import File, Files, Words, command, engine_name
+from imagesmith.config.flags import read_archs, read_flag, read_image
+from imagesmith.engine.connect import connect
+from imagesmith.engine.interface import Engine
+from imagesmith.model.errors import ImagesmithError, InputError
+from imagesmith.model.progress import Progress
+from imagesmith.oci.reference import Reference
+from imagesmith.oci.registry import opened
+from imagesmith.publish import keys
+from imagesmith.publish.eligibility import Publishable, Refusal, built_names, eligibility_of
+from imagesmith.publish.evidence import SignedCertificate, certificate_type
+from imagesmith.publish.publisher import Published, Publisher
+from imagesmith.publish.trust import Trust
+from imagesmith.publish.verify import verify_image
+from imagesmith.publish.withdraw import withdraw_image
+from imagesmith.store.ledger import Ledger
+
+# A function is called only if a password is needed, and no variable has one.
+Password = str | Callable[[], str | None] | None
+
+
+@command
+def keygen(*, out: File | None = None, password: Password = None) -> answers.KeyPair:
+    """Makes a pair of signing keys, which cosign reads too."""
+    path = arguments.file("out", out) if out else keys.own_key()
+    if path.is_dir():
+        raise InputError(f"--out: {path} is a folder.", f"Give a name, such as {path / 'team'}.")
+    if path.suffix != ".key":
+        path = path.with_name(f"{path.name}.key")
+    secret = _password(password)
+    public = keys.generate(path, secret)
+    return answers.KeyPair(key=path, public_key=public, has_password=bool(secret))
+
+
+@command
+def publish(
+    images: Words = None,
+    *,
+    to: str,
+    key: File | None = None,
+    password: Password = None,
+    matrix: File | None = None,
+    arch: Words = None,
+    only: Words = None,
+    dry_run: bool = False,
+    engine: str | None = None,
+    progress: Progress | None = None,
+) -> answers.Publication:
+    """Pushes certified images with signed certificates. The default images are the matrix's."""
+    target = Reference.of_repository("--to", arguments.word("to", to))
+    private, progress = _signing_key(key, password), progress or Progress()
+    archs, ledger = read_archs(arguments.words("arch", arch)), open_ledger(progress)
+    network = Network.from_host(indexes=False)
+    names = [read_image(name) for name in arguments.words("images", images)]
+    is_named = bool(names)
+    if not is_named:
+        globs = read_flag("only", str.strip, arguments.words("only", only)) or ("*",)
+        built = built_names(ledger, matrix_name(matrix), archs)
+        names = [name for name in built if any(fnmatchcase(name, f"*{glob}") for glob in globs)]
+    local = connect(engine_name(engine), network, progress, may_download=False)
+    chosen = _choose(local, names, is_named, archs, ledger, progress)
+
+    done: list[Published] = []
+    refused = [_refused(each, exit_code=1) for each in chosen if isinstance(each, Refusal)]
+    by_tag = {each.tags.immutable: each for each in chosen if isinstance(each, Publishable)}
+    # The best comes first, so that a moving tag moves once.
+    for each in sorted(by_tag.values(), key=lambda found: found.entry.rank, reverse=True):
+        try:
+            with opened(target, network) as registry:
+                publisher = Publisher(local, registry, private, ledger, progress, dry_run, done)
+                done.append(publisher.publish(each))
+            progress.done(each.tags.immutable, "done")
+        except ImagesmithError as error:
+            refusal = Refusal(each.entry.reference, each.arch, error.finding)
+            refused.append(_refused(refusal, error.exit_code))
+            progress.done(each.tags.immutable, "error")
+    return answers.Publication(
+        dry_run=dry_run, published=tuple(map(_published, done)), refused=tuple(refused)
+    )
+
+
+@command
+def verify(
+    reference: str,
+    *,
+    arch: Words = None,
+    key: Files = None,
+    progress: Progress | None = None,
+) -> answers.Verification:
+    """Checks a published image's certificate. An image that fails is an answer, not an error."""
+    parsed = Reference.parse(arguments.word("reference", reference).removeprefix("docker://"))
+    archs = read_archs(arguments.words("arch", arch))
+    found = verify_image(parsed, archs, Trust(progress or Progress(), arguments.words("key", key)))
+    return answers.Verification(
+        verified=not found.findings,
+        reference=found.pinned,
+        certificates=tuple(map(_verified, found.certificates)),
+        findings=tuple(found.findings),
+    )
+
+
+@command
+def withdraw(
+    image: str,
+    *,
+    arch: Words = None,
+    reason: str = "",
+    dry_run: bool = False,
+    key: Files = None,
+    engine: str | None = None,
+    progress: Progress | None = None,
+) -> answers.Withdrawal:
+    """Takes a certificate back, here and wherever it was published."""
+    name, progress = read_image(arguments.word("image", image)), progress or Progress()
+    archs = set(read_archs(arguments.words("arch", arch)))
+    trust = Trust(progress, arguments.words("key", key))
+    reach = partial(connect, network=trust.network, progress=progress, may_download=False)
+    done = withdraw_image(name, archs, str(reason), dry_run, engine_name(engine), trust, reach)
+    return answers.Withdrawal(
+        dry_run=dry_run,
+        config_digest=done.config_digest,
+        archs=tuple(map(str, sorted(done.archs))),
+        steps=tuple(done.steps),
+        findings=tuple(error.finding for error in done.errors),
+        exit_code=max((error.exit_code for error in done.errors), default=0),
+    )
+
+
+def _password(given: Password) -> bytes:
+    if isinstance(given, str):
+        return given.encode()
+    for name in ("IMAGESMITH_KEY_PASSWORD", "COSIGN_PASSWORD"):
+        if name in os.environ:
+            return os.fsencode(os.environ[name])
+    return (given() or "").encode() if given else b""
+
+
+def _signing_key(named: File | None, password: Password) -> keys.PrivateKey:
+    source = arguments.word("key", named) if named else os.environ.get("IMAGESMITH_KEY")
+    if not source and not keys.own_key().exists():
+        raise InputError(
+            "There is no key to sign with.",
+            "Make one with `imagesmith keygen`, or give yours with --key.",
+        )
+    return keys.read_private(source or str(keys.own_key()), partial(_password, password))
+
+
+def _choose(
+    engine: Engine,
+    names: Sequence[str],
+    is_named: bool,
+    archs: Sequence[int],
+    ledger: Ledger,
+    progress: Progress,
+) -> list[Publishable | Refusal]:
+    """An image that the user names must be there, and be certified for each of `archs`."""
+    chosen: list[Publishable | Refusal] = []
+    for name in names:
+        if image := engine.image(name):
+            chosen += eligibility_of(engine, image, name, ledger, archs if is_named else ())
+        elif is_named:
+            raise InputError(f"{engine.name} has no image {name}.", "See `imagesmith list`.")
+        else:
+            progress.notice(f"{name} is no longer in {engine.name}, and is passed over.")
+    chosen = [each for each in chosen if not archs or each.arch in (None, *archs)]
+    if not chosen:
+        raise InputError(
+            "No image here is one that was asked for.",
+            "Name an image or its --matrix; `imagesmith list` shows the stored certificates.",
+        )
+    return chosen
+
+
+def _published(done: Published) -> answers.PublishedImage:
+    return answers.PublishedImage(
+        image=done.release.entry.reference,
+        arch=str(done.release.arch),
+        name=done.release.tags.moving[0],
+        reference=done.pinned,
+        tags=tuple(done.tags),
+        steps=tuple(done.steps),
+    )
+
+
+def _refused(refusal: Refusal, exit_code: int) -> answers.RefusedImage:
+    arch = str(refusal.arch) if refusal.arch else None
+    return answers.RefusedImage(
+        image=refusal.reference, arch=arch, findings=(refusal.finding,), exit_code=exit_code
+    )
+
+
+def _verified(signed: SignedCertificate) -> answers.VerifiedCertificate:
+    return answers.VerifiedCertificate(
+        **vars(certificate_of(signed.entry)),
+        predicate_type=certificate_type(signed.entry.arch),
+        tags=signed.tags.all,
+        runtime_ptx=tuple(signed.certificate.runtime_ptx),
+        findings=tuple(signed.certificate.findings),
+        checks=checks_of(signed.certificate.checks),
+    )

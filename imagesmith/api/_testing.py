@@ -1,0 +1,72 @@
+"""What the commands that run the suite share: their options, their runner and their answers."""
+
+from collections.abc import Iterable, Sequence
+
+from imagesmith._util.network import Network
+from imagesmith._util.text import suggest
+from imagesmith.api import answers, arguments
+from imagesmith.api._requests import Testing
+from imagesmith.api._store import checks_of
+from imagesmith.certify.result import Result
+from imagesmith.compat.bugs import bug_ids
+from imagesmith.config.checks_file import read_check_files
+from imagesmith.engine.interface import Engine
+from imagesmith.gpu.discovery import Host
+from imagesmith.model.choices import ENTRYPOINT, GPU_ACCESS
+from imagesmith.model.errors import InputError
+from imagesmith.model.verdict import Policy
+from imagesmith.pick.suggest import better_build
+from imagesmith.runners.container import ContainerRunner
+from imagesmith.runners.interface import Options, Runner
+
+
+def options_of(asked: Testing) -> Options:
+    for bug in asked.waive:
+        if bug not in bug_ids():
+            raise InputError(f"--waive: there is no known bug '{bug}'.", suggest(bug, bug_ids()))
+    return Options(
+        Policy(asked.strict, tuple(asked.waive)),
+        arguments.one_of("gpu_access", asked.gpu_access, GPU_ACCESS),
+        asked.timeout,
+        checks=read_check_files(asked.checks),
+        entrypoint=arguments.one_of("entrypoint", asked.entrypoint, ENTRYPOINT),
+        reuse=not asked.force,
+    )
+
+
+def runner_for(
+    asked: Testing, archs: Sequence[int], engine: Engine, host: Host, network: Network
+) -> Runner:
+    if not asked.on:
+        return ContainerRunner(engine, host)
+    from imagesmith.config.targets import find_target  # these are slow to import
+    from imagesmith.runners.remote import RemoteRunner, backend_for
+
+    target = find_target(asked.on, asked.targets, list(archs))
+    return RemoteRunner(asked.on, target, backend_for(target, engine), engine, network)
+
+
+def results_of(results: Iterable[Result]) -> tuple[answers.Result, ...]:
+    return tuple(map(_result, results))
+
+
+def _result(result: Result) -> answers.Result:
+    return answers.Result(
+        cell=result.cell,
+        image=result.image,
+        image_id=result.image_id,
+        arch=str(result.arch),
+        verdict=result.verdict,
+        certified_tags=result.certified_tags,
+        driver_floor=result.driver_floor,
+        gpu=answers.Gpu(**result.gpu.model_dump()) if result.gpu else None,
+        seconds=result.seconds,
+        certificate=result.certificate,
+        log=result.log,
+        findings=result.findings,
+        checks=checks_of(result.checks),
+        build=better_build(result),
+        ran_on=answers.Place(**result.ran_on.model_dump()) if result.ran_on else None,
+        reused=result.ran_at is not None,
+        ran_at=result.ran_at,
+    )

@@ -1,1 +1,0 @@
-"""Layers, rendering and scheduling."""

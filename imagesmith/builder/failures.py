@@ -1,0 +1,79 @@
+"""Says why a build failed, from its log."""
+
+import re
+from dataclasses import replace
+from itertools import starmap
+from pathlib import Path
+
+from imagesmith._util.text import last_lines
+from imagesmith.diagnose.explain.diagnosis import diagnose
+from imagesmith.diagnose.explain.log_file import pieces
+from imagesmith.diagnose.explain.setup import Setup
+from imagesmith.model.cell import Axes
+from imagesmith.model.errors import FREE_SPACE
+from imagesmith.model.finding import Finding
+
+_NETWORK = "Check the network, and the mirror and proxy settings."
+_CAUSES = (
+    ("disk-full", r"[Nn]o space left on device", FREE_SPACE),
+    ("build-failed", r"^(imagesmith|edit-torch|build-torch): ", "Mend that, and build again."),
+    (
+        "hash-mismatch",
+        r"Hash mismatch|Bad CRC|DO NOT MATCH THE HASHES|checksums? did NOT match",
+        "A file is not the one that was locked. If you trust it, run `imagesmith lock --upgrade`.",
+    ),
+    (
+        "index-unreachable",
+        r"UnknownIssuer|certificate (verif|problem)|certificate is NOT trusted",
+        "Set IMAGESMITH_CA_BUNDLE to your CA's certificate.",
+    ),
+    (
+        "index-unreachable",
+        r"\b40[13] +(Unauthorized|Forbidden)|error: 40[13]",
+        "Check the credentials.",
+    ),
+    (
+        "index-unreachable",
+        r"Could not resolve|failure resolving|dns error|Failed to (fetch|download|connect)",
+        _NETWORK,
+    ),
+    ("build-failed", r"Unable to locate package", "Check the names under `apt`."),
+)
+_IN_SOURCE = ("build-failed", r"[:(]\d+\)?: (fatal )?error", "Correct the extension's source.")
+_TRAILER = re.compile(r"-{6}|> \[|(#\d+ )?ERROR: (executor|process|failed to)|executor failed")
+_NO_GPU = "A build has no GPU. Keep the setup script from asking for one, with its `env`."
+
+
+def explain_failure(output: str, log: Path, axes: Axes) -> Finding:
+    """`output` is the end of the log."""
+    lines = [re.sub(r"^#\d+ [\d.]+ ", "", line).strip() for line in output.splitlines()]
+
+    def seen(code: str, pattern: str, remedy: str) -> Finding | None:
+        line = next((line for line in reversed(lines) if re.search(pattern, line)), None)
+        return Finding(code, f"The build failed: {line[:300]}", remedy) if line else None
+
+    tail = last_lines("\n".join(line[:200] for line in lines if not _TRAILER.match(line)))
+    found = next(filter(None, starmap(seen, _CAUSES)), None) or _explained(log, axes)
+    if found := found or seen(*_IN_SOURCE):
+        return replace(found, remedy=f"{found.remedy} The log is {log}.")
+    return Finding("build-failed", f"The build failed:\n{tail}", f"Read the log, {log}.")
+
+
+def _explained(log: Path, axes: Axes) -> Finding | None:
+    setup = Setup(
+        archs=axes.image_archs,
+        cuda=axes.cuda,
+        python=axes.python,
+        framework=axes.framework,
+        framework_version=axes.framework_version,
+    )
+    with log.open("rb") as file:
+        cause = next(iter(diagnose(pieces(file), setup).errors), None)
+    if cause is None:
+        return None
+    found = cause.finding
+    quotes = "\n".join(quote.text for quote in cause.evidence)
+    message = f"The build failed: {found.message}\n{quotes}"
+    if found.code == "gpu-not-visible":
+        return Finding("arch-undetected", message, _NO_GPU)
+    return replace(found, message=message)

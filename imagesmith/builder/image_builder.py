@@ -1,0 +1,141 @@
+"""Makes one cell's image, and does no work twice."""
+
+import shlex
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from imagesmith._util import scratch
+from imagesmith.builder import contexts
+from imagesmith.builder.base_image import find_image, require_platform
+from imagesmith.builder.dockerfile import stage_text
+from imagesmith.builder.layers import cuda_stage, shared_wheels
+from imagesmith.builder.registry_cache import RegistryCache
+from imagesmith.builder.render import place_large, render_small
+from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
+from imagesmith.engine.interface import BuildJob, Engine
+from imagesmith.lock.locker import Locker, Pins
+from imagesmith.model.errors import HostError
+from imagesmith.model.progress import Progress
+from imagesmith.oci.image import Image
+from imagesmith.plan.cell import Cell
+from imagesmith.plan.expand import Plan
+from imagesmith.scan.images import list_in_place
+from imagesmith.store.tags import build_tag
+
+
+class ImageBuilder:
+    def __init__(
+        self, plan: Plan, locker: Locker, engine: Engine, cache: RegistryCache, progress: Progress
+    ) -> None:
+        self.plan, self.locker = plan, locker
+        self._engine, self._cache, self._progress = engine, cache, progress
+        self._shared: list[str] = []
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._begun: set[str] = set()  # CUDA stages
+        self._firsts: dict[str, tuple[str, Image]] = {}  # by stack, with its tag
+
+    def expect(self, cells: Sequence[tuple[Cell, Pins]]) -> None:
+        self._shared = shared_wheels(cells, self.plan.base)
+
+    def tag(self, cell: Cell) -> str:
+        return build_tag(self.plan.matrix.name, cell.axes)
+
+    def make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
+        image = self._make(cell, pins, log)
+        self._firsts.setdefault(cell.axes.stack, (self.tag(cell), image))
+        return image
+
+    def _make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
+        engine, base, tag = self._engine, cell.base or self.plan.base, self.tag(cell)
+        offline = self.locker.wheelhouse is not None
+        require_platform(engine, base.platform)
+        below = find_image(engine, base.name, self._progress, offline, base.platform)
+        with contexts.claimed() as folder, scratch.scratch_dir() as private:
+            large = render_small(folder, cell, pins, self.plan, self.locker.wheelhouse)
+            key = contexts.fingerprint(folder, large, [engine.name, below.id, str(base.platform)])
+            sibling = self._sibling_of(cell)
+            source = target = None
+            if not sibling:
+                source, target = self._cache.for_image(cell.axes.stack, key)
+            if not target and (image := self._made_earlier(key, tag)):
+                log("nothing has changed since the image was built")
+                return image
+            with self._locks["builder"]:
+                engine.prepare_to_build()
+            if sibling and (image := self._from_sibling(*sibling, tag, Path(private), log)):
+                contexts.remember(key, image.id)
+                return image
+            place_large(folder, large)
+            secrets = {} if offline else self._secrets(Path(private))
+            job = BuildJob(folder, tag, secrets, offline, None, str(base.platform), source, target)
+            with self._sharing(cuda_stage(cell, pins, base, offline), job, log):
+                image = engine.built(job, log)
+        contexts.remember(key, image.id)
+        self._cache.export(engine, image, target, log)
+        return image
+
+    def _sibling_of(self, cell: Cell) -> tuple[Image, str] | None:
+        """Returns an image with the same layers, and the Dockerfile that derives this one."""
+        if cell.axes.stack not in self._firsts:
+            return None
+        name, first = self._firsts[cell.axes.stack]
+        stage = sibling_stage(name, cell, self.plan.matrix)
+        return (first, stage_text(stage, offline=True)) if stage else None
+
+    def _from_sibling(
+        self, sibling: Image, text: str, tag: str, folder: Path, log: Callable[[str], None]
+    ) -> Image | None:
+        """Quicker than the builder's cache, which also misses at times while other builds run."""
+        (folder / "Dockerfile").write_text(text, "utf-8")
+        job = BuildJob(folder, tag, {}, offline=True, platform=sibling.platform)
+        image = self._engine.built(job, log)
+        return image if image.layers == sibling.layers else None  # else its name has been moved
+
+    def _made_earlier(self, key: str, tag: str) -> Image | None:
+        image = self._engine.image(known) if (known := contexts.recall(key)) else None
+        if image and tag not in image.tags:
+            self._engine.tag(image.id, tag)
+            return image.with_tags(tag)
+        return image
+
+    @contextmanager
+    def _sharing(
+        self, stage: str | None, job: BuildJob, log: Callable[[str], None]
+    ) -> Iterator[None]:
+        """Sees to it that the CUDA layer is made once, and holds up as little as it can."""
+        engine, alone = self._engine, replace(job, tag=None, target=SHARED_STAGE)
+        with self._locks[stage or ""]:
+            is_first = bool(stage) and stage not in self._begun
+            if is_first and not engine.shares_running_steps:
+                engine.build(alone, log)
+            self._begun.add(stage or "")
+        # BuildKit exports on one core, and only when all else is done. A build of this stage alone
+        # has it exported meanwhile. With a wheelhouse, that would send all the wheels twice.
+        if not (is_first and engine.shares_running_steps) or job.offline or job.cache_from:
+            yield
+            return
+        with ThreadPoolExecutor(1) as pool:
+            early = pool.submit(self._export_early, alone)
+            try:
+                yield
+            finally:
+                with suppress(HostError):
+                    engine.discard(early.result())
+
+    def _export_early(self, job: BuildJob) -> str:
+        image = self._engine.built(job, lambda line: None)
+        list_in_place(self._engine, image, lambda path, size: None)  # for the scan to come
+        return image.id
+
+    def _secrets(self, private_folder: Path) -> dict[str, Path]:
+        network, path = self.locker.network, private_folder / "network"
+        path.write_text(
+            f"{network.as_shell()}SHARED_WHEELS={shlex.quote(' '.join(self._shared))}\n"
+        )
+        trusted = network.trusted()
+        return {"network": path} | ({"ca": trusted} if trusted else {})

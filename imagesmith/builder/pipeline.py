@@ -1,0 +1,145 @@
+"""Takes the cells of a plan from the lock to a verdict, a few at a time."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from imagesmith._util import paths
+from imagesmith.builder import disk
+from imagesmith.builder.failures import explain_failure
+from imagesmith.builder.image_builder import ImageBuilder
+from imagesmith.builder.warm_cache import warm_image
+from imagesmith.certify.certifier import Certifier
+from imagesmith.certify.result import Result, error_result
+from imagesmith.engine.build_process import BuildError
+from imagesmith.lock.locker import Pins
+from imagesmith.model.errors import HostError, ImagesmithError, InputError
+from imagesmith.model.progress import Progress, Task
+from imagesmith.oci.image import Image
+from imagesmith.plan.cell import Cell
+
+
+class Pipeline:
+    def __init__(
+        self,
+        builder: ImageBuilder,
+        certifier: Certifier,
+        progress: Progress,
+    ) -> None:
+        self._builder, self._certifier, self._progress = builder, certifier, progress
+        self._plan, self._engine = builder.plan, certifier.engine
+        self._results: dict[str, Result] = {}
+
+    def run(self, jobs: int, check_disk: bool = True) -> list[Result]:
+        """Images are certified while the next ones are built."""
+        locked = self._lock()
+        if check_disk:
+            new = [pins for cell, pins in locked if not self._engine.image(self._builder.tag(cell))]
+            disk.check_space(self._engine.storage(), disk.space_needed(new))
+        self._builder.expect(locked)
+        stacks: defaultdict[str, list[tuple[Cell, Pins]]] = defaultdict(list)
+        for cell, pins in locked:
+            stacks[cell.axes.stack].append((cell, pins))
+        at_once = jobs + self._certifier.runner.capacity()
+        with (
+            ThreadPoolExecutor(at_once) as testers,
+            ThreadPoolExecutor(jobs) as builders,
+        ):
+            try:
+                builds = [builders.submit(self._build, each, testers) for each in stacks.values()]
+                for test in [test for build in builds for test in build.result()]:
+                    test.result()
+            except BaseException:
+                for pool in (builders, testers):
+                    pool.shutdown(wait=False, cancel_futures=True)
+                self._engine.abort()
+                raise
+        return [self._results[cell.id] for cell in self._plan.cells]
+
+    def _lock(self) -> list[tuple[Cell, Pins]]:
+        locked = []
+        for cell in self._plan.cells:
+            self._progress.stage(cell.id, "locking")
+            with self._contained(cell):
+                locked.append((cell, self._builder.locker.pin(cell)))
+                self._progress.stage(cell.id, "waiting")
+        return locked
+
+    def _build(
+        self, stack: Sequence[tuple[Cell, Pins]], testers: ThreadPoolExecutor
+    ) -> list[Future[None]]:
+        """The cells of one stack take turns: the second finds every layer in the cache."""
+        tests = []
+        images: dict[str, Image] = {}  # by name: several archs may share one
+        for cell, pins in stack:
+            with self._contained(cell, has_log=True), self._log(cell, "w") as log:
+                self._progress.stage(cell.id, "building")
+                if cell.axes.image not in images:
+                    images[cell.axes.image] = self._make(cell, pins, log)
+                self._progress.stage(cell.id, "waiting")
+            if cell.id not in self._results:
+                tests.append(testers.submit(self._certify, cell, images[cell.axes.image]))
+        return tests
+
+    def _make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
+        try:
+            image = self._builder.make(cell, pins, log)
+            return warm_image(self._certifier, image, self._builder.tag(cell), log)
+        except BuildError as error:
+            output = self._builder.locker.network.redact(error.output)
+            finding = explain_failure(output, self._log_path(cell), cell.axes)
+            raise HostError(finding.message, finding.remedy, finding.code) from error
+
+    def _certify(self, cell: Cell, image: Image) -> None:
+        with self._contained(cell, has_log=True), self._log(cell, "a") as log:
+            task = Task(self._progress, cell.id, log)
+            result = self._certifier.certify(image, self._builder.tag(cell), cell.axes.arch, task)
+            log(f"verdict: {result.verdict}")
+            warnings = [finding for finding in cell.warnings if finding not in result.findings]
+            self._results[cell.id] = replace(
+                result,
+                cell=cell.id,
+                findings=(*result.findings, *warnings),
+                driver_floor=cell.driver_floor,
+                log=self._log_path(cell),
+            )
+            self._progress.done(cell.id, result.verdict)
+
+    @contextmanager
+    def _contained(self, cell: Cell, has_log: bool = False) -> Iterator[None]:
+        """One cell's trouble is that cell's result, and stops no other."""
+        try:
+            yield
+            return
+        except InputError:
+            raise
+        except (ImagesmithError, OSError) as error:
+            result = error_result(cell.axes.arch, error)
+        self._results[cell.id] = replace(
+            result,
+            cell=cell.id,
+            driver_floor=cell.driver_floor,
+            log=self._log_path(cell) if has_log else None,
+        )
+        self._progress.done(cell.id, "error")
+
+    def _log_path(self, cell: Cell) -> Path:
+        return paths.state_dir() / "logs" / f"{self._plan.matrix.name}-{cell.id}.log"
+
+    @contextmanager
+    def _log(self, cell: Cell, mode: str) -> Iterator[Callable[[str], None]]:
+        path = self._log_path(cell)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode, encoding="utf-8", buffering=1) as file:
+
+            def log(line: str) -> None:
+                line = self._builder.locker.network.redact(line)
+                file.write(line + "\n")
+                if text := re.sub(r"^#\d+ ([\d.]+ )?|--mount=\S+ +", "", line).strip():
+                    self._progress.detail(cell.id, text)
+
+            yield log

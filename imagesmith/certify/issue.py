@@ -1,0 +1,83 @@
+"""Issues the certificate for one run, wherever that took place."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from imagesmith import __version__
+from imagesmith.certify.judge import components_used, judge
+from imagesmith.certify.reuse import terms_of
+from imagesmith.compat.archs import is_tegra
+from imagesmith.compat.toolkits import driver_floor_of
+from imagesmith.model.labels import Origin
+from imagesmith.model.record import Versions
+from imagesmith.model.scan_summary import ScanSummary
+from imagesmith.model.verdict import Question
+from imagesmith.model.versions import numbers, series
+from imagesmith.oci.image import Image
+from imagesmith.runners.interface import Request, Run
+from imagesmith.store.certificate import Certificate, Subject
+from imagesmith.store.ledger import next_time
+from imagesmith.store.tags import certified_tags, has_build_tag, name_of
+
+
+def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certificate:
+    record, arch, subject = run.record, request.arch, _subject(request)
+    uuid = run.gpu.uuid if run.gpu else None
+    question = Question(arch, uuid, subject.declared, request.options.policy, request.user_checks)
+    judgement = judge(record, scan, question)
+    loaded = {name: versions for name in record.frameworks if (versions := record.versions(name))}
+    components: set[str] = set()
+    for name in loaded:
+        components.update(components_used(record.checks_on(name), judgement.checks))
+    return Certificate(
+        created=next_time(request.config_digest, arch),
+        imagesmith=__version__,
+        terms=terms_of(request.options),
+        engine=run.engine,
+        image=subject,
+        arch=str(arch),
+        gpu=run.gpu,
+        ran_on=run.place,
+        policy=question.policy,
+        own_checks=question.own_checks,
+        verdict=judgement.verdict,
+        findings=list(judgement.findings),
+        driver_floor=_driver_floor(loaded, arch),
+        loaded=loaded,
+        runtime_ptx=sorted(components),
+        checks=list(judgement.checks),
+        scan=scan,
+        record=record,
+    )
+
+
+def _subject(request: Request) -> Subject:
+    image, origin = request.image, request.image.origin
+    subject = Subject(
+        config_digest=request.config_digest,
+        platform=image.platform,
+        reference=request.reference,
+        id=image.id,
+        name=name_of(request.reference),
+    )
+    if origin:
+        subject.matrix, subject.declared = origin.matrix, origin.axes.contents
+        if _is_the_cells_own(image, origin, request.arch):
+            subject.name, subject.cell = origin.name, replace(origin.axes, arch=request.arch).id
+    return subject
+
+
+def _is_the_cells_own(image: Image, origin: Origin, arch: int) -> bool:
+    """A cell's name is for its own image on its own arch, not for one that inherits its labels."""
+    if arch not in origin.axes.image_archs:
+        return False
+    (certified,) = certified_tags(origin.name, arch, "", moving=False)
+    return has_build_tag(image.tags, origin) or any(t.startswith(certified) for t in image.tags)
+
+
+def _driver_floor(loaded: Mapping[str, Versions], arch: int) -> str | None:
+    floors = []
+    for name, versions in loaded.items():
+        if versions.cuda and not is_tegra(arch):
+            floors.append(driver_floor_of([name], series(versions.cuda), arch))
+    return max(filter(None, floors), key=numbers, default=None)

@@ -1,0 +1,66 @@
+"""The outcome for one image on one arch."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from imagesmith.certify.causes import setup_of
+from imagesmith.diagnose.explain.setup import Setup
+from imagesmith.model.errors import ImagesmithError, as_error
+from imagesmith.model.finding import Finding
+from imagesmith.model.record import Place, TestedGpu
+from imagesmith.model.verdict import CheckResult, Verdict
+from imagesmith.oci.image import Image
+from imagesmith.store.ledger import read_ledger
+from imagesmith.store.save import Saved
+
+
+@dataclass(frozen=True)
+class Result:
+    """A cell that could not be built has no image."""
+
+    arch: int
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    cell: str | None = None
+    image: str | None = None
+    image_id: str | None = None
+    checks: tuple[CheckResult, ...] = ()
+    certified_tags: tuple[str, ...] = ()
+    driver_floor: str | None = None
+    gpu: TestedGpu | None = None
+    seconds: float | None = None
+    certificate: Path | None = None
+    log: Path | None = None
+    setup: Setup | None = None  # of the first framework, as it ran
+    ran_at: datetime | None = None  # of an earlier run, if that was judged again
+    ran_on: Place | None = None
+
+
+def error_result(arch: int, error: ImagesmithError | OSError, image: str | None = None) -> Result:
+    """Makes a result of trouble that says nothing about the image."""
+    return Result(arch, "error", (as_error(error).finding,), image=image)
+
+
+def result_of(saved: Saved, image: Image) -> Result:
+    certificate, subject = saved.certificate, saved.certificate.image
+    arch, findings = int(certificate.arch), list(certificate.findings)
+    if certificate.verdict in ("failed", "jit-only"):
+        findings += read_ledger().still_published(subject.config_digest, arch)
+    started = [process for process in certificate.record.processes if process.versions]
+    return Result(
+        arch,
+        certificate.verdict,
+        tuple(findings),
+        cell=subject.cell,
+        image=subject.reference,
+        image_id=image.id,
+        checks=tuple(certificate.checks),
+        certified_tags=saved.tags,
+        driver_floor=certificate.driver_floor,
+        gpu=certificate.gpu,
+        seconds=certificate.record.seconds,
+        certificate=saved.path,
+        ran_on=certificate.ran_on,
+        setup=setup_of(started[0]) if started else None,
+    )

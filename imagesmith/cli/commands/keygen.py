@@ -1,0 +1,43 @@
+"""`imagesmith keygen`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from imagesmith import api
+from imagesmith.cli import flags
+from imagesmith.cli.call import ask_password, call
+from imagesmith.cli.output import (
+    say,
+    show_json,
+)
+
+SUMMARY = "Make a pair of signing keys, which cosign reads too."
+EXAMPLE = "--out team"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--out",
+        type=flags.path,
+        metavar="NAME",
+        help="writes NAME.key and NAME.pub; default: in the state folder",
+    )
+
+
+def run(options: Namespace) -> int:
+    pair = call(api.keygen, options, password=_new_password)
+    if options.json:
+        show_json(pair)
+    else:
+        warning = "" if pair.has_password else " It has no password."
+        say(f"Private key: {pair.key}\n  Keep it secret.{warning}")
+        say(f"Public key: {pair.public_key}\n  Give it to whoever will verify or pick your images.")
+    return 0
+
+
+def _new_password() -> str | None:
+    password = ask_password("Password for the new key (may be empty): ")
+    if password and password != ask_password("The same again: "):
+        raise api.InputError("The passwords differ.", "Try again.")
+    return password

@@ -1,0 +1,30 @@
+"""`imagesmith report`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from imagesmith import api
+from imagesmith.cli import flags
+from imagesmith.cli.call import call_with_progress
+from imagesmith.cli.output import (
+    say,
+    show_json,
+)
+
+SUMMARY = "Write the stored certificates as a page and a Markdown summary."
+EXAMPLE = "--out report"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    flags.add_out(parser)
+    flags.add_sources(parser)
+
+
+def run(options: Namespace) -> int:
+    report = call_with_progress(api.report, options)
+    if options.json:
+        show_json(report)
+    else:
+        say(f"{report.page}\n{report.summary}")
+    return 0

@@ -1,0 +1,164 @@
+"""Kinds of value, and the groups of flags that several commands share."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from imagesmith._util import paths
+from imagesmith._util.text import suggest
+from imagesmith.model.choices import ENGINES, ENTRYPOINT, GPU_ACCESS
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def path(text: str) -> Path:
+    return paths.expanded(text).absolute()
+
+
+def file_to_write(text: str) -> Path:
+    if path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"'{text}' is a folder; give the name of a file")
+    return path(text)
+
+
+def choice(choices: Sequence[str]) -> dict[str, Any]:
+    """Returns the keywords for a flag with fixed values. A wrong one gets the nearest right one."""
+
+    def read(text: str) -> str:
+        if text not in choices:
+            raise argparse.ArgumentTypeError(f"there is no '{text}'. {suggest(text, choices)}")
+        return text
+
+    return {"type": read, "choices": choices}
+
+
+def add_engine(parser: argparse.ArgumentParser) -> None:
+    about = "default: IMAGESMITH_ENGINE, else the first of these that works"
+    parser.add_argument("--engine", **choice(ENGINES), help=about)
+
+
+def add_gpu_access(add: Callable[..., object]) -> None:
+    about = "how the container gets the GPU; default: the first of these that works"
+    add("--gpu-access", **choice(GPU_ACCESS), default="auto", help=about)
+
+
+def add_junit(add: Callable[..., object]) -> None:
+    add("--junit", type=file_to_write, metavar="FILE", help="also write the results as JUnit XML")
+
+
+def add_out(parser: argparse.ArgumentParser, about: str = "where they go") -> None:
+    parser.add_argument("--out", type=path, required=True, metavar="DIR", help=about)
+
+
+def add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None:
+    group = parser.add_argument_group(
+        "choosing cells", "An axis given here replaces the matrix's. Repeat it, or use commas."
+    )
+    add = group.add_argument
+    add("--matrix", metavar="FILE_OR_NAME", help="default: imagesmith.yaml, else `default`")
+    add("--arch", action="append", help="80, 8.0, sm_80 or A100; default: the host GPU's")
+    add("--framework", action="append", metavar="NAME[==VERSION]", help="such as torch or jax")
+    add("--cuda", action="append", metavar="VERSION", help="such as 12.8, auto or latest")
+    add("--cudnn", action="append", metavar="VERSION", help="such as 9, or auto")
+    add("--python", action="append", metavar="VERSION", help="such as 3.12, auto or latest")
+    add("--driver", metavar="VERSION", help="the oldest driver that must run the images")
+    add("--only", action="append", metavar="GLOB", default=[], help="keep the ids that match")
+    add("--base", metavar="IMAGE", help="build on this image, in place of Debian's slim one")
+    add("--combine", action="append", metavar="AXIS", help="frameworks or arch: all in one image")
+    add("--platform", help="linux/amd64 or linux/arm64; default: the host's")
+    add("--jetpack", action="append", metavar="VERSION", help="for a Jetson, such as 6.1")
+    add("--wheel", action="append", type=path, metavar="FILE", help="a Jetson's own torch or CuPy")
+    add("--from-source", action="store_true", help="build torch for a Jetson from source")
+    if wheelhouse:
+        add("--wheelhouse", type=path, metavar="DIR", help="use these wheels, and no network")
+    add_engine(parser)
+
+
+def add_lock(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the lock")
+    group.add_argument("--lock", type=path, metavar="FILE", help="default: beside the matrix")
+    either = group.add_mutually_exclusive_group()
+    either.add_argument("--upgrade", action="store_true", help="resolve the chosen cells afresh")
+    either.add_argument("--locked", action="store_true", help="fail if the lock needs a change")
+
+
+def add_extensions(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--extension",
+        action="append",
+        default=[],
+        metavar="PACKAGE_OR_GLOB",
+        help="require native code of this too, as of the framework's own libraries",
+    )
+
+
+def add_certifying(parser: argparse.ArgumentParser, policy: bool = True, runs: bool = True) -> None:
+    add = parser.add_argument_group("certifying").add_argument
+    if policy and runs:
+        add("--force", action="store_true", help="run the suite even if its results are stored")
+    if policy:
+        add("--strict", action="store_true", help="refuse parts that use PTX by design")
+        add("--waive", action="append", default=[], metavar="BUG", help="accept this known bug")
+    add(
+        "--checks",
+        action="append",
+        type=path,
+        default=[],
+        metavar="FILE",
+        help="run these checks too",
+    )
+    add("--timeout", type=positive, default=120, metavar="SECONDS", help="a check's limit (120)")
+    if runs:
+        add_gpu_access(add)
+        add_junit(add)
+
+
+def add_fleet(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("on other hosts").add_argument
+    add(
+        "--on", metavar="TARGET", help="certify there: a name in the file of targets, or ssh://HOST"
+    )
+    add("--targets", type=path, metavar="FILE", help="default: imagesmith-targets.yaml")
+    add_entrypoint(add)
+
+
+def add_entrypoint(add: Callable[..., object]) -> None:
+    about = "for an image whose entrypoint does not pass a command on without a GPU"
+    add("--entrypoint", **choice(ENTRYPOINT), default="auto", help=about)
+
+
+def add_keys(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--key",
+        action="append",
+        metavar="FILE",
+        help="a public key to trust; default: IMAGESMITH_PUBLIC_KEY, else keygen's",
+    )
+
+
+def add_sources(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--from",
+        dest="sources",
+        action="append",
+        default=[],
+        metavar="REGISTRY/REPO",
+        help="also use the signed certificates there",
+    )
+    add_keys(parser)
+    parser.add_argument("--matrix", metavar="FILE_OR_NAME", help="only this matrix's images")
+
+
+def add_narrowing(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--framework", action="append", metavar="NAME[==VERSION]", help="one that it must have")
+    add("--cuda", metavar="VERSION", help="such as 12 or 12.8")
+    add("--python", metavar="VERSION", help="such as 3.12")
+    add("--explain", action="store_true", help="say why each other image lost")
+    add_sources(parser)
+    add_engine(parser)

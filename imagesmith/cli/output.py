@@ -1,0 +1,95 @@
+"""Prints for people and for programs. Ids and tags are never cut or wrapped."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from imagesmith import api
+from imagesmith._util.text import printable, some
+
+STYLES = {
+    "certified": "bold green",
+    "inspected": "cyan",
+    "jit-only": "bold yellow",
+    "failed": "bold red",
+    "withdrawn": "red",
+    "error": "bold magenta",
+}
+
+Styled = Sequence[tuple[str, str]]  # pieces of text, each with its style
+
+
+def show_json(answer: object) -> None:
+    """Prints an answer of the API, or a dict, as the one object of --json."""
+    fields = answer if isinstance(answer, dict) else vars(answer)
+    # Indenting takes many times as long, and nobody reads so much.
+    is_long = any(isinstance(value, tuple) and len(value) > 500 for value in fields.values())
+    print(json.dumps({"schema": 1, **fields}, default=_plain, indent=None if is_long else 2))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return str(value) if isinstance(value, Path) else vars(value)
+
+
+def say(text: str = "", style: str = "") -> None:
+    show([(text, style)])
+
+
+def show(pieces: Styled) -> None:
+    from rich.console import Console  # slow to import
+    from rich.text import Text
+
+    console = Console(highlight=False)
+    if console.is_terminal and len(pieces) < 2000:  # more take seconds to style
+        text = Text.assemble(*((printable(piece), style) for piece, style in pieces))
+        console.print(text, soft_wrap=True)
+    else:
+        print(printable("".join(piece for piece, _ in pieces)))
+
+
+def show_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[str, str] = STYLES
+) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    pieces = []
+    for row in (header, *rows):
+        for index, value in enumerate(row):
+            padded = value.ljust(widths[index] + 2) if any(row[index + 1 :]) else value
+            pieces.append((padded, "bold" if row is header else styles.get(value, "")))
+        pieces.append(("\n", ""))
+    show(pieces[:-1])
+
+
+def finding_lines(findings: Sequence[api.Finding]) -> list[str]:
+    lines = []
+    for finding in findings:
+        lines += [f"  {finding.code}: " + finding.message.replace("\n", "\n    ")]
+        lines += [f"    {finding.remedy}"]
+    return lines
+
+
+def show_findings(title: str, findings: Mapping[str, Sequence[api.Finding]]) -> None:
+    """Cells that have the same findings share one entry."""
+    groups: dict[tuple[api.Finding, ...], list[str]] = {}
+    for name, found in findings.items():
+        groups.setdefault(tuple(found), []).append(name)
+    for found, names in groups.items():
+        if found:
+            say(f"\n{title} {some(names)}", "bold")
+            say("\n".join(finding_lines(found)))
+
+
+def show_excluded(excluded: Sequence[api.Excluded]) -> None:
+    pieces = []
+    for cell in excluded:
+        lines = finding_lines(cell.reasons)
+        if cell.alternative:
+            lines.append(f"  Nearest that works: {cell.alternative.flags}")
+        pieces += [(f"\nExcluded: {cell.id}\n", "bold"), ("\n".join(lines), ""), ("\n", "")]
+    if pieces:
+        show(pieces[:-1])

@@ -1,0 +1,1 @@
+"""Reads the user's files and flags: the matrix, what it points to, and the targets."""

@@ -1,0 +1,197 @@
+"""What a matrix may hold, and its JSON Schema. Every scalar arrives as the text that was typed."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar, cast
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, field_validator
+
+from imagesmith.compat.archs import parse_arch
+from imagesmith.config import values
+from imagesmith.config.yaml_file import Null
+from imagesmith.frameworks.registry import aliases, recipes
+from imagesmith.model.platform import Platform, parse_platform
+from imagesmith.model.versions import AUTO, LATEST
+
+T = TypeVar("T")
+
+_SCALAR = WithJsonSchema({"type": ["string", "number"]})
+
+
+def _read(parse: Callable[[str], object]) -> BeforeValidator:
+    def read(value: object) -> object:
+        if not isinstance(value, str):
+            raise ValueError("expected a single value")
+        return parse(value)
+
+    return BeforeValidator(read)
+
+
+def _listed(value: object) -> object:
+    if value in ([], ""):
+        raise ValueError("it is empty; give a value, or leave the key out")
+    return value if isinstance(value, list) else [value]
+
+
+def _axis(value: object) -> object:
+    """`80, 90` is a list too, as it is in a flag."""
+    has_commas = isinstance(value, str) and "," in value
+    return [part.strip() for part in str(value).split(",")] if has_commas else _listed(value)
+
+
+def _listed_or_empty(value: object) -> object:
+    return [] if value in ([], "") else _listed(value)
+
+
+def _framework_map(value: object) -> object:
+    """A list will do too, as `[torch==2.9.1, cupy]`. No version means the latest."""
+    pairs: list[tuple[str, object]] = []
+    for item in cast(list[object], _axis(value)) if value else ():
+        if isinstance(item, dict):
+            pairs += item.items()
+        elif isinstance(item, str):
+            pairs.append((item.partition("=")[0].strip(), item.partition("=")[2].lstrip("=")))
+        else:
+            raise ValueError("expected lines such as 'torch: latest'")
+    if len({aliases().get(n.lower(), n.lower()) for n, _ in pairs}) < len(pairs):
+        raise ValueError("a framework is named twice; list its versions, as 'torch: [2.9, 2.11]'")
+    if not pairs:
+        raise ValueError("it is empty; name one, such as 'torch: latest'")
+    return {n: LATEST if v == "" or isinstance(v, Null) else v for n, v in pairs}
+
+
+Axis = Annotated[tuple[T, ...], BeforeValidator(_axis)]
+Items = Annotated[tuple[T, ...], BeforeValidator(_listed_or_empty)]
+Arch = Annotated[int, _read(parse_arch), _SCALAR]
+Cuda = Annotated[str, _read(values.cuda), _SCALAR]
+Cudnn = Annotated[str, _read(values.cudnn), _SCALAR]
+Python = Annotated[str, _read(values.python), _SCALAR]
+Release = Annotated[str, _read(values.release), _SCALAR]
+Framework = Annotated[str, _read(values.framework)]
+
+
+Requirement = Annotated[str, _read(values.requirement)]
+File = Annotated[str, _read(values.path)]
+Variables = dict[
+    Annotated[str, _read(values.variable_name)],
+    Annotated[
+        str, _read(values.variable_value), WithJsonSchema({"type": ["string", "number", "boolean"]})
+    ],
+]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Exclusion(_Strict):
+    """Leaves out the cells that match every key given."""
+
+    arch: Axis[Arch] = ()
+    cuda: Axis[Cuda] = ()
+    cudnn: Axis[Cudnn] = ()
+    python: Axis[Python] = ()
+    framework: Axis[Framework] = ()
+    framework_version: Axis[Release] = ()
+
+
+class ExtensionEntry(_Strict):
+    """A package to compile from source, for exactly the image's archs."""
+
+    source: File
+    """A folder, or a requirement whose source is on the index."""
+    name: str | None = None
+    """The package's name, if its folder does not state it."""
+    framework: Axis[Framework] = ()
+    """The frameworks whose images get it. The default is all."""
+    build_requires: Items[Requirement] = ()
+    """What compiling it takes, beyond setuptools, ninja and its pyproject.toml."""
+    env: Variables = Field(default_factory=dict)
+    """Variables for its build alone."""
+
+
+def _extension_entry(value: object) -> object:
+    return {"source": value} if isinstance(value, str) else value
+
+
+class Matrix(_Strict):
+    """An imagesmith matrix: every combination of its axes is a cell."""
+
+    format_version: Annotated[Literal["1"], WithJsonSchema({"enum": [1, "1"]})] = Field(
+        "1", alias="schema"
+    )
+    """The version of this format."""
+    name: Annotated[str, _read(values.name)] = "images"
+    """Part of every tag. The default is the file's name."""
+    arch: Axis[Arch] = ()
+    """Compute capabilities or GPUs: 80, 8.0, sm_80, A100. The default is the host's."""
+    python: Axis[Python] = (AUTO,)
+    """Python versions. auto is the base's own, or else the one nearest to 3.12."""
+    cuda: Axis[Cuda] = (AUTO,)
+    """CUDA versions. auto follows the framework's build, the arch and the driver."""
+    cudnn: Axis[Cudnn] = (AUTO,)
+    """cuDNN versions. auto takes the one that the framework's build brings."""
+    driver: Annotated[str | None, _read(values.driver), _SCALAR] = None
+    """The oldest driver that must run these images."""
+    frameworks: Annotated[dict[Framework, Axis[Release]], BeforeValidator(_framework_map)]
+    """Each framework with its versions, or latest."""
+    exclude: Items[Exclusion] = ()
+    """Cells to leave out."""
+    combine: Items[Annotated[str, _read(values.combined)]] = ()
+    """frameworks, arch or both: one image holds all of them, in place of an image for each."""
+    platform: Annotated[
+        Platform | None, _read(parse_platform), WithJsonSchema({"type": "string"})
+    ] = None
+    """linux/amd64 or linux/arm64. The default is the host's. A Jetson is always arm64."""
+    jetpack: Axis[Annotated[str, _read(values.jetpack), _SCALAR]] = (AUTO,)
+    """For Jetson archs. auto is the host's, or else the newest that fits."""
+    wheel: Items[File] = ()
+    """For Jetson archs: wheels of the framework, built for the JetPack."""
+    from_source: Annotated[bool, _read(values.yes_or_no)] = False
+    """For Jetson archs: build torch from source where no wheel is given."""
+    base: Annotated[str | None, _read(values.image)] = None
+    """The image to build on, in place of Debian's slim one."""
+    pip: Items[Requirement] = ()
+    """More Python packages."""
+    requirements: Items[File] = ()
+    """Requirements files with more of them."""
+    extensions: Items[Annotated[ExtensionEntry, BeforeValidator(_extension_entry)]] = ()
+    """CUDA extensions to compile from source."""
+    checks: Items[File] = ()
+    """Python files with checks of your own, which every certification of the image runs."""
+    apt: Items[Annotated[str, _read(values.apt_package)]] = ()
+    """More system packages."""
+    env: Variables = Field(default_factory=dict)
+    """Variables to set in the image, exactly as typed."""
+
+    @field_validator("env")
+    @classmethod
+    def _keeps_python_on_the_path(cls, env: dict[str, str]) -> dict[str, str]:
+        if "PATH" in env and ("$" in env["PATH"] or "/opt/venv/bin" not in env["PATH"].split(":")):
+            raise ValueError("PATH is not expanded; write it out, with /opt/venv/bin in it")
+        return env
+
+
+def json_schema() -> dict[str, Any]:
+    schema: dict[str, Any] = _allow_single_values(Matrix.model_json_schema())
+    frameworks = schema["properties"]["frameworks"]
+    names = frameworks["propertyNames"] = {"enum": [*recipes(), *aliases()]}
+    releases = frameworks["additionalProperties"]
+    releases["anyOf"].append({"type": "null"})
+    schema["properties"]["frameworks"] = {
+        "description": frameworks.pop("description"),
+        "anyOf": [{**frameworks, "minProperties": 1}, names, {"type": "array", "items": names}],
+    }
+    entry = schema["$defs"]["ExtensionEntry"]
+    schema["$defs"]["ExtensionEntry"] = {"anyOf": [{"type": "string"}, entry]}
+    schema["patternProperties"] = {"^x-": {"description": "Ignored; a place for YAML anchors."}}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _allow_single_values(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    node = {k: _allow_single_values(v) for k, v in node.items() if k not in ("title", "default")}
+    if node.get("type") == "array":
+        items = node.pop("items")
+        node["anyOf"] = [{"type": node.pop("type"), "items": items}, items]
+    return node

@@ -1,0 +1,135 @@
+"""The values of a matrix's axes, read from text as people type them. Each raises ValueError."""
+
+import re
+
+from imagesmith._util.text import suggest
+from imagesmith.frameworks.registry import aliases, recipes
+from imagesmith.model.versions import AUTO, LATEST
+
+
+def _version(text: str, pattern: str, what: str, example: str) -> str:
+    word = text.strip().lower()
+    if word in (AUTO, LATEST):
+        return word
+    if found := re.fullmatch(pattern, word, re.ASCII):
+        return found[1]
+    raise ValueError(f"'{text}' is not a {what} version such as {example}, auto or latest")
+
+
+def cuda(text: str) -> str:
+    if found := re.fullmatch(r"cu(\d{1,2})(\d)", text.strip().lower(), re.ASCII):
+        return f"{found[1]}.{found[2]}"
+    return _version(text, r"(?:cuda ?)?([1-9]\d?(?:\.\d{1,2})?)(?:\.\d+|\.x)?", "CUDA", "12.8")
+
+
+def cudnn(text: str) -> str:
+    return _version(text, r"(?:cudnn ?)?([1-9]\d?(?:\.\d+){0,2})(?:\.\d+)?", "cuDNN", "9")
+
+
+def python(text: str) -> str:
+    if found := re.fullmatch(r"(?:cp|py)3(\d{1,2})", text.strip().lower(), re.ASCII):
+        return f"3.{found[1]}"
+    if found := re.fullmatch(r"(3\.\d+)\.\d+", text.strip(), re.ASCII):
+        raise ValueError(f"give {found[1]} for '{text}'; the lock fixes the rest")
+    return _version(text, r"(?:py|python ?)?(3\.[1-9]\d?)(?:\.[x*])?", "Python", "3.12")
+
+
+def release(text: str) -> str:
+    if "+" in text:
+        raise ValueError(f"'{text}' names a build; give the version alone, and the build as cuda")
+    version = _version(
+        text,
+        r"v?(\d{1,3}(?:\.\d{1,3}){0,2}(?:\.[1-9]|(?:a|b|rc)\d+)?)(?:\.0|\.post\d+)?",
+        "framework",
+        "2.11.0",
+    )
+    return LATEST if version == AUTO else version
+
+
+def driver(text: str) -> str:
+    if found := re.fullmatch(r"r?(\d{3,4}(?:\.\d+){0,2})", text.strip().lower(), re.ASCII):
+        return found[1]
+    raise ValueError(f"'{text}' is not a driver version such as 535 or 535.104.05")
+
+
+def jetpack(text: str) -> str:
+    return _version(text, r"(?:jetpack ?|jp)?([1-9](?:\.\d){0,2})", "JetPack", "6.1")
+
+
+def combined(text: str) -> str:
+    word = {"framework": "frameworks", "archs": "arch"}.get(
+        text.strip().lower(), text.strip().lower()
+    )
+    if word in ("frameworks", "arch"):
+        return word
+    raise ValueError(f"'{text}' cannot be combined; use frameworks, arch or both")
+
+
+def yes_or_no(text: str) -> bool:
+    if text.lower() in ("true", "yes", "on", "false", "no", "off"):
+        return text.lower() in ("true", "yes", "on")
+    raise ValueError(f"'{text}' is neither true nor false")
+
+
+def path(text: str) -> str:
+    if not text.strip() or re.search(r"[\x00-\x1f]", text):
+        raise ValueError(f"{text!r} is not the name of a file")
+    return text
+
+
+def framework(text: str) -> str:
+    word = text.strip().lower()
+    if (known := aliases().get(word, word)) in recipes():
+        return known
+    raise ValueError(f"there is no framework '{text}'. {suggest(word, recipes())}")
+
+
+def framework_and_release(text: str) -> tuple[str, str | None]:
+    word, equals, version = text.partition("=")
+    return framework(word), release(version.lstrip("=")) if equals else None
+
+
+def name(text: str) -> str:
+    if re.fullmatch(r"[a-z0-9]([a-z0-9._-]{0,38}[a-z0-9])?", text):
+        return text
+    raise ValueError(
+        f"'{text}' cannot be part of a tag; use up to 40 lower-case letters, digits, '.', '_', '-'"
+    )
+
+
+def image(text: str) -> str:
+    if re.fullmatch(r"[a-zA-Z0-9][\w.:/@-]{0,400}", text, re.ASCII):
+        if re.fullmatch(r"[^@]+(@sha256:[0-9a-f]{64})?", text):
+            return text
+        raise ValueError("an image name holds no credentials, and a digest has 64 hex digits")
+    raise ValueError(f"{text!r} is not an image name such as ubuntu:24.04")
+
+
+def requirement(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
+    try:
+        parsed = Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement such as 'pillow>=10'") from None
+    if parsed.url:
+        raise ValueError(f"{parsed.name} is given by address; put it on an index or a wheelhouse")
+    return str(parsed)
+
+
+def apt_package(text: str) -> str:
+    if re.fullmatch(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](=[\w.+:~-]+)?", text, re.ASCII):
+        return text
+    raise ValueError(f"{text!r} is not a Debian package such as git or git=1:2.39.5-0")
+
+
+def variable_name(text: str) -> str:
+    if re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII):
+        return text
+    raise ValueError(f"{text!r} is not a variable name; use letters, digits and '_'")
+
+
+def variable_value(text: str) -> str:
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text):
+        raise ValueError("a Dockerfile cannot hold a line break or control character in a variable")
+    return text

@@ -1,0 +1,42 @@
+"""Puts an image in a registry, under a tag that claims nothing."""
+
+from collections.abc import Callable
+
+from imagesmith.engine.interface import Engine
+from imagesmith.engine.registry_access import access_to
+from imagesmith.model.errors import HostError
+from imagesmith.oci.image import Image
+from imagesmith.oci.manifest import MAX_NESTING, images_among, platform_of
+from imagesmith.oci.registry import Manifest, Registry
+
+
+def upload_tag(digest_prefix: str) -> str:
+    """What an image is pushed under. It claims nothing."""
+    return f"uploaded-{digest_prefix}"
+
+
+def uploaded(registry: Registry, image: Image, config_digest: str) -> Manifest | None:
+    """Of an index, the image's own manifest: a certificate covers no other."""
+    versions = [upload_tag(config_digest[7:19])]
+    for _ in range(MAX_NESTING):
+        listed = []
+        for found in filter(None, map(registry.manifest, versions)):
+            if found.config_digest == config_digest:
+                return found
+            listed += images_among(found.document.get("manifests") or [])
+        versions = [e["digest"] for e in listed if platform_of(e) in (None, image.platform)]
+    return None
+
+
+def upload(
+    engine: Engine, registry: Registry, image: Image, config_digest: str, log: Callable[[str], None]
+) -> Manifest:
+    target = str(registry.reference.at(upload_tag(config_digest[7:19])))
+    engine.push(image, target, access_to(registry), log)
+    if not (manifest := uploaded(registry, image, config_digest)):
+        raise HostError(
+            f"What {target} holds after the push is another image.",
+            "Use a registry that stores OCI and Docker images unchanged.",
+            "wrong-digest",
+        )
+    return manifest

@@ -1,0 +1,118 @@
+"""JAX, as the checks use it."""
+
+import importlib
+import os
+import re
+from typing import Any, Callable, Dict, List, Optional, Sequence
+
+from imagesmith.suite.compare import RanOnCpu
+from imagesmith.suite.device import cuda_version, cudnn_version
+from imagesmith.suite.operators import ArrayDevice
+
+_CACHE_FLAGS = r"--xla_gpu_\w*cache_(file|dir)=\S*"
+_HOST_WORK = r'@xla_\w*python_\w+_callback|@\w+hybrid\w*|_xla_compute_type = "host"'
+
+
+class JaxDevice(ArrayDevice):
+    def __init__(self) -> None:
+        super().__init__()
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # lanes share the GPU
+        os.environ["XLA_FLAGS"] = re.sub(_CACHE_FLAGS, "", os.environ.get("XLA_FLAGS", "")).strip()
+        self.jax: Any = importlib.import_module("jax")
+        self.xp = importlib.import_module("jax.numpy")
+        self.lax: Any = importlib.import_module("jax.lax")
+        self._numpy: Any = importlib.import_module("numpy")
+        self.jax.config.update("jax_enable_compilation_cache", False)
+        self.jax.config.update("jax_enable_x64", True)
+
+    def versions(self) -> Dict[str, Any]:
+        # The plugin's own module asks the libraries that it loads, and needs no driver for that.
+        loaded = importlib.import_module("jax._src.lib").cuda_versions
+        cuda = cudnn = None
+        if loaded:
+            cuda = cuda_version(loaded.cuda_runtime_get_version())
+            cudnn = cudnn_version(loaded.cudnn_get_version())
+        return {"version": str(self.jax.__version__), "cuda": cuda, "cudnn": cudnn, "archs": None}
+
+    def open(self) -> None:
+        if self.address_of(self.put([0])) is None:
+            raise RanOnCpu("JAX's default device is not a GPU")
+
+    def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        array = self._numpy.asarray(values, dtype=self.xp.dtype(dtype))
+        return self.jax.device_put(array.reshape(tuple(shape)))
+
+    def run(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """Compiles it as one program, so that any part which would run on the host shows."""
+        program = self.jax.jit(function).lower(*arrays)
+        detour = re.search(_HOST_WORK, program.as_text())
+        if detour:
+            raise RanOnCpu(f"the program leaves work to the CPU ({detour.group()})")
+        return program.compile()(*arrays)
+
+    def address_of(self, array: Any) -> Optional[int]:
+        if not isinstance(array, self.jax.Array):
+            return None
+        if any(device.platform != "gpu" for device in array.devices()):
+            return None
+        return int(array.block_until_ready().unsafe_buffer_pointer())
+
+    def to_list(self, array: Any) -> List[Any]:
+        values = self._numpy.asarray(array).ravel()
+        return list((values.astype(float) if values.dtype.name == "bfloat16" else values).tolist())
+
+    def unique(self, data: Any, size: int) -> Any:
+        return self.run(lambda x: self.xp.unique(x, return_counts=True, size=size), data)
+
+    def topk(self, rows: Any, k: int) -> Any:
+        return self.run(lambda x: self.lax.top_k(x, k), rows)
+
+    def flatnonzero(self, condition: Any, size: int) -> Any:
+        return self.run(lambda x: self.xp.flatnonzero(x, size=size), condition)
+
+    def transpose(self, matrix: Any) -> Any:
+        return self.run(self.xp.transpose, matrix)
+
+    def scatter(self, data: Any, places: Any) -> Any:
+        return self.run(lambda x, i: self.xp.zeros_like(x).at[i].set(x), data, places)
+
+    def segment_sum(self, data: Any, places: Any, bins: int) -> Any:
+        return self.run(lambda x, i: self.jax.ops.segment_sum(x, i, bins), data, places)
+
+    def uniform(self, seed: int, count: int) -> Any:
+        return self._draw(self.jax.random.uniform, seed, count)
+
+    def normal(self, seed: int, count: int) -> Any:
+        return self._draw(self.jax.random.normal, seed, count)
+
+    def _draw(self, distribution: Any, seed: int, count: int) -> Any:
+        def draw(seed: Any) -> Any:
+            return distribution(self.jax.random.PRNGKey(seed), (count,), "float32")
+
+        return self.run(draw, self.put([seed], (), "int32"))
+
+    def softmax(self, rows: Any) -> Any:
+        return self.run(self.jax.nn.softmax, rows)
+
+    def conv2d(self, image: Any, weight: Any) -> Any:
+        return self.run(self._convolve, image, weight)
+
+    def conv2d_gradients(self, image: Any, weight: Any, upstream: Any) -> Any:
+        def gradients(x: Any, w: Any, pushed: Any) -> Any:
+            _, pull_back = self.jax.vjp(self._convolve, x, w)
+            return pull_back(pushed)
+
+        return self.run(gradients, image, weight, upstream)
+
+    def _convolve(self, image: Any, weight: Any) -> Any:
+        return self.lax.conv(image, weight, (1, 1), "VALID")
+
+    def descend(self, w: Any, x: Any, y: Any, rate: float) -> Any:
+        def loss(w: Any, x: Any, y: Any) -> Any:
+            return self.xp.square(self.jax.nn.relu(x @ w) - y).sum() / 2
+
+        def step(w: Any, x: Any, y: Any) -> Any:
+            value, gradient = self.jax.value_and_grad(loss)(w, x, y)
+            return value, w - rate * gradient
+
+        return self.run(step, w, x, y)

@@ -1,0 +1,92 @@
+"""Jittor, as the checks use it."""
+
+import ctypes
+import importlib
+import re
+from typing import Any, Dict, List, Optional, Sequence
+
+from imagesmith.suite.compare import RanOnCpu
+from imagesmith.suite.device import cudnn_version
+from imagesmith.suite.driver import loaded_libraries
+from imagesmith.suite.operators import ArrayDevice
+
+
+class JittorDevice(ArrayDevice):
+    def __init__(self) -> None:
+        super().__init__()
+        self.jt: Any = importlib.import_module("jittor")
+        self.xp = self.jt  # it spells many operators as NumPy does
+        self._numpy: Any = importlib.import_module("numpy")
+
+    def versions(self) -> Dict[str, Any]:
+        jt = self.jt
+        nvcc = jt.compiler.nvcc_version if jt.compiler.nvcc_path else None
+        cudnn = None
+        for path in loaded_libraries("libcudnn.so")[:1]:
+            cudnn = cudnn_version(ctypes.CDLL(path).cudnnGetVersion())
+        return {
+            "version": re.sub(r"^(\d+\.\d+\.\d+)\.0$", r"\1", jt.__version__),
+            "cuda": f"{nvcc[0]}.{nvcc[1]}" if nvcc else None,
+            "cudnn": cudnn,
+            "archs": [f"sm_{arch}" for arch in jt.flags.cuda_archs] or None,
+        }
+
+    def open(self) -> None:
+        if not self.jt.has_cuda or self.jt.core.get_device_count() < 1:
+            raise RanOnCpu("Jittor finds no GPU")
+        self.jt.flags.use_cuda = 1  # its 2, which forbids the CPU, refuses plain constants too
+
+    def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        data = self._numpy.array(values, dtype=dtype).reshape(tuple(shape))
+        with self.jt.flag_scope(auto_convert_64_to_32=0):
+            return self.jt.array(data)
+
+    def release_memory(self) -> None:
+        self.jt.gc()
+
+    def address_of(self, array: Any) -> Optional[int]:
+        """`raw_ptr` would move the values to the CPU first, so this reads Jittor's own account."""
+        array.sync()
+        found = re.search(r",([0-9a-f]{6,})\)", array.debug_msg())
+        return int(found.group(1), 16) if found and array.location() == "device" else None
+
+    def to_list(self, array: Any) -> List[Any]:
+        return list(array.numpy().ravel().tolist())
+
+    def has_cutt(self) -> bool:
+        return bool(getattr(self.jt.compile_extern, "cutt_ops", None))
+
+    def has_cudnn(self) -> bool:
+        return bool(self.jt.cudnn)
+
+    def argmax(self, data: Any, axis: int) -> Any:
+        return self.jt.argmax(data, axis)[0]
+
+    def topk(self, rows: Any, k: int) -> Any:
+        return self.jt.topk(rows, k)
+
+    def cumsum(self, data: Any) -> Any:
+        return self.jt.cumsum(data, 0)
+
+    def flatnonzero(self, condition: Any, size: int) -> Any:
+        return self.jt.where(condition)[0]
+
+    def transpose(self, matrix: Any) -> Any:
+        return matrix.transpose()
+
+    def uniform(self, seed: int, count: int) -> Any:
+        self.jt.set_seed(seed)
+        return self.jt.random((count,))
+
+    def conv2d(self, image: Any, weight: Any) -> Any:
+        return self.jt.nn.conv2d(image, weight)
+
+    def conv2d_gradients(self, image: Any, weight: Any, upstream: Any) -> Any:
+        return self.jt.grad((self.jt.nn.conv2d(image, weight) * upstream).sum(), [image, weight])
+
+    def descend(self, w: Any, x: Any, y: Any, rate: float) -> Any:
+        optimizer = self.jt.optim.SGD([w], rate)
+        error = self.jt.nn.relu(self.jt.matmul(x, w)) - y
+        loss = (error * error).sum() / 2
+        optimizer.step(loss)
+        return loss, w

@@ -1,0 +1,154 @@
+"""TensorFlow, as the checks use it."""
+
+import ctypes
+import importlib
+import os
+import re
+from typing import Any, Dict, List, Optional, Sequence
+
+from imagesmith.suite.compare import RanOnCpu
+from imagesmith.suite.device import cudnn_version, dlpack_address
+from imagesmith.suite.driver import loaded_libraries, runtime_versions
+from imagesmith.suite.operators import ArrayDevice
+
+_CACHE_FLAGS = {
+    "TF_XLA_FLAGS": r"--tf_xla_persistent_cache_directory=\S*",
+    "XLA_FLAGS": r"--xla_gpu_\w*cache_(file|dir)=\S*",
+}
+
+
+class TensorflowDevice(ArrayDevice):
+    place = "/GPU:0"
+
+    def __init__(self) -> None:
+        super().__init__()
+        os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # lanes share the GPU
+        os.environ.pop("TF_JIT_CACHE_DIR", None)
+        for name, flags in _CACHE_FLAGS.items():
+            os.environ[name] = re.sub(flags, "", os.environ.get(name, "")).strip()
+        self.tf: Any = importlib.import_module("tensorflow")
+        self.xp = self.tf  # it spells many operators as NumPy does
+        self._numpy: Any = importlib.import_module("numpy")
+
+    def versions(self) -> Dict[str, Any]:
+        version = str(self.tf.__version__)
+        if not self.tf.test.is_built_with_cuda():
+            return {"version": version, "cuda": None, "cudnn": None, "archs": None}
+        # It opens the runtime at import, and goes on with the CPU if there is none.
+        if not loaded_libraries("libcudart"):
+            raise OSError("libcudart: TensorFlow cannot open shared object file")
+        built = self.tf.sysconfig.get_build_info()  # from 2.22 on, it names no version and no arch
+        return {
+            "version": version,
+            "cuda": (runtime_versions() or [built["cuda_version"]])[0],
+            "cudnn": _cudnn_version(built),
+            "archs": built.get("cuda_compute_capabilities"),
+        }
+
+    def open(self) -> None:
+        self.tf.config.set_soft_device_placement(False)
+        if not self.tf.config.list_logical_devices("GPU"):
+            raise RanOnCpu("TensorFlow finds no GPU that it can use")
+        # Outside such a scope, an operator with no GPU kernel runs on the CPU without a word.
+        self._scope = self.tf.device(self.place)
+        self._scope.__enter__()
+        tensor_type = type(self.put([0]))
+        original = tensor_type.numpy
+
+        def watched(tensor: Any) -> Any:
+            self.forbid_detour(tensor.shape.num_elements())
+            return original(tensor)
+
+        tensor_type.numpy = watched
+
+    def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        """Not for int32, which TensorFlow keeps in host memory and computes on there."""
+        array = self._numpy.asarray(values, dtype=self.tf.as_dtype(dtype).as_numpy_dtype)
+        return self.tf.identity(array.reshape(tuple(shape)))
+
+    def address_of(self, array: Any) -> Optional[int]:
+        # `device` says where the operator was placed, and `backing_device` where the values lie.
+        on_gpu = ":GPU:" in getattr(array, "backing_device", "")
+        return dlpack_address(self.tf.experimental.dlpack.to_dlpack(array)) if on_gpu else None
+
+    def to_list(self, array: Any) -> List[Any]:
+        values = self._numpy.ravel(array.numpy())
+        return list((values.astype(float) if values.dtype.name == "bfloat16" else values).tolist())
+
+    def arange(self, count: int, dtype: str = "int64") -> Any:
+        return self.tf.range(*(self.put([bound], (), dtype) for bound in (0, count, 1)))
+
+    def sum(self, data: Any, axis: int) -> Any:
+        return self.tf.reduce_sum(data, axis)
+
+    def argmax(self, data: Any, axis: int) -> Any:
+        return self.tf.argmax(data, axis)
+
+    def unique(self, data: Any, size: int) -> Any:
+        found = self.tf.unique_with_counts(self.tf.reshape(data, [-1]), out_idx=self.tf.int64)
+        return found.y, found.count
+
+    def topk(self, rows: Any, k: int) -> Any:
+        return self.tf.math.top_k(rows, k)
+
+    def searchsorted(self, edges: Any, data: Any) -> Any:
+        return self.tf.searchsorted(edges, data, out_type=self.tf.int64)
+
+    def flatnonzero(self, condition: Any, size: int) -> Any:
+        return self.tf.where(condition)
+
+    def transpose(self, matrix: Any) -> Any:
+        return self.tf.transpose(matrix)
+
+    def take(self, data: Any, index: Any) -> Any:
+        return self.tf.gather(data, index)
+
+    def scatter(self, data: Any, places: Any) -> Any:
+        return self.tf.scatter_nd(self.tf.reshape(places, [-1, 1]), data, list(data.shape))
+
+    def segment_sum(self, data: Any, places: Any, bins: int) -> Any:
+        return self.tf.math.unsorted_segment_sum(data, places, bins)
+
+    def fft(self, data: Any) -> Any:
+        return self.tf.signal.fft(data)
+
+    def fft2(self, data: Any) -> Any:
+        return self.tf.signal.fft2d(data)
+
+    def uniform(self, seed: int, count: int) -> Any:
+        return self.tf.random.stateless_uniform([count], [seed, 0])
+
+    def normal(self, seed: int, count: int) -> Any:
+        return self.tf.random.stateless_normal([count], [seed, 0])
+
+    def softmax(self, rows: Any) -> Any:
+        return self.tf.nn.softmax(rows)
+
+    def conv2d(self, image: Any, weight: Any) -> Any:
+        """TensorFlow wants the channels and the filters last."""
+        x = self.tf.transpose(image, (0, 2, 3, 1))
+        w = self.tf.transpose(weight, (2, 3, 1, 0))
+        return self.tf.transpose(self.tf.nn.conv2d(x, w, 1, "VALID"), (0, 3, 1, 2))
+
+    def conv2d_gradients(self, image: Any, weight: Any, upstream: Any) -> Any:
+        with self.tf.GradientTape() as tape:
+            tape.watch([image, weight])
+            output = self.conv2d(image, weight)
+        return tape.gradient(output, [image, weight], upstream)
+
+    def descend(self, w: Any, x: Any, y: Any, rate: float) -> Any:
+        weights = self.tf.Variable(w)
+        with self.tf.GradientTape() as tape:
+            loss = self.tf.nn.l2_loss(self.tf.nn.relu(x @ weights) - y)
+        weights.assign_sub(rate * tape.gradient(loss, weights))
+        return loss, weights.value()
+
+
+def _cudnn_version(built: Dict[str, Any]) -> Optional[str]:
+    """TensorFlow's stub opens the cuDNN that its operators would, and answers 0 for none."""
+    for path in loaded_libraries("libtensorflow_framework"):
+        get_version = getattr(ctypes.CDLL(path), "cudnnGetVersion", None)
+        if get_version:
+            number = get_version()
+            return cudnn_version(number) if number else None
+    return built.get("cudnn_version")

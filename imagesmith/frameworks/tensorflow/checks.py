@@ -1,0 +1,47 @@
+"""TensorFlow: its own kernels, what XLA compiles at run time, and NVIDIA's libraries.
+
+Integers are int64, because most kernels for int32 run on the host even when placed on the GPU.
+"""
+
+import math
+from typing import Any
+
+from imagesmith.frameworks.tensorflow.adapter import TensorflowDevice
+from imagesmith.suite import reference as ref
+from imagesmith.suite import shared
+from imagesmith.suite.catalog import Checks
+
+checks = Checks()
+checks.include(shared.elementwise, shared.reduce_large, shared.reduce_axes, shared.transpose)
+checks.include(shared.gather, shared.scatter, shared.atomics, shared.softmax)
+checks.include(shared.fft, shared.fft_2d, shared.random_uniform, shared.random_normal)
+checks.include(shared.unique.using(dtype="int64", is_sorted=False), shared.sort, lane="order")
+checks.include(shared.topk, shared.searchsorted, shared.where, lane="order")
+checks.include(shared.cumsum.using(dtype="float64"), lane="order")
+checks.include(shared.matmul_fp32, shared.matmul_fp16, shared.matmul_fp64, lane="libraries")
+checks.include(shared.matmul_bf16, since="2.12", lane="libraries")
+checks.include(shared.solve, shared.cholesky, shared.eigenvalues, lane="libraries")
+checks.include(shared.conv_forward, shared.conv_backward, shared.conv_fp16, lane="nn")
+checks.include(shared.training_step, lane="nn")
+
+
+def _function(t: TensorflowDevice, **options: Any) -> None:
+    def sums_of_sines(x: Any) -> Any:
+        with t.tf.device(t.place):  # a traced function does not inherit the caller's scope
+            return t.tf.reduce_sum(t.tf.sin(x) * x, 1)
+
+    values = ref.fractions(32 * 100)
+    want = [sum(math.sin(value) * value for value in row) for row in ref.rows(values, 100)]
+    function = t.tf.function(sums_of_sines, autograph=False, **options)
+    t.expect(function(t.put(values, (32, 100))), want, "sums", 1e-4)
+
+
+@checks.define()
+def graph_function(t: TensorflowDevice) -> None:
+    _function(t)
+
+
+@checks.define(since="2.5")
+def xla_function(t: TensorflowDevice) -> None:
+    """It needs ptxas, and libdevice for the sine."""
+    _function(t, jit_compile=True)

@@ -1,0 +1,58 @@
+"""ThrustRTC, as the checks use it."""
+
+import ctypes
+import importlib
+import importlib.util
+import os
+import re
+import tempfile
+from typing import Any, Dict, List, Optional, Sequence
+
+from imagesmith.suite.device import Device
+from imagesmith.suite.driver import Driver
+
+NVRTC = "/usr/local/cuda/lib64/libnvrtc.so"  # the one place where it looks
+_TYPES = {"int32": "int32_t", "int64": "int64_t", "float32": "float", "float64": "double"}
+
+
+class ThrustrtcDevice(Device):
+    """Importing it starts CUDA, and may end the process with status 0. So `open` does that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.trtc: Any = None
+        self._origin: Any = getattr(importlib.util.find_spec("ThrustRTC"), "origin", "")
+        ctypes.CDLL(os.path.join(os.path.dirname(self._origin), "libPyThrustRTC.so"))
+        for dependency in ("cffi", "numpy"):
+            importlib.import_module(dependency)
+
+    def versions(self) -> Dict[str, Any]:
+        nvrtc, major, minor = ctypes.CDLL(NVRTC), ctypes.c_int(), ctypes.c_int()
+        nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+        with open(self._origin, encoding="utf-8") as file:
+            (version,) = re.findall(r"__version__ = ['\"]([^'\"]+)", file.read())
+        cuda = f"{major.value}.{minor.value}"
+        return {"version": version, "cuda": cuda, "cudnn": None, "archs": None}
+
+    def open(self) -> None:
+        os.chdir(tempfile.mkdtemp())  # its cache of PTX is in the working folder
+        self._driver = Driver()  # it adopts the current context, which CuPy uses too
+        self.trtc = importlib.import_module("ThrustRTC")
+
+    def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        return self.trtc.device_vector_from_list(list(values), _TYPES[dtype])
+
+    def put_in_cupy(self, values: Sequence[int]) -> Any:
+        return self.trtc.DVCupyVector(importlib.import_module("cupy").array(values, dtype="int32"))
+
+    def address_of(self, array: Any) -> Optional[int]:
+        """Only a kernel can tell."""
+        found = self.put([-1], dtype="int64")
+        self.trtc.For(["v", "found"], "i", "found[i] = (int64_t)&v[0];").launch_n(1, [array, found])
+        return int(found.to_host()[0])
+
+    def to_list(self, array: Any) -> List[Any]:
+        return list((array.cparr.get() if hasattr(array, "cparr") else array.to_host()).tolist())
+
+    def has_cupy(self) -> bool:
+        return importlib.util.find_spec("cupy") is not None

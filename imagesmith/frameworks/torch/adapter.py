@@ -1,0 +1,171 @@
+"""PyTorch, as the checks use it."""
+
+import importlib
+import importlib.util
+import os
+import shutil
+import sysconfig
+from typing import Any, Callable, Dict, List, Optional, Sequence
+
+from imagesmith.suite.compare import RanOnCpu
+from imagesmith.suite.device import cudnn_version
+from imagesmith.suite.operators import ArrayDevice
+
+
+class TorchDevice(ArrayDevice):
+    place = "cuda"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.torch: Any = importlib.import_module("torch")
+        self.xp = self.torch  # it spells many operators as NumPy does
+        self.F: Any = importlib.import_module("torch.nn.functional")
+
+    def versions(self) -> Dict[str, Any]:
+        torch = self.torch
+        cudnn = torch.backends.cudnn.version() if torch.version.cuda else None
+        flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
+        return {
+            "version": str(torch.__version__),
+            "cuda": torch.version.cuda,
+            "cudnn": cudnn_version(cudnn) if cudnn else None,
+            "archs": flags.split() if flags else None,
+        }
+
+    def open(self) -> None:
+        if not self.torch.cuda.is_available():
+            raise RanOnCpu("torch.cuda.is_available() is False")
+        self.torch.cuda.init()
+        for name in ("cpu", "to", "tolist"):
+            self._watch(name)
+
+    def _watch(self, name: str) -> None:
+        tensor_type = self.torch.Tensor
+        original = getattr(tensor_type, name)
+
+        def watched(tensor: Any, *arguments: Any, **options: Any) -> Any:
+            result = original(tensor, *arguments, **options)
+            from_gpu = type(tensor) is tensor_type and tensor.is_cuda
+            if from_gpu and (name == "tolist" or result.device.type == "cpu"):
+                self.forbid_detour(tensor.numel())
+            return result
+
+        setattr(tensor_type, name, watched)
+
+    def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        tensor = self.torch.tensor(values, dtype=getattr(self.torch, dtype))
+        return tensor.reshape(tuple(shape)).to(self.place)
+
+    def arange(self, count: int, dtype: str = "int64") -> Any:
+        return self.torch.arange(count, dtype=getattr(self.torch, dtype), device=self.place)
+
+    def release_memory(self) -> None:
+        self.torch.cuda.empty_cache()
+
+    def address_of(self, array: Any) -> Optional[int]:
+        return int(array.data_ptr()) if array.is_cuda else None
+
+    def to_list(self, array: Any) -> List[Any]:
+        return list(array.detach().reshape(-1).cpu().tolist())
+
+    def has_nccl(self) -> bool:
+        distributed = importlib.import_module("torch.distributed")
+        return bool(distributed.is_available() and distributed.is_nccl_available())
+
+    def has_solvers(self) -> bool:
+        """Before release 2, some of its linear algebra is MAGMA's alone."""
+        is_old = self.torch.__version__.startswith("1.")
+        return bool(self.torch.cuda.has_magma or not is_old)
+
+    def has_compiler(self) -> bool:
+        compilers = (os.environ.get("CC"), "gcc", "clang")
+        header = os.path.join(sysconfig.get_config_var("INCLUDEPY") or "", "Python.h")
+        return any(name and shutil.which(name) for name in compilers) and os.path.exists(header)
+
+    def has_triton(self) -> bool:
+        return importlib.util.find_spec("triton") is not None
+
+    def has_dynamo(self) -> bool:
+        if "1" in (os.environ.get("TORCHDYNAMO_DISABLE"), os.environ.get("TORCH_COMPILE_DISABLE")):
+            return False
+        frames = importlib.import_module("torch._dynamo.eval_frame")
+        try:
+            frames.check_if_dynamo_supported()
+        except RuntimeError:  # this release cannot compile on this Python
+            return False
+        return True
+
+    def unique(self, data: Any, size: int) -> Any:
+        return self.torch.unique(data, return_counts=True)
+
+    def sort(self, data: Any) -> Any:
+        return self.torch.sort(data)[0]
+
+    def argsort(self, data: Any) -> Any:
+        return self.torch.sort(data)[1]
+
+    def topk(self, rows: Any, k: int) -> Any:
+        return self.torch.topk(rows, k)
+
+    def cumsum(self, data: Any) -> Any:
+        return self.torch.cumsum(data, 0)
+
+    def flatnonzero(self, condition: Any, size: int) -> Any:
+        return self.torch.nonzero(condition)
+
+    def transpose(self, matrix: Any) -> Any:
+        return matrix.t().contiguous()
+
+    def scatter(self, data: Any, places: Any) -> Any:
+        return self.torch.zeros_like(data).scatter(0, places, data)
+
+    def segment_sum(self, data: Any, places: Any, bins: int) -> Any:
+        return data.new_zeros(bins).index_add(0, places, data)
+
+    def eigvalsh(self, matrix: Any) -> Any:
+        return self.torch.linalg.eigh(matrix)[0]
+
+    def softmax(self, rows: Any) -> Any:
+        return rows.softmax(1)
+
+    def conv2d(self, image: Any, weight: Any) -> Any:
+        return self.F.conv2d(image, weight)
+
+    def conv2d_gradients(self, image: Any, weight: Any, upstream: Any) -> Any:
+        self.F.conv2d(image.requires_grad_(), weight.requires_grad_()).backward(upstream)
+        return image.grad, weight.grad
+
+    def uniform(self, seed: int, count: int) -> Any:
+        self.torch.manual_seed(seed)
+        return self.torch.rand(count, device=self.place)
+
+    def normal(self, seed: int, count: int) -> Any:
+        self.torch.manual_seed(seed)
+        return self.torch.randn(count, device=self.place)
+
+    def jiterator(self, source: str) -> Any:
+        """Compiles an elementwise kernel with NVRTC."""
+        return importlib.import_module("torch.cuda.jiterator")._create_jit_fn(source)
+
+    def capture(self, work: Callable[[], Any]) -> Callable[[], Any]:
+        """Records a CUDA graph. The function that it returns replays it, and gives the result."""
+        cuda = self.torch.cuda
+        side = cuda.Stream()
+        side.wait_stream(cuda.current_stream())
+        with cuda.stream(side):
+            work()
+        cuda.synchronize()
+        graph = cuda.CUDAGraph()
+        with cuda.graph(graph):
+            result = work()
+
+        def replay() -> Any:
+            graph.replay()
+            return result
+
+        return replay
+
+    def scaled_sum(self, factor: float) -> Any:
+        """Returns the reduction that multiplies before it adds. Older releases have none."""
+        make = getattr(self.torch.distributed, "_make_nccl_premul_sum", None)
+        return make(factor) if make and self.torch.cuda.nccl.version() >= (2, 11, 1) else None

@@ -1,0 +1,51 @@
+"""Apache TVM, as the checks use it."""
+
+import importlib
+import os
+from typing import Any, Dict, List, Optional, Sequence
+
+from imagesmith.suite.compare import RanOnCpu
+from imagesmith.suite.device import Device, dlpack_address
+
+
+class TvmDevice(Device):
+    target = "cuda"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tvm: Any = importlib.import_module("tvm")
+        self.te: Any = importlib.import_module("tvm.te")
+        self._numpy: Any = importlib.import_module("numpy")
+
+    def versions(self) -> Dict[str, Any]:
+        folder, cuda = os.path.join(os.path.dirname(self.tvm.__file__), "lib"), None
+        has_runtime = os.path.exists(os.path.join(folder, "libtvm_runtime_cuda.so"))
+        if has_runtime or self.tvm.runtime.enabled("cuda"):
+            _, major, minor = importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
+            cuda = f"{major}.{minor}"
+        version = str(self.tvm.__version__).partition(".post")[0]
+        return {"version": version, "cuda": cuda, "cudnn": None, "archs": None}
+
+    def open(self) -> None:
+        if not self._device().exist:
+            raise RanOnCpu("tvm.cuda().exist is False")
+
+    def _device(self) -> Any:
+        return self.tvm.cuda() if self.target == "cuda" else self.tvm.cpu()
+
+    def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        data = self._numpy.array(values, dtype=dtype).reshape(tuple(shape))
+        return self.tvm.runtime.tensor(data, self._device())
+
+    def schedule(self, *tensors: Any) -> Any:
+        return importlib.import_module("tvm.s_tir").Schedule(self.te.create_prim_func(tensors))
+
+    def build(self, schedule: Any) -> Any:
+        """For the bare target, as most programs name it."""
+        return self.tvm.compile(schedule.mod, target=self.target)
+
+    def address_of(self, array: Any) -> Optional[int]:
+        return dlpack_address(array.__dlpack__())
+
+    def to_list(self, array: Any) -> List[Any]:
+        return list(array.numpy().ravel().tolist())

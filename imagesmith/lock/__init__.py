@@ -1,0 +1,1 @@
+"""Pins the packages of each cell by version and hash."""

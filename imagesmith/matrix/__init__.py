@@ -1,1 +1,0 @@
-"""From a matrix file to cells, and from cells to a lock."""

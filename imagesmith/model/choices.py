@@ -1,0 +1,5 @@
+"""The values that some arguments are limited to."""
+
+ENGINES = ("auto", "docker", "podman", "embedded")
+GPU_ACCESS = ("auto", "gpus", "cdi", "runtime", "direct")
+ENTRYPOINT = ("auto", "use", "skip")

@@ -1,0 +1,98 @@
+"""The labels in which an image that imagesmith built says what it holds."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from imagesmith.model.cell import Axes
+from imagesmith.model.check_file import CheckFile
+from imagesmith.model.errors import InputError
+
+CHECKS_FOLDER = "/opt/checks"
+_PREFIX = "imagesmith."
+ARCH_LABEL = _PREFIX + "arch"
+CELL_LABEL = _PREFIX + "cell"
+CHECKS_LABEL = _PREFIX + "checks"
+COMPILED_LABEL = _PREFIX + "compiled"  # extensions that were compiled for the image's archs
+DRIVER_FLOOR_LABEL = _PREFIX + "driver-floor"
+EXTENSIONS_LABEL = _PREFIX + "extensions"
+L4T_LABEL = _PREFIX + "l4t"
+WARMED_LABEL = _PREFIX + "warmed"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The matrix and the cell that an image was built from. A derived image inherits them."""
+
+    matrix: str
+    axes: Axes  # on the first of the image's archs
+
+    @property
+    def name(self) -> str:
+        """The image's name without an arch."""
+        return f"{self.matrix}-{self.axes.stack}"
+
+
+def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
+    values = {
+        "matrix": matrix,
+        "cell": axes.image,
+        "framework": axes.framework,
+        "framework-version": axes.framework_version,
+        "cuda": axes.cuda,
+        "cudnn": axes.cudnn or "",
+        "python": axes.python,
+        "arch": " ".join(map(str, axes.image_archs)),
+    }
+    if len(axes.releases) > 1:
+        values["with"] = " ".join(map("==".join, axes.releases[1:]))
+    if axes.variant:
+        values["variant"] = axes.variant
+    if axes.l4t:
+        values["l4t"] = axes.l4t
+    return {_PREFIX + key: value for key, value in values.items()}
+
+
+def read_origin(labels: Mapping[str, str]) -> Origin | None:
+    def get(key: str) -> str:
+        return labels.get(_PREFIX + key, "")
+
+    if not (get("cell") and get("framework") and re.fullmatch(r"\d+( \d+)*", get("arch"))):
+        return None
+    releases = [(get("framework"), get("framework-version"))]
+    for release in get("with").split():
+        name, _, version = release.partition("==")
+        releases.append((name, version))
+    archs = tuple(map(int, get("arch").split()))
+    axes = Axes(
+        tuple(releases),
+        get("cuda"),
+        get("cudnn") or None,
+        get("python"),
+        arch=archs[0],
+        archs=archs if len(archs) > 1 else (),
+        variant=get("variant"),
+        l4t=get("l4t") or None,
+    )
+    return Origin(get("matrix"), axes)
+
+
+def checks_label(files: Sequence[CheckFile]) -> str:
+    rows = [[file.name, file.framework, file.functions, file.sha256] for file in files]
+    return json.dumps(rows, separators=(",", ":")) if rows else ""
+
+
+def read_checks_label(labels: Mapping[str, str]) -> list[CheckFile]:
+    """The checks that an image carries in CHECKS_FOLDER."""
+    try:
+        rows = json.loads(labels.get(CHECKS_LABEL) or "[]")
+        return [
+            CheckFile(str(name), str(framework), tuple(map(str, functions)), str(digest))
+            for name, framework, functions, digest in rows
+        ]
+    except (ValueError, TypeError):
+        raise InputError(
+            f"The image's label {CHECKS_LABEL} is not as imagesmith wrote it.",
+            "Build the image again from its matrix.",
+        ) from None

@@ -1,0 +1,23 @@
+"""The scan of an image for one arch, as a certificate holds it."""
+
+from pydantic import BaseModel
+
+from imagesmith.model.finding import Finding
+from imagesmith.model.verdict import Role, ScanVerdict
+
+
+class ScannedFile(BaseModel):
+    path: str
+    role: Role
+    verdict: ScanVerdict
+    sass: dict[str, int]
+    ptx: dict[str, int]
+
+
+class ScanSummary(BaseModel):
+    verdict: ScanVerdict
+    required: ScanVerdict  # of the required libraries alone
+    extensions: list[str]
+    blockers: list[Finding]
+    warnings: list[Finding]
+    files: list[ScannedFile]

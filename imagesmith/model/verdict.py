@@ -1,0 +1,81 @@
+"""What is asked of an image, and the shape of the answer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from imagesmith.model.contents import Contents
+from imagesmith.model.finding import Finding
+
+Verdict = Literal["certified", "inspected", "jit-only", "failed", "error"]
+CheckStatus = Literal["native", "runtime-ptx", "jit-only", "failed", "error", "not-applicable"]
+
+ScanVerdict = Literal["native", "jit-only", "unsupported", "no-gpu-code", "unknown"]
+# required: a framework's own file, a declared extension, or one that they link to.
+# extension: any other that has to fit for the whole to be native.
+# optional: meant for another arch, or never loaded; at most a warning.
+Role = Literal["required", "extension", "optional"]
+
+# A fault that was seen stands, whatever else could not be asked.
+_GRAVEST_FIRST: tuple[Verdict, ...] = ("failed", "error", "jit-only")
+
+
+@dataclass(frozen=True)
+class UserChecks:
+    """A file of the user's checks, every one of which is required."""
+
+    name: str
+    framework: str
+    functions: tuple[str, ...]
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Policy:
+    strict: bool = False  # refuse components that use the driver's JIT by design
+    waive: tuple[str, ...] = ()  # ids of known bugs
+    frameworks: tuple[str, ...] = ()  # test these alone
+
+
+@dataclass(frozen=True)
+class Question:
+    arch: int
+    gpu_uuid: str | None  # None when no GPU of that arch is at hand
+    declared: Contents | None = None
+    policy: Policy = Policy()
+    own_checks: tuple[UserChecks, ...] = ()
+
+
+@dataclass(frozen=True)
+class Violation:
+    verdict: Verdict | None  # the best that the image can then get; None for a mere warning
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    status: CheckStatus
+    seconds: float
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    checks: tuple[CheckResult, ...] = ()
+
+
+def violation(verdict: Verdict | None, code: str, message: str, remedy: str) -> Violation:
+    return Violation(verdict, Finding(code, message, remedy))
+
+
+def conclude(
+    best: Verdict, violations: Iterable[Violation], checks: Iterable[CheckResult] = ()
+) -> Judgement:
+    """`best`, unless an objection stands against it. The gravest findings come first."""
+    order = (*_GRAVEST_FIRST, None)
+    ranked = sorted(dict.fromkeys(violations), key=lambda raised: order.index(raised.verdict))
+    verdict = ranked[0].verdict if ranked else None
+    return Judgement(verdict or best, tuple(raised.finding for raised in ranked), tuple(checks))

@@ -1,0 +1,1 @@
+"""Images and registries. Nothing here needs a container engine."""

@@ -1,0 +1,232 @@
+"""A small client for the OCI distribution API. It keeps manifests as bytes, as digests demand."""
+
+import hashlib
+import json
+import re
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
+from imagesmith._util.network import Network
+from imagesmith.model.errors import HostError, InputError
+from imagesmith.oci.manifest import INDEX_TYPES, MANIFEST, MANIFEST_TYPES
+from imagesmith.oci.reference import Reference
+from imagesmith.oci.transport import Transport
+
+EMPTY = "application/vnd.oci.empty.v1+json"
+_ACCEPT = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
+_MAX_DOCUMENT = 16 << 20
+_TAGS_A_PAGE = 1000
+_UNSUPPORTED = (400, 404, 405, 406, 501)
+
+
+def digest_of(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def as_bytes(document: object) -> bytes:
+    """The same bytes for the same document."""
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    data: bytes
+    media_type: str
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_of(self.data)
+
+    @cached_property
+    def document(self) -> Any:
+        return json.loads(self.data)
+
+    @property
+    def own_type(self) -> str:
+        """What it says of itself counts for more than the Content-Type that it came with."""
+        return str(self.document.get("mediaType") or self.media_type)
+
+    @property
+    def descriptor(self) -> dict[str, Any]:
+        return {"mediaType": self.own_type, "digest": self.digest, "size": len(self.data)}
+
+    @property
+    def config_digest(self) -> str | None:
+        """An index has none."""
+        config = None if "manifests" in self.document else self.document.get("config")
+        return str(config["digest"]) if config else None
+
+
+class _UploadGoneError(HostError):
+    """A request that is sent again may find its upload gone."""
+
+
+class Registry:
+    """One repository. A malformed answer raises ValueError, KeyError or TypeError."""
+
+    def __init__(self, reference: Reference, network: Network) -> None:
+        self.reference, self.transport = reference, Transport(reference, network)
+
+    def close(self) -> None:
+        self.transport.close()
+
+    def document(self, version: str, is_manifest: bool) -> Any:
+        found = self._read("manifests" if is_manifest else "blobs", version)
+        if found is None:
+            raise self.missing()
+        return found.document
+
+    def manifest(self, version: str) -> Manifest | None:
+        return self._read("manifests", version)
+
+    def small_blob(self, digest: str) -> bytes | None:
+        found = self._read("blobs", digest)
+        return found.data if found else None
+
+    def blob(self, digest: str) -> Generator[bytes, None, None]:
+        with self.transport.request("GET", _path("blobs", digest)) as reply:
+            if reply.status_code == 404:
+                raise self.missing()
+            self._require(reply, 200)
+            yield from reply.iter_raw(1 << 20)
+
+    def tags(self) -> list[str]:
+        """A registry need send no Link header, so a full last page is followed up by name."""
+        found: dict[str, None] = {}
+        query: dict[str, str | int] = {"n": _TAGS_A_PAGE}
+        while True:
+            before, last_page = len(found), []
+            absent = _UNSUPPORTED if found else (404,)  # one that sends links may refuse a name
+            for page in self._pages(f"tags/list?{urlencode(query)}", absent):
+                last_page = [str(tag) for tag in page["tags"] or ()]
+                found |= dict.fromkeys(last_page)
+            if len(last_page) != _TAGS_A_PAGE or len(found) == before:
+                return list(found)
+            query["last"] = last_page[-1]
+
+    def referrers(self, digest: str) -> list[Any] | None:
+        """None if the registry lacks that API."""
+        pages = list(self._pages(_path("referrers", digest), _UNSUPPORTED))
+        return [entry for page in pages for entry in page.get("manifests") or ()] if pages else None
+
+    def put_blob(self, data: bytes, media_type: str) -> dict[str, Any]:
+        """Returns its descriptor."""
+        digest = digest_of(data)
+        self._upload(data, digest)
+        return {"mediaType": media_type, "digest": digest, "size": len(data)}
+
+    @retry(
+        retry=retry_if_exception_type(_UploadGoneError), stop=stop_after_attempt(3), reraise=True
+    )
+    def _upload(self, data: bytes, digest: str) -> None:
+        with self.transport.request("HEAD", _path("blobs", digest)) as reply:
+            if reply.status_code == 200:
+                return
+        with self.transport.request("POST", "blobs/uploads/", content=b"") as reply:
+            self._require(reply, 202)
+            place = reply.url.join(reply.headers["Location"]).copy_add_param("digest", digest)
+        headers = {"Content-Type": "application/octet-stream"}
+        with self.transport.request("PUT", str(place), headers, data) as reply:
+            if reply.status_code == 404:
+                refusal = self.transport.refusal(404, writing=True).finding
+                raise _UploadGoneError(refusal.message, refusal.remedy)
+            self._require(reply, 201)
+
+    def put_manifest(self, version: str, manifest: Manifest) -> bool:
+        """Returns whether the registry itself lists it as a referrer of its subject."""
+        path, headers = _path("manifests", version), {"Content-Type": manifest.own_type}
+        with self.transport.request("PUT", path, headers, manifest.data) as reply:
+            self._require(reply, 200, 201, 202)
+            return "OCI-Subject" in reply.headers
+
+    def delete(self, digest: str) -> bool:
+        """Returns whether it is gone. Many registries delete nothing."""
+        with self.transport.request("DELETE", _path("manifests", digest)) as reply:
+            if reply.status_code not in (*_UNSUPPORTED, 401, 403):
+                self._require(reply, 200, 202, 204)
+            return reply.status_code in (200, 202, 204, 404)
+
+    def remove_tag(self, tag: str) -> None:
+        """Few registries delete a tag, and some delete its image with it. So the tag is moved to an
+        empty artifact of its own, which is then deleted where that is allowed."""
+        empty = self.put_blob(b"{}", EMPTY)
+        fields = {"schemaVersion": 2, "mediaType": MANIFEST, "config": empty, "layers": [empty]}
+        fields |= {
+            "artifactType": "application/vnd.imagesmith.removed",
+            "annotations": {"tag": tag},
+        }
+        stone = Manifest(as_bytes(fields), MANIFEST)
+        self.put_manifest(tag, stone)
+        self.delete(stone.digest)
+
+    def missing(self) -> InputError:
+        where = self.reference
+        return InputError(
+            f"{where.host} has no {where.repository} {where.version}.", "Check the name."
+        )
+
+    def _read(self, kind: str, version: str) -> Manifest | None:
+        """Checked against its digest, if it is asked for by one."""
+        with self.transport.request("GET", _path(kind, version), _ACCEPT) as reply:
+            if reply.status_code == 404:
+                return None
+            self._require(reply, 200)
+            found = Manifest(_body(reply), reply.headers.get("Content-Type", "").partition(";")[0])
+        algorithm, _, expected = version.partition(":")
+        is_digest = version.startswith(("sha256:", "sha512:"))
+        if is_digest and hashlib.new(algorithm, found.data).hexdigest() != expected:
+            raise ValueError(f"{version[:19]} does not match its digest")
+        return found
+
+    def _pages(self, path: str, absent: tuple[int, ...]) -> Iterator[Any]:
+        seen: set[str] = set()
+        while path not in seen:
+            seen.add(path)
+            with self.transport.request("GET", path) as reply:
+                if reply.status_code in absent and len(seen) == 1:
+                    return
+                self._require(reply, 200)
+                yield json.loads(_body(reply))
+                if following := reply.links.get("next"):
+                    path = str(reply.url.join(following["url"]))
+
+    def _require(self, reply: httpx.Response, *statuses: int) -> None:
+        if reply.status_code not in statuses:
+            raise self.transport.refusal(reply.status_code, reply.request.method != "GET")
+
+
+def _path(kind: str, version: str) -> str:
+    if not re.fullmatch(r"\w[\w.:-]*", version, re.ASCII):
+        raise ValueError("a digest or tag is malformed")
+    return f"{kind}/{version}"
+
+
+def _body(reply: httpx.Response) -> bytes:
+    data = b""
+    for chunk in reply.iter_bytes(1 << 20):
+        data += chunk
+        if len(data) > _MAX_DOCUMENT:
+            raise ValueError("a document is too large")
+    return data
+
+
+@contextmanager
+def opened(reference: Reference, network: Network) -> Iterator[Registry]:
+    """Turns a malformed answer into an error for the user."""
+    registry = Registry(reference, network)
+    try:
+        yield registry
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise HostError(
+            f"{reference.host} gave an answer that is malformed: {error}.",
+            "Check that it is a container registry, and try again.",
+        ) from error
+    finally:
+        registry.close()

@@ -1,0 +1,114 @@
+"""Which certified images fit a need, and in what order. Pure."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from imagesmith.compat.jetpack import same_line
+from imagesmith.model.contents import Contents
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import at_least, numbers, starts_with
+from imagesmith.store.entry import Entry
+
+
+@dataclass(frozen=True)
+class Need:
+    archs: tuple[int, ...]
+    platform: str
+    driver: str | None = None
+    contents: Contents = field(default_factory=Contents)  # its `l4t` is the host's
+    matrix: str | None = None
+    is_here: bool = True  # for this host, not for one that is described
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One image, with the entry that counts for each arch."""
+
+    config_digest: str
+    standing: Mapping[int, Entry]
+
+    def entry(self, need: Need) -> Entry:
+        return self.standing.get(need.archs[0]) or next(iter(self.standing.values()))
+
+
+def violations(candidate: Candidate, need: Need) -> list[Finding]:
+    entry = candidate.entry(need)
+    found = [*_not_asked_for(entry, need), *_other_host(entry, need)]
+    for arch in need.archs:
+        found += _on_arch(candidate, arch, need)
+    return list(dict.fromkeys(found))
+
+
+def rank(candidate: Candidate, need: Need) -> tuple[Any, ...]:
+    """Prefers no known bug, then torch unless another is asked for, then what is newest."""
+    entry, wanted = candidate.entry(need), need.contents.frameworks
+    held = entry.contents.frameworks
+    has_bug = any(candidate.standing[arch].bugs for arch in need.archs)
+    kind = () if wanted else (held[0] == "torch", held[0])
+    releases = [entry.rank_of(name) for name in wanted or held[:1]]
+    return not has_bug, kind, releases, -len(held), numbers(entry.contents.python), entry.created
+
+
+def why_outranked(loser: Candidate, winner: Candidate, need: Need) -> Finding:
+    reasons = (
+        "has no known bug",
+        "has the framework that is taken when none is asked for",
+        "has a newer release or CUDA",
+        "has fewer other frameworks",
+        "has a newer Python",
+        "was certified later",
+    )
+    pairs = zip(rank(winner, need), rank(loser, need), reasons, strict=True)
+    reason = next((why for first, second, why in pairs if first != second), "came first")
+    message = f"It fits too, but {winner.entry(need).name} {reason}."
+    return Finding("outranked", message, "Narrow the choice to get this one.")
+
+
+def _not_asked_for(entry: Entry, need: Need) -> Iterator[Finding]:
+    held, wanted = entry.contents, need.contents
+    lacks = [] if held.releases else ["a framework that was tested"]
+    for name, version in wanted.releases:
+        if name not in held.frameworks or not _is(held.version_of(name), version):
+            lacks.append(f"{name} {version}".strip())
+    asked = [name for name in wanted.frameworks if name in held.frameworks] or held.frameworks
+    if not all(_is(held.cuda_of(name), wanted.cuda) for name in asked):
+        lacks.append(f"CUDA {wanted.cuda}")
+    if not _is(held.python, wanted.python):
+        lacks.append(f"Python {wanted.python}")
+    if lacks:
+        yield Finding("not-asked-for", f"It does not have {', '.join(lacks)}.", "Ask for less.")
+    if need.matrix and entry.matrix != need.matrix:
+        yield Finding("not-asked-for", f"It is not from the matrix {need.matrix}.", "Ask for less.")
+
+
+def _other_host(entry: Entry, need: Need) -> Iterator[Finding]:
+    if entry.platform != need.platform:
+        message = f"It is for {entry.platform}, not {need.platform}."
+        yield Finding("platform-unsupported", message, "Build it for that platform.")
+    # Somebody else's image names no L4T, but ran on one.
+    tested = (entry.driver or "").removeprefix("L4T ") if "L4T" in (entry.driver or "") else None
+    l4t, of_host = entry.contents.l4t or tested, need.contents.l4t
+    if l4t and of_host and not same_line(l4t, of_host):
+        message = f"It is for L4T {l4t}, which does not run on {of_host}."
+        yield Finding("driver-mismatch", message, "Build it for that JetPack.")
+
+
+def _on_arch(candidate: Candidate, arch: int, need: Need) -> Iterator[Finding]:
+    entry = candidate.standing.get(arch)
+    if entry is None:
+        yield Finding("wrong-arch", f"It has not been tested on sm_{arch}.", "Certify it there.")
+        return
+    if entry.verdict != "certified":
+        why = f": {entry.reason}" if entry.reason else ""
+        message = f"It is `{entry.verdict}` on sm_{arch}, as of {entry.created:%Y-%m-%d}{why}."
+        yield Finding("not-certified", message, "Certify it on such a GPU.")
+    floor = entry.driver_floor or entry.driver  # with no floor known, only what was seen counts
+    if need.driver and floor and numbers(floor) and not at_least(need.driver, floor):
+        message = f"It needs driver {floor} or later on sm_{arch}, not {need.driver}."
+        yield Finding("driver-too-old", message, "Upgrade the driver.")
+    yield from entry.blocking_bugs
+
+
+def _is(version: str, wanted: str) -> bool:
+    return not numbers(wanted) or starts_with(version, wanted)

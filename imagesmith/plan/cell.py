@@ -1,0 +1,67 @@
+"""A planned cell, with all that was chosen for it. An excluded one says why it cannot work."""
+
+from dataclasses import dataclass, field
+
+from imagesmith.config.extras import Extras, GivenWheel
+from imagesmith.frameworks.recipe import Build, Recipe
+from imagesmith.frameworks.registry import recipes
+from imagesmith.model.cell import Axes
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import major
+from imagesmith.plan.base_image import BaseImage
+
+
+def axes_of(builds: tuple[Build, ...], python: str, like: Axes) -> Axes:
+    """Returns the axes of a choice that was made for `like`."""
+    releases = tuple((build.framework, build.version) for build in builds)
+    cudnn = next((str(major(build.cudnn)) for build in builds if build.cudnn), None)
+    return Axes(releases, builds[0].cuda, cudnn, python, like.arch, like.archs, like.variant)
+
+
+@dataclass(frozen=True)
+class Cell:
+    axes: Axes
+    builds: tuple[Build, ...]
+    driver_floor: str | None
+    extras: Extras = field(default_factory=Extras)
+    warnings: tuple[Finding, ...] = ()
+    base: BaseImage | None = None  # a Jetson's, in place of the plan's
+    wheel: GivenWheel | None = None  # on a Jetson, the framework comes from this
+    source_edits: tuple[str, ...] | None = None  # or from its source, with these changes
+
+    @property
+    def id(self) -> str:
+        return self.axes.id
+
+    @property
+    def recipes(self) -> list[tuple[Recipe, Build]]:
+        return [(recipes()[build.framework], build) for build in self.builds]
+
+    @property
+    def needs_compiler(self) -> bool:
+        return any(recipe.needs_compiler(build) for recipe, build in self.recipes)
+
+    @property
+    def needs_nvcc(self) -> bool:
+        """In the finished image."""
+        return any(recipe.needs_nvcc for recipe, _ in self.recipes)
+
+
+@dataclass(frozen=True)
+class Alternative:
+    axes: Axes
+    driver: str | None = None  # set when nothing works on the driver that was asked for
+
+    def flags(self) -> str:
+        axes = self.axes
+        flags = f"--framework {axes.framework}=={axes.framework_version} --cuda {axes.cuda}"
+        flags += f" --cudnn {axes.cudnn}" if axes.cudnn else ""
+        flags += f" --python {axes.python} --arch {','.join(map(str, axes.image_archs))}"
+        return flags + (f" --driver {self.driver}" if self.driver else "")
+
+
+@dataclass(frozen=True)
+class Excluded:
+    axes: Axes
+    reasons: tuple[Finding, ...]
+    alternative: Alternative | None

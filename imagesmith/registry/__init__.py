@@ -1,1 +1,0 @@
-"""Talking to container registries, and the formats of images."""

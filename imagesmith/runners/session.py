@@ -1,0 +1,164 @@
+"""Starts the suite in a container, and gathers its events into a record."""
+
+import base64
+import json
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from imagesmith._util.text import last_lines
+from imagesmith.engine.interface import Engine, EngineError, Output, Sandbox
+from imagesmith.gpu.access import GpuPassthrough
+from imagesmith.model.finding import Finding
+from imagesmith.model.record import Attempt, Process, Record
+from imagesmith.oci.image import Image
+from imagesmith.runners.suite_files import (
+    HOME,
+    SCRATCH,
+    Job,
+    in_home,
+    job_files,
+    suite_checks,
+    suite_hash,
+)
+from imagesmith.suite.child import MOST_OUTPUT
+
+START_SECONDS = 60  # for the entrypoint to hand over to the suite
+_ABOUT_IMAGE = ("python", "python_runs", "frameworks", "untested", "hides_gpus", "forces_jit")
+
+
+def run_suite(
+    engine: Engine, image: Image, gpu: GpuPassthrough, job: Job, report: Callable[[str], None]
+) -> Record:
+    """Starts it through the entrypoint, else directly, else with no shell."""
+    start = f"{HOME}/start"
+    ways = [([start], True)] if image.entrypoint else []
+    ways += [([start], False), ([job.python or "python3", start], False)]
+    problems = []
+    for command, through_entrypoint in ways:
+        token = secrets.token_hex(16)
+        sandbox = Sandbox(
+            image.id, command, through_entrypoint, in_home(job_files(job, token)), SCRATCH, gpu
+        )
+        record = Record(suite=suite_hash(), suite_checks=suite_checks(), gpu_access=gpu.mode)
+        listener = Listener(token, record, report)
+        listener.record.entrypoint_skipped = bool(image.entrypoint) and not through_entrypoint
+        try:
+            with engine.run(sandbox) as (output, stop):
+                listener.listen(output, stop, patience=max(job.timeout, 120) + 60)
+        except EngineError as error:
+            if engine.aborted.is_set():
+                raise
+            listener.record.trouble = error.finding
+        if not listener.record.complete:
+            engine.image(image.id)  # raises if it is the engine that has gone
+        if listener.greeted or listener.flooded:
+            if job.harvest:
+                job.harvest.archive = bytes(listener.harvest)
+            return listener.record
+        problems.append(listener.record.trouble)
+    listener.record.trouble = problems[-2]  # the last way is a long shot, and says the least
+    return listener.record
+
+
+class Listener:
+    """Only lines that start with this run's token are events. Whatever else is printed is noise."""
+
+    def __init__(self, token: str, record: Record, report: Callable[[str], None]) -> None:
+        self.record, self.greeted, self.flooded = record, False, False
+        self._prefix, self._report = token.encode() + b" ", report
+        self.harvest = bytearray()
+        self.found: object = None  # the GPUs that the suite saw, if it had to look
+        self.seconds = 0.0  # by the suite's own clock
+        self._noise = b""
+        self._deadline = 0.0
+
+    def listen(self, output: Output, stop: Callable[[], object], patience: float) -> None:
+        began, over = time.monotonic(), threading.Event()
+        self._deadline = began + START_SECONDS
+
+        def watch() -> None:
+            while not over.wait(0.5):
+                if time.monotonic() > self._deadline:
+                    self._give_up("went silent")
+                    stop()
+                    return
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            for line in self._lines(output):
+                self._deadline = time.monotonic() + patience
+                self._take(line)
+                if self.record.complete or self.record.trouble:
+                    break
+        finally:
+            over.set()
+            self.record.seconds = round(time.monotonic() - began, 2)
+        if not self.record.complete:
+            self._give_up("ended early" if self.greeted else "did not start")
+
+    def _lines(self, output: Output) -> Iterator[bytes]:
+        pending, total = bytearray(), 0
+        for out, err in output:
+            total += len(out) + len(err)
+            if total > MOST_OUTPUT:
+                self._flood()
+                return
+            self._noise = (self._noise + err)[-2000:]
+            pending += out
+            if b"\n" in out:
+                whole, _, pending = pending.rpartition(b"\n")
+                for line in whole.split(b"\n") if self._prefix in whole else [whole]:
+                    if line.startswith(self._prefix):
+                        yield bytes(line[len(self._prefix) :])
+                    elif line:
+                        self._noise = (self._noise + line + b"\n")[-2000:]
+
+    def _take(self, line: bytes) -> None:
+        try:
+            event = json.loads(line)
+            match event["event"]:
+                case _ if event.get("flooded"):
+                    self._flood()
+                case "hello":
+                    self.greeted = True
+                case "image":
+                    self._take_image(event)
+                case "process":
+                    self.record.processes.append(Process.model_validate(event))
+                case "attempt":
+                    self.record.attempts.append(Attempt.model_validate(event))
+                    self._report(f"{event['check']} {event['status']}")
+                case "harvest":
+                    self.harvest += base64.b64decode(event["piece"])
+                case "found":
+                    self.found = event
+                case "goodbye":
+                    self.record.complete, self.seconds = True, float(event.get("seconds", 0))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            self._give_up("sent a garbled report")
+
+    def _take_image(self, event: Any) -> None:
+        about = {key: event[key] for key in _ABOUT_IMAGE}
+        about["libraries"] = event.get("libraries", {})  # the first suite had none
+        record = Record.model_validate(self.record.model_dump() | about)
+        if record.suite_checks is not None:
+            found = [*record.frameworks, *record.libraries]
+            record.suite_checks = {name: record.suite_checks[name] for name in found}
+        self.record = record
+
+    def _flood(self) -> None:
+        message = f"The suite printed more than {MOST_OUTPUT >> 20} MB."
+        remedy = "Turn off the logging that the image's variables or entrypoint turn on."
+        self.flooded = True
+        self.record.trouble = self.record.trouble or Finding("suite-broke-off", message, remedy)
+
+    def _give_up(self, what: str) -> None:
+        printed = last_lines(self._noise.decode(errors="replace"), 3)[-400:]
+        self.record.trouble = self.record.trouble or Finding(
+            "suite-broke-off",
+            f"The suite {what}" + (f": {printed}" if printed else "."),
+            "Check that the image starts, and has Python 3.6 or later; see --interpreter.",
+        )

@@ -1,0 +1,62 @@
+"""What is noted before a run is sent away, so that its results can be recognised and judged."""
+
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from imagesmith._util import paths
+from imagesmith.model.record import SuiteChecks
+from imagesmith.model.verdict import Policy, UserChecks
+
+
+class Ticket(BaseModel):
+    model_config = ConfigDict(populate_by_name=True)
+
+    format_version: Literal[1] = Field(default=1, alias="schema")
+    name: str = Field(default_factory=lambda: f"imagesmith-{secrets.token_hex(8)}")
+    # The suite's lines start with one, and the node's with the other, which no image gets to see.
+    token: str = Field(default_factory=lambda: secrets.token_hex(16))
+    node_token: str = Field(default_factory=lambda: secrets.token_hex(16))
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    target: str
+    kind: str
+
+    reference: str
+    image_id: str
+    config_digest: str
+    platform: str
+    arch: int
+    pinned: str | None = None  # in a registry
+    plain_http: bool = False
+    archive: str | None = None  # the hash of the file that it travels as
+    entrypoint: Literal["none", "used", "skipped"] = "none"
+
+    suite: str
+    suite_checks: SuiteChecks | None = None
+    own_checks: tuple[UserChecks, ...]
+    policy: Policy
+    interpreter: str | None
+    extensions: tuple[str, ...]
+    timeout: float
+
+    host: str | None = None  # of a target's several engines
+    submitted: datetime | None = None
+    certificate: Path | None = None  # once it has been judged
+    imported: str | None = None  # the hash of the result that gave it
+
+    def save(self, path: Path) -> None:
+        paths.write_atomically(path, self.model_dump_json(by_alias=True, indent=1), mode=0o600)
+
+
+def ticket_path(kind: Literal["jobs", "exports"], key: str) -> Path:
+    return paths.state_dir() / kind / f"{key}.json"
+
+
+def read_ticket(path: Path) -> Ticket | None:
+    try:
+        return Ticket.model_validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        return None

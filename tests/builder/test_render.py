@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import pytest
+
+from imagesmith.builder import disk
+from imagesmith.lock.locker import Pins
+from imagesmith.lock.lockfile import read_lock
+from imagesmith.model.errors import HostError
+from tests.cli_runner import imagesmith
+
+STORED = Path(__file__).parents[1] / "stored"
+CELL = "torch2.16.0-cuda13.2-cudnn9-py3.12-sm80"
+
+
+def render(out, *flags):
+    chosen = ["--arch", 80, "--framework", "torch==2.16.0", "--lock", STORED / "format-1.lock"]
+    return imagesmith("render", *chosen, "--locked", "--out", out, *flags)
+
+
+def test_exact_text(tmp_path):
+    assert render(tmp_path).code == 0
+    expected = Path(__file__).with_name("expected.Dockerfile")
+    assert (tmp_path / CELL / "Dockerfile").read_text() == expected.read_text()
+
+
+def test_nvidia_base_by_name_alone(tmp_path):
+    ran = render(tmp_path, "--base", "nvidia/cuda:13.2.1-cudnn-runtime-ubuntu24.04")
+    wheels = (tmp_path / CELL / "locks/cuda.txt").read_text()
+    assert "assumed from its name" in ran.err
+    assert "nvidia-cublas" not in wheels and "nvidia-cufft" not in wheels
+    assert "nvidia-cudnn" in wheels and "nvidia-cuda-cupti" in wheels
+
+
+def test_a_users_own_files_are_not_overwritten(tmp_path):
+    (tmp_path / CELL).mkdir()
+    (tmp_path / CELL / "Dockerfile").write_text("FROM mine")
+    assert render(tmp_path).code == 2
+    assert (tmp_path / CELL / "Dockerfile").read_text() == "FROM mine"
+
+
+def test_disk_check_counts_shared_layers_once(tmp_path):
+    (stack,) = read_lock(STORED / "format-1.lock").stacks.values()
+    pins = Pins(stack, "3.12.1", {}, None)
+    assert 8e9 < disk.space_needed([pins]) == disk.space_needed([pins, pins]) < 16e9
+    with pytest.raises(HostError, match="need about"):
+        disk.check_space(tmp_path / "not yet made", 10**18)

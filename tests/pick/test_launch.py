@@ -1,0 +1,31 @@
+from pathlib import Path
+
+from imagesmith.gpu.discovery import Gpu
+from imagesmith.gpu.passthrough import direct, passthroughs
+from imagesmith.oci.image import Image
+from imagesmith.pick.gpu_flags import as_flags
+
+GPUS = [Gpu(n, f"GPU-{n}", "H100", 90, "580", n, 1, 1) for n in (2, 3)]
+IMAGE = Image("sha256:0", "linux/amd64", (), {}, {"LD_LIBRARY_PATH": "/own"}, (), "", ())
+
+
+def flags(ways):
+    return as_flags(ways, [gpu.uuid for gpu in GPUS], IMAGE, is_podman=False, is_jetson=False)
+
+
+def test_the_toolkit_gets_every_gpu_and_no_other():
+    ways = [next(passthroughs(gpu, ["gpus"], None)) for gpu in GPUS]
+    assert flags(ways)[1:] == [
+        '--gpus="device=GPU-2,GPU-3"',
+        "--env=NVIDIA_VISIBLE_DEVICES=GPU-2,GPU-3",
+    ]
+
+
+def test_a_direct_handover_brings_what_the_suite_would_set_up(tmp_path):
+    for name in ("nvidia1", "nvidia2", "nvidia3", "nvidiactl", "libcuda.so.1"):
+        Path(tmp_path, name).touch()
+    found = flags([direct(gpu, tmp_path, tmp_path) for gpu in GPUS])
+    devices = [flag.rpartition("/")[2] for flag in found if flag.startswith("--device")]
+    assert sorted(devices) == ["nvidia2", "nvidia3", "nvidiactl"]
+    assert f"--volume={tmp_path}/libcuda.so.1:/imagesmith-driver/libcuda.so:ro" in found
+    assert "--env=LD_LIBRARY_PATH=/own:/imagesmith-driver" in found
