@@ -6,7 +6,7 @@ import pytest
 
 from tests.index import Index
 
-pytest_plugins = ["tests.engines", "tests.registries"]
+pytest_plugins = ["tests.engines", "tests.registries", "tests.user_facts"]
 
 # Started in the background, this process ignores Ctrl-C, and so would the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -20,6 +20,8 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IMAGESMITH_HOME", str(folder))
+        # Tests set their own, which would hide a buildx among the user's plugins halfway.
+        patch.setenv("DOCKER_CONFIG", str(tmp_path_factory.mktemp("docker")))
         yield folder
 
 

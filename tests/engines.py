@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.network import Network
@@ -21,6 +22,11 @@ from tests.scan.made import library
 from tests.wheels import TORCH
 
 PYTHON_BASE = "imagesmith-test:python"
+# The base is saved, pushed and scanned dozens of times, so it sheds what no test runs.
+UNUSED = (
+    "/usr/lib/gcc/*/*/lto1 /usr/bin/*lto-dump* /usr/lib/gcc/*/*/lib*san.a /usr/lib/*/lib*san.so*"
+    " /usr/lib/python3*/config-*/libpython*.a /usr/bin/*-ld.gold /usr/bin/*-dwp /usr/bin/*gp-*"
+)
 KERNELS = library("75 80 90")
 DIST = "/usr/lib/python3/dist-packages"
 # For a test of `engine` whose second run is too dear for CI.
@@ -34,11 +40,31 @@ def unavailable(reason):
 
 
 @pytest.fixture(scope="session")
-def embedded(home):
+def embedded(home, tmp_path_factory):
     try:
         engine = connect("embedded", Network.from_host(), Progress())
     except EngineError as error:
         unavailable(str(error))
+    archive = base_archive(tmp_path_factory)
+    with FileLock(archive.with_suffix(".lock")):
+        if archive.exists():
+            subprocess.run([launcher(), "load", "--quiet", "--input", archive], check=True)
+        else:
+            save = [launcher(), "save", "--multi-image-archive", "--output", archive]
+            subprocess.run([*save, *_make_bases(engine)], check=True)
+    yield engine
+    subprocess.run([launcher(), "rmi", "--all", "--force"], capture_output=True)
+    subprocess.run(["umount", launcher().parent / "images/overlay"], capture_output=True)
+    shutil.rmtree(launcher().parent, ignore_errors=True)
+
+
+def base_archive(tmp_path_factory):
+    """The first process that needs the bases makes them, and leaves them here for the others."""
+    folder = tmp_path_factory.getbasetemp()
+    return (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "bases.tar"
+
+
+def _make_bases(engine):
     base = default_base(engine, Network.from_host(), Progress()).name
     with scratch.scratch_dir() as work_dir:
         folder = shutil.copytree(paths.bundled("dockerfiles"), Path(work_dir, "context"))
@@ -46,14 +72,12 @@ def embedded(home):
         (folder / "Dockerfile").write_text(
             f"FROM {base}\n"
             "RUN --mount=type=secret,id=network --mount=type=bind,source=scripts,target=/s"
-            " sh /s/install-debs python3-dev python3-pip g++ curl bzip2 ca-certificates\n"
+            " sh /s/install-debs python3-dev python3-pip g++ curl bzip2 ca-certificates"
+            f" && rm -rf {UNUSED}\n"
         )
         job = BuildJob(folder, PYTHON_BASE, {"network": folder / "network"}, offline=False)
         engine.build(job, print)
-    yield engine
-    subprocess.run([launcher(), "rmi", "--all", "--force"], capture_output=True)
-    subprocess.run(["umount", launcher().parent / "images/overlay"], capture_output=True)
-    shutil.rmtree(launcher().parent, ignore_errors=True)
+    return base, PYTHON_BASE
 
 
 class Daemon:

@@ -2,10 +2,13 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from imagesmith._util import conda
 from imagesmith._util.network import Network
 
 
+@pytest.mark.tools
 def test_compose_accepts_the_file_and_serves_on_loopback_alone():
     program = (
         conda.install("compose", ["docker-compose"], Network.from_host()) / "bin/docker-compose"

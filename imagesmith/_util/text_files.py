@@ -11,6 +11,7 @@ MAX_BYTES = 1_000_000
 NOT_TEXT = "\ufffd"
 # Format 1 allows the byte order mark of each file that was joined, and the Ctrl-Z of DOS.
 _MARKS = re.compile(r"^\ufeff|\x1a+\Z", re.MULTILINE)
+_NOT_TEXT_BEFORE_COMMENT = re.compile(f"^[^#\n]*{NOT_TEXT}", re.MULTILINE)
 
 
 def read_bytes(path: Path, remedy: str, most: int = MAX_BYTES) -> bytes:
@@ -29,4 +30,7 @@ def read_text(path: Path, remedy: str, most: int = MAX_BYTES) -> str:
     """Lines end in LF. A byte that is no text becomes NOT_TEXT, which only a comment may hold."""
     data = read_bytes(path, remedy, most)
     text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    if found := _NOT_TEXT_BEFORE_COMMENT.search(text):
+        line = text.count("\n", 0, found.end()) + 1
+        raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16 text.", "Save it as UTF-8.")
     return _MARKS.sub("", text)

@@ -15,8 +15,9 @@ from imagesmith._util.network import Network
 from imagesmith.engine.interface import EngineError
 from imagesmith.engine.podman import Podman
 
-# conda-forge's Podman reads this one whatever it is told, and would search three registries.
-_REGISTRIES = "etc/containers/registries.conf"
+# Whatever it is told, conda-forge's Podman reads the first registries.conf of three: that in HOME,
+# the host's, and its own, which would search three registries.
+_REGISTRIES = "containers/registries.conf"
 _ROOT_CACHES = {
     "cache/blob-info-cache-v1.sqlite": Path("/var/lib/containers"),
     "short-name-aliases.conf.lock": Path("/var/cache/containers"),
@@ -55,9 +56,12 @@ def embedded_podman(network: Network) -> Podman:
     _tidy_up_at_exit()
     prefix = conda.install("podman", ["podman >=5", "runc"], network)
     home = launcher().parent
+    (home / "hooks").mkdir(parents=True, exist_ok=True)
     paths.write_atomically(home / "containers.conf", _containers_conf(prefix, home))
     paths.write_atomically(home / "storage.conf", _storage_conf(home))
-    paths.write_atomically(prefix / _REGISTRIES, 'unqualified-search-registries = ["docker.io"]\n')
+    for folder in (prefix / "etc", home / "user/.config"):
+        text = 'unqualified-search-registries = ["docker.io"]\n'
+        paths.write_atomically(folder / _REGISTRIES, text)
     policy = home / "data/containers/policy.json"
     paths.write_atomically(policy, '{"default": [{"type": "insecureAcceptAnything"}]}\n')
     paths.write_atomically(launcher(), _launcher_script(prefix, home, policy), mode=0o755)
@@ -82,17 +86,22 @@ def _launcher_script(prefix: Path, home: Path, policy: Path) -> str:
     env = {
         "CONTAINERS_CONF": home / "containers.conf",
         "CONTAINERS_STORAGE_CONF": home / "storage.conf",
-        "CONTAINERS_REGISTRIES_CONF": prefix / _REGISTRIES,
+        "CONTAINERS_REGISTRIES_CONF": prefix / "etc" / _REGISTRIES,
         "TMPDIR": home / "tmp",
         "PODMAN_IGNORE_CGROUPSV1_WARNING": 1,
         "XDG_DATA_HOME": home / "data",
     }
-    podman = shlex.quote(str(prefix / "bin/podman"))
+    podman = shlex.join([str(prefix / "bin/podman"), f"--default-mounts-file={os.devnull}"])
     return "\n".join(
         [
             "#!/bin/sh",
             "# The embedded Podman of imagesmith.",
             *(f"export {name}={shlex.quote(str(value))}" for name, value in env.items()),
+            f"if [ -e /etc/{_REGISTRIES} ]; then",
+            '    export DOCKER_CONFIG="${DOCKER_CONFIG:-$HOME/.docker}" # the logins stay',
+            f"    export HOME={shlex.quote(str(home / 'user'))}",
+            "    unset CONTAINERS_REGISTRIES_CONF REGISTRIES_CONFIG_PATH",
+            "fi",
             '[ -d "$TMPDIR" ] || mkdir -p "$TMPDIR"',
             f'export PATH={shlex.quote(str(prefix / "bin"))}:"$PATH"',
             f"run={shlex.quote(str(home / 'run'))}",
@@ -132,6 +141,7 @@ cgroup_manager = "cgroupfs"
 conmon_path = [{_quoted(prefix / "bin/conmon")}]
 events_logger = "none"
 helper_binaries_dir = [{_quoted(prefix / "lib/podman")}, {_quoted(prefix / "bin")}]
+hooks_dir = [{_quoted(home / "hooks")}]
 image_copy_tmp_dir = {_quoted(home / "tmp")}
 lock_type = "file"
 runtime = "runc"  # crun refuses hosts that mix cgroup versions

@@ -78,3 +78,11 @@ def test_a_home_that_other_programs_share(own_record):
         == []
     )
     assert all((paths.cache_dir() / name).exists() for name in names)
+
+
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_the_name_of_a_matrix_certifies_nothing(engine, clean, index, matrix):
+    text = f"frameworks: torch==2.11.0\ncuda: 13.0\narch: 80\nbase: {PYTHON_BASE}"
+    built = imagesmith("build", "--matrix", matrix(text, "team-certified.yaml"), "--json").result
+    assert (built["verdict"], clean()[built["image_id"]]) == ("inspected", None)
+    assert engine.image(built["image_id"]) is None

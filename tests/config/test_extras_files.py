@@ -65,6 +65,7 @@ def test_checks_that_would_not_all_run(tmp_path, text, words):
         read_check_files([tmp_path / "mine.py"])
 
 
+@pytest.mark.tools
 def test_the_lock_keeps_compilers_and_sources_apart(index, matrix, tmp_path):
     wheels.extension(tmp_path / "ops", "ops", needs=["tiny"])
     (tmp_path / "r.txt").write_text("timm\n-c pins.txt")
@@ -83,6 +84,7 @@ def test_the_lock_keeps_compilers_and_sources_apart(index, matrix, tmp_path):
     assert imagesmith("lock", "--matrix", path, "--locked").code == 1
 
 
+@pytest.mark.tools
 def test_a_folder_can_be_rendered_into_its_own_source(index, tmp_path):
     source = wheels.extension(tmp_path / "ops", "ops")
     (source / "imagesmith.yaml").write_text(TORCH + "cuda: 12.6\nextensions: .")

@@ -9,7 +9,7 @@ import yaml
 
 from imagesmith.config.matrix_file import load_matrix
 from imagesmith.model.errors import InputError
-from tests.cli_runner import command, imagesmith
+from tests.cli_runner import command, imagesmith, in_new_python
 
 CLEAN = """\
 arch: [80, 90]
@@ -66,6 +66,12 @@ def test_a_tab_in_quotes_stays(matrix):
     assert dict(loaded.env) == {"A": "it's:\t#", "B": '",\t'}
 
 
+@pytest.mark.parametrize("value", ["\u201cquoted\u201d", "it\u2019s", "a\tb", "a\xa0b"])
+def test_a_value_of_env_is_not_altered(matrix, value):
+    loaded = load_matrix(matrix(f"frameworks: torch\nenv:\n  A: {value}\n  B: '{value}'"))
+    assert dict(loaded.env) == {"A": value, "B": value}
+
+
 def test_only_takes_commas():
     cells = imagesmith("plan", "--arch", 80, "--only", "torch*, cupy*", "--json").json["cells"]
     assert [cell["framework"] for cell in cells] == ["torch", "cupy"]
@@ -105,7 +111,7 @@ def test_a_path_with_spaces_and_accents(tmp_path, matrix):
     (folder := tmp_path / "Mes données (2)").mkdir()
     (folder / "é s.txt").write_bytes("pillow\r\n".encode("utf-16"))
     path = matrix(f"name: vision\n{CLEAN}requirements: é s.txt", f"{folder.name}/ma matrice.yaml")
-    ran = imagesmith("plan", "--matrix", path, env={"LC_ALL": "C"})
+    ran = in_new_python("plan", "--matrix", path, env={"LC_ALL": "C"})
     assert (ran.code, ran.out) == (0, imagesmith("plan", "--matrix", matrix(CLEAN)).out)
 
 
@@ -135,6 +141,7 @@ def plan_in_little_memory(path):
 
 
 @pytest.mark.parametrize("what", TOO_MUCH)
+@pytest.mark.tools
 def test_past_a_limit(matrix, what):
     text, words = TOO_MUCH[what]
     done = plan_in_little_memory(matrix(text))

@@ -1,6 +1,7 @@
 """`certify` on anybody's image, as far as a host without a GPU goes."""
 
 import json
+import os
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,9 @@ import pytest
 from imagesmith.certify.certifier import Certifier
 from imagesmith.gpu.access import NO_GPU
 from imagesmith.gpu.discovery import Gpu, Host
+from imagesmith.model.progress import Progress, Task
 from imagesmith.runners import session
+from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options
 from imagesmith.scan.images import from_engine
 from tests.cli_runner import codes, imagesmith
@@ -125,12 +128,12 @@ def test_layers_read_in_place_equal_those_that_are_saved(engine, derive, tmp_pat
     lines = ("COPY k /a/k.so", "RUN ln /a/k.so /a/hard.so && ln -s k.so /a/soft.so && cp -r /a /b")
     lines += ("RUN chmod 600 /a/k.so && rm -r /b /usr/bin/g++ && mkdir /b && mv /a /moved",)
     image, found = engine.image(derive(PYTHON_BASE, *lines, files={"k": KERNELS})), []
-    for folders in (image.layer_folders, ()):
+    for folders in (image.layer_places, ()):
         monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path / str(len(folders))))
-        tree = from_engine(engine, replace(image, layer_folders=folders), lambda *_: None)
+        tree = from_engine(engine, replace(image, layer_places=folders), lambda *_: None)
         found.append({p: (n.link, n.binary) for p, n in tree.files() if n.link or n.binary})
     assert found[0] == found[1] and "moved/hard.so" in found[0]
-    assert len(image.layer_folders) == len(image.layers)
+    assert len(image.layer_places) == len(image.layers)
 
 
 def test_a_python_that_only_pretends(engine, derive):
@@ -153,7 +156,8 @@ def test_a_gpu_that_does_not_reach_the_container_is_an_error(engine, with_torch,
     )
     host = Host((Gpu(0, "GPU-1", "A100", 80, "580.1", 99, None, None),), tmp_path)
     image = engine.image(with_torch())
-    result = Certifier(engine, host, Options()).certify(image, "derived", 80, print)
+    certifier = Certifier(engine, ContainerRunner(engine, host), Options())
+    result = certifier.certify(image, "derived", 80, Task(Progress(), ""))
     assert (result.verdict, result.certified_tags) == ("error", ())
     assert "cuInit failed with CUDA error 100" in result.findings[0].message
 
@@ -167,3 +171,14 @@ def test_untag_keeps_the_image(engine, derive):
 def test_the_embedded_engine_reads_a_short_name_as_docker_does(embedded):
     asked = [embedded.program(), "info", "--format={{.Registries.search}}"]
     assert subprocess.check_output(asked, text=True).strip() == "[docker.io]"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it mounts a folder over /etc")
+def test_the_embedded_engine_ignores_the_hosts_podman_settings(embedded, tmp_path):
+    (tmp_path / "containers").mkdir()
+    for name in ("registries.conf", "containers.conf", "storage.conf", "policy.json"):
+        (tmp_path / "containers" / name).write_text("not valid")
+    overlay = 'mount -t overlay overlay -o "lowerdir=$0:/etc" /etc && exec "$@"'
+    asked = [embedded.program(), "info", "--format={{.Registries.search}}"]
+    printed = subprocess.check_output(["unshare", "--mount", "sh", "-c", overlay, tmp_path, *asked])
+    assert printed.strip() == b"[docker.io]"

@@ -25,8 +25,8 @@ pytestmark = pytest.mark.engine
 KILLED_AS_IT_UNTAGS = """
 import os, sys
 from imagesmith.engine.docker import Docker
-from imagesmith.network import Network
-from imagesmith.progress import Progress
+from imagesmith._util.network import Network
+from imagesmith.model.progress import Progress
 from tests.faults.test_record import run
 Docker.untag = lambda *_: os.kill(os.getpid(), 9)
 engine = Docker(Network(), Progress())
@@ -81,7 +81,7 @@ def test_a_pass_that_cannot_be_stored_gets_no_tag(engine, image, fill):
 
 
 def test_a_fault_that_cannot_be_stored_still_counts(engine, image, fill):
-    path, _ = run(engine, image, "torch")
+    path = run(engine, image, "torch").path
     before = path.read_bytes()
     fill()
     with pytest.raises(OSError):

@@ -81,8 +81,8 @@ def test_the_next_run_removes_what_a_power_cut_left_and_no_more(engine, with_tor
     (spared,) = until(lambda: containers(engine, running=True))
     dying = start(*flags)
     until(lambda: len(containers(engine, running=True)) == 2)
-    (janitor,) = processes("janitor", folders_of(dying)[0])
-    os.kill(janitor, signal.SIGKILL)
+    (cleaner,) = processes("cleanup_process", folders_of(dying)[0])
+    os.kill(cleaner, signal.SIGKILL)
     end(dying, signal.SIGKILL)
     assert len(containers(engine)) == 2
     imagesmith("certify", "no-such-image:/", "--engine", engine.name)

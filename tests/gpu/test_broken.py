@@ -93,3 +93,8 @@ def test_hang(derive, refused):
 def test_cupy_told_to_compile_ptx(derive, refused):
     image = derive("ENV CUPY_COMPILE_WITH_PTX=1", framework="cupy")
     refused("cupy-ptx", image, "jit-only", ["ptx-jit"])
+
+
+def test_operators_that_do_nothing(derive, refused):
+    culprits = {"torch.nccl", "torch.cuda_graph"}
+    refused("no-ops", derive(fault="no-ops"), "failed", ["wrong-value"], culprits)

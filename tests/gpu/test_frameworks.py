@@ -43,3 +43,8 @@ def test_thrustrtc_that_exits_with_status_0(certify):
     leave = "def Sort(*_): import ctypes; ctypes.CDLL(None).exit(0)"
     lines = [f"RUN echo '\\n{leave}' >>{SITE}/ThrustRTC/__init__.py"]
     assert certify("thrustrtc", "thrustrtc-exits", *lines) == ("failed", "crash")
+
+
+def test_thrustrtc_as_it_is_published(certify):
+    undo = f"RUN sed -i '/^_answer = /d' {SITE}/ThrustRTC/__init__.py"
+    assert certify("thrustrtc", "thrustrtc-as-published", undo) == ("failed", "check-failed")

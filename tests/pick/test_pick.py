@@ -135,10 +135,8 @@ def test_known_bugs_and_l4t():
     ledger.entries[0] = replace(
         ledger.entries[0], waived=("torch-topk-wrong-indices",), contents=contents
     )
-    assert (picked(ledger, l4t="35.6.0"), picked(ledger, l4t="36.4.0")) == (
-        image,
-        ["driver-mismatch"],
-    )
+    assert picked(ledger, contents=Contents(l4t="35.6.0")) == image
+    assert picked(ledger, contents=Contents(l4t="36.4.0")) == ["driver-mismatch"]
     clean = digest(version="1.11.0")
     ledger.entries += [entry for entry in read_ledger().entries if entry.config_digest == clean]
     assert picked(ledger) == clean

@@ -9,6 +9,7 @@ from imagesmith.certify import certifier
 from imagesmith.cli.main import main
 from imagesmith.engine.interface import BuildJob
 from imagesmith.gpu.discovery import Gpu, Host
+from imagesmith.runners import container
 from imagesmith.store.ledger import read_ledger
 from tests.certify.records import captured, store_record
 from tests.engines import PYTHON_BASE
@@ -56,7 +57,7 @@ def test_recertify(world, command, monkeypatch):
     for record in records.values():
         for process in record.processes:
             process.gpu.uuid = captured("torch").gpu.uuid
-    monkeypatch.setattr(certifier, "run_suite", lambda engine, image, *_: records[image.id])
+    monkeypatch.setattr(container, "run_suite", lambda engine, image, *_: records[image.id])
     monkeypatch.setattr(certifier, "scan_image", lambda *_: captured("torch").scan)
 
     code, fields, _ = command("recertify")

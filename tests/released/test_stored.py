@@ -11,6 +11,7 @@ from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.matrix_file import load_matrix
 from imagesmith.config.targets import find_target
 from imagesmith.lock.lockfile import read_lock, write_lock
+from imagesmith.model.labels import cell_labels, read_origin
 from imagesmith.publish import keys
 from imagesmith.runners.ticket import read_ticket
 from imagesmith.store.certificate import Certificate
@@ -135,3 +136,9 @@ def test_a_published_repository(stored, loaded, restore_repository, layout):
 
     assert imagesmith("withdraw", loaded).code == 0
     assert codes(imagesmith("verify", tag, "--json").json) == ["no-certificate"]
+
+
+def test_labels_say_what_an_image_holds():
+    labels = labels_in(RELEASED / "rendered/Dockerfile")
+    origin = read_origin(labels)
+    assert cell_labels(origin.matrix, origin.axes).items() <= labels.items()

@@ -50,6 +50,7 @@ def shown(page):
     return [name.split("-")[1] for name in page.locator("#grid tbody th:visible").all_inner_texts()]
 
 
+@pytest.mark.tools
 def test_the_filter(page):
     page.get_by_label("My GPU").fill("NVIDIA H100 80GB")
     assert shown(page) == ["jax0.11.2", "jittor1.3.11", "torch2.11.0"]
@@ -65,6 +66,7 @@ def test_the_filter(page):
     expect(page.locator("#grid tbody tr:visible")).to_have_count(7)
 
 
+@pytest.mark.tools
 def test_from_the_grid_to_a_copied_command_by_keyboard_alone(page):
     def tab_to(name):
         for _ in range(40):
@@ -86,11 +88,13 @@ def test_from_the_grid_to_a_copied_command_by_keyboard_alone(page):
     assert sample.TORCH in page.evaluate("document.activeElement.ariaLabel")
 
 
+@pytest.mark.tools
 def test_only_a_certified_image_has_a_command(page):
     with_command = page.locator(".square:has(.command) > summary .badge")
     assert with_command.all_text_contents() == ["certified"] * 3
 
 
+@pytest.mark.tools
 def test_themes_and_a_narrow_screen(page):
     def brightness():
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -104,6 +108,7 @@ def test_themes_and_a_narrow_screen(page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 
+@pytest.mark.tools
 def test_what_an_image_printed_stays_text(page, out):
     assert page.locator("img").count() == 0
     assert HOSTILE in page.locator("#grid tbody th").first.text_content()

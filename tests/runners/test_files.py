@@ -82,6 +82,7 @@ def test_the_matrix_for_github():
     assert first["script"] == f"default-{first['id']}/certify-sm80.sh"
 
 
+@pytest.mark.tools
 def test_bake_accepts_the_export(tmp_path):
     assert render(tmp_path / "images").code == 0
     ran = imagesmith("plan", "--arch", 80, "--framework", "torch==2.16.0", "--format", "bake")

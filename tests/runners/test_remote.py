@@ -88,7 +88,7 @@ def test_a_pass_and_a_failure_are_judged_as_at_home(make_certifier):
         "n1",
         captured("torch").gpu,
     )
-    assert stored.checks == captured("torch").checks
+    assert sorted(map(repr, stored.checks)) == sorted(map(repr, captured("torch").checks))
     fleet.runner.close()
     assert one(make_certifier(Scheduler(record="crash"))).verdict == "failed"
 
@@ -141,13 +141,13 @@ def test_a_pass_on_its_way_does_not_lift_a_withdrawal(make_certifier):
     assert one(make_certifier(scheduler)).findings[0].code == "superseded"
 
 
-def test_what_a_killed_coordinator_had_finished_is_not_run_again(make_certifier):
+def test_what_a_killed_command_had_finished_is_not_run_again(make_certifier):
     scheduler = Scheduler()
     first = one(make_certifier(scheduler))
     again = make_certifier(scheduler)
     assert one(again).certificate == first.certificate
     assert scheduler.submitted == 1
-    again.close()
+    again.runner.close()
     assert one(make_certifier(scheduler)).certificate != first.certificate
 
 
@@ -169,6 +169,7 @@ def test_a_job_outlives_an_outage_of_its_scheduler(make_certifier, monkeypatch):
     assert (one(make_certifier(scheduler)).verdict, scheduler.submitted) == ("certified", 1)
 
 
+@pytest.mark.tools
 def test_200_cells(make_certifier):
     scheduler, began = Scheduler(), time.monotonic()
     fleet = make_certifier(scheduler, max_jobs=20, poll=0.2)

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from imagesmith._util.text import suggest
-from imagesmith._util.text_files import read_text
+from imagesmith._util.text_files import NOT_TEXT, read_text
 from imagesmith.compat.user.merge import Table, merged
 from imagesmith.compat.user.messages import bad_fact_in
 from imagesmith.compat.user.schema import file_names, schema_of
@@ -54,6 +54,8 @@ def _parsed(text: str) -> Table:
     except (ValueError, RecursionError) as error:
         remedy = 'Correct the TOML there. A version goes in quotes, as in "2.17.0".'
         raise BadFactError(str(error), remedy) from None
+    if NOT_TEXT in str(rows):
+        raise BadFactError("a value is not UTF-8 or UTF-16 text", "Save it as UTF-8.")
     stated = rows.pop("format", None)
     if type(stated) is int and stated > FORMAT:
         problem = f"its format is later than {FORMAT}, which this imagesmith reads"

@@ -128,6 +128,7 @@ def test_the_new_copysign_gives_the_same_bits(tmp_path):
     assert subprocess.run([tmp_path / "a.out"]).returncode == 0
 
 
+@pytest.mark.tools
 def test_the_edits_apply_to_the_files_in_torchs_wheels():
     command = [sys.executable, "-m", "tools.check_torch_edits"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)

@@ -84,6 +84,7 @@ def test_an_image_for_another_l4t_is_the_hosts_trouble():
         ("90 --platform arm64 --framework torch", "arm64v8/debian"),
     ],
 )
+@pytest.mark.tools
 def test_dockerfiles_pass_hadolint(tmp_path, flags, holds):
     jetson_wheel(tmp_path)
     ran = imagesmith(

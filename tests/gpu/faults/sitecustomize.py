@@ -47,6 +47,8 @@ def spoil(torch):
     if FAULT == "crash":
         torch.sort = lambda *_, **__: ctypes.string_at(0)
         torch.cumsum = lambda data, axis: scan(torch, data, target=8)
+    if FAULT == "no-ops":
+        torch.distributed.all_reduce = torch.cuda.CUDAGraph.replay = lambda *_, **__: None
     if FAULT == "hang":
         torch.searchsorted = lambda *_: time.sleep(3600)
     if FAULT == "garbage":
