@@ -76,7 +76,7 @@ class Publisher:
         # If the image had to be pushed again, the registry lost it, and nobody withdrew it.
         was_finished = bool(earlier and earlier.tags and not done.steps)
         if earlier and was_finished:
-            trusted = [parse_public(pem.encode(), "A key on record") for pem in keys]
+            trusted = [parse_public(pem.encode(), "A stored key") for pem in keys]
             was_finished = entry.arch in evidence_for(self.registry, manifest, trusted).valid
             if not was_finished and entry.created < earlier.created:
                 raise UnsatisfiableError(

@@ -66,7 +66,7 @@ class Trust:
     def keys_for(self, pinned: str, ledger: Ledger) -> list[PublicKey]:
         """Those that this host published it with, and any that are named."""
         own = {pem for p in ledger.publications if p.pinned == pinned for pem in p.public_keys}
-        parsed = [keys.parse_public(pem.encode(), "A key on record") for pem in own]
+        parsed = [keys.parse_public(pem.encode(), "A stored key") for pem in own]
         return parsed + (self.keys if self._key or not own else [])
 
     def confirm(self, pinned: str, archs: Sequence[int], ledger: Ledger) -> Finding | None:

@@ -1,1 +1,1 @@
-"""The report: a page and a summary of what is on record."""
+"""The report: a page and a summary of the stored certificates."""

@@ -10,7 +10,7 @@ _MARKS = {"certified": "✅", "failed": "❌", "jit-only": "⚠️", "error": "�
 
 def summary(report: Report) -> str:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.counts.items())
-    lines = [f"## {_text(report.title)}", "", f"{counts or 'Nothing is on record'}."]
+    lines = [f"## {_text(report.title)}", "", f"{counts or 'No certificate is stored'}."]
     if report.squares:
         lines += ["", "| Image | " + " | ".join(f"sm_{arch}" for arch in report.archs) + " |"]
         lines += ["|---" * (len(report.archs) + 1) + "|"]

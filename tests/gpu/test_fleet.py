@@ -1,4 +1,4 @@
-"""What a node runs, on this host's GPU, and a run on record that is judged again."""
+"""What a node runs, on this host's GPU, and a stored run that is judged again."""
 
 import json
 import os

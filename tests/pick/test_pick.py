@@ -1,4 +1,4 @@
-"""Choosing among certificates from an H100, put on record for other days, archs and releases."""
+"""Choosing among certificates from an H100, stored for other days, archs and releases."""
 
 import shlex
 import shutil

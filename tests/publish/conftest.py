@@ -1,4 +1,4 @@
-"""Tiny real images, with certificates from an H100 put on record for them."""
+"""Tiny real images, with certificates from an H100 stored for them."""
 
 import json
 import os

@@ -188,7 +188,7 @@ def test_a_drafted_row_serves_as_a_users_fact(check, pypi, facts, capsys):
     assert check("--row", "torch==9.2.0")[0] == 3
     assert check_facts.main(["--row", "torch==9.1.0", "--scan"]) == 0
     facts(torch=capsys.readouterr().out)
-    (build,) = type(torch := recipes()["torch"])(torch.plugin).builds("9.1.0")
+    (build,) = type(shared := recipes()["torch"])(shared.plugin).builds("9.1.0")
     assert (build.cuda, build.cudnn, build.gaps, build.doubt) == ("13.0", "9.19.0", (75,), None)
     assert (build.sass, build.pythons[-1]) == (tuple(map(int, CU130.split())), "3.14")
 
