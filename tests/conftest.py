@@ -63,3 +63,16 @@ def matrix(tmp_path):
         return tmp_path / name
 
     return write
+
+
+def pytest_collection_modifyitems(items):
+    """One process makes the base image, while the others run tests that do not wait for it."""
+
+    def turn(item):
+        if item.path.name == "test_build.py":
+            return 0
+        if item.get_closest_marker("frameworks") or item.path.parent.name in ("config", "jetson"):
+            return 1
+        return 2 if item.get_closest_marker("engine") else 3
+
+    items.sort(key=turn)

@@ -73,6 +73,7 @@ def _make_bases(engine):
             f"FROM {base}\n"
             "RUN --mount=type=secret,id=network --mount=type=bind,source=scripts,target=/s"
             " sh /s/install-debs python3-dev python3-pip g++ curl bzip2 ca-certificates"
+            " libibverbs1 ibverbs-providers"
             f" && rm -rf {UNUSED}\n"
         )
         job = BuildJob(folder, PYTHON_BASE, {"network": folder / "network"}, offline=False)

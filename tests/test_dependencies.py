@@ -3,7 +3,7 @@
 import ast
 import sys
 import tomllib
-from importlib.metadata import packages_distributions
+from importlib.metadata import files
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -27,10 +27,5 @@ def test_every_import_is_declared():
     # A framework's prepare.py and warm.py run in a build.
     paths = [p for p in CHECKOUT.glob("imagesmith/**/*.py") if p.stem not in ("prepare", "warm")]
     modules = {name for path in paths for name in imported_by(path)}
-    owners = packages_distributions()
-    undeclared = [
-        module
-        for module in modules - sys.stdlib_module_names - {"imagesmith"}
-        if not declared & set(map(canonicalize_name, owners.get(module, ())))
-    ]
-    assert undeclared == []
+    provided = {file.parts[0].partition(".")[0] for name in declared for file in files(name)}
+    assert modules - sys.stdlib_module_names - provided == {"imagesmith"}

@@ -14,7 +14,7 @@ TORCH = """\
 from types import SimpleNamespace as _Space
 __version__ = "{version}"
 version = _Space(cuda="{cuda}")
-backends = _Space(cudnn=_Space(version=lambda: 91900))
+backends = _Space(cudnn=_Space(version=lambda: 91900, enabled=True, is_available=lambda: True))
 _C = _Space(_cuda_getArchFlags=lambda: "sm_75 sm_80 sm_90")
 """
 

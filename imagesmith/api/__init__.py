@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress
+from imagesmith.model.verdict import Covers, LeftOut
 
 # A name is imported when it is first used, so that a quick command waits for no slow one's imports.
 _MODULES = {
@@ -123,6 +124,7 @@ __all__ = [
     "Cleaned",
     "CleanedFolder",
     "CleanedImage",
+    "Covers",
     "DownloadedCell",
     "Excluded",
     "Explanation",
@@ -138,6 +140,7 @@ __all__ = [
     "Imported",
     "InputError",
     "KeyPair",
+    "LeftOut",
     "Listing",
     "LoadedFramework",
     "Locked",

@@ -8,7 +8,7 @@ from imagesmith.api import answers, arguments
 from imagesmith.api._plan import excluded_of
 from imagesmith.api._requests import Cells, Testing, read
 from imagesmith.api._selection import Selection
-from imagesmith.api._testing import options_of, results_of, runner_for
+from imagesmith.api._testing import options_of, results_of, runner_for, with_matrix
 from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.builder.base_image import default_base, require_platform
 from imagesmith.builder.image_builder import ImageBuilder
@@ -84,6 +84,7 @@ def build(
             plan = replace(plan, base=default_base(local, network, progress, plan.base.platform))
         cache = RegistryCache(source, target, network, progress)
         builder = ImageBuilder(plan, locker, local, cache, progress)
-        pipeline = Pipeline(builder, Certifier(local, runner, options), progress)
+        certifier = Certifier(local, runner, with_matrix(options, plan.matrix))
+        pipeline = Pipeline(builder, certifier, progress)
         results = pipeline.run(jobs, check_disk=not no_disk_check)
     return answers.Outcome(results=results_of(results), excluded=excluded_of(plan))

@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from imagesmith._util.text import some
 from imagesmith.api import answers
 from imagesmith.api._need import read_need
 from imagesmith.api._requests import Wish
 from imagesmith.api._store import certificate_of, open_ledger
 from imagesmith.model.errors import HostError
 from imagesmith.model.finding import Finding
+from imagesmith.model.packages import waived_packages
 from imagesmith.model.progress import Progress
 from imagesmith.pick.rules import Need
 from imagesmith.pick.selection import Picked, Sources
@@ -85,6 +87,8 @@ class Picker:
                 rejected.append(answers.Rejected(name=name, config_digest=None, reasons=(why,)))
         if picked.winner:
             entries = [picked.winner.standing[arch] for arch in self.need.archs]
+            if waived := sorted({name for e in entries for name in waived_packages(e.waived)}):
+                self.progress.notice(f"Its certificate leaves out {some(waived)}, as waived.")
             answer, advice = self._found(picked.reference, entries), None
         else:
             answer, advice = self._nothing(bool(rejected))

@@ -212,4 +212,5 @@ def _verified(signed: SignedCertificate) -> answers.VerifiedCertificate:
         runtime_ptx=tuple(signed.certificate.runtime_ptx),
         findings=tuple(signed.certificate.findings),
         checks=checks_of(signed.certificate.checks),
+        covers=signed.certificate.covers,
     )

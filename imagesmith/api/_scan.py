@@ -9,13 +9,14 @@ from imagesmith._util.text import size
 from imagesmith.api import answers, arguments
 from imagesmith.api.arguments import File, Word, Words, command, engine_name
 from imagesmith.config import values
-from imagesmith.config.flags import read_archs, read_one
+from imagesmith.config.flags import read_archs, read_flag, read_one
 from imagesmith.model.errors import HostError
+from imagesmith.model.packages import waived_packages
 from imagesmith.model.progress import Progress, Task
+from imagesmith.model.versions import numbers
 from imagesmith.scan.binary import count_targets
-from imagesmith.scan.hygiene import hygiene
 from imagesmith.scan.inventory import Inventory
-from imagesmith.scan.judge import Judged, judge_arch, worst
+from imagesmith.scan.judge import Judged, ScanJudge, worst
 from imagesmith.scan.targets import read_target
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def scan(
     driver: Word | None = None,
     platform: str | None = None,
     extension: Words = None,
+    waive: Words = None,
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Scan:
@@ -48,10 +50,16 @@ def scan(
 
     task.stage("scanning")
     local = partial(_engine_if_any, engine_name(engine), task.progress)
-    inventory = Inventory(read_target(task.name, platform or "linux/amd64", local, report))
+    inventory = Inventory(
+        read_target(task.name, platform or "linux/amd64", local, report), platform
+    )
     extensions = inventory.extensions(arguments.words("extension", extension))
-    reports = [judge_arch(inventory, each, version, extensions) for each in archs]
-    findings = [finding for each in reports for finding in (*each.blockers, *each.findings)]
+    waivers = read_flag("waive", values.waiver, arguments.words("waive", waive))
+    judge = ScanJudge(inventory, extensions, waived_packages(waivers), version)
+    reports = [judge.on(each) for each in archs]
+    findings = [finding for each in reports for finding in (*each.blockers, *each.warnings)]
+    findings += judge.warnings
+    floors = [floor.driver for each in reports for floor in each.floors]
     rows = zip(*(each.files for each in reports), strict=True)
     return answers.Scan(
         target=task.name,
@@ -59,7 +67,8 @@ def scan(
         verdict=worst(each.verdict for each in reports),
         archs={str(each.arch): each.verdict for each in reports},
         files=tuple(_file(row, archs) for row in rows),
-        findings=tuple(dict.fromkeys([*findings, *hygiene(inventory)])),
+        findings=tuple(dict.fromkeys(findings)),
+        driver_floor=max(floors, key=numbers, default=None),
     )
 
 
@@ -69,7 +78,7 @@ def _file(row: Sequence[Judged], archs: Sequence[int]) -> answers.ScannedFile:
     by_arch = {}
     for arch, judged in zip(archs, row, strict=True):
         by_arch[str(arch)] = answers.FileOnArch(
-            verdict=judged.assessment.verdict,
+            verdict=judged.verdict,
             via=judged.assessment.via,
             role=judged.role,
             note=judged.note,
@@ -79,7 +88,7 @@ def _file(row: Sequence[Judged], archs: Sequence[int]) -> answers.ScannedFile:
         package=file.package,
         format=binary.format,
         size=binary.size,
-        verdict=worst(judged.assessment.verdict for judged in row),
+        verdict=worst(judged.verdict for judged in row),
         sass=count_targets(binary.modules, "sass"),
         ptx=count_targets(binary.modules, "ptx"),
         lto=count_targets(binary.modules, "lto"),

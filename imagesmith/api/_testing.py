@@ -1,19 +1,20 @@
 """What the commands that run the suite share: their options, their runner and their answers."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from imagesmith._util.network import Network
-from imagesmith._util.text import suggest
 from imagesmith.api import answers, arguments
 from imagesmith.api._requests import Testing
 from imagesmith.api._store import checks_of
 from imagesmith.certify.result import Result
-from imagesmith.compat.bugs import bug_ids
+from imagesmith.config import values
 from imagesmith.config.checks_file import read_check_files
+from imagesmith.config.flags import read_flag
+from imagesmith.config.matrix import Matrix
 from imagesmith.engine.interface import Engine
 from imagesmith.gpu.discovery import Host
 from imagesmith.model.choices import ENTRYPOINT, GPU_ACCESS
-from imagesmith.model.errors import InputError
 from imagesmith.model.verdict import Policy
 from imagesmith.pick.suggest import better_build
 from imagesmith.runners.container import ContainerRunner
@@ -21,17 +22,20 @@ from imagesmith.runners.interface import Options, Runner
 
 
 def options_of(asked: Testing) -> Options:
-    for bug in asked.waive:
-        if bug not in bug_ids():
-            raise InputError(f"--waive: there is no known bug '{bug}'.", suggest(bug, bug_ids()))
     return Options(
-        Policy(asked.strict, tuple(asked.waive)),
+        Policy(asked.strict, read_flag("waive", values.waiver, asked.waive)),
         arguments.one_of("gpu_access", asked.gpu_access, GPU_ACCESS),
         asked.timeout,
         checks=read_check_files(asked.checks),
         entrypoint=arguments.one_of("entrypoint", asked.entrypoint, ENTRYPOINT),
         reuse=not asked.force,
     )
+
+
+def with_matrix(options: Options, matrix: Matrix) -> Options:
+    """Adds what a matrix demands of its images, and what it waives."""
+    waive = tuple(dict.fromkeys([*options.policy.waive, *matrix.waive]))
+    return replace(options, policy=replace(options.policy, waive=waive, driver=matrix.driver))
 
 
 def runner_for(
@@ -69,4 +73,5 @@ def _result(result: Result) -> answers.Result:
         ran_on=answers.Place(**result.ran_on.model_dump()) if result.ran_on else None,
         reused=result.ran_at is not None,
         ran_at=result.ran_at,
+        covers=result.covers,
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from imagesmith.model.finding import Finding
-from imagesmith.model.verdict import Role, ScanVerdict, Verdict
+from imagesmith.model.verdict import Covers, Role, ScanVerdict, Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +137,7 @@ class Result:
     ran_on: Place | None = None
     reused: bool = False
     ran_at: datetime | None = None  # of the run that was reused
+    covers: Covers | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,6 +229,7 @@ class Scan:
     findings: tuple[Finding, ...]
     target: str = ""
     kind: str = ""
+    driver_floor: str | None = None  # by its binaries and variables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -307,6 +309,7 @@ class VerifiedCertificate(Certificate):
     runtime_ptx: tuple[str, ...]
     findings: tuple[Finding, ...]
     checks: tuple[Check, ...]
+    covers: Covers | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
 from imagesmith.builder.debian import make_debian, own_base
 from imagesmith.compat.tables import table
+from imagesmith.compat.toolkits import required_cuda
 from imagesmith.engine.interface import Engine, EngineError, Sandbox
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.platform import AMD64, Platform, host_platform
@@ -142,4 +143,5 @@ def read_base(name: str, printed: str, env: Mapping[str, str], user: str) -> Bas
         has_cuda_headers="cuda-headers" in facts,
         libraries=libraries,
         sets_library_path="LD_LIBRARY_PATH" in env,
+        required_cuda=required_cuda(env),
     )

@@ -19,6 +19,7 @@ from imagesmith.engine.build_process import BuildError
 from imagesmith.lock.locker import Pins
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.progress import Progress, Task
+from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
 from imagesmith.plan.cell import Cell
 
@@ -100,11 +101,12 @@ class Pipeline:
             result = self._certifier.certify(image, self._builder.tag(cell), cell.axes.arch, task)
             log(f"verdict: {result.verdict}")
             warnings = [finding for finding in cell.warnings if finding not in result.findings]
+            floors = filter(None, [cell.driver_floor, result.driver_floor])
             self._results[cell.id] = replace(
                 result,
                 cell=cell.id,
                 findings=(*result.findings, *warnings),
-                driver_floor=cell.driver_floor,
+                driver_floor=max(floors, key=numbers, default=None),
                 log=self._log_path(cell),
             )
             self._progress.done(cell.id, result.verdict)

@@ -6,6 +6,8 @@ for name in apt-get bzip2 curl g++; do
     command -v "$name" >/dev/null && echo "command $name"
 done
 [ -s /etc/ssl/certs/ca-certificates.crt ] || [ -s /etc/pki/tls/cert.pem ] && echo "command ca-certificates"
+/sbin/ldconfig -p 2>/dev/null | grep -q libibverbs.so.1 && echo "command libibverbs1"
+ls /usr/lib/*/libibverbs/* /usr/lib64/libibverbs/* 2>/dev/null | grep -q . && echo "command ibverbs-providers"
 
 for name in python3 python $(seq -f python3.%g 20 -1 6); do
     "$name" -c '

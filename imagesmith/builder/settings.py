@@ -3,7 +3,6 @@
 from packaging.requirements import Requirement
 
 from imagesmith.compat.toolkits import driver_floor_of
-from imagesmith.model.cell import Axes
 from imagesmith.model.labels import (
     CHECKS_LABEL,
     COMPILED_LABEL,
@@ -52,7 +51,7 @@ def image_labels(cell: Cell, matrix: str) -> dict[str, str]:
         "org.opencontainers.image.version": axes.framework_version,
         **cell_labels(matrix, axes),
         EXTENSIONS_LABEL: " ".join([*packages, *compiled]),
-        DRIVER_FLOOR_LABEL: _driver_floor(axes),
+        DRIVER_FLOOR_LABEL: _driver_floor(cell),
     }
     if compiled:
         labels[COMPILED_LABEL] = " ".join(compiled)
@@ -61,8 +60,10 @@ def image_labels(cell: Cell, matrix: str) -> dict[str, str]:
     return labels
 
 
-def _driver_floor(axes: Axes) -> str:
+def _driver_floor(cell: Cell) -> str:
+    """Returns the plan's. A certificate's also counts what the user's packages turn out to need."""
+    axes = cell.axes
     if axes.l4t:  # a Jetson's driver is part of L4T
         return ""
     floors = [driver_floor_of(axes.frameworks, axes.cuda, arch) for arch in axes.image_archs]
-    return max(filter(None, floors), key=numbers, default="")
+    return max(filter(None, [*floors, cell.driver_floor]), key=numbers, default="")

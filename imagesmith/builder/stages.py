@@ -115,6 +115,10 @@ class _Stages:
         system = ["ca-certificates", *self.base.lacks]
         if self.cell.needs_compiler:
             system.append("g++")
+        if self.base.has_apt and not self.base.jetpack:
+            system += dict.fromkeys(
+                n for recipe, _ in self.cell.recipes for n in recipe.optional_debs
+            )
         steps = [] if self.offline else self._debs(system)
         steps += [InstallWheels(each, self._tools_python()) for each in self._wheel_sets("cuda")]
         comment = (

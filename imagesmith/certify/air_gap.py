@@ -93,7 +93,7 @@ def import_result(engine: Engine, ticket: Ticket, output: bytes, network: Networ
     options = Options(ticket.policy, interpreter=ticket.interpreter, extensions=ticket.extensions)
     request = Request(image, ticket.reference, ticket.config_digest, ticket.arch, options, checks)
     run = read_run(image, ticket, from_script(output, ticket))
-    scan = scan_image(engine, image, ticket.arch, ticket.extensions)
+    scan = scan_image(engine, image, ticket.arch, options)
     saved = save(engine, image, issue_certificate(request, run, scan), None, run.asked)
     ticket.certificate, ticket.imported = saved.path, fingerprint
     ticket.save(ticket_path("exports", ticket.name))

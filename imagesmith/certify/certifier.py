@@ -69,7 +69,7 @@ class Certifier:
 
     def _scan(self, request: Request) -> ScanSummary:
         with _SCANS:
-            return scan_image(self.engine, request.image, request.arch, self.options.extensions)
+            return scan_image(self.engine, request.image, request.arch, self.options)
 
     def _issue(self, request: Request, run: Run, scan: ScanSummary) -> Certificate:
         certificate = issue_certificate(request, run, scan)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from imagesmith import __version__
+from imagesmith.certify.covers import covers_of
 from imagesmith.certify.judge import components_used, judge
 from imagesmith.certify.reuse import terms_of
 from imagesmith.compat.archs import is_tegra
@@ -42,7 +43,8 @@ def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certific
         own_checks=question.own_checks,
         verdict=judgement.verdict,
         findings=list(judgement.findings),
-        driver_floor=_driver_floor(loaded, arch),
+        driver_floor=_driver_floor(loaded, scan, arch),
+        covers=covers_of(record, scan, question, judgement.checks),
         loaded=loaded,
         runtime_ptx=sorted(components),
         checks=list(judgement.checks),
@@ -75,9 +77,12 @@ def _is_the_cells_own(image: Image, origin: Origin, arch: int) -> bool:
     return has_build_tag(image.tags, origin) or any(t.startswith(certified) for t in image.tags)
 
 
-def _driver_floor(loaded: Mapping[str, Versions], arch: int) -> str | None:
+def _driver_floor(loaded: Mapping[str, Versions], scan: ScanSummary, arch: int) -> str | None:
+    """Returns the highest of all that counts, or None if a framework's is not known."""
     floors = []
     for name, versions in loaded.items():
         if versions.cuda and not is_tegra(arch):
             floors.append(driver_floor_of([name], series(versions.cuda), arch))
-    return max(filter(None, floors), key=numbers, default=None)
+    if not any(floors):
+        return None
+    return max([*filter(None, floors), *(floor.driver for floor in scan.floors)], key=numbers)

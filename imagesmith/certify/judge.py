@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from imagesmith._util.text import some
 from imagesmith.certify.causes import cause_of, describe
-from imagesmith.certify.image_scan import against_scan
 from imagesmith.certify.judge_checks import judge_check
+from imagesmith.certify.judge_packages import about_waivers, against_packages
+from imagesmith.certify.judge_scan import against_floors, against_scan
+from imagesmith.certify.judge_slow_paths import slow_paths
 from imagesmith.certify.judge_versions import against_arch, against_versions, driver_too_old
 from imagesmith.compat import plugins
 from imagesmith.compat.tables import runtime_ptx, table
@@ -36,11 +38,17 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
         return conclude("error", [fatal])
     violations = list(_about_image(record, question))
     frameworks = judged_frameworks(record, question)
-    of_scan = list(against_scan(scan, question.gpu_uuid is not None, frameworks))
+    of_rest = [
+        *against_packages(record, scan, question),
+        *against_scan(scan, question, frameworks),
+        *against_floors(scan, record, question),
+        *slow_paths(record),
+        *about_waivers(question),
+    ]
     if question.gpu_uuid is None:
         for framework in frameworks:
             violations += _inspect(record, framework, question)
-        return conclude("inspected", [*violations, *of_scan])
+        return conclude("inspected", [*violations, *of_rest])
 
     results: list[CheckResult] = []
     for framework in frameworks:
@@ -56,7 +64,7 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
         message = f"A driver from before CUDA {JIT_SWITCH_SINCE} cannot turn PTX JIT off."
         remedy = "Nothing can be certified on it; the checks show faults all the same."
         violations.append(violation("error", "jit-not-disabled", message, remedy))
-    return conclude("certified", [*violations, *of_scan], results)
+    return conclude("certified", [*violations, *of_rest], results)
 
 
 def judged_frameworks(record: Record, question: Question) -> list[str]:

@@ -9,7 +9,7 @@ from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.model.errors import ImagesmithError, as_error
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Place, TestedGpu
-from imagesmith.model.verdict import CheckResult, Verdict
+from imagesmith.model.verdict import CheckResult, Covers, Verdict
 from imagesmith.oci.image import Image
 from imagesmith.store.ledger import read_ledger
 from imagesmith.store.save import Saved
@@ -35,6 +35,7 @@ class Result:
     setup: Setup | None = None  # of the first framework, as it ran
     ran_at: datetime | None = None  # of an earlier run, if that was judged again
     ran_on: Place | None = None
+    covers: Covers | None = None
 
 
 def error_result(arch: int, error: ImagesmithError | OSError, image: str | None = None) -> Result:
@@ -62,5 +63,6 @@ def result_of(saved: Saved, image: Image) -> Result:
         seconds=certificate.record.seconds,
         certificate=saved.path,
         ran_on=certificate.ran_on,
+        covers=certificate.covers,
         setup=setup_of(started[0]) if started else None,
     )

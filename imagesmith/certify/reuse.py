@@ -4,14 +4,18 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
+from imagesmith.compat.libraries import every_library
 from imagesmith.compat.tables import scan_rows
+from imagesmith.model.packages import waived_packages
 from imagesmith.runners.interface import Options, Request
 from imagesmith.runners.suite_files import suite_checks, suite_hash
 from imagesmith.store.certificate import Certificate, Terms
 
 
 def terms_of(options: Options) -> Terms:
-    scanner = hashlib.sha256(_scanner() + ascii(list(options.extensions)).encode())
+    policy = options.policy
+    asked = [list(options.extensions), waived_packages(policy.waive), list(policy.frameworks)]
+    scanner = hashlib.sha256(_scanner() + ascii(asked).encode())
     return Terms(interpreter=options.interpreter, scanner=scanner.hexdigest())
 
 
@@ -22,7 +26,7 @@ def _scanner() -> bytes:
     globs = ("scan/*.py", "compat/*.py", "compat/data/*.toml", "certify/image_scan.py")
     files = sorted(path for pattern in globs for path in root.glob(pattern))
     code = b"".join(path.read_bytes() for path in files)
-    return hashlib.sha256(code + ascii(scan_rows()).encode()).digest()
+    return hashlib.sha256(code + ascii([scan_rows(), every_library()]).encode()).digest()
 
 
 def asks_the_same(request: Request, earlier: Certificate) -> bool:

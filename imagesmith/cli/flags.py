@@ -103,7 +103,13 @@ def add_certifying(parser: argparse.ArgumentParser, policy: bool = True, runs: b
         add("--force", action="store_true", help="run the suite even if its results are stored")
     if policy:
         add("--strict", action="store_true", help="refuse parts that use PTX by design")
-        add("--waive", action="append", default=[], metavar="BUG", help="accept this known bug")
+        add(
+            "--waive",
+            action="append",
+            default=[],
+            metavar="BUG|package:NAME",
+            help="accept a known bug, or leave a package out",
+        )
     add(
         "--checks",
         action="append",

@@ -93,3 +93,15 @@ def show_excluded(excluded: Sequence[api.Excluded]) -> None:
         pieces += [(f"\nExcluded: {cell.id}\n", "bold"), ("\n".join(lines), ""), ("\n", "")]
     if pieces:
         show(pieces[:-1])
+
+
+def covers_lines(covers: api.Covers | None) -> list[str]:
+    if covers is None:
+        return []
+    groups = {
+        "tested by values": covers.tested,
+        "loaded and scanned": covers.loaded,
+        "only scanned": covers.scanned,
+        "left out": [each.package for each in covers.left_out],
+    }
+    return [f"  {title}: {some(names, 12)}" for title, names in groups.items() if names]

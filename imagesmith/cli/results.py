@@ -10,6 +10,7 @@ from imagesmith._util import paths
 from imagesmith._util.text import tally
 from imagesmith.cli.output import (
     STYLES,
+    covers_lines,
     finding_lines,
     say,
     show_excluded,
@@ -82,6 +83,7 @@ def _details(result: api.Result) -> Iterator[str]:
         yield f"  {word}: {result.certificate}"
     if result.log:
         yield f"  log: {result.log}"
+    yield from covers_lines(result.covers)
     for check in result.checks:
         if check.status == "not-applicable":
             yield f"  not applicable: {check.name}, as {check.detail}"

@@ -56,7 +56,7 @@ def frameworks() -> dict[str, Plugin]:
 def libraries() -> dict[str, Plugin]:
     found = _find("libraries", frameworks())
     for library in found.values():
-        if library.data.get("framework") not in frameworks():
+        if "framework" in library.data and library.data["framework"] not in frameworks():
             raise library.broken(f"its {DATA_FILE} names no known `framework` for its checks")
     return found
 

@@ -28,9 +28,9 @@ def table(name: str) -> dict[str, Any]:
 
 @cache
 def scan_rows() -> dict[str, dict[str, Any]]:
-    """Returns the `[scan]` part of each framework's and library's data; see scan.toml."""
-    every = plugins.frameworks() | plugins.libraries()
-    return {name: plugin.data["scan"] for name, plugin in every.items() if "scan" in plugin.data}
+    """Returns the `[scan]` part of each framework's data; see scan.toml."""
+    every = plugins.frameworks().items()
+    return {name: plugin.data["scan"] for name, plugin in every if "scan" in plugin.data}
 
 
 @cache

@@ -3,10 +3,12 @@
 Each returns the objection, or None. What the tables lack draws no objection.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 from imagesmith.compat.tables import bundled, runtime_ptx, table
+from imagesmith.model.driver_floor import DriverFloor
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import at_least, major, numbers
 
@@ -54,6 +56,26 @@ def driver_floor(cuda: str, arch: int) -> str | None:
     if floor is None:
         return None
     return str(max(floor, first_driver(arch) or floor, key=numbers))
+
+
+def required_cuda(env: Mapping[str, str]) -> str | None:
+    """The CUDA that a driver must have for NVIDIA's toolkit or Enroot to start the image.
+
+    The variable also admits some older drivers, but on data-centre cards alone.
+    """
+    if env.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "t", "true", "y", "yes"):
+        return None
+    found = re.search(r"\bcuda>=(\d{1,2}\.\d)", env.get("NVIDIA_REQUIRE_CUDA", ""))
+    return found[1] if found else None
+
+
+def required_floor(env: Mapping[str, str]) -> DriverFloor | None:
+    cuda = required_cuda(env)
+    driver = cuda and paired_driver(cuda)
+    if not driver:
+        return None
+    why = f"NVIDIA_REQUIRE_CUDA asks for CUDA {cuda}, which the container toolkit enforces"
+    return DriverFloor(driver=driver, why=why)
 
 
 def is_all_ptx(framework: str) -> bool:
@@ -146,6 +168,12 @@ def against_cudnn(cuda: str, cudnn: str, arch: int) -> Finding | None:
             "Use a build with a newer cuDNN.",
         )
     return None
+
+
+def toolkit_of_ptx(isa: str) -> str | None:
+    """The first toolkit that writes this PTX ISA or a later one."""
+    rows = bundled("toolkits")["toolkits"].items()
+    return next((cuda for cuda, row in rows if numbers(row["ptx"]) >= numbers(isa)), None)
 
 
 @cache

@@ -158,6 +158,8 @@ class Matrix(_Strict):
     """CUDA extensions to compile from source."""
     checks: Items[File] = ()
     """Python files with checks of your own, which every certification of the image runs."""
+    waive: Items[Annotated[str, _read(values.waiver)]] = ()
+    """Known bugs to accept, and packages to leave out of the verdict, as package:NAME."""
     apt: Items[Annotated[str, _read(values.apt_package)]] = ()
     """More system packages."""
     env: Variables = Field(default_factory=dict)

@@ -3,7 +3,9 @@
 import re
 
 from imagesmith._util.text import suggest
+from imagesmith.compat.bugs import bug_ids
 from imagesmith.frameworks.registry import aliases, recipes
+from imagesmith.model.packages import PACKAGE_WAIVER
 from imagesmith.model.versions import AUTO, LATEST
 
 
@@ -133,3 +135,16 @@ def variable_value(text: str) -> str:
     if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text):
         raise ValueError("a Dockerfile cannot hold a line break or control character in a variable")
     return text
+
+
+def waiver(text: str) -> str:
+    """Reads the id of a known bug, or package:NAME."""
+    kind, colon, package = (part.strip() for part in text.partition(":"))
+    if colon and f"{kind.lower()}:" == PACKAGE_WAIVER:
+        if re.fullmatch(r"[\w./+@-]{1,200}", package):
+            return PACKAGE_WAIVER + package
+        raise ValueError(f"'{text}' names no package; write it as package:legacy-ops")
+    if text in bug_ids():
+        return text
+    hint = suggest(text, bug_ids()).rstrip(".")
+    raise ValueError(f"'{text}' is neither a known bug nor package:NAME. {hint}")

@@ -49,6 +49,7 @@ class Recipe(ABC):
     needs_cuda_headers = False
     needs_cuda_home = False  # the wheels' headers and libraries, laid out as /usr/local/cuda
     needs_nvcc = False
+    optional_debs: tuple[str, ...] = ()  # installed where the build has apt and a network
     uses_cudnn = True
     runs_on_jetson = False  # from a given wheel
     source_packages: tuple[str, ...] = ()  # requirements that are published as source alone

@@ -130,6 +130,8 @@ def _failure(
         elif not target.torch_index or "torch" not in output:
             remedy = "Change the versions or the packages that conflict."
         return UnsatisfiableError(message, remedy, "unresolvable")
+    if "No space left on device" in output:
+        return HostError(message, "Free some space; see `imagesmith clean`.", "disk-full")
     return HostError(message, remedy, "index-unreachable")
 
 

@@ -68,6 +68,8 @@ class Process(Outcome):
     canary: int | None = None
     gpu: SeenGpu | None = None
     versions: Versions | None = None
+    variables: dict[str, str] = Field(default_factory=dict)  # those that can make it slow
+    slow_paths: list[str] = Field(default_factory=list)
 
 
 class Attempt(Outcome):
@@ -75,6 +77,29 @@ class Attempt(Outcome):
     process: int
     lacks: str | None = None
     free_memory: int | None = None
+
+
+class Unresolved(BaseModel):
+    """What one file of a package lacks, once that is imported."""
+
+    missing: list[str] = Field(default_factory=list)  # libraries
+    off_path: list[str] = Field(default_factory=list)  # ones that a package has, out of reach
+    unopened: list[str] = Field(default_factory=list)  # ones that it opens by name
+    symbols: list[str] = Field(default_factory=list)
+
+
+class Load(Outcome):
+    """The import of one package."""
+
+    package: str
+    modules: list[str]
+    files: dict[str, Unresolved] = Field(default_factory=dict)
+
+
+class Listed(Outcome):
+    """The search for the packages to load."""
+
+    packages: list[str]
 
 
 class Record(BaseModel):
@@ -94,6 +119,8 @@ class Record(BaseModel):
     forces_jit: bool = False
     processes: list[Process] = Field(default_factory=list)
     attempts: list[Attempt] = Field(default_factory=list)
+    listed: Listed | None = None  # an earlier suite had no load check
+    loads: list[Load] = Field(default_factory=list)
 
     @property
     def probe(self) -> Process | None:

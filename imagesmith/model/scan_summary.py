@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from imagesmith.model.driver_floor import DriverFloor
 from imagesmith.model.finding import Finding
 from imagesmith.model.verdict import Role, ScanVerdict
 
@@ -12,6 +13,8 @@ class ScannedFile(BaseModel):
     verdict: ScanVerdict
     sass: dict[str, int]
     ptx: dict[str, int]
+    package: str = ""  # or the framework
+    note: str = ""  # why it is optional
 
 
 class ScanSummary(BaseModel):
@@ -21,3 +24,4 @@ class ScanSummary(BaseModel):
     blockers: list[Finding]
     warnings: list[Finding]
     files: list[ScannedFile]
+    floors: list[DriverFloor] = []  # of the binaries that count, and of the variables

@@ -1,6 +1,6 @@
 """What is asked of an image, and the shape of the answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,9 +12,12 @@ CheckStatus = Literal["native", "runtime-ptx", "jit-only", "failed", "error", "n
 
 ScanVerdict = Literal["native", "jit-only", "unsupported", "no-gpu-code", "unknown"]
 # required: a framework's own file, a declared extension, or one that they link to.
-# extension: any other that has to fit for the whole to be native.
-# optional: meant for another arch, or never loaded; at most a warning.
+# extension: any other that counts.
+# optional: meant for another arch, never loaded, or waived; at most a warning.
 Role = Literal["required", "extension", "optional"]
+
+# `--strict` gives this finding last among those that fail an image. If it comes first, it is alone.
+WAIVER_REFUSED = "waiver-refused"
 
 # A fault that was seen stands, whatever else could not be asked.
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("failed", "error", "jit-only")
@@ -33,8 +36,9 @@ class UserChecks:
 @dataclass(frozen=True)
 class Policy:
     strict: bool = False  # refuse components that use the driver's JIT by design
-    waive: tuple[str, ...] = ()  # ids of known bugs
+    waive: tuple[str, ...] = ()  # ids of known bugs, and package:NAME
     frameworks: tuple[str, ...] = ()  # test these alone
+    driver: str | None = None  # the oldest that must run the image
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,22 @@ class CheckResult:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    package: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Covers:
+    """What a verdict rests on, by package."""
+
+    tested: tuple[str, ...] = ()  # by values, on the GPU
+    loaded: tuple[str, ...] = ()  # imported and scanned
+    scanned: tuple[str, ...] = ()  # only that
+    left_out: tuple[LeftOut, ...] = ()
+
+
+@dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
     findings: tuple[Finding, ...]
@@ -79,3 +99,9 @@ def conclude(
     ranked = sorted(dict.fromkeys(violations), key=lambda raised: order.index(raised.verdict))
     verdict = ranked[0].verdict if ranked else None
     return Judgement(verdict or best, tuple(raised.finding for raised in ranked), tuple(checks))
+
+
+def is_only_strict(verdict: str, codes: Sequence[str]) -> bool:
+    """Whether `--strict` alone stands against an image, given the codes of its findings."""
+    is_waiver = verdict == "failed" and list(codes[:1]) == [WAIVER_REFUSED]
+    return (verdict == "jit-only" or is_waiver) and "ptx-jit" not in codes

@@ -41,6 +41,7 @@ class BaseImage:
     has_cuda_headers: bool = False
     libraries: Mapping[str, str] = field(default_factory=dict)  # file to version, "" if unknown
     sets_library_path: bool = False
+    required_cuda: str | None = None  # by its NVIDIA_REQUIRE_CUDA
     platform: Platform = AMD64
     jetpack: JetPack | None = None
     lacks: tuple[str, ...] = ()  # packages that apt must add before all else
@@ -65,5 +66,6 @@ def assume_base(name: str | None = None, platform: Platform = AMD64) -> BaseImag
         has_cuda_headers=tag[2] == "devel",
         libraries={row["file"]: "" for row in rows if row.get("flavour") in flavours},
         sets_library_path=True,
+        required_cuda=tag[1] if "nvidia/" in name else None,
         platform=platform,
     )

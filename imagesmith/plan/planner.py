@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import JetPack
-from imagesmith.compat.toolkits import JIT_SWITCH_SINCE, driver_floor_of
+from imagesmith.compat.toolkits import JIT_SWITCH_SINCE, driver_floor_of, required_floor
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.recipe import Wheel
@@ -59,7 +59,20 @@ class Planner:
         if not self._matrix.driver and (driver := next(drivers, None)):
             for_host = choose_combined(self._chooser(wanted, driver, self._base), wanted)
             choice = _prefer(for_host, choice)
-        return self._cell(wanted, choice, self._base)
+        cell = self._cell(wanted, choice, self._base)
+        return self._under_base(wanted, cell)
+
+    def _under_base(self, wanted: Axes, cell: Cell) -> Cell | Excluded:
+        """A base may refuse to start on a driver that would run its CUDA."""
+        cuda = self._base.required_cuda
+        env = {"NVIDIA_REQUIRE_CUDA": f"cuda>={cuda}"} if cuda else {}
+        floor = required_floor(env | self._matrix.env)
+        if not floor or (cell.driver_floor and at_least(cell.driver_floor, floor.driver)):
+            return cell
+        driver = self._matrix.driver
+        if driver and not at_least(driver, floor.driver):
+            return Excluded(wanted, (floor.against(driver),), None)
+        return replace(cell, driver_floor=floor.driver)
 
     def _chooser(self, wanted: Axes, driver: str | None, base: BaseImage) -> Chooser:
         compiles = bool(self._own_for(wanted.frameworks)[0].extensions)

@@ -3,6 +3,7 @@
 import re
 
 from imagesmith._util.text import printable
+from imagesmith.model.packages import waived_packages
 from imagesmith.report.model import GridCell, Report
 
 _MARKS = {"certified": "✅", "failed": "❌", "jit-only": "⚠️", "error": "❗", "withdrawn": "⛔"}
@@ -40,6 +41,8 @@ def _verdict(square: GridCell | None) -> str:
 def _trouble(square: GridCell) -> str | None:
     if square.verdict == "withdrawn" and square.entry:
         return f"withdrawn: {square.entry.reason or 'no reason was given'}"
+    if square.is_usable and square.entry and (waived := waived_packages(square.entry.waived)):
+        return f"waived: {', '.join(waived)}"
     is_bad = square.verdict in ("failed", "jit-only", "error", "known bug")
     findings = square.findings if is_bad else ()
     return f"{findings[0].code}: {findings[0].message[:400]}" if findings else None

@@ -12,7 +12,7 @@ from imagesmith._util.text import last_lines
 from imagesmith.engine.interface import Engine, EngineError, Output, Sandbox
 from imagesmith.gpu.access import GpuPassthrough
 from imagesmith.model.finding import Finding
-from imagesmith.model.record import Attempt, Process, Record
+from imagesmith.model.record import Attempt, Listed, Load, Process, Record
 from imagesmith.oci.image import Image
 from imagesmith.runners.suite_files import (
     HOME,
@@ -131,6 +131,11 @@ class Listener:
                 case "attempt":
                     self.record.attempts.append(Attempt.model_validate(event))
                     self._report(f"{event['check']} {event['status']}")
+                case "packages":
+                    self.record.listed = Listed.model_validate(event)
+                case "load":
+                    self.record.loads.append(Load.model_validate(event))
+                    self._report(f"loading {event['package']} {event['status']}")
                 case "harvest":
                     self.harvest += base64.b64decode(event["piece"])
                 case "found":

@@ -10,7 +10,9 @@ from typing import Any
 
 from imagesmith import suite
 from imagesmith.compat import plugins
+from imagesmith.compat.libraries import every_library
 from imagesmith.compat.plugins import Plugin
+from imagesmith.compat.tables import bundled, scan_rows, table
 from imagesmith.compat.toolkits import is_all_ptx
 from imagesmith.gpu.passthrough import DRIVER_FOLDER
 from imagesmith.model.check_file import CheckFile
@@ -55,7 +57,11 @@ def job_for(request: Request) -> Job:
 
 
 def _plugins() -> dict[str, Plugin]:
-    return plugins.frameworks() | plugins.libraries()
+    """Returns those that have checks."""
+    libraries = plugins.libraries().items()
+    return plugins.frameworks() | {
+        name: each for name, each in libraries if "framework" in each.data
+    }
 
 
 @cache
@@ -99,10 +105,24 @@ def _plugin_settings() -> dict[str, dict[str, str | None]]:
     }
 
 
+def _load_settings() -> dict[str, Any]:
+    """Returns the facts that the load check takes."""
+    nvidia = (glob.replace("*", "[^/]*") for glob in table("scan")["nvidia"])
+    skip = [row["files"] for row in scan_rows().values()]
+    skip += [*table("scan")["unused"], rf"/({'|'.join(nvidia)})(-\w+)?\.so[^/]*$"]
+    known = [(glob, facts) for facts in every_library() for glob in facts.packages]
+    return {
+        "skip": "|".join(skip),
+        "extensible": [name for name, row in scan_rows().items() if "linked_as" in row],
+        "imports": {glob: facts.imports for glob, facts in known if facts.imports},
+        "opens": {glob: facts.opens for glob, facts in known if facts.opens and not facts.preloads},
+    }
+
+
 @cache
 def suite_hash() -> str:
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in suite_files().items()}
-    text = json.dumps([digests, _plugin_settings()])
+    text = json.dumps([digests, _plugin_settings(), _load_settings(), list(bundled("slow_paths"))])
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -126,6 +146,8 @@ def job_files(job: Job, token: str) -> dict[str, bytes]:
         "only": job.only,
         "find_arch": job.find_arch,
         "plugins": _plugin_settings(),
+        "loading": _load_settings(),
+        "variables": list(bundled("slow_paths")),
         "own": own,
         "harvest": job.harvest and job.harvest.folder,
     }

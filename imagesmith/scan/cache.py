@@ -2,20 +2,31 @@
 
 import json
 import re
-from dataclasses import astuple
+import zlib
+from dataclasses import fields
+from functools import cache
 from typing import Any
 
 from imagesmith._util import disk_cache
-from imagesmith.scan.binary import Binary, Modules
+from imagesmith.compat.tables import scan_rows, table
+from imagesmith.scan.binary import Binary, Module, Modules
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.listing import Listing, Node
 
-VERSION = 2  # raise it when the readers would list a layer differently
+VERSION = 3  # raise it when the readers would list a layer differently
 
 
 def _name(digest: str) -> str | None:
     found = re.fullmatch(r"sha256:([0-9a-f]{64})", digest)
-    return f"layers/{VERSION}/{found[1]}" if found else None
+    return f"layers/{VERSION}-{_facts()}/{found[1]}" if found else None
+
+
+@cache
+def _facts() -> str:
+    """Hashes the data that decide what is read of a file."""
+    keys = ("files", "linked_as", "symbols")
+    rows = {name: [row.get(key) for key in keys] for name, row in scan_rows().items()}
+    return f"{zlib.crc32(ascii([rows, table('scan')['nvidia']]).encode()):08x}"
 
 
 def load(digest: str) -> Listing | None:
@@ -33,17 +44,27 @@ def store(digest: str, listing: Listing) -> None:
 
 
 def _row(node: Node) -> Any:
-    return [node.kind, node.link, node.binary and astuple(node.binary), node.lines]
+    return [node.kind, node.link, node.binary and _fields(node.binary), node.lines, node.size]
+
+
+def _fields(binary: Binary) -> list[Any]:
+    return [getattr(binary, field.name) for field in fields(Binary)]
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _node(row: Any) -> Node:
-    kind, link, binary, lines = row
+    kind, link, binary, lines, size = row
     if binary:
-        form, size, modules, extra, soname, needs, problem = binary
-        needs = None if needs is None else tuple(needs)
-        binary = Binary(form, size, _modules(modules), _modules(extra), soname, needs, problem)
-    return Node(kind, link, binary, tuple(lines))
+        form, size, modules, extra, *rest = binary
+        binary = Binary(form, size, _modules(modules), _modules(extra), *map(_frozen, rest))
+    return Node(kind, link, binary, tuple(lines), size)
 
 
 def _modules(rows: Any) -> Modules:
-    return tuple((tuple(Entry(*entry) for entry in module), count) for module, count in rows)
+    return tuple(
+        (Module(tuple(Entry(*entry) for entry in entries), *map(_frozen, rest)), count)
+        for (entries, *rest), count in rows
+    )

@@ -5,6 +5,7 @@ Libraries for ELF want to seek, and a layer of an image is a stream.
 
 import re
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from imagesmith.scan.fatbin import Entry
@@ -14,7 +15,10 @@ MAGIC = b"\x7fELF"
 # Linkers put the dynamic strings near the start, and patchelf moves them to the end.
 _KEPT_AT_EACH_END = 32 << 20
 _MOST_OF_A_TABLE = 16 << 20
+_LONGEST_SYMBOL = 1024  # what follows is cut off, in every file alike
 _CUDA_MACHINE = 190
+_MACHINES = {21: "ppc64le", 62: "amd64", 183: "arm64"}
+_OBJECT, _GLOBAL = 1, 1
 _LOAD, _DYNAMIC, _NO_BITS = 1, 2, 8
 _NEEDED, _STRINGS, _SONAME = 1, 5, 14
 
@@ -38,6 +42,8 @@ class Elf:
         machine, _, _, programs_at, self._sections_at, self._flags = fields[:6]
         programs, _, self._sections, self._names_index = fields[8:]
         self.is_cubin = machine == _CUDA_MACHINE
+        self.is_object = self._header[16] == _OBJECT
+        self.machine = _MACHINES.get(machine, f"machine {machine}")
         window.keep(0, _KEPT_AT_EACH_END)
         window.keep(window.size - _KEPT_AT_EACH_END, window.size)
         # The names of the sections come just before their table.
@@ -104,6 +110,27 @@ class Elf:
         text = [(tag, name.decode(errors="replace")) for tag, name in names]
         soname = next((name for tag, name in text if tag == _SONAME), None)
         return soname, tuple(name for tag, name in text if tag == _NEEDED)
+
+    def symbols(self, sections: Sequence[Section]) -> tuple[list[bytes], list[bytes]] | None:
+        """The symbols that it defines, and those that it cannot load without."""
+        tables = {}
+        for section in sections:
+            if section.name in (b".dynsym", b".dynstr"):
+                size = section.end - section.start
+                tables[section.name] = self._window.recall(section.start, min(size, 32 << 20))
+                if len(tables[section.name]) < size:
+                    return None
+        if len(tables) < 2 or len(tables[b".dynsym"]) % 24:
+            return None
+        strings, defined, undefined = tables[b".dynstr"], [], []
+        for at, info, home in struct.iter_unpack("<IBxH16x", tables[b".dynsym"]):
+            end = strings.find(b"\0", at, at + _LONGEST_SYMBOL)
+            name = strings[at : end if end >= 0 else at + _LONGEST_SYMBOL]
+            if home:
+                defined.append(name)
+            elif info >> 4 == _GLOBAL:  # a weak one may stay undefined
+                undefined.append(name)
+        return defined, undefined
 
     def cubin_entry(self) -> Entry:
         abi = self._header[8]

@@ -27,6 +27,8 @@ def list_folder(root: Path, report: Report) -> Listing:
             # In an unpacked image, an absolute link means a path within the folder.
             if link.startswith("/") and os.path.lexists(f"{root}{link}"):
                 return Node("symlink", link)
+            if not real.exists():
+                return Node("symlink", link)
             if entry.is_dir():
                 return unreadable(f"it links to the folder {link}, outside; scan that too")
         if not (is_worth_opening(path) and entry.is_file()):

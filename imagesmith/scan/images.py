@@ -51,7 +51,7 @@ def _read_layer(source: Source, report: Report, hashed: bool = True) -> tuple[Li
 
 def _stack(image: Image, read: Callable[[str], tuple[Listing, str]]) -> Tree:
     """Only layers that the cache lacks are read, and only one that is intact is cached."""
-    tree = Tree("image", image.env, image.labels)
+    tree = Tree("image", image.env, image.labels, image.platform)
     for place, digest in zip(image.layer_places, image.layers, strict=True):
         if (listing := cache.load(digest)) is None:
             listing, found = read(place)
@@ -222,7 +222,7 @@ def from_engine(engine: "Engine", image: Image, report: Report) -> Tree:
         known = list_in_place(engine, image, report)
         if not known.keys() >= set(image.layers):
             return _from_saved(engine, image, {digest[7:] for digest in known}, report)
-    tree = Tree("image", image.env, image.labels)
+    tree = Tree("image", image.env, image.labels, image.platform)
     for digest in image.layers:
         tree.apply(known[digest])
     return tree

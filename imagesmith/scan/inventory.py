@@ -1,17 +1,29 @@
 """The binaries of a tree, each with its package, and which of them the frameworks need. Pure."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
-from posixpath import basename, commonpath, dirname, join, normpath
+from functools import cached_property
+from posixpath import basename, commonpath, dirname
 
+from imagesmith.compat.libraries import LibraryFacts, framework_facts, library_facts
 from imagesmith.compat.tables import scan_rows, table
 from imagesmith.model.errors import InputError
 from imagesmith.model.labels import EXTENSIONS_LABEL
+from imagesmith.model.packages import package_name
 from imagesmith.scan.binary import Binary
 from imagesmith.scan.listing import Node
+from imagesmith.scan.names import (
+    framework_of,
+    is_nvidia,
+    library_name,
+    matches,
+    site_of,
+    why_unused,
+)
+from imagesmith.scan.packages import Package, read_packages
 from imagesmith.scan.tree import Tree
 
 
@@ -20,6 +32,7 @@ class File:
     path: str
     package: str
     binary: Binary
+    is_in_package: bool = False  # a Python package; or else `package` is its folder
 
     @cached_property
     def library(self) -> str:
@@ -27,38 +40,43 @@ class File:
 
     @cached_property
     def framework(self) -> str | None:
-        rows = scan_rows().items()
-        return next((name for name, row in rows if re.search(row["files"], self.path)), None)
+        return framework_of(self.path)
 
+    @cached_property
+    def facts(self) -> LibraryFacts:
+        return framework_facts(self.framework) if self.framework else library_facts(self.package)
 
-def library_name(file_name: str) -> str:
-    """'libcudart-3f3c6934.so.11.0' gives 'libcudart': auditwheel adds a hash to what it bundles."""
-    return re.sub(r"(-[0-9a-f]{8})*\.(so|a)(\.\d+)*$", "", file_name)
+    @property
+    def label(self) -> str:
+        return f"{self.package}: {self.path}" if self.is_in_package else self.path
 
+    @cached_property
+    def site(self) -> str:
+        return site_of(self.path)
 
-def matches(library: str, globs: Iterable[str]) -> str | None:
-    return next((glob for glob in globs if fnmatchcase(library, glob)), None)
-
-
-@cache
-def is_nvidia(library: str) -> bool:
-    return matches(library, table("scan")["nvidia"]) is not None
-
-
-def package_name(text: str) -> str:
-    return re.sub(r"[-_.]+", "-", text).lower()
+    @cached_property
+    def is_for_gpu(self) -> bool:
+        """Whether it has GPU code, or links to a CUDA library."""
+        needs = map(library_name, self.binary.needs or ())
+        return bool(self.binary.code) or any(map(is_nvidia, needs))
 
 
 class Inventory:
-    def __init__(self, tree: Tree) -> None:
-        self.tree = tree
+    def __init__(self, tree: Tree, platform: str | None = None) -> None:
+        """`platform` is the one that it has to run on, if the user names one."""
+        self.tree, self.platform = tree, platform or tree.platform
         entries = list(tree.files())
-        self.paths = [path for path, _ in entries]
-        owners = _owners(entries)
+        self.nodes = dict(entries)
+        self.packages = read_packages(entries)
+        owners = _owners(self.packages, self.nodes)
         by_node: dict[Node, File] = {}  # hard links are one file
         for path, node in entries:
-            if node.binary and (node not in by_node or path in owners):
-                by_node[node] = File(path, owners.get(path) or _guess_package(path), node.binary)
+            known = by_node.get(node)
+            if node.binary and (not known or path in owners or why_unused(known.path)):
+                package = owners.get(path) or _guess_package(path)
+                by_node[node] = File(
+                    path, package, node.binary, path in owners or bool(site_of(path))
+                )
         self.files = list(by_node.values())
 
         # The names by which the loader could be asked for each.
@@ -70,6 +88,34 @@ class Inventory:
                 for name in filter(None, {basename(path), file.binary.soname}):
                     if file not in self.by_name.setdefault(name, []):
                         self.by_name[name].append(file)
+
+    @property
+    def is_environment(self) -> bool:
+        """A package or a file alone leaves what it needs to others."""
+        return self.tree.kind == "image" or (self.tree.kind == "folder" and self._has_runtime)
+
+    @cached_property
+    def _has_runtime(self) -> bool:
+        return any(f.site or f.framework or is_nvidia(f.library) for f in self.files) or bool(
+            self.packages
+        )
+
+    @cached_property
+    def machine(self) -> str | None:
+        """The CPU that its binaries have to be for. In a folder, that of most of them."""
+        if self.platform:
+            return self.platform.partition("/")[2].partition("/")[0]
+        counts = Counter(file.binary.machine for file in self.files if file.binary.machine)
+        return counts.most_common(1)[0][0] if counts else None
+
+    def copies(self, name: str) -> list[File]:
+        """The files that could be loaded under this name."""
+        return [file for file in self.by_name.get(name, ()) if self.can_load(file)]
+
+    def can_load(self, file: File) -> bool:
+        is_stub = "/stubs/" in f"/{file.path}"
+        fits = file.binary.machine in (None, self.machine)
+        return fits and not is_stub and not why_unused(file.path)
 
     def extensions(self, named: Sequence[str]) -> list[str]:
         """Those that the user names, which must be there, and those in the image's label."""
@@ -102,6 +148,7 @@ class Inventory:
             reached = [f for name in file.binary.needs or () for f in self._providers(name, file)]
             opens = [*facts["opens"].get(file.library, ())]
             opens += scan_rows()[file.framework].get("opens", []) if file.framework else []
+            opens += file.facts.opened_by(file.path)
             opens += facts["nvidia"] if file.binary.needs is None else []
             if globs := set(opens) - followed:
                 followed |= globs
@@ -113,7 +160,7 @@ class Inventory:
 
     def _providers(self, name: str, user: File) -> list[File]:
         """Of several copies, those nearest to the file that needs one: wheels bring their own."""
-        copies = self.by_name.get(name, [])
+        copies = self.copies(name)
         nearness = [len(commonpath(["/" + copy.path, "/" + user.path])) for copy in copies]
         in_environment = [
             c for c, n in zip(copies, nearness, strict=True) if "-packages" in user.path[:n]
@@ -121,13 +168,14 @@ class Inventory:
         return in_environment or copies
 
 
-def _owners(entries: Sequence[tuple[str, Node]]) -> dict[str, str]:
+def _owners(packages: Sequence[Package], nodes: Mapping[str, Node]) -> dict[str, str]:
+    """Where two packages list one path, it is the one's whose file has this size."""
     owners: dict[str, str] = {}
-    for path, node in entries:
-        if path.endswith(".dist-info/RECORD"):
-            name = package_name(basename(dirname(path)).partition("-")[0])
-            site = dirname(dirname(path))
-            owners |= {normpath(join(site, line)): name for line in node.lines}
+    for package in packages:
+        for path, size in package.sizes.items():
+            binary = nodes[path].binary if path in nodes else None
+            if path not in owners or (binary and binary.size == size):
+                owners[path] = package.name
     return owners
 
 

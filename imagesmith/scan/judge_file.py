@@ -2,18 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from imagesmith._util.text import some
 from imagesmith.compat import toolkits
 from imagesmith.compat.archs import ptx_runs_on, sass_runs_on
+from imagesmith.compat.libraries import Part
 from imagesmith.compat.tables import table
 from imagesmith.model.arch import split_target
 from imagesmith.model.verdict import ScanVerdict
 from imagesmith.model.versions import at_least
-from imagesmith.scan.binary import Modules, count_targets
+from imagesmith.scan.binary import Module, Modules, count_targets
+from imagesmith.scan.driver_floor import floor_of_file, is_concatenated
 from imagesmith.scan.fatbin import Entry
-from imagesmith.scan.inventory import File, is_nvidia, matches
+from imagesmith.scan.inventory import File
+from imagesmith.scan.names import is_nvidia, matches
 
 WORST_FIRST: tuple[ScanVerdict, ...] = (
     "unsupported",
@@ -23,8 +27,9 @@ WORST_FIRST: tuple[ScanVerdict, ...] = (
     "native",
 )
 
-# How much code an arch must have, as a share of what the best-served arch has.
-ENOUGH, ENOUGH_IF_SPLIT = 0.5, 0.02
+# NVIDIA's libraries choose among kernels at run time, so theirs are counted and not named. An arch
+# needs this share of what the best-served arch has.
+_ENOUGH, _ENOUGH_IF_SPLIT = 0.5, 0.02
 
 
 @dataclass(frozen=True)
@@ -35,54 +40,135 @@ class Assessment:
     why: str = ""
 
 
+@dataclass(frozen=True)
+class _Gpu:
+    arch: int
+    driver: str | None
+
+    def runs(self, entry: Entry) -> bool:
+        return entry.kind == "sass" and sass_runs_on(entry.target, self.arch)
+
+    def could_compile(self, entry: Entry) -> bool:
+        """With a driver that is new enough."""
+        return entry.kind == "ptx" and ptx_runs_on(entry.target, self.arch)
+
+    def compiles(self, entry: Entry) -> bool:
+        is_known = not self.driver or toolkits.compiles_ptx(self.driver, entry.version)
+        return self.could_compile(entry) and is_known
+
+
 def assess(file: File, arch: int, driver: str | None) -> Assessment:
-    binary, code = file.binary, file.binary.code
+    binary, gpu = file.binary, _Gpu(arch, driver)
     if binary.problem:
         return Assessment("unknown", None, "unreadable", f"cannot be judged: {binary.problem}")
+    if not binary.code:
+        return _against_driver(file, gpu, Assessment("no-gpu-code"))
+    code = tuple(pair for pair in binary.code if _targets(pair[0]))
     if not code:
-        return Assessment("no-gpu-code")
-    best, best_count = _best_served(code)
-    if not best_count:
         why = "has only LTO code, which becomes machine code if a program links it at run time"
         return Assessment("unknown", None, "unreadable", why)
+    if is_nvidia(file.library) or _embeds_nvidia(file):
+        found = _by_amount(file, code, gpu)
+    else:
+        found = _by_kernels(file, code, gpu)
+    return found if found.verdict == "unsupported" else _against_driver(file, gpu, found)
 
-    def is_native(entry: Entry) -> bool:
-        return entry.kind == "sass" and sass_runs_on(entry.target, arch)
 
-    def compiles(entry: Entry) -> bool:
-        return entry.kind == "ptx" and ptx_runs_on(entry.target, arch)
+def _by_kernels(file: File, code: Modules, gpu: _Gpu) -> Assessment:
+    parts = [part for part in file.facts.parts_of(file.path) if not part.is_whole_files]
+    # A library loads what lies outside the section by itself, and so can choose by the GPU.
+    chosen = {module for module, _ in file.binary.extra if len(set(_targets(module))) == 1}
+    general = tuple(p for p in code if not (_is_specialised(p[0]) or p[0] in chosen)) or code
+    lacking = tuple(pair for pair in general if not any(map(gpu.runs, pair[0].entries)))
+    has = f"has no machine code for sm_{gpu.arch}"
+    if len(lacking) == len(general):  # kernels for this very arch do not stand in for the rest
+        return _lacking(lacking, gpu, f"{has} (it has {_summary(lacking)}){_naming(lacking)}")
 
-    def loads(entry: Entry) -> bool:
-        return compiles(entry) and (not driver or toolkits.compiles_ptx(driver, entry.version))
+    faults, doubts, reasons = [], [], []
+    for module, count in lacking:
+        part = next((part for part in parts if _belongs(module, part)), None)
+        is_newer = all(split_target(target)[0] > gpu.arch for target in _targets(module))
+        if (part and part.is_unused_on(gpu.arch)) or (
+            is_newer and module.names_an_arch and not part
+        ):
+            continue
+        if part and part.used_on is None:
+            doubts.append((module, count))
+            reasons.append(part.why)
+        elif not part and (is_newer or module.names_an_arch):
+            doubts.append((module, count))
+        else:
+            faults.append((module, count))
+    if faults:
+        return _lacking(tuple(faults), gpu, f"{has}{_naming(faults)}, only {_summary(faults)}")
+    via = _main_target(code, gpu.runs)
+    if doubts:
+        why = f"{has}{_naming(doubts)}, only {_summary(doubts)}"
+        return Assessment("native", via, "partial-code", "; ".join([why, *dict.fromkeys(reasons)]))
+    return Assessment("native", via)
 
-    is_split = matches(file.library, table("scan")["split_by_arch"])
-    enough = best_count * (ENOUGH_IF_SPLIT if is_split else ENOUGH)
-    native = _served(code, is_native)
-    if native >= enough:
-        via = _main_target(code, is_native)
-        return _against_driver(file, arch, driver, _with_gaps(file, arch, via, is_split))
 
-    has = f"has no machine code for sm_{arch} (it has {_summary(code)})"
-    if native:
-        has = (
-            f"has far less code for sm_{arch} ({native} fatbins) than for sm_{best} ({best_count})"
-        )
-    if _served(code, lambda entry: is_native(entry) or loads(entry)) >= enough:
-        found = Assessment(
-            "jit-only",
-            _main_target(code, loads),
-            "ptx-jit",
-            f"{has}, so the driver must compile its PTX",
-        )
-        return _against_driver(file, arch, driver, found)
-    if _served(code, lambda entry: is_native(entry) or compiles(entry)) >= enough:
-        why = f"{has}, and its PTX is too new for driver {driver}"
+def _lacking(code: Modules, gpu: _Gpu, why: str) -> Assessment:
+    if all(any(map(gpu.compiles, module.entries)) for module, _ in code):
+        why += ", so the driver must compile its PTX"
+        return Assessment("jit-only", _main_target(code, gpu.compiles), "ptx-jit", why)
+    if all(any(map(gpu.could_compile, module.entries)) for module, _ in code):
+        why += f", and its PTX is too new for driver {gpu.driver}"
         return Assessment("unsupported", None, "driver-too-old", why)
-    return Assessment("unsupported", None, "arch-not-built", has)
+    return Assessment("unsupported", None, "arch-not-built", why)
+
+
+def _by_amount(file: File, code: Modules, gpu: _Gpu) -> Assessment:
+    is_split = matches(file.library, table("scan")["split_by_arch"]) or _embeds_nvidia(file)
+    best, best_count = _best_served(code)
+    enough = best_count * (_ENOUGH_IF_SPLIT if is_split else _ENOUGH)
+    native = _served(code, gpu.runs)
+    if native >= enough:
+        own = tuple(pair for pair in code if pair[0].kernels and not _is_nvidias(pair[0]))
+        # What lies beside a linked-in library cannot be told from it for sure, so it only warns.
+        found = _by_kernels(file, own, gpu) if own else Assessment("native")
+        return Assessment(
+            "native", _main_target(code, gpu.runs), found.code and "partial-code", found.why
+        )
+    why = f"has no machine code for sm_{gpu.arch} (it has {_summary(code)})"
+    if native:
+        why = f"has code for sm_{gpu.arch} in {native} fatbins, against {best_count} for sm_{best}"
+    for fits in (gpu.compiles, gpu.could_compile):
+        usable = tuple(p for p in code if any(gpu.runs(e) or fits(e) for e in p[0].entries))
+        if sum(count for _, count in usable) >= enough:
+            with_ptx = tuple(pair for pair in usable if any(map(fits, pair[0].entries)))
+            return _lacking(with_ptx, gpu, why)
+    return Assessment("unsupported", None, "arch-not-built", why)
+
+
+def _is_nvidias(module: Module) -> bool:
+    return any(re.search(table("scan")["nvidia_kernels"], name) for name in module.kernels or ())
+
+
+def _embeds_nvidia(file: File) -> bool:
+    """Whether cuBLAS or cuDNN is linked into it, each of which brings hundreds of fatbins."""
+    is_listed = matches(file.library, table("scan")["split_by_arch"])
+    return bool(is_listed) or sum(n for module, n in file.binary.code if _is_nvidias(module)) >= 20
+
+
+def _targets(module: Module) -> list[str]:
+    return [entry.target for entry in module.entries if entry.kind != "lto"]
+
+
+def _is_specialised(module: Module) -> bool:
+    """Whether it is built for the special instructions of one or several kinds of GPU."""
+    return all(target.endswith(("a", "f")) for target in _targets(module))
+
+
+def _belongs(module: Module, part: Part) -> bool:
+    targets = " ".join(sorted(set(_targets(module)), key=split_target))
+    names = module.kernels or ("",)
+    has_kernel = any(re.search(part.kernels, name) for name in names)
+    return has_kernel and bool(re.fullmatch(part.targets or ".*", targets))
 
 
 def _served(code: Modules, fits: Callable[[Entry], bool]) -> int:
-    return sum(count for module, count in code if any(map(fits, module)))
+    return sum(count for module, count in code if any(map(fits, module.entries)))
 
 
 def _best_served(code: Modules) -> tuple[int, int]:
@@ -90,58 +176,40 @@ def _best_served(code: Modules) -> tuple[int, int]:
     counts: Counter[int] = Counter()
     for module, count in code:
         # PTX counts only where it stands alone: beside machine code, it is for future GPUs.
-        kind = "sass" if any(entry.kind == "sass" for entry in module) else "ptx"
-        for arch in sorted({split_target(e.target)[0] for e in module if e.kind == kind}):
+        kind = "sass" if any(entry.kind == "sass" for entry in module.entries) else "ptx"
+        for arch in sorted({split_target(e.target)[0] for e in module.entries if e.kind == kind}):
             counts[arch] += count
-    return counts.most_common(1)[0] if counts else (0, 0)
+    return counts.most_common(1)[0]
 
 
 def _main_target(code: Modules, fits: Callable[[Entry], bool]) -> str | None:
     """In each fatbin the driver takes the newest that fits. This is the one that it takes most."""
     taken: Counter[str] = Counter()
     for module, count in code:
-        if fitting := [entry.target for entry in module if fits(entry)]:
+        if fitting := [entry.target for entry in module.entries if fits(entry)]:
             taken[max(fitting, key=split_target)] += count
     return taken.most_common(1)[0][0] if taken else None
 
 
-def _with_gaps(file: File, arch: int, via: str | None, is_split: str | None) -> Assessment:
-    """Native on the whole. A fatbin for older GPUs alone may still be one that this GPU needs."""
-    gaps = sum(
-        count
-        for module, count in file.binary.modules
-        if not any(e.kind == "sass" and sass_runs_on(e.target, arch) for e in module)
-        and any(e.kind != "lto" and e.target.isdecimal() for e in module)
-        and all(split_target(e.target)[0] <= arch for e in module)
-    )
-    if not gaps or is_split or is_nvidia(file.library):
-        return Assessment("native", via)
-    total = sum(count for _, count in file.binary.modules)
-    why = f"has no machine code for sm_{arch} in {gaps} of its {total} fatbins"
-    return Assessment("native", via, "partial-code", why)
-
-
-def _against_driver(file: File, arch: int, driver: str | None, fitting: Assessment) -> Assessment:
-    """The toolkit shows in the runtime that a file needs, or in the format of its code."""
-    names = " ".join([file.binary.soname or "", *(file.binary.needs or ())])
-    runtime = re.search(r"libcudart(?:-\w+)?\.so\.(\d+)(\.\d+)?", names)
-    cuda = runtime[1] + (runtime[2] or ".0") if runtime else "9.2"
-    entries = (entry for module, _ in file.binary.code for entry in module if entry.kind == "sass")
-    if any(e.version == "1.8" and split_target(e.target)[0] < 100 for e in entries):
-        cuda = max(cuda, "13.0", key=float)
-    floor = toolkits.driver_floor(cuda, arch)
-    if any(entry.grouped for module, _ in file.binary.code for entry in module):
-        floor = table("scan")["concat_driver"]
-        if not driver:
-            why = f"is built with nvcc --concat, which takes a driver of about {floor} or later"
-            return replace(fitting, code=fitting.code or "new-format", why=fitting.why or why)
-    if not driver or not floor or at_least(driver, floor):
+def _against_driver(file: File, gpu: _Gpu, fitting: Assessment) -> Assessment:
+    floor = floor_of_file(file, gpu.arch)
+    if floor and not gpu.driver and is_concatenated(file):
+        why = f"is built with nvcc --concat, which takes a driver of about {floor.driver} or later"
+        return replace(fitting, code=fitting.code or "new-format", why=fitting.why or why)
+    if not gpu.driver or not floor or at_least(gpu.driver, floor.driver):
         return fitting
-    why = f"needs driver {floor} or later on sm_{arch}, not {driver}"
+    why = f"needs driver {floor.driver} or later on sm_{gpu.arch}, not {gpu.driver}"
     return Assessment("unsupported", None, "driver-too-old", why)
 
 
-def _summary(code: Modules) -> str:
-    sass, ptx = count_targets(code, "sass"), count_targets(code, "ptx")
+def _naming(code: Sequence[tuple[Module, int]]) -> str:
+    names = list(dict.fromkeys(name for module, _ in code for name in module.kernels or ()))
+    if not names:
+        return ""
+    return f" in the kernel{'s' * (len(names) > 1)} {some(names, 4)}"
+
+
+def _summary(code: Sequence[tuple[Module, int]]) -> str:
+    sass, ptx = count_targets(tuple(code), "sass"), count_targets(tuple(code), "ptx")
     parts = [f"sm_{', '.join(sass)}"] if sass else []
     return " and ".join([*parts, *([f"PTX for {', '.join(ptx)}"] if ptx else [])])

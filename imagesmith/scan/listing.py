@@ -3,13 +3,17 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from imagesmith.scan.binary import Binary, read_binary
+from imagesmith.scan.names import is_shared_library
 from imagesmith.scan.window import DamagedError, Source
 
 WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
 MAX_FILES = 2_000_000
 MAX_PATH, MAX_DEPTH = 4096, 200
+VERSION_FILE = "torch/version.py"  # other packages choose their binaries by the CUDA in it
+_HEADERS = ("Name:", "Version:", "Requires-Dist:")
 _MAX_TEXT = 32 << 20
 _NEVER_CODE = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".json", ".txt", ".md", ".html", ".gz")
 
@@ -18,10 +22,11 @@ Report = Callable[[str, int], None]  # the file just reached, and its size
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
-    kind: str  # file, folder, symlink or hardlink
+    kind: str  # file, empty, folder, symlink or hardlink
     link: str = ""
     binary: Binary | None = None
-    lines: tuple[str, ...] = ()  # of a package's RECORD or the loader's configuration
+    lines: tuple[str, ...] = ()  # those that matter of a package's metadata, or of ld.so.conf
+    size: int = 0  # of a top `__init__.py`, which tells whose it is where two packages have one
 
 
 PLAIN, FOLDER = Node("file"), Node("folder")
@@ -66,13 +71,29 @@ class Listing:
 
 
 def is_worth_opening(path: str) -> bool:
-    return not path.endswith(_NEVER_CODE)
+    return not path.endswith(_NEVER_CODE) or path.endswith(VERSION_FILE) or _is_top_module(path)
+
+
+def _is_top_module(path: str) -> bool:
+    return path.endswith("/__init__.py") and bool(re.search(r"(^|-packages/)[^/]+/[^/]+$", path))
 
 
 def read_node(source: Source, size: int, path: str) -> Node:
     if path.endswith(".dist-info/RECORD"):
-        owned = (line.rsplit(",", 2)[0].strip('"') for line in _lines(source, size))
-        return Node("file", lines=tuple(filter(is_worth_opening, owned)))
+        rows = (line.rsplit(",", 2) for line in _lines(source, size))
+        owned = ((row[0].strip('"'), row[-1]) for row in rows)
+        kept = (f"{name},{size}" for name, size in owned if is_worth_opening(name))
+        return Node("file", lines=tuple(kept))
+    if path.endswith((".dist-info/METADATA", ".egg-info/PKG-INFO", ".egg-info")):
+        head = takewhile(bool, _lines(source, min(size, 1 << 18)))
+        return Node("file", lines=tuple(line for line in head if line.startswith(_HEADERS)))
+    if path.endswith(VERSION_FILE):
+        lines = _lines(source, min(size, 1 << 12))
+        return Node("file", lines=tuple(line for line in lines if line.startswith("cuda")))
+    if path.endswith(".py"):
+        return Node("file", size=size)
+    if not size and is_shared_library(path):
+        return Node("empty")
     if re.fullmatch(r"etc/ld\.so\.conf(\.d/[^/]+\.conf)?", path):
         return Node("file", lines=tuple(_lines(source, min(size, 1 << 16))))
     binary = read_binary(source, size, path)

@@ -15,6 +15,7 @@ class Tree:
     kind: str  # image, folder, package or file
     env: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    platform: str | None = None  # of an image
     escaping: list[str] = field(default_factory=list)
     root: Folder = field(default_factory=dict)
 

@@ -56,6 +56,7 @@ class Window:
 
     def __init__(self, source: Source, size: int) -> None:
         self.size = size
+        self.on_read: Callable[[bytes], None] | None = None  # it sees all that is not skipped
         self._source, self._reread = source, source.rereader()
         self._start, self._buffer = 0, b""
         self._wanted: list[tuple[int, int]] = []
@@ -126,6 +127,8 @@ class Window:
         data = self._source.read(count)
         if len(data) < count:
             raise DamagedError("it is cut short")
+        if self.on_read:
+            self.on_read(data)
         if any(start < position + count and position < end for start, end in self._wanted):
             self._kept.append((position, data))
         return data

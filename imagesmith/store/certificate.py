@@ -11,7 +11,15 @@ from imagesmith.model.contents import Contents, from_stored_form, stored_form
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Place, Record, TestedGpu, Versions
 from imagesmith.model.scan_summary import ScanSummary
-from imagesmith.model.verdict import CheckResult, Policy, Question, UserChecks, Verdict
+from imagesmith.model.verdict import (
+    CheckResult,
+    Covers,
+    Policy,
+    Question,
+    UserChecks,
+    Verdict,
+    is_only_strict,
+)
 from imagesmith.store.ledger import latest_file
 
 
@@ -61,6 +69,7 @@ class Certificate(BaseModel):
     verdict: Verdict
     findings: list[Finding]
     driver_floor: str | None
+    covers: Covers | None = None  # an earlier release judged the frameworks alone
     loaded: dict[str, Versions]
     runtime_ptx: list[str]
     checks: list[CheckResult]
@@ -70,10 +79,8 @@ class Certificate(BaseModel):
     @property
     def shows_a_fault(self) -> bool:
         """One that was seen on a GPU, and not just by `--strict`."""
-        needs_jit = any(finding.code == "ptx-jit" for finding in self.findings)
-        return bool(self.gpu) and (
-            self.verdict == "failed" or (self.verdict == "jit-only" and needs_jit)
-        )
+        only_strict = is_only_strict(self.verdict, [finding.code for finding in self.findings])
+        return bool(self.gpu) and self.verdict in ("failed", "jit-only") and not only_strict
 
     def question(self) -> Question:
         """With `record` and `scan`, all that it takes to judge again."""

@@ -10,6 +10,7 @@ from imagesmith.compat.bugs import Bug, matching_bugs
 from imagesmith.model.cell import Axes
 from imagesmith.model.contents import Contents, from_stored_form
 from imagesmith.model.finding import Finding
+from imagesmith.model.verdict import is_only_strict
 from imagesmith.model.versions import numbers, series
 from imagesmith.store.tags import REPOSITORY
 
@@ -64,7 +65,7 @@ class Entry:
             gpu=gpu.get("name"),
             driver=gpu.get("driver"),
             waived=tuple(fields["policy"]["waive"]),
-            only_strict=fields["verdict"] == "jit-only" and "ptx-jit" not in codes,
+            only_strict=is_only_strict(fields["verdict"], codes),
             engine=fields["engine"].partition(" ")[0],
             path=path,
         )

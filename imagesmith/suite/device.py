@@ -38,6 +38,10 @@ class Device:
         """Whether the image has an optional part that a check needs."""
         return bool(getattr(self, "has_" + part)())
 
+    def slow_paths(self, on_gpu: bool) -> List[str]:
+        """Names what makes it slow as it is set up. Its data's `slow_paths` describes each."""
+        return []
+
     def large(self, *shape: int) -> Tuple[int, ...]:
         """Returns the shape of a large case as it is. Tests of the references shrink it."""
         return shape

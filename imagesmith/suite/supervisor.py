@@ -15,6 +15,7 @@ from typing import Any, Dict, List, Optional, Tuple
 
 from imagesmith.suite import environment, finder, harvest, switches
 from imagesmith.suite.child import Child
+from imagesmith.suite.load_check import check_loading
 from imagesmith.suite.selection import checks_of
 
 Event = Dict[str, Any]
@@ -50,6 +51,7 @@ class Supervisor:
         if not job["gpu"]:
             for framework in frameworks:
                 self._process(framework, [], jit=False)
+            self._load_all(frameworks)
         elif frameworks and self._reach_gpu():
             if not hides_gpus:
                 os.environ["CUDA_VISIBLE_DEVICES"] = job["gpu"]
@@ -94,11 +96,33 @@ class Supervisor:
     def _test_all(self, frameworks: List[str]) -> None:
         folder = self._job["harvest"]
         before = harvest.snapshot(folder) if folder else {}
-        for framework in frameworks:
-            self._test(framework)
+        with ThreadPoolExecutor(2 if self._job["lanes"] > 1 else 1) as pool:
+            for work in [
+                pool.submit(self._test_each, frameworks),
+                pool.submit(self._load_all, frameworks),
+            ]:
+                work.result()
         if folder:
             for piece in harvest.additions(folder, before):
                 self.emit({"event": "harvest", "piece": piece})
+
+    def _test_each(self, frameworks: List[str]) -> None:
+        for framework in frameworks:
+            self._test(framework)
+
+    def _load_all(self, frameworks: List[str]) -> None:
+        if frameworks:
+            check_loading(self._job, frameworks, self._ask_loader, self.emit)
+
+    def _ask_loader(self, task: Dict[str, Any]) -> Event:
+        """With JIT on, since the scan is what finds PTX in a package."""
+        folder = tempfile.mkdtemp(prefix="load-", dir=self._job["scratch"])
+        env = {**os.environ, **environment.worker_defaults(folder)}
+        child = Child([self._python, self._launcher, "loader", json.dumps(task)], env)
+        try:
+            return child.next_event(max(self._job["timeout"], 120))
+        finally:
+            child.close()
 
     def _find_gpu(self) -> None:
         found = finder.find(self._launcher, self._job["find_arch"])
@@ -171,6 +195,7 @@ class Supervisor:
             "own": self._job.get("own", []),
             "plugins": self._job.get("plugins", {}),
             "libraries": self._libraries,
+            "variables": self._job.get("variables", []),
         }
         child = Child(
             [self._python, self._launcher, "worker", json.dumps(task)],

@@ -54,14 +54,17 @@ def main(launcher: str, arguments: List[str]) -> None:
         else:
             device = _import(task["plugins"][task["framework"]]["package"])
             start["versions"] = dict(device.versions(), python=platform.python_version())
+            names = set(task["variables"]) & set(os.environ) - set(task["switches"])
+            start["variables"] = {name: os.environ[name] for name in sorted(names)}
             if task["on_gpu"]:
                 driver = _open(device, start)
                 start["intact"] = in_time and switches.intact(task["switches"])
             else:  # with no GPU, at least this Python must be able to read the user's checks
                 for file in task["own"]:
                     compiled(file["path"], file["sha256"])
+            start["slow_paths"] = device.slow_paths(task["on_gpu"])
     except Exception as error:
-        send("start", **start, **_fault(error))
+        send("start", **start, **fault_of(error))
     else:
         send("start", status="passed", **start)
         if task["checks"]:
@@ -124,11 +127,11 @@ def _attempt(
         check.body(device)
         driver.synchronize()
     except Exception as error:
-        return dict(_fault(error), free_memory=free)
+        return dict(fault_of(error), free_memory=free)
     return {"status": "passed"}
 
 
-def _fault(error: Exception) -> Dict[str, Any]:
+def fault_of(error: BaseException) -> Dict[str, Any]:
     if isinstance(error, (WrongValue, RanOnCpu)):
         return {"status": "wrong" if isinstance(error, WrongValue) else "cpu", "detail": str(error)}
     traceback.print_exc(limit=-4)

@@ -26,7 +26,7 @@ COPY scripts/ /out/opt/tools/
 FROM ${BASE} AS cuda
 RUN --mount=type=tmpfs,target=/run --mount=type=bind,source=scripts,target=/run/scripts \
     --mount=type=secret,id=network --mount=type=secret,id=ca \
-    sh /run/scripts/install-debs ca-certificates g++
+    sh /run/scripts/install-debs ca-certificates g++ libibverbs1 ibverbs-providers
 RUN --mount=type=tmpfs,target=/run --mount=type=bind,from=tools,source=/out/opt/tools,target=/run/tools \
     --mount=type=secret,id=network --mount=type=secret,id=ca --mount=type=cache,target=/run/uv \
     --mount=type=bind,source=locks/cuda.txt,target=/run/cuda.txt \

@@ -39,7 +39,8 @@ def test_nothing_is_downloaded_built_or_inspected_twice(docker, index, matrix):
 
     index.requests.clear()
     again = build(docker, path, *archs).json["results"]
-    assert again == [result | {"reused": True} for result in first] and index.requests == []
+    reused = [new | {"reused": False, "ran_at": None} for new in again if new["reused"]]
+    assert reused == first and index.requests == []
     assert "nothing has changed" in Path(again[0]["log"]).read_text()
     assert not build(docker, path, "--python", "3.11", "--force").result["reused"]
 

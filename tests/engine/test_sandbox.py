@@ -17,7 +17,7 @@ from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options
 from imagesmith.scan.images import from_engine
 from tests.cli_runner import codes, imagesmith
-from tests.engines import KERNELS, PYTHON_BASE
+from tests.engines import KERNELS, PODMAN_IS_SLOW, PYTHON_BASE
 from tests.scan.made import library
 
 pytestmark = pytest.mark.engine
@@ -72,6 +72,7 @@ def test_entrypoint_that_never_hands_over(engine, with_torch, monkeypatch):
     )
 
 
+@PODMAN_IS_SLOW
 def test_finds_a_python_that_is_not_on_the_path(engine, with_torch):
     where = "/opt/app/.venv/lib/python3.11/site-packages"
     image = with_torch("RUN python3 -m venv --without-pip /opt/app/.venv", where=where)
@@ -93,11 +94,13 @@ def test_finds_a_python_that_is_not_on_the_path(engine, with_torch):
         ({"where": "/elsewhere"}, 80, "error", "no-framework"),
     ],
 )
+@PODMAN_IS_SLOW
 def test_faults_that_show_without_a_gpu(engine, with_torch, options, arch, verdict, code):
     result = certify(engine, with_torch(**options), "--arch", arch).result
     assert (result["verdict"], set(codes(result))) == (verdict, {code})
 
 
+@PODMAN_IS_SLOW
 def test_other_pythons_are_named_and_a_wrong_interpreter_is_no_fault(engine, with_torch):
     site = "/opt/other/lib/python3.11/site-packages"
     image = with_torch(f"RUN python3 -m venv --without-pip /opt/other && touch {site}/cupy.py")

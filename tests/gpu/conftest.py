@@ -1,5 +1,6 @@
 """Real images on this host's GPU. docs/testing.md lists the variables that these tests read."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -55,10 +56,12 @@ def keep():
 @pytest.fixture(scope="session")
 def built(arch, source_flags, keep):
     """The default matrix, built and certified: each result by framework."""
-    ran = imagesmith("build", "--arch", arch, "--json", *source_flags)
-    print(ran.err)
-    results = ran.json["results"]
-    assert [bool(result["certificate"]) for result in results] == [True, True], ran.out
+    if path := os.environ.get("IMAGESMITH_TEST_BUILT"):
+        printed = Path(path).read_text()
+    else:
+        printed = imagesmith("build", "--arch", arch, "--json", *source_flags).out
+    results = json.loads(printed)["results"]
+    assert [bool(result["certificate"]) for result in results] == [True, True], printed
     return {name: keep(name, r) for name, r in zip(("torch", "cupy"), results, strict=True)}
 
 
@@ -96,3 +99,8 @@ def derive(gpu_engine, tmp_path, request):
         return tag
 
     return make
+
+
+def own_codes(result):
+    """Leaves out the warning that an offline build could not add libibverbs to its base."""
+    return [f["code"] for f in result["findings"] if "libibverbs" not in f["message"]]

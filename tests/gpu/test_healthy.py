@@ -1,6 +1,7 @@
 import pytest
 
-from tests.cli_runner import codes, imagesmith
+from tests.cli_runner import imagesmith
+from tests.gpu.conftest import own_codes
 
 pytestmark = pytest.mark.gpu
 
@@ -37,5 +38,5 @@ def test_somebody_elses_image_with_its_own_user_and_entrypoint(derive, keep):
     )
     ran = imagesmith("certify", image, "--json")
     result = keep("torch-foreign", ran.result)
-    assert (ran.code, result["verdict"], codes(result)) == (0, "certified", ["runtime-ptx"])
+    assert (ran.code, result["verdict"], own_codes(result)) == (0, "certified", ["runtime-ptx"])
     assert len(result["certified_tags"]) == 1

@@ -7,7 +7,8 @@ import pytest
 from imagesmith.engine.interface import Sandbox
 from imagesmith.gpu.discovery import find_gpus
 from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs
-from tests.cli_runner import codes, imagesmith
+from tests.cli_runner import imagesmith
+from tests.gpu.conftest import own_codes
 
 pytestmark = pytest.mark.gpu
 
@@ -32,7 +33,7 @@ def warmed(request, keep):
 
 
 def test_the_warmed_image_is_the_certified_one(warmed, gpu_engine):
-    assert (warmed["verdict"], codes(warmed)) == ("certified", ["runtime-ptx"])
+    assert (warmed["verdict"], own_codes(warmed)) == ("certified", ["runtime-ptx"])
     assert gpu_engine.image(warmed["image_id"]).labels["imagesmith.warmed"]
 
 

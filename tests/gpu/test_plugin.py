@@ -1,5 +1,6 @@
 """The example plugin's framework and library, on this host's GPU."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ def test_certified(arch, source_flags, matrix, tmp_path, text, check):
     (info / "METADATA").write_text("Name: imagesmith-example\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(POINTS)
     flags = ["--matrix", matrix(text), "--arch", arch, "--json", *source_flags]
-    ran = in_new_python("build", *flags, env={"PYTHONPATH": f"{EXAMPLE}:{tmp_path}"})
+    path = [str(EXAMPLE), str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])]
+    ran = in_new_python("build", *flags, env={"PYTHONPATH": os.pathsep.join(path)})
     statuses = {each["name"]: each["status"] for each in ran.result["checks"]}
     assert (ran.result["verdict"], statuses.get(check)) == ("certified", "native"), ran.out

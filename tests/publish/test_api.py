@@ -11,7 +11,7 @@ def test_publish_verify_withdraw(world):
     image = world.image("torch")
     published = api.publish(image.id, to=world.repository, engine="docker")
     assert (len(published.published), published.refused) == (1, ())
-    reference = world.client.reference.at(min(world.certified_tags()))
+    reference = f"{world.repository}:{min(world.certified_tags())}"
     verified = api.verify(reference, key=world.key)
     assert verified.verified and not api.verify(reference, arch=80, key=world.key).verified
     assert api.withdraw(image.id, engine="docker").findings == ()

@@ -11,9 +11,10 @@ import atheris
 with atheris.instrument_imports(include=["imagesmith.scan", "tarfile"]):
     from imagesmith.scan.archives import list_tar
     from imagesmith.scan.binary import read_binary
-    from imagesmith.scan.hygiene import hygiene
     from imagesmith.scan.inventory import Inventory
-    from imagesmith.scan.judge import judge_arch
+    from imagesmith.scan.judge import ScanJudge
+
+    pass
     from imagesmith.scan.listing import Listing, Node
     from imagesmith.scan.sources import BrokenStreamError, Stream, decompressed
     from imagesmith.scan.tree import Tree
@@ -25,8 +26,8 @@ def one_input(data):
     with suppress(DamagedError, BrokenStreamError):
         listing = list_tar(decompressed(Stream(iter([data]))), lambda path, size: None)
     inventory = Inventory(Tree("image").apply(listing))
-    judge_arch(inventory, 90, "535")
-    hygiene(inventory)
+    judge = ScanJudge(inventory, driver="535")
+    return judge.on(90), judge.warnings
 
 
 if __name__ == "__main__":

@@ -24,12 +24,19 @@ def entry(target, kind=None, payload=8):
     return struct.pack("<HHIQIIHHIIIQ16x", *fields) + bytes(payload)
 
 
+def kernels(targets, *names):
+    """A fatbin whose cubins have these kernels, and no others."""
+    cubin = b"\x7fELF".ljust(64, b"\0") + b"".join(b"\0.text." + name.encode() for name in names)
+    cubin = cubin.ljust(len(cubin) // 8 * 8 + 8, b"\0")
+    return fatbin(*(entry(t, payload=len(cubin))[:64] + cubin for t in targets.split()))
+
+
 def fatbin(*entries):
     body = b"".join(entry(each) if isinstance(each, str) else each for each in entries)
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 
-def library(*fatbins, needs=(), soname=None, outside=b""):
+def library(*fatbins, needs=(), soname=None, outside=b"", machine=62):
     """A 64-bit ELF file. Each fatbin is bytes, or its targets with spaces between."""
     code = b"".join(fatbin(*each.split()) if isinstance(each, str) else each for each in fatbins)
     strings, tags = b"\0", b""
@@ -42,7 +49,7 @@ def library(*fatbins, needs=(), soname=None, outside=b""):
     parts = [strings, tags, outside, code, names]
     at = [start + sum(map(len, parts[:index])) for index in range(6)]
     header = b"\x7fELF\2\1\1" + bytes(9)
-    header += struct.pack("<HHIQQQIHHHHHH", 3, 62, 1, 0, 64, at[5], 0, 64, 56, 2, 64, 3, 2)
+    header += struct.pack("<HHIQQQIHHHHHH", 3, machine, 1, 0, 64, at[5], 0, 64, 56, 2, 64, 3, 2)
     segments = struct.pack("<I4xQQ8xQ16x", 1, 0, 0, at[5])
     segments += struct.pack("<I4xQQ8xQ16x", 2, at[1], at[1], len(tags))
     rows = [(0, 0, 0, 0), (1, 1, at[3], len(code)), (12, 3, at[4], len(names))]

@@ -85,7 +85,8 @@ def test_a_layer_that_is_not_its_digest_is_refused_and_not_cached(scan_bytes):
 
 
 def test_platforms(scan_bytes):
-    archive = tar(layout(oci({"a.so": OLD}), oci({"a.so": NEW}, architecture="arm64")))
+    on_arm = library("90", machine=183)
+    archive = tar(layout(oci({"a.so": OLD}), oci({"a.so": on_arm}, architecture="arm64")))
     assert scan_bytes(archive)["verdict"] == "unsupported"
     assert scan_bytes(archive, "--platform", "linux/arm64")["verdict"] == "native"
     assert "linux/arm64" in scan_bytes(archive, "--platform", "linux/s390x")["error"]["remedy"]

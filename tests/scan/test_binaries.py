@@ -68,7 +68,11 @@ def test_verdicts(scan, name, arch, driver, verdict, code):
         ("ops.so", library("80 90", *["80"] * 9), "unsupported", ["arch-not-built"]),
         ("ops.so", library("80 90", *["80 ptx80"] * 9), "jit-only", ["ptx-jit"]),
         ("ops.so", library("90", *["ptx75"] * 9), "jit-only", ["ptx-jit"]),
-        ("ops.so", library(*["80 90"] * 9, "80"), "native", ["partial-code"]),
+        ("ops.so", library(*["80 90"] * 9, "80"), "unsupported", ["arch-not-built"]),
+        ("ops.so", library(*["80 90"] * 9, "80 100"), "unsupported", ["arch-not-built"]),
+        ("ops.so", library("80 90", *["100"] * 9), "native", ["partial-code"]),
+        ("ops.so", library("80 90", *["100a"] * 9), "native", []),
+        ("ops.so", library("80", *["90a"] * 9), "unsupported", ["arch-not-built"]),
         ("ops.so", library(*["80 90"] * 9, "100a"), "native", []),
         ("libcublasLt.so.13", library("90", *["100"] * 9), "native", []),
         ("libcublasLt.so.13", library("90", *["100"] * 99), "unsupported", ["arch-not-built"]),
@@ -78,7 +82,7 @@ def test_verdicts(scan, name, arch, driver, verdict, code):
         ("ops.so", bytes(100), "unknown", ["unreadable"]),
     ],
 )
-def test_how_much_code_is_enough(scan, tmp_path, name, data, verdict, findings):
+def test_which_gaps_are_faults(scan, tmp_path, name, data, verdict, findings):
     (tmp_path / name).write_bytes(data)
     report = scan(tmp_path / name)
     assert (report["verdict"], codes(report)) == (verdict, findings)
@@ -90,7 +94,7 @@ def test_one_stray_cubin_is_not_what_makes_it_run(scan, tmp_path):
 
 
 def test_fatbins_outside_the_section(scan, tmp_path):
-    (tmp_path / "fft.so").write_bytes(library("75", outside=fatbin("90") * 3))
+    (tmp_path / "libcufft.so").write_bytes(library("75", outside=fatbin("90") * 3))
     (tmp_path / "blas.so").write_bytes(library("90", "90", outside=fatbin("100f")))
     blas, fft = scan(tmp_path)["files"]
     assert (fft["verdict"], fft["sass"]) == ("native", {"75": 1, "90": 3})

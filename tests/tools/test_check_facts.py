@@ -43,7 +43,9 @@ def torch(folder, version="2.11.0", minors=range(10, 15), needs=TORCH_NEEDS, **c
     """As the facts have 2.11.0."""
     like = {"sass": CU130, "linalg": "80 90 100 120", "arm": "'13.0'", "filler": 0} | changes
     files = {
-        "torch/lib/libtorch_cuda.so": library(like["sass"], like["sass"], like["sass"], "89"),
+        "torch/lib/libtorch_cuda.so": library(
+            like["sass"], like["sass"], like["sass"], "89 90a 100a 120a"
+        ),
         "torch/lib/libtorch_cuda_linalg.so": library(like["linalg"]),
         "torch/filler": bytes(like["filler"]),
     }

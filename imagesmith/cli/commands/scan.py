@@ -29,7 +29,8 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", help="a path, an image, or docker://IMAGE")
     parser.add_argument("--arch", action="append", help="one or several; default: the host GPU's")
     parser.add_argument("--driver", metavar="VERSION", help="the driver that must load the code")
-    parser.add_argument("--platform", default="linux/amd64", help="of an image that has several")
+    parser.add_argument("--platform", help="that it must run on; of several, linux/amd64 is taken")
+    parser.add_argument("--waive", action="append", metavar="package:NAME", help="leave it out")
     flags.add_extensions(parser)
     flags.add_engine(parser)
 

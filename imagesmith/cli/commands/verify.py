@@ -9,6 +9,7 @@ from imagesmith._util.text import tally
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
 from imagesmith.cli.output import (
+    covers_lines,
     finding_lines,
     say,
     show_json,
@@ -51,5 +52,6 @@ def _describe(signed: api.VerifiedCertificate) -> list[str]:
         f"  tested: {signed.created:%Y-%m-%d %H:%M} UTC on {signed.gpu}, driver {signed.driver}",
         f"  checks: {tally(check.status for check in signed.checks)}",
         f"  runs on: {signed.platform}, {needs}",
+        *covers_lines(signed.covers),
         *finding_lines(signed.findings),
     ]

@@ -1,5 +1,6 @@
 """PyTorch, as the checks use it."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -10,6 +11,8 @@ from typing import Any, Callable, Dict, List, Optional, Sequence
 from imagesmith.suite.compare import RanOnCpu
 from imagesmith.suite.device import cudnn_version
 from imagesmith.suite.operators import ArrayDevice
+
+_MATH_BACKEND = 0
 
 
 class TorchDevice(ArrayDevice):
@@ -67,6 +70,26 @@ class TorchDevice(ArrayDevice):
 
     def to_list(self, array: Any) -> List[Any]:
         return list(array.detach().reshape(-1).cpu().tolist())
+
+    def slow_paths(self, on_gpu: bool) -> List[str]:
+        backends, found = self.torch.backends, []
+        if not self.torch.version.cuda:
+            return []
+        if not backends.cudnn.enabled:
+            found.append("cudnn-off")
+        elif not backends.cudnn.is_available():
+            found.append("no-cudnn")
+        if hasattr(self.F, "scaled_dot_product_attention") and self._has_only_math(on_gpu):
+            found.append("math-attention")
+        return found
+
+    def _has_only_math(self, on_gpu: bool) -> bool:
+        if on_gpu and hasattr(self.torch, "_fused_sdp_choice"):
+            query = self.torch.empty(1, 4, 128, 64, dtype=self.torch.half, device=self.place)
+            with contextlib.suppress(RuntimeError):  # with no path at all, the checks fail
+                return bool(self.torch._fused_sdp_choice(query, query, query) == _MATH_BACKEND)
+        switches = self.torch.backends.cuda
+        return not (switches.flash_sdp_enabled() or switches.mem_efficient_sdp_enabled())
 
     def has_nccl(self) -> bool:
         distributed = importlib.import_module("torch.distributed")

@@ -14,6 +14,7 @@ from imagesmith.model.versions import at_least, major, numbers
 class Torch(Recipe):
     aliases = ("pytorch",)
     runs_on_jetson = True
+    optional_debs = ("libibverbs1", "ibverbs-providers")  # or NCCL uses sockets between nodes
     companions = ("torchvision", "torchaudio")
 
     def builds(self, version: str, cuda: str | None = None) -> list[Build]:

@@ -49,6 +49,10 @@ def spoil(torch):
         torch.cumsum = lambda data, axis: scan(torch, data, target=8)
     if FAULT == "no-ops":
         torch.distributed.all_reduce = torch.cuda.CUDAGraph.replay = lambda *_, **__: None
+    if FAULT == "slow":
+        torch.backends.cudnn.enabled = False
+        for backend in ("flash", "mem_efficient", "cudnn"):
+            getattr(torch.backends.cuda, f"enable_{backend}_sdp")(False)
     if FAULT == "hang":
         torch.searchsorted = lambda *_: time.sleep(3600)
     if FAULT == "garbage":

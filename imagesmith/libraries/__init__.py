@@ -1,0 +1,1 @@
+"""One folder for each GPU library that the general rules do not describe in full."""

@@ -1,0 +1,15 @@
+"""Names of packages, and the waivers that leave one out of a verdict."""
+
+import re
+from collections.abc import Iterable
+
+PACKAGE_WAIVER = "package:"
+
+
+def package_name(text: str) -> str:
+    return re.sub(r"[-_.]+", "-", text).lower()
+
+
+def waived_packages(waivers: Iterable[str]) -> list[str]:
+    named = (each for each in waivers if each.startswith(PACKAGE_WAIVER))
+    return [package_name(each.removeprefix(PACKAGE_WAIVER).strip("/")) for each in named]
