@@ -15,7 +15,7 @@ from imagesmith.scan import elf, fatbin, symbols
 from imagesmith.scan.fatbin import UNREAD, Entry, Fatbin, find_fatbins
 from imagesmith.scan.kernels import Kernels
 from imagesmith.scan.names import framework_of, is_nvidia, is_shared_library, library_name
-from imagesmith.scan.window import DamagedError, Slice, Source, Window
+from imagesmith.scan.window import DamagedError, Slice, Source, Window, find_in
 
 HEAD = 64
 MAX_KINDS_OF_MODULE = 10_000
@@ -149,7 +149,8 @@ def _read_elf(source: Slice, size: int, found: _Found) -> None:
     window = Window(source, size)
     is_own_file = found.format == "elf"  # and no member of an archive
     mentions = _Mentions()
-    if is_own_file and not (found.is_nvidia or framework_of(found.path)):
+    is_known = framework_of(found.path) or symbols.framework_behind([basename(found.path)])
+    if is_own_file and not (found.is_nvidia or is_known):
         window.on_read = mentions.look
     file = elf.Elf(window)
     fatbins = (
@@ -193,8 +194,8 @@ class _Mentions:
 
     def look(self, chunk: bytes) -> None:
         for data in (self._tail + chunk[:32], chunk):
-            if len(self.names) < 100 and b"libcu" in data:
-                self.names.update(name.decode() for name in self._NAME.findall(data)[:100])
+            if len(self.names) < 100 and (at := find_in(data, b"libcu")) is not None:
+                self.names.update(name.decode() for name in self._NAME.findall(data, at)[:100])
         self._tail = chunk[-32:]
 
 

@@ -122,15 +122,15 @@ class Elf:
                     return None
         if len(tables) < 2 or len(tables[b".dynsym"]) % 24:
             return None
-        strings, defined, undefined = tables[b".dynstr"], [], []
-        for at, info, home in struct.iter_unpack("<IBxH16x", tables[b".dynsym"]):
-            end = strings.find(b"\0", at, at + _LONGEST_SYMBOL)
-            name = strings[at : end if end >= 0 else at + _LONGEST_SYMBOL]
-            if home:
-                defined.append(name)
-            elif info >> 4 == _GLOBAL:  # a weak one may stay undefined
-                undefined.append(name)
-        return defined, undefined
+        strings = tables[b".dynstr"]
+        rows = list(struct.iter_unpack("<IBxH16x", tables[b".dynsym"]))
+
+        def names(offsets: list[int]) -> list[bytes]:
+            return [strings[at : at + _LONGEST_SYMBOL].partition(b"\0")[0] for at in offsets]
+
+        # A weak symbol may stay undefined.
+        undefined = [at for at, info, home in rows if not home and info >> 4 == _GLOBAL]
+        return names([at for at, _, home in rows if home]), names(undefined)
 
     def cubin_entry(self) -> Entry:
         abi = self._header[8]

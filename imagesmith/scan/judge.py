@@ -22,7 +22,6 @@ from imagesmith.scan.inventory import File, Inventory
 from imagesmith.scan.judge_file import WORST_FIRST, Assessment, assess
 from imagesmith.scan.loading import Loader
 from imagesmith.scan.names import is_nvidia
-from imagesmith.scan.requirements import unmet_requirements
 from imagesmith.scan.roles import Excuse, excuses
 
 _REMEDIES = {
@@ -88,7 +87,11 @@ class ScanJudge:
     @cached_property
     def warnings(self) -> list[Finding]:
         """Those that hold on every arch."""
-        unmet = unmet_requirements(self._inventory) if self._inventory.is_environment else ()
+        if not (self._inventory.is_environment and self._inventory.packages):
+            return hygiene(self._inventory)
+        from imagesmith.scan.requirements import unmet_requirements  # slow to import
+
+        unmet = unmet_requirements(self._inventory)
         conflicts = [finding for package, finding in unmet if package not in self._waived]
         return [*conflicts, *hygiene(self._inventory)]
 

@@ -142,7 +142,7 @@ def _by_amount(file: File, code: Modules, gpu: _Gpu) -> Assessment:
 
 
 def _is_nvidias(module: Module) -> bool:
-    return any(re.search(table("scan")["nvidia_kernels"], name) for name in module.kernels or ())
+    return any(map(re.compile(table("scan")["nvidia_kernels"]).search, module.kernels or ()))
 
 
 def _embeds_nvidia(file: File) -> bool:

@@ -14,6 +14,12 @@ _memmem.restype = ctypes.c_void_p
 Reread = Callable[[int, int], bytes]  # takes an offset and a count
 
 
+def find_in(data: bytes, pattern: bytes, offset: int = 0) -> int | None:
+    base = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+    found = _memmem(base + offset, max(len(data) - offset, 0), pattern, len(pattern))
+    return int(found - base) if found else None
+
+
 class DamagedError(Exception):
     """The data is cut short, or is not what it claims to be."""
 
@@ -83,10 +89,8 @@ class Window:
         while offset + len(pattern) <= self.size:
             if offset + len(pattern) > self._end:
                 self._advance(offset, LARGE if offset < self._end else SMALL)
-            base = ctypes.cast(ctypes.c_char_p(self._buffer), ctypes.c_void_p).value or 0
-            here = base + max(offset - self._start, 0)
-            if found := _memmem(here, base + len(self._buffer) - here, pattern, len(pattern)):
-                return int(self._start + found - base)
+            if (found := find_in(self._buffer, pattern, max(offset - self._start, 0))) is not None:
+                return self._start + found
             offset = self._end - len(pattern) + 1
         return None
 
