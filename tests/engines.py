@@ -22,11 +22,8 @@ from tests.scan.made import library
 from tests.wheels import TORCH
 
 PYTHON_BASE = "imagesmith-test:python"
-# The base is saved, pushed and scanned dozens of times, so it sheds what no test runs.
-UNUSED = (
-    "/usr/lib/gcc/*/*/lto1 /usr/bin/*lto-dump* /usr/lib/gcc/*/*/lib*san.a /usr/lib/*/lib*san.so*"
-    " /usr/lib/python3*/config-*/libpython*.a /usr/bin/*-ld.gold /usr/bin/*-dwp /usr/bin/*gp-*"
-)
+# The base is saved, pushed and scanned dozens of times, so it only seems to have a compiler.
+COMPILER = "/usr/local/bin/g++"
 KERNELS = library("75 80 90")
 DIST = "/usr/lib/python3/dist-packages"
 # For a test of `engine` whose second run is too dear for CI.
@@ -72,9 +69,9 @@ def _make_bases(engine):
         (folder / "Dockerfile").write_text(
             f"FROM {base}\n"
             "RUN --mount=type=secret,id=network --mount=type=bind,source=scripts,target=/s"
-            " sh /s/install-debs python3-dev python3-pip g++ curl bzip2 ca-certificates"
+            " sh /s/install-debs python3-dev python3-pip curl bzip2 ca-certificates"
             " libibverbs1 ibverbs-providers"
-            f" && rm -rf {UNUSED}\n"
+            f" && rm /usr/lib/python3*/config-*/libpython*.a && ln -s /bin/false {COMPILER}\n"
         )
         job = BuildJob(folder, PYTHON_BASE, {"network": folder / "network"}, offline=False)
         engine.build(job, print)

@@ -8,7 +8,7 @@ from imagesmith._util.network import Network
 from imagesmith.api import answers, arguments
 from imagesmith.api._requests import Cells, Testing, read
 from imagesmith.api._selection import Selection
-from imagesmith.api._testing import options_of, results_of
+from imagesmith.api._testing import options_of, results_of, with_matrix
 from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.builder.base_image import find_image
 from imagesmith.certify import air_gap
@@ -56,6 +56,8 @@ def export(
     selection = Selection(read(Cells, locals()), engine_name(engine), progress or Progress())
     folder, named = arguments.file("out", out), arguments.words("images", images)
     repository = Reference.of_repository("--to", to).name if to else None
+    if not named:
+        options = with_matrix(options, selection.plan().matrix)
     exported = []
     for name, archs in _chosen(selection, named).items():
         local, task = selection.engine, Task(selection.progress, name)

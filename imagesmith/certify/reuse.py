@@ -47,4 +47,4 @@ def checks_behind(certificate: Certificate) -> list[str]:
         ran = {(spec.name, spec.version) for spec in record.checks_of(name)}
         today = suite_checks().get(name, [])
         behind += [spec.name for spec in today if (spec.name, spec.version) not in ran]
-    return behind
+    return behind if record.listed or not certificate.loaded else [*behind, "load-check"]

@@ -159,7 +159,11 @@ class ScanJudge:
 
     def _faults_of(self, file: File, arch: int) -> list[Finding]:
         faults = self._loader.faults.get(file, [])
-        return [fault for fault in faults if not _may_be_harmless(fault, file, arch)]
+        # A Jetson may lend its CUDA, and a system library's plugin is loaded only on request.
+        is_plugin = not (file.binary.code or file.is_in_package or file.framework)
+        if is_tegra(arch) or is_plugin or not self._inventory.is_environment:
+            return [fault for fault in faults if fault.code != "library-missing"]
+        return faults
 
     def _package_faults(self, files: Sequence[Judged]) -> list[Fault]:
         faults = list(self._installation)
@@ -207,12 +211,6 @@ class ScanJudge:
         floor = required_floor(self._inventory.tree.env)
         if floor and self._driver and not at_least(self._driver, floor.driver):
             yield floor.against(self._driver)
-
-
-def _may_be_harmless(fault: Finding, file: File, arch: int) -> bool:
-    """A Jetson may lend its CUDA, and a system library's plugin is loaded only on request."""
-    is_plugin = not (file.binary.code or file.is_in_package or file.framework)
-    return fault.code == "library-missing" and (is_tegra(arch) or is_plugin)
 
 
 def _with_waiver(finding: Finding, package: str) -> Finding:

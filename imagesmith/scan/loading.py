@@ -28,7 +28,7 @@ class Loader:
             if file.is_for_gpu or file.framework:
                 message = f"{file.label} is built for {machine}, not for {wanted}."
                 yield Finding("platform-unsupported", message, f"Install its build for {wanted}.")
-        elif self._inventory.is_environment:
+        elif self._inventory.tree.kind in ("image", "folder"):
             yield from self._missing_libraries(file)
             yield from self._undefined_symbols(file)
 

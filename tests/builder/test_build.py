@@ -150,14 +150,19 @@ def test_wheelhouse_builds_with_no_network(engine, index, matrix, tmp_path):
 
 
 @PODMAN_IS_SLOW
-def test_a_base_with_cuda_does_not_get_it_twice(engine, derive, index, matrix):
-    libraries = "libcudart.so.13.0.96 libcublas.so.13.1.0 libcudnn.so.9.12.0"
+def test_a_base_with_cuda_does_not_get_it_twice(engine, derive, index, matrix, tmp_path):
+    files = {}
+    for name in ("libcudart.so.13.0.96", "libcublas.so.13.1.0", "libcudnn.so.9.12.0"):
+        gcc = ["gcc", "-shared", "-xc", os.devnull, f"-Wl,-soname,{name.rsplit('.', 2)[0]}"]
+        subprocess.run([*gcc, "-o", tmp_path / name], check=True)
+        files[name] = (tmp_path / name).read_bytes()
     base = derive(
         PYTHON_BASE,
-        f"RUN cd /usr/local/lib && for name in {libraries}; do"
-        " gcc -shared -xc /dev/null -Wl,-soname,${name%.*.*} -o $name; done && ldconfig",
+        "COPY lib* /usr/local/lib/",
+        "RUN ldconfig",
         "ENV CUDA_VERSION=13.0.2",
         "USER nobody",
+        files=files,
     )
     ran = build(engine, matrix(TORCH + "cuda: [12.6, 13.0]"), "--base", base)
     assert ran.result["verdict"] == "inspected", ran.out

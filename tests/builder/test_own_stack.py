@@ -7,6 +7,7 @@ import pytest
 
 from imagesmith.builder.warm_cache import warm_image
 from imagesmith.certify.certifier import Certifier
+from imagesmith.engine.interface import BuildJob
 from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.model.cell import Axes
 from imagesmith.model.labels import cell_labels
@@ -17,11 +18,20 @@ from tests import wheels
 from tests.builder.test_build import TORCH, build
 from tests.certify.records import captured
 from tests.cli_runner import codes, imagesmith
-from tests.engines import PYTHON_BASE, run_in
+from tests.engines import COMPILER, PYTHON_BASE, run_in
 
 pytestmark = pytest.mark.engine
 
-STACK = TORCH + "cuda: 12.6\n"
+BASE = "imagesmith-test:no-compiler"
+STACK = TORCH.replace(PYTHON_BASE, BASE) + "cuda: 12.6\n"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _base(docker, tmp_path_factory):
+    """The build has to install a real compiler in it."""
+    folder = tmp_path_factory.mktemp("base")
+    (folder / "Dockerfile").write_text(f"FROM {PYTHON_BASE}\nRUN rm {COMPILER}\n")
+    docker.build(BuildJob(folder, BASE, {}, offline=True), print)
 
 
 def test_one_image_with_extensions_for_exactly_its_archs(docker, index, matrix, tmp_path):

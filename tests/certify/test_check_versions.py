@@ -45,5 +45,5 @@ def test_a_certificate_of_the_first_release_is_valid_and_behind(tmp_path, monkey
     first = next(each for each in documents if each.get("verdict") == "certified")
     certificate = Certificate.model_validate(first)
     assert judged(certificate).verdict == "certified"
-    assert "cupy.elementwise" in reuse.checks_behind(certificate)
+    assert {"cupy.elementwise", "load-check"} <= set(reuse.checks_behind(certificate))
     assert "behind" in imagesmith("list", "--all").out

@@ -45,6 +45,11 @@ EXPECTED = {
     "garbage": ("failed", "crash"),
     "exit": ("failed", "crash"),
     "flood": ("error", "suite-broke-off"),
+    "no-ops": ("failed", "wrong-value"),
+    "popular": ("certified", "runtime-ptx"),
+    "waived": ("certified", "runtime-ptx"),
+    "slow": ("certified", "runtime-ptx"),
+    "broken-packages": ("failed", "abi-mismatch"),
 }
 
 

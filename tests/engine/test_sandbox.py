@@ -129,7 +129,7 @@ def test_scan_reads_the_final_file_system(engine, derive, tmp_path):
 
 def test_layers_read_in_place_equal_those_that_are_saved(engine, derive, tmp_path, monkeypatch):
     lines = ("COPY k /a/k.so", "RUN ln /a/k.so /a/hard.so && ln -s k.so /a/soft.so && cp -r /a /b")
-    lines += ("RUN chmod 600 /a/k.so && rm -r /b /usr/bin/g++ && mkdir /b && mv /a /moved",)
+    lines += ("RUN chmod 600 /a/k.so && rm -r /b /usr/bin/curl && mkdir /b && mv /a /moved",)
     image, found = engine.image(derive(PYTHON_BASE, *lines, files={"k": KERNELS})), []
     for folders in (image.layer_places, ()):
         monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path / str(len(folders))))

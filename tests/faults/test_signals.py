@@ -46,13 +46,15 @@ def steps(engine):
 
 @pytest.mark.parametrize("number", [pytest.param(signal.SIGINT, marks=SLOW), signal.SIGKILL])
 def test_in_a_build(engine, index, fresh, start, number):
-    cell = fresh(engine)
+    cell, earlier = fresh(engine), set(containers(engine))
     index.faults[cell.package] = "stall"
     process = start("build", *cell.flags)
     until(cell.is_asked_for)
     assert steps(engine) and list(folders_of(process)[0].glob("*/network"))
     end(process, number)
-    until(lambda: not (steps(engine) or containers(engine) or folders_of(process)), 30)
+    until(lambda: not steps(engine), 30)
+    until(lambda: set(containers(engine)) <= earlier, 30)
+    until(lambda: not folders_of(process), 30)
     assert not engine.image(cell.tag)
     index.faults.clear()
     assert imagesmith("build", *cell.flags).result["verdict"] == "inspected"

@@ -29,6 +29,7 @@ def is_of_this_gpu(result):
 
 def test_the_last_run_is_judged_again(built):
     image = built["torch"]["image"]
+    imagesmith("certify", image)  # another process may have built it
     again, strict = (imagesmith("certify", image, "--json", *f).result for f in ([], ["--strict"]))
     assert [(r["verdict"], r["reused"]) for r in (again, strict)] == [
         ("certified", True),

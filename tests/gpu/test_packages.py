@@ -53,7 +53,7 @@ def with_packages(derive, arch):
             subprocess.run([*nvcc, folder / "scan.cu", "-o", home / "scan.so"], check=True)
 
         native = f"arch=compute_{arch},code=sm_{arch}"
-        package("healthy", native)
+        package("intact", native)
         package("old_arch", "arch=compute_75,code=sm_75")
         package("only_ptx", "arch=compute_75,code=compute_75")
         package("stale_units", init="", sample="two-of-five.so")
@@ -76,7 +76,7 @@ def test_broken_packages_are_refused_until_they_are_waived(with_packages, keep):
     assert (result["verdict"], result["certified_tags"]) == ("failed", [])
     for name, code in broken.items():
         assert code in [f["code"] for f in result["findings"] if f"package:{name}." in f["remedy"]]
-    assert not any("healthy" in finding["message"] for finding in result["findings"])
+    assert not any("intact" in finding["message"] for finding in result["findings"])
 
     flags = [f"--waive=package:{name}" for name in broken]
     waived = keep("waived", imagesmith("certify", with_packages, "--json", *flags).result)

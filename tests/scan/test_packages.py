@@ -152,6 +152,11 @@ def test_cpu_only_torch_beside_a_native_library(scan, tmp_path):
     assert (report["verdict"], codes(report)) == ("unsupported", ["cpu-only-build"])
 
 
+def test_a_folder_of_build_output_leaves_its_libraries_to_others(scan, tmp_path):
+    report = scan(write(tmp_path / "out", {"a.so": library("90", needs=["libcudart.so.13"])}))
+    assert (report["verdict"], codes(report)) == ("native", ["library-missing"])
+
+
 def test_an_image_for_another_platform(scan, image):
     report = scan(image(architecture="arm64"), "--platform", "linux/amd64")
     assert (report["code"], codes(report)[0]) == (1, "platform-unsupported")
