@@ -57,7 +57,7 @@ def export(
     folder, named = arguments.file("out", out), arguments.words("images", images)
     repository = Reference.of_repository("--to", to).name if to else None
     if not named:
-        options = with_matrix(options, selection.plan().matrix)
+        options = with_matrix(options, selection.matrix)
     exported = []
     for name, archs in _chosen(selection, named).items():
         local, task = selection.engine, Task(selection.progress, name)

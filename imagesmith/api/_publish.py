@@ -7,12 +7,7 @@ from functools import partial
 
 from imagesmith._util.network import Network
 from imagesmith.api import answers, arguments
-from imagesmith.api._store import (
-    certificate_of,
-    checks_of,
-    matrix_name,
-    open_ledger,
-)
+from imagesmith.api._store import certificate_of, checks_of, matrix_name, open_ledger
 from imagesmith.api.arguments import File, Files, Words, command, engine_name
 from imagesmith.config.flags import read_archs, read_flag, read_image
 from imagesmith.engine.connect import connect

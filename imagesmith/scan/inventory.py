@@ -18,6 +18,7 @@ from imagesmith.scan.listing import Node
 from imagesmith.scan.names import (
     framework_of,
     is_nvidia,
+    is_shared_library,
     library_name,
     matches,
     site_of,
@@ -71,6 +72,7 @@ class Inventory:
         owners = _owners(self.packages, self.nodes)
         by_node: dict[Node, File] = {}  # hard links are one file
         for path, node in entries:
+            node = _behind_link(tree, path, node)
             known = by_node.get(node)
             if node.binary and (not known or path in owners or why_unused(known.path)):
                 package = owners.get(path) or _guess_package(path)
@@ -166,6 +168,15 @@ class Inventory:
             c for c, n in zip(copies, nearness, strict=True) if "-packages" in user.path[:n]
         ]
         return in_environment or copies
+
+
+def _behind_link(tree: Tree, path: str, node: Node) -> Node:
+    """An installer may link to its cache. Such a file is installed, under the link's path."""
+    if node.kind == "symlink" and is_shared_library(path) and not why_unused(path):
+        real, target = tree.resolve(path) or ("", None)
+        if isinstance(target, Node) and why_unused(real):
+            return target
+    return node
 
 
 def _owners(packages: Sequence[Package], nodes: Mapping[str, Node]) -> dict[str, str]:

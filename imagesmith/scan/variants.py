@@ -13,7 +13,7 @@ from imagesmith.scan.names import is_nvidia
 
 _CUDA = r"(?<![a-z])cu(?:da)?[-_]?(\d\d)[._]?(\d)?(?!\d)"
 _MARKS = re.compile(
-    rf"{_CUDA}|(?<![a-z])(sm|torch|pt|cpython|cp)[-_]?\d[\d_]*[aft]?|x86[-_]64|amd64|aarch64|arm64|sbsa"
+    rf"{_CUDA}|(?<![a-z])(sm|torch|pt|cpython|cp)[-_]?\d\.?\d+[aft]?|x86[-_]64|amd64|aarch64|arm64|sbsa"
 )
 
 

@@ -25,7 +25,8 @@ def find_packages(settings: Dict[str, Any], suite_folder: str) -> Tuple[List[Pac
         for relative in _libraries(root):
             path = os.path.realpath(os.path.join(root, relative))
             names.add(os.path.basename(relative))
-            if path in seen or re.search(settings["skip"], path) or not _has_gpu_code(path):
+            is_skipped = re.search(settings["skip"], os.path.join(root, relative))
+            if path in seen or is_skipped or not _has_gpu_code(path):
                 continue
             seen.add(path)
             name = owners.get(relative) or _normalized(re.split("[/.]", relative)[0])

@@ -100,6 +100,19 @@ def test_what_is_never_loaded_does_not_count(scan, image, files):
     assert (report["verdict"], report["findings"]) == ("native", [])
 
 
+@pytest.mark.parametrize("cache", ["root/.cache/uv/a", "home/.cache/uv/a"])
+def test_a_file_in_an_installers_cache_counts_if_it_is_linked_to(scan, image, cache):
+    system = {f"{cache}/ops/_C.so": library("80")}
+    assert scan(image(system=system))["findings"] == []
+    linked = package("ops", {"ops/_C.so": ("symlink", f"/{cache}/ops/_C.so")})
+    assert codes(scan(image(linked, system=system))) == ["arch-not-built"]
+
+
+def test_numbered_parts_are_no_variants(scan, image):
+    files = {"a/ops_pt1.so": library("90"), "a/ops_pt2.so": library("80")}
+    assert scan(image(package("a", files)))["verdict"] == "unsupported"
+
+
 def test_a_variant_for_another_python_does_not_stand_in(scan, image):
     files = {"a/_C.cpython-311.so": library("90"), "a/_C.cpython-312.so": library("80")}
     assert scan(image(package("a", files)))["verdict"] == "unsupported"

@@ -8,10 +8,7 @@ from imagesmith import api
 from imagesmith._util.text import size
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    say,
-    show_json,
-)
+from imagesmith.cli.output import say, show_json
 
 SUMMARY = "Remove the images that imagesmith built, and its caches."
 EXAMPLE = "--dry-run"

@@ -5,9 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from imagesmith.cli import flags
-from imagesmith.cli.output import (
-    show_json,
-)
+from imagesmith.cli.output import show_json
 
 _FILES = ("DIR", "FILE", "FILE_OR_NAME", "LOG", "RESULT", "TARGET")
 

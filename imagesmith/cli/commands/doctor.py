@@ -7,12 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call
-from imagesmith.cli.output import (
-    finding_lines,
-    say,
-    show_json,
-    show_table,
-)
+from imagesmith.cli.output import finding_lines, say, show_json, show_table
 
 _STATUS_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red", "not-run": "cyan"}
 

@@ -9,10 +9,7 @@ from typing import Any, BinaryIO
 
 from imagesmith import api
 from imagesmith.cli.call import call
-from imagesmith.cli.output import (
-    say,
-    show_json,
-)
+from imagesmith.cli.output import say, show_json
 
 _LABELS = {
     "driver": "driver {}",

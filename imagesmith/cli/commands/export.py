@@ -7,10 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    say,
-    show_json,
-)
+from imagesmith.cli.output import say, show_json
 
 SUMMARY = "Write what another host needs to run the suite."
 EXAMPLE = "--arch 80 --out /media/usb"

@@ -8,10 +8,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call
-from imagesmith.cli.output import (
-    say,
-    show_json,
-)
+from imagesmith.cli.output import say, show_json
 
 SUMMARY = "Write a commented matrix for this host."
 EXAMPLE = "--framework jax"

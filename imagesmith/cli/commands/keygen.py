@@ -7,10 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import ask_password, call
-from imagesmith.cli.output import (
-    say,
-    show_json,
-)
+from imagesmith.cli.output import say, show_json
 
 SUMMARY = "Make a pair of signing keys, which cosign reads too."
 EXAMPLE = "--out team"

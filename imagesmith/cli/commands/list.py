@@ -7,11 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    say,
-    show_json,
-    show_table,
-)
+from imagesmith.cli.output import say, show_json, show_table
 
 _HEADER = ("IMAGE", "ID", "ARCH", "VERDICT", "WHEN (UTC)", "DRIVER", "SUITE", "PUBLISHED IN")
 

@@ -7,9 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import Notices, call
-from imagesmith.cli.output import (
-    show_json,
-)
+from imagesmith.cli.output import show_json
 
 SUMMARY = "Print the best certified image for a host."
 EXAMPLE = "--gpu A100 --driver 535"

@@ -11,13 +11,7 @@ from typing import Any
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    say,
-    show_excluded,
-    show_findings,
-    show_json,
-    show_table,
-)
+from imagesmith.cli.output import say, show_excluded, show_findings, show_json, show_table
 
 _MOST_JOBS = 256  # in one of GitHub's matrices
 _JOB_KEYS = (

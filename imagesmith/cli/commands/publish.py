@@ -8,11 +8,7 @@ from functools import partial
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import ask_password, call_with_progress
-from imagesmith.cli.output import (
-    finding_lines,
-    say,
-    show_json,
-)
+from imagesmith.cli.output import finding_lines, say, show_json
 
 SUMMARY = "Push certified images, with signed certificates."
 EXAMPLE = "--to registry.example.com/cuda"

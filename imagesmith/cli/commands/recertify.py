@@ -7,10 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    say,
-    show_json,
-)
+from imagesmith.cli.output import say, show_json
 from imagesmith.cli.results import show_outcome
 
 SUMMARY = "Certify every stored image again on this host's GPUs."

@@ -13,9 +13,7 @@ from typing import NoReturn
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import Notices, call
-from imagesmith.cli.output import (
-    show_json,
-)
+from imagesmith.cli.output import show_json
 
 SUMMARY = "Start the best certified image with this host's GPUs."
 EXAMPLE = "-- python -c 'import torch'"

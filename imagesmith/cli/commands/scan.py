@@ -9,13 +9,7 @@ from posixpath import commonpath, dirname
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    finding_lines,
-    say,
-    show,
-    show_json,
-    show_table,
-)
+from imagesmith.cli.output import finding_lines, say, show, show_json, show_table
 
 _EXIT_CODES = {"native": 0, "unknown": 3}
 _STYLES = {"native": "green", "jit-only": "yellow", "unsupported": "red", "unknown": "magenta"}

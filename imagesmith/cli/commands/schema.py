@@ -6,9 +6,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from imagesmith import api
-from imagesmith.cli.output import (
-    show_json,
-)
+from imagesmith.cli.output import show_json
 
 SUMMARY = "Print the JSON Schema of a matrix."
 EXAMPLE = "> matrix.schema.json"

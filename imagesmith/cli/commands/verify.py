@@ -8,12 +8,7 @@ from imagesmith import api
 from imagesmith._util.text import tally
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    covers_lines,
-    finding_lines,
-    say,
-    show_json,
-)
+from imagesmith.cli.output import covers_lines, finding_lines, say, show_json
 
 SUMMARY = "Check a published image's certificate."
 EXAMPLE = "registry.example.com/cuda:vision-torch-sm80 --key team.pub"

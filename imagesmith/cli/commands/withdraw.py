@@ -7,11 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    finding_lines,
-    say,
-    show_json,
-)
+from imagesmith.cli.output import finding_lines, say, show_json
 
 SUMMARY = "Take a certificate back, here and wherever it was published."
 EXAMPLE = "3f2a9c81d7e0 --reason 'wrong gradients'"
