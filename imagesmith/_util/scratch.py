@@ -86,5 +86,7 @@ def _clear(folder: Path, lock: "BaseFileLock") -> None:
             if path.suffix != CLEANUP_TASK:
                 shutil.rmtree(path, ignore_errors=True)
         folder.rmdir()
-        Path(lock.lock_file).unlink()
+    if not folder.exists():  # another process may have cleared it since it was listed
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
     lock.release()

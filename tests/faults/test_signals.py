@@ -54,7 +54,10 @@ def test_in_a_build(engine, index, fresh, start, number):
     end(process, number)
     until(lambda: not steps(engine), 30)
     until(lambda: set(containers(engine)) <= earlier, 30)
-    until(lambda: not folders_of(process), 30)
+    with suppress(AssertionError):
+        until(lambda: not folders_of(process), 30)
+    left = [path for folder in folders_of(process) for path in (folder, *folder.rglob("*"))]
+    assert left == [], [path.read_text() for path in left if path.suffix == ".chore"]
     assert not engine.image(cell.tag)
     index.faults.clear()
     assert imagesmith("build", *cell.flags).result["verdict"] == "inspected"

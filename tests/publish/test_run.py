@@ -36,7 +36,7 @@ def command(world, monkeypatch, capfd):
 def test_run_pulls_what_is_gone_and_exits_as_its_container_does(world, command):
     (world.folder / "Dockerfile").write_text(f"FROM {PYTHON_BASE}\nENV NOTE={world.repository}")
     image = world.engine.built(BuildJob(world.folder, "team/app:1", {}, offline=True), print)
-    store_record("torch-foreign", image.id, reference="team/app:1")
+    store_record("torch-foreign", image.id, reference="team/app:1", name="team/app:1")
     (published,) = world.publish("team/app:1").json["published"]
     assert published["tags"][1:] == ["team-app-1-sm90"]
     subprocess.run([world.engine.program(), "rmi", "--force", image.id], check=True)
