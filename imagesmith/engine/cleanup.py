@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cache, partial
@@ -12,6 +13,8 @@ from typing import Literal
 
 import imagesmith
 from imagesmith._util import scratch
+
+_STARTING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,8 @@ def register_cleanup(task: CleanupTask) -> Callable[[], None]:
     """Returns what to call once the task is done. On a full disk, it is not registered."""
     try:
         path = scratch.process_folder() / f"{os.urandom(6).hex()}{scratch.CLEANUP_TASK}"
-        _start_cleanup_process(path.parent)
+        with _STARTING:  # or two threads would each start one
+            _start_cleanup_process(path.parent)
         path.write_text(json.dumps(asdict(task)))
     except OSError:
         return lambda: None
