@@ -36,6 +36,7 @@ class Network:
     certificates: tuple[str, ...] = ()
     proxies: Mapping[str, str] = field(default_factory=dict)
     torch_git: str = ""
+    others: tuple[str, ...] = ()  # the addresses in the user's files
 
     @classmethod
     def from_host(cls, indexes: bool = True) -> "Network":
@@ -48,13 +49,15 @@ class Network:
         index = first("IMAGESMITH_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
         extras = first("IMAGESMITH_EXTRA_INDEX_URL").split()
         return cls(
-            index=_address(index or pip.get("index-url", PYPI)) if indexes else PYPI,
-            extra_indexes=tuple(map(_address, extras)) if indexes else (),
-            torch_index=_address(first("IMAGESMITH_TORCH_INDEX_URL") or TORCH_INDEX),
-            conda_channel=_address(first("IMAGESMITH_CONDA_CHANNEL") or CONDA_FORGE),
-            apt_mirror=_address(first("IMAGESMITH_APT_MIRROR") or _host_debian_mirror()),
-            ubuntu_mirror=_address(ubuntu) if (ubuntu := first("IMAGESMITH_UBUNTU_MIRROR")) else "",
-            torch_git=_address(git) if (git := first("IMAGESMITH_TORCH_GIT_URL")) else "",
+            index=checked_address(index or pip.get("index-url", PYPI)) if indexes else PYPI,
+            extra_indexes=tuple(map(checked_address, extras)) if indexes else (),
+            torch_index=checked_address(first("IMAGESMITH_TORCH_INDEX_URL") or TORCH_INDEX),
+            conda_channel=checked_address(first("IMAGESMITH_CONDA_CHANNEL") or CONDA_FORGE),
+            apt_mirror=checked_address(first("IMAGESMITH_APT_MIRROR") or _host_debian_mirror()),
+            ubuntu_mirror=checked_address(ubuntu)
+            if (ubuntu := first("IMAGESMITH_UBUNTU_MIRROR"))
+            else "",
+            torch_git=checked_address(git) if (git := first("IMAGESMITH_TORCH_GIT_URL")) else "",
             certificates=_certificates(pip.get("cert")),
             proxies={
                 name: value
@@ -62,6 +65,16 @@ class Network:
                 if (value := first(name, name.upper()))
             },
         )
+
+    def login_for(self, url: str) -> tuple[str, str] | None:
+        """An address's credentials go to that address's host alone."""
+        target = urlsplit(url)
+        origin = (target.scheme, target.hostname, target.port)
+        known = (url, self.index, self.torch_index, *self.extra_indexes, *self.others)
+        for each in map(urlsplit, known):
+            if each.username and (each.scheme, each.hostname, each.port) == origin:
+                return unquote(each.username), unquote(each.password or "")
+        return None
 
     def as_shell(self) -> str:
         """The `network` build secret, which the scripts of a rendered folder source."""
@@ -80,7 +93,8 @@ class Network:
     def tool_env(self) -> dict[str, str]:
         """The environment for a download tool on the host."""
         trusted = self.trusted()
-        return {**os.environ, **({"SSL_CERT_FILE": str(trusted)} if trusted else {})}
+        names = ("SSL_CERT_FILE", "GIT_SSL_CAINFO") if trusted else ()
+        return {**os.environ, "GIT_TERMINAL_PROMPT": "0", **dict.fromkeys(names, str(trusted))}
 
     def trusted(self) -> Path | None:
         """Every certificate that the host trusts, in one file, as most tools take just one."""
@@ -95,11 +109,13 @@ class Network:
     def redact(self, text: str) -> str:
         """`text` without credentials, whether they stand in an address or alone."""
         text = _USERINFO.sub("****@", text)
-        indexes = [self.index, self.torch_index, *self.extra_indexes]
+        for query in filter(None, (address.partition("?")[2] for address in self.others)):
+            text = text.replace(f"?{query.partition('#')[0]}", "?****")
+        indexes = [self.index, self.torch_index, *self.extra_indexes, *self.others]
         mirrors = [self.conda_channel, self.apt_mirror, self.ubuntu_mirror, self.torch_git]
         for address in [*indexes, *mirrors, *self.proxies.values()]:
             secrets = _CONDA_TOKEN.findall(address)
-            if userinfo := _USERINFO.search(address):
+            if "ssh://" not in address and (userinfo := _USERINFO.search(address)):
                 secrets.append(userinfo[0][:-1].split(":", 1)[-1])
             for secret in secrets:
                 if len(secret) > 3:  # a shorter one would blank out ordinary words
@@ -107,7 +123,7 @@ class Network:
         return text
 
 
-def _address(url: str) -> str:
+def checked_address(url: str) -> str:
     """A checked address, with the credentials that .netrc has for its host."""
     try:
         parts = urlsplit(url.strip().rstrip("/"))

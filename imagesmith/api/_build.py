@@ -10,7 +10,7 @@ from imagesmith.api._requests import Cells, Testing, read
 from imagesmith.api._selection import Selection
 from imagesmith.api._testing import options_of, results_of, runner_for, with_matrix
 from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.builder.base_image import default_base, require_platform
+from imagesmith.builder.base_image import require_platform
 from imagesmith.builder.image_builder import ImageBuilder
 from imagesmith.builder.pipeline import Pipeline
 from imagesmith.builder.registry_cache import RegistryCache
@@ -37,6 +37,10 @@ def build(
     jetpack: Words = None,
     wheel: Files = None,
     from_source: bool = False,
+    project: File | None = None,
+    extra: Words = None,
+    group: Words = None,
+    dockerfile: File | None = None,
     wheelhouse: File | None = None,
     lock: File | None = None,
     upgrade: bool = False,
@@ -76,14 +80,16 @@ def build(
     if not plan.cells:
         return answers.Outcome(results=(), excluded=excluded_of(plan))
 
-    locker, local, network = selection.locker(plan), selection.engine, selection.network
+    local, network = selection.engine, selection.network
     archs = [cell.axes.arch for cell in plan.cells]
     with closing(runner_for(testing, archs, local, selection.host, network)) as runner:
-        if not (plan.matrix.base or all(cell.base for cell in plan.cells)):
+        if not (
+            plan.matrix.base or plan.matrix.dockerfile or all(cell.base for cell in plan.cells)
+        ):
             require_platform(local, plan.base.platform)
-            plan = replace(plan, base=default_base(local, network, progress, plan.base.platform))
+            plan = replace(plan, base=selection.bases.default(local, plan.base.platform))
         cache = RegistryCache(source, target, network, progress)
-        builder = ImageBuilder(plan, locker, local, cache, progress)
+        builder = ImageBuilder(selection.renderer(plan), local, cache, progress)
         certifier = Certifier(local, runner, with_matrix(options, plan.matrix))
         pipeline = Pipeline(builder, certifier, progress)
         results = pipeline.run(jobs, check_disk=not no_disk_check)

@@ -42,6 +42,10 @@ def export(
     jetpack: Words = None,
     wheel: Files = None,
     from_source: bool = False,
+    project: File | None = None,
+    extra: Words = None,
+    group: Words = None,
+    dockerfile: File | None = None,
     wheelhouse: File | None = None,
     strict: bool = False,
     waive: Words = None,
@@ -53,7 +57,9 @@ def export(
 ) -> answers.Exported:
     """Writes what another host needs to run the suite. The default images are the matrix's."""
     options = options_of(read(Testing, locals()))
-    selection = Selection(read(Cells, locals()), engine_name(engine), progress or Progress())
+    selection = Selection(
+        read(Cells, locals()), engine_name(engine), progress or Progress(), "plan"
+    )
     folder, named = arguments.file("out", out), arguments.words("images", images)
     repository = Reference.of_repository("--to", to).name if to else None
     if not named:
@@ -71,7 +77,7 @@ def export(
         task.stage("exporting")
         requests = [make_request(local, image, name, each, options) for each in archs]
         scripts = air_gap.export(
-            local, requests, folder, repository, selection.network, task.detail
+            local, requests, folder, repository, selection.hosts_network, task.detail
         )
         for each, script in zip(archs, scripts, strict=True):
             exported.append(answers.ExportedScript(image=name, arch=str(each), script=script))

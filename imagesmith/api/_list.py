@@ -10,6 +10,7 @@ from imagesmith.certify.reuse import checks_behind
 from imagesmith.config.extras_files import read_extras
 from imagesmith.config.flags import read_archs
 from imagesmith.config.matrix_file import find_matrix, load_matrix
+from imagesmith.lock.lockfile import LockFile
 from imagesmith.model.errors import InputError
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
@@ -102,7 +103,10 @@ def _stored(
 
 
 def _plan_of(file_or_name: str) -> Plan | None:
-    """Only a matrix that names its archs and no base gives the same cells on every host."""
+    """Only a matrix that names its archs and no base gives the same cells on every host.
+
+    Where the packages choose the cells, only those that were built are known.
+    """
     try:
         path = find_matrix(file_or_name).path
     except InputError:
@@ -110,5 +114,12 @@ def _plan_of(file_or_name: str) -> Plan | None:
     matrix = load_matrix(path)
     if not matrix.arch or (matrix.base and "auto" in matrix.python):
         return None
-    base = assume_base(matrix.base, matrix.platform or host_platform())
-    return make_plan(matrix, base, own=read_extras(matrix, path.parent))
+    base, own = (
+        assume_base(matrix.base, matrix.platform or host_platform()),
+        read_extras(matrix, path.parent),
+    )
+    if not own.packages.is_empty and (
+        not matrix.frameworks or LockFile(path.with_suffix(".lock")).lock.choices
+    ):
+        return None
+    return make_plan(matrix, base, own=own)

@@ -1,17 +1,22 @@
 """`lock`, `render` and `wheelhouse`: the commands that lock each cell and build nothing."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from imagesmith.api import answers, arguments
-from imagesmith.api._plan import excluded_of
+from imagesmith.api._plan import chosen_of, excluded_of
 from imagesmith.api._requests import Cells, read
 from imagesmith.api._selection import Selection
 from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.builder.render import render_folder
-from imagesmith.lock.locker import Pins
+from imagesmith.builder.debian import own_base
+from imagesmith.builder.renderer import Renderer
+from imagesmith.lock.export import write_pylock
+from imagesmith.lock.locker import Pins, chosen_in
 from imagesmith.lock.wheelhouse import fill
-from imagesmith.model.errors import ImagesmithError
+from imagesmith.model.errors import ImagesmithError, UnsatisfiableError
 from imagesmith.model.progress import Progress
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
@@ -36,17 +41,30 @@ def lock(
     jetpack: Words = None,
     wheel: Files = None,
     from_source: bool = False,
+    project: File | None = None,
+    extra: Words = None,
+    group: Words = None,
+    dockerfile: File | None = None,
     wheelhouse: File | None = None,
     lock: File | None = None,
     upgrade: bool = False,
     locked: bool = False,
+    pylock: File | None = None,
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Locked[answers.LockedCell]:
-    """Pins every package by version and hash."""
+    """Pins every package by version and hash. `pylock` also exports them, to a file or a folder."""
     selection = Selection(read(Cells, locals()), engine_name(engine), progress or Progress())
 
-    def count(plan: Plan, cell: Cell, pins: Pins) -> answers.LockedCell:
+    exported = arguments.file("pylock", pylock) if pylock else None
+
+    def count(renderer: Renderer, cell: Cell, pins: Pins) -> answers.LockedCell:
+        replace(renderer, plan=_on_the_base_at_hand(renderer.plan, selection)).lock_system(
+            cell, pins, may_pull=True
+        )
+        if exported and not cell.extras.dockerfile:
+            path, locker = _pylock_path(exported, cell, renderer.plan), renderer.locker
+            write_pylock(path, pins.stack, locker.target(cell, pins.python), locker.network)
         return answers.LockedCell(id=cell.id, packages=len(pins.stack.packages))
 
     return _for_each_cell(selection, count)
@@ -70,6 +88,10 @@ def render(
     jetpack: Words = None,
     wheel: Files = None,
     from_source: bool = False,
+    project: File | None = None,
+    extra: Words = None,
+    group: Words = None,
+    dockerfile: File | None = None,
     wheelhouse: File | None = None,
     lock: File | None = None,
     upgrade: bool = False,
@@ -81,9 +103,11 @@ def render(
     selection = Selection(read(Cells, locals()), engine_name(engine), progress or Progress())
     parent = arguments.file("out", out)
 
-    def write(plan: Plan, cell: Cell, pins: Pins) -> answers.RenderedCell:
+    selection.outputs = [parent] if parent != Path.cwd() else []
+
+    def write(renderer: Renderer, cell: Cell, pins: Pins) -> answers.RenderedCell:
         folder = parent / cell.axes.image
-        render_folder(folder, cell, pins, plan, selection.cells.wheelhouse)
+        renderer.for_any_host(cell, pins).render(folder)
         return answers.RenderedCell(id=cell.id, folder=folder)
 
     return _for_each_cell(selection, write)
@@ -107,6 +131,10 @@ def wheelhouse(
     jetpack: Words = None,
     wheel: Files = None,
     from_source: bool = False,
+    project: File | None = None,
+    extra: Words = None,
+    group: Words = None,
+    dockerfile: File | None = None,
     lock: File | None = None,
     upgrade: bool = False,
     locked: bool = False,
@@ -117,11 +145,13 @@ def wheelhouse(
     selection = Selection(read(Cells, locals()), engine_name(engine), progress or Progress())
     folder = arguments.file("out", out)
 
-    def download(plan: Plan, cell: Cell, pins: Pins) -> answers.DownloadedCell:
+    def download(renderer: Renderer, cell: Cell, pins: Pins) -> answers.DownloadedCell:
         selection.progress.stage(cell.id, "downloading")
         count = 0
-        for stack in filter(None, (pins.stack, pins.build)):
-            for name in fill(folder, stack, pins.python, selection.network):
+        for stack in pins.stacks:
+            for name in fill(
+                folder, stack, renderer.locker.target(cell, pins.python), selection.network
+            ):
                 selection.progress.detail(cell.id, name)
                 count += 1
         return answers.DownloadedCell(id=cell.id, folder=folder, downloaded=count)
@@ -130,16 +160,18 @@ def wheelhouse(
 
 
 def _for_each_cell(
-    selection: Selection, step: Callable[[Plan, Cell, Pins], _Done]
+    selection: Selection, step: Callable[[Renderer, Cell, Pins], _Done]
 ) -> answers.Locked[_Done]:
     """Locks each cell and takes the step. One that fails stops no other."""
     plan, progress = selection.plan(), selection.progress
-    locker = selection.locker(plan)
-    done, errors = [], []
+    renderer = selection.renderer(plan)
+    done, errors, chosen = [], [], {}
     for cell in plan.cells:
         progress.stage(cell.id, "locking")
         try:
-            done.append(step(plan, cell, locker.pin(cell)))
+            pins = renderer.locker.pin(cell)
+            done.append(step(renderer, cell, pins))
+            chosen[cell.id] = chosen_of(chosen_in(cell, pins))
             progress.done(cell.id, "done")
         except ImagesmithError as error:
             errors.append(
@@ -147,5 +179,38 @@ def _for_each_cell(
             )
             progress.done(cell.id, "error")
     return answers.Locked(
-        lock=locker.path, cells=tuple(done), errors=tuple(errors), excluded=excluded_of(plan)
+        lock=selection.lock.path,
+        cells=tuple(done),
+        errors=tuple(errors),
+        excluded=excluded_of(plan),
+        chosen={name: listed for name, listed in chosen.items() if listed},
+        warnings={
+            cell.id: cell.warnings for cell in plan.cells if cell.warnings and cell.id in chosen
+        },
     )
+
+
+def _on_the_base_at_hand(plan: Plan, selection: Selection) -> Plan:
+    """A host that has made its own Debian builds on that, so apt's packages are locked for it."""
+    engine, platform = selection.engine_if_any, plan.base.platform
+    if (
+        plan.matrix.base
+        or plan.matrix.dockerfile
+        or not engine
+        or selection.bases.at_hand(plan.base.name, platform)
+    ):
+        return plan
+    is_made = engine.image(own_base(platform)) and not selection.bases.pin(plan.base.name, platform)
+    return replace(plan, base=replace(plan.base, name=own_base(platform))) if is_made else plan
+
+
+def _pylock_path(given: Path, cell: Cell, plan: Plan) -> Path:
+    """A pylock.toml holds one environment, and its name has no further dot."""
+    several = len({each.stack for each in plan.cells}) > 1
+    if given.suffix != ".toml":
+        name = re.sub(r"[.~]", "_", cell.stack)
+        return given / (f"pylock.{name}.toml" if several else "pylock.toml")
+    if several:
+        message = f"The cells install different packages, and {given.name} holds one set."
+        raise UnsatisfiableError(message, "Give --pylock a folder, or choose cells with --only.")
+    return given

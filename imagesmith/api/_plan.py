@@ -1,5 +1,6 @@
 """`plan` and `schema`."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -12,8 +13,10 @@ from imagesmith.compat.toolkits import paired_driver
 from imagesmith.config.matrix import json_schema
 from imagesmith.model.cell import Axes
 from imagesmith.model.progress import Progress
+from imagesmith.model.versions import series
 from imagesmith.plan import cell as cells
 from imagesmith.plan import expand
+from imagesmith.plan.needs import Chosen
 from imagesmith.store.tags import build_tag
 
 
@@ -34,6 +37,10 @@ def plan(
     jetpack: Words = None,
     wheel: Files = None,
     from_source: bool = False,
+    project: File | None = None,
+    extra: Words = None,
+    group: Words = None,
+    dockerfile: File | None = None,
     wheelhouse: File | None = None,
     engine: str | None = None,
     progress: Progress | None = None,
@@ -66,12 +73,18 @@ def _cell(cell: cells.Cell, matrix: str) -> answers.Cell:
     return answers.Cell(
         **_axes(cell.axes),
         driver_floor=cell.driver_floor,
-        driver_for_ptx=paired_driver(cell.axes.cuda),
+        driver_for_ptx=paired_driver(series(cell.axes.cuda)),
         warnings=cell.warnings,
         l4t=cell.axes.l4t,
         image=build_tag(matrix, cell.axes),
         folder=cell.axes.image,
+        chosen=chosen_of(cell.needs.chosen),
+        args=cell.arguments,
     )
+
+
+def chosen_of(chosen: Iterable[Chosen]) -> tuple[answers.ChosenPackage, ...]:
+    return tuple(answers.ChosenPackage(**vars(each)) for each in chosen)
 
 
 @cache
@@ -82,8 +95,8 @@ def _alternative(found: cells.Alternative | None) -> answers.Alternative | None:
 def _axes(axes: Axes) -> dict[str, Any]:
     return {
         "id": axes.id,
-        "framework": axes.framework,
-        "framework_version": axes.framework_version,
+        "framework": axes.framework or None,
+        "framework_version": axes.framework_version or None,
         "cuda": axes.cuda,
         "cudnn": axes.cudnn,
         "python": axes.python,

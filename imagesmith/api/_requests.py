@@ -11,6 +11,10 @@ from imagesmith.api import arguments
 @dataclass(frozen=True, kw_only=True)
 class Cells:
     matrix: str | None = None
+    project: str | None = None
+    extra: Sequence[str] = ()
+    group: Sequence[str] = ()
+    dockerfile: Path | None = None
     arch: Sequence[str] = ()
     framework: Sequence[str] = ()
     cuda: Sequence[str] = ()

@@ -1,33 +1,38 @@
 """Turns a choice of cells into a plan: finds the matrix, applies the flags, asks the host."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from imagesmith._util.network import Network
+from imagesmith.api._overrides import flagged_project, with_flags
 from imagesmith.api._requests import Cells
-from imagesmith.compat.archs import is_tegra, parse_arch
+from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import jetpack_of
-from imagesmith.config import values
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.extras import Extras
 from imagesmith.config.extras_files import read_extras
-from imagesmith.config.flags import read_flag, read_one
+from imagesmith.config.flags import read_flag
 from imagesmith.config.matrix import Matrix
-from imagesmith.config.matrix_file import MatrixFile, find_matrix, load_matrix
+from imagesmith.config.matrix_file import MatrixFile, find_matrix, matrix_beside
+from imagesmith.config.values import PLACEHOLDER
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.errors import HostError, InputError
-from imagesmith.model.platform import host_platform, parse_platform
+from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
-from imagesmith.model.versions import LATEST
 from imagesmith.plan.base_image import BaseImage, assume_base
 from imagesmith.plan.expand import Plan, make_plan
 
 if TYPE_CHECKING:
+    from imagesmith.builder.base_lock import BaseLock
+    from imagesmith.builder.renderer import Renderer
     from imagesmith.engine.interface import Engine
-    from imagesmith.lock.locker import Locker
+    from imagesmith.lock.lockfile import LockFile
+    from imagesmith.lock.metadata import SourceMetadata
+    from imagesmith.lock.refine import Refiner
 
 
 @dataclass
@@ -38,10 +43,63 @@ class Selection:
     purpose: Literal["plan", "lock", "build"] = "lock"
     checks: Sequence[Path] = ()  # beside the matrix's
     is_for_here: bool = True
+    outputs: Sequence[Path] = ()  # of the command, which must not end up in an image
 
     @cached_property
     def file(self) -> MatrixFile:
-        return find_matrix(self.cells.matrix)
+        cells, project = self.cells, flagged_project(self.cells)
+        if cells.matrix is None and cells.dockerfile:
+            return matrix_beside(
+                Path(project.path) if project else cells.dockerfile.parent, "dockerfile"
+            )
+        if cells.matrix is None and project:
+            return matrix_beside(Path(project.path), "project")
+        return find_matrix(cells.matrix)
+
+    @cached_property
+    def own(self) -> Extras:
+        """All that the matrix's files hold."""
+        cells, file = self.cells, self.file
+        private = [cells.lock or file.lock_path, *filter(None, [cells.wheelhouse]), *self.outputs]
+        own = read_extras(
+            self.matrix, Path() if file.implied or file.bundled else file.path.parent, private
+        )
+        for notice in dict.fromkeys(own.packages.notices):
+            self.progress.notice(notice)
+        return own
+
+    @cached_property
+    def lock(self) -> "LockFile":
+        from imagesmith.lock.lockfile import LockFile
+
+        cells = self.cells
+        return LockFile(
+            cells.lock or self.file.lock_path, upgrade=cells.upgrade, frozen=cells.locked
+        )
+
+    @cached_property
+    def bases(self) -> "BaseLock":
+        from imagesmith.builder.base_lock import BaseLock
+
+        return BaseLock(
+            self.lock,
+            lambda: self.engine_if_any,
+            self.hosts_network,
+            self.progress,
+            bool(self.cells.wheelhouse),
+        )
+
+    @cached_property
+    def _metadata(self) -> "SourceMetadata":
+        from imagesmith.lock.metadata import SourceMetadata
+
+        def run_setup(folder: Path) -> str:
+            from imagesmith.builder.setup_runner import SetupRunner
+
+            settings = (self.matrix.base, self.network, self.cells.wheelhouse, self.progress)
+            return SetupRunner(lambda: self.engine, *settings)(folder)
+
+        return SourceMetadata(run_setup)
 
     @cached_property
     def host(self) -> Host:
@@ -49,10 +107,27 @@ class Selection:
         return find_gpus() if self.is_for_here else Host()
 
     @cached_property
+    def hosts_network(self) -> Network:
+        return Network() if self.cells.wheelhouse else Network.from_host(indexes=False)
+
+    @cached_property
     def network(self) -> Network:
-        if self.cells.wheelhouse:
-            return Network()
-        return Network.from_host(indexes=self.purpose != "plan")
+        """The host's settings, and over them the indexes that the user's files name."""
+        network = Network() if self.cells.wheelhouse else Network.from_host()
+        files = self.own.packages
+        return replace(
+            network,
+            index=files.index_url or network.index,
+            torch_index=files.torch_index or network.torch_index,
+            others=tuple(files.addresses),
+        )
+
+    @cached_property
+    def engine_if_any(self) -> "Engine | None":
+        try:
+            return self.engine
+        except HostError:
+            return None
 
     @cached_property
     def engine(self) -> "Engine":
@@ -60,12 +135,14 @@ class Selection:
 
         # Only a build is worth fetching an engine for.
         may_download = self.purpose == "build" and not self.cells.wheelhouse
-        return connect(self.engine_name, self.network, self.progress, may_download)
+        return connect(self.engine_name, self.hosts_network, self.progress, may_download)
 
     @cached_property
     def matrix(self) -> Matrix:
-        matrix = load_matrix(self.file.path)
-        matrix = matrix.model_copy(update=self._overrides(matrix))
+        matrix = with_flags(self.file.load(), self.cells, self.checks, self.file.bundled)
+        if self.cells.wheelhouse and matrix.dockerfile:
+            message = "--wheelhouse is for the images that imagesmith writes the Dockerfile of."
+            raise InputError(message, "Leave it out, and have your Dockerfile copy the wheels.")
         if self.cells.wheelhouse and not matrix.base:
             raise InputError(
                 "--wheelhouse builds with the base's own Python, and no base is named.",
@@ -83,62 +160,39 @@ class Selection:
             )
         return matrix.model_copy(update={"arch": matrix.arch or self.host.default_archs()})
 
-    def _overrides(self, matrix: Matrix) -> dict[str, Any]:
-        flags = vars(self.cells)
-        axes = {
-            "arch": parse_arch,
-            "cuda": values.cuda,
-            "cudnn": values.cudnn,
-            "python": values.python,
-            "jetpack": values.jetpack,
-            "combine": values.combined,
-        }
-        update: dict[str, Any] = {
-            axis: read_flag(axis, parse, flags[axis]) for axis, parse in axes.items() if flags[axis]
-        }
-        single: dict[str, Callable[[str], object]] = {
-            "driver": values.driver,
-            "base": values.image,
-            "platform": parse_platform,
-        }
-        for key, read in single.items():
-            if flags[key] is not None:
-                update[key] = read_one(key, read, flags[key])
-        update["checks"] = (*matrix.checks, *map(str, self.checks))
-        if flags["wheel"]:
-            update["wheel"] = tuple(map(str, flags["wheel"]))
-        if flags["from_source"]:
-            update["from_source"] = True
-        releases = read_flag("framework", values.framework_and_release, flags["framework"])
-        for name, version in releases:
-            versions = (version,) if version else matrix.frameworks.get(name, (LATEST,))
-            chosen = update.setdefault("frameworks", {})
-            chosen[name] = (*chosen.get(name, ()), *versions)
-        return update
-
-    def _base(self) -> BaseImage:
-        name, cells = self.matrix.base, self.cells
+    def _base(self, name: str | None) -> BaseImage:
         platform = self.matrix.platform or host_platform()
-        if name is None or all(map(is_tegra, self.matrix.arch)):
+        if name is None or PLACEHOLDER.search(name) or all(map(is_tegra, self.matrix.arch)):
             return assume_base(name, platform)
         from imagesmith.builder.base_image import find_image, look_inside
 
-        if self.purpose == "build" or cells.wheelhouse:
-            image = find_image(self.engine, name, self.progress, bool(cells.wheelhouse), platform)
+        if self.purpose == "build":
+            return look_inside(
+                self.engine, name, self.bases.fetch(self.engine, name, platform)[1], platform
+            )
+        if self.cells.wheelhouse:
+            image = find_image(self.engine, name, self.progress, offline=True)
             return look_inside(self.engine, name, image, platform)
-        try:
-            if local := self.engine.image(name):
+        with suppress(HostError):
+            locked = self.bases.at_hand(name, platform)
+            if local := locked[1] if locked else self.engine.image(name):
                 return look_inside(self.engine, name, local, platform)
-        except HostError:
-            pass
         self.progress.notice(
             f"No engine here has {name}, so its contents are assumed from its name."
         )
         return assume_base(name, platform)
 
+    def _refiner(self) -> "Refiner | None":
+        if self.own.packages.is_empty:
+            return None
+        from imagesmith.lock.refine import Refiner
+
+        settings = (self.network, self.cells.wheelhouse, self._metadata, self.progress)
+        return Refiner(self.lock, *settings, only_plans=self.purpose == "plan")
+
     def plan(self) -> Plan:
         matrix, wheels = self.matrix, None
-        own, base = read_extras(matrix, self.file.path.parent), self._base()
+        own, base = self.own, self._base(matrix.base)
         if (matrix.wheel or matrix.from_source) and not any(map(is_tegra, matrix.arch)):
             self.progress.notice(
                 "No arch is a Jetson's, so `wheel` and `from_source` have no effect."
@@ -149,7 +203,7 @@ class Selection:
             wheels = list_wheels(self.cells.wheelhouse, base.platform)
         drivers = {gpu.arch: gpu.driver for gpu in self.host.gpus}
         jetpack = jetpack_of(self.host.l4t) if self.host.l4t else None
-        whole = make_plan(matrix, base, wheels, drivers, jetpack, own)
+        whole = make_plan(matrix, base, wheels, drivers, jetpack, own, self._refiner(), self._base)
         self._notice_unused(own, whole)
         plan = whole.only(read_flag("only", str.strip, self.cells.only))
         if not plan.cells and not plan.excluded:
@@ -170,15 +224,10 @@ class Selection:
         for name in (each.name for each in own.extensions if plan.cells and each.name not in used):
             self.progress.notice(f"No image has the framework of the extension {name}.")
 
-    def locker(self, plan: Plan) -> "Locker":
+    def renderer(self, plan: Plan) -> "Renderer":
+        from imagesmith.builder.apt_lock import AptLock
+        from imagesmith.builder.renderer import Renderer
         from imagesmith.lock.locker import Locker
 
-        cells = self.cells
-        return Locker(
-            cells.lock or self.file.lock_path,
-            plan.base,
-            self.network,
-            cells.wheelhouse,
-            upgrade=cells.upgrade,
-            frozen=cells.locked,
-        )
+        locker = Locker(self.lock, plan.base, self.network, self.cells.wheelhouse, self._metadata)
+        return Renderer(plan, locker, self.bases, AptLock(self.lock, self.network, self.progress))

@@ -16,8 +16,8 @@ from imagesmith.model.verdict import Covers, Role, ScanVerdict, Verdict
 @dataclass(frozen=True, kw_only=True)
 class _Axes:
     id: str
-    framework: str
-    framework_version: str
+    framework: str | None  # an image may have none
+    framework_version: str | None
     cuda: str
     cudnn: str | None
     python: str
@@ -29,6 +29,14 @@ class _Axes:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ChosenPackage:
+    name: str
+    version: str
+    newest: str | None = None  # a newer release that was passed over
+    why: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Cell(_Axes):
     driver_floor: str | None
     warnings: tuple[Finding, ...]
@@ -36,6 +44,8 @@ class Cell(_Axes):
     l4t: str | None = None
     image: str = ""  # the tag that `build` gives it
     folder: str = ""  # the name of the folder that `render` writes
+    chosen: tuple[ChosenPackage, ...] = ()  # for each package that the user named
+    args: Mapping[str, str] = field(default_factory=dict, hash=False)  # for the user's Dockerfile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +101,10 @@ class Locked(Generic[_Done]):
     cells: tuple[_Done, ...]
     errors: tuple[CellError, ...]
     excluded: tuple[Excluded, ...]
+    chosen: Mapping[str, tuple[ChosenPackage, ...]] = field(
+        default_factory=dict, hash=False
+    )  # by cell
+    warnings: Mapping[str, tuple[Finding, ...]] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)

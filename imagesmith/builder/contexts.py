@@ -1,9 +1,8 @@
 """Folders to build from, and which image each content has given before."""
 
-import hashlib
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -29,17 +28,6 @@ def claimed() -> Iterator[Path]:
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
         return
-
-
-def fingerprint(folder: Path, large: Mapping[str, Path], more: Sequence[str]) -> str:
-    """Of all that goes into a build. A large file counts by its size and time, as for BuildKit."""
-    facts: list[object] = [*more]
-    for path in sorted(folder.rglob("*")):
-        content = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
-        facts.append((str(path.relative_to(folder)), content, path.stat().st_mode & 0o100))
-    for name, path in large.items():
-        facts.append((name, path.stat().st_size, path.stat().st_mtime_ns))
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def remember(key: str, image_id: str) -> None:

@@ -20,7 +20,7 @@ def space_needed(stacks: Iterable[Pins]) -> int:
     layers: set[tuple[tuple[str, int], ...]] = set()
     for pins in stacks:
         for layer in get_args(Layer):
-            files = (p.files[0] for p in pins.packages if p.layer == layer)
+            files = (p.files[0] for p in pins.packages if p.layer == layer and p.files)
             guess = _UNKNOWN_SIZE.get(layer, 20_000_000)
             layers.add(tuple((file.name, file.size or guess) for file in files))
     wheels = sum(count for layer in layers for _, count in layer)

@@ -1,16 +1,20 @@
 """Writes a build plan as a Dockerfile. Pure."""
 
+import hashlib
 import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 
 from imagesmith.builder import steps
+from imagesmith.config.context_files import MARK
 from imagesmith.config.extras import Extension
+from imagesmith.config.own_dockerfile import quoted
+from imagesmith.model.labels import BASE_NAME_LABEL
 from imagesmith.model.platform import AMD64
 from imagesmith.model.versions import series
 
-MARK = "Rendered by imagesmith"
+_WIDTH = 100
 _SECRETS = "--mount=type=secret,id=network --mount=type=secret,id=ca"
 _TMPFS = "--mount=type=tmpfs,target=/run"  # mounts below a tmpfs leave no trace in the layer
 _TOOLS = f"{_TMPFS} --mount=type=bind,from=tools,source=/out/opt/tools,target=/run/tools"
@@ -33,10 +37,7 @@ def _header(plan: steps.BuildPlan) -> str:
     if plan.offline:
         lines.append(f"# {MARK}. It builds with no network.")
     else:
-        lines.append(f"# {MARK}. Mirrors, proxies and a private CA come in as the optional")
-        lines.append(
-            "# secrets `network` and `ca`, and reach no layer; scripts/network describes them."
-        )
+        lines.append(f"# {MARK}. scripts/network describes the two secrets, which are optional.")
     if (platform := plan.base.platform) != AMD64:
         lines.append(
             f"# Build it on {platform.name}, or with --platform {platform} under emulation."
@@ -46,9 +47,8 @@ def _header(plan: steps.BuildPlan) -> str:
 
 def _instruction(step: steps.Step, offline: bool) -> str:
     match step:
-        case steps.InstallDebs(packages):
-            scripts = f"{_TMPFS} {_bind('scripts', '/run/scripts')}"
-            return _run(scripts, _SECRETS, f"sh /run/scripts/install-debs {shlex.join(packages)}")
+        case steps.InstallDebs():
+            return _install_debs(step)
         case steps.InstallJetPack(l4t, cuda, packages):
             command = (
                 f"sh /opt/scripts/install-jetpack {shlex.join([series(l4t), cuda, *packages])}"
@@ -65,10 +65,8 @@ def _instruction(step: steps.Step, offline: bool) -> str:
             return _install_wheels(step, offline)
         case steps.InstallBuiltWheel():
             return _install_built_wheel(step)
-        case steps.MakeVenv(python, version):
-            return _run(_TOOLS, f"sh /run/tools/make-venv {shlex.quote(python)} {version}")
         case steps.LinkToolkit():
-            return _run(_TOOLS, "sh /run/tools/link-toolkit")
+            return _run(_TOOLS, _script("link-toolkit"), "sh /run/link-toolkit")
         case steps.RunScript(name):
             command = f"{steps.VENV}/bin/python -B /opt/prepare/{name}"
             return _run(_bind("prepare", "/opt/prepare"), command)
@@ -78,44 +76,73 @@ def _instruction(step: steps.Step, offline: bool) -> str:
             return _build_extension(extension, offline)
         case steps.LoadExtensions(modules, extensions):
             arguments = shlex.join([",".join(modules), *extensions])
-            return _run(_TOOLS, f"python -B /run/tools/load-extensions {arguments}")
-        case steps.Copy(sources, target, stage):
-            origin = f"--from={stage} " if stage else ""
-            return f"COPY {origin}{' '.join(sources)} {target}"
+            return _run(
+                _TOOLS, _script("load-extensions"), f"python -B /run/load-extensions {arguments}"
+            )
+        case steps.BuildPackage():
+            return _build_package(step)
+        case steps.PreferInstalled(folder):
+            mounts = f"{_TMPFS} {_script('prefer-installed')}"
+            return _run(mounts, f"sh /run/prefer-installed {shlex.quote(folder)}")
+        case steps.AddUser(user, folder):
+            arguments = shlex.join(filter(None, [user, folder]))
+            return _run(f"{_TMPFS} {_script('add-user')}", f"sh /run/add-user {arguments}")
+        case steps.Run(command):
+            return f"RUN {_users_command(command)}"
+        case steps.Copy(sources, target, stage, owner):
+            flags = (f"--from={stage} " if stage else "") + (f"--chown={owner} " if owner else "")
+            words = [*sources, target]
+            is_plain = all(re.fullmatch(r"[\w./*+-]+", word) for word in words)
+            return f"COPY {flags}{' '.join(words) if is_plain else _words(words)}"
         case steps.Unpack(archive):
             return f"ADD {archive} /"
         case steps.SetEnv(variables, path):
-            if path:  # the image's settings start here, so a blank line comes first
-                return "\n" + _continued(
-                    "ENV", [f"PATH={':'.join(path)}:$PATH", *_pairs(variables)]
-                )
-            return _continued("ENV", _pairs(variables))
+            first = [f"PATH={':'.join(path)}:$PATH"] if path else []
+            return _wrapped("ENV", [*first, *_pairs(variables)])
         case steps.SetLabels(labels, with_base_name):
             if with_base_name:
-                base = f"org.opencontainers.image.base.name={steps.BASE}"
-                return "ARG BASE\n" + _continued("LABEL", [base, *_pairs(labels)])
-            return _continued("LABEL", _pairs(labels))
+                base = f"{BASE_NAME_LABEL}={steps.BASE}"
+                return "ARG BASE\n" + _wrapped("LABEL", [base, *_pairs(labels)])
+            return _wrapped("LABEL", _pairs(labels))
         case steps.SetUser(user):
-            return f"USER {_literal(user)}"
+            return f"USER {quoted(user)}"
         case steps.SetCommand(command):
-            return f"CMD {json.dumps(list(command))}"
+            return f"CMD {_words(command)}"
+        case steps.SetEntrypoint(command):
+            return f"ENTRYPOINT {_words(command)}"
+        case steps.SetWorkdir(folder):
+            return f"WORKDIR {folder}"
+        case steps.Expose(ports):
+            return f"EXPOSE {' '.join(ports)}"
+
+
+def _install_debs(step: steps.InstallDebs) -> str:
+    mounts = [f"{_TMPFS} {_bind('scripts', '/run/scripts')}", _SECRETS]
+    command = f"sh /run/scripts/install-debs {shlex.join(step.packages)}"
+    if step.lock:
+        mounts.append(_bind(f"locks/{step.lock}", f"/run/{step.lock}"))
+        digest = hashlib.sha256(" ".join(step.versions).encode()).hexdigest()[:16]
+        command = f"LOCK=/run/{step.lock} {command} # {digest}"
+    return _run(*mounts, command)
 
 
 def _install_wheels(step: steps.InstallWheels, offline: bool) -> str:
     wheels = step.wheels
     source = f"{_SECRETS} --mount=type=cache,target=/run/uv"
-    if offline:
+    if offline or wheels.are_fetched:
         source = _bind(f"wheels/{wheels.name}", "/run/wheels")
     lock = f"/run/{wheels.name}.txt"
     command = f"sh /run/tools/install-wheels {lock}"
     if wheels.torch_index:
         command = f"TORCH_BUILD={wheels.torch_index} {command}"
-    if step.python:
-        command += f" --python {shlex.quote(step.python)} --target {steps.SITE_PACKAGES}"
+    if step.new_venv:
+        command = f"NEW_VENV={shlex.quote(step.new_venv)} {command}"
     if wheels.layer == "source":
         command += " --no-build-isolation"
-    mount = _bind(f"locks/{wheels.name}.txt", lock)
-    return _run(_TOOLS, source, mount, f"{command} # {wheels.digest}")
+    lines = [_TOOLS, source, _bind(f"locks/{wheels.name}.txt", lock), command]
+    if step.python:
+        lines.append(f"    --python {shlex.quote(step.python)} --target {step.target}")
+    return _run(*lines) + f" # {wheels.digest}"
 
 
 def _install_built_wheel(step: steps.InstallBuiltWheel) -> str:
@@ -141,15 +168,57 @@ def _build_torch(step: steps.BuildTorch) -> str:
 
 
 def _build_extension(extension: Extension, offline: bool) -> str:
-    variables = "".join(f"{name}={shlex.quote(value)} " for name, value in extension.env)
-    command = f"{variables}sh /run/tools/build-extension"
+    command = f"{_assignments(dict(extension.env))}sh /run/build-package"
+    script = _script("build-package")
     if extension.folder:
         folder = f"/opt/src/{extension.name}"
-        return f"COPY extensions/{extension.name} {folder}\n" + _run(_TOOLS, f"{command} {folder}")
+        copy = f"COPY extensions/{extension.name} {folder}\n"
+        return copy + _run(_TOOLS, script, f"{command} {folder}")
     lock = f"extension-{extension.name}.txt"
     source = _bind("wheels/extensions", "/run/wheels") if offline else _SECRETS
     command += f" --no-binary :all: --require-hashes -r /opt/src/{lock}"
-    return f"COPY locks/{lock} /opt/src/\n" + _run(_TOOLS, source, command)
+    return f"COPY locks/{lock} /opt/src/\n" + _run(_TOOLS, source, script, command)
+
+
+def _build_package(step: steps.BuildPackage) -> str:
+    source = what = f"/opt/src/{step.source}"
+    if step.subdirectory:
+        what = f"{step.name} @ file://{source}#subdirectory={step.subdirectory}"
+    env = {**step.env, "TOOLS": f"{steps.BUILD_TOOLS}/{step.name}", "VERSION": step.version}
+    command = f"{_assignments(env)}sh /run/build-package {shlex.quote(what)}"
+    return f"COPY sources/{step.source} {source}\n" + _run(
+        _TOOLS, _script("build-package"), command
+    )
+
+
+def _assignments(env: Mapping[str, str]) -> str:
+    return "".join(f"{name}={shlex.quote(value)} " for name, value in env.items())
+
+
+def _users_command(command: str | Sequence[str]) -> str:
+    """A line that the Dockerfile's own syntax could take for something else is written as a list."""
+    if not isinstance(command, str):
+        return _words(command)
+    is_plain = command.isprintable() and not re.search(r"^\s*[-\[#]|<<|\\\s*$", command)
+    return command if is_plain else _words(["/bin/sh", "-c", command])
+
+
+def _words(words: Sequence[str]) -> str:
+    return json.dumps(list(words))
+
+
+def _script(name: str) -> str:
+    return _bind(f"steps/{name}", f"/run/{name}")
+
+
+def _wrapped(instruction: str, pairs: Sequence[str]) -> str:
+    lines: list[str] = []
+    for pair in pairs:
+        if lines and len(f"{instruction} {lines[-1]} {pair} \\") <= _WIDTH:
+            lines[-1] += f" {pair}"
+        else:
+            lines.append(pair)
+    return _continued(instruction, lines)
 
 
 def _run(*lines: str) -> str:
@@ -166,11 +235,4 @@ def _bind(source: str, target: str) -> str:
 
 
 def _pairs(values: Mapping[str, str]) -> list[str]:
-    return [f"{name}={_literal(value)}" for name, value in values.items()]
-
-
-def _literal(value: str) -> str:
-    """Quotes a value of ENV or LABEL, so that nothing is expanded."""
-    if re.fullmatch(r"[\w.,:/=+-]+", value, re.ASCII):
-        return value
-    return '"' + re.sub(r'(["$\\])', r"\\\1", value) + '"'
+    return [f"{name}={quoted(value)}" for name, value in values.items()]

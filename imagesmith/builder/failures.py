@@ -6,12 +6,14 @@ from itertools import starmap
 from pathlib import Path
 
 from imagesmith._util.text import last_lines
+from imagesmith.builder.apt_lock import VERSION_IS_GONE
 from imagesmith.diagnose.explain.diagnosis import diagnose
 from imagesmith.diagnose.explain.log_file import pieces
 from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import FREE_SPACE
 from imagesmith.model.finding import Finding
+from imagesmith.model.versions import series
 
 _NETWORK = "Check the network, and the mirror and proxy settings."
 _CAUSES = (
@@ -22,6 +24,13 @@ _CAUSES = (
         r"Hash mismatch|Bad CRC|DO NOT MATCH THE HASHES|checksums? did NOT match",
         "A file is not the one that was locked. If you trust it, run `imagesmith lock --upgrade`.",
     ),
+    (
+        "lock-outdated",
+        VERSION_IS_GONE.pattern,
+        "Leave out --locked, or set IMAGESMITH_APT_MIRROR to a snapshot that has that version.",
+    ),
+)
+_OF_THE_NETWORK = (
     (
         "index-unreachable",
         r"UnknownIssuer|certificate (verif|problem)|certificate is NOT trusted",
@@ -39,7 +48,14 @@ _CAUSES = (
     ),
     ("build-failed", r"Unable to locate package", "Check the names under `apt`."),
 )
-_IN_SOURCE = ("build-failed", r"[:(]\d+\)?: (fatal )?error", "Correct the extension's source.")
+_IN_SOURCE = ("build-failed", r"[:(]\d+\)?: (fatal )?error", "Correct the source.")
+_IN_A_SETUP_SCRIPT = re.compile(r"The build backend returned an error|Failed to build `")
+_DOWNLOADS = (
+    "build-failed",
+    r"127\.0\.0\.1(:| port |', port=)9\b|urlopen error \[Errno 111\]",
+    "Its setup script downloads what no lock holds. Turn that off with a variable under `env`, or "
+    "list the package under `extensions`, which have the network.",
+)
 _TRAILER = re.compile(r"-{6}|> \[|(#\d+ )?ERROR: (executor|process|failed to)|executor failed")
 _NO_GPU = "A build has no GPU. Keep the setup script from asking for one, with its `env`."
 
@@ -53,7 +69,9 @@ def explain_failure(output: str, log: Path, axes: Axes) -> Finding:
         return Finding(code, f"The build failed: {line[:300]}", remedy) if line else None
 
     tail = last_lines("\n".join(line[:200] for line in lines if not _TRAILER.match(line)))
-    found = next(filter(None, starmap(seen, _CAUSES)), None) or _explained(log, axes)
+    # Whatever a setup script prints, the index has served its source.
+    causes = [*_CAUSES, *([_DOWNLOADS] if _IN_A_SETUP_SCRIPT.search(output) else _OF_THE_NETWORK)]
+    found = next(filter(None, starmap(seen, causes)), None) or _explained(log, axes)
     if found := found or seen(*_IN_SOURCE):
         return replace(found, remedy=f"{found.remedy} The log is {log}.")
     return Finding("build-failed", f"The build failed:\n{tail}", f"Read the log, {log}.")
@@ -62,10 +80,10 @@ def explain_failure(output: str, log: Path, axes: Axes) -> Finding:
 def _explained(log: Path, axes: Axes) -> Finding | None:
     setup = Setup(
         archs=axes.image_archs,
-        cuda=axes.cuda,
-        python=axes.python,
-        framework=axes.framework,
-        framework_version=axes.framework_version,
+        cuda=series(axes.cuda) or None,
+        python=axes.python or None,
+        framework=axes.framework or None,
+        framework_version=axes.framework_version or None,
     )
     with log.open("rb") as file:
         cause = next(iter(diagnose(pieces(file), setup).errors), None)

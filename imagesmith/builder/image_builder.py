@@ -1,6 +1,5 @@
 """Makes one cell's image, and does no work twice."""
 
-import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,28 +10,29 @@ from pathlib import Path
 
 from imagesmith._util import scratch
 from imagesmith.builder import contexts
-from imagesmith.builder.base_image import find_image, require_platform
+from imagesmith.builder.apt_lock import VERSION_IS_GONE
 from imagesmith.builder.dockerfile import stage_text
 from imagesmith.builder.layers import cuda_stage, shared_wheels
 from imagesmith.builder.registry_cache import RegistryCache
-from imagesmith.builder.render import place_large, render_small
+from imagesmith.builder.renderer import Renderer
+from imagesmith.builder.secrets import build_secrets
 from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
+from imagesmith.engine.build_process import BuildError
 from imagesmith.engine.interface import BuildJob, Engine
-from imagesmith.lock.locker import Locker, Pins
+from imagesmith.lock.locker import Pins
 from imagesmith.model.errors import HostError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.plan.cell import Cell
-from imagesmith.plan.expand import Plan
 from imagesmith.scan.images import list_in_place
 from imagesmith.store.tags import build_tag
 
 
 class ImageBuilder:
     def __init__(
-        self, plan: Plan, locker: Locker, engine: Engine, cache: RegistryCache, progress: Progress
+        self, renderer: Renderer, engine: Engine, cache: RegistryCache, progress: Progress
     ) -> None:
-        self.plan, self.locker = plan, locker
+        self.plan, self.locker, self._renderer = renderer.plan, renderer.locker, renderer
         self._engine, self._cache, self._progress = engine, cache, progress
         self._shared: list[str] = []
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -46,22 +46,34 @@ class ImageBuilder:
         return build_tag(self.plan.matrix.name, cell.axes)
 
     def make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
-        image = self._make(cell, pins, log)
-        self._firsts.setdefault(cell.axes.stack, (self.tag(cell), image))
+        try:
+            image = self._make(cell, pins, log)
+        except BuildError as error:
+            if (
+                self.locker.lock.frozen
+                or cell.extras.dockerfile
+                or not VERSION_IS_GONE.search(error.output)
+            ):
+                raise
+            self._progress.notice(
+                "The mirror has dropped a locked apt package, so apt's are locked afresh."
+            )
+            self.locker.lock.forget_debs()
+            image = self._make(cell, pins, log)
+        self._firsts.setdefault(cell.stack, (self.tag(cell), image))
         return image
 
     def _make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
         engine, base, tag = self._engine, cell.base or self.plan.base, self.tag(cell)
         offline = self.locker.wheelhouse is not None
-        require_platform(engine, base.platform)
-        below = find_image(engine, base.name, self._progress, offline, base.platform)
+        with self._locks["bases"]:
+            context, below = self._renderer.for_engine(engine, cell, pins)
         with contexts.claimed() as folder, scratch.scratch_dir() as private:
-            large = render_small(folder, cell, pins, self.plan, self.locker.wheelhouse)
-            key = contexts.fingerprint(folder, large, [engine.name, below.id, str(base.platform)])
-            sibling = self._sibling_of(cell)
+            key = context.fingerprint([engine.name, *below, str(base.platform)])
+            sibling = self._sibling_of(cell, pins)
             source = target = None
             if not sibling:
-                source, target = self._cache.for_image(cell.axes.stack, key)
+                source, target = self._cache.for_image(cell.axes.stack or "own", key)
             if not target and (image := self._made_earlier(key, tag)):
                 log("nothing has changed since the image was built")
                 return image
@@ -70,21 +82,24 @@ class ImageBuilder:
             if sibling and (image := self._from_sibling(*sibling, tag, Path(private), log)):
                 contexts.remember(key, image.id)
                 return image
-            place_large(folder, large)
-            secrets = {} if offline else self._secrets(Path(private))
+            context.lay_out(folder)
+            secrets = (
+                {} if offline else build_secrets(Path(private), self.locker.network, self._shared)
+            )
             job = BuildJob(folder, tag, secrets, offline, None, str(base.platform), source, target)
+            job = replace(job, is_users=bool(cell.extras.dockerfile))
             with self._sharing(cuda_stage(cell, pins, base, offline), job, log):
                 image = engine.built(job, log)
         contexts.remember(key, image.id)
         self._cache.export(engine, image, target, log)
         return image
 
-    def _sibling_of(self, cell: Cell) -> tuple[Image, str] | None:
+    def _sibling_of(self, cell: Cell, pins: Pins) -> tuple[Image, str] | None:
         """Returns an image with the same layers, and the Dockerfile that derives this one."""
-        if cell.axes.stack not in self._firsts:
+        if cell.stack not in self._firsts:
             return None
-        name, first = self._firsts[cell.axes.stack]
-        stage = sibling_stage(name, cell, self.plan.matrix)
+        name, first = self._firsts[cell.stack]
+        stage = sibling_stage(name, cell, pins, self.plan.matrix)
         return (first, stage_text(stage, offline=True)) if stage else None
 
     def _from_sibling(
@@ -131,11 +146,3 @@ class ImageBuilder:
         image = self._engine.built(job, lambda line: None)
         list_in_place(self._engine, image, lambda path, size: None)  # for the scan to come
         return image.id
-
-    def _secrets(self, private_folder: Path) -> dict[str, Path]:
-        network, path = self.locker.network, private_folder / "network"
-        path.write_text(
-            f"{network.as_shell()}SHARED_WHEELS={shlex.quote(' '.join(self._shared))}\n"
-        )
-        trusted = network.trusted()
-        return {"network": path} | ({"ca": trusted} if trusted else {})

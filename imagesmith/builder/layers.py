@@ -21,10 +21,13 @@ class WheelSet:
     layer: Layer
     torch_index: str | None
     packages: tuple[Package, ...]
+    are_fetched: bool = False  # by the host, from where the user's files say
+    tools_of: str | None = None  # the source package that they build
 
     @property
     def name(self) -> str:
-        return f"{self.layer}-{self.torch_index}" if self.torch_index else self.layer
+        parts = [self.layer, self.tools_of, self.torch_index, "files" if self.are_fetched else None]
+        return "-".join(filter(None, parts))
 
     @property
     def digest(self) -> str:
@@ -33,13 +36,30 @@ class WheelSet:
 
 
 def wheel_sets(pins: Pins, cell: Cell, base: BaseImage, offline: bool) -> list[WheelSet]:
-    groups: dict[tuple[Layer, str | None], list[Package]] = {}
-    for layer in get_args(Layer):
-        for package in pins.packages:
-            if package.layer == layer and not sources.base_has(package, cell, base):
-                index = None if offline else package.torch_index
-                groups.setdefault((layer, index), []).append(package)
-    return [WheelSet(*key, tuple(packages)) for key, packages in groups.items()]
+    by_layer: dict[Layer, list[Package]] = {layer: [] for layer in get_args(Layer)}
+    for package in pins.packages:
+        if not sources.base_has(package, cell, base, with_headers=cell.needs_nvcc):
+            by_layer[package.layer].append(package)
+        elif cell.compiles_cuda and not sources.base_has(package, cell, base, with_headers=True):
+            by_layer["build"].append(package)  # for its headers
+    del by_layer["built"]
+    found = [each for layer, listed in by_layer.items() for each in _sets(layer, listed, offline)]
+    for name, stack in pins.tools.items():
+        found += _sets("build", stack.packages, offline, name)
+    return found
+
+
+def _sets(
+    layer: Layer, packages: Iterable[Package], offline: bool, tools_of: str | None = None
+) -> list[WheelSet]:
+    groups: dict[tuple[str | None, bool], list[Package]] = {}
+    for package in packages:
+        source = (None, False) if offline else (package.torch_index, bool(package.origin))
+        groups.setdefault(source, []).append(package)
+    return [
+        WheelSet(layer, index, tuple(group), are_fetched, tools_of)
+        for (index, are_fetched), group in groups.items()
+    ]
 
 
 def cuda_stage(cell: Cell, pins: Pins, base: BaseImage, offline: bool) -> str | None:
@@ -53,8 +73,8 @@ def shared_wheels(cells: Iterable[tuple[Cell, Pins]], default: BaseImage) -> lis
     users: defaultdict[tuple[str, str], set[str | None]] = defaultdict(set)
     for cell, pins in cells:
         shared = cuda_stage(cell, pins, cell.base or default, offline=False)
-        for package in pins.packages:
-            user = shared if package.layer == "cuda" else cell.axes.stack
+        for package in (package for package in pins.packages if not package.origin):
+            user = shared if package.layer == "cuda" else cell.stack
             for file in package.files:
                 users[f"{package.name}=={package.version}", file.sha256].add(user)
     return sorted({pin for (pin, _), layers in users.items() if len(layers) > 1})

@@ -16,7 +16,8 @@ from imagesmith.builder.warm_cache import warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.result import Result, error_result
 from imagesmith.engine.build_process import BuildError
-from imagesmith.lock.locker import Pins
+from imagesmith.lock.locker import Pins, chosen_in
+from imagesmith.lock.passed_over import summary
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.versions import numbers
@@ -44,7 +45,7 @@ class Pipeline:
         self._builder.expect(locked)
         stacks: defaultdict[str, list[tuple[Cell, Pins]]] = defaultdict(list)
         for cell, pins in locked:
-            stacks[cell.axes.stack].append((cell, pins))
+            stacks[cell.stack].append((cell, pins))
         at_once = jobs + self._certifier.runner.capacity()
         with (
             ThreadPoolExecutor(at_once) as testers,
@@ -68,6 +69,10 @@ class Pipeline:
             with self._contained(cell):
                 locked.append((cell, self._builder.locker.pin(cell)))
                 self._progress.stage(cell.id, "waiting")
+        for text in dict.fromkeys(
+            summary(chosen_in(cell, pins)) for cell, pins in locked if cell.needs.chosen
+        ):
+            self._progress.notice(text)
         return locked
 
     def _build(

@@ -2,7 +2,7 @@
 echo "glibc $(getconf GNU_LIBC_VERSION 2>/dev/null | cut -d' ' -f2)"
 echo "gcc $(gcc -dumpversion 2>/dev/null)"
 (. /etc/os-release && echo "system $ID:$VERSION_ID") 2>/dev/null
-for name in apt-get bzip2 curl g++; do
+for name in apt-get bzip2 cargo curl g++; do
     command -v "$name" >/dev/null && echo "command $name"
 done
 [ -s /etc/ssl/certs/ca-certificates.crt ] || [ -s /etc/pki/tls/cert.pem ] && echo "command ca-certificates"

@@ -1,145 +1,148 @@
-"""Writes a cell's folder: a Dockerfile, its lock files, its scripts and the user's files."""
+"""Gathers a cell's folder: a Dockerfile, its lock files, its scripts and the user's files."""
 
-import os
-import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from imagesmith._util import paths
-from imagesmith.builder.dockerfile import MARK, dockerfile
-from imagesmith.builder.layers import WheelSet, wheel_sets
-from imagesmith.builder.stages import plan_build
-from imagesmith.builder.steps import BuildPlan, BuildTorch, RunScript
-from imagesmith.lock.locker import Pins, files_in
+from imagesmith.builder import steps
+from imagesmith.builder.context import Context
+from imagesmith.builder.dockerfile import dockerfile
+from imagesmith.builder.steps import BuildPlan
+from imagesmith.config.context_files import Files, project_files, source_files
+from imagesmith.config.extras import Extras
+from imagesmith.lock.local import local_files, local_packages
+from imagesmith.lock.locker import Locker, Pins, files_in
 from imagesmith.lock.lockfile import CondaEnvironment, Package
-from imagesmith.model.errors import InputError
+from imagesmith.lock.supply import files_of
 from imagesmith.plan.cell import Cell
-from imagesmith.plan.expand import Plan
 
-_OWN_FOLDERS = ("checks", "extensions", "jetson", "locks", "prepare", "wheel", "wheels")
-_OWN_ENTRIES = ("Dockerfile", "scripts", "uv", *_OWN_FOLDERS)
-# What an earlier build left could hold code for other archs, and would not be compiled again.
-_LEFTOVERS = shutil.ignore_patterns(
-    ".git", ".venv", "__pycache__", "*.egg-info", "*.o", "*.cpython-*.so", "*.abi3.so"
-)
-
-
-def render_folder(
-    folder: Path, cell: Cell, pins: Pins, plan: Plan, wheelhouse: Path | None
-) -> None:
-    place_large(folder, render_small(folder, cell, pins, plan, wheelhouse))
-
-
-def render_small(
-    folder: Path, cell: Cell, pins: Pins, plan: Plan, wheelhouse: Path | None
-) -> dict[str, Path]:
-    """Writes all but the wheels and the installer, and returns those by their relative paths."""
-    offline, base = wheelhouse is not None, cell.base or plan.base
-    build = plan_build(cell, pins, plan.matrix, base, offline)
-    sets = wheel_sets(pins, cell, base, offline)
-    files = {"Dockerfile": dockerfile(build)} | _locks(pins, sets) | _scripts(build)
-    _clear(folder)
-    for name, text in files.items():
-        _write(folder / name, text.encode())
-    _add_users_files(folder, cell)
-    large = {f"wheel/{cell.wheel.path.name}": cell.wheel.path} if cell.wheel else {}
-    if wheelhouse:
-        large["uv"] = Path(find_uv_bin())
-        for group in sets:
-            for wheel in (w for package in group.packages for w in files_in(wheelhouse, package)):
-                large[f"wheels/{group.name}/{wheel.name}"] = wheel
-    return large
+# Steps that layers share mount all of `scripts`, so a script that only some cells have is apart.
+_SCRIPTS: dict[type, tuple[str, ...]] = {
+    steps.InstallDebs: ("scripts/install-debs",),
+    steps.InstallJetPack: ("scripts/install-debs", "scripts/install-jetpack"),
+    steps.InstallWheels: ("scripts/install-wheels", "scripts/network", "scripts/seal"),
+    steps.InstallConda: ("steps/install-conda",),
+    steps.LinkToolkit: ("steps/link-toolkit",),
+    steps.BuildExtension: ("steps/build-package",),
+    steps.BuildPackage: ("steps/build-package",),
+    steps.LoadExtensions: ("steps/load-extensions",),
+    steps.AddUser: ("steps/add-user",),
+    steps.PreferInstalled: ("steps/prefer-installed",),
+    steps.BuildTorch: ("jetson/build-torch", "jetson/edit-torch"),
+    steps.RunScript: ("prepare/edit.py",),
+}
 
 
-def place_large(folder: Path, files: Mapping[str, Path]) -> None:
-    for name, source in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            os.link(source.resolve(), folder / name)
-        except OSError:
-            shutil.copy2(source, folder / name)
+def context_of(build: BuildPlan, cell: Cell, pins: Pins, locker: Locker) -> Context:
+    context = Context()
+    texts = {"Dockerfile": dockerfile(build)} | dict(_locks(build, pins))
+    context.written = {name: text.encode() for name, text in texts.items()} | _scripts(build)
+    _add_packages(context, build, cell, pins, locker)
+    _add_users_files(context, cell.extras)
+    return context
 
 
-def _locks(pins: Pins, sets: Iterable[WheelSet]) -> dict[str, str]:
-    files: dict[str, str] = {}
-    for group in sets:
-        if group.layer == "extensions":  # each is compiled by a step of its own
-            files |= {f"extension-{p.name}.txt": _requirements([p]) for p in group.packages}
-        else:
-            files[f"{group.name}.txt"] = _requirements(group.packages)
-    files |= {f"{role}.sha256": _checksums(env) for role, env in pins.conda.items()}
+def _locks(build: BuildPlan, pins: Pins) -> Iterator[tuple[str, str]]:
+    for step in build.steps_of(steps.InstallWheels):
+        yield f"locks/{step.wheels.name}.txt", _requirements(step.wheels.packages)
+    for debs in build.steps_of(steps.InstallDebs):
+        if debs.lock:
+            yield f"locks/{debs.lock}", "".join(f"{each}\n" for each in debs.versions)
+    for package in _of_layer(pins, "extensions"):  # each is compiled by a step of its own
+        yield f"locks/extension-{package.name}.txt", _requirements([package])
+    if built := _of_layer(pins, "built"):
+        yield "locks/built.txt", _requirements(built)
+    for role, environment in pins.conda.items():
+        yield f"locks/{role}.sha256", _checksums(environment)
     if pins.uv:
-        files["uv.txt"] = _requirements([pins.uv])
-    return {f"locks/{name}": text for name, text in files.items()}
+        yield "locks/uv.txt", _requirements([pins.uv])
 
 
-def _scripts(build: BuildPlan) -> dict[str, str]:
-    """`scripts` is the same for every cell, since the layers that they share depend on it."""
+def _scripts(build: BuildPlan) -> dict[str, bytes]:
     root = paths.bundled("dockerfiles")
-    bundled = sorted((root / "scripts").iterdir())
-    if build.steps_of(BuildTorch):
-        bundled += sorted((root / "jetson").iterdir())
-    if build.steps_of(RunScript):
-        bundled.append(root / "prepare/edit.py")
-    files = {str(path.relative_to(root)): path for path in bundled if path.is_file()}
-    files |= {f"prepare/{step.name}": step.source for step in build.steps_of(RunScript)}
-    return {name: path.read_text("utf-8") for name, path in files.items()}
+    names = [name for kind, listed in _SCRIPTS.items() if build.steps_of(kind) for name in listed]
+    if not build.offline:  # a cell that needs none still shares layers with one that does
+        names.append("scripts/install-debs")
+    files = {name: root / name for name in names}
+    files |= {f"prepare/{step.name}": step.source for step in build.steps_of(steps.RunScript)}
+    return {name: path.read_bytes() for name, path in files.items()}
 
 
-def _clear(folder: Path) -> None:
-    """Removes what an earlier render left, and nothing else."""
-    existing = folder / "Dockerfile"
-    text = existing.read_text("utf-8", "replace") if existing.is_file() else ""
-    if MARK not in text and any((folder / name).exists() for name in _OWN_ENTRIES):
-        raise InputError(
-            f"{folder} holds files that imagesmith did not render.", "Choose another --out."
+def _add_packages(
+    context: Context, build: BuildPlan, cell: Cell, pins: Pins, locker: Locker
+) -> None:
+    """Adds those that the build does not download itself."""
+    target, wheelhouse = locker.target(cell, pins.python), locker.wheelhouse
+    groups = {
+        f"wheels/{step.wheels.name}": step.wheels.packages
+        for step in build.steps_of(steps.InstallWheels)
+        if wheelhouse or step.wheels.are_fetched
+    }
+    if wheelhouse:
+        context.placed["uv"] = Path(find_uv_bin()).resolve()
+    if wheelhouse and (extensions := _of_layer(pins, "extensions")):
+        groups["wheels/extensions"] = extensions
+    if built := _of_layer(pins, "built"):
+        groups["sources"] = built
+    for folder, packages in groups.items():
+        # uv checks a wheel's hash as it installs. A source is handed to it by its path.
+        found = {
+            p.name: files_in(wheelhouse, p) for p in packages if wheelhouse and folder != "sources"
+        }
+        found |= files_of([p for p in packages if not found.get(p.name)], target, locker.network)
+        context.add_folder(
+            folder, {path.name: path.resolve() for listed in found.values() for path in listed}
         )
-    for name in _OWN_FOLDERS:
-        if any(f"{use}{name}" in text for use in ("COPY ", "source=")):
-            shutil.rmtree(folder / name, ignore_errors=True)
-    (folder / "uv").unlink(missing_ok=True)
+    if cell.wheel:
+        context.placed[f"wheel/{cell.wheel.path.name}"] = cell.wheel.path.resolve()
 
 
-def _add_users_files(folder: Path, cell: Cell) -> None:
-    for file in cell.extras.checks:
-        _write(folder / "checks" / f"{file.name}.py", file.source)
-    for extension in cell.extras.extensions:
+def _add_users_files(context: Context, own: Extras) -> None:
+    application = own.application
+    context.written |= {f"checks/{file.name}.py": file.source for file in own.checks}
+    for extension in own.extensions:
         if extension.folder:
-            _copy_source(extension.folder, folder / "extensions" / extension.name, folder.parent)
+            files = source_files(extension.folder, extension.folder, application.private)
+            context.add_folder(f"extensions/{extension.name}", _followed(files))
+    for package in local_packages(own.packages):
+        context.add_folder(f"sources/{package.name}", _followed(local_files(package, own)))
+    if project := application.project:
+        context.add_folder("project", project_files(project, project, application.private))
+    for number, copied in enumerate(application.copy):
+        files = {copied.source.name: copied.source.resolve()}
+        if copied.is_folder:
+            files = project_files(copied.source, application.root, application.private)
+        context.add_folder(f"copy/{number}", files)
 
 
-def _copy_source(source: Path, target: Path, out: Path) -> None:
-    """`out` has the rendered folders, and may lie inside the source."""
-    ours = {out.resolve(), target.parents[1].resolve(), paths.state_dir(), paths.cache_dir()}
-    ours |= {(source / name).resolve() for name in ("build", "dist")}
+def _followed(files: Files) -> Files:
+    """A package is built apart from its neighbours, so a link to one of them becomes a copy."""
+    found = {}
+    for name, path in files.items():
+        if not path.is_symlink():
+            found[name] = path
+        elif path.is_file():
+            found[name] = path.resolve()
+        elif path.is_dir() and not path.parent.resolve().is_relative_to(path.resolve()):
+            found |= {
+                f"{name}/{inner}": each for inner, each in project_files(path, path, ()).items()
+            }
+    return found
 
-    def ignored(parent: str, names: list[str]) -> set[str]:
-        return _LEFTOVERS(parent, names) | {n for n in names if Path(parent, n).resolve() in ours}
 
-    try:
-        shutil.copytree(source, target, ignore=ignored, ignore_dangling_symlinks=True)
-    except shutil.Error as error:
-        problem = error.args[0][0][2]
-        raise InputError(f"Cannot copy {source}: {problem}.", "Mend or remove that.") from None
-
-
-def _write(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(data)
-    path.parent.chmod(0o755)
-    path.chmod(0o644)  # the mode is part of the build cache's key
+def _of_layer(pins: Pins, layer: str) -> tuple[Package, ...]:
+    return tuple(package for package in pins.packages if package.layer == layer)
 
 
 def _requirements(packages: Iterable[Package]) -> str:
-    return "".join(
-        " \\\n    ".join(
-            [f"{p.name}=={p.version}", *(f"--hash=sha256:{f.sha256}" for f in p.files)]
-        )
-        + "\n"
-        for p in packages
-    )
+    lines = []
+    for package in packages:
+        hashes = [f"--hash=sha256:{file.sha256}" for file in package.files]
+        line = " \\\n    ".join([f"{package.name}=={package.version}", *hashes])
+        lines.append(line + (f" # commit {package.commit}\n" if package.commit else "\n"))
+    return "".join(lines)
 
 
 def _checksums(environment: CondaEnvironment) -> str:

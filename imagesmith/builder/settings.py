@@ -1,12 +1,19 @@
 """The variables and labels of a cell's image. Pure."""
 
+import json
+import re
+from collections.abc import Sequence
+
 from packaging.requirements import Requirement
 
+from imagesmith.compat.libraries import library_facts
 from imagesmith.compat.toolkits import driver_floor_of
+from imagesmith.lock.locker import Pins
 from imagesmith.model.labels import (
     CHECKS_LABEL,
     COMPILED_LABEL,
     DRIVER_FLOOR_LABEL,
+    ENTRYPOINT_LABEL,
     EXTENSIONS_LABEL,
     cell_labels,
     checks_label,
@@ -36,15 +43,24 @@ def image_env(cell: Cell, base: BaseImage) -> dict[str, str]:
 def description_of(cell: Cell) -> str:
     axes = cell.axes
     frameworks = " and ".join(f"{name} {version}" for name, version in axes.releases)
+    stack = " with ".join(filter(None, [frameworks, axes.cuda and f"CUDA {axes.cuda}"]))
     archs = ", ".join(f"sm_{arch}" for arch in axes.image_archs)
-    jetpack = f" with {cell.base.jetpack}" if cell.base else ""
-    return f"{frameworks} with CUDA {axes.cuda} on Python {axes.python}, for {archs}{jetpack}"
+    jetpack = f" with {cell.base.jetpack}" if cell.base and cell.base.jetpack else ""
+    return f"{stack} on Python {axes.python}, for {archs}{jetpack}".removeprefix(" on ")
 
 
-def image_labels(cell: Cell, matrix: str) -> dict[str, str]:
+def image_labels(cell: Cell, pins: Pins, matrix: str) -> dict[str, str]:
     axes, extras = cell.axes, cell.extras
     compiled = [extension.name for extension in extras.extensions]
-    packages = [Requirement(text).name for text in extras.pip]
+    # Other source may hold CUDA files that its build leaves alone.
+    compiled += [
+        p.name for p in pins.stack.packages if p.layer == "built" and library_facts(p.name).source
+    ]
+    packages = [
+        name
+        for name in dict.fromkeys(Requirement(text).name for text in extras.pip)
+        if name not in compiled
+    ]
     labels = {
         "org.opencontainers.image.title": f"{matrix}-{axes.image}",
         "org.opencontainers.image.description": description_of(cell),
@@ -55,15 +71,32 @@ def image_labels(cell: Cell, matrix: str) -> dict[str, str]:
     }
     if compiled:
         labels[COMPILED_LABEL] = " ".join(compiled)
-    if extras.checks:
-        labels[CHECKS_LABEL] = checks_label(extras.checks)
+    return labels | users_labels(cell, extras.application.entrypoint, extras.application.cmd)
+
+
+def users_labels(
+    cell: Cell, entrypoint: Sequence[str] | None, cmd: Sequence[str] | None
+) -> dict[str, str]:
+    labels = dict(cell.extras.application.labels)
+    if cell.extras.checks:
+        labels[CHECKS_LABEL] = checks_label(cell.extras.checks)
+    if entrypoint and _starts_an_application(entrypoint, cmd or ()):
+        labels[ENTRYPOINT_LABEL] = json.dumps(list(entrypoint))
     return labels
+
+
+def _starts_an_application(entrypoint: Sequence[str], cmd: Sequence[str]) -> bool:
+    """Whether it plainly takes no command to run, unlike a script that prepares one."""
+    program = entrypoint[0].rpartition("/")[2]
+    may_prepare = re.search(r"sh$|entry|init|^(tini|env|uv|conda|micromamba|gosu)$", program)
+    is_script = len(entrypoint) == 1 and "/" in entrypoint[0]
+    return not (may_prepare or is_script or (cmd and not cmd[0].startswith("-")))
 
 
 def _driver_floor(cell: Cell) -> str:
     """Returns the plan's. A certificate's also counts what the user's packages turn out to need."""
     axes = cell.axes
-    if axes.l4t:  # a Jetson's driver is part of L4T
-        return ""
+    if axes.l4t or not axes.cuda:  # a Jetson's driver is part of L4T
+        return cell.driver_floor or ""
     floors = [driver_floor_of(axes.frameworks, axes.cuda, arch) for arch in axes.image_archs]
     return max(filter(None, [*floors, cell.driver_floor]), key=numbers, default="")

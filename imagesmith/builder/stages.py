@@ -1,14 +1,17 @@
 """Turns a locked cell into a build plan. Pure."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from imagesmith.builder.application import code_steps, start_steps, user_steps
 from imagesmith.builder.layers import WheelSet, system_packages, wheel_sets
 from imagesmith.builder.settings import arch_env, description_of, image_env, image_labels
 from imagesmith.builder.steps import (
     BASE,
+    BUILD_TOOLS,
     VENV,
     BuildExtension,
+    BuildPackage,
     BuildPlan,
     BuildTorch,
     Copy,
@@ -20,24 +23,26 @@ from imagesmith.builder.steps import (
     InstallWheels,
     LinkToolkit,
     LoadExtensions,
-    MakeVenv,
     RunScript,
-    SetCommand,
     SetEnv,
     SetLabels,
     SetUser,
     Stage,
     Step,
 )
+from imagesmith.compat.libraries import library_facts
+from imagesmith.config.extras import Extension
 from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.torch import source_build
 from imagesmith.lock import sources
+from imagesmith.lock.local import local_packages
 from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import Layer
+from imagesmith.lock.lockfile import Layer, Package
 from imagesmith.model.arch import dotted
-from imagesmith.model.labels import CHECKS_FOLDER
+from imagesmith.model.labels import BASE_DIGEST_LABEL, CHECKS_FOLDER
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell
+from imagesmith.plan.needs import Compiles
 
 SHARED_STAGE = "cuda"
 _TOOLS = "/out/opt/tools"
@@ -48,12 +53,19 @@ def plan_build(cell: Cell, pins: Pins, matrix: Matrix, base: BaseImage, offline:
     return BuildPlan(description_of(cell), base, offline, [*stages.helpers(), *stages.image()])
 
 
-def sibling_stage(sibling: str, cell: Cell, matrix: Matrix) -> Stage | None:
-    """Makes the image from that of another arch. None if anything is compiled for the arch."""
-    if cell.extras.extensions or cell.base or _scripts(cell, "warm"):
+def sibling_stage(sibling: str, cell: Cell, pins: Pins, matrix: Matrix) -> Stage | None:
+    """Makes the image from that of another arch. None if any step may depend on the arch."""
+    own = cell.extras
+    if (
+        cell.compiles_cuda
+        or cell.base
+        or _scripts(cell, "warm")
+        or own.application.run
+        or own.dockerfile
+    ):
         return None
-    labels = image_labels(cell, matrix.name)
-    return Stage(None, sibling, [SetEnv(arch_env(cell) | matrix.env), SetLabels(labels)])
+    env = arch_env(cell) | dict(own.packages.env) | matrix.env
+    return Stage(None, sibling, [SetEnv(env), SetLabels(image_labels(cell, pins, matrix.name))])
 
 
 def _scripts(cell: Cell, kind: str) -> list[Step]:
@@ -77,7 +89,9 @@ class _Stages:
         """Yields the stages that fetch Python, the compiler and the installer."""
         if self.pins.conda:
             steps = self._debs(["bzip2", "ca-certificates", "curl"])
-            steps.append(Copy(["scripts/", "locks/micromamba.sha256"], "/opt/conda/"))
+            steps.append(
+                Copy(["scripts/", "steps/install-conda", "locks/micromamba.sha256"], "/opt/conda/")
+            )
             yield self._from_base("conda", steps)
         for role in ("python", "nvcc"):
             if role in self.pins.conda:
@@ -103,13 +117,49 @@ class _Stages:
         elif cell.wheel:
             steps.append(InstallBuiltWheel(None))
         steps += self._toolkit_and_extras()
-        if cell.extras.extensions:
-            yield Stage("runtime", parent, steps)
-            yield self._extensions()
-            parent, steps = "runtime", [Copy(["/opt/built"], VENV, "extensions")]
-            if not all(extension.folder for extension in cell.extras.extensions):
-                steps.append(Copy(["locks/extension-*.txt"], "/opt/locks/"))
-        yield Stage(None, parent, steps + self._finish())
+        for name, building, following in self._builds():
+            if building:
+                before = f"before-{name}"
+                yield Stage(before, parent, steps)
+                yield Stage(
+                    name, before, building, "Only what this stage builds reaches the image."
+                )
+                parent, steps = before, [Copy(["/opt/built"], VENV, name)]
+            steps = steps + following
+        yield Stage(None, parent, steps)
+
+    def _builds(self) -> Iterator[tuple[str, list[Step], list[Step]]]:
+        """Yields each stage that builds from source, and the steps that follow what it has built.
+
+        What changes least comes first, and the user's own code last.
+        """
+        cell, built = (
+            self.cell,
+            [each for each in self.pins.stack.packages if each.layer == "built"],
+        )
+        for_arch = [each for each in built if each.compiles == "cuda" and self._has_nvcc()]
+        others = [each for each in built if each not in for_arch]
+        building = self._compilers({each.compiles for each in others})
+        yield "packages", building + self._from_source(others), []
+
+        building = self._from_source(for_arch) + list(map(self._extension, cell.extras.extensions))
+        locks = ["locks/built.txt"] if built else []
+        if not all(extension.folder for extension in cell.extras.extensions):
+            locks.append("locks/extension-*.txt")
+        following: list[Step] = [Copy(locks, "/opt/locks/")] if locks else []
+        yield (
+            "extensions",
+            building and self._compilers({"cuda"}) + building,
+            following + self._settings(),
+        )
+
+        building = self._compilers(set(self.pins.folders.values()))
+        own = local_packages(cell.extras.packages)
+        building += [step for each in own for step in self._tools_of(each.name)]
+        building += [
+            BuildPackage(each.name, each.name, each.version or "0.0.0", None, {}) for each in own
+        ]
+        yield "project", building, self._application()
 
     def _cuda(self) -> Stage:
         system = ["ca-certificates", *self.base.lacks]
@@ -121,11 +171,7 @@ class _Stages:
             )
         steps = [] if self.offline else self._debs(system)
         steps += [InstallWheels(each, self._tools_python()) for each in self._wheel_sets("cuda")]
-        comment = (
-            "Nothing in this stage depends on the Python version or the arch, so cells share its "
-            "layers.\nA step ends in the hash of its lock, for engines that do not look into "
-            "mounts when they cache."
-        )
+        comment = "Every Python and arch shares this stage. A lock's hash is for Podman's cache."
         return self._from_base(SHARED_STAGE, steps, comment)
 
     def _venv(self) -> list[Step]:
@@ -134,8 +180,9 @@ class _Stages:
             steps.append(Copy(["/out/"], "/", "python"))
         of_base = sources.base_python(self.cell, self.base, self.offline)
         python = of_base.path if of_base else "/opt/python/bin/python"
-        steps.append(MakeVenv(python, self.cell.axes.python))
-        return steps + self._wheels("framework") + self._wheels("source")
+        first, *others = self._wheel_sets("framework") or [WheelSet("framework", None, ())]
+        steps += [InstallWheels(first, new_venv=python), *map(InstallWheels, others)]
+        return steps + self._wheels("source")
 
     def _torch_from_source(self, edits: Sequence[str]) -> Stage:
         version = self.cell.axes.framework_version
@@ -149,25 +196,62 @@ class _Stages:
         steps: list[Step] = []
         if self.cell.needs_nvcc and "nvcc" in self.pins.conda:
             steps.append(Copy(["/out/"], "/", "nvcc"))
-        if any(recipe.needs_cuda_home for recipe, _ in self.cell.recipes):
+        if self.cell.needs_nvcc or any(recipe.needs_cuda_home for recipe, _ in self.cell.recipes):
             steps.append(LinkToolkit())
         steps += _scripts(self.cell, "prepare")
-        return steps + self._debs(self.matrix.apt) + self._wheels("extras")
+        apt = [*self.matrix.apt, *self.cell.extras.packages.apt, *self.cell.needs.apt]
+        return (
+            steps
+            + self._debs([] if self.offline else list(dict.fromkeys(apt)))
+            + self._wheels("extras")
+        )
 
-    def _extensions(self) -> Stage:
+    def _has_nvcc(self) -> bool:
+        return self.cell.compiles_cuda or bool(self.base.jetpack)
+
+    def _compilers(self, kinds: Collection[Compiles | None]) -> list[Step]:
+        """Returns the first steps of a stage that builds source of these kinds."""
         cell = self.cell
-        has_compiler = cell.needs_compiler or self.offline
-        steps = self._toolchain([] if has_compiler else system_packages(["g++"], self.base))
+        if not {"c", "cuda"} & set(kinds):
+            return self._users_env() if kinds else []
+        debs = [] if cell.needs_compiler or self.offline else system_packages(["g++"], self.base)
+        if not ("cuda" in kinds and self._has_nvcc()):
+            return [*self._debs(debs), *self._users_env()]
+        steps = self._toolchain(debs)
         if "nvcc" in self.pins.conda and not cell.needs_nvcc:
             steps.append(Copy(["/out/"], "/", "nvcc"))
         torch_archs = ";".join(map(dotted, cell.axes.image_archs))
         steps += [LinkToolkit(), SetEnv({"TORCH_CUDA_ARCH_LIST": torch_archs} | arch_env(cell))]
-        steps += self._users_env()
-        steps += [BuildExtension(extension) for extension in cell.extras.extensions]
-        comment = "The compiler and the sources stay in this stage."
-        return Stage("extensions", "runtime", steps, comment)
+        return steps + self._users_env()
 
-    def _finish(self) -> list[Step]:
+    def _from_source(self, packages: Sequence[Package]) -> list[Step]:
+        steps: list[Step] = []
+        for each in packages:
+            source, env = each.file_names[0], self._switches(each.name)
+            steps += self._tools_of(each.name)
+            steps.append(BuildPackage(each.name, source, each.version, each.subdirectory, env))
+        return steps
+
+    def _tools_of(self, name: str) -> list[Step]:
+        every = wheel_sets(self.pins, self.cell, self.base, self.offline)
+        python, folder = f"{VENV}/bin/python", f"{BUILD_TOOLS}/{name}"
+        return [InstallWheels(each, python, folder) for each in every if each.tools_of == name]
+
+    def _extension(self, extension: Extension) -> Step:
+        env = self._switches(extension.name) | dict(extension.env)
+        return BuildExtension(replace(extension, env=tuple(env.items())))
+
+    def _switches(self, package: str) -> dict[str, str]:
+        """Returns the variables that make a library compile for the archs. The matrix's own win."""
+        known = library_facts(package).source
+        env = known.env_for(self.cell.axes.image_archs) if known else {}
+        if (
+            "CMAKE_ARGS" in env and "CMAKE_ARGS" in self.matrix.env
+        ):  # of two flags, the later one holds
+            return env | {"CMAKE_ARGS": f"{env['CMAKE_ARGS']} {self.matrix.env['CMAKE_ARGS']}"}
+        return {name: value for name, value in env.items() if name not in self.matrix.env}
+
+    def _settings(self) -> list[Step]:
         cell = self.cell
         steps: list[Step] = []
         if cell.extras.checks:
@@ -178,10 +262,20 @@ class _Stages:
         if cell.extras.extensions and not self._mounts_cuda():
             modules = [r.plugin.module for r, _ in cell.recipes if r.imports_without_driver]
             steps.append(LoadExtensions(modules, [each.name for each in cell.extras.extensions]))
-        steps.append(SetLabels(image_labels(cell, self.matrix.name), with_base_name=True))
-        if self.base.user:
-            steps.append(SetUser(self.base.user))
-        return [*steps, SetCommand(["python"])]
+        return steps + user_steps(cell.extras.application)
+
+    def _application(self) -> list[Step]:
+        application = self.cell.extras.application
+        user = application.user or self.base.user or None
+        is_compiled = bool(set(self.pins.folders.values()) - {"python"})
+        labels = image_labels(self.cell, self.pins, self.matrix.name)
+        if self.base.digest and "@" not in self.base.name:
+            labels[BASE_DIGEST_LABEL] = self.base.digest
+        steps = [
+            *code_steps(application, user, is_compiled),
+            SetLabels(labels, with_base_name=True),
+        ]
+        return steps + start_steps(application, user)
 
     def _from_base(self, name: str, steps: list[Step], comment: str = "") -> Stage:
         return Stage(name, BASE, [SetUser("root"), *steps] if self.base.user else steps, comment)
@@ -203,14 +297,17 @@ class _Stages:
         return [InstallDebs(lacking)] if lacking else []
 
     def _users_env(self) -> list[Step]:
-        return [SetEnv({name: value}) for name, value in self.matrix.env.items()]
+        return [
+            SetEnv({name: value})
+            for name, value in (dict(self.cell.extras.packages.env) | self.matrix.env).items()
+        ]
 
     def _wheels(self, layer: Layer) -> list[Step]:
         return [InstallWheels(each) for each in self._wheel_sets(layer)]
 
     def _wheel_sets(self, layer: Layer) -> list[WheelSet]:
         every = wheel_sets(self.pins, self.cell, self.base, self.offline)
-        return [each for each in every if each.layer == layer]
+        return [each for each in every if each.layer == layer and not each.tools_of]
 
     def _tools_python(self) -> str:
         if self.offline:  # the same one for every cell, so that they share the CUDA layer

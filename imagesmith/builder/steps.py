@@ -11,12 +11,15 @@ from imagesmith.plan.base_image import BaseImage
 
 VENV = "/opt/venv"
 SITE_PACKAGES = f"{VENV}/lib/python3/site-packages"
+BUILD_TOOLS = "/opt/build"  # has a folder for each source package
 BASE = "${BASE}"  # the parent of a stage that starts from the plan's base
 
 
 @dataclass(frozen=True)
 class InstallDebs:
     packages: Sequence[str]
+    lock: str | None = None  # the name of its file among the locks
+    versions: Sequence[str] = ()  # of these, and of all that they bring
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class InstallUv:
 class InstallWheels:
     wheels: WheelSet
     python: str | None = None  # for libraries, which are installed before the venv exists
+    target: str = SITE_PACKAGES  # where they go, if `python` is given
+    new_venv: str | None = None  # the Python from which the venv is made first
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,6 @@ class InstallBuiltWheel:
     """Installs a wheel that no index has. It is in a stage, or else in the build's folder."""
 
     stage: str | None
-
-
-@dataclass(frozen=True)
-class MakeVenv:
-    python: str
-    version: str
 
 
 @dataclass(frozen=True)
@@ -87,6 +86,35 @@ class BuildExtension:
 
 
 @dataclass(frozen=True)
+class BuildPackage:
+    """Builds a package from source that is in the build's folder, with no network."""
+
+    name: str
+    source: str  # an archive, or a folder
+    version: str
+    subdirectory: str | None
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class PreferInstalled:
+    """Removes from a folder the source of each package that is installed with compiled parts."""
+
+    folder: str
+
+
+@dataclass(frozen=True)
+class AddUser:
+    user: str
+    folder: str | None  # which is made for the user
+
+
+@dataclass(frozen=True)
+class Run:
+    command: str | Sequence[str]  # a line for the shell, or a program's words
+
+
+@dataclass(frozen=True)
 class LoadExtensions:
     """Stops the build if an extension cannot be imported after these modules."""
 
@@ -99,6 +127,7 @@ class Copy:
     sources: Sequence[str]
     target: str
     stage: str | None = None  # they are in the build's folder, unless a stage is named
+    owner: str | None = None
 
 
 @dataclass(frozen=True)
@@ -130,6 +159,21 @@ class SetCommand:
     command: Sequence[str]
 
 
+@dataclass(frozen=True)
+class SetEntrypoint:
+    command: Sequence[str]
+
+
+@dataclass(frozen=True)
+class SetWorkdir:
+    folder: str
+
+
+@dataclass(frozen=True)
+class Expose:
+    ports: Sequence[str]
+
+
 Step = (
     InstallDebs
     | InstallJetPack
@@ -137,7 +181,6 @@ Step = (
     | InstallUv
     | InstallWheels
     | InstallBuiltWheel
-    | MakeVenv
     | LinkToolkit
     | RunScript
     | BuildTorch
@@ -149,6 +192,13 @@ Step = (
     | SetLabels
     | SetUser
     | SetCommand
+    | BuildPackage
+    | PreferInstalled
+    | AddUser
+    | Run
+    | SetEntrypoint
+    | SetWorkdir
+    | Expose
 )
 _S = TypeVar("_S", bound=Step)
 

@@ -73,7 +73,11 @@ class Certifier:
 
     def _issue(self, request: Request, run: Run, scan: ScanSummary) -> Certificate:
         certificate = issue_certificate(request, run, scan)
-        if certificate.verdict == "inspected" and (why := self.runner.why_no_gpu(request.arch)):
+        if (
+            certificate.verdict == "inspected"
+            and not run.gpu
+            and (why := self.runner.why_no_gpu(request.arch))
+        ):
             certificate.findings.insert(0, why)
         return certificate
 

@@ -1,7 +1,9 @@
 """The scan of an image, as a certificate holds it."""
 
+import re
 from collections.abc import Iterator, Sequence
 
+from imagesmith.compat.archs import sass_runs_on
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.finding import Finding
@@ -63,11 +65,12 @@ def _without_gpu_code(inventory: Inventory, waived: Sequence[str]) -> Iterator[F
 
 
 def _for_other_archs(inventory: Inventory) -> Iterator[Finding]:
-    own = set(inventory.tree.labels.get(ARCH_LABEL, "").split())
+    own = set(re.findall(r"\d+", inventory.tree.labels.get(ARCH_LABEL, "")))
     for name in inventory.tree.labels.get(COMPILED_LABEL, "").split():
         built = {
             t for file in inventory.declared(name) for t in count_targets(file.binary.code, "sass")
         }
-        if others := sorted({target.rstrip("af") for target in built} - own, key=int):
+        unused = {t for t in built if not any(sass_runs_on(t, int(arch)) for arch in own)}
+        if others := sorted({target.rstrip("af") for target in unused} - own, key=int):
             message = f"The extension {name} also has code for sm_{', '.join(others)}."
             yield Finding("other-archs", message, "Its setup script names archs of its own.")

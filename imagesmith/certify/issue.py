@@ -83,6 +83,7 @@ def _driver_floor(loaded: Mapping[str, Versions], scan: ScanSummary, arch: int) 
     for name, versions in loaded.items():
         if versions.cuda and not is_tegra(arch):
             floors.append(driver_floor_of([name], series(versions.cuda), arch))
-    if not any(floors):
+    if loaded and not any(floors):
         return None
-    return max([*filter(None, floors), *(floor.driver for floor in scan.floors)], key=numbers)
+    floors += [floor.driver for floor in scan.floors]
+    return max(filter(None, floors), key=numbers, default=None)

@@ -45,7 +45,12 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
         *slow_paths(record),
         *about_waivers(question),
     ]
-    if question.gpu_uuid is None:
+    if not frameworks:
+        message = "The image has no framework, so no check can run on the GPU. It was scanned and its packages were loaded."
+        violations.append(
+            violation(None, "no-checks", message, "Add a framework, and checks of your own.")
+        )
+    if question.gpu_uuid is None or not frameworks:
         for framework in frameworks:
             violations += _inspect(record, framework, question)
         return conclude("inspected", [*violations, *of_rest])
@@ -72,7 +77,9 @@ def judged_frameworks(record: Record, question: Question) -> list[str]:
 
     def is_aside(name: str) -> bool:
         loaded, declared = record.versions(name), question.declared
-        return bool(loaded and not loaded.cuda and declared and name not in declared.frameworks)
+        if not declared or (declared.own_dockerfile and not declared.frameworks):
+            return False
+        return bool(loaded and not loaded.cuda and name not in declared.frameworks)
 
     return [name for name in record.frameworks if not is_aside(name)]
 
@@ -87,7 +94,8 @@ def _cannot_judge(record: Record, question: Question) -> Violation | None:
     if not record.python_runs:
         message = f"{record.python} did not run as Python 3.6 or later."
         return violation("error", "not-run", message, "Check --interpreter, or certify again.")
-    if not record.frameworks and not question.declared:
+    has_gpu_code = record.loads and not question.policy.frameworks
+    if not (record.frameworks or question.declared or has_gpu_code):
         wanted = some(question.policy.frameworks or plugins.frameworks(), 9)
         return violation(
             "error",
@@ -98,7 +106,7 @@ def _cannot_judge(record: Record, question: Question) -> Violation | None:
     if unchecked := [name for name in record.frameworks if not record.checks_of(name)]:
         message = f"The suite has no checks for {unchecked[0]}."
         return violation("error", "not-run", message, "Add some to its plugin.")
-    if question.gpu_uuid is None or not record.frameworks:
+    if question.gpu_uuid is None or not (record.frameworks or record.probe):
         return None
     if record.probe is None or record.probe.gpu is None:
         return _no_gpu(record.probe)

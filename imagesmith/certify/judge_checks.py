@@ -87,7 +87,10 @@ def _may_lack(check: CheckSpec, part: str, question: Question) -> bool:
     """An image that imagesmith built must have what its recipe installs, except on a Jetson."""
     if question.policy.strict:
         return False
-    is_from_recipe = question.declared and not question.declared.l4t
+    declared = question.declared
+    is_from_recipe = (
+        declared and declared.releases and not (declared.l4t or declared.own_dockerfile)
+    )
     return not (is_from_recipe and _optional_part(check, part).get("in_recipe"))
 
 

@@ -10,7 +10,7 @@ from imagesmith.model.contents import Contents
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Versions
 from imagesmith.model.verdict import Question, Violation, violation
-from imagesmith.model.versions import major, numbers, series
+from imagesmith.model.versions import major, numbers, series, starts_with
 
 
 def against_versions(framework: str, loaded: Versions, question: Question) -> Iterator[Violation]:
@@ -43,6 +43,12 @@ def _against_declared(framework: str, loaded: Versions, declared: Contents) -> I
         "cuDNN": (declared.cudnn or cudnn, cudnn),
         "Python": (declared.python, series(loaded.python)),
     }
+    if declared.own_dockerfile:  # its CUDA is the base's, and a wheel may well bring another
+        pairs = {
+            name: pairs[name]
+            for name in (framework, "Python")
+            if not starts_with(*pairs[name][::-1])
+        }
     for name, (promised, found) in pairs.items():
         if promised != found:
             yield violation(

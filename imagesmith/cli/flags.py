@@ -61,6 +61,10 @@ def add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None:
     )
     add = group.add_argument
     add("--matrix", metavar="FILE_OR_NAME", help="default: imagesmith.yaml, else `default`")
+    add("--project", metavar="DIR", help="build this project, from its own files")
+    add("--extra", action="append", metavar="NAME", help="also install this extra of the project")
+    add("--group", action="append", metavar="NAME", help="also install this dependency group")
+    add("--dockerfile", type=path, metavar="FILE", help="build this Dockerfile of your own")
     add("--arch", action="append", help="80, 8.0, sm_80 or A100; default: the host GPU's")
     add("--framework", action="append", metavar="NAME[==VERSION]", help="such as torch or jax")
     add("--cuda", action="append", metavar="VERSION", help="such as 12.8, auto or latest")
@@ -134,7 +138,7 @@ def add_fleet(parser: argparse.ArgumentParser) -> None:
 
 
 def add_entrypoint(add: Callable[..., object]) -> None:
-    about = "for an image whose entrypoint does not pass a command on without a GPU"
+    about = "whether the suite starts through the image's entrypoint"
     add("--entrypoint", **choice(ENTRYPOINT), default="auto", help=about)
 
 

@@ -105,3 +105,16 @@ def covers_lines(covers: api.Covers | None) -> list[str]:
         "left out": [each.package for each in covers.left_out],
     }
     return [f"  {title}: {some(names, 12)}" for title, names in groups.items() if names]
+
+
+def show_chosen(chosen: Mapping[str, Sequence[api.ChosenPackage]]) -> None:
+    """Cells that have the same versions share one entry."""
+    groups: dict[tuple[api.ChosenPackage, ...], list[str]] = {}
+    for name, packages in chosen.items():
+        groups.setdefault(tuple(packages), []).append(name)
+    for packages, names in groups.items():
+        if packages:
+            say(f"\nChosen for {some(names)}", "bold")
+            say("  " + ", ".join(f"{each.name} {each.version}" for each in packages))
+        for each in (each for each in packages if each.newest):
+            say(f"  Not {each.name} {each.newest}: {each.why}")

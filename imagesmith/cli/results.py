@@ -13,6 +13,7 @@ from imagesmith.cli.output import (
     covers_lines,
     finding_lines,
     say,
+    show_chosen,
     show_excluded,
     show_findings,
     show_json,
@@ -28,6 +29,8 @@ def show_locked(options: Namespace, locked: api.Locked[object]) -> int:
             header = ["CELL" if key == "id" else key.upper() for key in vars(locked.cells[0])]
             show_table(header, [list(map(str, vars(cell).values())) for cell in locked.cells])
             say(f"\nLock: {locked.lock}")
+        show_chosen(locked.chosen)
+        show_findings("Warnings for", locked.warnings)
         show_findings("Error for", {error.id: error.findings for error in locked.errors})
         show_excluded(locked.excluded)
     return max((error.exit_code for error in locked.errors), default=0 if locked.cells else 1)

@@ -8,7 +8,9 @@ from functools import cache
 from typing import Any
 
 from imagesmith.compat import plugins
+from imagesmith.compat.archs import sass_runs_on
 from imagesmith.compat.tables import scan_rows
+from imagesmith.model.versions import numbers
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,44 @@ class Part:
 
 
 @dataclass(frozen=True)
+class LibraryRelease:
+    """What a library's published wheels need, from one version up to the next row's."""
+
+    since: str
+    cuda: int  # the major version that they are built with
+    needs: Sequence[str] = ()  # NVIDIA's libraries that they use and do not declare
+    cudnn: int | None = None
+    no_code: Sequence[Sequence[int]] = ()  # ranges of archs on which they cannot run
+    ptx_only: Sequence[Sequence[int]] = ()  # and those on which they need the driver's JIT
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """How a library that comes as CUDA source is compiled."""
+
+    env: Mapping[str, str] = field(default_factory=dict)
+    targets: Sequence[int] = ()  # the only archs that it compiles for, if it is choosy
+    needs: Sequence[str] = ()  # NVIDIA's libraries that it links to
+    build_requires: Sequence[str] = ()
+    apt: Sequence[str] = ()  # what the image needs to load it
+    needs_torch: bool = False
+    keeps_nvcc: bool = False  # it also compiles at run time
+
+    def target_for(self, arch: int) -> int | None:
+        """Returns the arch to compile for, so that the code runs on `arch`."""
+        able = [target for target in self.targets or [arch] if sass_runs_on(str(target), arch)]
+        return max(able, default=None)
+
+    def env_for(self, archs: Sequence[int]) -> dict[str, str]:
+        targets = [str(target) for target in dict.fromkeys(map(self.target_for, archs)) if target]
+        lists = {"{archs}": targets, "{real_archs}": [f"{target}-real" for target in targets]}
+        env = dict(self.env)
+        for placeholder, words in lists.items():
+            env = {name: text.replace(placeholder, ";".join(words)) for name, text in env.items()}
+        return env
+
+
+@dataclass(frozen=True)
 class LibraryFacts:
     packages: Sequence[str] = ()
     imports: Sequence[str] = ()
@@ -39,6 +79,14 @@ class LibraryFacts:
     cuda_variable: str | None = None
     slow_without: Sequence[str] = ()
     slow_because: str = ""
+    releases: Sequence[LibraryRelease] = ()  # oldest first
+    source: SourceBuild | None = None
+    built_with_torch: str | None = None  # from this version on, for PyPI's build of its torch
+    replaces: Sequence[str] = ()  # packages that would overwrite its files
+
+    def release(self, version: str) -> LibraryRelease | None:
+        earlier = [row for row in self.releases if numbers(row.since) <= numbers(version)]
+        return earlier[-1] if earlier else None
 
     def opened_by(self, path: str) -> list[str]:
         return [
@@ -52,6 +100,8 @@ class LibraryFacts:
 def _read(data: Mapping[str, Any]) -> LibraryFacts:
     known = {key: data[key] for key in LibraryFacts.__dataclass_fields__ if key in data}
     known["parts"] = [Part(**part) for part in data.get("parts", ())]
+    known["releases"] = [LibraryRelease(**row) for row in data.get("releases", ())]
+    known["source"] = SourceBuild(**data["source"]) if "source" in data else None
     facts = LibraryFacts(**known)
     for part in facts.parts:
         for pattern in (part.files, part.kernels, part.targets):
@@ -66,7 +116,9 @@ def every_library() -> list[LibraryFacts]:
         try:
             found.append(_read(plugin.data))
         except (TypeError, re.error) as error:
-            raise plugin.broken(f"its `parts` are malformed: {error}") from error
+            raise plugin.broken(
+                f"its `parts`, `releases` or `source` are malformed: {error}"
+            ) from error
     return found
 
 

@@ -1,12 +1,15 @@
 """What the user adds to an image: packages, extensions, checks and wheels. Pure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from imagesmith.config.application import Application
+from imagesmith.config.own_dockerfile import OwnDockerfile
+from imagesmith.config.packages import Packages, name_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.finding import Finding
@@ -36,19 +39,31 @@ class GivenWheel:
 
 @dataclass(frozen=True)
 class Extras:
-    pip: tuple[str, ...] = ()
-    constraints: tuple[str, ...] = ()
+    packages: Packages = field(default_factory=Packages)
     extensions: tuple[Extension, ...] = ()
     checks: tuple[CheckFile, ...] = ()
     wheels: tuple[GivenWheel, ...] = ()
+    application: Application = field(default_factory=Application)
+    dockerfile: OwnDockerfile | None = None
 
-    def for_image(self, frameworks: Sequence[str]) -> tuple["Extras", list[Finding]]:
-        """Less what belongs to other frameworks. An add-on of theirs would drag them in."""
+    @property
+    def pip(self) -> tuple[str, ...]:
+        return self.packages.requirements
+
+    def for_image(
+        self, frameworks: Sequence[str], are_named: bool
+    ) -> tuple["Extras", list[Finding]]:
+        """Less what belongs to other frameworks, whose add-ons would drag them in.
+
+        Unless the frameworks `are_named` in the matrix, the packages have chosen them, and all stay.
+        """
         owners = {name: recipe.name for recipe in recipes().values() for name in recipe.companions}
         kept, skipped = [], []
         for requirement in self.pip:
-            owner = owners.get(canonicalize_name(Requirement(requirement).name), frameworks[0])
-            if owner in frameworks:
+            owner = owners.get(name_in(requirement))
+            if not are_named:
+                kept.append(requirement)
+            elif owner is None or owner in frameworks:
                 kept.append(requirement)
                 skipped += _unplanned(Requirement(requirement), frameworks)
             else:
@@ -62,7 +77,8 @@ class Extras:
         )
         kept += [text for extension in extensions for text in extension.dependencies]
         checks = tuple(file for file in self.checks if file.framework in frameworks)
-        return replace(self, pip=tuple(kept), extensions=extensions, checks=checks), skipped
+        packages = replace(self.packages, requirements=tuple(kept))
+        return replace(self, packages=packages, extensions=extensions, checks=checks), skipped
 
 
 def _unplanned(requirement: Requirement, frameworks: Sequence[str]) -> list[Finding]:

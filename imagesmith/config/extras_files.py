@@ -1,11 +1,13 @@
 """Reads the files that a matrix points to. None of them is run on the host."""
 
-import ast
 import configparser
 import email
+import glob
 import re
 import tomllib
 import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,38 +15,138 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from imagesmith._util import paths
+from imagesmith._util.addresses import has_login, masked
+from imagesmith._util.text_files import read_text
 from imagesmith.config import values
+from imagesmith.config.application import Application, Copied
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.extras import Extension, Extras, GivenWheel
+from imagesmith.config.indexes import with_torch_build
 from imagesmith.config.matrix import ExtensionEntry, Matrix
-from imagesmith.config.requirements_file import read_requirements
+from imagesmith.config.own_dockerfile import read_dockerfile
+from imagesmith.config.packages import Packages
+from imagesmith.config.project import ProjectReader
+from imagesmith.config.requirements_file import is_package_folder
+from imagesmith.config.setup_script import setup_arguments
 from imagesmith.frameworks.registry import recipes
-from imagesmith.model.errors import InputError
-from imagesmith.model.platform import ARM64
+from imagesmith.model.errors import InputError, Problems
+from imagesmith.model.platform import ARM64, host_platform
+
+_OF_OUR_BUILD = {"base", "pip", "requirements", "extensions", "apt", "env", "wheel", "from_source"}
+_OF_OUR_BUILD |= {"copied", "run", "workdir", "user", "entrypoint", "cmd", "expose"}
 
 
-def read_extras(matrix: Matrix, folder: Path) -> Extras:
-    """Paths in a matrix start from its own `folder`."""
+def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> Extras:
+    """Paths in a matrix start from its own `folder`. `private` paths stay out of the images."""
+    problems, found = Problems(), Extras()
 
     def located(names: tuple[str, ...]) -> list[Path]:
         return [folder / paths.expanded(name) for name in names]
 
-    files = [read_requirements(path) for path in located(matrix.requirements)]
-    extensions = [_extension(entry, folder) for entry in matrix.extensions]
-    names = [extension.name for extension in extensions]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise InputError(f"The extension {twice} is listed twice.", "Remove one of them.")
-    return Extras(
-        (*matrix.pip, *(text for requirements, _ in files for text in requirements)),
-        tuple(text for _, constraints in files for text in constraints),
-        tuple(extensions),
-        read_check_files(located(matrix.checks)),
-        tuple(map(_wheel, located(matrix.wheel))),
+    _require_fitting_keys(matrix, problems)
+    project = located((matrix.project.path,))[0] if matrix.project else None
+    with problems.gathering():
+        found = replace(found, checks=read_check_files(located(matrix.checks)))
+    if matrix.dockerfile:
+        with problems.gathering():
+            (path,) = located((matrix.dockerfile,))
+            found = replace(found, dockerfile=read_dockerfile(path, project, folder))
+            _require_declared(matrix, found, problems)
+    else:
+        found = replace(found, packages=_packages(matrix, folder, project, problems))
+    for entry in matrix.extensions:
+        with problems.gathering():
+            extension = _extension(entry, folder)
+            if extension.name in (each.name for each in found.extensions):
+                message = f"The extension {extension.name} is listed twice."
+                raise InputError(message, "Remove one of them.")
+            found = replace(found, extensions=(*found.extensions, extension))
+    for path in located(matrix.wheel):
+        with problems.gathering():
+            found = replace(found, wheels=(*found.wheels, _wheel(path)))
+    copied = tuple(_copied(matrix, folder, problems))
+    problems.raise_any()
+    with_login = [path for path in found.packages.files if _has_login(path)]
+    if any("@" in line and has_login(line) for line in matrix.pip):
+        with_login += [path for path in folder.glob("*.y*ml") if _has_login(path)]
+    application = Application(
+        folder,
+        None if matrix.dockerfile else project,
+        copied,
+        matrix.run,
+        matrix.workdir,
+        matrix.user,
+        matrix.entrypoint,
+        matrix.cmd,
+        matrix.labels,
+        matrix.expose,
+        tuple(path.resolve() for path in (*private, *with_login)),
     )
+    return replace(found, application=application)
+
+
+def _has_login(path: Path) -> bool:
+    return has_login(read_text(path, "Remove it.", path.stat().st_size))
+
+
+def _require_fitting_keys(matrix: Matrix, problems: Problems) -> None:
+    given = {
+        key
+        for key, value in matrix.model_dump(by_alias=True, include=_OF_OUR_BUILD).items()
+        if value
+    }
+    if matrix.dockerfile:
+        for key in sorted(given):
+            message = f"{matrix.place_of(key)}: `{key}` does not apply to a Dockerfile of your own."
+            problems.add(message, "Put it in the Dockerfile, or pass it under `args`.")
+    elif matrix.args:
+        message = f"{matrix.place_of('args')}: `args` are for a Dockerfile of your own."
+        problems.add(message, "Add `dockerfile`, or set variables under `env`.")
+    elif not (matrix.frameworks or matrix.project or matrix.requirements or matrix.pip):
+        problems.add(
+            f"{matrix.place_of()}: the key 'frameworks' is missing.",
+            "Add it, or say what to install with `project`, `requirements`, `pip` or `dockerfile`.",
+        )
+
+
+def _require_declared(matrix: Matrix, found: Extras, problems: Problems) -> None:
+    declared = found.dockerfile.arguments if found.dockerfile else set()
+    for name in (name for name in matrix.args if name not in declared):
+        message = f"{matrix.place_of('args', name)}: {matrix.dockerfile} has no ARG {name}."
+        problems.add(message, "Declare it there, or correct its name.")
+
+
+def _packages(matrix: Matrix, folder: Path, project: Path | None, problems: Problems) -> Packages:
+    machine = (matrix.platform or host_platform()).machine
+    reader = ProjectReader(project or folder, machine, problems)
+    lines = [(matrix.place_of("pip", number), line) for number, line in enumerate(matrix.pip)]
+    found = reader.requirements.lines(lines, folder)
+    for name in matrix.requirements:
+        with problems.gathering():
+            found += reader.file(folder / paths.expanded(name))
+    if project and matrix.project:
+        with problems.gathering():
+            found += reader.project(project, matrix.project.extras, matrix.project.groups)
+    folders = {package.name: package for package in found.folders}
+    return with_torch_build(replace(found, folders=tuple(folders.values())), machine)
+
+
+def _copied(matrix: Matrix, folder: Path, problems: Problems) -> Iterator[Copied]:
+    for name, target in matrix.copied.items():
+        path, place = folder / paths.expanded(name), matrix.place_of("copy", name)
+        found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+        if not found:
+            problems.add(f"{place}: there is no {path}.", "Paths start from the matrix's folder.")
+        elif len(found) > 1 and not target.endswith("/"):
+            problems.add(f"{place}: {name} is several files.", "End their place with '/'.")
+        yield from (Copied(each, target, each.is_dir()) for each in found)
 
 
 def _extension(entry: ExtensionEntry, matrix_folder: Path) -> Extension:
     folder, env = matrix_folder / paths.expanded(entry.source), tuple(entry.env.items())
+    if "://" in entry.source or entry.source.startswith("-"):
+        message = masked(f"extensions: {entry.source} is neither a folder nor a package's name.")
+        raise InputError(message, "List it under `pip`: CUDA source is compiled there too.")
     if not (entry.source.startswith((".", "~")) or "/" in entry.source or folder.is_dir()):
         try:
             text = values.requirement(entry.source)
@@ -52,7 +154,7 @@ def _extension(entry: ExtensionEntry, matrix_folder: Path) -> Extension:
             raise InputError(f"extensions: {error}.", "Name a package, or a folder.") from None
         name = str(canonicalize_name(Requirement(text).name))
         return Extension(name, None, text, entry.framework, (), entry.build_requires, env)
-    if not any((folder / file).is_file() for file in ("pyproject.toml", "setup.py")):
+    if not is_package_folder(folder):
         raise InputError(
             f"The extension {folder} has no pyproject.toml or setup.py.",
             "Name a folder that pip could install.",
@@ -78,13 +180,9 @@ def _extension(entry: ExtensionEntry, matrix_folder: Path) -> Extension:
 def _setuptools_name(folder: Path) -> Any:
     config = configparser.ConfigParser(interpolation=None)
     config.read(folder / "setup.cfg", "utf-8")
-    if (folder / "setup.py").is_file():
-        for node in ast.walk(ast.parse((folder / "setup.py").read_bytes())):
-            if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup":
-                for keyword in node.keywords:
-                    if keyword.arg == "name" and isinstance(keyword.value, ast.Constant):
-                        return keyword.value.value
-    return config.get("metadata", "name", fallback=None)
+    script = folder / "setup.py"
+    name = (setup_arguments(script.read_bytes()) or {}).get("name") if script.is_file() else None
+    return name if isinstance(name, str) else config.get("metadata", "name", fallback=None)
 
 
 def _wheel(path: Path) -> GivenWheel:

@@ -1,9 +1,20 @@
 """What a matrix may hold, and its JSON Schema. Every scalar arrives as the text that was typed."""
 
+import re
+import shlex
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    WithJsonSchema,
+    field_validator,
+)
 
 from imagesmith.compat.archs import parse_arch
 from imagesmith.config import values
@@ -15,6 +26,8 @@ from imagesmith.model.versions import AUTO, LATEST
 T = TypeVar("T")
 
 _SCALAR = WithJsonSchema({"type": ["string", "number"]})
+_TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
+_RUN = WithJsonSchema({"type": ["string", "array"]})
 
 
 def _read(parse: Callable[[str], object]) -> BeforeValidator:
@@ -73,9 +86,7 @@ Requirement = Annotated[str, _read(values.requirement)]
 File = Annotated[str, _read(values.path)]
 Variables = dict[
     Annotated[str, _read(values.variable_name)],
-    Annotated[
-        str, _read(values.variable_value), WithJsonSchema({"type": ["string", "number", "boolean"]})
-    ],
+    Annotated[str, _read(values.variable_value), _TEXT],
 ]
 
 
@@ -113,6 +124,42 @@ def _extension_entry(value: object) -> object:
     return {"source": value} if isinstance(value, str) else value
 
 
+class ProjectEntry(_Strict):
+    """A project's folder, and what to install of its optional parts."""
+
+    path: File = "."
+    """A folder with pyproject.toml, pylock.toml, environment.yml or requirements.txt."""
+    extras: Axis[str] = ()
+    """Extras of its pyproject.toml."""
+    groups: Axis[str] = ()
+    """Dependency groups of its pyproject.toml."""
+
+
+def project_entry(value: object) -> object:
+    """`.[gpu]` names an extra, as it does for pip."""
+    if not isinstance(value, str):
+        return value
+    if found := re.fullmatch(r"(.+)\[([\w.,\s-]+)\]", value):
+        return {"path": found[1], "extras": found[2]}
+    return {"path": value}
+
+
+def _command(value: object) -> object:
+    """One line is split into words as a shell would, and no shell runs it."""
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+Command = Annotated[tuple[Annotated[str, _SCALAR], ...], BeforeValidator(_command)]
+
+
+def _run_step(value: object) -> object:
+    if isinstance(value, str) and value.strip():
+        return value
+    if value and isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return tuple(value)
+    raise ValueError("expected a command, or a list of its words; quote one that holds ': '")
+
+
 class Matrix(_Strict):
     """An imagesmith matrix: every combination of its axes is a cell."""
 
@@ -126,14 +173,24 @@ class Matrix(_Strict):
     """Compute capabilities or GPUs: 80, 8.0, sm_80, A100. The default is the host's."""
     python: Axis[Python] = (AUTO,)
     """Python versions. auto is the base's own, or else the one nearest to 3.12."""
-    cuda: Axis[Cuda] = (AUTO,)
+    cuda: Axis[Annotated[str, _read(values.cuda_release), _SCALAR]] = (AUTO,)
     """CUDA versions. auto follows the framework's build, the arch and the driver."""
     cudnn: Axis[Cudnn] = (AUTO,)
     """cuDNN versions. auto takes the one that the framework's build brings."""
     driver: Annotated[str | None, _read(values.driver), _SCALAR] = None
     """The oldest driver that must run these images."""
-    frameworks: Annotated[dict[Framework, Axis[Release]], BeforeValidator(_framework_map)]
-    """Each framework with its versions, or latest."""
+    frameworks: Annotated[dict[Framework, Axis[Release]], BeforeValidator(_framework_map)] = Field(
+        default_factory=dict
+    )
+    """Each framework with its versions, or latest. The default is those that the packages bring."""
+    project: Annotated[ProjectEntry | None, BeforeValidator(project_entry)] = None
+    """A project to install with all that it needs. Its files go to /app."""
+    dockerfile: File | None = None
+    """A Dockerfile of your own to build, in place of imagesmith's."""
+    args: dict[
+        Annotated[str, _read(values.variable_name)], Annotated[str, _read(values.template), _TEXT]
+    ] = Field(default_factory=dict)
+    """Its build arguments, in which {cuda}, {cudnn}, {python} and {arch} are filled in."""
     exclude: Items[Exclusion] = ()
     """Cells to leave out."""
     combine: Items[Annotated[str, _read(values.combined)]] = ()
@@ -148,12 +205,12 @@ class Matrix(_Strict):
     """For Jetson archs: wheels of the framework, built for the JetPack."""
     from_source: Annotated[bool, _read(values.yes_or_no)] = False
     """For Jetson archs: build torch from source where no wheel is given."""
-    base: Annotated[str | None, _read(values.image)] = None
-    """The image to build on, in place of Debian's slim one."""
-    pip: Items[Requirement] = ()
-    """More Python packages."""
+    base: Annotated[str | None, _read(values.base)] = None
+    """The image to build on, in place of Debian's slim one. It takes placeholders, as `args` do."""
+    pip: Items[Annotated[str, _read(values.pip_line)]] = ()
+    """More Python packages, as lines of a requirements file."""
     requirements: Items[File] = ()
-    """Requirements files with more of them."""
+    """Files with more of them: requirements, pyproject.toml, a lock or environment.yml."""
     extensions: Items[Annotated[ExtensionEntry, BeforeValidator(_extension_entry)]] = ()
     """CUDA extensions to compile from source."""
     checks: Items[File] = ()
@@ -164,6 +221,36 @@ class Matrix(_Strict):
     """More system packages."""
     env: Variables = Field(default_factory=dict)
     """Variables to set in the image, exactly as typed."""
+    copied: dict[File, Annotated[str, _read(values.image_path)]] = Field(
+        default_factory=dict, alias="copy"
+    )
+    """Files, folders or globs, each with its place in the image."""
+    run: Items[Annotated[str | tuple[str, ...], PlainValidator(_run_step), _RUN]] = ()
+    """Commands to run as root, once the code is in the image."""
+    workdir: Annotated[str | None, _read(values.image_path)] = None
+    """The working folder. With a project, the default is /app."""
+    user: Annotated[str | None, _read(values.user), _SCALAR] = None
+    """Who runs the image, and is certified in it: a name or a number. It is added if need be."""
+    entrypoint: Command | None = None
+    """The program that the image starts."""
+    cmd: Command | None = None
+    """Its default arguments, or the default command."""
+    labels: dict[
+        Annotated[str, _read(values.label_name)],
+        Annotated[str, _read(values.variable_value), _TEXT],
+    ] = Field(default_factory=dict)
+    """More labels."""
+    expose: Axis[Annotated[str, _read(values.port), _SCALAR]] = ()
+    """The ports that it listens on."""
+
+    _lines: dict[tuple[str | int, ...], str] = PrivateAttr(default_factory=dict)
+
+    def place_of(self, *keys: str | int) -> str:
+        """Names the file and the line of a key, for an error."""
+        return self._lines.get(keys) or self._lines.get(keys[:1]) or "".join(map(str, keys[:1]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Matrix) and vars(self) == vars(other)  # wherever it was read
 
     @field_validator("env")
     @classmethod
@@ -183,8 +270,10 @@ def json_schema() -> dict[str, Any]:
         "description": frameworks.pop("description"),
         "anyOf": [{**frameworks, "minProperties": 1}, names, {"type": "array", "items": names}],
     }
-    entry = schema["$defs"]["ExtensionEntry"]
-    schema["$defs"]["ExtensionEntry"] = {"anyOf": [{"type": "string"}, entry]}
+    for name in ("ExtensionEntry", "ProjectEntry"):
+        schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
+    for key in ("entrypoint", "cmd"):
+        schema["properties"][key]["anyOf"].append({"type": "string"})
     schema["patternProperties"] = {"^x-": {"description": "Ignored; a place for YAML anchors."}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ValidationError
 
 from imagesmith._util import paths
 from imagesmith._util.text import suggest
-from imagesmith.config.matrix import Exclusion, ExtensionEntry, Matrix
+from imagesmith.config.matrix import Exclusion, ExtensionEntry, Matrix, ProjectEntry
 from imagesmith.config.messages import problems
 from imagesmith.config.yaml_file import Null, Place, read_document
-from imagesmith.model.errors import InputError
+from imagesmith.model.errors import InputError, Problems
 
 DEFAULT_FILES = (Path("imagesmith.yaml"), Path("imagesmith.yml"))
 _REMEDY = "Correct the matrix; `imagesmith schema` describes every key."
@@ -19,14 +19,30 @@ _REMEDY = "Correct the matrix; `imagesmith schema` describes every key."
 
 @dataclass(frozen=True)
 class MatrixFile:
-    path: Path
+    path: Path  # need not exist, if it is implied
     bundled: bool = False
+    implied: bool = False  # by --project or --dockerfile, with no matrix
+
+    def load(self) -> Matrix:
+        if not self.implied:
+            return load_matrix(self.path)
+        return Matrix.model_validate(
+            {"name": name_from(self.path.parent.resolve().name) or "images"}
+        )
 
     @property
     def lock_path(self) -> Path:
         if self.bundled:
             return paths.state_dir() / "locks" / f"{self.path.stem}.lock"
         return self.path.with_suffix(".lock")
+
+
+def matrix_beside(folder: Path, key: str) -> MatrixFile:
+    """For --project or --dockerfile: the folder's own matrix if it has that key, or else none."""
+    for path in (folder / name for name in DEFAULT_FILES):
+        if path.is_file() and getattr(load_matrix(path), key):
+            return MatrixFile(path)
+    return MatrixFile(folder / DEFAULT_FILES[0], implied=True)
 
 
 def find_matrix(file_or_name: str | None) -> MatrixFile:
@@ -68,12 +84,18 @@ def load_matrix(path: Path) -> Matrix:
         matrix = Matrix.model_validate({**({"name": name} if name else {}), **keys})
     except ValidationError as error:
         raise InputError(problems(path, document, error, _model_at), _REMEDY) from None
+    found = Problems()
     for index, rule in enumerate(matrix.exclude):
         if not rule.model_fields_set:
             line = document.line_of(("exclude", index))
-            raise InputError(f"{path}:{line}: an empty rule would exclude every cell.", _REMEDY)
+            found.add(f"{path}:{line}: an empty rule would exclude every cell.", _REMEDY)
+    found.raise_any()
+    matrix._lines = {
+        place: f"{path}:{line}" for place, line in document.lines.items() if len(place) < 3
+    }
     return matrix
 
 
 def _model_at(place: Place) -> type[BaseModel]:
-    return (ExtensionEntry if place[0] == "extensions" else Exclusion) if place else Matrix
+    models: dict[object, type[BaseModel]] = {"extensions": ExtensionEntry, "project": ProjectEntry}
+    return models.get(place[0], Exclusion) if place else Matrix

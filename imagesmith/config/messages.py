@@ -8,8 +8,7 @@ from pydantic_core import ErrorDetails
 
 from imagesmith._util.text import sentence, suggest
 from imagesmith.config.yaml_file import Document, Place
-
-_MOST = 10
+from imagesmith.model.errors import Problems
 
 
 def problems(
@@ -22,7 +21,9 @@ def problems(
     """`model_at` gives the model that has the keys at a place."""
     lines = []
     # A misspelt key comes before the missing one that it stands for.
-    for detail in sorted(error.errors(), key=lambda each: each["type"] == "missing")[:_MOST]:
+    for detail in sorted(error.errors(), key=lambda each: each["type"] == "missing")[
+        : Problems.MOST
+    ]:
         problem = _problem(detail, model_at)
         problem = problem if len(problem) < 400 else f"{problem[:200]}...{problem[-150:]}"
         lines.append(f"{path}:{document.line_of((*within, *detail['loc']))}: {sentence(problem)}")

@@ -1,83 +1,203 @@
-"""Reads a pip requirements file."""
+"""Reads the lines of pip's requirements format, in a file or in a list of a matrix."""
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import parse_wheel_filename
+
+from imagesmith._util import paths
+from imagesmith._util.addresses import masked
 from imagesmith._util.text_files import read_text
-from imagesmith.config import values
-from imagesmith.model.errors import InputError
+from imagesmith.config.indexes import index_at
+from imagesmith.config.packages import Packages
+from imagesmith.model.errors import InputError, Problems
 
 _MAX_BYTES, _MAX_FILES = 10_000_000, 100  # one with hashes can be long
-_INDEX_OPTIONS = {"index_url", "extra_index_urls", "find_links", "trusted_hosts", "no_index"}
-# The lock has hashes, and takes a wheel wherever there is one.
-_KNOWN_OPTIONS = {
-    "requirements",
-    "constraints",
-    "hashes",
-    "require_hashes",
-    "only_binary",
-    "prefer_binary",
-}
+_ARCHIVES = (".whl", ".tar.gz", ".zip", ".tgz", ".tar.bz2")
+_NAME, _EXTRAS = r"[A-Za-z0-9][\w.-]*", r"\[[\w.,\s-]*\]"
+_LOCATED = re.compile(
+    rf"(?:(?P<name>{_NAME})\s*(?P<extras>{_EXTRAS})?\s*@\s*)?"
+    rf"(?P<place>.+?)(?P<last>{_EXTRAS})?(?:\s*(?P<marker>(?<=\s);.*|;\s.*))?"
+)
+_INDEX_OPTIONS = ("index_url", "extra_index_urls", "find_links")
+# The lock has hashes of its own, takes a wheel wherever there is one, and builds as it must.
+_PASSED_OVER = {"hashes", "require_hashes", "prefer_binary", "features_enabled"}
+_NO_ISOLATION = re.compile(r"(^|\s)--no-build-isolation\b")
+
+ReadFolder = Callable[[Path, tuple[str, ...]], Packages]  # a package's source, and its extras
 
 
-def read_requirements(path: Path) -> tuple[list[str], list[str]]:
-    """The requirements and the constraints, with those of the files that it includes."""
-    found: dict[bool, list[str]] = {False: [], True: []}
-    for is_constraint, text in _entries(path, False, (), set()):
-        found[is_constraint].append(text)
-    return found[False], found[True]
+class RequirementsReader:
+    """A relative path starts from the file that has it, or else from `root`, where pip would run."""
 
+    def __init__(self, root: Path, problems: Problems, read_folder: ReadFolder) -> None:
+        self._root, self._problems, self._read_folder = root, problems, read_folder
+        self._seen: set[tuple[Path, bool]] = set()
+        self._within: list[Path] = []
 
-def _entries(
-    path: Path, constraint: bool, within: tuple[Path, ...], seen: set[tuple[Path, bool]]
-) -> Iterator[tuple[bool, str]]:
-    if path.resolve() in within:
-        raise InputError(f"{path} includes itself.", "Remove that line.")
-    if (path.resolve(), constraint) in seen:
-        return
-    seen.add((path.resolve(), constraint))
-    if len(seen) > _MAX_FILES:
-        raise InputError(f"{within[0]} includes more than {_MAX_FILES} files.", "Join some.")
-    for place, requirement, options in _lines(path):
-        if requirement:
-            try:
-                yield constraint, values.requirement(requirement)
-            except ValueError as error:
-                raise InputError(f"{place}: {error}.", "Correct that line.") from None
+    def file(self, path: Path, constrains: bool = False) -> Packages:
+        import pip_requirements_parser as pip  # slow to import
+
+        if path.resolve() in self._within:
+            raise InputError(f"{path} includes itself.", "Remove that line.")
+        if (path.resolve(), constrains) in self._seen:
+            return Packages()
+        self._seen.add((path.resolve(), constrains))
+        if len(self._seen) > _MAX_FILES:
+            message = f"{(self._within or [path])[0]} includes more than {_MAX_FILES} files."
+            raise InputError(message, "Join some.")
+        text = read_text(path, "Name a requirements file.", _MAX_BYTES)
+        lines = pip.preprocess("\n".join(map(str.rstrip, text.splitlines())))
+        self._within.append(path.resolve())
+        found = self.lines(
+            (
+                (f"{path}:{line.line_number}", line.line)
+                for line in lines
+                if not isinstance(line, pip.CommentLine)
+            ),
+            path.parent,
+            constrains,
+        )
+        self._within.pop()
+        return found + Packages(files=(path,))
+
+    def lines(
+        self, lines: Iterable[tuple[str, str]], folder: Path, constrains: bool = False
+    ) -> Packages:
+        """Each line comes with its place, for errors. No error repeats a line's password."""
+        found = Packages()
+        for place, line in lines:
+            with self._problems.gathering():
+                try:
+                    found += self._line(line, folder, constrains)
+                except ValueError as error:
+                    message = masked(f"{place}: {error}.")
+                    raise InputError(message, "Correct the lines that are named.") from None
+        return found
+
+    def _line(self, line: str, folder: Path, constrains: bool) -> Packages:
+        line = _NO_ISOLATION.sub("", re.sub(r"\$\{(\w+)\}", _variable, line)).strip()
+        text, options = _split(line)
+        found = Packages()
+        for each in filter(None, [text, *options.pop("editables", ())]):
+            found += self._requirement(each, folder)
+        if constrains:
+            found = Packages(constraints=found.requirements)
         for kind in ("requirements", "constraints"):
-            for name in options.get(kind, ()):
+            for name in options.pop(kind, ()):
                 if "://" in name:
-                    raise InputError(f"{place}: it includes an address.", "Keep a copy beside it.")
-                constrains = constraint or kind == "constraints"
-                yield from _entries(path.parent / name, constrains, (*within, path.resolve()), seen)
+                    raise ValueError("it includes an address; keep a copy of that file beside it")
+                found += self.file(folder / name, constrains or kind == "constraints")
+        for kind in _INDEX_OPTIONS:
+            given = options.pop(kind, [])
+            for address in [given] if isinstance(given, str) else given:
+                start = folder if "://" in address or (folder / address).exists() else self._root
+                is_default, is_flat = kind == "index_url", kind == "find_links"
+                found += index_at(address, start, default=is_default, flat=is_flat)
+        return found + Packages(uv_flags=_uv_flags(options))
 
-
-def _lines(path: Path) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """Yields each line's place, requirement and options. No error repeats a line's password."""
-    import pip_requirements_parser as pip  # slow to import
-
-    parse = pip.get_line_parser()
-    text = read_text(path, "Name a requirements file.", _MAX_BYTES)
-    for line in pip.preprocess("\n".join(map(str.rstrip, text.splitlines()))):
-        if isinstance(line, pip.CommentLine):
-            continue
-        place = f"{path}:{line.line_number}"
+    def _requirement(self, text: str, folder: Path) -> Packages:
         try:
-            requirement, parsed, rest = parse(line.line)
-        except (pip.OptionParsingError, ValueError):
-            raise InputError(f"{place}: pip has no such option.", "Correct that line.") from None
-        options = {name: value for name, value in vars(parsed).items() if value}
-        if options.keys() & _INDEX_OPTIONS:
-            raise InputError(
-                f"{place}: an index cannot be set here, since a lock holds no addresses.",
-                "Remove the line, and set IMAGESMITH_INDEX_URL or IMAGESMITH_EXTRA_INDEX_URL.",
-            )
-        if options.keys() - _KNOWN_OPTIONS or requirement[:1] in (".", "/") or "://" in requirement:
-            raise InputError(
-                f"{place}: only packages from an index can be locked.",
-                "Remove the line. A folder of source goes under `extensions` in the matrix.",
-            )
-        for kind in options.keys() & {"requirements", "constraints"}:
-            options[kind][-1] = " ".join([options[kind][-1], *rest])  # a name may have spaces
-        yield place, requirement, options
+            parsed = Requirement(text)
+            if not (parsed.url or parsed.name.endswith(_ARCHIVES)):
+                return Packages(requirements=(str(parsed),))
+        except InvalidRequirement:
+            pass
+        parts = _LOCATED.fullmatch(text)
+        place = parts["place"] if parts else ""
+        if not parts or not (re.search(r"[/\\]|^\.|^file:", place) or place.endswith(_ARCHIVES)):
+            if not (folder / place).is_dir():
+                raise ValueError(f"{text!r} is not a requirement such as 'pillow>=10'")
+            assert parts
+        egg = re.search(rf"[#&]egg=({_NAME})({_EXTRAS})?[^&]*", place)
+        name = parts["name"] or (egg[1] if egg else "")
+        extras = parts["extras"] or parts["last"] or (egg and egg[2]) or ""
+        place = re.sub(r"egg=[^&]*&?", "", place).rstrip("#&") if egg else place
+        if "://" in place and not place.startswith("file:"):
+            address = _checked(place)
+        elif (path := self._path(place, folder)).is_dir():
+            found = self._read_folder(path, tuple(re.findall(r"[\w.-]+", extras)))
+            return with_marker(found, (parts["marker"] or "").lstrip("; "))
+        else:
+            address = path.as_uri()
+        if (file := unquote(urlsplit(address).path).rpartition("/")[2]).endswith(".whl"):
+            name = name or parse_wheel_filename(file)[0]
+        if not name:
+            return Packages(unnamed=(f"{address}{extras}",))
+        named = Requirement(f"{name}{extras} @ {address} {parts['marker'] or ''}".strip())
+        return Packages(requirements=(str(named),))
+
+    def _path(self, place: str, folder: Path) -> Path:
+        if place.startswith("file:"):
+            place = unquote(place.removeprefix("file:").removeprefix("//"))
+        relative = paths.expanded(place.replace("\\", "/"))
+        for path in (folder / relative, self._root / relative):
+            if path.is_file() or is_package_folder(path):
+                return path.resolve()
+        raise ValueError(f"{place} is neither a file, nor a folder with pyproject.toml or setup.py")
+
+
+def is_package_folder(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("pyproject.toml", "setup.py"))
+
+
+def with_marker(found: Packages, marker: str) -> Packages:
+    """Makes each requirement hold only where the marker does."""
+
+    def marked(text: str) -> str:
+        parsed = Requirement(text)
+        both = f"({parsed.marker}) and ({marker})" if parsed.marker else marker
+        parsed.marker = None
+        return str(Requirement(f"{parsed} ; {both}"))
+
+    return replace(found, requirements=tuple(map(marked, found.requirements))) if marker else found
+
+
+def _variable(found: re.Match[str]) -> str:
+    if found[1] not in os.environ:
+        raise ValueError(f"the variable {found[1]} is not set")
+    return os.environ[found[1]]
+
+
+def _split(line: str) -> tuple[str, dict[str, Any]]:
+    """Returns a line's requirement, and its options."""
+    if not re.search(r"(^|\s)-", line):
+        return line, {}
+    import pip_requirements_parser as pip
+
+    try:
+        text, parsed, rest = pip.get_line_parser()(line)
+    except (pip.OptionParsingError, ValueError):
+        raise ValueError("pip has no such option") from None
+    options = {name: value for name, value in vars(parsed).items() if value}
+    for kind in options.keys() & {"requirements", "constraints", "editables"}:
+        options[kind][-1] = " ".join([options[kind][-1], *rest])  # a name may have spaces
+        rest = []
+    if rest:
+        raise ValueError("it has words after its options")
+    return text, options
+
+
+def _checked(address: str) -> str:
+    scheme = address.partition("://")[0]
+    if scheme not in ("http", "https", "git+http", "git+https", "git+ssh", "git+file"):
+        raise ValueError(f"{scheme} addresses cannot be locked; use https, git+https or git+ssh")
+    return address
+
+
+def _uv_flags(options: dict[str, Any]) -> tuple[str, ...]:
+    flags = ["--prerelease=allow"] if options.pop("pre", None) else []
+    flags += ["--no-index"] if options.pop("no_index", None) else []
+    flags += [f"--allow-insecure-host={host}" for host in options.pop("trusted_hosts", ())]
+    for kind in ("no_binary", "only_binary"):
+        for name in re.findall(r"[^,\s]+", ",".join(options.pop(kind, ()))):
+            flags.append(f"--{kind.replace('_', '-')}={name}")
+    if others := sorted(options.keys() - _PASSED_OVER):
+        raise ValueError(f"--{others[0].replace('_', '-').rstrip('s')} cannot be locked")
+    return tuple(flags)

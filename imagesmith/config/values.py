@@ -2,11 +2,15 @@
 
 import re
 
+from imagesmith._util.addresses import masked
 from imagesmith._util.text import suggest
 from imagesmith.compat.bugs import bug_ids
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.model.packages import PACKAGE_WAIVER
 from imagesmith.model.versions import AUTO, LATEST
+
+PLACEHOLDERS = ("cuda", "cudnn", "python", "arch", "framework", "framework_version")
+PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 
 
 def _version(text: str, pattern: str, what: str, example: str) -> str:
@@ -22,6 +26,12 @@ def cuda(text: str) -> str:
     if found := re.fullmatch(r"cu(\d{1,2})(\d)", text.strip().lower(), re.ASCII):
         return f"{found[1]}.{found[2]}"
     return _version(text, r"(?:cuda ?)?([1-9]\d?(?:\.\d{1,2})?)(?:\.\d+|\.x)?", "CUDA", "12.8")
+
+
+def cuda_release(text: str) -> str:
+    """As `cuda`, but 12.6.3 keeps its last number, which the name of a base has."""
+    patch = re.fullmatch(r"\D*\d+\.\d+(\.\d+)\s*", text, re.ASCII)
+    return cuda(text) + (patch[1] if patch else "")
 
 
 def cudnn(text: str) -> str:
@@ -111,12 +121,62 @@ def requirement(text: str) -> str:
     from packaging.requirements import InvalidRequirement, Requirement  # slow to import
 
     try:
-        parsed = Requirement(text)
+        return str(Requirement(text))
     except InvalidRequirement:
-        raise ValueError(f"{text!r} is not a requirement such as 'pillow>=10'") from None
-    if parsed.url:
-        raise ValueError(f"{parsed.name} is given by address; put it on an index or a wheelhouse")
-    return str(parsed)
+        raise ValueError(masked(f"{text!r} is not a requirement such as 'pillow>=10'")) from None
+
+
+def pip_line(text: str) -> str:
+    """A requirement, or any other line of a requirements file, which is read later."""
+    is_other = re.search(r"^\s*[-.~]|[/@]|\.(whl|tar\.gz|zip)$", text)
+    return one_line(text) if is_other else requirement(text)
+
+
+def one_line(text: str) -> str:
+    if not text.strip() or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text):
+        raise ValueError("it is empty, or has a line break or a control character")
+    return text
+
+
+def image_path(text: str) -> str:
+    if re.search(r"[$\\\"']", one_line(text)) or text != text.strip():
+        raise ValueError(f"{text!r}: a path in the image holds no '$', quote or backslash")
+    return text
+
+
+def user(text: str) -> str:
+    if re.fullmatch(r"(\d{1,9}|[a-z_][\w-]{0,31})(:(\d{1,9}|[a-z_][\w-]{0,31}))?", text, re.ASCII):
+        return text
+    raise ValueError(f"{text!r} is not a user such as 1000, app or 1000:1000")
+
+
+def port(text: str) -> str:
+    found = re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?(/tcp|/udp)?", text.strip().lower(), re.ASCII)
+    if found and 0 < int(found[1]) <= int(found[2] or found[1]) < 65536:
+        return found[0]
+    raise ValueError(f"{text!r} is not a port such as 8000 or 8125/udp")
+
+
+def label_name(text: str) -> str:
+    if text.startswith("imagesmith."):
+        raise ValueError("labels that start with 'imagesmith.' are imagesmith's own")
+    if re.fullmatch(r"\w[\w./-]*", text, re.ASCII):
+        return text
+    raise ValueError(f"{text!r} is not a label such as com.example.team")
+
+
+def template(text: str) -> str:
+    """Text in which {cuda} and the like stand for a cell's values."""
+    for name in PLACEHOLDER.findall(variable_value(text)):
+        if name not in PLACEHOLDERS:
+            hint = suggest(name, PLACEHOLDERS).rstrip(".")
+            raise ValueError(f"there is no placeholder {{{name}}}. {hint}")
+    return text
+
+
+def base(text: str) -> str:
+    image(PLACEHOLDER.sub("0", template(text)))
+    return text
 
 
 def apt_package(text: str) -> str:

@@ -23,6 +23,7 @@ from imagesmith.oci.image import Image
 SHARED_MEMORY = "2g"
 SANDBOX_LABEL = "imagesmith.sandbox"
 _KEPT = 1 << 20
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 Output = Iterator[tuple[bytes, bytes]]  # chunks of stdout and stderr; one of each pair is empty
 Stream = Generator[tuple[bytes, bytes], None, None]  # the same, which can be closed
@@ -75,6 +76,7 @@ class BuildJob:
     platform: str | None = None
     cache_from: Cache | None = None
     cache_to: Cache | None = None
+    is_users: bool = False  # the Dockerfile may copy from any image, and knows no secret of ours
 
     def flags(self) -> list[str]:
         """The part of the command line that Docker and Podman share."""
@@ -82,6 +84,8 @@ class BuildJob:
         flags = ["--network", "none" if self.offline else "host"]
         for name, path in self.secrets.items():
             flags += ["--secret", f"id={name},src={path}"]
+        for name in _PROXIES if self.is_users else ():  # the builders keep these out of the image
+            flags += ["--build-arg", name] if name in os.environ else []
         flags += ["--platform", self.platform] if self.platform else []
         flags += ["--tag", self.tag] if self.tag else []
         return flags + (["--target", self.target] if self.target else [])

@@ -98,8 +98,9 @@ class Podman(Engine):
         self._ask(f"import {tag}", "import", "--quiet", *change, str(archive), tag)
 
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
-        command = [self._program, "build", "--layers", "--force-rm", "--pull=never"]
-        command += ["--http-proxy=false"]
+        command = [self._program, "build", "--layers", "--force-rm", "--http-proxy=false"]
+        # The OCI format would drop a user's SHELL and HEALTHCHECK.
+        command += ["--pull=missing", "--format=docker"] if job.is_users else ["--pull=never"]
         caches = {"from": job.cache_from, "to": job.cache_to}
         command += [f"--cache-{way}={cache.repository}" for way, cache in caches.items() if cache]
         with _flags_for(*(cache.access for cache in caches.values() if cache)) as flags:

@@ -1,7 +1,8 @@
 """What every framework's recipe provides."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -57,6 +58,8 @@ class Recipe(ABC):
     companions: tuple[str, ...] = ()  # packages that are built against one build of it
     imports_without_driver = True
     distribution: str | None = None  # its package, if that has another name than the framework
+    stands_in_for: tuple[str, ...] = ()  # packages that hold the same, under another name
+    gpu_is_optional = False  # its package alone runs on the CPU, and a plugin names a CUDA
 
     def __init__(self, plugin: Plugin) -> None:
         self.plugin, self.name = plugin, plugin.name
@@ -66,6 +69,15 @@ class Recipe(ABC):
         """Each known version with its row of facts, newest first."""
         rows = {v: row for row in table(self.name)["releases"] for v in row["versions"]}
         return {version: rows[version] for version in sorted(rows, key=numbers, reverse=True)}
+
+    def is_package(self, name: str) -> bool:
+        """Whether a package of an index is this framework."""
+        return name in (self.distribution or self.name, *self.stands_in_for)
+
+    def cuda_named_in(self, requirements: Iterable[str]) -> str:
+        """Returns the major version that names such as cupy-cuda12x or jax[cuda12] give."""
+        pattern = re.compile(rf"{self.name}[-_\[][\w,-]*?cuda(\d\d)", re.IGNORECASE)
+        return next((found[1] for found in map(pattern.match, requirements) if found), "")
 
     def nearest_release(self, version: str) -> str | None:
         """The known release whose facts stand in for `version`. None if it predates them all."""

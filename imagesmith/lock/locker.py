@@ -1,35 +1,31 @@
 """Keeps a lock up to date: what it holds is reused, and only the rest is resolved."""
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from hashlib import sha256
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
-from filelock import FileLock
-
-from imagesmith._util import conda, paths
+from imagesmith._util import conda
 from imagesmith._util.network import Network
 from imagesmith.lock import sources, stacks
+from imagesmith.lock.asked import digest_of, noted, settings_of
+from imagesmith.lock.local import local_sources
 from imagesmith.lock.lockfile import (
+    Choice,
     CondaEnvironment,
     CondaPackage,
-    Lock,
+    LockFile,
     Package,
     Stack,
-    read_lock,
-    write_lock,
 )
+from imagesmith.lock.metadata import SourceMetadata
 from imagesmith.lock.requirements import Requirements, requirements_of
 from imagesmith.lock.resolve import Target, resolve
-from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.platform import AMD64
 from imagesmith.model.versions import numbers
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell
-
-T = TypeVar("T")
+from imagesmith.plan.needs import Chosen, Compiles
 
 
 @dataclass(frozen=True)
@@ -41,31 +37,62 @@ class Pins:
     conda: dict[str, CondaEnvironment]  # by role: micromamba, tools, python, nvcc
     uv: Package | None  # when pip, not conda-forge, supplies it
     build: Stack | None = None  # for the stages that compile
+    tools: Mapping[str, Stack] = field(default_factory=dict)  # to build each source package with
+    folders: Mapping[str, Compiles] = field(default_factory=dict)  # the user's own packages
 
     @property
     def packages(self) -> list[Package]:
         return [*self.stack.packages, *(self.build.packages if self.build else ())]
 
+    @property
+    def stacks(self) -> list[Stack]:
+        return [self.stack, *filter(None, [self.build]), *self.tools.values()]
+
+
+@dataclass(frozen=True)
+class _Asked:
+    requirements: list[str]
+    constraints: list[str]
+    settings: str | None = None
+    is_chosen: bool = False
+    optional: str | None = None  # format 1 had this requirement in the image, not in its tools
+
+    def is_met_by(self, entry: Stack) -> bool:
+        mine, theirs = (
+            [text for text in each if text != self.optional]
+            for each in (self.requirements, entry.requirements)
+        )
+        return (mine, self.constraints, self.settings) == (
+            theirs,
+            entry.constraints or [],
+            entry.settings,
+        )
+
 
 class Locker:
     def __init__(
         self,
-        path: Path,
+        lock: LockFile,
         base: BaseImage,
         network: Network,
         wheelhouse: Path | None = None,
-        *,
-        upgrade: bool = False,
-        frozen: bool = False,
+        metadata: SourceMetadata | None = None,
     ) -> None:
-        self.path, self.base, self.network, self.wheelhouse = path, base, network, wheelhouse
-        self._upgrade, self._frozen = upgrade, frozen
-        self._lock = read_lock(path)
+        self.lock, self.base, self.network, self.wheelhouse = lock, base, network, wheelhouse
+        self._metadata = metadata or SourceMetadata()
         self._mutex = threading.Lock()
-        self.resolved: set[str] = set()  # the entries that this run has written
 
     def pin(self, cell: Cell) -> Pins:
+        if cell.unresolved:
+            raise cell.unresolved
         base = cell.base or self.base
+        if cell.extras.dockerfile:  # it installs what it likes
+            return Pins(
+                Stack(requirements=[], platform=str(base.platform), glibc="", packages=[]),
+                "",
+                {},
+                None,
+            )
         wants = requirements_of(cell, base)
         with self._mutex:
             own = sources.base_python(cell, base, offline=bool(self.wheelhouse))
@@ -85,46 +112,34 @@ class Locker:
             if environments:
                 environments["micromamba"] = self._conda("micromamba", ["micromamba 2.*"], base)
             uv = self._uv(base) if pip and not self.wheelhouse else None
-            local = next((build.local for build in cell.builds if build.local), None)
-            target = Target(
-                python,
-                base.glibc,
-                None if self.wheelhouse else local,
-                self.wheelhouse,
-                base.platform,
-                wants.from_source,
-                wants.supplied,
+            target = replace(
+                self.target(cell, python), from_source=wants.from_source, supplied=wants.supplied
             )
             stack = self._image_stack(cell, wants, target)
             build = self._build_stack(cell, wants, stack, target)
-            return Pins(stack, python, environments, uv, build)
+            folders = local_sources(cell.extras)
+            needed = {p.name: p.build_requires or [] for p in stack.packages if p.layer == "built"}
+            needed |= {name: list(source.build_requires) for name, source in folders.items()}
+            tools = {
+                name: self._tools(cell, name, each, stack, target) for name, each in needed.items()
+            }
+            if cell.choice and not self.lock.frozen:
+                self.lock.put_choice(cell.choice[0], Choice(asked=cell.choice[1], needs=cell.needs))
+            kinds = {name: source.compiles for name, source in folders.items()}
+            return Pins(stack, python, environments, uv, build, tools, kinds)
 
-    def _entry(
-        self,
-        section: Callable[[Lock], dict[str, T]],
-        key: str,
-        fits: Callable[[T], bool],
-        make: Callable[[T | None], T],
-    ) -> T:
-        entry = section(self._lock).get(key)
-        if self._upgrade and key not in self.resolved:
-            entry = None
-        if entry is not None and fits(entry):
-            return entry
-        if self._frozen:
-            raise UnsatisfiableError(
-                f"{self.path} has no up-to-date entry for {key}.",
-                "Run `imagesmith lock` with the same flags, or leave out --locked.",
-                "lock-outdated",
-            )
-        entry = make(entry)
-        guard = paths.cache_dir() / "locks" / sha256(bytes(self.path.absolute())).hexdigest()
-        with FileLock(guard):  # another imagesmith may have added entries meanwhile
-            self._lock = read_lock(self.path)
-            section(self._lock)[key] = entry
-            write_lock(self.path, self._lock)
-        self.resolved.add(key)
-        return entry
+    def target(self, cell: Cell, python: str) -> Target:
+        base = cell.base or self.base
+        local = next((build.local for build in cell.builds if build.local), cell.needs.torch_build)
+        return Target(
+            python,
+            base.glibc,
+            None if self.wheelhouse or cell.needs.own_torch else local or None,
+            self.wheelhouse,
+            base.platform,
+            files=cell.extras.packages,
+            metadata=self._metadata,
+        )
 
     def _conda(self, name: str, specs: Sequence[str], base: BaseImage) -> CondaEnvironment:
         def make(_: object) -> CondaEnvironment:
@@ -143,7 +158,7 @@ class Locker:
         def fits(entry: CondaEnvironment) -> bool:
             return entry.specs == list(specs) and numbers(entry.glibc) <= numbers(base.glibc)
 
-        return self._entry(lambda lock: lock.conda, _key(name, base), fits, make)
+        return self.lock.entry(lambda lock: lock.conda, _key(name, base), fits, make)
 
     def _uv(self, base: BaseImage) -> Package:
         def make(_: object) -> Package:
@@ -151,20 +166,51 @@ class Locker:
             (found,) = resolve(["uv>=0.12"], target, self.network)
             return stacks.as_package(found, "extras")
 
-        return self._entry(lambda lock: lock.tools, _key("uv", base), lambda _: True, make)
+        return self.lock.entry(lambda lock: lock.tools, _key("uv", base), lambda _: True, make)
 
     def _image_stack(self, cell: Cell, wants: Requirements, target: Target) -> Stack:
         core = list(wants.core)
-        if not self.wheelhouse or any(self.wheelhouse.glob("pip-*.whl")):
+        files = cell.extras.packages
+        if (
+            any(self.wheelhouse.glob("pip-*.whl"))
+            if self.wheelhouse
+            else "--no-index" not in files.uv_flags
+        ):
             core.append("pip")
         # An extension is compiled, even where another package would bring its wheel.
         target = stacks.without(target, [extension.name for extension in cell.extras.extensions])
+        base = cell.base or self.base
+        asked = _Asked(
+            [*core, *map(noted, files.requirements)],
+            [*map(noted, files.constraints), *cell.needs.limits],
+            settings_of(files),
+            is_chosen=bool(cell.choice),
+            optional=wants.headers,
+        )
         return self._stack(
-            cell.axes.stack,
-            [*core, *cell.extras.pip],
-            list(cell.extras.constraints),
+            cell.stack,
+            asked,
             target,
-            lambda old: stacks.image_packages(cell, core, target, old, self.network),
+            lambda old: stacks.image_packages(
+                cell, core, target, old or self._earlier_stack(cell), base, self.network
+            ),
+        )
+
+    def _earlier_stack(self, cell: Cell) -> Stack | None:
+        """Returns the one that went with the cell's last choice."""
+        choice = self.lock.get(lambda lock: lock.choices, cell.choice[0]) if cell.choice else None
+        if choice is None:
+            return None
+        return self.lock.get(lambda lock: lock.stacks, cell.axes.stack + choice.needs.suffix)
+
+    def _tools(
+        self, cell: Cell, name: str, requirements: list[str], image: Stack, target: Target
+    ) -> Stack:
+        return self._stack(
+            f"{cell.stack}+{name}",
+            _Asked(list(map(noted, requirements)), [], digest_of(stacks.pins_of(image.packages))),
+            target,
+            lambda _: stacks.build_tools(requirements, image, target, self.network),
         )
 
     def _build_stack(
@@ -174,9 +220,8 @@ class Locker:
         if not asked:
             return None
         return self._stack(
-            f"{cell.axes.stack}+build",
-            asked,
-            stacks.pins_of(image.packages),
+            f"{cell.stack}+build",
+            _Asked(asked, stacks.pins_of(image.packages), optional=wants.headers),
             target,
             lambda _: stacks.build_packages(asked, image, target, self.network),
         )
@@ -184,14 +229,13 @@ class Locker:
     def _stack(
         self,
         key: str,
-        requirements: list[str],
-        constraints: list[str],
+        asked: _Asked,
         target: Target,
         find: Callable[[Stack | None], list[Package]],
     ) -> Stack:
         def fits(entry: Stack) -> bool:
             return (
-                (entry.requirements, entry.constraints or []) == (requirements, constraints)
+                asked.is_met_by(entry)
                 and numbers(entry.glibc) <= numbers(target.glibc)
                 and not any(package.name in target.supplied for package in entry.packages)
                 and all(self._can_supply(package) for package in entry.packages)
@@ -199,26 +243,48 @@ class Locker:
 
         def make(old: Stack | None) -> Stack:
             return Stack(
-                requirements=requirements,
-                constraints=constraints or None,
+                requirements=asked.requirements,
+                constraints=asked.constraints or None,
+                settings=asked.settings,
+                is_chosen=asked.is_chosen or None,
                 platform=str(target.platform),
                 glibc=target.glibc,
                 packages=find(old),
             )
 
-        online = self._lock.stacks.get(key)
+        online = self.lock.lock.stacks.get(key)
         # A wheelhouse with other files gets an entry of its own, and leaves the online one be.
-        if self.wheelhouse and (self._upgrade or not (online and fits(online))):
+        if self.wheelhouse and (self.lock.upgrade or not (online and fits(online))):
             key += "@wheelhouse"
-        return self._entry(lambda lock: lock.stacks, key, fits, make)
+        return self.lock.entry(lambda lock: lock.stacks, key, fits, make)
 
     def _can_supply(self, package: Package) -> bool:
-        return not self.wheelhouse or bool(files_in(self.wheelhouse, package))
+        return (
+            not self.wheelhouse
+            or package.origin == "file"
+            or bool(files_in(self.wheelhouse, package))
+        )
 
 
 def files_in(wheelhouse: Path, package: Package) -> list[Path]:
-    return [path for file in package.files if (path := wheelhouse / file.name).is_file()]
+    return [path for name in package.file_names if (path := wheelhouse / name).is_file()]
 
 
 def _key(name: str, base: BaseImage) -> str:
     return name if base.platform == AMD64 else f"{name}-{base.platform.name}"
+
+
+def chosen_in(cell: Cell, pins: Pins) -> tuple[Chosen, ...]:
+    """Lists the packages that the user named, in the versions that the lock has."""
+    locked = {package.name: package.version for package in pins.stack.packages}
+    found = []
+    for each in cell.needs.chosen:
+        version = locked.get(each.name, each.version)
+        if version.partition("+")[0] == each.version.partition("+")[0]:
+            found.append(replace(each, version=version))
+        elif version == each.newest or numbers(version) > numbers(each.version):
+            found.append(Chosen(each.name, version))
+        else:
+            why = "The framework needs an earlier one, or the lock has this one."
+            found.append(Chosen(each.name, version, each.newest or each.version, each.why or why))
+    return tuple(found)

@@ -1,31 +1,34 @@
-"""Resolves requirements to exact files with uv."""
+"""Resolves requirements to exact files with uv, which is given no way to run a package's code."""
 
-import hashlib
 import json
+import os
+import re
 import subprocess
-import sys
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from imagesmith._util import paths, scratch
+from imagesmith._util.addresses import without_login
 from imagesmith._util.network import Network
-from imagesmith._util.text import last_lines
-from imagesmith.frameworks.torch.recipe import Torch
-from imagesmith.lock.lockfile import LockedFile
+from imagesmith.config.indexes import TORCH_FAMILY
+from imagesmith.config.packages import Packages, name_in, split_extras
+from imagesmith.lock.fetch import fetch_commit, fetch_file, file_sha256
+from imagesmith.lock.lockfile import LockedFile, Origin, git_archive_name
+from imagesmith.lock.metadata import REFUSAL, Metadata, SourceMetadata, guarded_python
+from imagesmith.lock.uv_errors import failure_of
 from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import AMD64, Platform
 from imagesmith.model.versions import numbers
 
-_TORCH_FAMILY = ("torch", *Torch.companions)
 _MANYLINUX_MINORS = (17, 28, *range(31, 41))  # those that uv can target
+_MOST_SOURCES = 60  # whose metadata one resolution may look up
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,17 @@ class Target:
     torch_index: str | None = None
     wheelhouse: Path | None = None
     platform: Platform = AMD64
-    from_source: tuple[str, ...] = ()  # taken as source, and not run here to ask what they need
+    from_source: tuple[str, ...] = ()  # taken as source, and as needing nothing
     supplied: tuple[str, ...] = ()  # left out, whatever asks for them
     dependencies: bool = True
+    files: Packages = field(default_factory=Packages)  # for their indexes, overrides and options
+    flags: tuple[str, ...] = ()  # more for uv
+    metadata: SourceMetadata = field(default_factory=SourceMetadata, compare=False)
+
+    @property
+    def torch_family(self) -> set[str]:
+        """The packages that come from PyTorch's index."""
+        return {*TORCH_FAMILY, *self.files.from_torch_index} if self.torch_index else set()
 
 
 @dataclass(frozen=True)
@@ -46,113 +57,272 @@ class Resolved:
     version: str
     torch_index: str | None
     files: dict[str, LockedFile]  # by address
+    origin: Origin | None = None
+    repository: str = ""
+    commit: str | None = None
+    subdirectory: str | None = None
+    is_folder: bool = False
+
+    @property
+    def is_source(self) -> bool:
+        return not (self.is_folder or any(f.name.endswith(".whl") for f in self.files.values()))
+
+    def fetch(self, network: Network) -> list[Path]:
+        if self.commit:
+            name = git_archive_name(self.name, self.commit)
+            return [fetch_commit(self.repository, self.commit, name, network)]
+        return [fetch_file(url, f.name, f.sha256, network) for url, f in self.files.items()]
 
 
 def resolve(
     requirements: Sequence[str], target: Target, network: Network, pins: Sequence[str] = ()
 ) -> list[Resolved]:
     """`pins` are constraints: they hold a package to a version, but do not ask for it."""
-    packages = _compile(requirements, pins, target, network)
-    direct = {canonicalize_name(Requirement(text).name) for text in requirements}
-    strays = [p["name"] for p in packages if p["name"] in set(_TORCH_FAMILY) - direct]
-    if target.torch_index and strays:  # uv ties only direct requirements to an index
-        packages = _compile([*requirements, *strays], pins, target, network)
+    run = _Run(requirements, pins, target, network)
+    packages = run.packages()
+    tied = {*target.torch_family, *(n for index in target.files.indexes for n in index.packages)}
+    direct = set(map(name_in, requirements))
+    if strays := [package["name"] for package in packages if package["name"] in tied - direct]:
+        # uv ties only direct requirements to an index.
+        run = _Run([*requirements, *strays], pins, target, network)
+        packages = run.packages()
+    elsewhere = (
+        run.from_other_indexes() if target.files.indexes and not target.wheelhouse else set()
+    )
     return [
-        Resolved(
-            package["name"],
-            package["version"],
-            target.torch_index if package["name"] in _TORCH_FAMILY else None,
-            _files(package, target),
-        )
-        for package in packages
+        _resolved(package, package["name"] in elsewhere, target, network) for package in packages
     ]
 
 
-def _compile(
-    requirements: Sequence[str], pins: Sequence[str], target: Target, network: Network
-) -> list[dict[str, Any]]:
-    minor = max((m for m in _MANYLINUX_MINORS if m <= numbers(target.glibc)[1]), default=17)
-    command = [find_uv_bin(), "pip", "compile", "pyproject.toml", "--format", "pylock.toml"]
-    command += ["--python", sys.executable, "--python-version", target.python]
-    command += ["--python-platform", f"{target.platform.machine}-manylinux_2_{minor}"]
-    command += ["--quiet", "--color", "never"]
-    command += ["--cache-dir", str(paths.cache_dir() / "fetched/uv")]
-    command += ["--system-certs", "--generate-hashes"]
-    command += ["--config-file", "uv.toml", "--constraints", "pins.txt"]
-    command += ["--overrides", "supplied.txt"] if target.supplied else []
-    if target.wheelhouse:
-        command += ["--offline", "--no-index", "--find-links", str(target.wheelhouse)]
-        command += ["--only-binary", ":all:"]
-    command += [] if target.dependencies else ["--no-deps"]
-    command += [f"--no-binary={name}" for name in target.from_source]
-    env = {k: v for k, v in network.tool_env().items() if not k.startswith("UV_") or "HTTP" in k}
-    if not target.wheelhouse:  # in the environment, where other users cannot read credentials
-        env |= {"UV_DEFAULT_INDEX": network.index, "UV_INDEX": " ".join(network.extra_indexes)}
-    with scratch.scratch_dir() as folder:
-        Path(folder, "pyproject.toml").write_text(_project(requirements, target, network))
-        Path(folder, "pins.txt").write_text("\n".join(pins))
-        never = (f"{name}; sys_platform == 'never'\n" for name in target.supplied)
-        Path(folder, "supplied.txt").write_text("".join(never))
-        known = (f'[[dependency-metadata]]\nname = "{name}"\n' for name in target.from_source)
-        Path(folder, "uv.toml").write_text("".join(known))
-        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+def name_at(address: str, target: Target, network: Network) -> str:
+    """Finds out which package an address holds."""
+    run = _Run(
+        [], [], replace(target, dependencies=False, supplied=()), network, split_extras(address)[0]
+    )
+    done = run.compile("pylock.toml")
+    if refused := REFUSAL.search(done.stderr):
+        target.metadata.known.append(found := target.metadata.learn(Path(refused[1])))
+        return found.name
     if done.returncode:
-        raise _failure(requirements, target, network.redact(done.stderr), network)
-    return list(tomllib.loads(done.stdout).get("packages", ()))
+        raise failure_of([address], done.stderr, target.wheelhouse, None, network)
+    return str(tomllib.loads(done.stdout)["packages"][0]["name"])
 
 
-def _project(requirements: Sequence[str], target: Target, network: Network) -> str:
-    text = '[project]\nname = "imagesmith-cell"\nversion = "0"\n'
-    text += f"dependencies = {json.dumps(list(requirements))}\n"
-    if target.torch_index:
-        url = json.dumps(f"{network.torch_index}/{target.torch_index}")
-        text += f'[[tool.uv.index]]\nname = "torch"\nexplicit = true\nurl = {url}\n'
-        text += "[tool.uv.sources]\n"
-        text += "".join(f'{name} = {{ index = "torch" }}\n' for name in _TORCH_FAMILY)
-    return text
+def pythons_with_wheels(
+    pins: Sequence[str], target: Target, network: Network
+) -> dict[str, set[str]]:
+    """Returns, for each release, the Pythons that it has wheels for on this platform."""
+    anywhere = replace(target, dependencies=False, flags=("--universal",), python="3.6")
+    found = {}
+    for pin in pins:
+        done = _Run([pin], [], anywhere, network).compile("pylock.toml")
+        tag = rf"-cp3(\d+)-cp3\d+m?-[\w.]*linux[\w.]*_{target.platform.machine}"
+        found[name_in(pin)] = {f"3.{minor}" for minor in re.findall(tag, done.stdout)}
+    return found
 
 
-def _failure(
-    requirements: Sequence[str], target: Target, output: str, network: Network
-) -> HostError | UnsatisfiableError:
-    source = f"the wheelhouse {target.wheelhouse}" if target.wheelhouse else "the package index"
-    remedy = "Check the network, the mirror settings and their credentials."
-    if target.torch_index:
-        source = network.redact(f"{network.torch_index}/{target.torch_index}") + f" and {source}"
-        remedy = (
-            "This build of torch is on PyTorch's own index alone, and no other is put in its "
-            "place. Set IMAGESMITH_TORCH_INDEX_URL to a mirror of it, or choose a build on PyPI."
+@dataclass(frozen=True)
+class _Run:
+    requirements: Sequence[str]
+    pins: Sequence[str]
+    target: Target
+    network: Network
+    unnamed: str = ""
+
+    def packages(self) -> list[dict[str, Any]]:
+        """Each time that uv would build a package to learn its needs, it is told them instead."""
+        target = self.target
+        for _ in range(_MOST_SOURCES):
+            done = self.compile("pylock.toml")
+            if not done.returncode:
+                return list(tomllib.loads(done.stdout).get("packages", ()))
+            refused = REFUSAL.search(done.stderr)
+            found = target.metadata.learn(Path(refused[1])) if refused else None
+            if found and (asked := re.search(r"build `([\w.-]+)==([^`]+)`", done.stderr)):
+                found = replace(found, name=asked[1], version=asked[2])  # as the index has it
+            if found is None or found in target.metadata.known:
+                index = target.torch_index
+                raise failure_of(
+                    self.requirements, done.stderr, target.wheelhouse, index, self.network
+                )
+            target.metadata.known.append(found)
+        raise UnsatisfiableError(
+            f"No fitting release was found among {_MOST_SOURCES} source archives; the last was "
+            f"{target.metadata.known[-1].name} {target.metadata.known[-1].version}.",
+            "Pin that package, or loosen what conflicts with it.",
+            "unresolvable",
         )
-    message = f"Could not resolve {', '.join(requirements)} from {source}:\n{last_lines(output, 8)}"
-    if "No solution found" in output and not any(s in output for s in ("401", "403 Forbidden")):
+
+    def from_other_indexes(self) -> set[str]:
+        """Names the packages that come from an index in the user's files."""
+        network = self.network
+        usual = [
+            network.index,
+            *network.extra_indexes,
+            f"{network.torch_index}/{self.target.torch_index}",
+        ]
+        text = self.compile("requirements.txt", "--emit-index-annotation", "--no-annotate").stdout
+        sources = re.findall(r"^([\w.-]+)==(?:.*\\\n)*.*\n +# from (\S+)", text, re.MULTILINE)
+        known = {without_login(url).rstrip("/") for url in usual}
+        return {name for name, url in sources if without_login(url).rstrip("/") not in known}
+
+    def compile(self, form: str, *flags: str) -> subprocess.CompletedProcess[str]:
+        target, network = self.target, self.network
+        env = {
+            k: v for k, v in network.tool_env().items() if not k.startswith("UV_") or "HTTP" in k
+        }
+        if not target.wheelhouse:  # in the environment, where other users cannot read credentials
+            env |= {"UV_DEFAULT_INDEX": network.index, "UV_INDEX": " ".join(network.extra_indexes)}
+        never = [f"{name}; sys_platform == 'never'" for name in target.supplied]
+        overrides = [
+            each for each in target.files.overrides if name_in(each) not in target.supplied
+        ]
+        files = {
+            "pyproject.toml": self._project(),
+            "uv.toml": self._settings(),
+            "unnamed.txt": self.unnamed,
+            "pins.txt": "\n".join(self.pins),
+            "overrides.txt": "\n".join([*never, *overrides]),
+        }
+        with scratch.scratch_dir() as folder:
+            for name, text in files.items():
+                Path(folder, name).write_text(text, "utf-8")
+            python = guarded_python(Path(folder, "python"))
+            command = [*self._command(form), *flags, f"--python={python}", "--no-build-isolation"]
+            done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+        # A path in its answer starts from the folder that has just gone.
+        done.stdout = re.sub(
+            r'\bpath = "(?!/)([^"]*)"',
+            lambda at: f'path = "{os.path.normpath(Path(folder, at[1]))}"',
+            done.stdout,
+        )
+        return done
+
+    def _command(self, form: str) -> list[str]:
+        target = self.target
+        minor = max((m for m in _MANYLINUX_MINORS if m <= numbers(target.glibc)[1]), default=17)
+        command = [
+            find_uv_bin(),
+            "pip",
+            "compile",
+            "pyproject.toml",
+            "unnamed.txt",
+            "--format",
+            form,
+        ]
+        command += ["--python-version", target.python, "--quiet", "--color", "never"]
+        if "--universal" not in target.flags:
+            command += ["--python-platform", f"{target.platform.machine}-manylinux_2_{minor}"]
+        command += ["--cache-dir", str(paths.cache_dir() / "fetched/uv")]
+        command += ["--system-certs", "--generate-hashes", "--config-file", "uv.toml"]
+        command += ["--constraints", "pins.txt", "--overrides", "overrides.txt"]
+        flags = dict.fromkeys([*target.files.uv_flags, *target.flags])
         if target.wheelhouse:
-            remedy = "Add what is missing, or fill the folder with `imagesmith wheelhouse`."
-        elif not target.torch_index or "torch" not in output:
-            remedy = "Change the versions or the packages that conflict."
-        return UnsatisfiableError(message, remedy, "unresolvable")
-    if "No space left on device" in output:
-        return HostError(message, "Free some space; see `imagesmith clean`.", "disk-full")
-    return HostError(message, remedy, "index-unreachable")
+            command += ["--offline", "--find-links", str(target.wheelhouse)]
+            flags["--no-index"] = None
+        elif (
+            any(not index.explicit for index in target.files.indexes)
+            and not self.network.extra_indexes
+        ):
+            command += ["--index-strategy", "unsafe-first-match"]  # pip would look in all of them
+        command += [] if target.dependencies else ["--no-deps"]
+        return [*command, *flags, *(f"--no-binary={name}" for name in target.from_source)]
 
-
-def _files(package: dict[str, Any], target: Target) -> dict[str, LockedFile]:
-    files = {}
-    for entry in package.get("wheels") or [package["sdist"]]:
-        address = entry.get("url") or entry["path"]
-        name = Path(unquote(urlsplit(address).path) if "url" in entry else address).name
-        sha256, size = entry.get("hashes", {}).get("sha256"), entry.get("size")
+    def _project(self) -> str:
+        """Ties packages to their indexes. The folder is closed to other users."""
+        target, requirements = self.target, list(self.requirements)
         if target.wheelhouse:
-            size = (target.wheelhouse / name).stat().st_size
-            sha256 = sha256 or file_sha256(target.wheelhouse / name)
-        if not sha256:
-            raise HostError(
-                f"The package index gives no SHA-256 for {name}, so it cannot be locked.",
-                "Use an index that lists hashes, or download it and build with --wheelhouse.",
-            )
-        files[address] = LockedFile(name=name, sha256=sha256, size=size)
-    return files
+            requirements = list(map(_without_address, requirements))
+        text = '[project]\nname = "imagesmith-cell"\nversion = "0"\n'
+        text += f"dependencies = {_toml(requirements)}\n"
+        tied = [(index.url, index.flat, index.packages) for index in target.files.indexes]
+        tied.append(
+            (f"{self.network.torch_index}/{target.torch_index}", False, tuple(target.torch_family))
+        )
+        by_address = {name_in(each) for each in requirements if "@" in each}
+        sources: dict[str, str] = {}
+        for number, (url, flat, names) in enumerate([] if target.wheelhouse else tied):
+            if names := tuple(name for name in names if name not in {*sources, *by_address}):
+                text += (
+                    f'[[tool.uv.index]]\nname = "i{number}"\nexplicit = true\nurl = {_toml(url)}\n'
+                )
+                text += 'format = "flat"\n' if flat else ""
+                sources |= dict.fromkeys(names, f"i{number}")
+        text += "[tool.uv.sources]\n"
+        return text + "".join(
+            f'{_toml(name)} = {{ index = "{at}" }}\n' for name, at in sources.items()
+        )
+
+    def _settings(self) -> str:
+        target = self.target
+        indexes = (
+            []
+            if target.wheelhouse
+            else [each for each in target.files.indexes if not each.explicit]
+        )
+        text = f"find-links = {_toml([each.url for each in indexes if each.flat])}\n"
+        text += "".join(
+            f"[[index]]\nurl = {_toml(each.url)}\n" for each in indexes if not each.flat
+        )
+        text += "".join(
+            f'[[dependency-metadata]]\nname = "{name}"\n' for name in target.from_source
+        )
+        for each in target.metadata.known:
+            if each.name not in target.from_source:
+                text += _metadata_entry(each)
+        return text
 
 
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _metadata_entry(found: Metadata) -> str:
+    extras = {name for text in found.requires for name in re.findall(r'extra == "(.+?)"', text)}
+    return (
+        f'[[dependency-metadata]]\nname = "{found.name}"\nversion = "{found.version}"\n'
+        f"requires-dist = {_toml(list(found.requires))}\nprovides-extra = {_toml(sorted(extras))}\n"
+    )
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _without_address(text: str) -> str:
+    """A wheelhouse has the file."""
+    requirement = Requirement(text)
+    if requirement.url and not requirement.url.startswith("file:"):
+        requirement.url = None
+    return str(requirement)
+
+
+def _resolved(
+    package: dict[str, Any], is_elsewhere: bool, target: Target, network: Network
+) -> Resolved:
+    name, version = package["name"], package.get("version", "0")
+    if "directory" in package:
+        return Resolved(name, version, None, {}, is_folder=True)
+    if git := package.get("vcs"):
+        return Resolved(
+            name, version, None, {}, "git", git["url"], git["commit-id"], git.get("subdirectory")
+        )
+    origin: Origin | None = "index" if is_elsewhere else None
+    if archive := package.get("archive"):
+        origin = "address" if "url" in archive else "file"
+    entries = package.get("wheels") or [archive or package["sdist"]]
+    files = dict(_file(entry, origin, network) for entry in entries)
+    torch_index = target.torch_index if name in target.torch_family and not origin else None
+    subdirectory = archive.get("subdirectory") if archive else None
+    return Resolved(name, version, torch_index, files, origin, subdirectory=subdirectory)
+
+
+def _file(entry: dict[str, Any], origin: Origin | None, network: Network) -> tuple[str, LockedFile]:
+    address = entry.get("url") or Path(entry["path"]).as_uri()
+    name = Path(unquote(urlsplit(address).path)).name
+    sha256, size = entry.get("hashes", {}).get("sha256"), entry.get("size")
+    if address.startswith("file:") or (origin and not sha256):
+        path = fetch_file(address, name, None, network)
+        sha256, size = sha256 or file_sha256(path), path.stat().st_size
+    if not sha256:
+        raise HostError(
+            f"The package index gives no SHA-256 for {name}, so it cannot be locked.",
+            "Use an index that lists hashes, or download it and build with --wheelhouse.",
+        )
+    return address, LockedFile(name=name, sha256=sha256, size=size)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from imagesmith.compat.tables import table
 from imagesmith.lock.lockfile import Package
+from imagesmith.lock.resolve import Resolved
 from imagesmith.model.versions import at_least, major, numbers, series
 from imagesmith.plan.base_image import BaseImage, BasePython
 from imagesmith.plan.cell import Cell
@@ -14,7 +15,9 @@ def base_python(cell: Cell, base: BaseImage, offline: bool) -> BasePython | None
     """The base's own Python, if it serves. Otherwise conda-forge supplies one."""
     python = base.pythons.get(cell.axes.python)
     if python and (
-        offline or python.has_headers or not (cell.needs_compiler or cell.extras.extensions)
+        offline
+        or python.has_headers
+        or not (cell.needs_compiler or cell.compiles_cuda or cell.needs.compiles == "c")
     ):
         return python
     return None
@@ -39,23 +42,25 @@ def is_cuda_library(package: str, file_names: Iterable[str]) -> bool:
     return bool(component(package)) and all("py3-none-manylinux" in name for name in file_names)
 
 
-def locked_cuda(packages: Iterable[Package]) -> str | None:
-    """The toolkit that a set of wheels belongs to. Old torch wheels bundle theirs."""
-    runtimes = (p.version for p in packages if component(p.name) == "cuda-runtime")
-    return next(map(series, runtimes), None)
+def locked_cuda(packages: Iterable[Package | Resolved], near: str | None) -> str | None:
+    """Returns the toolkit of a set of wheels, or of two the one `near` that. Old torch has none."""
+    runtimes = [series(p.version) for p in packages if component(p.name) == "cuda-runtime"]
+    return min(runtimes, key=lambda cuda: numbers(cuda)[:1] != numbers(near or ""), default=None)
 
 
-def base_has(package: Package, cell: Cell, base: BaseImage) -> bool:
+def base_has(package: Package, cell: Cell, base: BaseImage, with_headers: bool) -> bool:
     """Whether the base's own CUDA makes this wheel needless."""
+    if not package.name.endswith(f"-cu{base.cuda and major(base.cuda)}") and re.search(
+        r"-cu\d+$", package.name
+    ):
+        return False
     name = component(package.name)
     row = table("libraries").get(name or "")
     if base.cuda != cell.axes.cuda or not row or row["file"] not in base.libraries:
         return False
     if name == "cuda-runtime" and any(recipe.needs_cuda_headers for recipe, _ in cell.recipes):
         return base.has_cuda_headers
-    if (cell.needs_nvcc or cell.extras.extensions) and (
-        name == "cudnn" or not base.has_cuda_headers
-    ):
+    if with_headers and (name == "cudnn" or not base.has_cuda_headers):
         return False  # the wheel has the headers too
     if row.get("own_version"):
         own = base.libraries[row["file"]]

@@ -16,7 +16,8 @@ class Axes(Contents):
 
     @property
     def contents(self) -> Contents:
-        return Contents(self.releases, self.cuda, self.cudnn, self.python, l4t=self.l4t)
+        versions = (self.cuda, self.cudnn, self.python)
+        return Contents(self.releases, *versions, l4t=self.l4t, own_dockerfile=self.own_dockerfile)
 
     @property
     def image_archs(self) -> tuple[int, ...]:
@@ -35,9 +36,9 @@ class Axes(Contents):
 
     @property
     def id(self) -> str:
-        return f"{self.stack}-sm{self.arch}"
+        return f"{self.stack}-sm{self.arch}".lstrip("-")
 
     @property
     def image(self) -> str:
         """The name of its image. That is the id, unless other archs share the image."""
-        return "-".join([self.stack, *(f"sm{arch}" for arch in self.image_archs)])
+        return "-".join([self.stack, *(f"sm{arch}" for arch in self.image_archs)]).lstrip("-")

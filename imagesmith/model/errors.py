@@ -1,6 +1,8 @@
 """Errors meant for the user. Each has a cause, a next step and an exit code."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from imagesmith.model.finding import Finding
 
@@ -51,3 +53,31 @@ def as_error(error: ImagesmithError | OSError) -> ImagesmithError:
         return HostError(message, FREE_SPACE, "disk-full")
     remedy = "Check the path and its permissions. IMAGESMITH_HOME moves imagesmith's own files."
     return HostError(message, remedy, "host-trouble")
+
+
+class Problems:
+    """Gathers what is wrong with the user's files, so that one run reports all of it."""
+
+    MOST = 50
+
+    def __init__(self) -> None:
+        self._found: list[Finding] = []
+
+    def add(self, message: str, remedy: str) -> None:
+        self._found.append(Finding(InputError.code, message, remedy))
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._found.append(error.finding)
+
+    def raise_any(self) -> None:
+        found = list(dict.fromkeys(self._found))
+        if found:
+            lines = [finding.message for finding in found[: self.MOST]]
+            if len(found) > self.MOST:
+                lines.append(f"There are {len(found) - self.MOST} more problems.")
+            remedies = dict.fromkeys(finding.remedy for finding in found[: self.MOST])
+            raise InputError("\n".join(lines), " ".join(remedies))

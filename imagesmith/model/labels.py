@@ -16,9 +16,12 @@ CELL_LABEL = _PREFIX + "cell"
 CHECKS_LABEL = _PREFIX + "checks"
 COMPILED_LABEL = _PREFIX + "compiled"  # extensions that were compiled for the image's archs
 DRIVER_FLOOR_LABEL = _PREFIX + "driver-floor"
+ENTRYPOINT_LABEL = _PREFIX + "entrypoint"  # one that starts an application, and no other command
 EXTENSIONS_LABEL = _PREFIX + "extensions"
 L4T_LABEL = _PREFIX + "l4t"
 WARMED_LABEL = _PREFIX + "warmed"
+BASE_NAME_LABEL = "org.opencontainers.image.base.name"
+BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Origin:
     @property
     def name(self) -> str:
         """The image's name without an arch."""
-        return f"{self.matrix}-{self.axes.stack}"
+        return f"{self.matrix}-{self.axes.stack}".rstrip("-")
 
 
 def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
@@ -45,6 +48,9 @@ def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
         "python": axes.python,
         "arch": " ".join(map(str, axes.image_archs)),
     }
+    if axes.own_dockerfile:  # its base may be an image of ours, whose claims must not stay
+        stale = ("with", "variant", "l4t", "checks", "compiled", "extensions", "driver-floor")
+        values |= dict.fromkeys(stale, "") | {"dockerfile": "own"}
     if len(axes.releases) > 1:
         values["with"] = " ".join(map("==".join, axes.releases[1:]))
     if axes.variant:
@@ -58,9 +64,9 @@ def read_origin(labels: Mapping[str, str]) -> Origin | None:
     def get(key: str) -> str:
         return labels.get(_PREFIX + key, "")
 
-    if not (get("cell") and get("framework") and re.fullmatch(r"\d+( \d+)*", get("arch"))):
+    if not (get("cell") and re.fullmatch(r"\d+( \d+)*", get("arch"))):
         return None
-    releases = [(get("framework"), get("framework-version"))]
+    releases = [(get("framework"), get("framework-version"))] if get("framework") else []
     for release in get("with").split():
         name, _, version = release.partition("==")
         releases.append((name, version))
@@ -74,6 +80,7 @@ def read_origin(labels: Mapping[str, str]) -> Origin | None:
         archs=archs if len(archs) > 1 else (),
         variant=get("variant"),
         l4t=get("l4t") or None,
+        own_dockerfile=bool(get("dockerfile")),
     )
     return Origin(get("matrix"), axes)
 

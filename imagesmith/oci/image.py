@@ -1,10 +1,11 @@
 """One read-only view of an image, whether it lies in an engine, a registry or an archive."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from imagesmith.model.labels import Origin, read_origin
+from imagesmith.model.labels import ENTRYPOINT_LABEL, Origin, read_origin
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Image:
     env: Mapping[str, str] = field(default_factory=dict)
     entrypoint: tuple[str, ...] = ()
     user: str = ""
+    digests: tuple[str, ...] = ()  # each as NAME@DIGEST, in the registries that it is known from
     layers: tuple[str, ...] = ()  # the digest of each uncompressed tar, lowest first
     # Where each layer lies, if that is known: a blob's digest, a member of an archive, or a folder.
     layer_places: tuple[str, ...] = ()
@@ -38,6 +40,9 @@ class Image:
             "sha256:" + data["Id"].removeprefix("sha256:"),
             f"{data['Os']}/{data['Architecture']}",
             tags=tuple(tag.removeprefix("localhost/") for tag in tags),
+            digests=tuple(
+                each for each in data.get("RepoDigests") or () if not each.startswith("localhost/")
+            ),
             layers=tuple((data.get("RootFS") or {}).get("Layers") or ()),
             layer_places=_overlay_folders(data.get("GraphDriver") or {}),
         )
@@ -55,6 +60,11 @@ class Image:
     @property
     def origin(self) -> Origin | None:
         return read_origin(self.labels)
+
+    @property
+    def starts_an_application(self) -> bool:
+        """Whether its entrypoint is known to run no command that it is given."""
+        return self.labels.get(ENTRYPOINT_LABEL) == json.dumps(list(self.entrypoint))
 
     def with_tags(self, *tags: str) -> "Image":
         return replace(self, tags=(*self.tags, *tags))

@@ -45,6 +45,8 @@ class BaseImage:
     platform: Platform = AMD64
     jetpack: JetPack | None = None
     lacks: tuple[str, ...] = ()  # packages that apt must add before all else
+    digest: str | None = None  # in its registry, as the lock has it
+    locked_as: str | None = None  # its name in the matrix, if `name` has become one with a digest
 
 
 def assume_base(name: str | None = None, platform: Platform = AMD64) -> BaseImage:

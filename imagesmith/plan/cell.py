@@ -1,14 +1,17 @@
 """A planned cell, with all that was chosen for it. An excluded one says why it cannot work."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from imagesmith.config.extras import Extras, GivenWheel
 from imagesmith.frameworks.recipe import Build, Recipe
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.cell import Axes
+from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import major
 from imagesmith.plan.base_image import BaseImage
+from imagesmith.plan.needs import Needs
 
 
 def axes_of(builds: tuple[Build, ...], python: str, like: Axes) -> Axes:
@@ -25,13 +28,22 @@ class Cell:
     driver_floor: str | None
     extras: Extras = field(default_factory=Extras)
     warnings: tuple[Finding, ...] = ()
-    base: BaseImage | None = None  # a Jetson's, in place of the plan's
+    base: BaseImage | None = None  # in place of the plan's: a Jetson's, or one with placeholders
     wheel: GivenWheel | None = None  # on a Jetson, the framework comes from this
     source_edits: tuple[str, ...] | None = None  # or from its source, with these changes
+    needs: Needs = field(default_factory=Needs)
+    choice: tuple[str, str] | None = None  # the key and the hash under which `needs` are locked
+    arguments: Mapping[str, str] = field(default_factory=dict)  # for the user's own Dockerfile
+    unresolved: ImagesmithError | None = None  # why its packages could not be looked up
 
     @property
     def id(self) -> str:
         return self.axes.id
+
+    @property
+    def stack(self) -> str:
+        """Cells that have it in common install the same packages."""
+        return self.axes.stack + self.needs.suffix
 
     @property
     def recipes(self) -> list[tuple[Recipe, Build]]:
@@ -39,12 +51,17 @@ class Cell:
 
     @property
     def needs_compiler(self) -> bool:
-        return any(recipe.needs_compiler(build) for recipe, build in self.recipes)
+        of_frameworks = any(recipe.needs_compiler(build) for recipe, build in self.recipes)
+        return of_frameworks or self.needs.keeps_nvcc
+
+    @property
+    def compiles_cuda(self) -> bool:
+        return bool(self.extras.extensions) or self.needs.compiles == "cuda"
 
     @property
     def needs_nvcc(self) -> bool:
         """In the finished image."""
-        return any(recipe.needs_nvcc for recipe, _ in self.recipes)
+        return any(recipe.needs_nvcc for recipe, _ in self.recipes) or self.needs.keeps_nvcc
 
 
 @dataclass(frozen=True)

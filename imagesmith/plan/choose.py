@@ -17,8 +17,7 @@ from imagesmith.model.versions import AUTO, LATEST, at_least, major, numbers, st
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Alternative, axes_of
 from imagesmith.plan.fit import Fit, assess
-
-USUAL_PYTHON = 12
+from imagesmith.plan.stated import Stated
 
 Distance = tuple[int, ...]
 
@@ -42,9 +41,10 @@ class Chooser:
         base: BaseImage,
         wheels: Sequence[Wheel] | None,
         extensions: bool,
+        stated: Stated,
     ) -> None:
         self.archs, self.driver, self.base, self.wheels = archs, driver, base, wheels
-        self.extensions = extensions
+        self.extensions, self._stated = extensions, stated
         self._fit = cache(self._assess)
         self._offer = cache(self._list_builds)
         self._working = cache(self._list_working)
@@ -135,7 +135,7 @@ class Chooser:
 
     @cached_property
     def _any_driver(self) -> "Chooser":
-        return Chooser(self.archs, None, self.base, self.wheels, self.extensions)
+        return Chooser(self.archs, None, self.base, self.wheels, self.extensions, self._stated)
 
     def _has_bug(self, build: Build) -> bool:
         release = (build.framework, build.version, build.cuda)
@@ -147,6 +147,10 @@ class Chooser:
 
     def _list_builds(self, framework: str, version: str, cuda: str) -> list[Build]:
         """Newest release first, and within a release the preferred build first."""
+        builds = self._offered(framework, version, cuda)
+        return [build for build in builds if self._stated.allows(framework, build.version)]
+
+    def _offered(self, framework: str, version: str, cuda: str) -> list[Build]:
         if self.wheels is not None:
             builds = [
                 b
@@ -184,7 +188,8 @@ class Chooser:
         )
 
     def _pythons(self, build: Build) -> list[str]:
-        return [p for p in build.pythons if self.wheels is None or p in self.base.pythons]
+        allowed = filter(self._stated.allows_python, build.pythons)
+        return [p for p in allowed if self.wheels is None or p in self.base.pythons]
 
     def _python(self, build: Build, wanted: str) -> str | None:
         python = self._nearest_python(build, wanted)
@@ -194,9 +199,12 @@ class Chooser:
         usable = self._pythons(build)
         if wanted in usable:
             return wanted
-        if wanted == AUTO and (own := [p for p in self.base.pythons if p in usable]):
-            return own[0]
-        minor = {AUTO: USUAL_PYTHON, LATEST: 1000}.get(wanted) or numbers(wanted)[1]
+        if not numbers(wanted):
+            return next(
+                (p for p in self._stated.pythons(tuple(self.base.pythons), wanted) if p in usable),
+                None,
+            )
+        minor = numbers(wanted)[1]
         return min(usable, key=lambda python: abs(numbers(python)[1] - minor), default=None)
 
     def _violations(self, build: Build, python: str) -> list[Finding]:
@@ -207,6 +215,8 @@ class Chooser:
             if self.wheels is not None:
                 own = ", ".join(self.base.pythons) or "none"
                 message = f"In the wheelhouse, {message}; the base's own Python is {own}"
+            if self._stated.python:
+                message += f"; the project asks for {self._stated.python}"
             asked = "" if python in (AUTO, LATEST) else f"Python {python} will not do. "
             violations.append(
                 Finding("python-unsupported", f"{asked}{message}.", "Use another Python.")
@@ -235,6 +245,10 @@ class Chooser:
             asked = " and ".join(f"{axis} {value}" for axis, value in axes if numbers(value))
             message = f"{release} has no build for {asked}{where}, only for {some(kinds, 6)}."
             return Finding("no-such-build", message, "Set cuda and cudnn to auto.")
+        if self._offered(wanted.framework, wanted.framework_version, wanted.cuda):
+            pin = f"{wanted.framework}{self._stated.specifier(wanted.framework)}"
+            message = f"Your files ask for {pin}, and no release with a recipe is among those."
+            return Finding("no-such-build", message, "Change that, or leave `frameworks` out.")
         if self.wheels is None and self.base.platform != AMD64:
             message = f"{release} has no CUDA build for {self.base.platform}."
             return Finding("platform-unsupported", message, "Use another release or framework.")

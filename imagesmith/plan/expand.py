@@ -2,21 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import JetPack
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Exclusion, Matrix
+from imagesmith.config.packages import Packages
+from imagesmith.config.values import PLACEHOLDER
 from imagesmith.frameworks.recipe import Wheel
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
-from imagesmith.model.versions import AUTO, numbers, starts_with
-from imagesmith.plan.base_image import BaseImage
+from imagesmith.model.platform import AMD64
+from imagesmith.model.versions import AUTO, numbers, series, starts_with
+from imagesmith.plan.base_image import BaseImage, assume_base
 from imagesmith.plan.cell import Cell, Excluded
+from imagesmith.plan.own_dockerfile import filled, plan_dockerfile, values_of
 from imagesmith.plan.planner import HostVersions, Planner
 
 MAX_COMBINATIONS = 200_000
@@ -46,6 +51,9 @@ class Plan:
         )
 
 
+Refine = Callable[[Planner, Axes, Cell | Excluded], Cell | Excluded]
+
+
 def make_plan(
     matrix: Matrix,
     base: BaseImage,
@@ -53,14 +61,46 @@ def make_plan(
     host_drivers: Mapping[int, str] | None = None,
     host_jetpack: JetPack | None = None,
     own: Extras | None = None,
+    refine: Refine | None = None,
+    find_base: Callable[[str], BaseImage] | None = None,
 ) -> Plan:
-    """What the host runs is preferred. `own` has the matrix's files, once they are read."""
-    here = HostVersions(host_drivers or {}, host_jetpack)
-    planner = Planner(matrix, base, wheels, here, own or Extras(matrix.pip))
+    """What the host runs is preferred. `own` has the matrix's files, once they are read.
+
+    `refine` corrects a cell by what the index says of its packages. `find_base` looks up each base
+    that a name with placeholders gives.
+    """
+    here, extras = (
+        HostVersions(host_drivers or {}, host_jetpack),
+        own or Extras(Packages(matrix.pip)),
+    )
+    has_placeholders = bool(PLACEHOLDER.search(matrix.base or ""))
+
+    @cache
+    def planner_on(name: str | None) -> Planner:
+        if not (name and has_placeholders):
+            return Planner(matrix, base, wheels, here, extras)
+        found = find_base(name) if find_base else assume_base(name, base.platform)
+        return Planner(matrix.model_copy(update={"base": name}), found, wheels, here, extras)
+
+    def plan(typed: Axes, jetpack: str) -> Cell | Excluded:
+        if base.platform != AMD64 and not is_tegra(typed.arch):
+            typed = replace(typed, variant=base.platform.name)
+        if extras.dockerfile:
+            return plan_dockerfile(typed, matrix, extras, extras.dockerfile)
+        name = matrix.base
+        if name and has_placeholders:
+            name = filled(name, values_of(typed), matrix.place_of("base"))
+        planner = planner_on(name)
+        wanted = replace(typed, cuda=series(typed.cuda)) if typed.cuda.count(".") > 1 else typed
+        planned = planner.plan(wanted, jetpack)
+        planned = refine(planner, wanted, planned) if refine else planned
+        if has_placeholders and isinstance(planned, Cell):
+            return replace(planned, base=planned.base or planner.base)
+        return planned
+
     cells: dict[str, Cell] = {}
     excluded: dict[Axes, Excluded] = {}
-    for wanted, jetpack in _combinations(matrix):
-        planned = planner.plan(wanted, jetpack)
+    for planned in itertools.starmap(plan, _combinations(matrix)):
         axes = planned.axes
         if _is_ruled_out(matrix, axes):
             alternative = planned.alternative if isinstance(planned, Excluded) else None
@@ -75,7 +115,7 @@ def make_plan(
 def _combinations(matrix: Matrix) -> Iterator[tuple[Axes, str]]:
     """Each with the JetPack that it asks for."""
     each = [[(name, v) for v in versions] for name, versions in matrix.frameworks.items()]
-    together = "frameworks" in matrix.combine
+    together = "frameworks" in matrix.combine or not each
     count = math.prod(map(len, each)) if together else sum(map(len, each))
     count *= math.prod(map(len, (matrix.cuda, matrix.cudnn, matrix.python)))
     count *= sum(len(matrix.jetpack) if is_tegra(arch) else 1 for arch in matrix.arch)
@@ -98,7 +138,7 @@ def _combinations(matrix: Matrix) -> Iterator[tuple[Axes, str]]:
 def _is_ruled_out(matrix: Matrix, axes: Axes) -> bool:
     if not matrix.exclude:
         return False
-    rules = itertools.product(matrix.exclude, axes.releases)
+    rules = itertools.product(matrix.exclude, axes.releases or [("", "")])
     return any(_matches(rule, axes, *release) for rule, release in rules)
 
 

@@ -40,7 +40,7 @@ def assess(
     blockers += recipe.blockers(build, archs)
     compiler = toolkits.against_compiler(build.cuda, base.gcc) if base.gcc else None
     if extensions or recipe.needs_nvcc:
-        lacking = _lacks_nvcc(build, base, offline)
+        lacking = lacks_nvcc(build.cuda, base, offline, str(build))
         too_old = (toolkits.against_arch(build.cuda, arch) for arch in archs)
         blockers += filter(None, [*too_old, lacking or compiler])
     elif recipe.needs_compiler(build) or base.has_cuda_headers:
@@ -52,16 +52,18 @@ def assess(
     )
 
 
-def _lacks_nvcc(build: Build, base: BaseImage, offline: bool) -> Finding | None:
+def lacks_nvcc(
+    cuda: str, base: BaseImage, offline: bool, what: str = "CUDA source"
+) -> Finding | None:
     """nvcc comes from the base, from conda-forge (CUDA 12), or from wheels (13 and later)."""
     oldest = 13 if offline else 12
-    if "nvcc" in base.commands or major(build.cuda) >= oldest:
+    if "nvcc" in base.commands or major(cuda) >= oldest:
         return None
     return Finding(
         "library-missing",
-        f"{build} needs nvcc here, and {'a wheelhouse' if offline else 'no index'} "
+        f"{what} needs nvcc here, and {'a wheelhouse' if offline else 'no index'} "
         f"{'cannot supply' if offline else 'has'} one before CUDA {oldest}.",
-        f"Give a base that has nvcc {build.cuda}, such as a devel image of nvidia/cuda.",
+        f"Give a base that has nvcc {cuda}, such as a devel image of nvidia/cuda.",
     )
 
 

@@ -11,17 +11,19 @@ from imagesmith.compat.jetpack import JetPack
 from imagesmith.compat.toolkits import JIT_SWITCH_SINCE, driver_floor_of, required_floor
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
-from imagesmith.frameworks.recipe import Wheel
+from imagesmith.frameworks.recipe import Build, Wheel, toolkits_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
-from imagesmith.model.platform import AMD64
-from imagesmith.model.versions import at_least, numbers
+from imagesmith.model.versions import at_least, numbers, starts_with
 from imagesmith.plan import jetson
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell, Excluded, axes_of
 from imagesmith.plan.choose import Choice, Chooser
 from imagesmith.plan.combine import choose_combined
+from imagesmith.plan.needs import Needs
+from imagesmith.plan.stated import Stated
+from imagesmith.plan.toolkit import choose_toolkit
 
 
 @dataclass(frozen=True)
@@ -41,44 +43,107 @@ class Planner:
         here: HostVersions,
         own: Extras,
     ) -> None:
-        self._matrix, self._base, self._wheels, self._here = matrix, base, wheels, here
-        self._own, self._own_for = own, cache(own.for_image)
+        self.matrix, self.base, self.here, self.own = matrix, base, here, own
+        self.stated = Stated(own.packages, base.platform.machine)
+        self._wheels, self._own_for = wheels, cache(self._extras_for)
         self._choosers: dict[object, Chooser] = {}
 
     def plan(self, wanted: Axes, jetpack: str) -> Cell | Excluded:
+        """Goes by what the user's files state. Their packages may turn out to need more."""
+        needs = self.stated.needs(wanted)
+        if isinstance(needs, Finding):
+            return Excluded(wanted, (needs,), None)
         if any(map(is_tegra, wanted.image_archs)):
-            return self._for_jetson(wanted, jetpack)
-        platform = self._base.platform
-        wanted = wanted if platform == AMD64 else replace(wanted, variant=platform.name)
-        chooser = self._chooser(wanted, self._matrix.driver, self._base)
-        choice = choose_combined(chooser, wanted)
+            return self._for_jetson(replace(wanted, releases=needs.releases), jetpack)
+        planned = self.with_needs(wanted, needs, self.matrix.driver)
+        if isinstance(planned, Cell) and (driver := self.host_driver(wanted)):
+            return prefer(self.with_needs(wanted, needs, driver), planned)
+        return planned
+
+    def host_driver(self, wanted: Axes) -> str | None:
+        """Returns the one that steers the choice, where the matrix names none."""
+        drivers = filter(None, map(self.here.drivers.get, wanted.image_archs))
+        return None if self.matrix.driver else next(drivers, None)
+
+    def with_needs(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
+        cuda = needs.cuda if starts_with(needs.cuda, wanted.cuda) else wanted.cuda
+        asked = replace(
+            wanted,
+            releases=needs.releases,
+            cuda=cuda or wanted.cuda,
+            python=needs.python or wanted.python,
+        )
+        if not starts_with(cuda, needs.cuda):
+            message = f"Your packages are built for CUDA {needs.cuda}, not for {wanted.cuda}."
+            conflict = Finding(
+                "library-mismatch", message, "Set cuda to auto, or use other builds."
+            )
+            return Excluded(asked, (conflict,), None)
+        if not asked.releases:
+            return self._without_framework(asked, needs, driver)
+        chooser = self._chooser(asked, driver, self.base, needs)
+        choice = choose_combined(chooser, asked)
         if not isinstance(choice, Choice):
-            alternative = None if len(wanted.releases) > 1 else chooser.alternative(wanted)
-            return Excluded(wanted, tuple(choice), alternative)
-        drivers = filter(None, map(self._here.drivers.get, wanted.image_archs))
-        if not self._matrix.driver and (driver := next(drivers, None)):
-            for_host = choose_combined(self._chooser(wanted, driver, self._base), wanted)
-            choice = _prefer(for_host, choice)
-        cell = self._cell(wanted, choice, self._base)
-        return self._under_base(wanted, cell)
+            alternative = None if len(asked.releases) > 1 else chooser.alternative(asked)
+            return Excluded(asked, tuple(choice), alternative)
+        if needs.torch_build.startswith("cu"):
+            builds = (
+                replace(build, local=needs.torch_build) if build.framework == "torch" else build
+                for build in choice.builds
+            )
+            choice = replace(choice, builds=tuple(builds))
+        return self._under_base(asked, self._cell(asked, choice, self.base, needs))
+
+    def _without_framework(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
+        own, _ = self._own_for((), needs.names)
+        if own.extensions:
+            needs = replace(needs, uses_toolkit=True, compiles="cuda")
+        offered = None if self._wheels is None else toolkits_in(self._wheels)
+        cuda = choose_toolkit(wanted, needs, driver, self.base, offered)
+        if not isinstance(cuda, str):
+            return Excluded(wanted, tuple(cuda), None)
+        python = self.pythons(wanted)[0]
+        axes = replace(wanted, cuda=cuda, cudnn=None, python=python)
+        floor = _driver_floor(axes, needs)
+        return self._under_base(wanted, Cell(axes, (), floor, own, needs.warnings, needs=needs))
+
+    def pythons(self, wanted: Axes) -> list[str]:
+        """Lists those that an image could have, the preferred one first."""
+        able = self.stated.pythons(tuple(self.base.pythons), wanted.python)
+        known = {python for build in _newest_builds() for python in build.pythons}
+        newest = max(map(numbers, known))
+        offered = [
+            python
+            for python in able
+            if (numbers(python) <= newest if self._wheels is None else python in self.base.pythons)
+        ]
+        return offered or able
+
+    def _extras_for(
+        self, frameworks: tuple[str, ...], names: tuple[str, ...] = ()
+    ) -> tuple[Extras, list[Finding]]:
+        own = replace(self.own, packages=self.own.packages.named(names))
+        return own.for_image(frameworks, bool(self.matrix.frameworks))
 
     def _under_base(self, wanted: Axes, cell: Cell) -> Cell | Excluded:
         """A base may refuse to start on a driver that would run its CUDA."""
-        cuda = self._base.required_cuda
+        cuda = self.base.required_cuda
         env = {"NVIDIA_REQUIRE_CUDA": f"cuda>={cuda}"} if cuda else {}
-        floor = required_floor(env | self._matrix.env)
+        floor = required_floor(env | self.matrix.env)
         if not floor or (cell.driver_floor and at_least(cell.driver_floor, floor.driver)):
             return cell
-        driver = self._matrix.driver
+        driver = self.matrix.driver
         if driver and not at_least(driver, floor.driver):
             return Excluded(wanted, (floor.against(driver),), None)
         return replace(cell, driver_floor=floor.driver)
 
-    def _chooser(self, wanted: Axes, driver: str | None, base: BaseImage) -> Chooser:
-        compiles = bool(self._own_for(wanted.frameworks)[0].extensions)
+    def _chooser(self, wanted: Axes, driver: str | None, base: BaseImage, needs: Needs) -> Chooser:
+        compiles = needs.compiles == "cuda" or bool(self._own_for(wanted.frameworks)[0].extensions)
         key = (wanted.image_archs, driver, base.name, base.jetpack, compiles)
         if key not in self._choosers:
-            self._choosers[key] = Chooser(wanted.image_archs, driver, base, self._wheels, compiles)
+            self._choosers[key] = Chooser(
+                wanted.image_archs, driver, base, self._wheels, compiles, self.stated
+            )
         return self._choosers[key]
 
     def _for_jetson(self, wanted: Axes, jetpack: str) -> Cell | Excluded:
@@ -87,8 +152,11 @@ class Planner:
             return Excluded(
                 wanted, (Finding("no-such-build", message, "Drop --wheelhouse."),), None
             )
+        if not wanted.releases:
+            message = "A Jetson image is built around one framework, and none is named."
+            return Excluded(wanted, (Finding("no-framework", message, "Add `frameworks`."),), None)
         attempts: list[tuple[JetPack, Excluded]] = []
-        for pack in jetson.fitting_jetpacks(wanted, jetpack, self._here.jetpack):
+        for pack in jetson.fitting_jetpacks(wanted, jetpack, self.here.jetpack):
             if isinstance(pack, Finding):
                 return Excluded(wanted, (pack,), None)
             planned = self._on_jetpack(replace(wanted, variant=f"jp{pack.version}"), pack)
@@ -96,11 +164,11 @@ class Planner:
                 return planned
             attempts.append((pack, planned))
         # The most telling refusal is from a JetPack that has a wheel's Python, or that needs one.
-        pythons = {python for wheel in self._own.wheels for python in wheel.pythons}
+        pythons = {python for wheel in self.own.wheels for python in wheel.pythons}
         return min(attempts, key=lambda a: (a[0].python not in pythons, a[0].generic))[1]
 
     def _on_jetpack(self, wanted: Axes, pack: JetPack) -> Cell | Excluded:
-        matrix, wheels = self._matrix, self._own.wheels
+        matrix, wheels = self.matrix, self.own.wheels
         given = any(wheel.framework == wanted.framework for wheel in wheels)
         is_own = given or not pack.generic or (matrix.from_source and wanted.framework == "torch")
         base = jetson.jetson_base(pack, matrix.base, is_own)
@@ -108,32 +176,46 @@ class Planner:
             choice = jetson.own_build(wanted, pack, wheels, matrix.from_source)
         else:
             fixed = replace(wanted, cuda=pack.cuda, python=pack.python)
-            choice = choose_combined(self._chooser(wanted, None, base), fixed)
+            choice = choose_combined(self._chooser(wanted, None, base, Needs()), fixed)
         if not isinstance(choice, Choice):
             return Excluded(wanted, tuple(choice), None)
         return self._cell(
-            wanted, replace(choice, warnings=(*choice.warnings, *_doubts(pack))), base
+            wanted, replace(choice, warnings=(*choice.warnings, *_doubts(pack))), base, Needs()
         )
 
-    def _cell(self, wanted: Axes, choice: Choice, base: BaseImage) -> Cell:
+    def _cell(self, wanted: Axes, choice: Choice, base: BaseImage, needs: Needs) -> Cell:
         axes = axes_of(choice.builds, choice.python, wanted)
-        own, skipped = self._own_for(axes.frameworks)
-        warnings = (*choice.warnings, *skipped, *_unused_cudnn(wanted, axes))
+        own, skipped = self._own_for(axes.frameworks, needs.names)
+        warnings = (*choice.warnings, *skipped, *_unused_cudnn(wanted, axes), *needs.warnings)
         if choice.wheel or choice.source_edits is not None:
             warnings += _for_the_cpu(own.pip)
         if base.jetpack:  # its driver is part of L4T, and has no floor of its own
             origin = (base, choice.wheel, choice.source_edits)
             axes = replace(axes, l4t=base.jetpack.l4t)
             return Cell(axes, choice.builds, None, own, warnings, *origin)
-        floor = driver_floor_of(axes.frameworks, axes.cuda, axes.arch)
-        return Cell(axes, choice.builds, floor, own, warnings)
+        floor = _driver_floor(axes, needs)
+        return Cell(axes, choice.builds, floor, own, warnings, needs=needs)
 
 
-def _prefer(for_host: Choice | list[Finding], anywhere: Choice) -> Choice:
-    if isinstance(for_host, Choice):
+def _driver_floor(axes: Axes, needs: Needs) -> str | None:
+    is_newer = needs.newest_cuda and (needs.newest_cuda,) > numbers(axes.cuda)[:1]
+    cuda = f"{needs.newest_cuda}.0" if is_newer else axes.cuda
+    return driver_floor_of(axes.frameworks, cuda, axes.arch) if cuda else None
+
+
+def prefer(for_host: Cell | Excluded, anywhere: Cell) -> Cell:
+    """Takes what this host's driver runs. If it runs nothing, that is only a warning."""
+    if isinstance(for_host, Cell):
         return for_host
-    too_old = [finding for finding in for_host if finding.code == "driver-too-old"]
+    too_old = [finding for finding in for_host.reasons if finding.code == "driver-too-old"]
     return replace(anywhere, warnings=(*too_old, *anywhere.warnings))
+
+
+@cache
+def _newest_builds() -> list[Build]:
+    return [
+        build for each in recipes().values() for build in each.builds(next(iter(each.releases)))
+    ]
 
 
 def _for_the_cpu(pip: Sequence[str]) -> tuple[Finding, ...]:

@@ -41,6 +41,10 @@ class ContainerRunner(Runner):
             return False
         if gpus and options.gpu_access not in ("auto", record.gpu_access):
             return False
+        if options.entrypoint != "auto" and record.entrypoint_skipped != (
+            options.entrypoint == "skip"
+        ):
+            return False
         # With another --timeout, these could end otherwise.
         if any(each.status == "hung" for each in (*record.processes, *record.attempts)):
             return False
@@ -101,8 +105,7 @@ class ContainerRunner(Runner):
         for way in passthroughs(gpu, modes, self.host.driver_folder):
             report(f"starting on {gpu.name}")
             record = run_suite(self.engine, image, way, job, report)
-            no_framework = record.complete and not record.frameworks
-            if no_framework or (record.probe and record.probe.gpu):
+            if record.probe and record.probe.gpu:
                 break
         return record
 

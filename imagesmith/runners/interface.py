@@ -24,7 +24,7 @@ class Options:
     extensions: tuple[str, ...] = ()
     interpreter: str | None = None
     checks: tuple[CheckFile, ...] = ()  # beside those that the image carries
-    entrypoint: str = "auto"  # or use or skip, on another host
+    entrypoint: str = "auto"  # or use or skip
     reuse: bool = False  # judge the last run again, where a new one would only repeat it
 
 

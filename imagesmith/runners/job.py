@@ -57,7 +57,7 @@ def stage(
     report: Callable[[str], None],
 ) -> None:
     """Notes in the ticket how the image is started, and where it lies if a registry is given."""
-    if image.entrypoint and ticket.entrypoint == "none":
+    if image.entrypoint and ticket.entrypoint == "none" and not image.starts_an_application:
         # It may need the GPU, and a run without the environment that it sets up would mislead.
         if not _runs_its_command(engine, image, ticket.token):
             raise HostError(

@@ -34,7 +34,10 @@ def run_suite(
 ) -> Record:
     """Starts it through the entrypoint, else directly, else with no shell."""
     start = f"{HOME}/start"
-    ways = [([start], True)] if image.entrypoint else []
+    may_wrap = bool(image.entrypoint) and (
+        job.entrypoint == "use" or not image.starts_an_application
+    )
+    ways = [([start], True)] if may_wrap and job.entrypoint != "skip" else []
     ways += [([start], False), ([job.python or "python3", start], False)]
     problems = []
     for command, through_entrypoint in ways:
@@ -44,7 +47,7 @@ def run_suite(
         )
         record = Record(suite=suite_hash(), suite_checks=suite_checks(), gpu_access=gpu.mode)
         listener = Listener(token, record, report)
-        listener.record.entrypoint_skipped = bool(image.entrypoint) and not through_entrypoint
+        listener.record.entrypoint_skipped = may_wrap and not through_entrypoint
         try:
             with engine.run(sandbox) as (output, stop):
                 listener.listen(output, stop, patience=max(job.timeout, 120) + 60)

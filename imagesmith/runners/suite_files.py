@@ -44,6 +44,7 @@ class Job:
     own: tuple[CheckFile, ...] = ()
     harvest: Harvest | None = None
     find_arch: int | None = None  # in place of `gpu`: the suite looks for one itself
+    entrypoint: str = "auto"  # or use or skip
 
 
 def job_for(request: Request) -> Job:
@@ -53,6 +54,7 @@ def job_for(request: Request) -> Job:
         timeout=options.timeout,
         only=options.policy.frameworks,
         own=request.checks,
+        entrypoint=options.entrypoint,
     )
 
 

@@ -52,7 +52,7 @@ class Supervisor:
             for framework in frameworks:
                 self._process(framework, [], jit=False)
             self._load_all(frameworks)
-        elif frameworks and self._reach_gpu():
+        elif self._reach_gpu():
             if not hides_gpus:
                 os.environ["CUDA_VISIBLE_DEVICES"] = job["gpu"]
             self._test_all(frameworks)
@@ -111,8 +111,7 @@ class Supervisor:
             self._test(framework)
 
     def _load_all(self, frameworks: List[str]) -> None:
-        if frameworks:
-            check_loading(self._job, frameworks, self._ask_loader, self.emit)
+        check_loading(self._job, frameworks, self._ask_loader, self.emit)
 
     def _ask_loader(self, task: Dict[str, Any]) -> Event:
         """With JIT on, since the scan is what finds PTX in a package."""

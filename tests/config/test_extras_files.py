@@ -5,7 +5,6 @@ import json
 import pytest
 
 from imagesmith.config.checks_file import read_check_files
-from imagesmith.config.requirements_file import read_requirements
 from imagesmith.model.errors import InputError
 from tests import wheels
 from tests.cli_runner import imagesmith

@@ -10,14 +10,19 @@ from imagesmith.cli import flags
 from imagesmith.cli.call import call
 from imagesmith.cli.output import say, show_json
 
-SUMMARY = "Write a commented matrix for this host."
+SUMMARY = "Write a commented matrix for this host and this folder."
 EXAMPLE = "--framework jax"
 
 
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--arch", action="append", help="80, 8.0, sm_80 or A100; default: the host GPU's")
-    add("--framework", action="append", metavar="NAME[==VERSION]", help="default: torch")
+    add(
+        "--framework",
+        action="append",
+        metavar="NAME[==VERSION]",
+        help="default: what the folder uses, else torch",
+    )
     add("--out", type=flags.file_to_write, metavar="FILE", help="default: imagesmith.yaml")
 
 

@@ -14,6 +14,8 @@ EXAMPLE = "--arch 80 --upgrade"
 
 
 def add_flags(parser: ArgumentParser) -> None:
+    about = "also export it as this pylock.toml, or as several in this folder"
+    parser.add_argument("--pylock", type=flags.path, metavar="PATH", help=about)
     flags.add_cells(parser)
     flags.add_lock(parser)
 

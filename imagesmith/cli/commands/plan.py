@@ -11,7 +11,14 @@ from typing import Any
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import say, show_excluded, show_findings, show_json, show_table
+from imagesmith.cli.output import (
+    say,
+    show_chosen,
+    show_excluded,
+    show_findings,
+    show_json,
+    show_table,
+)
 
 _MOST_JOBS = 256  # in one of GitHub's matrices
 _JOB_KEYS = (
@@ -57,6 +64,7 @@ def run(options: Namespace) -> int:
 def _show(plan: api.Plan) -> None:
     if plan.cells:
         show_table(("CELL", "DRIVER FLOOR"), [(cell.id, _floor(cell)) for cell in plan.cells])
+    show_chosen({cell.id: cell.chosen for cell in plan.cells})
     show_findings("Warnings for", {cell.id: cell.warnings for cell in plan.cells})
     show_excluded(plan.excluded)
     say(f"\n{len(plan.cells)} to build, {len(plan.excluded)} excluded.")

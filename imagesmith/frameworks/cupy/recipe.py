@@ -1,5 +1,6 @@
 """CuPy, with the CUDA libraries from NVIDIA's wheels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -22,6 +23,10 @@ class CuPy(Recipe):
     uses_cudnn = False
     needs_cuda_headers = True
     runs_on_jetson = True
+    stands_in_for = ("cupy",)  # its source
+
+    def is_package(self, name: str) -> bool:
+        return bool(re.fullmatch(r"cupy(-cuda\d+x?)?", name))
 
     def builds(self, version: str, cuda: str | None = None) -> list[Build]:
         known = self.nearest_release(version)

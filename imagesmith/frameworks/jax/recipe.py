@@ -13,6 +13,7 @@ from imagesmith.model.versions import major, numbers
 
 class Jax(Recipe):
     compiles_at_run_time = True
+    gpu_is_optional = True
 
     def builds(self, version: str, cuda: str | None = None) -> list[Build]:
         known = self.nearest_release(version)

@@ -18,6 +18,7 @@ class TensorFlow(Recipe):
 
     aliases = ("tf",)
     compiles_at_run_time = True
+    stands_in_for = ("tensorflow-gpu",)
 
     def builds(self, version: str, cuda: str | None = None) -> list[Build]:
         known = self.nearest_release(version)

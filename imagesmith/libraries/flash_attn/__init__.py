@@ -1,1 +1,1 @@
-"""The facts of FlashAttention."""
+"""FlashAttention 2."""

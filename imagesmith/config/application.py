@@ -1,0 +1,29 @@
+"""What makes an image an application: its code, user and command. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+PROJECT_HOME = "/app"
+
+
+@dataclass(frozen=True)
+class Copied:
+    source: Path
+    target: str
+    is_folder: bool
+
+
+@dataclass(frozen=True)
+class Application:
+    root: Path = Path()  # the matrix's folder, whose .dockerignore holds for `copy`
+    project: Path | None = None
+    copy: tuple[Copied, ...] = ()
+    run: tuple[str | tuple[str, ...], ...] = ()  # a line for the shell, or a program's words
+    workdir: str | None = None
+    user: str | None = None
+    entrypoint: tuple[str, ...] | None = None
+    cmd: tuple[str, ...] | None = None
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    expose: tuple[str, ...] = ()
+    private: tuple[Path, ...] = ()  # files and folders that stay out of the image

@@ -1,0 +1,106 @@
+"""The Python packages that the user's files ask for, and where they say to find them. Pure."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+
+@dataclass(frozen=True)
+class Index:
+    url: str = field(repr=False)
+    packages: tuple[str, ...] = ()  # those that come from it alone
+    explicit: bool = False  # no others come from it
+    flat: bool = False  # a page or a folder of links
+
+
+@dataclass(frozen=True)
+class LocalPackage:
+    """A folder of the user's own code, which is installed last."""
+
+    name: str
+    folder: Path
+    version: str = ""  # empty if only its build can tell
+
+
+@dataclass(frozen=True, repr=False)  # the addresses may hold credentials
+class Packages:
+    requirements: tuple[str, ...] = ()
+    unnamed: tuple[str, ...] = ()  # addresses that do not say which package they hold
+    folders: tuple[LocalPackage, ...] = ()  # what these need is among the requirements
+    locked: tuple[str, ...] = ()  # all of another tool's lock, to be kept exactly
+    hashes: tuple[tuple[str, str], ...] = ()  # by file name, from that lock
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    indexes: tuple[Index, ...] = ()
+    index_url: str = ""  # in place of PyPI
+    uv_flags: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()  # specifiers
+    usual_python: str = ""  # taken if it fits
+    cuda: str = ""  # the CUDA that the files name
+    torch_build: str = ""  # such as cu121 or cpu, if they name PyTorch's index
+    torch_index: str = ""  # the mirror of that index which they name
+    from_torch_index: tuple[str, ...] = ()  # beside torch and its companions
+    apt: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    notices: tuple[str, ...] = ()  # about what was passed over
+    files: tuple[Path, ...] = ()  # those that were read
+
+    def __add__(self, other: "Packages") -> "Packages":
+        """Joins the lists. Of a single value, the first one stands."""
+        joined: dict[str, Any] = {}
+        for each in fields(self):
+            mine, theirs = getattr(self, each.name), getattr(other, each.name)
+            joined[each.name] = mine + theirs if isinstance(mine, tuple) else mine or theirs
+        return Packages(**joined)
+
+    def named(self, names: Sequence[str]) -> "Packages":
+        """Turns the addresses without a name into requirements, given the name of each."""
+        if not names:
+            return self
+        texts = []
+        for name, address in zip(names, self.unnamed, strict=True):
+            url, extras = split_extras(address)
+            texts.append(f"{name}{extras} @ {url}")
+        return replace(self, requirements=(*self.requirements, *texts), unnamed=())
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.requirements or self.unnamed or self.folders or self.locked)
+
+    @property
+    def addresses(self) -> list[str]:
+        named = (
+            Requirement(text).url for text in (*self.requirements, *self.locked) if "@" in text
+        )
+        urls = [*filter(None, named), *self.unnamed, *(index.url for index in self.indexes)]
+        return [url.removeprefix("git+") for url in urls]
+
+
+def split_extras(address: str) -> tuple[str, str]:
+    found = re.search(r"\[[\w.,\s-]*\]$", address)
+    return (address[: found.start()], found[0]) if found else (address, "")
+
+
+def name_in(requirement: str) -> str:
+    return canonicalize_name(Requirement(requirement).name)
+
+
+def applies(requirement: Requirement, machine: str, python: str) -> bool:
+    """Whether its marker holds in an image."""
+    image = {
+        "os_name": "posix",
+        "sys_platform": "linux",
+        "platform_system": "Linux",
+        "platform_machine": machine,
+        "implementation_name": "cpython",
+        "platform_python_implementation": "CPython",
+        "python_version": ".".join(python.split(".")[:2]),
+        "python_full_version": python if python.count(".") > 1 else f"{python}.99",
+        "extra": "",
+    }
+    return requirement.marker is None or requirement.marker.evaluate(image)

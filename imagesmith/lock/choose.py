@@ -1,0 +1,372 @@
+"""Lets the user's packages choose the framework, the CUDA and the Python of a cell.
+
+uv resolves them freely first. Whatever then does not fit the arch or the driver is held to the
+releases that do, and uv resolves again.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from imagesmith._util.network import Network
+from imagesmith._util.text import some
+from imagesmith.compat.libraries import library_facts
+from imagesmith.config.indexes import torch_build
+from imagesmith.config.packages import Packages
+from imagesmith.frameworks.recipe import Recipe
+from imagesmith.frameworks.registry import recipes
+from imagesmith.lock import libraries
+from imagesmith.lock.libraries import Misfit
+from imagesmith.lock.passed_over import chosen_versions
+from imagesmith.lock.resolve import Resolved, Target, pythons_with_wheels
+from imagesmith.lock.source_package import SourcePackage
+from imagesmith.lock.sources import locked_cuda
+from imagesmith.lock.stacks import pins_of, resolve_files, source_of
+from imagesmith.model.cell import Axes
+from imagesmith.model.errors import UnsatisfiableError
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import LATEST, major, numbers
+from imagesmith.plan.cell import Cell, Excluded
+from imagesmith.plan.needs import Needs
+from imagesmith.plan.planner import Planner
+from imagesmith.plan.stated import frameworks_among
+
+_MOST_PYTHONS = 6  # that are tried
+_MOST_ROUNDS = 12
+
+Found = dict[str, Resolved]
+
+
+@dataclass
+class Choosing:
+    planner: Planner
+    wanted: Axes
+    driver: str | None
+    stated: Needs  # what the files say outright, with the names of their addresses
+    files: Packages
+    target: Target
+    network: Network
+    folders: dict[str, SourcePackage]  # the user's own code
+    kept: Sequence[str] = ()  # pins from an earlier choice, which hold if they can
+    _limits: list[str] = field(default_factory=list)
+    _passed_over: list[Misfit] = field(default_factory=list)
+    _warnings: list[Finding] = field(default_factory=list)
+    _plain: set[str] = field(default_factory=set)  # frameworks that are taken as any other package
+
+    def run(self) -> Needs | Excluded:
+        first = found = self._on_the_best_python()
+        settled: set[tuple[str, str]] = set()  # misfits that no other release mends
+        for _ in range(_MOST_ROUNDS):
+            needs = self._needs(found)
+            planned = self.planner.with_needs(self.wanted, needs, self.driver)
+            misfits = self._misfits(found, needs, planned)
+            misfit = next((m for m in misfits if (m.package, m.finding.code) not in settled), None)
+            if misfit is None:
+                break
+            if better := self._within(misfit):
+                found = better
+            elif not misfit.is_fatal:
+                settled.add((misfit.package, misfit.finding.code))
+            elif not self._take_as_plain(misfit, needs):
+                axes = replace(self.wanted, releases=needs.releases)
+                return (
+                    planned
+                    if isinstance(planned, Excluded)
+                    else Excluded(axes, (misfit.finding,), None)
+                )
+        if isinstance(planned, Excluded):
+            return planned
+        unmended = [each.finding for each in self._misfits(found, needs, planned)]
+        self._warnings += [each for each in unmended if each not in planned.warnings]
+        chosen = chosen_versions(
+            self.files, first, found, self._passed_over, self._resolve, self.target, self.network
+        )
+        return replace(self._completed(needs, found, planned), chosen=tuple(chosen))
+
+    def _resolve(self, more: Sequence[str] = (), asked: Sequence[str] = ()) -> Found:
+        files = replace(self.files, requirements=(*self.files.requirements, *asked))
+        found = resolve_files([], files, self.target, self.network, [*self._limits, *more])
+        return {package.name: package for package in found}
+
+    def _on_the_best_python(self) -> Found:
+        """Takes the first that resolves, and on which no package lacks a wheel that it has elsewhere."""
+        self._limits = list(self._named_in_the_matrix())
+        pythons = self._pythons()
+        errors: list[UnsatisfiableError] = []
+        usable: list[tuple[list[Finding], str, Found]] = []
+        while pythons and len(errors) + len(usable) < _MOST_PYTHONS:
+            self.target = replace(self.target, python=pythons.pop(0))
+            try:
+                found = self._keeping()
+            except UnsatisfiableError as error:
+                errors.append(error)
+                continue
+            elsewhere = self._wheels_elsewhere(found)
+            usable.append((list(self._lacking_wheels(found, elsewhere)), self.target.python, found))
+            pythons = [each for each in pythons if any(each in has for has in elsewhere.values())]
+        if not usable:
+            raise errors[0]
+        warnings, python, found = min(usable, key=lambda option: len(option[0]))
+        self.target, self._warnings = replace(self.target, python=python), warnings
+        return found
+
+    def _pythons(self) -> list[str]:
+        stated = self.planner.with_needs(self.wanted, self.stated, self.driver)
+        if isinstance(stated, Excluded):
+            return self.planner.pythons(self.wanted)
+        if self.wanted.releases:
+            return [stated.axes.python]
+        pinned = [
+            build
+            for build in stated.builds
+            if (build.framework, build.version) in self.stated.releases
+        ]
+        able = [
+            p
+            for p in self.planner.pythons(self.wanted)
+            if all(p in build.pythons for build in pinned)
+        ]
+        return able or [stated.axes.python]
+
+    def _keeping(self) -> Found:
+        if self.kept:
+            with suppress(UnsatisfiableError):
+                return self._resolve(self.kept)
+        return self._resolve()
+
+    def _named_in_the_matrix(self) -> Iterator[str]:
+        stated = self.planner.with_needs(self.wanted, self.stated, self.driver)
+        for name, version in self.wanted.releases:
+            if version != LATEST and isinstance(stated, Cell):
+                yield f"{recipes()[name].distribution or name}=={stated.axes.version_of(name)}"
+
+    def _wheels_elsewhere(self, found: Found) -> dict[str, set[str]]:
+        asked_for = " ".join(self.files.uv_flags)
+        sources = [
+            each
+            for each in found.values()
+            if each.is_source
+            and each.origin in (None, "index")
+            and each.name not in self.target.from_source
+            and not re.search(rf"--no-binary=({re.escape(each.name)}|:all:)( |$)", asked_for)
+            and not any(each.name in recipe.stands_in_for for recipe in recipes().values())
+        ]
+        pythons = pythons_with_wheels(pins_of(sources), self.target, self.network)
+        return {name: has for name, has in pythons.items() if has and self.target.python not in has}
+
+    def _lacking_wheels(self, found: Found, elsewhere: dict[str, set[str]]) -> Iterator[Finding]:
+        for name, pythons in elsewhere.items():
+            yield Finding(
+                "no-wheel",
+                f"{name} {found[name].version} has no wheel for Python {self.target.python}, so it is compiled.",
+                f"If that fails, use another release, or Python {max(pythons, key=numbers)}.",
+            )
+
+    def _needs(self, found: Found) -> Needs:
+        """Returns what decides the cell's axes."""
+        stated, torch = self.stated, found.get("torch")
+        frameworks = self._frameworks(found)
+        releases = []
+        for recipe in frameworks:
+            version = dict(stated.releases).get(recipe.name, LATEST)
+            package = _package_of(recipe, found)
+            is_free = not self.wanted.releases or version == LATEST
+            releases.append(
+                (recipe.name, _release(package.version) if package and is_free else version)
+            )
+        local = torch.version.partition("+")[2] if torch and torch.origin else ""
+        needs = replace(stated, releases=tuple(releases), python=self.target.python)
+        if torch and torch.origin:
+            needs = replace(
+                needs, torch_build=local, own_torch=True, cuda=torch_build(local).cuda or needs.cuda
+            )
+        known = [library_facts(each.name).source for each in found.values() if each.is_source]
+        if any(known):
+            needs = replace(needs, compiles="cuda", uses_toolkit=True)
+        if frameworks:
+            named = (recipe.cuda_named_in(found) for recipe in frameworks)
+            return replace(needs, cuda=needs.cuda or next(filter(None, named), ""))
+        rows = list(filter(None, map(libraries.published_release, found.values())))
+        if brought := locked_cuda(found.values(), None):
+            return replace(needs, cuda=brought, uses_toolkit=False)
+        if rows:
+            cuda = min(row.cuda for row in rows)
+            if numbers(self.wanted.cuda):  # a library of another CUDA brings what it needs
+                cuda = major(self.wanted.cuda)
+            return replace(needs, cuda=str(cuda), uses_toolkit=True)
+        return replace(needs, cuda=needs.cuda if needs.uses_toolkit else "")
+
+    def _frameworks(self, found: Found) -> list[Recipe]:
+        if self.wanted.releases:
+            return [recipes()[name] for name in self.wanted.frameworks]
+        aside = {*self._plain, *(["torch"] if self.stated.torch_build == "cpu" else [])}
+        brought = frameworks_among(found, self.files.requirements)
+        return [recipe for recipe in brought if recipe.name not in aside]
+
+    def _misfits(self, found: Found, needs: Needs, planned: Cell | Excluded) -> Iterator[Misfit]:
+        for name, version in needs.releases:
+            package = _package_of(recipes()[name], found)
+            objection = self._objection(found, needs, name, version)
+            if package and objection:
+                limit = self._fitting_releases(package.name, found, needs, name, objection[1])
+                yield Misfit(package.name, objection[0], limit, objection[1])
+        has_cuda = isinstance(planned, Cell) and (needs.releases or numbers(self.wanted.cuda))
+        cuda = (
+            planned.axes.cuda if has_cuda else self.wanted.cuda if numbers(self.wanted.cuda) else ""
+        )
+        yield from libraries.misfits(found, self.wanted.image_archs, self.driver, cuda)
+        for package in found.values():
+            source = library_facts(package.name).source
+            if source and source.needs_torch and package.is_source and "torch" not in found:
+                message = f"{package.name} is compiled against torch, which nothing asks for."
+                yield Misfit(
+                    package.name, Finding("no-framework", message, "Add torch."), None, True
+                )
+
+    def _objection(
+        self, found: Found, needs: Needs, framework: str, version: str
+    ) -> tuple[Finding, bool] | None:
+        """Says what stands against a release of one framework, and whether that is fatal."""
+        releases = tuple(
+            (name, version if name == framework else other) for name, other in needs.releases
+        )
+        planned = self.planner.with_needs(
+            self.wanted, replace(needs, releases=releases), self.driver
+        )
+        recipe = recipes()[framework]
+        compiled = [each for each in found.values() if libraries.is_built_with_torch(each)]
+        if framework == "torch" and compiled and (builds := recipe.builds(version)):
+            cuda = str(major(builds[0].cuda))
+            if isinstance(planned, Excluded) or str(major(planned.axes.cuda)) != cuda:
+                alone = replace(needs, releases=releases, cuda=cuda)
+                usual = self.planner.with_needs(self.wanted, alone, self.driver)
+                why = usual.reasons[0] if isinstance(usual, Excluded) else None
+                message = f"{compiled[0].name} {compiled[0].version} is built for {builds[0]}. "
+                message += why.message if why else f"Your other packages are for CUDA {needs.cuda}."
+                code, remedy = (
+                    (why.code, why.remedy) if why else ("library-mismatch", "Use other builds.")
+                )
+                return Finding(code, message, remedy), True
+        if isinstance(planned, Excluded):
+            return planned.reasons[0], True
+        if numbers(version) > numbers(next(iter(recipe.releases))):
+            return next(
+                ((each, False) for each in planned.warnings if each.code == "unknown"), None
+            )
+        return next(
+            ((each, False) for each in planned.warnings if each.code == "arch-not-built"), None
+        )
+
+    def _fitting_releases(
+        self, package: str, found: Found, needs: Needs, framework: str, is_fatal: bool
+    ) -> str | None:
+        """Returns a constraint for the known releases that do better."""
+        known = list(recipes()[framework].releases)
+        objections = {each: self._objection(found, needs, framework, each) for each in known}
+        fitting = [
+            each for each, why in objections.items() if why is None or (is_fatal and not why[1])
+        ]
+        if not fitting:
+            return None
+        between = known[known.index(fitting[0]) : known.index(fitting[-1])]
+        gaps = [f"!={each}" for each in between if each not in fitting]
+        return package + ",".join([f"<={fitting[0]}", f">={fitting[-1]}", *gaps])
+
+    def _within(self, misfit: Misfit) -> Found | None:
+        """Resolves under a new limit. The package is asked for, so that none drops it by going back."""
+        if misfit.limit is None or misfit.limit in self._limits or self.files.locked:
+            return None
+        try:
+            found = self._resolve(
+                [misfit.limit], [*(each.package for each in self._passed_over), misfit.package]
+            )
+        except UnsatisfiableError:
+            return None
+        self._limits.append(misfit.limit)
+        self._passed_over.append(misfit)
+        return found
+
+    def _take_as_plain(self, misfit: Misfit, needs: Needs) -> bool:
+        """A framework that has no recipe for the release that came is installed as the files say."""
+        is_apart = misfit.finding.code == "library-mismatch" and "Apart" in misfit.finding.message
+        has_no_recipe = [
+            name for name, version in needs.releases if not recipes()[name].builds(version)
+        ]
+        names = has_no_recipe or ([needs.releases[-1][0]] if is_apart else [])
+        if self.wanted.releases or not names:
+            return False
+        self._plain.update(names)
+        for name in names:
+            message = f"imagesmith has no recipe for this {name}, so it adds nothing that {name} may need."
+            self._warnings.append(Finding("unknown", message, "Build it; the checks will decide."))
+        return True
+
+    def _completed(self, needs: Needs, found: Found, cell: Cell) -> Needs:
+        """Adds what the cell has to install and compile, now that its axes stand."""
+        stands_in = {
+            name
+            for recipe, _ in cell.recipes
+            for name in (*recipe.stands_in_for, *recipe.source_packages)
+        }
+        sources = dict(self.folders)
+        for package in found.values():
+            if package.is_source and package.name not in {*stands_in, *self.target.from_source}:
+                sources[package.name] = source_of(package, self.planner.base, self.network)
+        needs = self._with_compilers(needs, sources)
+        planned = self.planner.with_needs(self.wanted, needs, self.driver)
+        known = list(filter(None, (library_facts(name).source for name in sources)))
+        facts = {name: library_facts(name) for name in found}
+        steered = [
+            found[name]
+            for name, each in facts.items()
+            if each.releases or each.built_with_torch or each.source
+        ]
+        if self.stated.torch_build == "cpu" and "torch" in found:
+            message = "Your files ask for torch's CPU build, which uses no GPU."
+            self._warnings.append(
+                Finding("cpu-only-build", message, "Choose their extra or index for CUDA.")
+            )
+        return replace(
+            needs,
+            limits=tuple(
+                pins_of([each for each in steered if not each.origin and "+" not in each.version])
+            ),
+            libraries=tuple(libraries.undeclared_libraries(found, planned.axes.cuda)),
+            left_out=tuple(
+                name for each in facts.values() for name in each.replaces if name in found
+            ),
+            newest_cuda=max(
+                (row.cuda for row in map(libraries.published_release, found.values()) if row),
+                default=None,
+            ),
+            apt=tuple(name for each in known for name in each.apt),
+            keeps_nvcc=any(each.keeps_nvcc for each in known),
+            warnings=tuple(dict.fromkeys(self._warnings)),
+        )
+
+    def _with_compilers(self, needs: Needs, sources: dict[str, SourcePackage]) -> Needs:
+        """Source that only may have kernels gets nvcc where there is one, and changes no release."""
+        kinds = {source.compiles for source in sources.values()}
+        if "cuda" not in kinds:
+            return replace(needs, compiles="c" if "c" in kinds else "python")
+        with_nvcc = replace(
+            needs, compiles="cuda", uses_toolkit=needs.uses_toolkit or not needs.cuda
+        )
+        planned = self.planner.with_needs(self.wanted, with_nvcc, self.driver)
+        if isinstance(planned, Cell):
+            return with_nvcc
+        names = some(name for name, source in sources.items() if source.compiles == "cuda")
+        message = (
+            f"{names} has CUDA source, and is built without nvcc. {planned.reasons[0].message}"
+        )
+        self._warnings.append(Finding("no-nvcc", message, planned.reasons[0].remedy))
+        return replace(needs, compiles="c")
+
+
+def _package_of(recipe: Recipe, found: Found) -> Resolved | None:
+    return next((package for name, package in found.items() if recipe.is_package(name)), None)
+
+
+def _release(version: str) -> str:
+    return ".".join(map(str, numbers(version)))

@@ -1,0 +1,67 @@
+"""Says which version each named package got, and why a newer one was passed over."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from imagesmith._util.network import Network
+from imagesmith._util.text import sentence, some
+from imagesmith.config.packages import Packages, name_in
+from imagesmith.lock.libraries import Misfit
+from imagesmith.lock.resolve import Resolved, Target, resolve
+from imagesmith.lock.uv_errors import conflict_in
+from imagesmith.model.errors import UnsatisfiableError
+from imagesmith.plan.needs import Chosen
+
+_MOST_INQUIRIES = 8  # each takes a resolution of its own
+
+Found = Mapping[str, Resolved]
+
+
+def chosen_versions(
+    files: Packages,
+    free: Found,
+    found: Found,
+    misfits: Sequence[Misfit],
+    resolve_with: Callable[[Sequence[str]], Found],
+    target: Target,
+    network: Network,
+) -> Iterator[Chosen]:
+    """`free` is what they resolve to on any GPU. `resolve_with` adds constraints to that."""
+    named = [name for name in dict.fromkeys(map(name_in, files.requirements)) if name in found]
+    newest = {} if files.locked else _newest(files, target, network)
+    inquiries = _MOST_INQUIRIES
+    for name in named:
+        version, latest = found[name].version, newest.get(name)
+        if latest is None or Version(Version(latest).public) <= Version(Version(version).public):
+            yield Chosen(name, version)
+            continue
+        why = "Your other packages do not allow it."
+        own = [misfit for misfit in misfits if misfit.package == name]
+        if own or (misfits and name in free and free[name].version == latest):
+            why = (own or misfits)[0].finding.message
+        elif (inquiries := inquiries - 1) >= 0:
+            try:
+                resolve_with([f"{name}=={latest}"])
+                why = "It would hold another of your packages back, or the lock has this one."
+            except UnsatisfiableError as error:
+                why = sentence(conflict_in(error)) or why
+        yield Chosen(name, version, latest, why)
+
+
+def _newest(files: Packages, target: Target, network: Network) -> dict[str, str]:
+    """Finds the newest release that each requirement allows, whatever the others need."""
+    texts = [text for text in files.requirements if not Requirement(text).url]
+    try:
+        alone = resolve(texts, replace(target, dependencies=False), network, files.constraints)
+    except UnsatisfiableError:
+        return {}
+    return {package.name: package.version for package in alone}
+
+
+def summary(chosen: Sequence[Chosen]) -> str:
+    lines = ["Chosen: " + some((f"{each.name} {each.version}" for each in chosen), 12) + "."]
+    lines += [f"  Not {each.name} {each.newest}: {each.why}" for each in chosen if each.newest]
+    return "\n".join(lines)

@@ -1,0 +1,65 @@
+"""Tells a conflict among packages from trouble with the network, in what uv prints. Pure."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from imagesmith._util.addresses import masked
+from imagesmith._util.network import Network
+from imagesmith._util.text import last_lines, some
+from imagesmith.model.errors import HostError, UnsatisfiableError
+
+_DENIED = re.compile(r"\b(401 Unauthorized|403 Forbidden)\b")
+_NETWORK = re.compile(
+    r"error sending request|Request failed|HTTP status server error|Could not resolve host"
+    r"|unable to access|Could not read from remote|could not read Username|Authentication failed"
+    r"|network connectivity is disabled|timed out|Failed to (fetch|download)(:| `)"
+)
+_NOT_THERE = re.compile(r"404 Not Found|repository '.*' not found")
+
+
+def failure_of(
+    requirements: Sequence[str],
+    output: str,
+    wheelhouse: Path | None,
+    torch_index: str | None,
+    network: Network,
+) -> HostError | UnsatisfiableError:
+    source = f"the wheelhouse {wheelhouse}" if wheelhouse else "the package index"
+    remedy = "Check the network, the mirror settings and their credentials."
+    of_torch = bool(torch_index) and "torch" in output
+    if of_torch:
+        source = f"{network.torch_index}/{torch_index} and {source}"
+        remedy = (
+            "This build of torch is on PyTorch's own index alone, and no other is put in its "
+            "place. Set IMAGESMITH_TORCH_INDEX_URL to a mirror of it, or choose a build on PyPI."
+        )
+    message = f"Could not resolve {some(requirements, 8)} from {source}:\n{_shortened(output)}"
+    message = masked(network.redact(message))
+    if "No space left on device" in output:
+        return HostError(message, "Free some space; see `imagesmith clean`.", "disk-full")
+    if "Git executable not found" in output:
+        return HostError(message, "Install git.", "host-trouble")
+    is_conflict = "No solution found" in output
+    if _DENIED.search(output) or (
+        not is_conflict and _NETWORK.search(output) and not _NOT_THERE.search(output)
+    ):
+        return HostError(message, remedy, "index-unreachable")
+    if wheelhouse:
+        remedy = "Add what is missing, or fill the folder with `imagesmith wheelhouse`."
+    elif not is_conflict:
+        remedy = "Correct that requirement, or use another release of the package."
+    elif not of_torch:
+        remedy = "Change the versions or the packages that conflict."
+    return UnsatisfiableError(message, remedy, "unresolvable")
+
+
+def conflict_in(error: UnsatisfiableError) -> str:
+    """Returns uv's first reason, in one line."""
+    text = " ".join(str(error).partition("cause:")[2].split())
+    return text.partition(", we can conclude")[0].removeprefix("Because ")[:300]
+
+
+def _shortened(output: str) -> str:
+    text = last_lines(output, 12).replace("imagesmith-cell", "the image")
+    return text if len(text) < 2500 else f"{text[:1200]} ... {text[-1200:]}"
