@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
 from tests import wheels
+from tests.wheels import write_files
 
 PASSWORD = "s3cret$pass'word"
 
@@ -18,6 +19,9 @@ PASSWORD = "s3cret$pass'word"
 class Index:
     def __init__(self, folder):
         self.folders = {"simple": folder / "pypi", "whl/cu126": folder / "cu126"}
+        self.folders["private"] = folder / "private"
+        self.files = folder / "files"  # served as they are, git repositories too
+        self.files.mkdir()
         self.ca, self.requests = folder / "ca.pem", []
         self.faults = {}  # by package: "cut", "wrong" or "stall"
         wheels.fill_pypi(self.folders["simple"])
@@ -37,8 +41,21 @@ class Index:
             server.shutdown()
             server.server_close()
 
+    def address(self, scheme="https", host=None):
+        return f"{scheme}://builder:{quote(PASSWORD, safe='')}@{host or self.host}"
+
+    def commit(self, name, files):
+        """Adds a commit to a repository, and returns its address and its hash."""
+        folder = self.files / name
+        write_files(folder, files)
+        git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+        for command in ("init -q -b main", "add -A", "commit -qm change", "update-server-info"):
+            subprocess.run([*git, *command.split()], check=True)
+        head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+        return f"git+{self.address()}/files/{name}/.git", head
+
     def settings(self, scheme="https", host=None):
-        address = f"{scheme}://builder:{quote(PASSWORD, safe='')}@{host or self.host}"
+        address = self.address(scheme, host)
         return {
             "IMAGESMITH_INDEX_URL": f"{address}/simple",
             "IMAGESMITH_TORCH_INDEX_URL": f"{address}/whl",
@@ -46,6 +63,9 @@ class Index:
         }
 
     def _reply(self, path):
+        if path.startswith("/files/"):
+            file = self.files / path.removeprefix("/files/")
+            return file.read_bytes() if file.is_file() else b""
         for prefix, folder in self.folders.items():
             if path.startswith(f"/{prefix}/"):
                 name = path.removeprefix(f"/{prefix}/").strip("/")
@@ -68,6 +88,7 @@ class Index:
                 allowed = self.headers["Authorization"] == login
                 body = index._reply(unquote(urlsplit(self.path).path)) if allowed else b""
                 self.send_response(200 if body else 404 if allowed else 401)
+                self.send_header("WWW-Authenticate", "Basic")
                 self.send_header("Content-Type", "text/html")
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()

@@ -48,6 +48,30 @@ def extension(folder, name, needs=()):
     return folder
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def pure_source(name, needs=(), version="1.0", more=""):
+    """The files of a package with one module, whose backend needs no tool."""
+    project = f'[project]\nname = "{name}"\nversion = "{version}"\ndependencies = {list(needs)}\n'
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    return {
+        "pyproject.toml": project + more + system,
+        "backend.py": Path(__file__).with_name("pure_backend.py").read_text(),
+        f"{name.replace('-', '_')}.py": f"NAME = {name!r}\n",
+    }
+
+
+def archive(folder, stem, files):
+    with tempfile.TemporaryDirectory() as scratch:
+        write_files(Path(scratch, stem), files)
+        return Path(shutil.make_archive(folder / stem, "gztar", scratch, stem))
+
+
 def sdist(folder, name):
     with tempfile.TemporaryDirectory() as scratch:
         extension(Path(scratch, f"{name}-1.0"), name)
@@ -89,6 +113,7 @@ def fill_pypi(folder):
     ):
         wheel(folder, name, "1.0")
     sdist(folder, "indexed_ops")
+    sdist(folder, "source_ops")
     wheel(folder, "uv", "0.99", {"uv-0.99.data/scripts/uv": Path(find_uv_bin()).read_bytes()})
 
 

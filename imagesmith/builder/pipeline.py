@@ -105,7 +105,12 @@ class Pipeline:
             task = Task(self._progress, cell.id, log)
             result = self._certifier.certify(image, self._builder.tag(cell), cell.axes.arch, task)
             log(f"verdict: {result.verdict}")
-            warnings = [finding for finding in cell.warnings if finding not in result.findings]
+            said = {finding.code for finding in result.findings} & {"no-checks", "ptx-jit"}
+            warnings = [
+                each
+                for each in cell.warnings
+                if each not in result.findings and each.code not in said
+            ]
             floors = filter(None, [cell.driver_floor, result.driver_floor])
             self._results[cell.id] = replace(
                 result,

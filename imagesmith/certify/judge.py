@@ -46,9 +46,9 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
         *about_waivers(question),
     ]
     if not frameworks:
-        message = "The image has no framework, so no check can run on the GPU. It was scanned and its packages were loaded."
+        message = "The image has no framework, so its packages were only scanned and loaded."
         violations.append(
-            violation(None, "no-checks", message, "Add a framework, and checks of your own.")
+            violation(None, "no-checks", message, "Add one if you want kernels run in it.")
         )
     if question.gpu_uuid is None or not frameworks:
         for framework in frameworks:

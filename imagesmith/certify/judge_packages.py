@@ -21,6 +21,8 @@ _WANTS_A_GPU = re.compile(
     r"|(requires|needs) (an? )?(NVIDIA |CUDA )?(GPU|CUDA|driver)|cannot find any \w+ accelerator",
     re.IGNORECASE,
 )
+# The container toolkit mounts these only for an image that asks for video or graphics.
+_OTHER_DRIVER_PARTS = re.compile(r"lib(nvidia-(encode|opticalflow)|nvcuvid|nvoptix)\.so")
 _BUILT_FOR_ANOTHER = re.compile(r"undefined symbol: (_Z|torch_|aoti_)|operator \S+ does not exist")
 
 
@@ -65,6 +67,13 @@ def _against_import(load: Load, record: Record, on_gpu: bool) -> Iterator[Violat
     if needs_a_gpu(load, on_gpu):
         message = f"{load.package} needs a GPU or its driver to import: {describe(load)}."
         yield violation(None, "needs-gpu", message, "Certify the image on a host with the GPU.")
+        return
+    if _OTHER_DRIVER_PARTS.search(load.detail) and not _BUILT_FOR_ANOTHER.search(load.detail):
+        message = (
+            f"{load.package} needs the driver's video or graphics libraries: {describe(load)}."
+        )
+        remedy = "If you use it, add video or graphics to NVIDIA_DRIVER_CAPABILITIES."
+        yield violation(None, "not-checked", message, remedy)
         return
     found = cause_of(load, f"Importing {load.package}", "import-failed")
     verdict, code, remedy = found.verdict, found.finding.code, found.finding.remedy

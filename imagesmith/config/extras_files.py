@@ -22,7 +22,7 @@ from imagesmith.config.application import Application, Copied
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.extras import Extension, Extras, GivenWheel
 from imagesmith.config.indexes import with_torch_build
-from imagesmith.config.matrix import ExtensionEntry, Matrix
+from imagesmith.config.matrix import CONTENT_KEYS, ExtensionEntry, Matrix
 from imagesmith.config.own_dockerfile import read_dockerfile
 from imagesmith.config.packages import Packages
 from imagesmith.config.project import ProjectReader
@@ -102,7 +102,7 @@ def _require_fitting_keys(matrix: Matrix, problems: Problems) -> None:
     elif matrix.args:
         message = f"{matrix.place_of('args')}: `args` are for a Dockerfile of your own."
         problems.add(message, "Add `dockerfile`, or set variables under `env`.")
-    elif not (matrix.frameworks or matrix.project or matrix.requirements or matrix.pip):
+    elif not any(getattr(matrix, key) for key in CONTENT_KEYS):
         problems.add(
             f"{matrix.place_of()}: the key 'frameworks' is missing.",
             "Add it, or say what to install with `project`, `requirements`, `pip` or `dockerfile`.",

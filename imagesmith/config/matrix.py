@@ -25,6 +25,7 @@ from imagesmith.model.versions import AUTO, LATEST
 
 T = TypeVar("T")
 
+CONTENT_KEYS = ("frameworks", "project", "dockerfile", "requirements", "pip")  # one is needed
 _SCALAR = WithJsonSchema({"type": ["string", "number"]})
 _TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
 _RUN = WithJsonSchema({"type": ["string", "array"]})
@@ -208,7 +209,7 @@ class Matrix(_Strict):
     base: Annotated[str | None, _read(values.base)] = None
     """The image to build on, in place of Debian's slim one. It takes placeholders, as `args` do."""
     pip: Items[Annotated[str, _read(values.pip_line)]] = ()
-    """More Python packages, as lines of a requirements file."""
+    """More Python packages, by name, address or path."""
     requirements: Items[File] = ()
     """Files with more of them: requirements, pyproject.toml, a lock or environment.yml."""
     extensions: Items[Annotated[ExtensionEntry, BeforeValidator(_extension_entry)]] = ()
@@ -274,6 +275,7 @@ def json_schema() -> dict[str, Any]:
         schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
     for key in ("entrypoint", "cmd"):
         schema["properties"][key]["anyOf"].append({"type": "string"})
+    schema["anyOf"] = [{"required": [key]} for key in CONTENT_KEYS]
     schema["patternProperties"] = {"^x-": {"description": "Ignored; a place for YAML anchors."}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 

@@ -127,7 +127,9 @@ def requirement(text: str) -> str:
 
 
 def pip_line(text: str) -> str:
-    """A requirement, or any other line of a requirements file, which is read later."""
+    """A requirement, or an address or a path, which is read later."""
+    if re.match(r"\s*-(?!e|-editable)", text):
+        raise ValueError("an option is not a requirement; put it in a file under `requirements`")
     is_other = re.search(r"^\s*[-.~]|[/@]|\.(whl|tar\.gz|zip)$", text)
     return one_line(text) if is_other else requirement(text)
 
@@ -175,8 +177,8 @@ def template(text: str) -> str:
 
 
 def base(text: str) -> str:
-    image(PLACEHOLDER.sub("0", template(text)))
-    return text
+    image(PLACEHOLDER.sub("0", text))
+    return template(text)
 
 
 def apt_package(text: str) -> str:

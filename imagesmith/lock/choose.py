@@ -13,7 +13,7 @@ from imagesmith._util.network import Network
 from imagesmith._util.text import some
 from imagesmith.compat.libraries import library_facts
 from imagesmith.config.indexes import torch_build
-from imagesmith.config.packages import Packages
+from imagesmith.config.packages import Packages, name_in
 from imagesmith.frameworks.recipe import Recipe
 from imagesmith.frameworks.registry import recipes
 from imagesmith.lock import libraries
@@ -55,11 +55,14 @@ class Choosing:
     _plain: set[str] = field(default_factory=set)  # frameworks that are taken as any other package
 
     def run(self) -> Needs | Excluded:
-        first = found = self._on_the_best_python()
+        found = self._on_the_best_python(self._pythons())
+        if python := self._python_of_a_fitting_release(found):
+            found = self._on_the_best_python([python])
+        first = found
         settled: set[tuple[str, str]] = set()  # misfits that no other release mends
         for _ in range(_MOST_ROUNDS):
             needs = self._needs(found)
-            planned = self.planner.with_needs(self.wanted, needs, self.driver)
+            planned = self._planned(needs)
             misfits = self._misfits(found, needs, planned)
             misfit = next((m for m in misfits if (m.package, m.finding.code) not in settled), None)
             if misfit is None:
@@ -89,10 +92,9 @@ class Choosing:
         found = resolve_files([], files, self.target, self.network, [*self._limits, *more])
         return {package.name: package for package in found}
 
-    def _on_the_best_python(self) -> Found:
+    def _on_the_best_python(self, pythons: list[str]) -> Found:
         """Takes the first that resolves, and on which no package lacks a wheel that it has elsewhere."""
         self._limits = list(self._named_in_the_matrix())
-        pythons = self._pythons()
         errors: list[UnsatisfiableError] = []
         usable: list[tuple[list[Finding], str, Found]] = []
         while pythons and len(errors) + len(usable) < _MOST_PYTHONS:
@@ -112,7 +114,7 @@ class Choosing:
         return found
 
     def _pythons(self) -> list[str]:
-        stated = self.planner.with_needs(self.wanted, self.stated, self.driver)
+        stated = self._planned(self.stated)
         if isinstance(stated, Excluded):
             return self.planner.pythons(self.wanted)
         if self.wanted.releases:
@@ -129,6 +131,18 @@ class Choosing:
         ]
         return able or [stated.axes.python]
 
+    def _python_of_a_fitting_release(self, found: Found) -> str | None:
+        """Returns another Python, if only releases too old for this one fit the CUDA or the GPU."""
+        needs = self._needs(found)
+        free = replace(needs, releases=tuple((name, LATEST) for name, _ in needs.releases))
+        if self.wanted.releases or self.files.locked or isinstance(self._planned(free), Cell):
+            return None
+        planned = self._planned(replace(free, python=""))
+        return planned.axes.python if isinstance(planned, Cell) else None
+
+    def _planned(self, needs: Needs) -> Cell | Excluded:
+        return self.planner.with_needs(self.wanted, needs, self.driver)
+
     def _keeping(self) -> Found:
         if self.kept:
             with suppress(UnsatisfiableError):
@@ -136,7 +150,7 @@ class Choosing:
         return self._resolve()
 
     def _named_in_the_matrix(self) -> Iterator[str]:
-        stated = self.planner.with_needs(self.wanted, self.stated, self.driver)
+        stated = self._planned(self.stated)
         for name, version in self.wanted.releases:
             if version != LATEST and isinstance(stated, Cell):
                 yield f"{recipes()[name].distribution or name}=={stated.axes.version_of(name)}"
@@ -152,7 +166,10 @@ class Choosing:
             and not re.search(rf"--no-binary=({re.escape(each.name)}|:all:)( |$)", asked_for)
             and not any(each.name in recipe.stands_in_for for recipe in recipes().values())
         ]
-        pythons = pythons_with_wheels(pins_of(sources), self.target, self.network)
+        pythons = {
+            name_in(pin): pythons_with_wheels(pin, self.target, self.network)
+            for pin in pins_of(sources)
+        }
         return {name: has for name, has in pythons.items() if has and self.target.python not in has}
 
     def _lacking_wheels(self, found: Found, elsewhere: dict[str, set[str]]) -> Iterator[Finding]:
@@ -211,10 +228,7 @@ class Choosing:
             if package and objection:
                 limit = self._fitting_releases(package.name, found, needs, name, objection[1])
                 yield Misfit(package.name, objection[0], limit, objection[1])
-        has_cuda = isinstance(planned, Cell) and (needs.releases or numbers(self.wanted.cuda))
-        cuda = (
-            planned.axes.cuda if has_cuda else self.wanted.cuda if numbers(self.wanted.cuda) else ""
-        )
+        cuda = planned.axes.cuda if isinstance(planned, Cell) else ""
         yield from libraries.misfits(found, self.wanted.image_archs, self.driver, cuda)
         for package in found.values():
             source = library_facts(package.name).source
@@ -231,16 +245,14 @@ class Choosing:
         releases = tuple(
             (name, version if name == framework else other) for name, other in needs.releases
         )
-        planned = self.planner.with_needs(
-            self.wanted, replace(needs, releases=releases), self.driver
-        )
+        planned = self._planned(replace(needs, releases=releases))
         recipe = recipes()[framework]
         compiled = [each for each in found.values() if libraries.is_built_with_torch(each)]
         if framework == "torch" and compiled and (builds := recipe.builds(version)):
             cuda = str(major(builds[0].cuda))
             if isinstance(planned, Excluded) or str(major(planned.axes.cuda)) != cuda:
                 alone = replace(needs, releases=releases, cuda=cuda)
-                usual = self.planner.with_needs(self.wanted, alone, self.driver)
+                usual = self._planned(alone)
                 why = usual.reasons[0] if isinstance(usual, Excluded) else None
                 message = f"{compiled[0].name} {compiled[0].version} is built for {builds[0]}. "
                 message += why.message if why else f"Your other packages are for CUDA {needs.cuda}."
@@ -314,7 +326,7 @@ class Choosing:
             if package.is_source and package.name not in {*stands_in, *self.target.from_source}:
                 sources[package.name] = source_of(package, self.planner.base, self.network)
         needs = self._with_compilers(needs, sources)
-        planned = self.planner.with_needs(self.wanted, needs, self.driver)
+        planned = self._planned(needs)
         known = list(filter(None, (library_facts(name).source for name in sources)))
         facts = {name: library_facts(name) for name in found}
         steered = [
@@ -353,7 +365,7 @@ class Choosing:
         with_nvcc = replace(
             needs, compiles="cuda", uses_toolkit=needs.uses_toolkit or not needs.cuda
         )
-        planned = self.planner.with_needs(self.wanted, with_nvcc, self.driver)
+        planned = self._planned(with_nvcc)
         if isinstance(planned, Cell):
             return with_nvcc
         names = some(name for name, source in sources.items() if source.compiles == "cuda")

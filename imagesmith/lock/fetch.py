@@ -1,5 +1,6 @@
 """Fetches files and commits on the host, so that a build needs neither their address nor git."""
 
+import base64
 import hashlib
 import shutil
 import subprocess
@@ -89,30 +90,27 @@ def fetch_commit(url: str, commit: str, name: str, network: Network) -> Path:
     path = cached(commit, name)
     if path.is_file():
         return path
+    env = network.tool_env()
+    if url.startswith("http") and (
+        login := network.login_for(url)
+    ):  # others can read a command line
+        url, basic = without_login(url), base64.b64encode(":".join(login).encode()).decode()
+        env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_VALUE_0": f"Authorization: Basic {basic}"}
+        env["GIT_CONFIG_KEY_0"] = f"http.{urljoin(url, '/')}.extraHeader"
     with scratch.scratch_dir() as folder:
         for arguments in (
-            [
-                "clone",
-                "--quiet",
-                "--no-checkout",
-                "--filter=tree:0",
-                "--",
-                _logged_in(url, network),
-                ".",
-            ],
+            ["clone", "--quiet", "--no-checkout", "--filter=tree:0", "--", url, "."],
             ["fetch", "--quiet", "origin", commit],
             ["checkout", "--quiet", commit],
             ["submodule", "update", "--quiet", "--init", "--recursive"],
         ):
-            done = _git(arguments, folder, network)
+            done = subprocess.run(
+                ["git", *arguments], cwd=folder, env=env, capture_output=True, text=True
+            )
             if done.returncode and arguments[0] != "fetch":  # a branch may have brought it
-                raise HostError(
-                    network.redact(
-                        f"Could not fetch {url} at {commit}: {last_lines(done.stderr, 3)}"
-                    ),
-                    "Check the address and your access to it.",
-                    "index-unreachable",
-                )
+                message = f"Could not fetch {url} at {commit}: {last_lines(done.stderr, 3)}"
+                remedy = "Check the address and your access to it."
+                raise HostError(network.redact(message), remedy, "index-unreachable")
         with (
             paths.replacing(path) as out,
             tarfile.open(fileobj=out, mode="w:gz", compresslevel=1) as tar,
@@ -121,23 +119,10 @@ def fetch_commit(url: str, commit: str, name: str, network: Network) -> Path:
     return path
 
 
-def _logged_in(url: str, network: Network) -> str:
-    """uv reports an address without the login that the user's file gave it."""
-    return next(
-        (each for each in map(repository_of, network.others) if without_login(each) == url), url
-    )
-
-
 def repository_of(address: str) -> str:
     """Takes `git+`, the revision and the subdirectory off an address."""
     parts = urlsplit(address.removeprefix("git+"))
     return f"{parts.scheme}://{parts.netloc}{parts.path.partition('@')[0]}"
-
-
-def _git(arguments: list[str], folder: str, network: Network) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        ["git", *arguments], cwd=folder, env=network.tool_env(), capture_output=True, text=True
-    )
 
 
 def _plain_member(member: tarfile.TarInfo) -> tarfile.TarInfo | None:

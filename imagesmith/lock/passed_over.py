@@ -30,7 +30,10 @@ def chosen_versions(
     network: Network,
 ) -> Iterator[Chosen]:
     """`free` is what they resolve to on any GPU. `resolve_with` adds constraints to that."""
-    named = [name for name in dict.fromkeys(map(name_in, files.requirements)) if name in found]
+    folders = [name for name, package in found.items() if package.is_folder]
+    own = [text for each in target.metadata.known if each.name in folders for text in each.requires]
+    names = dict.fromkeys(map(name_in, [*files.requirements, *own]))
+    named = [name for name in names if name in found and name not in folders]
     newest = {} if files.locked else _newest(files, target, network)
     inquiries = _MOST_INQUIRIES
     for name in named:
@@ -39,15 +42,15 @@ def chosen_versions(
             yield Chosen(name, version)
             continue
         why = "Your other packages do not allow it."
-        own = [misfit for misfit in misfits if misfit.package == name]
-        if own or (misfits and name in free and free[name].version == latest):
-            why = (own or misfits)[0].finding.message
+        its_own = [misfit for misfit in misfits if misfit.package == name]
+        if its_own or (misfits and name in free and free[name].version == latest):
+            why = (its_own or misfits)[0].finding.message
         elif (inquiries := inquiries - 1) >= 0:
             try:
                 resolve_with([f"{name}=={latest}"])
                 why = "It would hold another of your packages back, or the lock has this one."
             except UnsatisfiableError as error:
-                why = sentence(conflict_in(error)) or why
+                why = sentence(conflict_in(error) or why)
         yield Chosen(name, version, latest, why)
 
 

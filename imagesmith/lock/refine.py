@@ -71,9 +71,7 @@ class Refiner:
         """Prefers what this host's driver runs, and the same releases if they will do."""
         same = planner.with_needs(wanted, cell.needs, driver)
         if isinstance(same, Cell) and at_least(driver, cell.driver_floor or driver):
-            return (
-                cell if self.lock.frozen or not cell.builds else replace(same, choice=cell.choice)
-            )
+            return cell if self.lock.frozen else replace(same, choice=cell.choice)
         if self.lock.frozen and not self.lock.get(_choices, self._key(wanted, driver)):
             return prefer(same, cell)
         return prefer(self._on(planner, wanted, needs, cell, driver), cell)

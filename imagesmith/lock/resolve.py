@@ -108,17 +108,15 @@ def name_at(address: str, target: Target, network: Network) -> str:
     return str(tomllib.loads(done.stdout)["packages"][0]["name"])
 
 
-def pythons_with_wheels(
-    pins: Sequence[str], target: Target, network: Network
-) -> dict[str, set[str]]:
-    """Returns, for each release, the Pythons that it has wheels for on this platform."""
-    anywhere = replace(target, dependencies=False, flags=("--universal",), python="3.6")
-    found = {}
-    for pin in pins:
+def pythons_with_wheels(pin: str, target: Target, network: Network) -> set[str]:
+    """Returns the Pythons for which a release has wheels on this platform."""
+    tag = rf"-cp3(\d+)-cp3\d+m?-[\w.]*manylinux[\w.]*_{target.platform.machine}"
+    for oldest in range(7, numbers(target.python)[1] + 1):  # uv lists them from the one it is given
+        anywhere = replace(target, dependencies=False, flags=("--universal",), python=f"3.{oldest}")
         done = _Run([pin], [], anywhere, network).compile("pylock.toml")
-        tag = rf"-cp3(\d+)-cp3\d+m?-[\w.]*linux[\w.]*_{target.platform.machine}"
-        found[name_in(pin)] = {f"3.{minor}" for minor in re.findall(tag, done.stdout)}
-    return found
+        if not done.returncode:
+            return {f"3.{minor}" for minor in re.findall(tag, done.stdout)}
+    return set()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
-from imagesmith._util.text import last_lines, some
+from imagesmith._util.text import some
 from imagesmith.model.errors import HostError, UnsatisfiableError
 
 _DENIED = re.compile(r"\b(401 Unauthorized|403 Forbidden)\b")
@@ -56,10 +56,11 @@ def failure_of(
 
 def conflict_in(error: UnsatisfiableError) -> str:
     """Returns uv's first reason, in one line."""
-    text = " ".join(str(error).partition("cause:")[2].split())
-    return text.partition(", we can conclude")[0].removeprefix("Because ")[:300]
+    text = " ".join(str(error).partition("Because ")[2].split())
+    reason = text.partition(", we can conclude")[0]
+    return re.sub(r" and the image depends on \S+$", "", reason)[:300]
 
 
 def _shortened(output: str) -> str:
-    text = last_lines(output, 12).replace("imagesmith-cell", "the image")
+    text = output.strip().replace("imagesmith-cell", "the image")
     return text if len(text) < 2500 else f"{text[:1200]} ... {text[-1200:]}"

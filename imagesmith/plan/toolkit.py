@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from imagesmith.compat import toolkits
+from imagesmith.compat.tables import table
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import numbers, starts_with
@@ -20,6 +21,7 @@ def choose_toolkit(
     if not (needs.uses_toolkit or needs.cuda):
         return ""
     known = [each for each in toolkits.known_toolkits() if numbers(each) >= _OLDEST_WITH_WHEELS]
+    known = [each for each in known if not table("toolkits")["toolkits"][each].get("unconfirmed")]
     known = list(offered or reversed(known))
     candidates = [wanted.cuda] if "." in wanted.cuda else [*filter(None, [base.cuda]), *known]
     candidates = [each for each in candidates if starts_with(each, wanted.cuda)]

@@ -40,7 +40,8 @@ def test_one_image_with_extensions_for_exactly_its_archs(docker, index, matrix, 
     (tmp_path / "mine.py").write_text("import torch\ndef check_one(gpu): pass")
     note = "a 'b' $(touch /x) `c` \\"
     listed = f"[{{source: my ops é, env: {{NOTE: {json.dumps(note)}}}}}, indexed-ops]"
-    path = matrix(STACK + f"combine: arch\nchecks: mine.py\nextensions: {listed}")
+    plain = docker.image(build(docker, matrix(STACK)).result["image"])
+    path = matrix(STACK + f"pip: source-ops\ncombine: arch\nchecks: mine.py\nextensions: {listed}")
     ran = build(docker, path, "--arch", "80,90")
     first, second = ran.json["results"]
     assert (ran.code, first["verdict"], second["verdict"]) == (0, "inspected", "inspected"), ran.out
@@ -50,7 +51,8 @@ def test_one_image_with_extensions_for_exactly_its_archs(docker, index, matrix, 
     kernels = [file for file in certificate["scan"]["files"] if file["path"].endswith("kernel.so")]
     assert [(f["role"], sorted(f["sass"]), f["ptx"]) for f in kernels] == [
         ("required", ["80", "90"], {})
-    ] * 2
+    ] * 3
+    assert docker.image(first["image"]).layers[: len(plain.layers)] == plain.layers
     assert certificate["own_checks"][0]["functions"] == ["check_one"]
     show = "import my_ops, indexed_ops, tiny; print(my_ops.NOTE)"
     assert run_in(docker, first["image"], "python", "-c", show) == note + "\n"

@@ -38,6 +38,22 @@ def test_an_import_that_fails_on_a_gpu(detail, expected):
     assert outcome(with_import(detail), policy=WAIVER)[0] == "certified"
 
 
+def test_a_package_for_the_drivers_video_libraries_is_only_named():
+    certificate = with_import("RuntimeError: libnvidia-encode.so.1: cannot open shared object file")
+    verdict = judged(certificate)
+    assert verdict.verdict == "certified"
+    assert any("NVIDIA_DRIVER_CAPABILITIES" in finding.remedy for finding in verdict.findings)
+
+
+def test_with_no_framework_an_image_is_at_best_inspected():
+    certificate = captured("popular")
+    certificate.image.declared, record = None, certificate.record
+    record.frameworks, record.attempts, record.processes = [], [], [record.probe]
+    assert outcome(certificate)[0] == "inspected"
+    record.loads[0].status, record.loads[0].detail = "raised", "ImportError: broken"
+    assert outcome(certificate) == ("failed", "import-failed")
+
+
 def test_a_package_that_was_found_and_not_loaded():
     certificate = captured("popular")
     certificate.record.loads.pop()

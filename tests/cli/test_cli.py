@@ -14,7 +14,7 @@ from imagesmith._util import paths
 from imagesmith.cli import main
 from imagesmith.cli.parser import make_parser
 from imagesmith.config.matrix_file import load_matrix
-from imagesmith.config.starter import starter_matrix
+from imagesmith.config.starter import Found, starter_matrix
 from imagesmith.gpu.discovery import Gpu, Host
 from tests.certify.records import store_record
 from tests.cli_runner import command, imagesmith
@@ -90,7 +90,7 @@ def test_init_says_when_it_guesses(tmp_path):
 
 def test_a_starter_has_the_hosts_driver_and_examples_that_load(matrix):
     host = Host((Gpu(0, "GPU-1", "NVIDIA H100", 90, "580.178.04", 0, 1, 1),))
-    text = starter_matrix("a", host.archs, {"torch": ["latest"]}, host)
+    text = starter_matrix("a", host.archs, {"torch": ["latest"]}, host, Found())
     for key in ("pip", "apt", "env", "exclude"):
         text = text.replace(f"# {key}:", f"{key}:")
     loaded = load_matrix(matrix(text))

@@ -1,4 +1,4 @@
-"""Requirements files, extensions and checks, as a matrix names them."""
+"""Extensions and checks, as a matrix names them."""
 
 import json
 
@@ -10,37 +10,6 @@ from tests import wheels
 from tests.cli_runner import imagesmith
 
 TORCH = "frameworks: {torch: 2.11.0}\narch: 80\n"
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_requirements_file_as_tools_write_it(tmp_path, encoding):
-    (tmp_path / "more").mkdir()
-    (tmp_path / "more/base.txt").write_text("-c pins.txt\nscipy")
-    (tmp_path / "more/pins.txt").write_text("numpy<2")
-    text = "# é\r\n-r more/base.txt\r\n\r\nPillow==10.0 \\\r\n  --hash=sha256:ab  # via x\r\n"
-    (tmp_path / "r.txt").write_bytes((text + "a[b]; python_version<'3.9'").encode(encoding))
-    assert read_requirements(tmp_path / "r.txt") == (
-        ["scipy", "Pillow==10.0", 'a[b]; python_version < "3.9"'],
-        ["numpy<2"],
-    )
-
-
-@pytest.mark.parametrize(
-    ("line", "words"),
-    [
-        ("--extra-index-url https://me:s3cret@host/simple", "r.txt:2: an index cannot"),
-        ("git+https://me:s3cret@host/x.git", "r.txt:2: only packages"),
-        ("-e .", "r.txt:2: only packages"),
-        ("two words", "r.txt:2: 'two words' is not a requirement"),
-        ("-r r.txt", "includes itself"),
-        ("-r gone.txt", "Cannot read"),
-    ],
-)
-def test_lines_that_cannot_be_locked(tmp_path, line, words):
-    (tmp_path / "r.txt").write_text(f"scipy\n{line}\n")
-    with pytest.raises(InputError, match=words) as caught:
-        read_requirements(tmp_path / "r.txt")
-    assert "s3cret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

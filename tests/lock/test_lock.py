@@ -8,7 +8,8 @@ import pytest
 from imagesmith._util.network import Network
 from imagesmith.config.matrix import Matrix
 from imagesmith.lock.locker import Locker
-from imagesmith.lock.lockfile import read_lock, write_lock
+from imagesmith.lock.lockfile import LockFile, read_lock, write_lock
+from imagesmith.lock.resolve import Target
 from imagesmith.lock.wheelhouse import fill
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.plan.base_image import BaseImage, BasePython
@@ -26,7 +27,8 @@ def pin(tmp_path, index):
         matrix = Matrix.model_validate({"frameworks": {"torch": torch}, "arch": "80", **keys})
         (cell,) = make_plan(matrix, BASE).cells
         path, network = tmp_path / "a.lock", Network.from_host()
-        return Locker(path, BASE, network, wheelhouse, upgrade=upgrade, frozen=frozen).pin(cell)
+        lock = LockFile(path, upgrade=upgrade, frozen=frozen)
+        return Locker(lock, BASE, network, wheelhouse).pin(cell)
 
     return run
 
@@ -44,7 +46,7 @@ def test_lock_has_layers_and_hashes_but_no_addresses(pin, index, tmp_path):
         "extras",
     )
     text = (tmp_path / "a.lock").read_text()
-    assert json.loads(text)["schema"] == 1
+    assert json.loads(text)["schema"] == 2
     assert "http" not in text and index.host not in text
 
 
@@ -95,19 +97,20 @@ def test_credentials_from_netrc(pin, index, monkeypatch, tmp_path):
 
 def test_filled_wheelhouse_builds_from_the_same_lock(pin, tmp_path):
     pins, house, network = pin(cuda="12.6"), tmp_path / "house", Network.from_host()
-    assert len(list(fill(house, pins.stack, pins.python, network))) == len(pins.stack.packages)
+    target = Target(pins.python, BASE.glibc, "cu126")
+    assert len(list(fill(house, pins.stack, target, network))) == len(pins.stack.packages)
     (house / "numpy-1.0-py3-none-any.whl").write_text("cut short")
-    assert list(fill(house, pins.stack, pins.python, network)) == ["numpy-1.0-py3-none-any.whl"]
+    assert list(fill(house, pins.stack, target, network)) == ["numpy-1.0-py3-none-any.whl"]
     assert pin(cuda="12.6", wheelhouse=house, frozen=True).stack == pins.stack
 
     pins.stack.packages[0].files[0].sha256 = "0" * 64
     with pytest.raises(ImagesmithError, match="hash is not the one in the lock"):
-        list(fill(tmp_path / "other", pins.stack, pins.python, network))
+        list(fill(tmp_path / "other", pins.stack, target, network))
     assert list((tmp_path / "other").iterdir()) == []
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"), [("{", "not a readable lock"), ('{"schema": 2}', "format 2")]
+    ("text", "expected"), [("{", "not a readable lock"), ('{"schema": 3}', "format 3")]
 )
 def test_unreadable_lock_is_left_alone(pin, tmp_path, text, expected):
     (tmp_path / "a.lock").write_text(text)

@@ -1,1 +1,1 @@
-"""FlashAttention 2."""
+"""The facts of FlashAttention 2."""

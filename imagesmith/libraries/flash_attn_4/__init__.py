@@ -1,1 +1,1 @@
-"""The facts of FlashAttention."""
+"""The facts of FlashAttention 4."""

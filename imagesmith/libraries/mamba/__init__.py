@@ -1,1 +1,1 @@
-"""Mamba, and its convolution."""
+"""The facts of Mamba and its convolution."""

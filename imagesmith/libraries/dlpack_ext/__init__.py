@@ -1,0 +1,1 @@
+"""The facts of torch's DLPack extension, which FlashInfer brings."""
