@@ -54,8 +54,9 @@ def lock(
     progress: Progress | None = None,
 ) -> answers.Locked[answers.LockedCell]:
     """Pins every package by version and hash. `pylock` also exports them, to a file or a folder."""
-    selection = Selection(read(Cells, locals()), engine_name(engine), progress or Progress())
-
+    selection = Selection(
+        read(Cells, locals()), engine_name(engine), progress or Progress(), "lock"
+    )
     exported = arguments.file("pylock", pylock) if pylock else None
 
     def count(renderer: Renderer, cell: Cell, pins: Pins) -> answers.LockedCell:

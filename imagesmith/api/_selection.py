@@ -40,7 +40,7 @@ class Selection:
     cells: Cells
     engine_name: str
     progress: Progress
-    purpose: Literal["plan", "lock", "build"] = "lock"
+    purpose: Literal["plan", "render", "lock", "build"] = "render"
     checks: Sequence[Path] = ()  # beside the matrix's
     is_for_here: bool = True
     outputs: Sequence[Path] = ()  # of the command, which must not end up in an image
@@ -175,6 +175,8 @@ class Selection:
             return look_inside(self.engine, name, image, platform)
         with suppress(HostError):
             locked = self.bases.at_hand(name, platform)
+            if self.purpose == "lock":
+                locked = locked or self.bases.pulled(name, platform)
             if local := locked[1] if locked else self.engine.image(name):
                 return look_inside(self.engine, name, local, platform)
         self.progress.notice(

@@ -38,7 +38,7 @@ class AptLock:
     _told: set[str] = field(default_factory=set)
 
     def pinned(self, plan: BuildPlan, engine: Engine | None) -> BuildPlan:
-        """Gives each step that installs with apt its versions. `engine` has the base, if any does."""
+        """Gives each of apt's steps its versions. `engine` has the base, if any does."""
         installed: dict[str | None, list[str]] = {}  # by stage
         stages = []
         for stage in plan.stages:
@@ -70,8 +70,8 @@ class AptLock:
             if entry is None and self.lock.lock.format_version > 1 and prefix not in self._told:
                 self._told.add(prefix)
                 self.progress.notice(
-                    f"apt's packages are not locked for {prefix[:-2]}. That takes `imagesmith lock` or "
-                    "`imagesmith build`, with an engine that can get that image."
+                    f"apt's packages are not locked for {prefix[:-2]}. That takes `lock` or "
+                    "`build`, with an engine that can get that image."
                 )
         return entry.packages if entry else []
 
@@ -100,10 +100,9 @@ def apt_job(base: BaseImage, arguments: Sequence[str], folder: Path, network: Ne
 
 
 def _failure(output: str) -> HostError | UnsatisfiableError:
-    said = "\n".join(re.findall(r"\b[EW]: .*", output)) or output
-    message = f"apt cannot install the packages:\n{last_lines(chr(10).join(dict.fromkeys(said.splitlines())), 4)}"
+    said = "\n".join(dict.fromkeys(re.findall(r"\b[EW]: .*", output))) or output
+    message = f"apt cannot install the packages:\n{last_lines(said, 4)}"
     if _UNKNOWN.search(output) and "Failed to fetch" not in output:
         return UnsatisfiableError(message, "Check the names under `apt`.", "unresolvable")
-    return HostError(
-        message, "Check the network, and the mirror and proxy settings.", "index-unreachable"
-    )
+    remedy = "Check the network, and the mirror and proxy settings."
+    return HostError(message, remedy, "index-unreachable")

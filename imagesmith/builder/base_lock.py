@@ -11,7 +11,7 @@ from imagesmith.builder.base_image import default_base, find_image
 from imagesmith.builder.debian import own_base
 from imagesmith.engine.interface import Engine, EngineError
 from imagesmith.lock.lockfile import Base, Lock, LockFile
-from imagesmith.model.errors import ImagesmithError, UnsatisfiableError
+from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
 from imagesmith.model.platform import AMD64, Platform
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
@@ -85,6 +85,14 @@ class BaseLock:
                 self.lock.put(_bases, key, _entry_of(name, found[1]))
         self.pin(name, platform)
         return found
+
+    def pulled(self, name: str, platform: Platform) -> tuple[str, Image] | None:
+        """Pulls it if that is of use to the lock, and if an engine and its registry answer."""
+        engine = self.engine()
+        if engine and not self.lock.frozen and (self.pin(name, platform) or "@" in name):
+            with suppress(HostError):
+                return self.fetch(engine, name, platform)
+        return None
 
     def fetched(self, engine: Engine, base: BaseImage) -> tuple[BaseImage, Image]:
         name, image = self.fetch(engine, base.name, base.platform)

@@ -196,7 +196,7 @@ def _assignments(env: Mapping[str, str]) -> str:
 
 
 def _users_command(command: str | Sequence[str]) -> str:
-    """A line that the Dockerfile's own syntax could take for something else is written as a list."""
+    """A line that a builder could take for its own syntax is written as a list."""
     if not isinstance(command, str):
         return _words(command)
     is_plain = command.isprintable() and not re.search(r"^\s*[-\[#]|<<|\\\s*$", command)

@@ -21,6 +21,8 @@ def own_context(cell: Cell, file: OwnDockerfile, matrix: str, bases: Mapping[str
     context = Context(
         placed=docker_context(file.context, ignore_file, cell.extras.application.private)
     )
+    if "Dockerfile" not in context.placed:
+        context.written[".dockerignore"] = b".dockerignore\nDockerfile\n"
     for name in (
         ".dockerignore",
         ".containerignore",

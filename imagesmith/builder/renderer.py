@@ -1,5 +1,6 @@
 """Turns a locked cell into the contents of its folder, with its bases and apt's packages locked."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from imagesmith.builder.apt_lock import AptLock
@@ -57,24 +58,22 @@ class Renderer:
         return context_of(self._build_plan(cell, pins, pinned, None), cell, pins, self.locker)
 
     def lock_system(self, cell: Cell, pins: Pins, may_pull: bool) -> None:
-        """Locks the bases, and apt's packages too if an engine here has the base or can pull it."""
+        """Locks the bases, and apt's packages too if an engine here can run the base."""
         base, engine = cell.base or self.plan.base, self.bases.engine()
-        entries = [self.bases.pin(name, base.platform) for name in self._bases_of(cell)]
+        for name in self._bases_of(cell):
+            self.bases.pin(name, base.platform)
         if cell.extras.dockerfile:
             return
-        build = plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
-        found = self.bases.at_hand(base.name, base.platform)
-        try:
-            if engine and build.steps_of(InstallDebs):
+        build, found = (
+            plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse)),
+            None,
+        )
+        if engine and build.steps_of(InstallDebs):
+            with suppress(HostError):
                 require_platform(engine, base.platform)
-                if (
-                    may_pull
-                    and not (found or self.locker.lock.frozen)
-                    and (entries[0] or "@" in base.name)
-                ):
-                    found = self.bases.fetch(engine, base.name, base.platform)
-        except HostError:
-            found = None
+                found = self.bases.at_hand(base.name, base.platform)
+                if may_pull:
+                    found = found or self.bases.pulled(base.name, base.platform)
         local = replace(base, name=found[0], locked_as=base.name) if found else base
         self.apt.pinned(replace(build, base=local), engine if found else None)
 

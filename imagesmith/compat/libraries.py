@@ -53,6 +53,7 @@ class SourceBuild:
     build_requires: Sequence[str] = ()
     apt: Sequence[str] = ()  # what the image needs to load it
     needs_torch: bool = False
+    torch: Mapping[str, str] = field(default_factory=dict)  # for some releases, those they take
     keeps_nvcc: bool = False  # it also compiles at run time
 
     def target_for(self, arch: int) -> int | None:

@@ -55,7 +55,7 @@ class Extras:
     ) -> tuple["Extras", list[Finding]]:
         """Less what belongs to other frameworks, whose add-ons would drag them in.
 
-        Unless the frameworks `are_named` in the matrix, the packages have chosen them, and all stay.
+        Unless the frameworks `are_named` in the matrix, the packages chose them, and all stay.
         """
         owners = {name: recipe.name for recipe in recipes().values() for name in recipe.companions}
         kept, skipped = [], []

@@ -53,8 +53,8 @@ class ProjectReader:
         path = main_file(folder)
         if path is None:
             raise InputError(
-                f"{folder} has no pyproject.toml, pylock.toml, environment.yml or requirements.txt.",
-                "Name another folder. Or name the file under `requirements`, and the code under `copy`.",
+                f"{folder} has no pyproject.toml, environment.yml or requirements.txt.",
+                "Name another folder, or use `requirements` and `copy`.",
             )
         if path.name in _LISTS and (extras or groups):
             raise InputError(f"{path} has no extras or groups.", "Leave them out.")

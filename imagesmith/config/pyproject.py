@@ -1,4 +1,4 @@
-"""Reads what a pyproject.toml asks for, with its extras, groups and uv's sources. It runs nothing."""
+"""Reads what a pyproject.toml asks for, with its extras, groups and uv's sources."""
 
 import os
 import re

@@ -34,7 +34,7 @@ ReadFolder = Callable[[Path, tuple[str, ...]], Packages]  # a package's source, 
 
 
 class RequirementsReader:
-    """A relative path starts from the file that has it, or else from `root`, where pip would run."""
+    """A relative path starts from the file that has it, or else from `root`."""
 
     def __init__(self, root: Path, problems: Problems, read_folder: ReadFolder) -> None:
         self._root, self._problems, self._read_folder = root, problems, read_folder

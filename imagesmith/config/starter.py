@@ -68,7 +68,8 @@ dockerfile: {json.dumps(found.dockerfile)}
 def _stack(frameworks: dict[str, list[str]], found: Found, jetson: str) -> str:
     text = _project(found) if found.project else ""
     if frameworks:
-        text += f"# Each with its versions, or latest. There are: {', '.join(recipes())}.\nframeworks:\n"
+        text += f"# Each with its versions, or latest. There are: {', '.join(recipes())}.\n"
+        text += "frameworks:\n"
         text += (
             "".join(f"  {name}: [{', '.join(listed)}]\n" for name, listed in frameworks.items())
             + "\n"
@@ -95,7 +96,5 @@ def _project(found: Found) -> str:
         )
     lines += ["# user: 1000", "# entrypoint: [python, main.py]"]
     if found.dockerfile:
-        lines.append(
-            f"# To build your own Dockerfile instead, add: dockerfile: {json.dumps(found.dockerfile)}"
-        )
+        lines.append(f"# Or build your own: dockerfile: {json.dumps(found.dockerfile)}")
     return "\n".join([*lines, "", ""])

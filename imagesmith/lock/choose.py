@@ -4,7 +4,6 @@ uv resolves them freely first. Whatever then does not fit the arch or the driver
 releases that do, and uv resolves again.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,13 +12,15 @@ from imagesmith._util.network import Network
 from imagesmith._util.text import some
 from imagesmith.compat.libraries import library_facts
 from imagesmith.config.indexes import torch_build
-from imagesmith.config.packages import Packages, name_in
+from imagesmith.config.packages import Packages
 from imagesmith.frameworks.recipe import Recipe
 from imagesmith.frameworks.registry import recipes
 from imagesmith.lock import libraries
+from imagesmith.lock.choose_python import best_python
+from imagesmith.lock.framework_fit import FrameworkFit, package_of
 from imagesmith.lock.libraries import Misfit
 from imagesmith.lock.passed_over import chosen_versions
-from imagesmith.lock.resolve import Resolved, Target, pythons_with_wheels
+from imagesmith.lock.resolve import Found, Target
 from imagesmith.lock.source_package import SourcePackage
 from imagesmith.lock.sources import locked_cuda
 from imagesmith.lock.stacks import pins_of, resolve_files, source_of
@@ -32,10 +33,7 @@ from imagesmith.plan.needs import Needs
 from imagesmith.plan.planner import Planner
 from imagesmith.plan.stated import frameworks_among
 
-_MOST_PYTHONS = 6  # that are tried
 _MOST_ROUNDS = 12
-
-Found = dict[str, Resolved]
 
 
 @dataclass
@@ -73,11 +71,7 @@ class Choosing:
                 settled.add((misfit.package, misfit.finding.code))
             elif not self._take_as_plain(misfit, needs):
                 axes = replace(self.wanted, releases=needs.releases)
-                return (
-                    planned
-                    if isinstance(planned, Excluded)
-                    else Excluded(axes, (misfit.finding,), None)
-                )
+                return Excluded(axes, (misfit.finding,), None)
         if isinstance(planned, Excluded):
             return planned
         unmended = [each.finding for each in self._misfits(found, needs, planned)]
@@ -93,24 +87,13 @@ class Choosing:
         return {package.name: package for package in found}
 
     def _on_the_best_python(self, pythons: list[str]) -> Found:
-        """Takes the first that resolves, and on which no package lacks a wheel that it has elsewhere."""
+        def resolve_on(python: str) -> Found:
+            self.target = replace(self.target, python=python)
+            return self._keeping()
+
         self._limits = list(self._named_in_the_matrix())
-        errors: list[UnsatisfiableError] = []
-        usable: list[tuple[list[Finding], str, Found]] = []
-        while pythons and len(errors) + len(usable) < _MOST_PYTHONS:
-            self.target = replace(self.target, python=pythons.pop(0))
-            try:
-                found = self._keeping()
-            except UnsatisfiableError as error:
-                errors.append(error)
-                continue
-            elsewhere = self._wheels_elsewhere(found)
-            usable.append((list(self._lacking_wheels(found, elsewhere)), self.target.python, found))
-            pythons = [each for each in pythons if any(each in has for has in elsewhere.values())]
-        if not usable:
-            raise errors[0]
-        warnings, python, found = min(usable, key=lambda option: len(option[0]))
-        self.target, self._warnings = replace(self.target, python=python), warnings
+        python, found, self._warnings = best_python(pythons, resolve_on, self.target, self.network)
+        self.target = replace(self.target, python=python)
         return found
 
     def _pythons(self) -> list[str]:
@@ -155,31 +138,6 @@ class Choosing:
             if version != LATEST and isinstance(stated, Cell):
                 yield f"{recipes()[name].distribution or name}=={stated.axes.version_of(name)}"
 
-    def _wheels_elsewhere(self, found: Found) -> dict[str, set[str]]:
-        asked_for = " ".join(self.files.uv_flags)
-        sources = [
-            each
-            for each in found.values()
-            if each.is_source
-            and each.origin in (None, "index")
-            and each.name not in self.target.from_source
-            and not re.search(rf"--no-binary=({re.escape(each.name)}|:all:)( |$)", asked_for)
-            and not any(each.name in recipe.stands_in_for for recipe in recipes().values())
-        ]
-        pythons = {
-            name_in(pin): pythons_with_wheels(pin, self.target, self.network)
-            for pin in pins_of(sources)
-        }
-        return {name: has for name, has in pythons.items() if has and self.target.python not in has}
-
-    def _lacking_wheels(self, found: Found, elsewhere: dict[str, set[str]]) -> Iterator[Finding]:
-        for name, pythons in elsewhere.items():
-            yield Finding(
-                "no-wheel",
-                f"{name} {found[name].version} has no wheel for Python {self.target.python}, so it is compiled.",
-                f"If that fails, use another release, or Python {max(pythons, key=numbers)}.",
-            )
-
     def _needs(self, found: Found) -> Needs:
         """Returns what decides the cell's axes."""
         stated, torch = self.stated, found.get("torch")
@@ -187,7 +145,7 @@ class Choosing:
         releases = []
         for recipe in frameworks:
             version = dict(stated.releases).get(recipe.name, LATEST)
-            package = _package_of(recipe, found)
+            package = package_of(recipe, found)
             is_free = not self.wanted.releases or version == LATEST
             releases.append(
                 (recipe.name, _release(package.version) if package and is_free else version)
@@ -222,71 +180,12 @@ class Choosing:
         return [recipe for recipe in brought if recipe.name not in aside]
 
     def _misfits(self, found: Found, needs: Needs, planned: Cell | Excluded) -> Iterator[Misfit]:
-        for name, version in needs.releases:
-            package = _package_of(recipes()[name], found)
-            objection = self._objection(found, needs, name, version)
-            if package and objection:
-                limit = self._fitting_releases(package.name, found, needs, name, objection[1])
-                yield Misfit(package.name, objection[0], limit, objection[1])
+        yield from FrameworkFit(self._planned, found, needs).misfits()
         cuda = planned.axes.cuda if isinstance(planned, Cell) else ""
         yield from libraries.misfits(found, self.wanted.image_archs, self.driver, cuda)
-        for package in found.values():
-            source = library_facts(package.name).source
-            if source and source.needs_torch and package.is_source and "torch" not in found:
-                message = f"{package.name} is compiled against torch, which nothing asks for."
-                yield Misfit(
-                    package.name, Finding("no-framework", message, "Add torch."), None, True
-                )
-
-    def _objection(
-        self, found: Found, needs: Needs, framework: str, version: str
-    ) -> tuple[Finding, bool] | None:
-        """Says what stands against a release of one framework, and whether that is fatal."""
-        releases = tuple(
-            (name, version if name == framework else other) for name, other in needs.releases
-        )
-        planned = self._planned(replace(needs, releases=releases))
-        recipe = recipes()[framework]
-        compiled = [each for each in found.values() if libraries.is_built_with_torch(each)]
-        if framework == "torch" and compiled and (builds := recipe.builds(version)):
-            cuda = str(major(builds[0].cuda))
-            if isinstance(planned, Excluded) or str(major(planned.axes.cuda)) != cuda:
-                alone = replace(needs, releases=releases, cuda=cuda)
-                usual = self._planned(alone)
-                why = usual.reasons[0] if isinstance(usual, Excluded) else None
-                message = f"{compiled[0].name} {compiled[0].version} is built for {builds[0]}. "
-                message += why.message if why else f"Your other packages are for CUDA {needs.cuda}."
-                code, remedy = (
-                    (why.code, why.remedy) if why else ("library-mismatch", "Use other builds.")
-                )
-                return Finding(code, message, remedy), True
-        if isinstance(planned, Excluded):
-            return planned.reasons[0], True
-        if numbers(version) > numbers(next(iter(recipe.releases))):
-            return next(
-                ((each, False) for each in planned.warnings if each.code == "unknown"), None
-            )
-        return next(
-            ((each, False) for each in planned.warnings if each.code == "arch-not-built"), None
-        )
-
-    def _fitting_releases(
-        self, package: str, found: Found, needs: Needs, framework: str, is_fatal: bool
-    ) -> str | None:
-        """Returns a constraint for the known releases that do better."""
-        known = list(recipes()[framework].releases)
-        objections = {each: self._objection(found, needs, framework, each) for each in known}
-        fitting = [
-            each for each, why in objections.items() if why is None or (is_fatal and not why[1])
-        ]
-        if not fitting:
-            return None
-        between = known[known.index(fitting[0]) : known.index(fitting[-1])]
-        gaps = [f"!={each}" for each in between if each not in fitting]
-        return package + ",".join([f"<={fitting[0]}", f">={fitting[-1]}", *gaps])
 
     def _within(self, misfit: Misfit) -> Found | None:
-        """Resolves under a new limit. The package is asked for, so that none drops it by going back."""
+        """Resolves under a new limit. The package is asked for, lest an old release shed it."""
         if misfit.limit is None or misfit.limit in self._limits or self.files.locked:
             return None
         try:
@@ -300,7 +199,7 @@ class Choosing:
         return found
 
     def _take_as_plain(self, misfit: Misfit, needs: Needs) -> bool:
-        """A framework that has no recipe for the release that came is installed as the files say."""
+        """A release of a framework that has no recipe is installed as the files say."""
         is_apart = misfit.finding.code == "library-mismatch" and "Apart" in misfit.finding.message
         has_no_recipe = [
             name for name, version in needs.releases if not recipes()[name].builds(version)
@@ -310,7 +209,7 @@ class Choosing:
             return False
         self._plain.update(names)
         for name in names:
-            message = f"imagesmith has no recipe for this {name}, so it adds nothing that {name} may need."
+            message = f"imagesmith has no recipe for this {name}, and adds nothing for it."
             self._warnings.append(Finding("unknown", message, "Build it; the checks will decide."))
         return True
 
@@ -358,7 +257,7 @@ class Choosing:
         )
 
     def _with_compilers(self, needs: Needs, sources: dict[str, SourcePackage]) -> Needs:
-        """Source that only may have kernels gets nvcc where there is one, and changes no release."""
+        """Source that only may have kernels gets nvcc if there is one, and moves no release."""
         kinds = {source.compiles for source in sources.values()}
         if "cuda" not in kinds:
             return replace(needs, compiles="c" if "c" in kinds else "python")
@@ -374,10 +273,6 @@ class Choosing:
         )
         self._warnings.append(Finding("no-nvcc", message, planned.reasons[0].remedy))
         return replace(needs, compiles="c")
-
-
-def _package_of(recipe: Recipe, found: Found) -> Resolved | None:
-    return next((package for name, package in found.items() if recipe.is_package(name)), None)
 
 
 def _release(version: str) -> str:

@@ -1,15 +1,24 @@
 """What the GPU libraries among a set of packages need, and whether they fit. Pure."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from imagesmith.compat import toolkits
 from imagesmith.compat.libraries import LibraryRelease, library_facts
-from imagesmith.lock.resolve import Resolved
+from imagesmith.lock.resolve import Found, Resolved
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import major, numbers
 from imagesmith.plan.toolkit import against_toolkit
+
+
+class Objection(NamedTuple):
+    finding: Finding
+    is_fatal: bool  # otherwise it is only a warning, where no other release will do
+
+    def yields_to(self, other: "Objection | None") -> bool:
+        """Whether a release with that other objection, or with none, is the better choice."""
+        return other is None or (self.is_fatal and not other.is_fatal)
 
 
 @dataclass(frozen=True)
@@ -18,8 +27,8 @@ class Misfit:
 
     package: str
     finding: Finding
-    limit: str | None  # a constraint that leads to one that fits, if there is one
-    is_fatal: bool  # otherwise it is only a warning, where no other release will do
+    is_fatal: bool
+    limit: str | None = None  # a constraint that leads to a better one, if there is one
 
 
 def published_release(package: Resolved) -> LibraryRelease | None:
@@ -36,66 +45,60 @@ def is_built_with_torch(package: Resolved) -> bool:
     return bool(library_facts(package.name).built_with_torch) and is_compiled and is_published
 
 
-def misfits(
-    found: Mapping[str, Resolved], archs: Sequence[int], driver: str | None, cuda: str
-) -> Iterator[Misfit]:
-    """`cuda` is the image's, if something else has fixed it."""
+def misfits(found: Found, archs: Sequence[int], driver: str | None, cuda: str) -> Iterator[Misfit]:
+    """`cuda` is the image's."""
     for name, package in found.items():
         facts, release = library_facts(name), f"{name} {package.version}"
         if facts.built_with_torch and numbers(package.version) < numbers(facts.built_with_torch):
             message = f"{release} does not say which torch it is built for."
             finding = Finding("abi-mismatch", message, "Use a later release.")
-            yield Misfit(name, finding, f"{name}>={facts.built_with_torch}", is_fatal=False)
+            yield Misfit(name, finding, False, f"{name}>={facts.built_with_torch}")
         if facts.source and package.is_source:
             for arch in (arch for arch in archs if not facts.source.target_for(arch)):
                 message = f"{release} cannot be compiled for sm_{arch}."
-                finding = Finding("arch-not-built", message, "Leave it out, for this GPU.")
-                yield Misfit(name, finding, None, is_fatal=True)
+                yield Misfit(
+                    name, Finding("arch-not-built", message, "Leave it out for this GPU."), True
+                )
         row = published_release(package)
         if row and (objection := _objection(release, row, archs, driver, cuda)):
-            finding, is_fatal = objection
             limit = None
             for earlier, later in itertools.pairwise(
                 facts.releases[: facts.releases.index(row) + 1]
             ):
-                other = _objection(name, earlier, archs, driver, cuda)
-                if other is None or (is_fatal and not other[1]):
+                if objection.yields_to(_objection(name, earlier, archs, driver, cuda)):
                     limit = f"{name}<{later.since}"
-            yield Misfit(name, finding, limit, is_fatal)
+            yield Misfit(name, *objection, limit)
 
 
 def _objection(
     release: str, row: LibraryRelease, archs: Sequence[int], driver: str | None, cuda: str
-) -> tuple[Finding, bool] | None:
-    """Returns the gravest one, and whether the library cannot run at all."""
-    newest = max(
-        (each for each in toolkits.known_toolkits() if major(each) == row.cuda),
-        key=numbers,
-        default=f"{row.cuda}.0",
-    )
-    for found in against_toolkit(newest, archs, driver):
-        if found.code != "toolkit-too-old":  # its PTX may serve
-            message = f"{release} is built with CUDA {row.cuda}. " + found.message.replace(
-                newest, str(row.cuda)
-            )
-            return Finding(found.code, message, found.remedy), True
-    for arch in archs:
-        if any(first <= arch <= last for first, last in row.no_code):
-            message = f"{release} has no code for sm_{arch}."
-            return Finding("arch-not-built", message, "Use another release."), True
-    for arch in archs:
-        if any(first <= arch <= last for first, last in row.ptx_only):
-            message = f"{release} has only PTX for sm_{arch}, so the image will be jit-only."
-            return Finding("ptx-jit", message, "Build it from source, or waive it."), False
+) -> Objection | None:
+    """Returns the gravest one."""
+    built_with, first = f"{release} is built with CUDA {row.cuda}", f"{row.cuda}.0"
+    for found in against_toolkit(first, archs, driver):
+        if found.code != "toolkit-too-old":  # a later toolkit, or its PTX, may serve
+            message = f"{built_with}. {found.message.replace(f'CUDA {first}', 'That')}"
+            return Objection(replace(found, message=message), is_fatal=True)
+    if arch := _first_within(archs, row.no_code):
+        message = f"{release} has no code for sm_{arch}."
+        return Objection(Finding("arch-not-built", message, "Use another release."), is_fatal=True)
+    if arch := _first_within(archs, row.ptx_only):
+        message = f"{release} has only PTX for sm_{arch}, so the image will be jit-only."
+        return Objection(
+            Finding("ptx-jit", message, "Build it from source, or waive it."), is_fatal=False
+        )
     if cuda and major(cuda) != row.cuda:
-        message = f"{release} is built with CUDA {row.cuda}, and the rest of the image with {major(cuda)}."
-        return Finding(
-            "second-cuda", message, f"For a smaller image, set cuda to {row.cuda}."
-        ), False
+        message = f"{built_with}, and the rest of the image with {major(cuda)}."
+        remedy = f"For a smaller image, set cuda to {row.cuda}."
+        return Objection(Finding("second-cuda", message, remedy), is_fatal=False)
     return None
 
 
-def undeclared_libraries(found: Mapping[str, Resolved], cuda: str) -> list[str]:
+def _first_within(archs: Sequence[int], ranges: Sequence[Sequence[int]]) -> int | None:
+    return next((arch for arch in archs for first, last in ranges if first <= arch <= last), None)
+
+
+def undeclared_libraries(found: Found, cuda: str) -> list[str]:
     """Lists the NVIDIA wheels that the packages use without asking for them."""
     wheels = []
     for package in found.values():

@@ -1,6 +1,6 @@
 """Says which version each named package got, and why a newer one was passed over."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -10,14 +10,12 @@ from imagesmith._util.network import Network
 from imagesmith._util.text import sentence, some
 from imagesmith.config.packages import Packages, name_in
 from imagesmith.lock.libraries import Misfit
-from imagesmith.lock.resolve import Resolved, Target, resolve
+from imagesmith.lock.resolve import Found, Target, resolve
 from imagesmith.lock.uv_errors import conflict_in
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.plan.needs import Chosen
 
 _MOST_INQUIRIES = 8  # each takes a resolution of its own
-
-Found = Mapping[str, Resolved]
 
 
 def chosen_versions(
@@ -50,7 +48,7 @@ def chosen_versions(
                 resolve_with([f"{name}=={latest}"])
                 why = "It would hold another of your packages back, or the lock has this one."
             except UnsatisfiableError as error:
-                why = sentence(conflict_in(error) or why)
+                why = sentence(conflict_in(error, name) or why)
         yield Chosen(name, version, latest, why)
 
 

@@ -74,6 +74,9 @@ class Resolved:
         return [fetch_file(url, f.name, f.sha256, network) for url, f in self.files.items()]
 
 
+Found = dict[str, Resolved]  # by name
+
+
 def resolve(
     requirements: Sequence[str], target: Target, network: Network, pins: Sequence[str] = ()
 ) -> list[Resolved]:
@@ -169,6 +172,7 @@ class _Run:
         env = {
             k: v for k, v in network.tool_env().items() if not k.startswith("UV_") or "HTTP" in k
         }
+        env["UV_NO_WRAP"] = "1"
         if not target.wheelhouse:  # in the environment, where other users cannot read credentials
             env |= {"UV_DEFAULT_INDEX": network.index, "UV_INDEX": " ".join(network.extra_indexes)}
         never = [f"{name}; sys_platform == 'never'" for name in target.supplied]

@@ -85,7 +85,7 @@ def source_of(package: Resolved, base: BaseImage, network: Network) -> SourcePac
     source = read_archive(package.name, archive, package.subdirectory)
     if source.needs_rust and "cargo" not in base.commands:
         raise UnsatisfiableError(
-            f"{package.name} {package.version} has no wheel for this Python, and its source needs Rust.",
+            f"{package.name} {package.version} has no wheel here, and its source needs Rust.",
             "Use a release or a Python that has a wheel, or a base that has cargo.",
             "no-wheel",
         )
@@ -137,7 +137,7 @@ def build_packages(
 def build_tools(
     requirements: Sequence[str], image: Stack, target: Target, network: Network
 ) -> list[Package]:
-    """Finds what one source package is built with. The image's own versions serve where they can."""
+    """Finds what a source package is built with. The image's versions serve if they can."""
     large = [
         each
         for each in image.packages

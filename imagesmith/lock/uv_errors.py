@@ -54,11 +54,12 @@ def failure_of(
     return UnsatisfiableError(message, remedy, "unresolvable")
 
 
-def conflict_in(error: UnsatisfiableError) -> str:
-    """Returns uv's first reason, in one line."""
+def conflict_in(error: UnsatisfiableError, package: str) -> str:
+    """Returns uv's first reason in one line, or else names the package that stands in the way."""
     text = " ".join(str(error).partition("Because ")[2].split())
-    reason = text.partition(", we can conclude")[0]
-    return re.sub(r" and the image depends on \S+$", "", reason)[:300]
+    reason = re.sub(r" and the image depends on \S+$", "", text.partition(", we can conclude")[0])
+    others = [name for name in re.findall(r"([a-z][\w.-]*)[<>=]=?\d", reason) if name != package]
+    return f"{others[0]} does not allow it" if len(reason) > 150 and others else reason[:300]
 
 
 def _shortened(output: str) -> str:

@@ -57,7 +57,7 @@ def test_a_project_becomes_an_application(engine, index, matrix, tmp_path):
     keys |= {"run": [["sh", "-c", 'printf %s "$0" >/text', TEXT], "echo $CUDAARCHS >/arch"]}
     path = matrix(
         ON_BASE
-        + "entrypoint: python serve.py\n"
+        + "entrypoint: python -B serve.py\n"
         + "\n".join(f"{k}: {json.dumps(v)}" for k, v in keys.items())
     )
     ran = build(engine, path)
@@ -127,28 +127,33 @@ import os, pathlib, socket
 def prepare_metadata_for_build_wheel(folder):
     assert "s3cret" not in str(os.environ) and len(socket.if_nameindex()) == 1
     (info := pathlib.Path(folder, "dynamic-3.dist-info")).mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\\nName: dynamic\\nVersion: 3\\nRequires-Dist: tiny\\n")
+    text = "Metadata-Version: 2.1\\nName: dynamic\\nVersion: 3\\nRequires-Dist: tiny\\n"
+    (info / "METADATA").write_text(text)
 """
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
     folder = write_files(tmp_path / "a", {"pyproject.toml": system, "backend.py": backend})
     flags = ["lock", "--project", folder, "--base", PYTHON_BASE, "--engine", "docker", "--arch", 80]
     ran = imagesmith(*flags)
     assert ran.code == 0 and "tiny 1.0" in ran.out, ran.out
-    write_files(folder, {"backend.py": "raise SystemExit('401: Failed to fetch')", "setup.cfg": ""})
+    write_files(
+        folder, {"backend.py": "raise SystemExit('401: Failed to fetch')", "setup.cfg": "#"}
+    )
     assert codes(imagesmith(*flags, "--json").json["errors"][0]) == ["setup-failed"]
 
 
 @PODMAN_IS_SLOW
 def test_a_users_dockerfile_over_a_matrix(engine, with_torch, matrix, tmp_path):
     base = with_torch()
-    text = 'ARG BASE\nFROM $BASE\nARG CUDA_VERSION NOTE\nCOPY . /src\nRUN echo "$CUDA_VERSION $NOTE" >/said\n'
+    text = "ARG BASE\nFROM $BASE\nARG CUDA_VERSION NOTE\nCOPY . /src\n"
+    text += 'RUN echo "$CUDA_VERSION $NOTE" >/said\n'
     files = {
         "Dockerfile": text + 'USER 7\nENTRYPOINT ["sleep", "600"]',
         ".dockerignore": "*\n!kept",
         "kept": "",
     }
     write_files(tmp_path, files | {"mine.py": "import torch\ndef check_one(gpu): pass"})
-    keys = f"dockerfile: Dockerfile\narch: [80, 90]\ncuda: [12.6.3]\nchecks: mine.py\nargs: {{BASE: '{base}', NOTE: '$(a) {{cuda}}'}}"
+    keys = "dockerfile: Dockerfile\narch: [80, 90]\ncuda: [12.6.3]\nchecks: mine.py\n"
+    keys += f"args: {{BASE: '{base}', NOTE: '$(a) {{cuda}}'}}"
     first, second = build(engine, matrix(keys)).json["results"]
     assert (first["cell"], first["verdict"], codes(first)[0]) == (
         "cuda12.6.3-sm80",
@@ -178,16 +183,13 @@ def test_the_base_and_apt_are_locked(docker, index, registry, matrix, tmp_path):
         matrix(f"arch: 80\nbase: {name}\npip: tiny\napt: jq\npython: 3.11"),
         {"DOCKER_CONFIG": str(config)},
     )
-    docker.tag(docker.image(PYTHON_BASE).id, name)
-    assert (
-        imagesmith("lock", "--matrix", path, "--engine", "docker", "--upgrade", env=env).code == 0
-    )
+    assert imagesmith("lock", "--matrix", path, "--engine", "docker", env=env).code == 0
     lock = json.loads(path.with_suffix(".lock").read_text())
     digest, (debs,) = lock["bases"][name]["digest"], lock["apt"].values()
     assert {each.partition("=")[0] for each in debs["packages"]} >= {"jq", "libjq1"}
 
     # The tag moves on, and the mirror drops a locked version.
-    (write_files(tmp_path / "newer", {"Dockerfile": f"FROM {PYTHON_BASE}\nENV NEWER=1"}))
+    write_files(tmp_path / "newer", {"Dockerfile": f"FROM {PYTHON_BASE}\nENV NEWER=1"})
     docker.build(BuildJob(tmp_path / "newer", name, {}, offline=True), print)
     versions, debs["packages"] = debs["packages"], ["jq=0.1"]
     path.with_suffix(".lock").write_text(json.dumps(lock))

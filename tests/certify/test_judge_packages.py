@@ -47,7 +47,7 @@ def test_a_package_for_the_drivers_video_libraries_is_only_named():
 
 def test_with_no_framework_an_image_is_at_best_inspected():
     certificate = captured("popular")
-    certificate.image.declared, record = None, certificate.record
+    certificate.image.declared, certificate.own_checks, record = None, (), certificate.record
     record.frameworks, record.attempts, record.processes = [], [], [record.probe]
     assert outcome(certificate)[0] == "inspected"
     record.loads[0].status, record.loads[0].detail = "raised", "ImportError: broken"

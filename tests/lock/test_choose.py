@@ -153,7 +153,8 @@ def test_python_follows_the_wheels_and_the_project(project):
     assert project.write("pip: [old-pin]").plan().cells[0].python == "3.11"
     assert project.plan(python="3.12").cells[0].warnings[0].code == "no-wheel"
     files = {
-        "pyproject.toml": "[project]\nname = 'a'\nrequires-python = '<3.11'\ndependencies = ['torch']"
+        "pyproject.toml": "[project]\nname = 'a'\ndependencies = ['torch']\n"
+        "requires-python = '<3.11'"
     }
     assert project.write("project: .", files).plan().cells[0].python == "3.10"
     assert project.refusal(python="3.12").code == "python-unsupported"
@@ -166,6 +167,11 @@ def test_cuda_source_gets_its_own_switches(project, tmp_path):
     assert "FLASH_ATTENTION_FORCE_BUILD=TRUE FLASH_ATTN_CUDA_ARCHS=80 " in text
     assert "imagesmith.compiled=flash-attn" in text and "psutil" in project.text
     assert project.refusal(arch=75).code == "arch-not-built"
+
+
+def test_cuda_source_gets_a_torch_that_it_compiles_against(project):
+    assert project.write("pip: [flash-attn]").plan().cells[0].framework_version == "2.11.0"
+    assert project.refusal(framework="torch==2.14.0").code == "abi-mismatch"
 
 
 def test_source_that_cannot_be_built_is_refused_at_lock(project):

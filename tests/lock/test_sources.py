@@ -1,4 +1,4 @@
-"""Packages from git, addresses, other indexes and other tools' locks, against servers on loopback."""
+"""Packages from git, addresses, other indexes and other tools' locks, all on loopback."""
 
 import hashlib
 import json
@@ -88,7 +88,8 @@ def test_no_setup_script_runs_on_the_host(project, index, tmp_path):
     found = project.write(f"pip: [elder, '{repository}']").versions()
     assert {"elder": "1.0", "plain": "2", "tiny": "1.0", "numpy": "1.0"}.items() <= found.items()
 
-    backend = '[build-system]\nrequires = []\nbuild-backend = "get_interpreter_info"\nbackend-path = ["."]'
+    backend = '[build-system]\nrequires = []\nbuild-backend = "get_interpreter_info"\n'
+    backend += 'backend-path = ["."]'
     repository, _ = index.commit(
         "dynamic", {"pyproject.toml": backend, "get_interpreter_info.py": script}
     )

@@ -33,7 +33,8 @@ def test_one_image_for_each_distinct_set_of_arguments(plan):
 
 
 def test_it_gets_the_usual_arguments_that_it_declares(plan):
-    text = "FROM a\narg CUDA_ARCH=75 \\\n  # why\n  TORCH_CUDA_ARCH_LIST\nARG FRAMEWORK_VERSION CUDA_VERSION=12.1"
+    text = "FROM a\narg CUDA_ARCH=75 \\\n  # why\n  TORCH_CUDA_ARCH_LIST\n"
+    text += "ARG FRAMEWORK_VERSION CUDA_VERSION=12.1"
     first, second = plan(text, "frameworks: {torch: 2.9.1}").cells
     assert first.args == {
         "FRAMEWORK_VERSION": "2.9.1",
@@ -65,7 +66,8 @@ def test_keys_that_would_do_nothing_are_refused(plan, keys, words):
 
 
 def test_arguments_and_bases_are_filled_in_and_nothing_else(tmp_path):
-    text = 'ARG V=1 TAG="b:${V}"\nFROM --platform=x ${TAG} AS one\nRUN python <<EOF\nfrom a import b\narg V\nEOF\n'
+    text = 'ARG V=1 TAG="b:${V}"\nFROM --platform=x ${TAG} AS one\n'
+    text += "RUN python <<EOF\nfrom a import b\narg V\nEOF\n"
     text += "FROM one\nARG V\nFROM scratch\nFROM c:${TARGETARCH}\n"
     file = read_dockerfile(write_files(tmp_path, {"D": text}) / "D", None, tmp_path)
     value = '2 "$(x)"'

@@ -1,0 +1,1 @@
+"""A small GPU service."""
