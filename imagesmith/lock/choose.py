@@ -77,7 +77,14 @@ class Choosing:
         unmended = [each.finding for each in self._misfits(found, needs, planned)]
         self._warnings += [each for each in unmended if each not in planned.warnings]
         chosen = chosen_versions(
-            self.files, first, found, self._passed_over, self._resolve, self.target, self.network
+            self.files,
+            list(self._named_in_the_matrix()),
+            first,
+            found,
+            self._passed_over,
+            self._resolve,
+            self.target,
+            self.network,
         )
         return replace(self._completed(needs, found, planned), chosen=tuple(chosen))
 

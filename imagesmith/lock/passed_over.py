@@ -20,6 +20,7 @@ _MOST_INQUIRIES = 8  # each takes a resolution of its own
 
 def chosen_versions(
     files: Packages,
+    fixed: Sequence[str],
     free: Found,
     found: Found,
     misfits: Sequence[Misfit],
@@ -27,12 +28,15 @@ def chosen_versions(
     target: Target,
     network: Network,
 ) -> Iterator[Chosen]:
-    """`free` is what they resolve to on any GPU. `resolve_with` adds constraints to that."""
+    """`fixed` are the matrix's own pins, and `free` is what all resolves to on any GPU.
+
+    `resolve_with` resolves again, under more constraints.
+    """
     folders = [name for name, package in found.items() if package.is_folder]
     own = [text for each in target.metadata.known if each.name in folders for text in each.requires]
     names = dict.fromkeys(map(name_in, [*files.requirements, *own]))
     named = [name for name in names if name in found and name not in folders]
-    newest = {} if files.locked else _newest(files, target, network)
+    newest = {} if files.locked else _newest(files, fixed, target, network)
     inquiries = _MOST_INQUIRIES
     for name in named:
         version, latest = found[name].version, newest.get(name)
@@ -52,11 +56,15 @@ def chosen_versions(
         yield Chosen(name, version, latest, why)
 
 
-def _newest(files: Packages, target: Target, network: Network) -> dict[str, str]:
+def _newest(
+    files: Packages, fixed: Sequence[str], target: Target, network: Network
+) -> dict[str, str]:
     """Finds the newest release that each requirement allows, whatever the others need."""
     texts = [text for text in files.requirements if not Requirement(text).url]
     try:
-        alone = resolve(texts, replace(target, dependencies=False), network, files.constraints)
+        alone = resolve(
+            texts, replace(target, dependencies=False), network, [*files.constraints, *fixed]
+        )
     except UnsatisfiableError:
         return {}
     return {package.name: package.version for package in alone}
