@@ -61,6 +61,22 @@ def solve(
         raise HostError(f"Could not read conda-forge: {reason}", _REMEDY) from error
 
 
+def unpack(spec: str, glibc: str, platform: Platform, folder: Path, network: Network) -> Path:
+    """Puts one package's files in a folder, without what it depends on."""
+    import asyncio
+
+    from rattler.package_streaming import download_and_extract
+
+    records = solve([spec], glibc, network, platform=platform)
+    (record,) = [each for each in records if each.name.normalized == spec.split()[0]]
+    try:
+        asyncio.run(download_and_extract(_client(network), record.url, folder, record.sha256))
+    except Exception as error:
+        reason = network.redact(str(error))
+        raise HostError(f"Could not download {spec}: {reason}", _REMEDY) from error
+    return folder
+
+
 def tool_prefix(name: str) -> Path:
     return paths.cache_dir() / "tools" / name
 

@@ -11,6 +11,7 @@ from imagesmith.model.errors import HostError, ImagesmithError, InputError, Unsa
 from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress
 from imagesmith.model.verdict import Covers, LeftOut
+from imagesmith.model.workload import WorkloadResult
 
 # A name is imported when it is first used, so that a quick command waits for no slow one's imports.
 _MODULES = {
@@ -170,6 +171,7 @@ __all__ = [
     "Verification",
     "VerifiedCertificate",
     "Withdrawal",
+    "WorkloadResult",
     "build",
     "certify",
     "clean",

@@ -58,6 +58,9 @@ def build(
     on: str | None = None,
     targets: File | None = None,
     entrypoint: str = "auto",
+    deep: bool = False,
+    env: Words = None,
+    mount: Words = None,
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Outcome:
@@ -90,7 +93,7 @@ def build(
             plan = replace(plan, base=selection.bases.default(local, plan.base.platform))
         cache = RegistryCache(source, target, network, progress)
         builder = ImageBuilder(selection.renderer(plan), local, cache, progress)
-        certifier = Certifier(local, runner, with_matrix(options, plan.matrix))
+        certifier = Certifier(local, runner, with_matrix(options, plan))
         pipeline = Pipeline(builder, certifier, progress)
         results = pipeline.run(jobs, check_disk=not no_disk_check)
     return answers.Outcome(results=results_of(results), excluded=excluded_of(plan))

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith.api import answers, arguments
+from imagesmith.api._environment import certify_environment
 from imagesmith.api._requests import Testing, read
 from imagesmith.api._store import certificate_of
 from imagesmith.api._testing import options_of, results_of, runner_for
-from imagesmith.api.arguments import File, Files, Words, command, engine_name
+from imagesmith.api.arguments import File, Files, Words, engine_name
 from imagesmith.builder.base_image import find_image
 from imagesmith.builder.warm_cache import cache_folder, warm_image
 from imagesmith.certify.certifier import Certifier
+from imagesmith.certify.environment import is_environment
 from imagesmith.certify.recertify import certify_again, due
 from imagesmith.certify.result import Result
 from imagesmith.config import values
@@ -21,15 +24,16 @@ from imagesmith.config.flags import read_archs, read_flag, read_image
 from imagesmith.engine.connect import connect
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.errors import InputError
-from imagesmith.model.labels import Origin
+from imagesmith.model.labels import Origin, read_workloads_label
 from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.image import Image
 from imagesmith.runners.container import ContainerRunner
+from imagesmith.runners.interface import Options
 from imagesmith.store.ledger import read_ledger
 from imagesmith.store.tags import certified_arch
 
 
-@command
+@arguments.command
 def certify(
     image: str,
     *,
@@ -47,12 +51,22 @@ def certify(
     on: str | None = None,
     targets: File | None = None,
     entrypoint: str = "auto",
+    deep: bool = False,
+    command: Words = None,
+    exercise: str | None = None,
+    env: Words = None,
+    mount: Words = None,
+    wheelhouse: File | None = None,
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Outcome:
-    """Runs the suite in any image, which is pulled if it is not here."""
+    """Runs the suite in any image, which is pulled if it is not here, or in an environment.
+
+    `command` is the words of a workload, as they stand after `--`.
+    """
     testing, progress = read(Testing, locals()), progress or Progress()
-    name = read_image(arguments.word("image", image))
+    given = arguments.word("image", image)
+    name = given if _names_a_folder(given) else read_image(given)
     archs = read_archs(arguments.words("arch", arch))
     only = read_flag("framework", values.framework, arguments.words("framework", framework))
     options = options_of(testing)
@@ -63,9 +77,13 @@ def certify(
         extensions=arguments.words("extension", extension),
     )
     host = Host() if on else find_gpus()
+    if _names_a_folder(name):
+        results = certify_environment(name, archs, testing, options, host, progress)
+        return answers.Outcome(results=results_of(results))
     network = Network.from_host(indexes=False)
     local = connect(engine_name(engine), network, progress)
     found = find_image(local, name, progress)
+    _require_a_use(options, found)
     if found.origin:
         _require_its_frameworks(found.origin, only)
         built_for = found.origin.axes.image_archs
@@ -87,13 +105,16 @@ def certify(
     return answers.Outcome(results=results_of(results))
 
 
-@command
+@arguments.command
 def recertify(
     *,
     dry_run: bool = False,
     checks: Files = None,
     timeout: int = Testing.timeout,
     gpu_access: str = "auto",
+    env: Words = None,
+    mount: Words = None,
+    wheelhouse: File | None = None,
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Recertified:
@@ -116,6 +137,18 @@ def recertify(
     return answers.Recertified(
         results=results_of(results), images=tuple(map(certificate_of, entries))
     )
+
+
+def _names_a_folder(text: str) -> bool:
+    """No image's name starts like a path. Another word is one only if it names an environment."""
+    return text.startswith(("/", ".", "~")) or text.endswith("/") or is_environment(Path(text))
+
+
+def _require_a_use(options: Options, image: Image) -> None:
+    given = options.inputs.variables or options.inputs.mounts
+    if given and not (options.workloads or read_workloads_label(image.labels)):
+        message = "--env and --mount are for a workload, and there is none."
+        raise InputError(message, "Give its command after `--`.")
 
 
 def _require_its_frameworks(origin: Origin, only: Sequence[str]) -> None:

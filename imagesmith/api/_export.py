@@ -9,7 +9,7 @@ from imagesmith.api import answers, arguments
 from imagesmith.api._requests import Cells, Testing, read
 from imagesmith.api._selection import Selection
 from imagesmith.api._testing import options_of, results_of, with_matrix
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.api.arguments import File, Files, Word, Words, engine_name
 from imagesmith.builder.base_image import find_image
 from imagesmith.certify import air_gap
 from imagesmith.certify.certifier import make_request
@@ -22,7 +22,7 @@ from imagesmith.oci.reference import Reference
 from imagesmith.store.tags import build_tag
 
 
-@command
+@arguments.command
 def export(
     images: Words = None,
     *,
@@ -52,6 +52,11 @@ def export(
     checks: Files = None,
     timeout: int = Testing.timeout,
     entrypoint: str = "auto",
+    deep: bool = False,
+    command: Words = None,
+    exercise: str | None = None,
+    env: Words = None,
+    mount: Words = None,
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Exported:
@@ -63,7 +68,7 @@ def export(
     folder, named = arguments.file("out", out), arguments.words("images", images)
     repository = Reference.of_repository("--to", to).name if to else None
     if not named:
-        options = with_matrix(options, selection.matrix)
+        options = with_matrix(options, selection.plan())
     exported = []
     for name, archs in _chosen(selection, named).items():
         local, task = selection.engine, Task(selection.progress, name)
@@ -85,7 +90,7 @@ def export(
     return answers.Exported(exported=tuple(exported))
 
 
-@command
+@arguments.command
 def import_(
     results: Files,
     *,

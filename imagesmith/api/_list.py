@@ -38,7 +38,7 @@ def list_(
 ) -> answers.Listing:
     """Lists the certificate that counts for each image and arch or, with `all`, every one."""
     archs, progress = read_archs(arguments.words("arch", arch)), progress or Progress()
-    ledger, name = read_ledger(), matrix_name(matrix) if matrix else None
+    ledger, name = read_ledger().with_environments(), matrix_name(matrix) if matrix else None
     passes = [entry for entry in ledger.entries if entry.verdict == "certified"]
     damaged = {entry.path for entry in passes if entry.path and not entry.is_intact_pass()}
     warn_of_damage([*ledger.damaged, *sorted(damaged)], progress)
@@ -70,7 +70,7 @@ def report(
     html, markdown = folder / "index.html", folder / "summary.md"
     if html.exists() and b"Made by imagesmith" not in html.read_bytes():
         raise InputError(f"{html} is not a report of imagesmith's.", "Choose another --out.")
-    ledger = open_ledger(progress)
+    ledger = open_ledger(progress).with_environments()
     signed = _trust(progress, key, sources).survey(ledger)
     name = plan = None
     if matrix:

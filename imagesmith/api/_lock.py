@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from imagesmith._util import paths
 from imagesmith.api import answers, arguments
 from imagesmith.api._plan import chosen_of, excluded_of
 from imagesmith.api._requests import Cells, read
@@ -16,10 +18,12 @@ from imagesmith.builder.renderer import Renderer
 from imagesmith.lock.export import write_pylock
 from imagesmith.lock.locker import Pins, chosen_in
 from imagesmith.lock.wheelhouse import fill
-from imagesmith.model.errors import ImagesmithError, UnsatisfiableError
+from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
+from imagesmith.model.platform import Platform
 from imagesmith.model.progress import Progress
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
+from imagesmith.watcher.kit import watcher_archive
 
 _Done = TypeVar("_Done")
 
@@ -142,11 +146,14 @@ def wheelhouse(
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Locked[answers.DownloadedCell]:
-    """Downloads the wheels for an offline build."""
+    """Downloads the wheels for an offline build, and the watcher for its workloads."""
     selection = Selection(read(Cells, locals()), engine_name(engine), progress or Progress())
     folder = arguments.file("out", out)
 
+    platforms: set[Platform] = set()
+
     def download(renderer: Renderer, cell: Cell, pins: Pins) -> answers.DownloadedCell:
+        platforms.add(renderer.locker.target(cell, pins.python).platform)
         selection.progress.stage(cell.id, "downloading")
         count = 0
         for stack in pins.stacks:
@@ -157,7 +164,23 @@ def wheelhouse(
                 count += 1
         return answers.DownloadedCell(id=cell.id, folder=folder, downloaded=count)
 
-    return _for_each_cell(selection, download)
+    downloaded = _for_each_cell(selection, download)
+    if downloaded.cells:
+        _add_watcher(folder, platforms, selection)
+    return downloaded
+
+
+def _add_watcher(folder: Path, platforms: set[Platform], selection: Selection) -> None:
+    """Any image may be given a workload later, so only a matrix that has some cannot do without."""
+    progress, matrix = selection.progress, selection.matrix
+    try:
+        for platform in platforms:
+            archive = watcher_archive(platform, None, partial(progress.detail, "watcher"))
+            paths.write_atomically(folder / archive.name, archive.read_bytes())
+    except HostError as error:
+        if matrix.workloads:
+            raise
+        progress.notice(f"The wheelhouse will not serve for workloads. {error}")
 
 
 def _for_each_cell(

@@ -208,4 +208,5 @@ def _verified(signed: SignedCertificate) -> answers.VerifiedCertificate:
         findings=tuple(signed.certificate.findings),
         checks=checks_of(signed.certificate.checks),
         covers=signed.certificate.covers,
+        workloads=tuple(signed.certificate.workloads),
     )

@@ -45,6 +45,12 @@ class Testing:
     on: str | None = None
     targets: Path | None = None
     entrypoint: str = "auto"
+    deep: bool = False
+    command: Sequence[str] = ()
+    exercise: str | None = None
+    env: Sequence[str] = ()
+    mount: Sequence[str] = ()
+    wheelhouse: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

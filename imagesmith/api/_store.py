@@ -47,6 +47,7 @@ def certificate_of(entry: Entry) -> answers.Certificate:
         driver=entry.driver,
         waived=entry.waived,
         certificate=entry.path,
+        environment=entry.is_environment,
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from imagesmith.model.finding import Finding
 from imagesmith.model.verdict import Covers, Role, ScanVerdict, Verdict
+from imagesmith.model.workload import WorkloadResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,6 +153,10 @@ class Result:
     reused: bool = False
     ran_at: datetime | None = None  # of the run that was reused
     covers: Covers | None = None
+    workloads: tuple[WorkloadResult, ...] = ()
+    libraries: Mapping[str, str] = field(default_factory=dict, hash=False)  # checked, by version
+    cuda_libraries: tuple[str, ...] = ()  # the files that were really loaded
+    environment: bool = False  # `image` is its folder, and `image_id` its hash
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,6 +193,7 @@ class Certificate:
     python: str | None = None
     waived: tuple[str, ...] = ()
     certificate: Path | None = None
+    environment: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -324,6 +330,7 @@ class VerifiedCertificate(Certificate):
     findings: tuple[Finding, ...]
     checks: tuple[Check, ...]
     covers: Covers | None = None
+    workloads: tuple[WorkloadResult, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

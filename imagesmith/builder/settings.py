@@ -15,8 +15,10 @@ from imagesmith.model.labels import (
     DRIVER_FLOOR_LABEL,
     ENTRYPOINT_LABEL,
     EXTENSIONS_LABEL,
+    WORKLOADS_LABEL,
     cell_labels,
     checks_label,
+    workloads_label,
 )
 from imagesmith.model.versions import numbers
 from imagesmith.plan.base_image import BaseImage
@@ -80,6 +82,8 @@ def users_labels(
     labels = dict(cell.extras.application.labels)
     if cell.extras.checks:
         labels[CHECKS_LABEL] = checks_label(cell.extras.checks)
+    if cell.extras.workloads:
+        labels[WORKLOADS_LABEL] = workloads_label([each.workload for each in cell.extras.workloads])
     if entrypoint and _starts_an_application(entrypoint, cmd or ()):
         labels[ENTRYPOINT_LABEL] = json.dumps(list(entrypoint))
     return labels

@@ -16,6 +16,7 @@ from imagesmith.engine.interface import Engine
 from imagesmith.engine.registry_access import pull_from
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.errors import HostError, InputError
+from imagesmith.model.workload import Inputs, ReadyWorkload
 from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Options, Request
 from imagesmith.runners.job import new_ticket, node_script, stage, suite_for
@@ -45,11 +46,12 @@ def export(
     scripts = []
     for request in requests:
         ticket = new_ticket(request, "another host", "export")
-        stage(engine, image, ticket, repository, network, report)
+        suite = suite_for(request, ticket, report)
+        stage(engine, image, ticket, suite, repository, network, report)
         ticket.archive = archive
         ticket.save(ticket_path("exports", ticket.name))
         script = folder / f"certify-sm{request.arch}.sh"
-        text = node_script(ticket, suite_for(request, ticket), "auto")
+        text = node_script(ticket, suite, "auto")
         paths.write_atomically(script, text, mode=0o755)
         scripts.append(script)
     return scripts
@@ -91,9 +93,11 @@ def import_result(engine: Engine, ticket: Ticket, output: bytes, network: Networ
 
     checks = tuple(CheckFile(c.name, c.framework, c.functions, c.sha256) for c in ticket.own_checks)
     options = Options(ticket.policy, interpreter=ticket.interpreter, extensions=ticket.extensions)
-    request = Request(image, ticket.reference, ticket.config_digest, ticket.arch, options, checks)
+    workloads = tuple(ReadyWorkload(each, Inputs()) for each in ticket.workloads)
     run = read_run(image, ticket, from_script(output, ticket))
     scan = scan_image(engine, image, ticket.arch, options)
+    named_as = (ticket.reference, ticket.config_digest)
+    request = Request(image, *named_as, ticket.arch, options, checks, lambda: scan, workloads)
     saved = save(engine, image, issue_certificate(request, run, scan), None, run.asked)
     ticket.certificate, ticket.imported = saved.path, fingerprint
     ticket.save(ticket_path("exports", ticket.name))

@@ -11,6 +11,8 @@ from imagesmith.model.record import Outcome, Process
 from imagesmith.model.verdict import Violation, violation
 from imagesmith.model.versions import series
 
+JIT_DISABLED = 223  # CUDA's error
+
 _HOST_REMEDY = "Mend the host, and certify again."
 _HOST_REMEDIES = {
     "gpu-memory": "Stop the other programs on this GPU, and certify again.",
@@ -69,10 +71,18 @@ def blames_jit(outcome: Outcome) -> bool:
     return bool(re.search(r"JIT compilation was disabled|JIT_?Compilation_?Disabled", text, re.I))
 
 
+def is_starved(waited: float, seconds: float) -> bool:
+    """Work that gets less than half of its time on a core has not had a fair chance."""
+    return waited > seconds / 2
+
+
 def cause_of(
     outcome: Outcome, subject: str, otherwise: str = "check-failed", setup: Setup | None = None
 ) -> Violation:
     message = f"{subject}: {describe(outcome).rstrip('.')}."
+    if outcome.status == "hung" and is_starved(outcome.starved, outcome.seconds):
+        message += f" It waited for a CPU for {outcome.starved:.0f} s of those."
+        return violation("error", "cpu-starved", message, "Give it more CPU, or raise --timeout.")
     if outcome.status == "crashed" and -(outcome.exit_code or 0) in _FROM_OUTSIDE:
         remedy = "Check that the host has memory free, and that nothing there stops processes."
         return violation("error", "host-trouble", message, remedy)

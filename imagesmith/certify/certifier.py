@@ -2,19 +2,21 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
 from imagesmith.certify.image_scan import scan_image
 from imagesmith.certify.issue import issue_certificate
 from imagesmith.certify.result import Result, error_result, result_of
 from imagesmith.certify.reuse import asks_the_same, terms_of
+from imagesmith.certify.workloads import workloads_for
 from imagesmith.engine.interface import Engine
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.errors import HostError, InputError
-from imagesmith.model.labels import read_checks_label
+from imagesmith.model.labels import read_checks_label, read_workloads_label
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.scan_summary import ScanSummary
 from imagesmith.oci.image import Image
@@ -37,11 +39,11 @@ class Certifier:
         request = make_request(self.engine, image, reference, arch, self.options)
         if self.options.reuse and (result := self._judge_again(request)):
             return result
-        scanning = _in_background(partial(self._scan, request))
+        start_in_background(request.scan)
 
         def conclude(run: Run) -> Saved:
             task.detail("scanning")
-            certificate = self._issue(request, run, scanning.result())
+            certificate = issue_for(self.runner, request, run, request.scan())
             return save(self.engine, image, certificate, None, run.asked)
 
         return result_of(self.runner.run(request, task, conclude), image)
@@ -49,37 +51,8 @@ class Certifier:
     def certify_side_by_side(
         self, image: Image, reference: str, archs: Sequence[int], progress: Progress
     ) -> list[Result]:
-        """One arch's trouble is its `error` result, and stops no other."""
-
-        def on(arch: int) -> Result:
-            task = Task(progress, f"{reference} on sm_{arch}")
-            try:
-                result = self.certify(image, reference, arch, task)
-            except (HostError, OSError) as error:
-                result = replace(error_result(arch, error, reference), image_id=image.id)
-            task.done(result.verdict)
-            return result
-
-        with ThreadPoolExecutor(len(archs)) as pool:
-            try:
-                return list(pool.map(on, archs))
-            except BaseException:
-                self.engine.abort()
-                raise
-
-    def _scan(self, request: Request) -> ScanSummary:
-        with _SCANS:
-            return scan_image(self.engine, request.image, request.arch, self.options)
-
-    def _issue(self, request: Request, run: Run, scan: ScanSummary) -> Certificate:
-        certificate = issue_certificate(request, run, scan)
-        if (
-            certificate.verdict == "inspected"
-            and not run.gpu
-            and (why := self.runner.why_no_gpu(request.arch))
-        ):
-            certificate.findings.insert(0, why)
-        return certificate
+        certify = partial(self.certify, image, reference)
+        return side_by_side(certify, reference, image.id, archs, progress, self.engine.abort)
 
     def _judge_again(self, request: Request) -> Result | None:
         """Judges the last run's raw results, if a new run would be the same one."""
@@ -89,11 +62,11 @@ class Certifier:
             return None
         if not self.runner.would_repeat(request, earlier, path):
             return None
-        scan = earlier.scan if earlier.terms == terms_of(self.options) else self._scan(request)
+        scan = earlier.scan if earlier.terms == terms_of(self.options) else request.scan()
         # A fault that was found after the earlier run still stands.
         asked = earlier.created + timedelta(microseconds=1)
         run = Run(earlier.record, earlier.gpu, earlier.engine, asked, earlier.ran_on)
-        again = self._issue(request, run, scan)
+        again = issue_for(self.runner, request, run, scan)
         if again.verdict == "error":  # that says nothing of the image, so it is asked anew
             return None
         times = {"created": earlier.created, "judged": earlier.judged}
@@ -106,12 +79,50 @@ class Certifier:
         return replace(result_of(saved, image), ran_at=saved.certificate.created)
 
 
+def side_by_side(
+    certify: Callable[[int, Task], Result],
+    reference: str,
+    image_id: str,
+    archs: Sequence[int],
+    progress: Progress,
+    abort: Callable[[], None],
+) -> list[Result]:
+    """One arch's trouble is its `error` result, and stops no other."""
+
+    def on(arch: int) -> Result:
+        task = Task(progress, f"{reference} on sm_{arch}")
+        try:
+            result = certify(arch, task)
+        except (HostError, OSError) as error:
+            result = replace(error_result(arch, error, reference), image_id=image_id)
+        task.done(result.verdict)
+        return result
+
+    with ThreadPoolExecutor(len(archs)) as pool:
+        try:
+            return list(pool.map(on, archs))
+        except BaseException:
+            abort()
+            raise
+
+
+def issue_for(runner: Runner, request: Request, run: Run, scan: ScanSummary) -> Certificate:
+    certificate = issue_certificate(request, run, scan)
+    is_inspected = certificate.verdict == "inspected" and not run.gpu
+    if is_inspected and (why := runner.why_no_gpu(request.arch)):
+        certificate.findings.insert(0, why)
+    return certificate
+
+
 def make_request(
     engine: Engine, image: Image, reference: str, arch: int, options: Options
 ) -> Request:
     require_whole(engine, image)
     checks = user_check_files(image, options)
-    return Request(image, reference, engine.config_digest(image), arch, options, checks)
+    scan = scanned_once(partial(scan_image, engine, image, arch, options))
+    workloads = workloads_for(read_workloads_label(image.labels), options)
+    digest = engine.config_digest(image)
+    return Request(image, reference, digest, arch, options, checks, scan, workloads)
 
 
 def user_check_files(image: Image, options: Options) -> tuple[CheckFile, ...]:
@@ -124,15 +135,22 @@ def user_check_files(image: Image, options: Options) -> tuple[CheckFile, ...]:
     return tuple(files.values())
 
 
-def _in_background(job: Callable[[], ScanSummary]) -> Future[ScanSummary]:
+def scanned_once(scan: Callable[[], ScanSummary]) -> Callable[[], ScanSummary]:
+    """The first thread to ask does the work, and the others wait for it."""
+    lock, cached = threading.Lock(), cache(scan)
+
+    def result() -> ScanSummary:
+        with lock, _SCANS:
+            return cached()
+
+    return result
+
+
+def start_in_background(scan: Callable[[], ScanSummary]) -> None:
     """Unlike a pool's thread, this one does not hold up the exit after Ctrl-C."""
-    future: Future[ScanSummary] = Future()
 
     def run() -> None:
-        try:
-            future.set_result(job())
-        except BaseException as error:
-            future.set_exception(error)
+        with suppress(BaseException):  # whoever needs the result meets the error again
+            scan()
 
     threading.Thread(target=run, daemon=True).start()
-    return future

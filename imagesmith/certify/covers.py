@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from imagesmith.certify.judge import judged_frameworks
+from imagesmith.compat import plugins
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.record import Record
 from imagesmith.model.scan_summary import ScanSummary
@@ -18,7 +19,13 @@ def covers_of(
     tested = [name for name in (*frameworks, *record.libraries) if name in ran]
     started = [name for name in frameworks if record.versions(name)]
     imported = [load.package for load in record.loads if load.status == "passed" and load.modules]
-    loaded = {*started, *imported} - {*tested, *waived}
+    imported += [file.package for file in scan.files if f"/{file.path}" in record.linked]
+    with_checks = {
+        p
+        for p in (*imported, *(f.package for f in scan.files))
+        if any(plugins.is_among(name, [p]) for name in tested)
+    }
+    loaded = {*started, *imported} - {*tested, *with_checks, *waived}
 
     left_out = dict.fromkeys(waived, "it is waived")
     for name in set(record.frameworks) - set(frameworks):
@@ -29,9 +36,11 @@ def covers_of(
 
     counting = {file.package for file in scan.files if file.role != "optional"}
     counting |= {load.package for load in record.loads}
-    scanned = counting - {*tested, *loaded, *left_out, ""}
+    scanned = counting - {*tested, *with_checks, *loaded, *left_out, ""}
     for file in scan.files:
-        if file.package and file.package not in {*tested, *loaded, *scanned}:
+        if file.package and file.package not in {*tested, *with_checks, *loaded, *scanned}:
             left_out.setdefault(file.package, file.note)
     reasons = tuple(LeftOut(name, left_out[name]) for name in sorted(left_out))
-    return Covers(tuple(tested), tuple(sorted(loaded)), tuple(sorted(scanned)), reasons)
+    passed = {each.name for each in checks if each.status in ("native", "runtime-ptx")}
+    workloads = tuple(each.name for each in question.workloads if each.check_name in passed)
+    return Covers(tuple(tested), tuple(sorted(loaded)), tuple(sorted(scanned)), reasons, workloads)

@@ -1,7 +1,8 @@
-"""The scan of an image, as a certificate holds it."""
+"""The scan of an image or an environment, as a certificate holds it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from imagesmith.compat.archs import sass_runs_on
 from imagesmith.engine.interface import Engine
@@ -13,21 +14,44 @@ from imagesmith.model.scan_summary import ScannedFile, ScanSummary
 from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Options
 from imagesmith.scan.binary import count_targets
+from imagesmith.scan.folder import list_folder
 from imagesmith.scan.images import from_engine
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ScanJudge
+from imagesmith.scan.names import is_shared_library
 from imagesmith.scan.targets import reading
+from imagesmith.scan.tree import Tree
+from imagesmith.suite.fingerprint import NOT_ITS_OWN
 
 
 def scan_image(engine: Engine, image: Image, arch: int, options: Options) -> ScanSummary:
+    return _scan("the image", lambda: from_engine(engine, image, _ignore), arch, options)
+
+
+def scan_environment(folder: Path, arch: int, options: Options) -> ScanSummary:
+    def read() -> Tree:
+        return Tree("folder").apply(list_folder(folder, _ignore, NOT_ITS_OWN))
+
+    return _scan("the environment", read, arch, options)
+
+
+def _ignore(path: str, size: int) -> None:
+    pass
+
+
+def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> ScanSummary:
     try:
-        with reading("the image"):
-            inventory = Inventory(from_engine(engine, image, lambda path, size: None))
+        with reading(what):
+            inventory = Inventory(read())
     except InputError as error:  # nothing that the user typed is at fault
         raise HostError(error.finding.message, error.finding.remedy, error.finding.code) from error
     extensions = inventory.extensions(options.extensions)
     waived = waived_packages(options.policy.waive)
-    judge = ScanJudge(inventory, extensions, waived, only=options.policy.frameworks)
+    borrows = inventory.tree.kind == "folder"
+    has_python = borrows or inventory.has_python
+    judge = ScanJudge(
+        inventory, extensions, waived, only=options.policy.frameworks, borrows=borrows
+    )
     judged = judge.on(arch)
     return ScanSummary(
         verdict=judged.verdict,
@@ -36,6 +60,8 @@ def scan_image(engine: Engine, image: Image, arch: int, options: Options) -> Sca
         blockers=[*judged.blockers, *_without_gpu_code(inventory, waived)],
         warnings=[*judged.warnings, *judge.warnings, *_for_other_archs(inventory)],
         floors=list(judged.floors),
+        has_python=has_python,
+        libraries=[] if has_python else sorted(filter(is_shared_library, inventory.by_name)),
         files=[
             ScannedFile(
                 path=each.file.path,

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from imagesmith import __version__
 from imagesmith.certify.covers import covers_of
-from imagesmith.certify.judge import components_used, judge
+from imagesmith.certify.judge import judge, swept_frameworks
+from imagesmith.certify.judge_framework import components_used, judge_sweep
+from imagesmith.certify.judge_workloads import components_of, workload_results
 from imagesmith.certify.reuse import terms_of
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.toolkits import driver_floor_of
@@ -24,12 +26,15 @@ from imagesmith.store.tags import certified_tags, has_build_tag, name_of
 def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certificate:
     record, arch, subject = run.record, request.arch, _subject(request)
     uuid = run.gpu.uuid if run.gpu else None
-    question = Question(arch, uuid, subject.declared, request.options.policy, request.user_checks)
+    asked = (request.options.policy, request.user_checks, request.asked_workloads)
+    environment = request.config_digest if request.environment else None
+    question = Question(arch, uuid, subject.declared, *asked, environment)
     judgement = judge(record, scan, question)
     loaded = {name: versions for name in record.frameworks if (versions := record.versions(name))}
-    components: set[str] = set()
+    components = components_of(record, judgement.checks)
     for name in loaded:
         components.update(components_used(record.checks_on(name), judgement.checks))
+    swept = swept_frameworks(record, question)
     return Certificate(
         created=next_time(request.config_digest, arch),
         imagesmith=__version__,
@@ -41,6 +46,7 @@ def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certific
         ran_on=run.place,
         policy=question.policy,
         own_checks=question.own_checks,
+        own_workloads=question.workloads,
         verdict=judgement.verdict,
         findings=list(judgement.findings),
         driver_floor=_driver_floor(loaded, scan, arch),
@@ -48,6 +54,8 @@ def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certific
         loaded=loaded,
         runtime_ptx=sorted(components),
         checks=list(judgement.checks),
+        workloads=list(workload_results(record, question, judgement.checks)),
+        sweeps=[judge_sweep(record, name, question)[2] for name in swept if judgement.checks],
         scan=scan,
         record=record,
     )
@@ -60,7 +68,8 @@ def _subject(request: Request) -> Subject:
         platform=image.platform,
         reference=request.reference,
         id=image.id,
-        name=name_of(request.reference),
+        name=request.reference if request.environment else name_of(request.reference),
+        environment=bool(request.environment),
     )
     if origin:
         subject.matrix, subject.declared = origin.matrix, origin.axes.contents

@@ -4,16 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from imagesmith._util.text import some
-from imagesmith.certify.causes import cause_of, describe
-from imagesmith.certify.judge_checks import judge_check
+from imagesmith.certify.causes import JIT_DISABLED, cause_of, describe
+from imagesmith.certify.judge_environment import against_environment
+from imagesmith.certify.judge_framework import (
+    about_runtime_ptx,
+    judge_framework,
+    judge_sweep,
+    required_checks,
+)
 from imagesmith.certify.judge_packages import about_waivers, against_packages
+from imagesmith.certify.judge_programs import against_programs
 from imagesmith.certify.judge_scan import against_floors, against_scan
 from imagesmith.certify.judge_slow_paths import slow_paths
-from imagesmith.certify.judge_versions import against_arch, against_versions, driver_too_old
+from imagesmith.certify.judge_versions import against_arch, against_versions
+from imagesmith.certify.judge_workloads import components_of, judge_workloads
 from imagesmith.compat import plugins
-from imagesmith.compat.tables import runtime_ptx, table
 from imagesmith.compat.toolkits import JIT_SWITCH_SINCE
-from imagesmith.model.finding import Finding
 from imagesmith.model.record import Process, Record
 from imagesmith.model.scan_summary import ScanSummary
 from imagesmith.model.verdict import (
@@ -25,41 +31,42 @@ from imagesmith.model.verdict import (
     violation,
 )
 from imagesmith.model.versions import at_least
-from imagesmith.runners.suite_files import user_checks_entry
-from imagesmith.suite.catalog import CheckSpec
-from imagesmith.suite.user_checks import user_checks
+from imagesmith.runners.suite_files import has_sweep
+from imagesmith.suite.catalog import NO_FRAMEWORK
 
-JIT_DISABLED = 223
 STUB_LIBRARY = 34
+_NO_CHECKS = violation(
+    None,
+    "no-checks",
+    "It has no framework or library that imagesmith has checks for, so no kernel was run.",
+    "Name a command that uses the GPU: `imagesmith certify IMAGE -- COMMAND`, or `workloads` in "
+    "the matrix.",
+)
 
 
 def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
-    if fatal := _cannot_judge(record, question):
+    if fatal := _cannot_judge(record, scan, question):
         return conclude("error", [fatal])
     violations = list(_about_image(record, question))
     frameworks = judged_frameworks(record, question)
     of_rest = [
         *against_packages(record, scan, question),
+        *against_programs(record, scan),
         *against_scan(scan, question, frameworks),
         *against_floors(scan, record, question),
+        *against_environment(record, scan, question),
         *slow_paths(record),
         *about_waivers(question),
     ]
-    if not frameworks:
-        message = "The image has no framework, so its packages were only scanned and loaded."
-        violations.append(
-            violation(None, "no-checks", message, "Add one if you want kernels run in it.")
-        )
-    if question.gpu_uuid is None or not frameworks:
+    plain = [NO_FRAMEWORK] if required_checks(record, NO_FRAMEWORK, question) else []
+    if question.gpu_uuid is None or not (frameworks or plain or question.workloads):
         for framework in frameworks:
             violations += _inspect(record, framework, question)
+        violations += [] if frameworks or plain or question.workloads else [_NO_CHECKS]
         return conclude("inspected", [*violations, *of_rest])
 
-    results: list[CheckResult] = []
-    for framework in frameworks:
-        checks, found = _test(record, framework, question)
-        results += checks
-        violations += found
+    results, found = _test_all(record, scan, [*frameworks, *plain], question)
+    violations += found
     if _lacks_the_switch(record):  # a fault still stands, and a pass proves too little
         unproven = "it passed, but perhaps through the driver's JIT"
         results = [
@@ -69,7 +76,32 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
         message = f"A driver from before CUDA {JIT_SWITCH_SINCE} cannot turn PTX JIT off."
         remedy = "Nothing can be certified on it; the checks show faults all the same."
         violations.append(violation("error", "jit-not-disabled", message, remedy))
+    if all(result.status == "not-applicable" for result in results):
+        return conclude("inspected", [_NO_CHECKS, *violations, *of_rest], results)
     return conclude("certified", [*violations, *of_rest], results)
+
+
+def _test_all(
+    record: Record, scan: ScanSummary, frameworks: Sequence[str], question: Question
+) -> tuple[list[CheckResult], list[Violation]]:
+    parts = [judge_framework(record, framework, question) for framework in frameworks]
+    parts += [
+        judge_sweep(record, name, question)[:2] for name in swept_frameworks(record, question)
+    ]
+    parts.append(judge_workloads(record, scan, question))
+    results = [result for checks, _ in parts for result in checks]
+    violations = [each for _, found in parts for each in found]
+    violations += about_runtime_ptx(components_of(record, results), question)
+    if question.policy.deep and not swept_frameworks(record, question):
+        message = "--deep sweeps the operators of torch, which was not tested here."
+        violations.append(violation(None, "not-checked", message, "Leave out --deep."))
+    return results, violations
+
+
+def swept_frameworks(record: Record, question: Question) -> list[str]:
+    return (
+        list(filter(has_sweep, judged_frameworks(record, question))) if question.policy.deep else []
+    )
 
 
 def judged_frameworks(record: Record, question: Question) -> list[str]:
@@ -84,29 +116,45 @@ def judged_frameworks(record: Record, question: Question) -> list[str]:
     return [name for name in record.frameworks if not is_aside(name)]
 
 
-def _cannot_judge(record: Record, question: Question) -> Violation | None:
+def _cannot_judge(record: Record, scan: ScanSummary, question: Question) -> Violation | None:
     """Returns the reason, if the whole record is worthless as evidence."""
     if record.trouble:
         return Violation("error", record.trouble)
     known = {process.id for process in record.processes}
     if not record.complete or any(attempt.process not in known for attempt in record.attempts):
         return violation("error", "not-run", "The suite did not finish.", "Certify again.")
-    if not record.python_runs:
+    if question.environment and record.environment != question.environment:
+        message = (
+            "The environment's files are not those that were scanned: they changed during the "
+            "run, or differ on that host."
+        )
+        return violation(
+            "error", "wrong-digest", message, "Let any installer finish, and certify again."
+        )
+    if record.has_python and not record.python_runs:
         message = f"{record.python} did not run as Python 3.6 or later."
         return violation("error", "not-run", message, "Check --interpreter, or certify again.")
-    has_gpu_code = record.loads and not question.policy.frameworks
-    if not (record.frameworks or question.declared or has_gpu_code):
+    is_tested = record.frameworks or record.libraries or question.workloads or question.own_checks
+    # A framework that the scan sees, and no Python imports, must not pass for none.
+    unfound = [
+        f for f in scan.files if f.package in plugins.frameworks() and "-packages/" in f.path
+    ]
+    is_plain = (is_tested or record.loads or scan.files) and not (
+        unfound or question.policy.frameworks
+    )
+    if not (record.frameworks or question.declared or is_plain):
         wanted = some(question.policy.frameworks or plugins.frameworks(), 9)
         return violation(
             "error",
             "no-framework",
             f"Found no Python with {wanted} in the image.",
-            "If it has one, give its path with --interpreter.",
+            "If it has one, give its path with --interpreter. Otherwise name a command that uses "
+            "the GPU: `imagesmith certify IMAGE -- COMMAND`.",
         )
     if unchecked := [name for name in record.frameworks if not record.checks_of(name)]:
         message = f"The suite has no checks for {unchecked[0]}."
         return violation("error", "not-run", message, "Add some to its plugin.")
-    if question.gpu_uuid is None or not (record.frameworks or record.probe):
+    if question.gpu_uuid is None or not (is_tested or record.probe):
         return None
     if record.probe is None or record.probe.gpu is None:
         return _no_gpu(record.probe)
@@ -169,15 +217,25 @@ def _about_image(record: Record, question: Question) -> Iterator[Violation]:
     judged = judged_frameworks(record, question)
     required = {name: f"--framework names {name}" for name in question.policy.frameworks}
     for file in question.own_checks:
-        required[file.framework] = f"{file.name}.py checks {file.framework}"
+        if file.framework != NO_FRAMEWORK:
+            required[file.framework] = f"{file.name}.py checks {file.framework}"
+        elif not record.has_python:
+            message = f"{file.name}.py needs a Python, and the image has none."
+            yield violation("error", "not-run", message, "Make it a workload, or leave it out.")
     for name in question.declared.frameworks if question.declared else ():
         required[name] = f"The image declares {name}"
     for why in (why for name, why in required.items() if name not in judged):
-        message = f"{why}, which {record.python} lacks."
+        message = f"{why}, which {record.python or 'the image'} lacks."
         yield violation("error", "no-framework", message, "Check --interpreter, or rebuild it.")
     for name in (name for name in record.frameworks if name not in judged):
         message = f"The image also has {name}, built for the CPU alone; it was not tested."
         yield violation(None, "not-checked", message, "None needed, unless you want it on the GPU.")
+    for name, version in record.library_versions.items():
+        if name not in record.libraries:
+            message = (
+                f"{name} {version} is older than its checks, so it was only scanned and loaded."
+            )
+            yield violation(None, "not-checked", message, "A workload can run it.")
     if record.hides_gpus:
         message = "The image sets CUDA_VISIBLE_DEVICES so that no GPU is used."
         yield violation("failed", "cpu-fallback", message, "Remove that variable from the image.")
@@ -191,13 +249,20 @@ def _about_image(record: Record, question: Question) -> Iterator[Violation]:
             message = f"The image also has {' and '.join(frameworks)}, which was not tested."
             remedy = "To test it too, leave out --framework."
         yield violation(None, "not-checked", message, remedy)
-    if record.entrypoint_skipped:
+    if record.entrypoint_skipped and not _went_through_it(record, question):
         yield violation(
             None,
             "entrypoint-skipped",
             "The entrypoint did not run the command it was given, so the suite ran without it.",
             'If it sets up the environment, end it with exec "$@".',
         )
+
+
+def _went_through_it(record: Record, question: Question) -> bool:
+    """Whether nothing ran but workloads that the entrypoint took as its arguments."""
+    given = {each.name: list(each.command) for each in question.workloads}
+    as_arguments = all(run.command != given.get(run.name) for run in record.workloads)
+    return not record.has_python and as_arguments
 
 
 def _inspect(record: Record, framework: str, question: Question) -> Iterator[Violation]:
@@ -214,81 +279,3 @@ def _inspect(record: Record, framework: str, question: Question) -> Iterator[Vio
     elif process.versions:
         yield from against_versions(framework, process.versions, question)
         yield from against_arch(framework, process.versions, question.arch)
-
-
-def _test(
-    record: Record, framework: str, question: Question
-) -> tuple[list[CheckResult], list[Violation]]:
-    processes = {p.id: p for p in record.processes if p.framework == framework}
-    started = {number for number, p in processes.items() if p.status == "passed" and p.versions}
-    results, of_checks = [], []
-    users = user_checks(list(map(user_checks_entry, question.own_checks)), framework)
-    for check in [*record.checks_on(framework), *(each.spec for each in users)]:
-        attempts = [a for a in record.attempts if a.check == check.name and a.process in started]
-        result, found = judge_check(check, attempts, processes, question)
-        results.append(result)
-        of_checks += [found] if found else []
-    violations = _merge(of_checks)
-
-    loaded = record.versions(framework)
-    unstarted = [process for process in processes.values() if process.status != "passed"]
-    needs_jit_to_start = all(not p.jit for p in unstarted) and any(
-        result.status == "jit-only" for result in results
-    )
-    if unstarted and not needs_jit_to_start:
-        violations = [found for found in violations if found.finding.code != "not-run"]
-        violations.append(cause_of(unstarted[-1], f"Starting {framework}", "import-failed"))
-    if loaded and record.probe and record.probe.gpu:
-        too_old = driver_too_old(framework, loaded, record.probe.gpu.driver_cuda)
-        if too_old and any(found.verdict for found in violations):
-            return [replace(r, status="error") for r in results], [Violation("error", too_old)]
-    for versions in (process.versions for process in processes.values() if process.versions):
-        violations += against_versions(framework, versions, question)
-    violations += _cold_start(record, framework)
-    return results, [*violations, *_runtime_ptx(record.checks_on(framework), results, question)]
-
-
-def _cold_start(record: Record, framework: str) -> Iterator[Violation]:
-    limit = table(framework).get("first_result_seconds")
-    first_check = record.checks_of(framework)[0].name
-    first = next((attempt for attempt in record.attempts if attempt.check == first_check), None)
-    start = next((p for p in record.processes if first and p.id == first.process), None)
-    if limit and first and start and (seconds := start.seconds + first.seconds) > limit:
-        yield violation(
-            None,
-            "cold-cache",
-            f"{framework} took {seconds:.0f} s to a first result, as it will in any new container.",
-            "Build it on a host with this GPU, or pass --warm to `imagesmith certify`.",
-        )
-
-
-def components_used(specs: Sequence[CheckSpec], results: Sequence[CheckResult]) -> list[str]:
-    passed = {result.name for result in results if result.status == "runtime-ptx"}
-    return sorted({c.component for c in specs if c.component and c.name in passed})
-
-
-def _runtime_ptx(
-    specs: Sequence[CheckSpec], results: Sequence[CheckResult], question: Question
-) -> Iterator[Violation]:
-    for component in components_used(specs, results):
-        strict = question.policy.strict
-        remedy = (
-            "Leave out --strict to accept that." if strict else "None needed; --strict refuses it."
-        )
-        message = runtime_ptx()[component]
-        yield violation("jit-only" if strict else None, "runtime-ptx", message, remedy)
-
-
-def _merge(violations: Sequence[Violation]) -> list[Violation]:
-    """One finding for each cause: the first check's story, and the names of the others."""
-    groups: dict[tuple[str | None, str], list[Finding]] = {}
-    for found in violations:
-        groups.setdefault((found.verdict, found.finding.code), []).append(found.finding)
-    merged = []
-    for found in violations:
-        first, *others = groups[found.verdict, found.finding.code]
-        if found.finding is first:
-            names = some(other.message.partition(":")[0] for other in others)
-            message = first.message + (f" Likewise {names}." if others else "")
-            merged.append(Violation(found.verdict, replace(first, message=message)))
-    return merged

@@ -46,7 +46,14 @@ def judge_check(
         warning = violation(None, "not-checked", message, "Add that part if you need it.")
         return result("not-applicable", reason), warning if attempts[0].lacks else None
     if counted and all(attempt.status == "passed" for attempt in attempts):
-        return result("runtime-ptx" if by_design else "native"), None
+        said = attempts[0].detail
+        note = violation(
+            None,
+            "check-warning",
+            f"{check.name}: {said}.",
+            "See whether that holds for your program.",
+        )
+        return result("runtime-ptx" if by_design else "native", said), note if said else None
 
     faults: list[Outcome] = [attempt for attempt in attempts if attempt.status != "passed"]
     # The framework may need JIT even to start.
@@ -100,15 +107,13 @@ def _excuse(check: CheckSpec, attempt: Attempt, process: Process) -> str | None:
         return str(
             _optional_part(check, attempt.lacks).get("absent", f"the image has no {attempt.lacks}")
         )
-    if process.gpu is None or process.versions is None:
+    if process.sweep:  # only the framework knows its operators
+        return attempt.detail or None
+    if process.gpu is None:
         return None
-    return why_not(
-        check,
-        process.versions.version,
-        process.versions.cuda or "",
-        process.gpu.arch,
-        process.gpu.total_memory,
-    )
+    loaded = process.versions
+    version, cuda = (loaded.version, loaded.cuda or "") if loaded else ("0", "")
+    return why_not(check, version, cuda, process.gpu.arch, process.gpu.total_memory)
 
 
 def _short_of_memory(fault: Outcome) -> bool:

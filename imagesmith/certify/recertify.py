@@ -10,6 +10,7 @@ from imagesmith.engine.registry_access import pull_from
 from imagesmith.model.errors import HostError, ImagesmithError
 from imagesmith.model.labels import EXTENSIONS_LABEL, read_checks_label
 from imagesmith.model.progress import Task
+from imagesmith.model.workload import Inputs, ReadyWorkload
 from imagesmith.oci.image import Image
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
@@ -62,6 +63,7 @@ def _certify(certifier: Certifier, entry: Entry, image: Image, task: Task) -> Re
         certifier.options,
         policy=earlier.policy,
         checks=given,
+        workloads=tuple(ReadyWorkload(each, Inputs()) for each in earlier.own_workloads),
         extensions=tuple(name for name in earlier.scan.extensions if name not in labelled),
         interpreter=earlier.record.python,
     )

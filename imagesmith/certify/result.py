@@ -1,6 +1,7 @@
 """The outcome for one image on one arch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from imagesmith.model.errors import ImagesmithError, as_error
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Place, TestedGpu
 from imagesmith.model.verdict import CheckResult, Covers, Verdict
+from imagesmith.model.workload import WorkloadResult
 from imagesmith.oci.image import Image
 from imagesmith.store.ledger import read_ledger
 from imagesmith.store.save import Saved
@@ -36,6 +38,10 @@ class Result:
     ran_at: datetime | None = None  # of an earlier run, if that was judged again
     ran_on: Place | None = None
     covers: Covers | None = None
+    workloads: tuple[WorkloadResult, ...] = ()
+    libraries: Mapping[str, str] = field(default_factory=dict)  # with checks, and their versions
+    cuda_libraries: tuple[str, ...] = ()
+    is_environment: bool = False
 
 
 def error_result(arch: int, error: ImagesmithError | OSError, image: str | None = None) -> Result:
@@ -64,5 +70,9 @@ def result_of(saved: Saved, image: Image) -> Result:
         certificate=saved.path,
         ran_on=certificate.ran_on,
         covers=certificate.covers,
+        workloads=tuple(certificate.workloads),
+        libraries=certificate.record.checked_libraries,
+        cuda_libraries=tuple(certificate.record.cuda_libraries),
+        is_environment=subject.environment,
         setup=setup_of(started[0]) if started else None,
     )

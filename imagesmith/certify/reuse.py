@@ -34,6 +34,8 @@ def asks_the_same(request: Request, earlier: Certificate) -> bool:
     return (
         earlier.record.suite == suite_hash()
         and earlier.own_checks == request.user_checks
+        and earlier.own_workloads == request.asked_workloads
+        and earlier.policy.deep == request.options.policy.deep
         and earlier.policy.frameworks == request.options.policy.frameworks
         and earlier.terms is not None
         and earlier.terms.interpreter == request.options.interpreter

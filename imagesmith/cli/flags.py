@@ -122,10 +122,35 @@ def add_certifying(parser: argparse.ArgumentParser, policy: bool = True, runs: b
         metavar="FILE",
         help="run these checks too",
     )
-    add("--timeout", type=positive, default=120, metavar="SECONDS", help="a check's limit (120)")
+    add(
+        "--timeout",
+        type=positive,
+        default=120,
+        metavar="SECONDS",
+        help="for a check or a workload (120)",
+    )
+    if policy:
+        add(
+            "--deep", action="store_true", help="also compare all of torch's operators with the CPU"
+        )
     if runs:
         add_gpu_access(add)
         add_junit(add)
+
+
+def add_workloads(
+    parser: argparse.ArgumentParser, command: bool = False, wheelhouse: bool = False
+) -> None:
+    about = "A command after `--` must run natively in the image too." if command else None
+    add = parser.add_argument_group("workloads", about).add_argument
+    if command:
+        add(
+            "--exercise", metavar="COMMAND", help="if that is a server: a command to run against it"
+        )
+    add("--env", action="append", metavar="NAME[=VALUE]", help="a variable for a workload")
+    add("--mount", action="append", metavar="PATH:PLACE", help="files that a workload may read")
+    if wheelhouse:
+        add("--wheelhouse", type=path, metavar="DIR", help="take the watcher from there, offline")
 
 
 def add_fleet(parser: argparse.ArgumentParser) -> None:

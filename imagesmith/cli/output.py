@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -100,6 +101,7 @@ def covers_lines(covers: api.Covers | None) -> list[str]:
         return []
     groups = {
         "tested by values": covers.tested,
+        "run as workloads": covers.workloads,
         "loaded and scanned": covers.loaded,
         "only scanned": covers.scanned,
         "left out": [each.package for each in covers.left_out],
@@ -118,3 +120,14 @@ def show_chosen(chosen: Mapping[str, Sequence[api.ChosenPackage]]) -> None:
             say("  " + ", ".join(f"{each.name} {each.version}" for each in packages))
         for each in (each for each in packages if each.newest):
             say(f"  Not {each.name} {each.newest}: {each.why}")
+
+
+def workload_lines(workloads: Sequence[api.WorkloadResult]) -> Iterator[str]:
+    for each in workloads:
+        command = shlex.join(each.command)
+        yield f"  workload {each.name}: {each.status}, in {each.seconds:.1f} s: {command}"
+        if each.launches:
+            counts = (f"{n:,} by {Path(library).name}" for library, n in each.launches.items())
+            first = f"the first after {each.first_kernel_seconds:.1f} s"
+            yield f"    launches: {some(counts, 6)}; {first}"
+            yield f"    values: judged by {each.values_judged_by}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
 from imagesmith import api
 from imagesmith._util import paths
@@ -18,6 +19,7 @@ from imagesmith.cli.output import (
     show_findings,
     show_json,
     show_table,
+    workload_lines,
 )
 
 
@@ -71,7 +73,7 @@ def _show_results(outcome: api.Outcome) -> None:
 
 def _details(result: api.Result) -> Iterator[str]:
     if result.image:
-        yield f"  image: {result.image}"
+        yield f"  {'environment' if result.environment else 'image'}: {result.image}"
     if result.certified_tags:
         yield f"  certified as: {' '.join(result.certified_tags)}"
     if gpu := result.gpu:
@@ -87,9 +89,26 @@ def _details(result: api.Result) -> Iterator[str]:
     if result.log:
         yield f"  log: {result.log}"
     yield from covers_lines(result.covers)
+    yield from _library_lines(result)
+    yield from workload_lines(result.workloads)
+    for check in result.checks:
+        if check.name.endswith(".operators"):
+            yield f"  {check.name}: {check.detail}"
     for check in result.checks:
         if check.status == "not-applicable":
             yield f"  not applicable: {check.name}, as {check.detail}"
     yield from finding_lines(result.findings)
     if result.build:
         yield f"  For an image that fits: {result.build}"
+
+
+def _library_lines(result: api.Result) -> Iterator[str]:
+    for name, version in result.libraries.items():
+        if checks := [check for check in result.checks if check.name.startswith(f"{name}.")]:
+            outcome, seconds = tally(c.status for c in checks), sum(c.seconds for c in checks)
+            yield f"  {f'{name} {version}'.strip()}: {outcome}, in {seconds:.1f} s"
+    folders: dict[Path, list[str]] = {}
+    for path in map(Path, result.cuda_libraries if result.environment else ()):
+        folders.setdefault(path.parent, []).append(path.name)
+    for folder, names in folders.items():
+        yield f"  loaded from {folder}: {', '.join(names)}"

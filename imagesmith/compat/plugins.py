@@ -4,17 +4,26 @@ import importlib
 import importlib.util
 import re
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from imagesmith.model.errors import HostError
+from imagesmith.suite.catalog import NO_FRAMEWORK
 
 DATA_FILE = "data.toml"
 _BUILT_IN = Path(__file__).parents[1]
-_RESERVED = ("archs", "bugs", "cudnn", "toolkits")  # a user's files of facts have these names
+_RESERVED = (
+    "archs",
+    "bugs",
+    "cudnn",
+    "toolkits",
+    NO_FRAMEWORK,
+)  # a user's files of facts have these names
 
 
 @dataclass(frozen=True)
@@ -55,8 +64,9 @@ def frameworks() -> dict[str, Plugin]:
 @cache
 def libraries() -> dict[str, Plugin]:
     found = _find("libraries", frameworks())
+    known = (*frameworks(), NO_FRAMEWORK)
     for library in found.values():
-        if "framework" in library.data and library.data["framework"] not in frameworks():
+        if "framework" in library.data and library.data["framework"] not in known:
             raise library.broken(f"its {DATA_FILE} names no known `framework` for its checks")
     return found
 
@@ -65,6 +75,12 @@ def data_of(name: str) -> dict[str, Any]:
     """Returns a plugin's data. A stored certificate may name one that is not installed here."""
     plugin = frameworks().get(name) or libraries().get(name)
     return plugin.data if plugin else {}
+
+
+def is_among(library: str, packages: Collection[str]) -> bool:
+    """Whether one of these packages is that library's."""
+    globs = [library.replace("_", "-"), *data_of(library).get("packages", ())]
+    return any(fnmatchcase(package, glob) for package in packages for glob in globs)
 
 
 def _find(kind: str, others: dict[str, Plugin]) -> dict[str, Plugin]:

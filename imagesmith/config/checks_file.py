@@ -11,6 +11,7 @@ from imagesmith._util.text_files import read_bytes, read_text
 from imagesmith.compat import plugins
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.errors import InputError
+from imagesmith.suite.catalog import NO_FRAMEWORK
 
 _EXAMPLE = "Write functions such as `def check_scale(gpu):` at the top level of the file."
 
@@ -62,12 +63,14 @@ def _fault(
 
 
 def _framework(path: Path, tree: ast.Module) -> str:
-    """The one that FRAMEWORK names, or else the only one that the file imports."""
+    """The one that FRAMEWORK names, or else the only one that the file imports, if any."""
     found: set[str] = set()
     for node in ast.walk(tree):
         match node:
             case ast.Assign([ast.Name("FRAMEWORK")], ast.Constant(value)) if node in tree.body:
-                found = {str(value).lower()} & set(plugins.frameworks())
+                named = str(value).lower()
+                is_known = named in (*plugins.frameworks(), NO_FRAMEWORK)
+                found = {named} if is_known else set(plugins.frameworks())
                 break
             case ast.Import(names):
                 modules = [alias.name for alias in names]
@@ -77,10 +80,10 @@ def _framework(path: Path, tree: ast.Module) -> str:
                 continue
         tops = {module.partition(".")[0] for module in modules}
         found |= {name for name, plugin in plugins.frameworks().items() if plugin.module in tops}
-    if len(found) != 1:
-        known = ", ".join(plugins.frameworks())
+    if len(found) > 1:
+        known = ", ".join([*plugins.frameworks(), NO_FRAMEWORK])
         raise InputError(
             f"{path} does not show which framework it checks.",
             f'Add a line such as FRAMEWORK = "torch", with one of: {known}.',
         )
-    return found.pop()
+    return found.pop() if found else NO_FRAMEWORK

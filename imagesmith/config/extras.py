@@ -13,6 +13,8 @@ from imagesmith.config.packages import Packages, name_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.finding import Finding
+from imagesmith.model.workload import ReadyWorkload
+from imagesmith.suite.catalog import NO_FRAMEWORK
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Extras:
     packages: Packages = field(default_factory=Packages)
     extensions: tuple[Extension, ...] = ()
     checks: tuple[CheckFile, ...] = ()
+    workloads: tuple[ReadyWorkload, ...] = ()
     wheels: tuple[GivenWheel, ...] = ()
     application: Application = field(default_factory=Application)
     dockerfile: OwnDockerfile | None = None
@@ -76,7 +79,9 @@ class Extras:
             if not extension.frameworks or set(extension.frameworks) & set(frameworks)
         )
         kept += [text for extension in extensions for text in extension.dependencies]
-        checks = tuple(file for file in self.checks if file.framework in frameworks)
+        checks = tuple(
+            file for file in self.checks if file.framework in (*frameworks, NO_FRAMEWORK)
+        )
         packages = replace(self.packages, requirements=tuple(kept))
         return replace(self, packages=packages, extensions=extensions, checks=checks), skipped
 

@@ -28,6 +28,7 @@ from imagesmith.config.packages import Packages
 from imagesmith.config.project import ProjectReader
 from imagesmith.config.requirements_file import is_package_folder
 from imagesmith.config.setup_script import setup_arguments
+from imagesmith.config.workloads import matrix_workloads
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.errors import InputError, Problems
 from imagesmith.model.platform import ARM64, host_platform
@@ -47,6 +48,7 @@ def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> E
     project = located((matrix.project.path,))[0] if matrix.project else None
     with problems.gathering():
         found = replace(found, checks=read_check_files(located(matrix.checks)))
+    found = replace(found, workloads=matrix_workloads(matrix, folder, problems))
     if matrix.dockerfile:
         with problems.gathering():
             (path,) = located((matrix.dockerfile,))

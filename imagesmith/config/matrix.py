@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -153,6 +154,53 @@ def _command(value: object) -> object:
 Command = Annotated[tuple[Annotated[str, _SCALAR], ...], BeforeValidator(_command)]
 
 
+def _variable_lines(value: object) -> object:
+    """`NAME: VALUE` will do too. A name with no value is taken from the host."""
+    if isinstance(value, dict):
+        return [
+            name if isinstance(text, Null) else f"{name}={text}" for name, text in value.items()
+        ]
+    return _listed_or_empty(value)
+
+
+def _mount_lines(value: object) -> object:
+    """`PATH: PLACE` will do too, as under `copy`."""
+    if isinstance(value, dict):
+        return [f"{path}:{place}" for path, place in value.items()]
+    return _listed_or_empty(value)
+
+
+def _no_zero_byte(words: tuple[str, ...]) -> tuple[str, ...]:
+    if any("\0" in word for word in words):
+        raise ValueError("a command cannot hold a zero byte")
+    return words
+
+
+_LINES = WithJsonSchema({"type": ["string", "array", "object"]})
+_Words = Annotated[Command, AfterValidator(_no_zero_byte), _RUN]
+
+
+class WorkloadEntry(_Strict):
+    """A command that must run natively in the image."""
+
+    command: Annotated[_Words, Field(min_length=1)]
+    """A program and its arguments, or arguments for the entrypoint."""
+    name: Annotated[str | None, _read(values.name)] = None
+    """The default is that of its script or program."""
+    exercise: _Words = ()
+    """If the command is a server: another that must pass against it."""
+    env: Annotated[tuple[str, ...], BeforeValidator(_variable_lines), _LINES] = ()
+    """Its variables, as NAME=VALUE, or as NAME for the host's. The image keeps only the names."""
+    mounts: Annotated[tuple[str, ...], BeforeValidator(_mount_lines), _LINES] = ()
+    """Files or folders that it may read, as PATH:PLACE."""
+    timeout: Annotated[int | None, Field(ge=1, le=86400), _SCALAR] = None
+    """Seconds, in place of --timeout."""
+
+
+def _workload_entry(value: object) -> object:
+    return value if isinstance(value, dict) else {"command": value}
+
+
 def _run_step(value: object) -> object:
     if isinstance(value, str) and value.strip():
         return value
@@ -216,6 +264,8 @@ class Matrix(_Strict):
     """CUDA extensions to compile from source."""
     checks: Items[File] = ()
     """Python files with checks of your own, which every certification of the image runs."""
+    workloads: Items[Annotated[WorkloadEntry, BeforeValidator(_workload_entry)]] = ()
+    """Commands that must run natively, which every certification of the image runs."""
     waive: Items[Annotated[str, _read(values.waiver)]] = ()
     """Known bugs to accept, and packages to leave out of the verdict, as package:NAME."""
     apt: Items[Annotated[str, _read(values.apt_package)]] = ()
@@ -273,6 +323,8 @@ def json_schema() -> dict[str, Any]:
     }
     for name in ("ExtensionEntry", "ProjectEntry"):
         schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
+    entry = schema["$defs"]["WorkloadEntry"]
+    schema["$defs"]["WorkloadEntry"] = {"anyOf": [{"type": ["string", "array"]}, entry]}
     for key in ("entrypoint", "cmd"):
         schema["properties"][key]["anyOf"].append({"type": "string"})
     schema["anyOf"] = [{"required": [key]} for key in CONTENT_KEYS]

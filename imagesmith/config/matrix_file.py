@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from imagesmith._util import paths
 from imagesmith._util.text import suggest
-from imagesmith.config.matrix import Exclusion, ExtensionEntry, Matrix, ProjectEntry
+from imagesmith.config.matrix import Exclusion, ExtensionEntry, Matrix, ProjectEntry, WorkloadEntry
 from imagesmith.config.messages import problems
 from imagesmith.config.yaml_file import Null, Place, read_document
 from imagesmith.model.errors import InputError, Problems
@@ -97,5 +97,9 @@ def load_matrix(path: Path) -> Matrix:
 
 
 def _model_at(place: Place) -> type[BaseModel]:
-    models: dict[object, type[BaseModel]] = {"extensions": ExtensionEntry, "project": ProjectEntry}
+    models: dict[object, type[BaseModel]] = {
+        "extensions": ExtensionEntry,
+        "project": ProjectEntry,
+        "workloads": WorkloadEntry,
+    }
     return models.get(place[0], Exclusion) if place else Matrix

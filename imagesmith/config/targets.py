@@ -72,8 +72,8 @@ class Partition(_Strict):
 
 class Slurm(_Target):
     kind: Literal["slurm"]
-    registry: Repository
-    runtime: Runtime
+    registry: Repository | None = None  # these two are for images; an environment needs neither
+    runtime: Runtime | None = None
     folder: Annotated[Line, AfterValidator(_for_slurm)]  # that this host and the nodes share
     archs: dict[Arch, Partition]
     options: Items[Option] = ()
@@ -112,7 +112,7 @@ Target = Slurm | Kubernetes | Engines
 _KINDS: dict[str, type[Target]] = {"slurm": Slurm, "kubernetes": Kubernetes, "engines": Engines}
 
 
-def find_target(name: str, file: Path | None, archs: list[int]) -> Target:
+def find_target(name: str, file: Path | None, archs: list[int], for_images: bool = True) -> Target:
     """An ssh:// address needs no file: it stands for a host that has all of `archs`."""
     if name.startswith("ssh://") and re.fullmatch(_HOST, name):
         return Engines.model_validate({"kind": "engines", "archs": {str(a): name for a in archs}})
@@ -138,10 +138,15 @@ def find_target(name: str, file: Path | None, archs: list[int]) -> Target:
         line = document.line_of(("targets", name, "kind"))
         raise InputError(f"{path}:{line}: {name} needs a `kind`.", suggest(kind, _KINDS))
     try:
-        return _KINDS[kind].model_validate(targets[name])
+        target = _KINDS[kind].model_validate(targets[name])
     except ValidationError as error:
         text = problems(path, document, error, partial(_model_at, kind), ("targets", name))
         raise InputError(text, _REMEDY) from None
+    for key in ("registry", "runtime") if kind == "slurm" and for_images else ():
+        if getattr(target, key) is None:
+            line = document.line_of(("targets", name))
+            raise InputError(f"{path}:{line}: the key '{key}' is missing.", _REMEDY)
+    return target
 
 
 def _model_at(kind: str, place: Place) -> type[BaseModel]:

@@ -247,7 +247,9 @@ class Docker(Engine):
                 device_requests=device_requests or None,
                 devices=list(gpu.devices),
                 group_add=list(gpu.groups),
-                mounts=[Mount(to, str(path), "bind", True) for to, path in gpu.mounts.items()],
+                mounts=[
+                    Mount(to, str(path), "bind", True) for to, path in sandbox.all_mounts.items()
+                ],
             )
             self._api.create_container(
                 sandbox.image_id,

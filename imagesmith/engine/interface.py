@@ -43,6 +43,11 @@ class Sandbox:
     files: Mapping[str, bytes] = field(default_factory=dict)  # copied in, by absolute path
     scratch: str | None = None  # a folder that any user can write to
     gpu: GpuPassthrough = NO_GPU
+    mounts: Mapping[str, Path] = field(default_factory=dict)  # read-only, by path in the container
+
+    @property
+    def all_mounts(self) -> dict[str, Path]:
+        return {**self.mounts, **self.gpu.mounts}
 
 
 @dataclass(frozen=True, repr=False)

@@ -163,7 +163,7 @@ class Podman(Engine):
             # SELinux would deny the devices to a labelled container.
             flags += ["--security-opt=label=disable", *(f"--device={name}" for name in devices)]
         flags += [f"--group-add={group}" for group in gpu.groups]
-        flags += [f"--volume={path}:{to}:ro" for to, path in gpu.mounts.items()]
+        flags += [f"--volume={path}:{to}:ro" for to, path in sandbox.all_mounts.items()]
         command = [sandbox.image_id, *sandbox.command]
         self._ask("create a container", "create", f"--name={name}", *flags, *command)
 

@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from imagesmith.model.cell import Axes
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.errors import InputError
+from imagesmith.model.workload import Workload
 
 CHECKS_FOLDER = "/opt/checks"
 _PREFIX = "imagesmith."
@@ -20,6 +21,7 @@ ENTRYPOINT_LABEL = _PREFIX + "entrypoint"  # one that starts an application, and
 EXTENSIONS_LABEL = _PREFIX + "extensions"
 L4T_LABEL = _PREFIX + "l4t"
 WARMED_LABEL = _PREFIX + "warmed"
+WORKLOADS_LABEL = _PREFIX + "workloads"
 BASE_NAME_LABEL = "org.opencontainers.image.base.name"
 BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
 
@@ -49,7 +51,16 @@ def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
         "arch": " ".join(map(str, axes.image_archs)),
     }
     if axes.own_dockerfile:  # its base may be an image of ours, whose claims must not stay
-        stale = ("with", "variant", "l4t", "checks", "compiled", "extensions", "driver-floor")
+        stale = (
+            "with",
+            "variant",
+            "l4t",
+            "checks",
+            "compiled",
+            "extensions",
+            "driver-floor",
+            "workloads",
+        )
         values |= dict.fromkeys(stale, "") | {"dockerfile": "own"}
     if len(axes.releases) > 1:
         values["with"] = " ".join(map("==".join, axes.releases[1:]))
@@ -99,7 +110,27 @@ def read_checks_label(labels: Mapping[str, str]) -> list[CheckFile]:
             for name, framework, functions, digest in rows
         ]
     except (ValueError, TypeError):
-        raise InputError(
-            f"The image's label {CHECKS_LABEL} is not as imagesmith wrote it.",
-            "Build the image again from its matrix.",
-        ) from None
+        raise _malformed(CHECKS_LABEL) from None
+
+
+def workloads_label(workloads: Sequence[Workload]) -> str:
+    return json.dumps(list(map(astuple, workloads)), separators=(",", ":")) if workloads else ""
+
+
+def read_workloads_label(labels: Mapping[str, str]) -> list[Workload]:
+    found = []
+    try:
+        for name, *lists, timeout in json.loads(labels.get(WORKLOADS_LABEL) or "[]"):
+            command, exercise, variables, mounts = (tuple(map(str, each)) for each in lists)
+            limit = int(timeout) if timeout else None
+            found.append(Workload(str(name), command, exercise, variables, mounts, limit))
+    except (ValueError, TypeError, OverflowError):
+        raise _malformed(WORKLOADS_LABEL) from None
+    if "\\u0000" in labels.get(WORKLOADS_LABEL, "") or not all(each.command for each in found):
+        raise _malformed(WORKLOADS_LABEL)
+    return found
+
+
+def _malformed(label: str) -> InputError:
+    message = f"The image's label {label} is not as imagesmith wrote it."
+    return InputError(message, "Build the image again from its matrix.")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter
 
 from imagesmith.model.finding import Finding
+from imagesmith.model.watched import Watched
 from imagesmith.suite.catalog import CheckSpec
 
 Status = Literal["passed", "inapplicable", "wrong", "cpu", "raised", "crashed", "hung"]
@@ -56,6 +57,7 @@ class Outcome(BaseModel):
     exit_code: int | None = None
     cuda_error: int | None = None
     intact: bool = False  # the JIT and cache variables were still as set
+    starved: float = 0  # of a hang's seconds, those in which it waited for a core
 
 
 class Process(Outcome):
@@ -70,6 +72,8 @@ class Process(Outcome):
     versions: Versions | None = None
     variables: dict[str, str] = Field(default_factory=dict)  # those that can make it slow
     slow_paths: list[str] = Field(default_factory=list)
+    sweep: bool = False
+    operators: dict[str, str | None] | None = None  # the sweep's checks, each with its component
 
 
 class Attempt(Outcome):
@@ -121,10 +125,26 @@ class Record(BaseModel):
     attempts: list[Attempt] = Field(default_factory=list)
     listed: Listed | None = None  # an earlier suite had no load check
     loads: list[Load] = Field(default_factory=list)
+    library_versions: dict[str, str] = Field(default_factory=dict)  # also of those too old to check
+    files: dict[str, str] = Field(default_factory=dict)  # where each framework and library lies
+    cuda_libraries: list[str] = Field(default_factory=list)  # all that were loaded
+    has_python: bool = True
+    linked: dict[str, str] = Field(
+        default_factory=dict
+    )  # with none: the linker's word on each file
+    canaries: list[Watched] = Field(default_factory=list)
+    workloads: list[Watched] = Field(default_factory=list)
+    environment: str | None = None  # its hash, after the run
+    prefix: str | None = None  # and its real path on the host that ran it
 
     @property
     def probe(self) -> Process | None:
         return next((process for process in self.processes if not process.framework), None)
+
+    @property
+    def checked_libraries(self) -> dict[str, str]:
+        """Each with its version, if that is known."""
+        return {name: self.library_versions.get(name, "") for name in self.libraries}
 
     def versions(self, framework: str) -> Versions | None:
         loaded = (p.versions for p in self.processes if p.framework == framework and p.versions)

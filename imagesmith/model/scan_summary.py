@@ -25,3 +25,5 @@ class ScanSummary(BaseModel):
     warnings: list[Finding]
     files: list[ScannedFile]
     floors: list[DriverFloor] = []  # of the binaries that count, and of the variables
+    has_python: bool = True
+    libraries: list[str] = []  # with no Python: the names of all its shared libraries

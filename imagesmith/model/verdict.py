@@ -6,6 +6,7 @@ from typing import Literal
 
 from imagesmith.model.contents import Contents
 from imagesmith.model.finding import Finding
+from imagesmith.model.workload import Workload
 
 Verdict = Literal["certified", "inspected", "jit-only", "failed", "error"]
 CheckStatus = Literal["native", "runtime-ptx", "jit-only", "failed", "error", "not-applicable"]
@@ -39,6 +40,7 @@ class Policy:
     waive: tuple[str, ...] = ()  # ids of known bugs, and package:NAME
     frameworks: tuple[str, ...] = ()  # test these alone
     driver: str | None = None  # the oldest that must run the image
+    deep: bool = False  # also sweep the framework's operators
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Question:
     declared: Contents | None = None
     policy: Policy = Policy()
     own_checks: tuple[UserChecks, ...] = ()
+    workloads: tuple[Workload, ...] = ()
+    environment: str | None = None  # its hash, if it is no image
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,16 @@ class Covers:
     loaded: tuple[str, ...] = ()  # imported and scanned
     scanned: tuple[str, ...] = ()  # only that
     left_out: tuple[LeftOut, ...] = ()
+    workloads: tuple[str, ...] = ()  # that passed, by name
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Which of a framework's operators `--deep` compared with the CPU."""
+
+    framework: str
+    covered: tuple[str, ...]
+    left_out: tuple[tuple[str, str], ...]  # each with the reason
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from imagesmith.gpu.access import NO_GPU
 from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.gpu.lock import lock_gpu
 from imagesmith.gpu.passthrough import passthroughs
+from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.labels import L4T_LABEL
 from imagesmith.model.progress import Task
@@ -18,11 +19,13 @@ from imagesmith.model.record import Record, TestedGpu
 from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Conclude, Request, Run, Runner
 from imagesmith.runners.session import run_suite
-from imagesmith.runners.suite_files import Harvest, job_for, suite_hash
+from imagesmith.runners.suite_files import Harvest, Job, job_for, suite_hash
 from imagesmith.store.certificate import Certificate
 from imagesmith.store.ledger import next_time
 from imagesmith.store.save import Saved
 from imagesmith.suite.catalog import GIB
+
+_NOT_STARTED = ("suite-broke-off", "engine-error")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class ContainerRunner(Runner):
 
     def would_repeat(self, request: Request, earlier: Certificate, path: Path) -> bool:
         record, options = earlier.record, request.options
-        gpus = [_tested(gpu) for gpu in self.host.gpus_for(request.arch)]
+        gpus = [tested_gpu(gpu) for gpu in self.host.gpus_for(request.arch)]
         same_gpu = earlier.gpu in gpus if gpus else earlier.gpu is None
         if self.host.trouble or not same_gpu:
             return False
@@ -43,6 +46,12 @@ class ContainerRunner(Runner):
             return False
         if options.entrypoint != "auto" and record.entrypoint_skipped != (
             options.entrypoint == "skip"
+        ):
+            return False
+        if any(each.variables or each.mounts for each in earlier.own_workloads):
+            return False  # what they held is not stored
+        if any(
+            each.exit_code is None or each.seconds > options.timeout for each in record.workloads
         ):
             return False
         # With another --timeout, these could end otherwise.
@@ -57,7 +66,7 @@ class ContainerRunner(Runner):
             asked = next_time(request.config_digest, request.arch)
             record = self._run_suite(request, gpu, task.detail)
         engine = f"{self.engine.name} {self.engine.version()}"
-        return conclude(Run(record, _tested(gpu) if gpu else None, engine, asked))
+        return conclude(Run(record, tested_gpu(gpu) if gpu else None, engine, asked))
 
     def exercise(
         self, request: Request, gpu: Gpu, harvest: Harvest, report: Callable[[str], None]
@@ -67,13 +76,7 @@ class ContainerRunner(Runner):
             return self._run_suite(request, gpu, report, harvest)
 
     def why_no_gpu(self, arch: int) -> Finding:
-        others = ", ".join(f"sm_{other}" for other in self.host.archs)
-        has = f"only {others}" if others else "no NVIDIA GPU"
-        return Finding(
-            "no-gpu",
-            f"No kernel was run: this host has {has}.",
-            f"To certify the image, run `imagesmith certify` on a host with an sm_{arch} GPU.",
-        )
+        return no_gpu_here(self.host, arch)
 
     def _is_aborted(self) -> bool:
         return self.engine.aborted.is_set()
@@ -85,8 +88,23 @@ class ContainerRunner(Runner):
         report: Callable[[str], None],
         harvest: Harvest | None = None,
     ) -> Record:
+        """The scan takes long, so it is asked about Python only if the suite did not start."""
+        if gpu is None or harvest:
+            request = replace(request, workloads=())
+        for path in (path for path in request.mounts.values() if not Path(path).exists()):
+            raise InputError(f"There is no {path} to mount.", "Check the path.")
+        request = request.with_variables_of(os.environ)
+        job = replace(job_for(request, report), harvest=harvest)
+        record = self._run_job(request, job, gpu, report)
+        did_not_start = record.trouble and not record.python and record.trouble.code in _NOT_STARTED
+        if did_not_start and request.runs_without_python():
+            return self._run_job(request, job_for(request, report, has_python=False), gpu, report)
+        return record
+
+    def _run_job(
+        self, request: Request, job: Job, gpu: Gpu | None, report: Callable[[str], None]
+    ) -> Record:
         image, access = request.image, request.options.gpu_access
-        job = replace(job_for(request), harvest=harvest)
         if trouble := _against_host(image, self.host, gpu):
             return _not_run(trouble)
         if gpu is None:
@@ -100,7 +118,7 @@ class ContainerRunner(Runner):
         message = f"This host cannot hand a GPU to {self.engine.name} with --gpu-access {access}."
         record = _not_run(Finding("gpu-not-visible", message, "Try another --gpu-access."))
         # No source says that a Jetson takes a UUID there. The judge compares it all the same.
-        job = replace(job, gpu=str(gpu.index) if gpu.integrated else gpu.uuid, lanes=_lanes(gpu))
+        job = replace(job, gpu=str(gpu.index) if gpu.integrated else gpu.uuid, lanes=lanes_on(gpu))
         modes = [mode for mode in (*self.engine.gpu_modes(), "direct") if access in ("auto", mode)]
         for way in passthroughs(gpu, modes, self.host.driver_folder):
             report(f"starting on {gpu.name}")
@@ -110,7 +128,17 @@ class ContainerRunner(Runner):
         return record
 
 
-def _tested(gpu: Gpu) -> TestedGpu:
+def no_gpu_here(host: Host, arch: int) -> Finding:
+    others = ", ".join(f"sm_{other}" for other in host.archs)
+    has = f"only {others}" if others else "no NVIDIA GPU"
+    return Finding(
+        "no-gpu",
+        f"No kernel was run: this host has {has}.",
+        f"To certify the image, run `imagesmith certify` on a host with an sm_{arch} GPU.",
+    )
+
+
+def tested_gpu(gpu: Gpu) -> TestedGpu:
     return TestedGpu(name=gpu.name, uuid=gpu.uuid, driver=gpu.driver)
 
 
@@ -138,7 +166,7 @@ def _not_run(trouble: Finding) -> Record:
     return Record(suite=suite_hash(), suite_checks={}, gpu_access="none", trouble=trouble)
 
 
-def _lanes(gpu: Gpu) -> int:
+def lanes_on(gpu: Gpu) -> int:
     """Each lane holds a CUDA context and a core, and the largest check needs 7 GiB beside them."""
     roomy = not gpu.exclusive and (gpu.free_memory or 0) >= 12 * GIB
     return min(4, len(os.sched_getaffinity(0))) if roomy else 1

@@ -4,8 +4,8 @@ import json
 import subprocess
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 
 from imagesmith._util.text import last_lines
 from imagesmith.compat.archs import is_tegra
@@ -14,7 +14,8 @@ from imagesmith.engine.interface import SHARED_MEMORY, Engine
 from imagesmith.model.errors import HostError
 from imagesmith.oci.archive import as_archive
 from imagesmith.oci.image import Image
-from imagesmith.runners.backend import Backend, State, ask, no_such_node
+from imagesmith.runners.backend import State, ask
+from imagesmith.runners.hosts import Hosts
 from imagesmith.runners.results import Report, explained
 from imagesmith.runners.suite_files import HOME, SCRATCH, in_home
 from imagesmith.runners.ticket import Ticket
@@ -22,37 +23,18 @@ from imagesmith.runners.ticket import Ticket
 _LABEL = "imagesmith.job"
 
 
-class Engines(Backend):
+class Engines(Hosts):
     """A container is left to run by itself, so it outlives an imagesmith that is killed."""
 
     def __init__(self, target: targets.Engines, local: Engine) -> None:
-        self._target, self._local = target, local
-        self._busy: set[str] = set()
-        self._change = threading.Condition()
+        super().__init__(target)
+        self._local = local
 
-    def require(self, ticket: Ticket) -> None:
-        if ticket.arch not in self._target.archs:
-            raise no_such_node(ticket.target, ticket.arch, "it is not among its `archs`.")
-
-    @contextmanager
-    def room_for(self, ticket: Ticket) -> Iterator[None]:
-        """One suite on each host at a time. A host that does not answer leaves it to the others."""
-        hosts = [ticket.host] if ticket.host else list(self._target.archs[ticket.arch])
-        while True:
-            with self._change:
-                while not (free := [host for host in hosts if host not in self._busy]):
-                    self._change.wait()
-                self._busy.add(host := free[0])
-            try:
-                if len(hosts) == 1 or _answers(host):
-                    ticket.host = host
-                    yield
-                    return
-                hosts.remove(host)
-            finally:
-                with self._change:
-                    self._busy.discard(host)
-                    self._change.notify_all()
+    def _answers(self, host: str) -> bool:
+        try:
+            return bool(ask([*_client(host), "version"], timeout=30))
+        except HostError:
+            return False
 
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
@@ -63,13 +45,24 @@ class Engines(Backend):
         flags += [f"--shm-size={SHARED_MEMORY}", f"--tmpfs={SCRATCH}:rw,exec,mode=1777"]
         flags += ["--log-driver=json-file", "--log-opt=max-size=64m", *self._gpu_flags(ticket)]
         flags += [] if ticket.entrypoint == "used" else ["--entrypoint="]
+        flags += [
+            f"--mount=type=bind,readonly,src={path},dst={to}" for to, path in ticket.mounts.items()
+        ]
         files = as_archive(in_home(suite))
         try:
             ask([*docker, "version"])
             tell(f"sending the image to {ticket.host}")
             self._send(ticket, image)
             self.remove(ticket)  # one that was created, and never started
-            ask([*docker, "create", *flags, ticket.pinned or ticket.image_id, f"{HOME}/start"])
+            ask(
+                [
+                    *docker,
+                    "create",
+                    *flags,
+                    ticket.pinned or ticket.image_id,
+                    f"{HOME}/{ticket.start}",
+                ]
+            )
             ask([*docker, "cp", "-", f"{name}:/"], files)
             ask([*docker, "start", name])
         except HostError as error:
@@ -153,13 +146,6 @@ def _client(host: str | None) -> list[str]:
 
 def _bare(host: str | None) -> str:
     return (host or "").rpartition("://")[2].rpartition("@")[2]
-
-
-def _answers(host: str) -> bool:
-    try:
-        return bool(ask([*_client(host), "version"], timeout=30))
-    except HostError:
-        return False
 
 
 def _state(word: str | None, host: str | None) -> State:

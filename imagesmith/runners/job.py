@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from imagesmith._util import paths
 from imagesmith._util.network import Network
 from imagesmith.engine.interface import Engine, Sandbox
 from imagesmith.engine.upload import upload, uploaded
@@ -20,7 +21,15 @@ from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import opened
 from imagesmith.runners.interface import Request
 from imagesmith.runners.session import START_SECONDS
-from imagesmith.runners.suite_files import HOME, job_files, job_for, suite_checks, suite_hash
+from imagesmith.runners.suite_files import (
+    HOME,
+    WATCHER,
+    in_home,
+    job_files,
+    job_for,
+    suite_checks,
+    suite_hash,
+)
 from imagesmith.runners.ticket import Ticket
 from imagesmith.suite.child import MOST_OUTPUT
 
@@ -42,7 +51,18 @@ def new_ticket(request: Request, target: str, kind: str) -> Ticket:
         interpreter=options.interpreter,
         extensions=options.extensions,
         timeout=options.timeout,
+        workloads=request.asked_workloads,
+        mounts=request.mounts,
+        inherited=tuple(
+            name
+            for w in request.workloads
+            for name, value in w.inputs.variables.items()
+            if value is None
+        ),
+        environment=request.environment,
     )
+    if request.runs_without_python():
+        ticket.start = f"{WATCHER}/watch"
     if image.entrypoint and options.entrypoint != "auto":
         ticket.entrypoint = "used" if options.entrypoint == "use" else "skipped"
     return ticket
@@ -52,6 +72,7 @@ def stage(
     engine: Engine,
     image: Image,
     ticket: Ticket,
+    suite: Mapping[str, bytes],
     repository: str | None,
     network: Network,
     report: Callable[[str], None],
@@ -59,7 +80,7 @@ def stage(
     """Notes in the ticket how the image is started, and where it lies if a registry is given."""
     if image.entrypoint and ticket.entrypoint == "none" and not image.starts_an_application:
         # It may need the GPU, and a run without the environment that it sets up would mislead.
-        if not _runs_its_command(engine, image, ticket.token):
+        if not _runs_its_command(engine, image, ticket, suite):
             raise HostError(
                 "The image's entrypoint does not run the command that it is given, on this host.",
                 "If it will on a node, pass --entrypoint use. Otherwise pass --entrypoint skip.",
@@ -75,12 +96,17 @@ def stage(
             ticket.plain_http = registry.transport.scheme == "http"
 
 
-def _runs_its_command(engine: Engine, image: Image, word: str) -> bool:
+def _runs_its_command(
+    engine: Engine, image: Image, ticket: Ticket, suite: Mapping[str, bytes]
+) -> bool:
     """Whether the entrypoint runs its command. One for another platform is taken to."""
     if image.platform != str(host_platform()):
         return True
-    tail, script = b"", f"#!/bin/sh\necho {word}\n".encode()
-    sandbox = Sandbox(image.id, [f"{HOME}/start"], True, {f"{HOME}/start": script})
+    tail, word = b"", ticket.token
+    files = {"start": f"#!/bin/sh\necho {word}\n".encode()}
+    if ticket.start != "start":  # there may be no shell, and the watcher first prints the token
+        files = {name: suite[name] for name in (ticket.start, f"{WATCHER}/job")}
+    sandbox = Sandbox(image.id, [f"{HOME}/{ticket.start}"], True, in_home(files))
     with engine.run(sandbox) as (output, stop):
         (timer := threading.Timer(START_SECONDS, stop)).start()
         try:
@@ -92,13 +118,20 @@ def _runs_its_command(engine: Engine, image: Image, word: str) -> bool:
     return False
 
 
-def suite_for(request: Request, ticket: Ticket) -> dict[str, bytes]:
+def suite_for(request: Request, ticket: Ticket, report: Callable[[str], None]) -> dict[str, bytes]:
     """Returns the files of a job that finds its own GPU, by their paths below HOME."""
-    return job_files(replace(job_for(request), find_arch=request.arch), ticket.token)
+    job = job_for(request, report, has_python=ticket.start == "start")
+    return job_files(replace(job, find_arch=request.arch, entrypoint="auto"), ticket.token)
 
 
-def node_script(ticket: Ticket, suite: Mapping[str, bytes], runtime: str, setup: str = "") -> str:
-    """One file that a node runs. It holds the suite, and no secret."""
+def node_script(
+    ticket: Ticket,
+    suite: Mapping[str, bytes],
+    runtime: str,
+    setup: str = "",
+    beside: Path | None = None,
+) -> str:
+    """One file that a node runs. It holds the suite, unless that is to be written `beside` it."""
     settings = {
         "job": ticket.name,
         "token": ticket.node_token,
@@ -111,9 +144,21 @@ def node_script(ticket: Ticket, suite: Mapping[str, bytes], runtime: str, setup:
         "entrypoint": ticket.entrypoint,
         "result": f"result-sm{ticket.arch}.log" if ticket.kind == "export" else "",
         "most_output": str(MOST_OUTPUT),
+        "program": ticket.start,
+        "environment": ticket.environment or "",
     }
-    packed = base64.encodebytes(gzip.compress(as_archive(suite), mtime=0)).decode()
+    lists = {
+        "mounts": [f"{path}:{to}" for to, path in ticket.mounts.items()],
+        "inherited": ticket.inherited,
+    }
+    packed = gzip.compress(as_archive(suite), 6, mtime=0)
     head, _, body = Path(__file__).with_name("node.sh").read_text().partition("\n# SETTINGS\n")
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
-    unpack = f"suite() {{\n    base64 -d <<'END' | tar -xzof - -C \"$1\"\n{packed}END\n}}"
+    lines += [f"{name}=({shlex.join(words)})" for name, words in lists.items()]
+    if beside:
+        paths.write_atomically(beside, packed, mode=0o600)
+        unpack = f'suite() {{ tar -xzof {shlex.quote(str(beside))} -C "$1"; }}'
+    else:
+        text = base64.encodebytes(packed).decode()
+        unpack = f"suite() {{\n    base64 -d <<'END' | tar -xzof - -C \"$1\"\n{text}END\n}}"
     return "\n".join([head, *lines, unpack, setup, body])

@@ -10,11 +10,12 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from imagesmith._util.text import last_lines
 from imagesmith.config import targets
-from imagesmith.model.errors import HostError
+from imagesmith.model.errors import HostError, InputError
 from imagesmith.oci.image import Image
 from imagesmith.runners import pods
 from imagesmith.runners.backend import Backend, State, no_such_node
 from imagesmith.runners.results import Report
+from imagesmith.runners.suite_files import watcher_part
 from imagesmith.runners.ticket import Ticket
 from imagesmith.suite.child import MOST_OUTPUT
 
@@ -57,6 +58,11 @@ class Kubernetes(Backend):
         self._refusal = client.ApiException
 
     def require(self, ticket: Ticket) -> None:
+        if ticket.inherited:
+            message = (
+                f"A pod has no variables of a host's, so it cannot take {ticket.inherited[0]}."
+            )
+            raise InputError(message, "Give a value that may stand in a ConfigMap, as NAME=VALUE.")
         if not self._target.autoscaled:
             labels = ",".join(map("=".join, pods.node_labels(self._target, ticket).items()))
             nodes = self._call(self._core.list_node, label_selector=labels, allow=_FORBIDDEN)
@@ -68,6 +74,7 @@ class Kubernetes(Backend):
     ) -> None:
         """The Job comes last, so that it never stands without its suite. Then it owns that."""
         space, core = self._namespace, self._core
+        suite = {name: data for name, data in suite.items() if name not in watcher_part(suite)}
         files = pods.config_map(ticket, suite)
         self._create(core.create_namespaced_config_map, files)
         body = pods.job(self._target, ticket, suite)

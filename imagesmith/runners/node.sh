@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs imagesmith's suite in one image, on one GPU of this host, and reports what it saw.
+# Runs imagesmith's suite in one image or environment, on one GPU of this host, and reports what it saw.
 # It reaches no verdict. To choose, set RUNTIME (docker, podman, apptainer or pyxis),
 # GPU_ACCESS (gpus, cdi, runtime or direct) or CUDA_VISIBLE_DEVICES.
 # SETTINGS
@@ -35,12 +35,24 @@ trap 'give_up "The job was told to stop."' HUP INT TERM
 mkdir -m 755 "$work/suite" && mkdir -m 1777 "$work/scratch" && suite "$work/suite" ||
     give_up "Could not unpack the suite."
 
+for name in ${inherited[@]+"${inherited[@]}"}; do
+    value=$(printenv "$name") || give_up "A workload is to get $name, which is not set here."
+    printf 'from_node\0%s=%s\0' "$name" "$value" >>"$work/suite/watcher/job"
+done
+volumes=() binds=
+for mount in ${mounts[@]+"${mounts[@]}"}; do
+    [ -e "${mount%%:*}" ] || give_up "A workload is to get ${mount%%:*}, which is not here."
+    volumes+=(--volume="$mount:ro") binds+=",$mount:ro"
+done
+
 runtime=${RUNTIME:-$runtime}
+[ -z "$environment" ] || runtime=bash
 for name in docker podman apptainer; do
     [ "$runtime" = auto ] && has $name && { [ $name != docker ] || docker info >/dev/null 2>&1; } && runtime=$name
 done
 has "${runtime/pyxis/enroot}" || give_up "This host has no ${runtime/auto/Docker, Podman or Apptainer}."
-say runtime "$runtime $("${runtime/pyxis/enroot}" --version 2>/dev/null | grep -oE '[0-9]+(\.[0-9]+)+' | head -n 1)"
+[ -n "$environment" ] ||
+    say runtime "$runtime $("${runtime/pyxis/enroot}" --version 2>/dev/null | grep -oE '[0-9]+(\.[0-9]+)+' | head -n 1)"
 
 # Of the GPUs that this job may use, the one of the right arch with the most free memory.
 gpu=
@@ -56,7 +68,7 @@ if [ ! -e /etc/nv_tegra_release ] && has nvidia-smi; then
     say gpu "$gpu"
 fi
 
-if [ -z "$pinned" ]; then
+if [ -z "$pinned$environment" ]; then
     [ "$(sha256sum <"$here/image.tar")" = "$archive_hash  -" ] || give_up "image.tar is missing or damaged."
 fi
 
@@ -91,8 +103,13 @@ hand_over() {
     esac
 }
 
-start=/imagesmith-suite/start
+start=/imagesmith-suite/$program
 case $runtime in
+bash)
+    access=host
+    [ -x "$environment/bin/python" ] || give_up "There is no $environment/bin/python here."
+    command=(bash "$work/suite/activate" "$environment")
+    ;;
 docker | podman)
     if [ -n "$pinned" ]; then
         [ "$runtime$plain_http" = podmanyes ] && insecure=--tls-verify=false || insecure=
@@ -102,7 +119,7 @@ docker | podman)
     fi
     flags=(--name="$job" --pull=never --network=none --cap-drop=ALL --security-opt=no-new-privileges
         --security-opt=label=disable --shm-size=2g --no-healthcheck --log-driver=none
-        --tmpfs=/imagesmith-scratch:rw,exec,mode=1777 --volume="$work/suite:/imagesmith-suite:ro")
+        --tmpfs=/imagesmith-scratch:rw,exec,mode=1777 --volume="$work/suite:/imagesmith-suite:ro" ${volumes[@]+"${volumes[@]}"})
     [ "$entrypoint" = used ] || flags+=(--entrypoint=)
     hand_over
     container=$job
@@ -120,7 +137,7 @@ apptainer)
     # Nothing of the host's settings or folders is to stand in for the image's own.
     unset "${!APPTAINERENV_@}" "${!SINGULARITYENV_@}" APPTAINER_{BIND,BINDPATH,MOUNT} SINGULARITY_{BIND,BINDPATH}
     command=(apptainer $verb --containall --no-privs --no-eval --no-mount=bind-paths,cwd,hostfs ${gpu:+--nv} --net --network=none
-        --bind="$work/suite:/imagesmith-suite:ro" --bind="$work/scratch:/imagesmith-scratch" "$work/image.sif" $start)
+        --bind="$work/suite:/imagesmith-suite:ro" --bind="$work/scratch:/imagesmith-scratch$binds" "$work/image.sif" $start)
     ;;
 pyxis)
     access=enroot
@@ -133,7 +150,7 @@ pyxis)
     [ "$entrypoint" = used ] && through=--container-entrypoint || through=--no-container-entrypoint
     command=(srun --export="NVIDIA_VISIBLE_DEVICES=${gpu:-void},NVIDIA_DRIVER_CAPABILITIES=all"
         --container-env=NVIDIA_VISIBLE_DEVICES --container-image="$work/image.sqsh" --no-container-mount-home $through
-        --container-mounts="$work/suite:/imagesmith-suite:ro,$work/scratch:/imagesmith-scratch" $start)
+        --container-mounts="$work/suite:/imagesmith-suite:ro,$work/scratch:/imagesmith-scratch$binds" $start)
     ;;
 *) give_up "RUNTIME is not one of docker, podman, apptainer and pyxis." ;;
 esac

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from imagesmith.config.targets import Kubernetes
+from imagesmith.oci.small_image import FOLDER
 from imagesmith.runners.backend import State
-from imagesmith.runners.suite_files import HOME, SCRATCH
+from imagesmith.runners.suite_files import HOME, SCRATCH, WATCHER
 from imagesmith.runners.ticket import Ticket
 
 LABEL = "imagesmith/job"
@@ -25,17 +26,17 @@ def node_labels(target: Kubernetes, ticket: Ticket) -> dict[str, str]:
 def job(target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes]) -> dict[str, Any]:
     volumes = {HOME: "suite", SCRATCH: "scratch", "/dev/shm": "shm"}
     requests = {} if "cpu" in target.resources else {"cpu": "2"}  # a starved check seems to hang
-    container = {
+    container: dict[str, Any] = {
         "name": CONTAINER,
         "image": ticket.pinned,
-        "args" if ticket.entrypoint == "used" else "command": [f"{HOME}/start"],
+        "args" if ticket.entrypoint == "used" else "command": [f"{HOME}/{ticket.start}"],
         "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
         "resources": {"requests": requests, "limits": {**target.resources, "nvidia.com/gpu": "1"}},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [{"name": name, "mountPath": path} for path, name in volumes.items()],
     }
     items = [{"key": _key(number), "path": path} for number, path in enumerate(suite)]
-    pod = {
+    pod: dict[str, Any] = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -54,6 +55,13 @@ def job(target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes]) -> dict[
             {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "2Gi"}},
         ],
     }
+    for number, (to, path) in enumerate(ticket.mounts.items()):
+        pod["volumes"].append({"name": f"mount-{number}", "hostPath": {"path": path}})
+        container["volumeMounts"].append(
+            {"name": f"mount-{number}", "mountPath": to, "readOnly": True}
+        )
+    if ticket.watcher_image:
+        _add_watcher(pod, container, ticket.watcher_image)
     labels = {"app.kubernetes.io/managed-by": "imagesmith", LABEL: ticket.name}
     return {
         "apiVersion": "batch/v1",
@@ -67,6 +75,25 @@ def job(target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes]) -> dict[
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     }
+
+
+def _add_watcher(pod: dict[str, Any], container: dict[str, Any], image: str) -> None:
+    """A ConfigMap holds 1 MB. So an init container joins it with the watcher, in a volume."""
+    pod["volumes"][0]["name"] = "job"
+    pod["volumes"].append({"name": "suite", "emptyDir": {}})
+    pod["initContainers"] = [
+        {
+            "name": "watcher",
+            "image": image,
+            "command": [f"{FOLDER}/{WATCHER}/unpack", FOLDER, "/job", HOME],
+            "resources": {"limits": {"cpu": "1", "memory": "128Mi"}},
+            "securityContext": container["securityContext"],
+            "volumeMounts": [
+                {"name": "job", "mountPath": "/job"},
+                {"name": "suite", "mountPath": HOME},
+            ],
+        }
+    ]
 
 
 def config_map(ticket: Ticket, suite: Mapping[str, bytes]) -> dict[str, Any]:
@@ -91,6 +118,8 @@ def read_state(found_job: Any, pod: Any) -> State:
     status, node = pod.get("status", {}), pod["spec"].get("nodeName")
     phase, state = status.get("phase"), _container(pod).get("state", {})
     waiting = state.get("waiting") or {}
+    for first in status.get("initContainerStatuses") or ():
+        waiting = first.get("state", {}).get("waiting") or waiting
     if disruption := _conditions(pod).get("DisruptionTarget"):
         return State("lost", f"{disruption.get('reason')} on {node}")
     if phase == "Succeeded":

@@ -5,6 +5,7 @@ jobs again, and the certificates of those that it had finished.
 """
 
 import hashlib
+import os
 import threading
 import time
 from collections import defaultdict
@@ -24,14 +25,15 @@ from tenacity import (
 from imagesmith._util.network import Network
 from imagesmith.config import targets
 from imagesmith.engine.interface import Engine
-from imagesmith.model.errors import HostError, StoppedError
+from imagesmith.model.errors import HostError, InputError, StoppedError
 from imagesmith.model.progress import Task
-from imagesmith.oci.image import Image
+from imagesmith.oci.small_image import push_files
 from imagesmith.runners.backend import Backend, State
 from imagesmith.runners.interface import Conclude, Request, Runner
 from imagesmith.runners.job import new_ticket, stage, suite_for
 from imagesmith.runners.poller import Poller
 from imagesmith.runners.results import Report, read_run
+from imagesmith.runners.suite_files import watcher_part
 from imagesmith.runners.ticket import Ticket, read_ticket, ticket_path
 from imagesmith.store.certificate import Certificate
 from imagesmith.store.save import Saved
@@ -40,14 +42,22 @@ _MOST_WAITING = 256  # images that are with a target, or in line for it
 SILENT_ROUNDS = 20  # for which a scheduler or host may fail to answer
 _REMEMBERED = timedelta(days=1)  # a job that a killed imagesmith had finished
 _QUESTION = {"target", "kind", "reference", "config_digest", "arch", "suite", "own_checks"}
-_QUESTION |= {"policy", "interpreter", "extensions", "timeout", "entrypoint"}
+_QUESTION |= {"policy", "interpreter", "extensions", "timeout", "entrypoint", "workloads", "mounts"}
 
 
-def backend_for(target: targets.Target, local: Engine) -> Backend:
+def backend_for(target: targets.Target, local: Engine | None) -> Backend:
+    """With no engine, it is for an environment."""
     if isinstance(target, targets.Slurm):
         from imagesmith.runners.slurm import Slurm
 
         return Slurm(target)
+    if local is None:
+        from imagesmith.runners.ssh_hosts import Shells
+
+        if isinstance(target, targets.Kubernetes):
+            message = "Kubernetes runs images, and this is an environment."
+            raise InputError(message, "Give --on a Slurm target, or ssh://HOST.")
+        return Shells(target)
     if isinstance(target, targets.Kubernetes):
         from imagesmith.runners.kubernetes import Kubernetes
 
@@ -59,11 +69,16 @@ def backend_for(target: targets.Target, local: Engine) -> Backend:
 
 class RemoteRunner(Runner):
     def __init__(
-        self, name: str, target: targets.Target, backend: Backend, engine: Engine, network: Network
+        self,
+        name: str,
+        target: targets.Target,
+        backend: Backend,
+        engine: Engine | None,
+        network: Network,
     ) -> None:
         self._name, self._target, self._backend = name, target, backend
         self._engine, self._network = engine, network
-        self._stopped = engine.aborted
+        self._stopped = engine.aborted if engine else threading.Event()
         self._poller = Poller(backend, target.poll, self._stopped)
         self._in_flight = threading.Semaphore(target.max_jobs)
         self._pushes = threading.Semaphore(2)
@@ -75,6 +90,8 @@ class RemoteRunner(Runner):
 
     def would_repeat(self, request: Request, earlier: Certificate, path: Path) -> bool:
         """Only a job that a killed imagesmith had finished is not run again."""
+        if any(each.variables or each.mounts for each in request.asked_workloads):
+            return False
         _, file = self._new_ticket(request)
         ticket = read_ticket(file)
         if not ticket or ticket.certificate != path:
@@ -83,13 +100,15 @@ class RemoteRunner(Runner):
         return datetime.now(UTC) - ticket.created <= _REMEMBERED
 
     def run(self, request: Request, task: Task, conclude: Conclude) -> Saved:
+        if self._target.kind == "engines" and not request.environment:
+            request = request.with_variables_of(os.environ)  # as `docker run --env NAME` does
         fresh, path = self._new_ticket(request)
         with _locked(path):
             ticket = read_ticket(path)
             if ticket is None or ticket.certificate:
                 ticket = fresh
                 self._backend.require(ticket)
-                self._stage(request.image, ticket, task)
+                self._stage(request, ticket, task)
             task.stage("waiting")
             try:
                 with self._backend.room_for(ticket), self._in_flight:
@@ -116,19 +135,37 @@ class RemoteRunner(Runner):
         key = hashlib.sha256(ticket.model_dump_json(include=_QUESTION).encode()).hexdigest()[:32]
         return ticket, ticket_path("jobs", key)
 
-    def _stage(self, image: Image, ticket: Ticket, task: Task) -> None:
+    def shell_on(self, arch: int) -> str | None:
+        hosts = (
+            self._target.archs.get(arch, ()) if isinstance(self._target, targets.Engines) else ()
+        )
+        return next(iter(hosts), None)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _stage(self, request: Request, ticket: Ticket, task: Task) -> None:
+        if self._engine is None:
+            return
+        image, registry = request.image, self._target.registry
         task.stage("waiting")
         with self._image_locks[image.id], self._pushes:
             self._require_going()
             task.stage("pushing" if self._target.registry else "preparing")
-            stage(self._engine, image, ticket, self._target.registry, self._network, task.detail)
+            suite = suite_for(request, ticket, task.detail)
+            stage(self._engine, image, ticket, suite, registry, self._network, task.detail)
+            if registry and self._target.kind == "kubernetes" and watcher_part(suite):
+                ticket.watcher_image = push_files(
+                    watcher_part(suite), image.platform, registry, self._network
+                )
 
     def _run_job(self, request: Request, ticket: Ticket, path: Path, task: Task) -> Report:
         if not (ticket.submitted and self._exists(ticket)):
+            suite = suite_for(request, ticket, task.detail)
             ticket.submitted = datetime.now(UTC)
             ticket.save(path)
             task.stage("submitting")
-            self._backend.submit(ticket, request.image, suite_for(request, ticket), task.detail)
+            self._backend.submit(ticket, request.image, suite, task.detail)
         try:
             self._wait(ticket, task)
         except HostError:  # before its place goes to another job

@@ -15,7 +15,7 @@ from imagesmith.model.finding import Finding
 from imagesmith.model.record import Place, Record, TestedGpu
 from imagesmith.oci.image import Image
 from imagesmith.runners.container import against_l4t
-from imagesmith.runners.interface import Run
+from imagesmith.runners.interface import NO_ENGINE, Run
 from imagesmith.runners.session import Listener
 from imagesmith.runners.ticket import Ticket
 from imagesmith.suite.child import MOST_OUTPUT
@@ -64,7 +64,8 @@ def read_run(image: Image, ticket: Ticket, report: Report) -> Run:
     if "trouble" in facts or "end" not in facts:
         ending = last_lines(report.output[-2000:].decode(errors="replace"), 1)[:200]
         raise explained(f"On {node}: {facts.get('trouble') or f'the job broke off. {ending}'}")
-    _require_the_image(ticket, facts, node)
+    if not ticket.environment:  # the judge compares the hash of that
+        _require_the_image(ticket, facts, node)
     record, found = _listen(ticket, report)
     gpu = record.trouble or _the_gpu(found, ticket, facts, node)
     if isinstance(gpu, TestedGpu):
@@ -74,7 +75,7 @@ def read_run(image: Image, ticket: Ticket, report: Report) -> Run:
     return Run(
         record,
         gpu if isinstance(gpu, TestedGpu) else None,
-        engine=facts.get("runtime", ticket.kind),
+        engine=NO_ENGINE if ticket.environment else facts.get("runtime", ticket.kind),
         asked=ticket.created,
         place=Place(kind=ticket.kind, node=node, job=ticket.name, converted=facts.get("converted")),
     )

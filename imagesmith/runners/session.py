@@ -2,10 +2,13 @@
 
 import base64
 import json
+import re
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from imagesmith._util.text import last_lines
@@ -13,6 +16,7 @@ from imagesmith.engine.interface import Engine, EngineError, Output, Sandbox
 from imagesmith.gpu.access import GpuPassthrough
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Attempt, Listed, Load, Process, Record
+from imagesmith.model.watched import Watched
 from imagesmith.oci.image import Image
 from imagesmith.runners.suite_files import (
     HOME,
@@ -33,17 +37,22 @@ def run_suite(
     engine: Engine, image: Image, gpu: GpuPassthrough, job: Job, report: Callable[[str], None]
 ) -> Record:
     """Starts it through the entrypoint, else directly, else with no shell."""
-    start = f"{HOME}/start"
+    start = f"{HOME}/{job.start}"
     may_wrap = bool(image.entrypoint) and (
         job.entrypoint == "use" or not image.starts_an_application
     )
     ways = [([start], True)] if may_wrap and job.entrypoint != "skip" else []
-    ways += [([start], False), ([job.python or "python3", start], False)]
-    problems = []
+    ways += [([start], False)]
+    if job.programs is None:
+        ways += [([job.python or "python3", start], False)]
+    mounts = {to: Path(path) for w in job.workloads for to, path in w.inputs.mounts.items()}
+    trouble = None
     for command, through_entrypoint in ways:
         token = secrets.token_hex(16)
+        # An entrypoint that has handed over is not started a second time.
+        files = job_files(replace(job, entrypoint="auto") if through_entrypoint else job, token)
         sandbox = Sandbox(
-            image.id, command, through_entrypoint, in_home(job_files(job, token)), SCRATCH, gpu
+            image.id, command, through_entrypoint, in_home(files), SCRATCH, gpu, mounts
         )
         record = Record(suite=suite_hash(), suite_checks=suite_checks(), gpu_access=gpu.mode)
         listener = Listener(token, record, report)
@@ -61,8 +70,16 @@ def run_suite(
             if job.harvest:
                 job.harvest.archive = bytes(listener.harvest)
             return listener.record
-        problems.append(listener.record.trouble)
-    listener.record.trouble = problems[-2]  # the last way is a long shot, and says the least
+        if command == [start]:  # the way with no shell is a long shot, and says the least
+            trouble = listener.record.trouble
+    listener.record.trouble = trouble
+    if job.programs is not None:
+        message = (
+            "The image has no Python, and the watcher did not start in it. "
+            f"{trouble and trouble.message}"
+        )
+        remedy = "Check that it has glibc 2.17 or later, which CUDA's driver needs too."
+        listener.record.trouble = Finding("suite-broke-off", message, remedy)
     return listener.record
 
 
@@ -121,7 +138,8 @@ class Listener:
 
     def _take(self, line: bytes) -> None:
         try:
-            event = json.loads(line)
+            event = json.loads(line.decode(errors="replace"))
+            self._take_libraries(event.get("cuda_libraries") or event.get("loaded") or ())
             match event["event"]:
                 case _ if event.get("flooded"):
                     self._flood()
@@ -139,18 +157,40 @@ class Listener:
                 case "load":
                     self.record.loads.append(Load.model_validate(event))
                     self._report(f"loading {event['package']} {event['status']}")
+                case "native":
+                    self.record.has_python = False
+                    self.record.suite_checks = {}
+                    self.record.hides_gpus = bool(event["hides_gpus"])
+                    self.record.forces_jit = bool(event["forces_jit"])
+                case "linked":
+                    self.record.linked[str(event["path"])] = _without_what_was_found(
+                        event["output"]
+                    )
+                case "canary":
+                    self.record.canaries.append(Watched.model_validate(event))
+                case "starting":
+                    self._report(f"running the workload {event['name']}")
+                case "workload":
+                    self.record.workloads.append(Watched.model_validate(event))
+                case "environment":
+                    self.record.environment = str(event["digest"])
+                    self.record.prefix = str(event["prefix"])
                 case "harvest":
                     self.harvest += base64.b64decode(event["piece"])
                 case "found":
                     self.found = event
                 case "goodbye":
                     self.record.complete, self.seconds = True, float(event.get("seconds", 0))
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             self._give_up("sent a garbled report")
+
+    def _take_libraries(self, paths: Iterable[object]) -> None:
+        self.record.cuda_libraries = sorted({*self.record.cuda_libraries, *map(str, paths)})
 
     def _take_image(self, event: Any) -> None:
         about = {key: event[key] for key in _ABOUT_IMAGE}
-        about["libraries"] = event.get("libraries", {})  # the first suite had none
+        for key in ("libraries", "library_versions", "files"):  # earlier suites had none
+            about[key] = event.get(key, {})
         record = Record.model_validate(self.record.model_dump() | about)
         if record.suite_checks is not None:
             found = [*record.frameworks, *record.libraries]
@@ -170,3 +210,7 @@ class Listener:
             f"The suite {what}" + (f": {printed}" if printed else "."),
             "Check that the image starts, and has Python 3.6 or later; see --interpreter.",
         )
+
+
+def _without_what_was_found(listed: str) -> str:
+    return "\n".join(line for line in listed.splitlines() if not re.search(r"\(0x\w+\)$", line))

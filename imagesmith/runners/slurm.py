@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from imagesmith.oci.image import Image
 from imagesmith.runners.backend import Backend, State, ask, no_such_node
 from imagesmith.runners.job import node_script
 from imagesmith.runners.results import Report, from_script, read_output
+from imagesmith.runners.suite_files import watcher_part
 from imagesmith.runners.ticket import Ticket
 
 _NO_NODE = (
@@ -24,6 +26,14 @@ _WAITING = ("PENDING", "CONFIGURING", "EXPEDITING", "RESV_DEL_HOLD")
 _REQUEUED = ("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED")
 _BUSY = ("RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT")
 _LAG = 60  # seconds that a network file system may take to show a file's end
+_FOR_ENVIRONMENTS = (
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "PYTHONPATH",
+    "CUDA_HOME",
+    "CUDA_PATH",
+)
 
 # Each default, and the options that sbatch refuses beside it.
 _DEFAULTS = {"--cpus-per-task=2": "--cpus-per-gpu", "--mem=16G": "--mem-per-"}
@@ -58,7 +68,10 @@ class Slurm(Backend):
         # These come last, so that no option undoes them. This host's variables may hold secrets.
         flags += [f"--job-name={ticket.name}", "--nodes=1", "--no-requeue", "--export=NONE"]
         flags += [f"--chdir={self._folder}", f"--output={self._pattern(ticket)}"]
-        script = node_script(ticket, suite, target.runtime, target.setup)
+        setup = f"{_as_the_user_has_it() if ticket.environment else ''}{target.setup}"
+        # Slurm takes scripts of up to 4 MB, and the watcher is larger.
+        beside = self._payload(ticket) if watcher_part(suite) else None
+        script = node_script(ticket, suite, target.runtime or "", setup, beside)
         try:
             _ask(["sbatch", *flags], script.encode())
         except HostError as error:
@@ -93,12 +106,23 @@ class Slurm(Backend):
     def remove(self, ticket: Ticket) -> None:
         _ask(["scancel", f"--name={ticket.name}"])
         self._output(ticket).unlink(missing_ok=True)
+        self._payload(ticket).unlink(missing_ok=True)
+
+    def _payload(self, ticket: Ticket) -> Path:
+        return self._folder / f"{ticket.name}.tar.gz"
 
     def _pattern(self, ticket: Ticket) -> str:
         return str(self._output(ticket)).replace("%", "%%")
 
     def _output(self, ticket: Ticket) -> Path:
         return self._folder / f"{ticket.name}.out"
+
+
+def _as_the_user_has_it() -> str:
+    """Returns shell lines for the folder and the paths that a plain `sbatch` would pass on."""
+    names = [name for name in _FOR_ENVIRONMENTS if name in os.environ]
+    lines = [f"export {name}={shlex.quote(os.environ[name])}\n" for name in names]
+    return "".join([*lines, f"cd {shlex.quote(str(Path.cwd()))} 2>/dev/null\n"])
 
 
 def read_state(state: str, node: str, reason: str) -> State:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from imagesmith._util import paths
 from imagesmith.model.record import SuiteChecks
 from imagesmith.model.verdict import Policy, UserChecks
+from imagesmith.model.workload import Workload
 
 
 class Ticket(BaseModel):
@@ -41,6 +42,13 @@ class Ticket(BaseModel):
     interpreter: str | None
     extensions: tuple[str, ...]
     timeout: float
+
+    start: str = "start"  # the program, below the suite's folder
+    workloads: tuple[Workload, ...] = ()
+    mounts: dict[str, str] = {}  # the node's path behind each place in the container
+    inherited: tuple[str, ...] = ()  # variables that the workloads take from the node
+    watcher_image: str | None = None  # in the target's registry, for a pod
+    environment: str | None = None  # its folder on the node, if it is no image
 
     host: str | None = None  # of a target's several engines
     submitted: datetime | None = None

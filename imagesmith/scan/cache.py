@@ -13,7 +13,7 @@ from imagesmith.scan.binary import Binary, Module, Modules
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.listing import Listing, Node
 
-VERSION = 3  # raise it when the readers would list a layer differently
+VERSION = 4  # raise it when the readers would list a layer differently
 
 
 def _name(digest: str) -> str | None:

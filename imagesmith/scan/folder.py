@@ -1,6 +1,7 @@
 """Lists a folder, such as a virtual environment."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from imagesmith.scan.listing import (
@@ -15,7 +16,8 @@ from imagesmith.scan.listing import (
 from imagesmith.scan.sources import FileSource
 
 
-def list_folder(root: Path, report: Report) -> Listing:
+def list_folder(root: Path, report: Report, without: Collection[str] = ()) -> Listing:
+    """`without` names folders at its top to leave out."""
     listing, root = Listing(), root.resolve()
     seen: dict[tuple[int, int], Node] = {}  # hard links share one node
 
@@ -51,6 +53,8 @@ def list_folder(root: Path, report: Report) -> Listing:
             continue
         for entry in entries:
             path = folder + entry.name
+            if path in without:
+                continue
             try:
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(f"{listing.admit(path)}/")

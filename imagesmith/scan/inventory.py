@@ -14,7 +14,7 @@ from imagesmith.model.errors import InputError
 from imagesmith.model.labels import EXTENSIONS_LABEL
 from imagesmith.model.packages import package_name
 from imagesmith.scan.binary import Binary
-from imagesmith.scan.listing import Node
+from imagesmith.scan.listing import INTERPRETER, Node
 from imagesmith.scan.names import (
     framework_of,
     is_nvidia,
@@ -95,6 +95,12 @@ class Inventory:
     def is_environment(self) -> bool:
         """A package or a file alone leaves what it needs to others."""
         return self.tree.kind == "image" or (self.tree.kind == "folder" and self._has_runtime)
+
+    @property
+    def has_python(self) -> bool:
+        """Whether it has one that could run the suite."""
+        found = (self.tree.resolve(path) for path in self.nodes if INTERPRETER.search(path))
+        return any(each and not re.search(r"python3\.[0-5]m?$", each[0]) for each in found)
 
     @cached_property
     def _has_runtime(self) -> bool:

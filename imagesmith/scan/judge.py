@@ -76,9 +76,13 @@ class ScanJudge:
         waived: Collection[str] = (),
         driver: str | None = None,
         only: Collection[str] = (),
+        borrows: bool = False,
     ) -> None:
-        """With `only`, the other frameworks may be built for the CPU."""
-        self._only = only
+        """With `only`, the other frameworks may be built for the CPU.
+
+        One that `borrows` may take libraries from its host.
+        """
+        self._only, self._borrows = only, borrows
         self._inventory, self._waived, self._driver = inventory, waived, driver
         self._declared = [inventory.declared(name) for name in extensions]
         self._loader = Loader(inventory)
@@ -161,7 +165,7 @@ class ScanJudge:
         faults = self._loader.faults.get(file, [])
         # A Jetson may lend its CUDA, and a system library's plugin is loaded only on request.
         is_plugin = not (file.binary.code or file.is_in_package or file.framework)
-        if is_tegra(arch) or is_plugin or not self._inventory.is_environment:
+        if is_tegra(arch) or self._borrows or is_plugin or not self._inventory.is_environment:
             return [fault for fault in faults if fault.code != "library-missing"]
         return faults
 

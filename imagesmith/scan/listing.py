@@ -13,6 +13,7 @@ WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
 MAX_FILES = 2_000_000
 MAX_PATH, MAX_DEPTH = 4096, 200
 VERSION_FILE = "torch/version.py"  # other packages choose their binaries by the CUDA in it
+INTERPRETER = re.compile(r"(^|/)(bin/python3|bin/python3\.\d+m?|platform-python)$")
 _HEADERS = ("Name:", "Version:", "Requires-Dist:")
 _MAX_TEXT = 32 << 20
 _NEVER_CODE = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".json", ".txt", ".md", ".html", ".gz")
@@ -90,6 +91,8 @@ def read_node(source: Source, size: int, path: str) -> Node:
     if path.endswith(VERSION_FILE):
         lines = _lines(source, min(size, 1 << 12))
         return Node("file", lines=tuple(line for line in lines if line.startswith("cuda")))
+    if INTERPRETER.search(path):
+        return Node("file")
     if path.endswith(".py"):
         return Node("file", size=size)
     if not size and is_shared_library(path):

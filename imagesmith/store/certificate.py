@@ -16,10 +16,12 @@ from imagesmith.model.verdict import (
     Covers,
     Policy,
     Question,
+    Sweep,
     UserChecks,
     Verdict,
     is_only_strict,
 )
+from imagesmith.model.workload import Workload, WorkloadResult
 from imagesmith.store.ledger import latest_file
 
 
@@ -42,6 +44,7 @@ class Subject(BaseModel):
     id: str | None = None  # the engine's, which is not the config digest in every store
     name: str | None = None  # without an arch
     cell: str | None = None  # set for a cell's own image, not for one that inherits its labels
+    environment: bool = False  # it is no image: `config_digest` is the hash of its files
 
 
 class Terms(BaseModel):
@@ -66,6 +69,7 @@ class Certificate(BaseModel):
     ran_on: Place | None = None
     policy: Policy
     own_checks: tuple[UserChecks, ...] = ()
+    own_workloads: tuple[Workload, ...] = ()
     verdict: Verdict
     findings: list[Finding]
     driver_floor: str | None
@@ -73,6 +77,8 @@ class Certificate(BaseModel):
     loaded: dict[str, Versions]
     runtime_ptx: list[str]
     checks: list[CheckResult]
+    workloads: list[WorkloadResult] = []
+    sweeps: list[Sweep] = []
     scan: ScanSummary
     record: Record
 
@@ -85,7 +91,9 @@ class Certificate(BaseModel):
     def question(self) -> Question:
         """With `record` and `scan`, all that it takes to judge again."""
         uuid = self.gpu.uuid if self.gpu else None
-        return Question(int(self.arch), uuid, self.image.declared, self.policy, self.own_checks)
+        asked = (self.policy, self.own_checks, self.own_workloads)
+        environment = self.image.config_digest if self.image.environment else None
+        return Question(int(self.arch), uuid, self.image.declared, *asked, environment)
 
 
 def store(certificate: Certificate) -> Path:

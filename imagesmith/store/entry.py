@@ -40,6 +40,7 @@ class Entry:
     path: Path | None = None
     remote: str | None = None  # pinned by digest, if a registry's signature bears it out
     reason: str = ""  # of a withdrawal
+    is_environment: bool = False
 
     @classmethod
     def from_fields(cls, fields: Any, path: Path | None = None) -> "Entry":
@@ -68,6 +69,7 @@ class Entry:
             only_strict=is_only_strict(fields["verdict"], codes),
             engine=fields["engine"].partition(" ")[0],
             path=path,
+            is_environment=bool(image.get("environment")),
         )
 
     def is_intact_pass(self) -> bool:

@@ -38,9 +38,16 @@ class Publication:
 @dataclass
 class Ledger:
     entries: list[Entry] = field(default_factory=list)
+    environments: list[Entry] = field(
+        default_factory=list
+    )  # apart, so that none passes for an image
     withdrawals: list[tuple[str, int, datetime, str]] = field(default_factory=list)
     publications: list[Publication] = field(default_factory=list)
     damaged: list[Path] = field(default_factory=list)
+
+    def with_environments(self) -> "Ledger":
+        """For listing them beside the images."""
+        return replace(self, entries=[*self.entries, *self.environments])
 
     def standing(self, remote: Iterable[Entry] = ()) -> dict[str, dict[int, Entry]]:
         """Returns the entry that counts for each config digest and arch.
@@ -131,7 +138,7 @@ def _add(ledger: Ledger, kind: str, path: Path) -> None:
     if kind == "certificates":
         entry = Entry.from_fields(fields, path)
         _require_its_name(path, entry.config_digest, entry.arch, entry.created, entry.verdict)
-        ledger.entries.append(entry)
+        (ledger.environments if entry.is_environment else ledger.entries).append(entry)
         return
     key = (str(fields["config_digest"]), int(fields["arch"]))
     created = datetime.fromisoformat(fields["created"]).astimezone(UTC)

@@ -6,7 +6,7 @@ The names below are public, for the adapters and checks of plugins.
 
 from imagesmith.suite import reference, shared
 from imagesmith.suite.catalog import Checks
-from imagesmith.suite.compare import RanOnCpu, WrongValue, expect
+from imagesmith.suite.compare import Lacks, RanOnCpu, WrongValue, expect
 from imagesmith.suite.device import Device
 from imagesmith.suite.operators import ArrayDevice
 
@@ -14,6 +14,7 @@ __all__ = [
     "ArrayDevice",
     "Checks",
     "Device",
+    "Lacks",
     "RanOnCpu",
     "WrongValue",
     "expect",

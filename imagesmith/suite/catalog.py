@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Callable, List, NamedTuple, Optional, Tuple
 
 GIB = 1 << 30
+NO_FRAMEWORK = "none"  # the framework of checks that need only the driver
 
 
 class CheckSpec(NamedTuple):
@@ -20,11 +21,12 @@ class CheckSpec(NamedTuple):
     old_memory: int = 0  # the same before CUDA 11.6, where that is more
     needs: Tuple[str, ...] = ()  # optional parts of an image, which the device is asked for
     component: Optional[str] = None  # one that uses the driver's JIT by design
+    extra_seconds: int = 0  # beyond --timeout, for one that compiles much
 
 
 class Check(NamedTuple):
     spec: CheckSpec
-    body: Callable[..., None]  # it gets a device, and raises on a fault
+    body: Callable[..., Any]  # it gets a device, and raises on a fault; text that it returns warns
     lane: str = "main"  # lanes run side by side, each in its own process
 
     @property
@@ -36,7 +38,7 @@ class Check(NamedTuple):
         return self._replace(body=partial(self.body, **arguments))
 
 
-def check(**spec: Any) -> Callable[[Callable[..., None]], Check]:
+def check(**spec: Any) -> Callable[[Callable[..., Any]], Check]:
     """Makes a check of a function, under the function's name."""
     return lambda body: Check(CheckSpec(body.__name__.rstrip("_"), **spec), body)
 
@@ -52,7 +54,7 @@ class Checks:
         for each in shared:
             self.all.append(Check(each.spec._replace(**spec), each.body, lane))
 
-    def define(self, lane: str = "main", **spec: Any) -> Callable[[Callable[..., None]], None]:
+    def define(self, lane: str = "main", **spec: Any) -> Callable[[Callable[..., Any]], None]:
         """Adds the function that it decorates."""
         return lambda body: self.include(check(**spec)(body), lane=lane)
 
@@ -67,19 +69,24 @@ def load_checks(name: str, package: str) -> List[Check]:
     return found
 
 
+def operator_spec(framework: str, name: str, component: Optional[str]) -> CheckSpec:
+    """Describes the check of one operator in a framework's sweep."""
+    return CheckSpec(f"{framework}.op.{name}", component=component)
+
+
 def why_not(
     spec: CheckSpec, version: str, cuda: str, arch: int, total_memory: int
 ) -> Optional[str]:
     """Why the check cannot apply to this release and GPU, if it cannot."""
-    if _numbers(version) < _numbers(spec.since):
+    if numbers(version) < numbers(spec.since):
         return f"it needs release {spec.since} or later"
     if arch < spec.min_arch:
         return f"it needs sm_{spec.min_arch} or later"
-    memory = max(spec.memory, spec.old_memory if _numbers(cuda) < (11, 6) else 0)
+    memory = max(spec.memory, spec.old_memory if numbers(cuda) < (11, 6) else 0)
     if total_memory < memory:
         return f"it needs a GPU with {memory // GIB} GiB of memory"
     return None
 
 
-def _numbers(version: str) -> Tuple[int, ...]:
+def numbers(version: str) -> Tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", version)[:2]) or (0,)

@@ -9,6 +9,8 @@ import subprocess
 import time
 from typing import Any, Dict, List
 
+from imagesmith.suite.clock import Clock
+
 OUTPUT_KEPT = 3000
 MOST_OUTPUT = 64 << 20
 
@@ -46,15 +48,12 @@ class Child:
         return event
 
     def _wait(self, timeout: float) -> Dict[str, Any]:
-        """Time in which the host paused the container, or gave it no core, is no hang."""
-        spent, then, queued = 0.0, time.monotonic(), self._queued()
+        clock = Clock(self._process.pid)
         while b"\n" not in self._buffers[self._events]:
             if self._received > MOST_OUTPUT:
                 return {"event": "end", "status": "crashed", "flooded": True}
-            now = time.monotonic()
-            spent, then = spent + min(now - then, 1), now
-            if spent > timeout and spent > timeout + self._queued() - queued:
-                return {"event": "end", "status": "hung"}
+            if clock.is_overdue(timeout):
+                return {"event": "end", "status": "hung", "starved": round(clock.starved, 3)}
             ended = self._process.poll() is not None  # its own children may hold the pipes open
             ready = self._read(0 if ended else 0.05)
             if ended and self._events not in ready:
@@ -64,14 +63,6 @@ class Child:
             return dict(json.loads(line.decode()))
         except (TypeError, ValueError):
             return {"event": "end", "status": "crashed", "detail": "its report was garbled"}
-
-    def _queued(self) -> float:
-        """The seconds for which it has waited for a core, if the kernel tells."""
-        try:
-            with open(f"/proc/{self._process.pid}/schedstat") as file:
-                return int(file.read().split()[1]) / 1e9
-        except (OSError, ValueError, IndexError):
-            return 0
 
     def _read(self, timeout: float) -> List[int]:
         ready = select.select(self._open, [], [], timeout)[0]

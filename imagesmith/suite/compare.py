@@ -12,6 +12,14 @@ class RanOnCpu(Exception):
     pass
 
 
+class NotComparable(Exception):
+    """An operator of a sweep has no one right answer. No other check may raise this."""
+
+
+class Lacks(Exception):
+    """The image lacks an optional part. The check must list it under `needs`."""
+
+
 def expect(got: Sequence[Any], want: Sequence[Any], what: str, tolerance: float = 0) -> None:
     """The tolerance is absolute up to a magnitude of 1, and relative above. NaN never passes."""
     if len(got) != len(want) or not want:

@@ -1,7 +1,10 @@
 """What a check is handed: one framework, and the only way to read values back from it."""
 
 import ctypes
-from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
+import os
+import shutil
+from contextlib import contextmanager
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Tuple
 
 from imagesmith.suite.compare import RanOnCpu, expect
 
@@ -36,7 +39,13 @@ class Device:
 
     def has(self, part: str) -> bool:
         """Whether the image has an optional part that a check needs."""
-        return bool(getattr(self, "has_" + part)())
+        ask = getattr(self, "has_" + part, None)
+        return ask is None or bool(ask())  # else the check itself finds out, and raises Lacks
+
+    def has_nvcc(self) -> bool:
+        homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
+        places = [os.path.join(home, "bin", "nvcc") for home in homes if home]
+        return any(map(shutil.which, ["nvcc", *places])) and bool(shutil.which("c++"))
 
     def slow_paths(self, on_gpu: bool) -> List[str]:
         """Names what makes it slow as it is set up. Its data's `slow_paths` describes each."""
@@ -51,11 +60,17 @@ class Device:
         address = self.address_of(array)
         if address is None or not (address == 0 or self.is_device_memory(address)):
             raise RanOnCpu("the result is not in GPU memory")
-        self._reading = True
-        try:
+        with self.reading():
             return self.to_list(array)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Allows copies to the host."""
+        before, self._reading = self._reading, True
+        try:
+            yield
         finally:
-            self._reading = False
+            self._reading = before
 
     def expect(self, array: Any, want: Sequence[Any], what: str, tolerance: float = 0) -> None:
         expect(self.get(array), list(want), what, tolerance)

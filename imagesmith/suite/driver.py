@@ -4,9 +4,22 @@ import ctypes
 import os
 import uuid
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Tuple, Union
 
 from imagesmith.suite.device import cuda_version
+
+CUDA_LIBRARIES = (
+    "libcuda",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libnccl",
+    "libnvrtc",
+    "libnvJitLink",
+)
 
 _DEVICE_MEMORY = 2
 _MEMORY_TYPE = 2
@@ -94,6 +107,20 @@ class Driver(Devices):
         code = self._cuda.cuPointerGetAttribute(byref(kind), _MEMORY_TYPE, c_uint64(address))
         return bool(code == 0 and kind.value == _DEVICE_MEMORY)
 
+    def upload(self, data: bytes) -> int:
+        """Copies to new GPU memory, which stays until the process ends. Returns its address."""
+        address = c_uint64()
+        self._call("cuMemAlloc_v2", byref(address), c_size_t(max(len(data), 1)))
+        self._call("cuMemcpyHtoD_v2", address, data, c_size_t(len(data)))
+        self.synchronize()
+        return address.value
+
+    def download(self, address: int, size: int) -> bytes:
+        data = ctypes.create_string_buffer(size)
+        self.synchronize()
+        self._call("cuMemcpyDtoH_v2", data, c_uint64(address), c_size_t(size))
+        return data.raw
+
     def canary(self, arch: int) -> int:
         """The driver's answer to PTX that no cache can hold: 223 when JIT is off, 0 when on."""
         isa, target = ("6.3", "sm_75") if arch >= 75 else ("5.0", "sm_30")
@@ -102,7 +129,7 @@ class Driver(Devices):
         return int(self._cuda.cuModuleLoadData(byref(c_void_p()), ptx.encode()))
 
 
-def loaded_libraries(prefix: str) -> List[str]:
+def loaded_libraries(prefix: Union[str, Tuple[str, ...]]) -> List[str]:
     with open("/proc/self/maps", errors="replace") as maps:
         paths = {line[line.index("/") :].strip() for line in maps if "/" in line}
     return sorted(path for path in paths if os.path.basename(path).startswith(prefix))

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from typing import Dict, Iterator, Optional
+from typing import Dict, Iterator, NamedTuple, Optional
 
 _PLACES = (
     "/opt/*",
@@ -27,7 +27,7 @@ _PLACES = (
     "/usr",
 )
 _LIST_FRAMEWORKS = """
-import json, sys
+import json, os, re, sys
 from importlib.util import find_spec
 assert sys.version_info >= (3, 6)
 def find(name):
@@ -36,18 +36,28 @@ def find(name):
     except ImportError:  # the package above it is missing
         return None
 specs = list(map(find, sys.argv[1:]))
-print("\\nframeworks", json.dumps([spec and spec.has_location and spec.origin for spec in specs]))
+versions = {}
+for folder in reversed([each for each in sys.path if os.path.isdir(each) and os.access(each, 4)]):
+    for entry in os.listdir(folder):
+        named = re.match(r"([\\w.]+)-([^-]+?)(-py.*)?\\.(dist|egg)-info$", entry)
+        if named:
+            versions[re.sub("[_.]+", "-", named.group(1)).lower()] = named.group(2)
+origins = [spec and spec.has_location and spec.origin for spec in specs]
+print("\\nframeworks", json.dumps([origins, versions]))
 """
 
 
-def find_pythons(
-    named: Optional[str], modules: Dict[str, str]
-) -> Dict[str, Optional[Dict[str, str]]]:
-    """Finds each Python, PATH's first, and the file of each of the `modules` that it has.
+class Installed(NamedTuple):
+    files: Dict[str, str]  # of each of the modules that were asked for, and are there
+    versions: Dict[str, str]  # of every package
+
+
+def find_pythons(named: Optional[str], modules: Dict[str, str]) -> Dict[str, Optional[Installed]]:
+    """Finds each Python, PATH's first, and what it has.
 
     A Python that does not run has None.
     """
-    found: Dict[str, Optional[Dict[str, str]]] = {}
+    found: Dict[str, Optional[Installed]] = {}
     seen = set()
     for python in [named] if named else _pythons():
         identity = (os.path.realpath(os.path.dirname(python)), os.path.realpath(python))
@@ -57,14 +67,15 @@ def find_pythons(
     return found
 
 
-def _modules_of(python: str, modules: Dict[str, str]) -> Optional[Dict[str, str]]:
+def _modules_of(python: str, modules: Dict[str, str]) -> Optional[Installed]:
     with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         command = [python, "-c", _LIST_FRAMEWORKS, *modules.values()]
         output = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=60, cwd="/")
         for line in output.decode(errors="replace").splitlines():
             if line.startswith("frameworks "):
-                origins = zip(modules, json.loads(line.partition(" ")[2]))
-                return {name: os.path.realpath(origin) for name, origin in origins if origin}
+                origins, versions = json.loads(line.partition(" ")[2])
+                files = {n: os.path.realpath(file) for n, file in zip(modules, origins) if file}
+                return Installed(files, versions)
     return None
 
 

@@ -14,7 +14,7 @@ from typing import Any, Dict, List, Optional, Set
 from imagesmith.suite.packages import find_packages
 from imagesmith.suite.worker import fault_of, sender
 
-_OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|nvoptix)\.so")
+OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|nvoptix)\.so")
 
 
 def main(launcher: str, arguments: List[str]) -> None:
@@ -83,7 +83,7 @@ def _unresolved(path: str, mapped: Set[str]) -> Dict[str, List[str]]:
     listed = dict(re.findall(r"^\t(\S+) => (.*)", text, re.MULTILINE))
     loaded = {name: _if_loaded(name) for name in listed}
     absent = [name for name in listed if listed[name] == "not found" and not loaded[name]]
-    missing = [name for name in absent if not _OF_THE_DRIVER.match(name)]
+    missing = [name for name in absent if not OF_THE_DRIVER.match(name)]
     if missing:
         return {"libraries": missing}
     libraries = [ctypes.CDLL(None), *filter(None, loaded.values())]

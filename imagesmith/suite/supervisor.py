@@ -3,9 +3,11 @@
 Each event is one line of stdout: the job's token, then JSON.
 """
 
+import fnmatch
 import itertools
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import threading
@@ -14,13 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional, Tuple
 
 from imagesmith.suite import environment, finder, harvest, switches
+from imagesmith.suite.catalog import NO_FRAMEWORK, numbers
 from imagesmith.suite.child import Child
+from imagesmith.suite.fingerprint import fingerprint
 from imagesmith.suite.load_check import check_loading
 from imagesmith.suite.selection import checks_of
 
 Event = Dict[str, Any]
 
 MOST_HANGS = 3  # in one lane; then the rest of it is left unrun
+_HEARTBEAT = 20  # seconds
 
 
 class Supervisor:
@@ -28,6 +33,7 @@ class Supervisor:
         self._launcher, self._job = launcher, job
         self._python = sys.executable
         self._libraries: List[str] = []
+        self._extra_seconds: Dict[str, int] = {}  # by check
         self._printing = threading.Lock()
         self._numbers = itertools.count()
 
@@ -40,6 +46,8 @@ class Supervisor:
     def run(self) -> None:
         job, began = self._job, time.monotonic()
         self.emit({"event": "hello"})
+        threading.Thread(target=self._show_life, daemon=True).start()
+        start = os.getcwd(), dict(os.environ)
         environment.make_habitable(job["scratch"])
         hides_gpus = environment.hides_gpus()
         frameworks = self._survey_image(hides_gpus)
@@ -49,14 +57,40 @@ class Supervisor:
         if job.get("find_arch"):
             self._find_gpu()
         if not job["gpu"]:
-            for framework in frameworks:
+            for framework in self._with_plain(frameworks):
                 self._process(framework, [], jit=False)
             self._load_all(frameworks)
         elif self._reach_gpu():
             if not hides_gpus:
                 os.environ["CUDA_VISIBLE_DEVICES"] = job["gpu"]
             self._test_all(frameworks)
+            if job["has_workloads"]:
+                self._run_workloads(*start)
+        if job["environment"]:
+            prefix = os.path.realpath(job["environment"])
+            self.emit({"event": "environment", "digest": fingerprint(prefix), "prefix": prefix})
         self.emit({"event": "goodbye", "seconds": round(time.monotonic() - began, 2)})
+
+    def _show_life(self) -> None:
+        """A check may be given longer than the host would wait in silence."""
+        while True:
+            time.sleep(_HEARTBEAT)
+            self.emit({"event": "alive"})
+
+    def _run_workloads(self, folder: str, variables: Dict[str, str]) -> None:
+        """They get the image's own folder and variables, and the driver. `watch` prints events."""
+        paths = [variables.get("LD_LIBRARY_PATH")]
+        paths += [self._job["driver_folder"]] if os.path.isdir(self._job["driver_folder"]) else []
+        if any(paths):
+            variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+        watch = os.path.join(os.path.dirname(self._launcher), "watcher", "watch")
+        command = [watch, "workloads", self._job["gpu"], self._job["scratch"]]
+        with self._printing:
+            subprocess.call(command, cwd=folder, env=variables)
+
+    def _with_plain(self, frameworks: List[str]) -> List[str]:
+        has_checks = checks_of(self._job, NO_FRAMEWORK, self._libraries)
+        return [*frameworks, NO_FRAMEWORK] if has_checks else frameworks
 
     def _survey_image(self, hides_gpus: bool) -> List[str]:
         """Chooses the Python, reports what the image has, and returns the frameworks to test."""
@@ -65,15 +99,18 @@ class Supervisor:
         pythons = environment.find_pythons(self._job["python"], modules)
         frameworks = {}  # by Python, the file of each
         for python, found in pythons.items():
+            files = found.files if found else {}
             frameworks[python] = {
-                name: file for name, file in (found or {}).items() if not plugins[name]["framework"]
+                n: file for n, file in files.items() if not plugins[n]["framework"]
             }
-        self._python = next((path for path in pythons if frameworks[path]), next(iter(pythons)))
+        with_libraries = [path for path, found in pythons.items() if found and found.files]
+        preferred = [path for path in pythons if frameworks[path]] + with_libraries + list(pythons)
+        self._python = preferred[0]
         tested = frameworks[self._python]
         if self._job["only"]:
             tested = {name: file for name, file in tested.items() if name in self._job["only"]}
-        installed = pythons[self._python] or {}
-        self._libraries = [name for name in installed if plugins[name]["framework"] in tested]
+        installed = pythons[self._python] or environment.Installed({}, {})
+        versions = self._choose_libraries(installed, [*tested, NO_FRAMEWORK])
         untested = {}
         for python, files in frameworks.items():
             names = [name for name, file in files.items() if file != tested.get(name)]
@@ -86,6 +123,8 @@ class Supervisor:
                 "python_runs": pythons[self._python] is not None,
                 "frameworks": list(tested),
                 "libraries": {name: plugins[name]["framework"] for name in self._libraries},
+                "library_versions": versions,
+                "files": {n: installed.files[n] for n in (*tested, *self._libraries)},
                 "untested": untested,
                 "hides_gpus": hides_gpus,
                 "forces_jit": environment.forces_jit(),
@@ -93,15 +132,36 @@ class Supervisor:
         )
         return list(tested)
 
+    def _choose_libraries(
+        self, installed: environment.Installed, frameworks: List[str]
+    ) -> Dict[str, str]:
+        """Notes the libraries whose checks run. Returns the versions of those and of older ones."""
+        versions = {}
+        for name in installed.files:
+            plugin = self._job["plugins"][name]
+            if plugin["framework"] not in frameworks:
+                continue
+            for glob in plugin["packages"]:
+                for package in fnmatch.filter(installed.versions, glob):
+                    versions[name] = installed.versions[package]
+            if numbers(versions.get(name, "0")) >= numbers(plugin["checks_since"]):
+                self._libraries.append(name)
+        return versions
+
     def _test_all(self, frameworks: List[str]) -> None:
         folder = self._job["harvest"]
         before = harvest.snapshot(folder) if folder else {}
-        with ThreadPoolExecutor(2 if self._job["lanes"] > 1 else 1) as pool:
-            for work in [
-                pool.submit(self._test_each, frameworks),
-                pool.submit(self._load_all, frameworks),
-            ]:
-                work.result()
+        swept = [
+            n for n in frameworks if self._job["deep"] and self._job["plugins"][n]["has_sweep"]
+        ]
+        with ThreadPoolExecutor(3 if self._job["lanes"] > 1 else 1) as pool:
+            testing = pool.submit(self._test_each, self._with_plain(frameworks))
+            loading = pool.submit(self._load_all, frameworks)
+            listings = [pool.submit(self._process, name, [], False, sweep=True) for name in swept]
+        testing.result()
+        loading.result()
+        for framework, listing in zip(swept, listings):
+            self._sweep(framework, listing.result()[0].get("operators", {}))
         if folder:
             for piece in harvest.additions(folder, before):
                 self.emit({"event": "harvest", "piece": piece})
@@ -143,15 +203,29 @@ class Supervisor:
         for check in checks_of(self._job, framework, self._libraries):
             component = check.spec.component
             lanes.setdefault((component or check.lane, bool(component)), []).append(check.name)
+            self._extra_seconds[check.name] = check.spec.extra_seconds
+        self._run_lanes(framework, lanes, sweep=False)
+
+    def _sweep(self, framework: str, operators: Dict[str, Optional[str]]) -> None:
+        lanes: Dict[Tuple[str, bool], List[str]] = {}
+        count = max(self._job["lanes"] - 1, 1)  # one is left for what needs the JIT
+        for number, (name, component) in enumerate(operators.items()):
+            lanes.setdefault((component or str(number % count), bool(component)), []).append(name)
+        self._run_lanes(framework, lanes, sweep=True)
+
+    def _run_lanes(
+        self, framework: str, lanes: Dict[Tuple[str, bool], List[str]], sweep: bool
+    ) -> None:
         with ThreadPoolExecutor(self._job["lanes"]) as pool:
             jobs = [
-                pool.submit(self._lane, framework, names, key[1]) for key, names in lanes.items()
+                pool.submit(self._lane, framework, names, key[1], sweep)
+                for key, names in lanes.items()
             ]
             for lane in jobs:
                 lane.result()
 
-    def _lane(self, framework: str, names: List[str], jit: bool) -> None:
-        outcomes = self._run_all(framework, names, jit)
+    def _lane(self, framework: str, names: List[str], jit: bool, sweep: bool = False) -> None:
+        outcomes = self._run_all(framework, names, jit, sweep)
         if jit:
             return
         # What fails with JIT off gets a try with it on. What then passes is tried with it off
@@ -159,16 +233,16 @@ class Supervisor:
         suspects = [
             n for n in names if outcomes.get(n) in ("wrong", "raised", "crashed", "unstarted")
         ]
-        with_jit = self._run_all(framework, suspects, jit=True)
-        self._run_all(framework, [n for n in suspects if with_jit.get(n) == "passed"], jit=False)
+        with_jit = self._run_all(framework, suspects, True, sweep)
+        self._run_all(framework, [n for n in suspects if with_jit.get(n) == "passed"], False, sweep)
 
-    def _run_all(self, framework: str, names: List[str], jit: bool) -> Dict[str, str]:
+    def _run_all(self, framework: str, names: List[str], jit: bool, sweep: bool) -> Dict[str, str]:
         outcomes: Dict[str, str] = {}
         for restarts in range(len(names)):
             waiting = [name for name in names if name not in outcomes]
             if not waiting or list(outcomes.values()).count("hung") >= MOST_HANGS:
                 break
-            start, results = self._process(framework, waiting, jit, restarts)
+            start, results = self._process(framework, waiting, jit, restarts, sweep)
             outcomes.update(results)
             if start["status"] != "passed":
                 retry = start["status"] in ("raised", "crashed")
@@ -176,7 +250,12 @@ class Supervisor:
         return outcomes
 
     def _process(
-        self, framework: Optional[str], names: List[str], jit: bool, restarts: int = 0
+        self,
+        framework: Optional[str],
+        names: List[str],
+        jit: bool,
+        restarts: int = 0,
+        sweep: bool = False,
     ) -> Tuple[Event, Dict[str, str]]:
         number, timeout = next(self._numbers), self._job["timeout"]
         folder = tempfile.mkdtemp(prefix=f"p{number}-", dir=self._job["scratch"])
@@ -191,6 +270,7 @@ class Supervisor:
             "on_gpu": bool(self._job["gpu"]),
             "switches": {**caches, **settings},
             "restarts": restarts,
+            "sweep": sweep,
             "own": self._job.get("own", []),
             "plugins": self._job.get("plugins", {}),
             "libraries": self._libraries,
@@ -203,9 +283,11 @@ class Supervisor:
         outcomes = {}
         try:
             start = child.next_event(max(timeout, 120))
-            self.emit(dict(start, event="process", id=number, framework=framework, jit=jit))
+            self.emit(
+                dict(start, event="process", id=number, framework=framework, jit=jit, sweep=sweep)
+            )
             for name in names if start["status"] == "passed" else []:
-                result = child.next_event(timeout)
+                result = child.next_event(timeout + self._extra_seconds.get(name, 0))
                 if result["event"] == "check" and result.get("check") != name:
                     result = {"event": "end", "status": "crashed", "detail": "it lost its place"}
                 outcomes[name] = result["status"]
@@ -219,5 +301,11 @@ class Supervisor:
 
 
 def main(launcher: str, arguments: List[str]) -> None:
-    with open(os.path.join(os.path.dirname(launcher), "job.json")) as file:
-        Supervisor(launcher, json.load(file)).run()
+    home = os.path.dirname(launcher)
+    with open(os.path.join(home, "job.json")) as file:
+        job = json.load(file)
+    # Only the node knows where the suite of an environment lies, so paths may start from there.
+    job["scratch"] = os.path.normpath(os.path.join(home, job["scratch"]))
+    for own in job["own"]:
+        own["path"] = os.path.join(home, own["path"])
+    Supervisor(launcher, job).run()

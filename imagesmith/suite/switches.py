@@ -6,7 +6,7 @@ from typing import Dict, Optional
 
 Switches = Dict[str, Optional[str]]  # None for a variable that must not be set
 
-_CACHES = (
+CACHES = (
     "CUDA_CACHE_PATH",
     "CUPY_CACHE_DIR",
     "PYTORCH_KERNEL_CACHE_PATH",
@@ -16,7 +16,7 @@ _CACHES = (
 
 
 def new_caches(folder: str) -> Dict[str, str]:
-    caches = {name: os.path.join(folder, name.lower()) for name in _CACHES}
+    caches = {name: os.path.join(folder, name.lower()) for name in CACHES}
     for path in caches.values():
         os.mkdir(path)
     return caches

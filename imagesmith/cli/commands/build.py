@@ -24,6 +24,7 @@ def add_flags(parser: ArgumentParser) -> None:
     flags.add_cells(parser)
     flags.add_lock(parser)
     flags.add_certifying(parser)
+    flags.add_workloads(parser)
     flags.add_fleet(parser)
 
 

@@ -9,12 +9,12 @@ from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
 from imagesmith.cli.results import show_outcome
 
-SUMMARY = "Run the suite in any image, whoever built it."
-EXAMPLE = "my-team/trainer:1.4"
+SUMMARY = "Test any image or Python environment, and any command in it."
+EXAMPLE = "my-team/trainer:1.4 -- python smoke.py"
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("image", metavar="IMAGE", help="a name or id; pulled if it is not here")
+    parser.add_argument("image", metavar="IMAGE", help="a name or id, or an environment's folder")
     parser.add_argument("--arch", action="append", help="default: that of each GPU in this host")
     parser.add_argument("--interpreter", metavar="PATH", help="its Python, if that is not found")
     parser.add_argument(
@@ -26,6 +26,7 @@ def add_flags(parser: ArgumentParser) -> None:
     flags.add_extensions(parser)
     flags.add_engine(parser)
     flags.add_certifying(parser)
+    flags.add_workloads(parser, command=True, wheelhouse=True)
     flags.add_fleet(parser)
 
 

@@ -21,6 +21,7 @@ def add_flags(parser: ArgumentParser) -> None:
     flags.add_entrypoint(add)
     flags.add_cells(parser)
     flags.add_certifying(parser, runs=False)
+    flags.add_workloads(parser, command=True)
 
 
 def run(options: Namespace) -> int:

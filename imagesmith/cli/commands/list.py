@@ -42,7 +42,7 @@ def run(options: Namespace) -> int:
 def _row(image: api.StoredCertificate) -> tuple[str, ...]:
     suite = f"behind by {len(image.behind)}" if image.behind else "current"
     return (
-        image.name,
+        f"{image.name} (environment)" if image.environment else image.name,
         image.config_digest[7:19],
         f"sm_{image.arch}",
         image.verdict,

@@ -18,6 +18,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="list the images, and run nothing")
     flags.add_engine(parser)
     flags.add_certifying(parser, policy=False)
+    flags.add_workloads(parser, wheelhouse=True)
 
 
 def run(options: Namespace) -> int:

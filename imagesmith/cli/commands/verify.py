@@ -8,7 +8,7 @@ from imagesmith import api
 from imagesmith._util.text import tally
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import covers_lines, finding_lines, say, show_json
+from imagesmith.cli.output import covers_lines, finding_lines, say, show_json, workload_lines
 
 SUMMARY = "Check a published image's certificate."
 EXAMPLE = "registry.example.com/cuda:vision-torch-sm80 --key team.pub"
@@ -48,5 +48,6 @@ def _describe(signed: api.VerifiedCertificate) -> list[str]:
         f"  checks: {tally(check.status for check in signed.checks)}",
         f"  runs on: {signed.platform}, {needs}",
         *covers_lines(signed.covers),
+        *workload_lines(signed.workloads),
         *finding_lines(signed.findings),
     ]

@@ -1,0 +1,58 @@
+"""Certifies a virtual or conda environment. No engine takes part, and nothing is tagged."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from imagesmith.certify.certifier import issue_for, scanned_once, start_in_background
+from imagesmith.certify.image_scan import scan_environment
+from imagesmith.certify.result import Result, result_of
+from imagesmith.certify.workloads import workloads_for
+from imagesmith.model.platform import host_platform
+from imagesmith.model.progress import Task
+from imagesmith.oci.image import Image
+from imagesmith.runners.interface import Options, Request, Run, Runner
+from imagesmith.store.certificate import store
+from imagesmith.store.ledger import store_lock
+from imagesmith.store.save import Saved
+from imagesmith.suite.fingerprint import fingerprint
+
+
+def is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
+
+
+@dataclass(frozen=True)
+class EnvironmentCertifier:
+    path: str  # on the host that runs it
+    files: Path  # the same here, or a copy
+    runner: Runner
+    options: Options
+
+    @cached_property
+    def digest(self) -> str:
+        return fingerprint(str(self.files.resolve()))
+
+    def certify(self, arch: int, task: Task) -> Result:
+        scan = scanned_once(partial(scan_environment, self.files, arch, self.options))
+        start_in_background(scan)
+        task.stage("hashing")
+        subject = Image(self.digest, str(host_platform()))
+        request = Request(
+            subject,
+            self.path,
+            self.digest,
+            arch,
+            self.options,
+            self.options.checks,
+            scan,
+            workloads_for((), self.options),
+            environment=self.path,
+        )
+
+        def conclude(run: Run) -> Saved:
+            certificate = issue_for(self.runner, request, run, scan())
+            with store_lock():
+                return Saved(certificate, store(certificate))
+
+        return result_of(self.runner.run(request, task, conclude), subject)

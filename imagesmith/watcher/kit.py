@@ -1,0 +1,144 @@
+"""The watcher's files for a platform: built on first use, and kept as one zip archive."""
+
+import hashlib
+import io
+import json
+import re
+import shutil
+import subprocess
+import zipfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from imagesmith._util import conda, paths, scratch
+from imagesmith._util.network import Network
+from imagesmith._util.text import last_lines
+from imagesmith.compat.tables import bundled
+from imagesmith.model.errors import HostError, ImagesmithError
+from imagesmith.model.platform import Platform, host_platform
+
+SOURCES = Path(__file__).with_name("native")
+_GLIBC = "2.17"
+_LIBRARY = ("-shared", "-fPIC")
+# Each program: its libc, its sources and more flags.
+_PROGRAMS = {
+    "watch": (f"gnu.{_GLIBC}", "main job events process gpu workload", ()),
+    "inject.so": (f"gnu.{_GLIBC}", "inject", (*_LIBRARY, "-fvisibility=hidden")),
+    "libutil.so.1": (f"gnu.{_GLIBC}", "empty", (*_LIBRARY, "-Wl,-soname,libutil.so.1")),
+    "unpack": ("musl", "unpack", ("-static",)),
+}
+
+
+@cache
+def watcher_hash() -> str:
+    digest = hashlib.sha256(json.dumps([bundled("watcher"), _PROGRAMS]).encode())
+    for path in sorted(SOURCES.glob("*.[ch]")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def cupti_files() -> dict[str, str]:
+    """Returns the requirement behind each, by its name among the watcher's files."""
+    pins = bundled("watcher")["cupti"]
+    return {f"libcupti-{pin.partition('==')[2]}.so": pin for pin in pins}
+
+
+def archive_name(platform: Platform) -> str:
+    return f"imagesmith-watcher-{watcher_hash()[:12]}-{platform.machine}.zip"
+
+
+def watcher_files(
+    platform: Platform, wheelhouse: Path | None, report: Callable[[str], None]
+) -> dict[str, bytes]:
+    path = watcher_archive(platform, wheelhouse, report)
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def watcher_archive(
+    platform: Platform, wheelhouse: Path | None, report: Callable[[str], None]
+) -> Path:
+    """Takes it from the cache, else from the wheelhouse if there is one, else builds it."""
+    from filelock import FileLock  # slow to import
+
+    path = paths.cache_dir() / "fetched/watcher" / archive_name(platform)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if _is_whole(path):
+            return path
+        if wheelhouse is None:
+            paths.write_atomically(path, _built(platform, report))
+        elif _is_whole(wheelhouse / path.name):
+            paths.write_atomically(path, (wheelhouse / path.name).read_bytes())
+        else:
+            message = f"The wheelhouse lacks the watcher, {path.name}, or it is damaged."
+            remedy = "Run this release's `imagesmith wheelhouse` on a host with a network."
+            raise HostError(message, remedy, "no-watcher")
+    return path
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None and "watch" in archive.namelist()
+    except Exception:  # each part of a damaged archive has an error of its own
+        return False
+
+
+def _built(platform: Platform, report: Callable[[str], None]) -> bytes:
+    network, buffer = Network.from_host(), io.BytesIO()
+    with (
+        scratch.scratch_dir() as name,
+        zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
+        work, facts = Path(name), bundled("watcher")
+        try:
+            report("fetching the watcher's parts: 150 MB, once")
+            for file, pin in cupti_files().items():
+                with zipfile.ZipFile(_wheel(pin, platform, work, network)) as wheel:
+                    (member,) = [n for n in wheel.namelist() if re.search(r"/libcupti\.so\.", n)]
+                    archive.writestr(file, wheel.read(member))
+            libgcc = conda.unpack(facts["libgcc"], _GLIBC, platform, work / "libgcc", network)
+            archive.writestr("libgcc_s.so.1", (libgcc / "lib/libgcc_s.so.1").read_bytes())
+            shutil.unpack_archive(
+                _wheel(facts["compiler"], host_platform(), work, network), work, "zip"
+            )
+        except ImagesmithError as error:
+            message = f"Could not fetch the parts of the watcher. {error}"
+            remedy = (
+                "With no network, pass --wheelhouse a folder that `imagesmith wheelhouse` has "
+                "filled."
+            )
+            raise HostError(message, remedy, "no-watcher") from error
+        for program in _PROGRAMS:
+            report(f"compiling the watcher: {program}")
+            archive.writestr(program, _compiled(program, platform, work))
+    return buffer.getvalue()
+
+
+def _wheel(pin: str, platform: Platform, folder: Path, network: Network) -> Path:
+    from imagesmith.lock.fetch import download  # these are slow to import
+    from imagesmith.lock.resolve import Target, resolve
+
+    (found,) = resolve(
+        [pin], Target("3.12", "2.28", platform=platform, dependencies=False), network
+    )
+    url, file = next(iter(found.files.items()))
+    download(url, folder / file.name, file.sha256, network)
+    return folder / file.name
+
+
+def _compiled(program: str, platform: Platform, work: Path) -> bytes:
+    libc, sources, flags = _PROGRAMS[program]
+    (zig := work / "ziglang/zig").chmod(0o755)
+    command = [str(zig), "cc", "-target", f"{platform.machine}-linux-{libc}", "-std=gnu11", "-O2"]
+    command += ["-s", *flags, "-o", str(work / program), *(f"{n}.c" for n in sources.split())]
+    caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(work / "cache"))
+    done = subprocess.run(command, cwd=SOURCES, env=caches, capture_output=True, text=True)
+    if done.returncode:
+        message = f"Could not compile the watcher: {last_lines(done.stderr, 3)}"
+        raise HostError(
+            message, "Check that the cache's folder has room, and may run programs.", "no-watcher"
+        )
+    return (work / program).read_bytes()
