@@ -6,7 +6,13 @@ import pytest
 
 from tests.index import Index
 
-pytest_plugins = ["tests.engines", "tests.lock.projects", "tests.registries", "tests.user_facts"]
+pytest_plugins = [
+    "tests.engines",
+    "tests.lock.projects",
+    "tests.registries",
+    "tests.user_facts",
+    "tests.watcher.stand_ins",
+]
 
 # Started in the background, this process ignores Ctrl-C, and so would the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -12,7 +12,7 @@ from imagesmith.api._environment import certify_environment
 from imagesmith.api._requests import Testing, read
 from imagesmith.api._store import certificate_of
 from imagesmith.api._testing import options_of, results_of, runner_for
-from imagesmith.api.arguments import File, Files, Words, engine_name
+from imagesmith.api.arguments import File, Files, Words, command, engine_name
 from imagesmith.builder.base_image import find_image
 from imagesmith.builder.warm_cache import cache_folder, warm_image
 from imagesmith.certify.certifier import Certifier
@@ -33,7 +33,7 @@ from imagesmith.store.ledger import read_ledger
 from imagesmith.store.tags import certified_arch
 
 
-@arguments.command
+@command
 def certify(
     image: str,
     *,
@@ -52,7 +52,7 @@ def certify(
     targets: File | None = None,
     entrypoint: str = "auto",
     deep: bool = False,
-    command: Words = None,
+    workload: Words = None,
     exercise: str | None = None,
     env: Words = None,
     mount: Words = None,
@@ -62,7 +62,7 @@ def certify(
 ) -> answers.Outcome:
     """Runs the suite in any image, which is pulled if it is not here, or in an environment.
 
-    `command` is the words of a workload, as they stand after `--`.
+    `workload` is the words that stand after `--`, or one line of them.
     """
     testing, progress = read(Testing, locals()), progress or Progress()
     given = arguments.word("image", image)
@@ -105,7 +105,7 @@ def certify(
     return answers.Outcome(results=results_of(results))
 
 
-@arguments.command
+@command
 def recertify(
     *,
     dry_run: bool = False,

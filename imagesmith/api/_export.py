@@ -9,7 +9,7 @@ from imagesmith.api import answers, arguments
 from imagesmith.api._requests import Cells, Testing, read
 from imagesmith.api._selection import Selection
 from imagesmith.api._testing import options_of, results_of, with_matrix
-from imagesmith.api.arguments import File, Files, Word, Words, engine_name
+from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.builder.base_image import find_image
 from imagesmith.certify import air_gap
 from imagesmith.certify.certifier import make_request
@@ -22,7 +22,7 @@ from imagesmith.oci.reference import Reference
 from imagesmith.store.tags import build_tag
 
 
-@arguments.command
+@command
 def export(
     images: Words = None,
     *,
@@ -53,7 +53,7 @@ def export(
     timeout: int = Testing.timeout,
     entrypoint: str = "auto",
     deep: bool = False,
-    command: Words = None,
+    workload: Words = None,
     exercise: str | None = None,
     env: Words = None,
     mount: Words = None,
@@ -90,7 +90,7 @@ def export(
     return answers.Exported(exported=tuple(exported))
 
 
-@arguments.command
+@command
 def import_(
     results: Files,
     *,

@@ -46,7 +46,7 @@ class Testing:
     targets: Path | None = None
     entrypoint: str = "auto"
     deep: bool = False
-    command: Sequence[str] = ()
+    workload: Sequence[str] = ()
     exercise: str | None = None
     env: Sequence[str] = ()
     mount: Sequence[str] = ()
@@ -83,6 +83,8 @@ _READERS: dict[object, Callable[[str, Any], object]] = {
 def read(group: type[_Group], given: Mapping[str, Any]) -> _Group:
     """Takes a group from a function's `locals()`. What is missing or None keeps its default."""
     values: dict[str, Any] = {}
+    if isinstance(given.get("workload"), str):
+        given = {**given, "workload": arguments.command_line("workload", given["workload"])}
     for each in fields(group):
         if given.get(each.name) is not None:
             values[each.name] = _READERS[each.type](each.name, given[each.name])

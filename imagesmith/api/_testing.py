@@ -12,7 +12,7 @@ from imagesmith.certify.result import Result
 from imagesmith.config import values
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.flags import read_flag
-from imagesmith.config.workloads import read_inputs, ready, split_command
+from imagesmith.config.workloads import read_inputs, ready
 from imagesmith.engine.interface import Engine
 from imagesmith.gpu.discovery import Host
 from imagesmith.model.choices import ENTRYPOINT, GPU_ACCESS
@@ -27,8 +27,8 @@ from imagesmith.runners.interface import Options, Runner
 
 def options_of(asked: Testing) -> Options:
     inputs = read_inputs(asked.env, asked.mount, Path.cwd())
-    exercise = split_command("--exercise", asked.exercise) if asked.exercise else []
-    if exercise and not asked.command:
+    exercise = arguments.command_line("--exercise", asked.exercise) if asked.exercise else []
+    if exercise and not asked.workload:
         message = "--exercise tries a server, and none is named."
         raise InputError(message, "Give the server's command after `--`.")
     return Options(
@@ -38,7 +38,7 @@ def options_of(asked: Testing) -> Options:
         checks=read_check_files(asked.checks),
         entrypoint=arguments.one_of("entrypoint", asked.entrypoint, ENTRYPOINT),
         reuse=not asked.force,
-        workloads=(ready(asked.command, exercise, inputs),) if asked.command else (),
+        workloads=(ready(asked.workload, exercise, inputs),) if asked.workload else (),
         inputs=inputs,
         wheelhouse=asked.wheelhouse,
     )

@@ -1,6 +1,7 @@
 """Turns a program's arguments into the words that flags would have, and OSError into ours."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
@@ -22,6 +23,13 @@ def words(name: str, given: Words | Files) -> tuple[str, ...]:
     if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
         return tuple(word(name, each) for each in given)
     return () if given is None else (word(name, given),)
+
+
+def command_line(name: str, line: str) -> list[str]:
+    try:
+        return shlex.split(line)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}.", "Quote it as a shell would take it.") from None
 
 
 def files(name: str, given: Files) -> tuple[Path, ...]:

@@ -48,6 +48,9 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
     if fatal := _cannot_judge(record, scan, question):
         return conclude("error", [fatal])
     violations = list(_about_image(record, question))
+    for name in _unfound_frameworks(record, scan):
+        message = f"The image holds {name}, but no Python was found that has it, so it was not run."
+        violations.append(violation(None, "not-checked", message, "Name one with --interpreter."))
     frameworks = judged_frameworks(record, question)
     of_rest = [
         *against_packages(record, scan, question),
@@ -135,13 +138,8 @@ def _cannot_judge(record: Record, scan: ScanSummary, question: Question) -> Viol
         message = f"{record.python} did not run as Python 3.6 or later."
         return violation("error", "not-run", message, "Check --interpreter, or certify again.")
     is_tested = record.frameworks or record.libraries or question.workloads or question.own_checks
-    # A framework that the scan sees, and no Python imports, must not pass for none.
-    unfound = [
-        f for f in scan.files if f.package in plugins.frameworks() and "-packages/" in f.path
-    ]
-    is_plain = (is_tested or record.loads or scan.files) and not (
-        unfound or question.policy.frameworks
-    )
+    has_other_code = scan.files and not _unfound_frameworks(record, scan)
+    is_plain = (is_tested or record.loads or has_other_code) and not question.policy.frameworks
     if not (record.frameworks or question.declared or is_plain):
         wanted = some(question.policy.frameworks or plugins.frameworks(), 9)
         return violation(
@@ -169,6 +167,13 @@ def _cannot_judge(record: Record, scan: ScanSummary, question: Question) -> Viol
         return None
     unproven = (_jit_unproven(record, process) for process in started if process.framework)
     return next(filter(None, unproven), None)
+
+
+def _unfound_frameworks(record: Record, scan: ScanSummary) -> list[str]:
+    """Lists those that the scan sees, and no Python of the image was found to have."""
+    seen = {file.package for file in scan.files if "-packages/" in file.path}
+    known = {*record.frameworks, *(name for names in record.untested.values() for name in names)}
+    return sorted((seen & plugins.frameworks().keys()) - known)
 
 
 def _lacks_the_switch(record: Record) -> bool:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from imagesmith._util import paths
 from imagesmith._util.text import printable, without_tokens
 from imagesmith.cli.output import show_json
-from imagesmith.cli.parser import make_parser, parse, require_command
+from imagesmith.cli.parser import make_parser, require_command
 from imagesmith.model.errors import ImagesmithError, as_error
 
 
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     }
     try:
         require_command(words[0])
-        options = parse(parser, words)
+        options = parser.parse_args(words)
         gc.set_threshold(50_000)  # imports make many objects, which it would walk again and again
         code: int = options.run(options)
         sys.stdout.flush()

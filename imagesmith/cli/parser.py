@@ -47,6 +47,24 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(sentence(message[0].upper() + message[1:]), f"See `{self.prog} --help`.")
 
+    def parse_args(self, words: Any = None, namespace: Any = None) -> Any:
+        """What follows `--` is a workload, where an image stands before it."""
+        if not (words and words[0] in ("certify", "export") and "--" in words):
+            return super().parse_args(words, namespace)
+        before, after = words[: words.index("--")], words[words.index("--") + 1 :]
+        try:
+            options = super().parse_args(before)
+        except InputError as error:
+            if "required: IMAGE" not in str(error):
+                raise
+            options = None
+        if not (options and (words[0] == "certify" or options.images)):  # it stands before those
+            return super().parse_args(words, namespace)
+        if not after:
+            raise InputError("No command follows `--`.", "Give one, or leave that out.")
+        options.workload = after
+        return options
+
     def parse_known_args(self, *given: Any, **options: Any) -> Any:
         """Refuses an unknown flag here, so that the command can suggest one of its own."""
         parsed, rest = super().parse_known_args(*given, **options)
@@ -65,7 +83,7 @@ def make_parser() -> argparse.ArgumentParser:
         "exit codes: 0 yes, 1 no, 2 bad usage or input, 3 could not run",
     )
     parser.add_argument("--version", action="version", version=f"imagesmith {__version__}")
-    commands = parser.add_subparsers(dest="name_of_command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module_name = "import_" if name == "import" else name
         module = importlib.import_module(f"imagesmith.cli.commands.{module_name}")
@@ -77,23 +95,6 @@ def make_parser() -> argparse.ArgumentParser:
         module.add_flags(command)
         command.set_defaults(run=module.run, parser=parser)
     return parser
-
-
-def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """What follows `--` is a workload, where an image stands before it."""
-    if words[0] in ("certify", "export") and "--" in words:
-        before, after = words[: words.index("--")], words[words.index("--") + 1 :]
-        try:
-            options = parser.parse_args(before)
-        except InputError as error:
-            if "required: IMAGE" not in str(error):  # `--` may also just stand before the image
-                raise
-        else:
-            if words[0] == "certify" or options.images:
-                if not after:
-                    raise InputError("No command follows `--`.", "Give one, or leave that out.")
-                return argparse.Namespace(**vars(options), command=after)
-    return parser.parse_args(words)
 
 
 def require_command(word: str) -> None:

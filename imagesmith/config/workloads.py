@@ -1,7 +1,6 @@
 """Workloads as a matrix or the flags give them."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from posixpath import normpath
@@ -67,13 +66,6 @@ def _name_of(command: Sequence[str]) -> str:
     scripts = [word for word in command if re.fullmatch(r"[\w/.-]+\.(py|sh)", word)]
     stem = PurePosixPath([*scripts, *command][0]).stem
     return stem if re.fullmatch(r"\w[\w-]{0,40}", stem, re.ASCII) else "command"
-
-
-def split_command(flag: str, line: str) -> list[str]:
-    try:
-        return shlex.split(line)
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}.", "Quote it as a shell would take it.") from None
 
 
 def matrix_workloads(matrix: Matrix, folder: Path, problems: Problems) -> tuple[ReadyWorkload, ...]:

@@ -16,7 +16,6 @@ class Image:
     labels: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict)
     entrypoint: tuple[str, ...] = ()
-    cmd: tuple[str, ...] = ()
     user: str = ""
     digests: tuple[str, ...] = ()  # each as NAME@DIGEST, in the registries that it is known from
     layers: tuple[str, ...] = ()  # the digest of each uncompressed tar, lowest first
@@ -55,7 +54,6 @@ class Image:
             labels={str(key): str(value) for key, value in (settings.get("Labels") or {}).items()},
             env=dict(pair.partition("=")[::2] for pair in settings.get("Env") or ()),
             entrypoint=tuple(settings.get("Entrypoint") or ()),
-            cmd=tuple(settings.get("Cmd") or ()),
             user=settings.get("User") or "",
         )
 

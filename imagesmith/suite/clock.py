@@ -15,7 +15,7 @@ class Clock:
     """
 
     def __init__(self, pid: int) -> None:
-        self.starved = self._spent = 0.0
+        self.starved = self._spent = self._ran = self._waited = 0.0
         self._pid, self._last = pid, time.monotonic()
         self._times = (0.0, 0.0)
 
@@ -23,11 +23,13 @@ class Clock:
         passed = time.monotonic() - self._last
         if passed >= _INTERVAL:
             before, self._times = self._times, _times_of(self._pid)
-            ran, waited = self._times[0] - before[0], self._times[1] - before[1]
-            if self._spent and ran >= 0 and waited > 0:  # the sums fall when a thread ends
-                self.starved += min(ran + waited, passed, 1) * waited / (ran + waited)
+            if self._spent:  # the sums fall when a thread ends
+                self._ran += max(self._times[0] - before[0], 0)
+                self._waited += max(self._times[1] - before[1], 0)
             self._spent += min(passed, 1)
             self._last += passed
+            busy = self._ran + self._waited  # several threads can be busy at once
+            self.starved = min(busy, self._spent) * self._waited / busy if busy else 0
         return self._spent - self.starved > timeout or self._spent > MOST_STRETCH * timeout
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from imagesmith.certify import certifier, reuse
-from imagesmith.certify.certifier import Certifier
 from imagesmith.gpu.discovery import Gpu
 from imagesmith.gpu.lock import lock_gpu
 from imagesmith.model.check_file import CheckFile
@@ -29,7 +28,7 @@ H100 = Gpu(0, TESTED.uuid, TESTED.name, 90, TESTED.driver, 0, 1, 1)
 def certify(own_record, monkeypatch):
     """Gives the result, and what was done for it."""
 
-    def run(name="torch", gpus=(H100,), digest=DIGEST, **options):
+    def run(name="torch", gpus=(H100,), digest=DIGEST, scan=None, **options):
         found, done = captured(name), set()
         found.record.suite = suite_hash()
         for process in filter(lambda process: process.gpu, found.record.processes):
@@ -37,7 +36,8 @@ def certify(own_record, monkeypatch):
         monkeypatch.setattr(
             ContainerRunner, "_run_suite", lambda *_: done.add("run") or found.record
         )
-        monkeypatch.setattr(certifier, "scan_image", lambda *_: done.add("scan") or found.scan)
+        scan = scan or (lambda *_: done.add("scan") or found.scan)
+        monkeypatch.setattr(certifier, "scan_image", scan)
         image = Image(digest, "linux/amd64", (), {}, {}, (), "", ())
         chosen = Options(**{"reuse": True, **options})
         return certify_here(Tags(), gpus, chosen, image, "app"), done
@@ -98,15 +98,14 @@ def test_an_older_pass_outlives_nothing(certify):
 
 
 @pytest.mark.parametrize("word", ["failed", "withdrawn"])
-def test_judging_again_does_not_lift_what_was_found_meanwhile(certify, monkeypatch, word):
+def test_judging_again_does_not_lift_what_was_found_meanwhile(certify, word):
     def slow_scan(*_):
         store_record("crash", DIGEST) if word == "failed" else store_withdrawal(DIGEST, 90, "")
         return captured("torch").scan
 
     certify()
-    monkeypatch.setattr(Certifier, "_scan", slow_scan)
     with pytest.raises(HostError, match="since this run was asked for"):
-        certify(extensions=("ops",))
+        certify(extensions=("ops",), scan=slow_scan)
     assert read_ledger().standing()[DIGEST][90].verdict == word
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import venv
 from pathlib import Path
 
 import pytest
@@ -30,9 +31,8 @@ def second(docker):
         yield address
 
 
-@pytest.fixture
-def desk(second, serve, tmp_path, monkeypatch):
-    """The address of a host whose `docker` is the second engine."""
+def serve_ssh(forced, serve, tmp_path, monkeypatch):
+    """Starts an sshd that runs this command, and returns its address."""
     port, key = free_port(), tmp_path / "key"
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     Path("/run/sshd").mkdir(exist_ok=True)
@@ -42,7 +42,7 @@ def desk(second, serve, tmp_path, monkeypatch):
         f"AuthorizedKeysFile {key}.pub",
     ]
     settings += ["StrictModes no", "PidFile none", "UsePAM yes", "PasswordAuthentication no"]
-    settings += [f"ForceCommand {buildkit_client()} --host {second} system dial-stdio"]
+    settings += [f"ForceCommand {forced}"]
     (tmp_path / "sshd").write_text("\n".join(settings))
     serve(program("sshd"), "-D", "-e", "-f", tmp_path / "sshd")
     (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {key.with_suffix('.pub').read_text()}")
@@ -52,7 +52,14 @@ def desk(second, serve, tmp_path, monkeypatch):
     (tmp_path / "bin/ssh").chmod(0o755)
     (tmp_path / "bin/docker").symlink_to(buildkit_client())
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    address = f"ssh://root@127.0.0.1:{port}"
+    return f"ssh://root@127.0.0.1:{port}"
+
+
+@pytest.fixture
+def desk(second, serve, tmp_path, monkeypatch):
+    """The address of a host whose `docker` is the second engine."""
+    forced = f"{buildkit_client()} --host {second} system dial-stdio"
+    address = serve_ssh(forced, serve, tmp_path, monkeypatch)
     until(lambda: not subprocess.run(["docker", "-H", address, "version"]).returncode)
     return address
 
@@ -130,3 +137,23 @@ def test_through_a_registry_as_the_workflow_does(docker, derive, small, staging,
     refused = imagesmith("export", image, "--out", tmp_path, "--to", staging, "--json")
     assert refused.json["error"]["code"] == "entrypoint-unknown"
     assert export(image, tmp_path, "--to", staging, "--entrypoint=skip") and not path.exists()
+
+
+def test_an_environment_that_only_the_host_has(
+    stand_ins, stand_in_watcher, serve, tmp_path, monkeypatch
+):
+    """Each login sees it through a mount of its own."""
+    venv.create(tmp_path / "hidden/env", symlinks=True)
+    (tmp_path / "there").mkdir()
+    (tmp_path / "login").write_text(
+        f"mount --bind {tmp_path}/hidden {tmp_path}/there && cd {tmp_path}\n"
+        f'HOME=$PWD LD_LIBRARY_PATH={stand_ins} exec sh -c "$SSH_ORIGINAL_COMMAND"\n'
+    )
+    address = serve_ssh(f"unshare --mount sh {tmp_path}/login", serve, tmp_path, monkeypatch)
+    until(lambda: not subprocess.run(["ssh", address, "true"]).returncode)
+    flags = ["--arch", 90, "--on", address, "--json", "--", stand_ins / "program", "add"]
+    ran = imagesmith("certify", tmp_path / "there/env", *flags)
+    assert ran.result["verdict"] == "certified" and "is copied from" in ran.err, ran.out
+    assert not list((tmp_path / ".cache").iterdir())
+    missing = imagesmith("certify", tmp_path / "there/none", *flags)
+    assert missing.code == 3 and "can't cd" in missing.err

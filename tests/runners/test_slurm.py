@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import venv
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import pytest
 from imagesmith._util import conda
 from imagesmith._util.network import Network
 from tests.builder.test_build import TORCH
-from tests.cli_runner import codes, command, imagesmith
+from tests.cli_runner import codes, command, imagesmith, in_new_python
 from tests.runners.conftest import free_port, program
 from tests.waiting import until
 
@@ -155,3 +156,15 @@ def test_a_killed_coordinator_picks_its_job_up(cluster, small, tmp_path):
     (tmp_path / "go").touch()
     result = imagesmith("certify", small, *flags).result
     assert (codes(result), len(states())) == (["gpu-not-visible"], count)
+
+
+def test_an_environment_runs_with_the_users_library_path(
+    slurm, on, stand_ins, stand_in_watcher, tmp_path
+):
+    venv.create(tmp_path / "env", symlinks=True)
+    flags = on(kind="slurm", folder=str(tmp_path / "shared"), archs={"90": {"gres": "gpu:h100:1"}})
+    words = ["certify", tmp_path / "env", "--arch", 90, *flags, "--", "./program", "add"]
+    result = in_new_python(*words, cwd=stand_ins, env={"LD_LIBRARY_PATH": str(stand_ins)}).result
+    assert (result["verdict"], result["ran_on"]["kind"]) == ("certified", "slurm"), result
+    assert f"{stand_ins}/libcuda.so.1" in result["cuda_libraries"]
+    assert not list((tmp_path / "shared").iterdir())

@@ -3,14 +3,18 @@
 import ast
 import os
 import select
+import shlex
 import sys
 import time
 
 import pytest
 
+from imagesmith.certify.causes import cause_of
+from imagesmith.model.record import Outcome
 from imagesmith.runners.suite_files import suite_files
 from imagesmith.suite import switches
 from imagesmith.suite.supervisor import Supervisor
+from tests.waiting import busy
 
 WORKER = """
 import ctypes, json, os, sys, time
@@ -25,6 +29,8 @@ for name in task["checks"]:
         os.abort()
     if name == "hang":
         time.sleep(600)
+    if name.startswith("spin "):
+        os.system(name[5:])
     if name == "flood":
         print("x" * 10**7)
     while name == "deluge":
@@ -105,3 +111,12 @@ def test_suite_stands_alone_and_parses_as_python_36(path):
     sent = {name[:-3].removesuffix("/__init__").replace("/", ".") for name in suite_files()}
     allowed = sys.stdlib_module_names - {"dataclasses", "__future__"}
     assert {name.partition(".")[0] for name in imported - sent} <= allowed
+
+
+def test_a_check_whose_child_gets_no_cpu_has_not_hung(lane):
+    spin = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "sh", "-c", "while :; do :; done"]
+    with busy(spin):
+        _, (starved,) = lane("spin " + shlex.join(spin))
+    _, (hung,) = lane("hang")
+    causes = [cause_of(Outcome(**each), "it").finding.code for each in (starved, hung)]
+    assert causes == ["cpu-starved", "hang"]

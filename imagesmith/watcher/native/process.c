@@ -151,11 +151,13 @@ static void visit(pid_t id, struct survey *survey) {
 static void sample(struct clock *clock) {
     struct survey survey = {clock};
     visit(getpid(), &survey);
-    double passed = now() - clock->sampled;
-    double ran = survey.ran - clock->ran, waited = survey.waited - clock->waited;
-    if (ran >= 0 && waited > 0) // the sums fall when a thread ends
-        clock->starved += (ran + waited < passed ? ran + waited : passed) * waited / (ran + waited);
-    clock->ran = survey.ran, clock->waited = survey.waited, clock->sampled = now();
+    // The sums fall when a thread ends.
+    clock->ran += survey.ran > clock->last_ran ? survey.ran - clock->last_ran : 0;
+    clock->waited += survey.waited > clock->last_waited ? survey.waited - clock->last_waited : 0;
+    clock->last_ran = survey.ran, clock->last_waited = survey.waited, clock->sampled = now();
+    double busy = clock->ran + clock->waited; // several threads can be busy at once
+    if (busy > 0)
+        clock->starved = (busy < clock->spent ? busy : clock->spent) * clock->waited / busy;
 }
 
 void start_clock(struct clock *clock, const char *table) {

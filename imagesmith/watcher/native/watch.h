@@ -56,7 +56,8 @@ struct process {
 };
 
 struct clock {
-    double began, last, spent, starved, waited, ran, sampled, announced;
+    double began, last, sampled, announced; // moments
+    double spent, starved, ran, waited, last_ran, last_waited;
     const char *table;             // the file that a watched process has mapped
     pid_t watched[MOST_KNOWN];
     char unwatched[PATH_SIZE];     // a program that used the GPU without it

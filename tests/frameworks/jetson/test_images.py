@@ -68,7 +68,7 @@ def test_a_jetson_plans_for_its_own_jetpack():
 def test_an_image_for_another_l4t_is_the_hosts_trouble():
     gpu = replace(Gpu(0, "GPU-1", "Orin", 87, "L4T 36.4.0", None, 1, 1), integrated=True)
     image = Image("sha256:0", "linux/arm64", (), {L4T_LABEL: "35.4.1"}, {}, (), "", ())
-    request = Request(image, "app", image.id, 87, Options(), ())
+    request = Request(image, "app", image.id, 87, Options(), (), scan=None)
     record = ContainerRunner(None, Host((gpu,), l4t="36.4.0"))._run_suite(request, gpu, print)
     assert record.trouble.code == "driver-mismatch"
 

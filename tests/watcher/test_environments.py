@@ -1,0 +1,168 @@
+"""The whole of `certify PATH -- COMMAND`, on a driver that is a stand-in."""
+
+import os
+import venv
+
+import pytest
+
+from imagesmith import api
+from imagesmith.gpu.discovery import Host
+from imagesmith.store.certificate import read_certificate
+from tests.cli_runner import codes, imagesmith, in_new_python
+from tests.waiting import busy
+from tests.watcher.stand_ins import GPU
+
+pytestmark = pytest.mark.tools
+
+
+@pytest.fixture
+def folder(tmp_path):
+    venv.create(tmp_path / "my env", symlinks=True)
+    return tmp_path / "my env"
+
+
+@pytest.fixture
+def certify(own_record, stand_ins, stand_in_watcher, folder, monkeypatch):
+    monkeypatch.setattr("imagesmith.api._certify.find_gpus", lambda: Host((GPU,)))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_ins))
+    monkeypatch.setenv("PATH", f"{stand_ins}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+
+    def run(workload, **more):
+        (result,) = api.certify(folder, workload=workload, **more).results
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("steps", "verdict", "code", "words"),
+    [
+        ("add probe", "certified", "module-refused", "went on without it"),
+        ("capture replay", "certified", None, ""),
+        ("add fft", "certified", "runtime-ptx", "cuFFT"),
+        ("", "failed", "cpu-fallback", "launched no kernel"),
+        ("capture", "failed", "cpu-fallback", "launched no kernel"),
+        ("add scale_sm80", "failed", "arch-not-built", "kernel scale_sm80 in /"),
+        ("add huge", "failed", "launch-failed", "ignored that"),
+        ("stray", "failed", "crash", "CUDA error 700"),
+        ("add fail", "failed", "workload-failed", "status 3: no good"),
+        ("add abort", "failed", "crash", "signal 6"),
+        ("add scale_ptx", "jit-only", "ptx-jit", "kernel scale_ptx in /"),
+        ("fft scale_ptx", "jit-only", "ptx-jit", "kernel scale_ptx in /"),
+        ("add module", "jit-only", "ptx-jit", "a kernel in /"),
+        ("scale_ptx scale_sm80", "failed", "arch-not-built", "scale_sm80"),
+        ("hang", "failed", "hang", "no answer"),
+        ("forever", "error", "deadline", "still launching"),
+    ],
+)
+def test_each_kind_of_program(certify, steps, verdict, code, words):
+    result = certify(f"program {steps}", timeout=2)
+    assert (result.verdict, [f.code for f in result.findings]) == (verdict, [code] if code else [])
+    assert words in "".join(finding.message for finding in result.findings)
+
+
+def test_launches_are_counted_by_library_in_every_process(certify, stand_ins):
+    result = certify(["sh", "-c", "program a b fft & program a; wait"])
+    (workload,) = result.workloads
+    assert workload.launches == {f"{stand_ins}/program": 3, f"{stand_ins}/libcufft.so.12": 1}
+    assert 0 < workload.first_kernel_seconds <= workload.seconds + 0.1
+    assert f"{stand_ins}/libcufft.so.12" in result.cuda_libraries
+    assert result.covers.workloads == ("sh",) and not result.certified_tags
+    assert certify("program fft", strict=True).verdict == "jit-only"
+
+
+@pytest.mark.parametrize(
+    ("workload", "variable", "code"),
+    [
+        ("program add", "DRIVER_INJECTS_NOTHING", "not-watched"),
+        ("program add", "DRIVER_HAS_NO_SWITCH", "jit-not-disabled"),
+        ("env CUDA_DISABLE_PTX_JIT=0 program scale_ptx", "UNUSED", "jit-not-disabled"),
+        ("env CUDA_CACHE_PATH=/ program add", "UNUSED", "jit-not-disabled"),
+        ("progam add", "UNUSED", "not-run"),
+    ],
+)
+def test_what_cannot_be_seen_is_an_error(certify, monkeypatch, workload, variable, code):
+    monkeypatch.setenv(variable, "1")
+    result = certify(workload)
+    assert (result.verdict, result.findings[0].code) == ("error", code)
+
+
+def test_a_server_is_exercised_and_stopped(certify, tmp_path):
+    late = f"sh -c 'test -e {tmp_path}/tried && program add; s=$?; touch {tmp_path}/tried; exit $s'"
+    result = certify("program hang", exercise=late)
+    assert (result.verdict, result.findings) == ("certified", ())
+    assert read_certificate(result.certificate).record.workloads[0].exercise.tries == 2
+    for server, second, code in [
+        ("deaf hang", "sh -c 'sleep 0.3; program add'", "unclean-stop"),
+        ("hang", "program add fail", "workload-failed"),
+        ("add", "sleep 0.5", "workload-failed"),
+    ]:
+        result = certify(f"program {server}", exercise=second, timeout=2)
+        assert (result.verdict, result.findings[0].code) == ("failed", code)
+
+
+def test_the_value_of_a_variable_is_kept_nowhere(certify, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-secret")
+    result = certify("program fail", env="TOKEN")
+    assert (
+        result.workloads[0].variables == ("TOKEN",) and "no good: ***" in result.findings[0].message
+    )
+    assert "hunter2" not in result.certificate.read_text()
+
+
+def test_nothing_that_it_started_goes_on(certify, tmp_path):
+    script = f"setsid sh -c 'echo $$ >{tmp_path}/pid; exec sleep 600' & sleep 0.3; program add"
+    assert certify(["sh", "-c", script]).verdict == "certified"
+    assert not os.path.exists(f"/proc/{(tmp_path / 'pid').read_text().strip()}")  # noqa: PTH110
+
+
+def test_a_workload_that_gets_no_cpu_has_not_hung(certify):
+    core = str(min(os.sched_getaffinity(0)))
+    spin = ["taskset", "-c", core, "sh", "-c", "while :; do :; done"]
+    with busy(spin):
+        result = certify(spin, timeout=1)
+    assert (result.verdict, result.findings[0].code) == ("error", "cpu-starved")
+
+
+def test_it_is_bound_to_its_files_and_is_never_an_image(certify, folder, tmp_path):
+    first = certify("program add")
+    assert certify("program add").image_id == first.image_id
+    changed = certify(["sh", "-c", f"touch '{folder}/new'; program add"])
+    assert (changed.verdict, changed.findings[0].code) == ("error", "wrong-digest")
+    assert certify("program add").image_id != first.image_id
+
+    listed = api.list_().images
+    assert {(each.name, each.verdict, each.environment) for each in listed} == {
+        (str(folder), "certified", True)
+    }
+    page = api.report(out=tmp_path / "report").page.read_text()
+    assert "1 launches by program" in page and "docker run" not in page
+    picked = in_new_python("pick", "--gpu", "90", "--explain", "--json")
+    assert picked.code == 1 and str(folder) not in picked.out
+    assert in_new_python("withdraw", first.image_id[7:19], "--json").code == 2
+
+
+def test_with_no_gpu_it_is_at_best_inspected(folder, own_record, stand_in_watcher):
+    ran = imagesmith(
+        "certify", folder.name, "--arch", "80", "--json", "--", "python", "-V", cwd=folder.parent
+    )
+    assert (ran.code, ran.result["verdict"], codes(ran.result)) == (1, "inspected", ["no-gpu"])
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["./none"], "There is no folder"),
+        (["."], "not a virtual or conda environment"),
+        (["my env", "--mount", ".:/data", "--", "true"], "sees the host's files"),
+        (["my env", "--exercise", "true"], "none is named"),
+        (["my env", "--env", "CUDA_DISABLE_PTX_JIT=0", "--", "true"], "imagesmith sets"),
+        (["my env", "--mount", "data", "--", "true"], "not a mount"),
+        (["my env", "--mount", ".:/usr/lib/", "--", "true"], "would hide"),
+        (["my env", "--"], "No command"),
+    ],
+)
+def test_bad_input(folder, words, problem):
+    ran = imagesmith("certify", "--arch", "80", *words, cwd=folder.parent)
+    assert ran.code == 2 and problem in ran.err
