@@ -4,3 +4,5 @@ dockerfile: Dockerfile
 cuda: [12.9, 13.0]
 python: 3.12
 args: {BASE: "python:{python}-slim"}
+workloads:
+  - [python, /app/primes.py]

@@ -4,3 +4,6 @@ project: .
 user: 1000
 expose: 8000
 entrypoint: [similar]
+workloads:
+  - command: [similar]
+    exercise: [python, -m, similar.ask]

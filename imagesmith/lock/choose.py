@@ -27,12 +27,13 @@ from imagesmith.lock.stacks import pins_of, resolve_files, source_of
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.finding import Finding
-from imagesmith.model.versions import LATEST, major, numbers
+from imagesmith.model.versions import LATEST, major, numbers, series
 from imagesmith.plan.cell import Cell, Excluded
 from imagesmith.plan.needs import Needs
 from imagesmith.plan.planner import Planner
 from imagesmith.plan.stated import frameworks_among
 
+_TOOLKIT = "cuda-toolkit"
 _MOST_ROUNDS = 12
 
 
@@ -190,6 +191,11 @@ class Choosing:
         yield from FrameworkFit(self._planned, found, needs).misfits()
         cuda = planned.axes.cuda if isinstance(planned, Cell) else ""
         yield from libraries.misfits(found, self.wanted.image_archs, self.driver, cuda)
+        # Extras such as numba-cuda's ask for any toolkit of a major version.
+        is_free = _TOOLKIT in found and not needs.releases and numbers(self.wanted.cuda)
+        if is_free and isinstance(planned, Excluded):
+            limit = f"{_TOOLKIT}=={series(self.wanted.cuda)}.*"
+            yield Misfit(_TOOLKIT, planned.reasons[0], is_fatal=True, limit=limit)
 
     def _within(self, misfit: Misfit) -> Found | None:
         """Resolves under a new limit. The package is asked for, lest an old release shed it."""

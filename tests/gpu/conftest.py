@@ -83,7 +83,9 @@ def built_from(arch, source_flags, keep):
 def derive(gpu_engine, tmp_path, request):
     """Builds on top of a healthy image. `gencode` compiles faults/scan.cu into it."""
 
-    def make(*lines, fault=None, gencode=None, prepare=None, framework="torch", image=None):
+    def make(
+        *lines, fault=None, gencode=None, prepare=None, framework="torch", image=None, suffix=""
+    ):
         folder = shutil.copytree(FAULTS, tmp_path / "faults")
         if gencode:
             nvcc = ["nvcc", "-shared", "-Xcompiler=-fPIC", f"-gencode={gencode}"]
@@ -94,7 +96,7 @@ def derive(gpu_engine, tmp_path, request):
             lines = ("COPY faults /faults", f"ENV PYTHONPATH=/faults FAULT={fault}", *lines)
         start = f"FROM {image or request.getfixturevalue('built')[framework]['image']}"
         (tmp_path / "Dockerfile").write_text("\n".join([start, *lines, ""]))
-        tag = f"imagesmith-test:{request.node.originalname[5:60]}"
+        tag = f"imagesmith-test:{request.node.originalname[5:60]}{suffix}"
         gpu_engine.build(BuildJob(tmp_path, tag, {}, offline=True), lambda line: None)
         return tag
 

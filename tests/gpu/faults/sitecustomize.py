@@ -1,4 +1,4 @@
-"""Breaks torch as it is imported, in the way that the variable FAULT names."""
+"""Breaks torch or other libraries as they are imported, in the way that FAULT names."""
 
 import ctypes
 import importlib.machinery
@@ -61,15 +61,56 @@ def spoil(torch):
         torch.searchsorted = lambda *_: [print("x" * 10**6) for _ in range(10**6)]
     if FAULT == "exit":
         torch.searchsorted = lambda *_: os._exit(0)
+    if FAULT == "operators":
+        torch.planted = torch.library.Library("aten", "IMPL")
+        torch.planted.impl("trace", lambda x: x.diagonal().sum() * 1.01, "CUDA")
+        torch.planted.impl("histc", lambda x, bins=100, *_: x.new_zeros(bins), "CUDA")
+        torch.planted.impl("vdot", lambda *_: os.abort(), "CUDA")
+
+
+def spoiled(owner, name, change):
+    """Has a function's result go through `change`."""
+    function = getattr(owner, name)
+    setattr(owner, name, lambda *given, **options: change(function(*given, **options)))
+
+
+def does_nothing(*_, **__):
+    pass
+
+
+LIBRARIES = {
+    "torchvision.ops": lambda m: [
+        spoiled(m, "nms", lambda x: x.flip(0)),
+        spoiled(m, "roi_align", lambda x: x + 1),
+    ],
+    "torchaudio.functional": lambda m: [
+        spoiled(m, "lfilter", lambda x: x + 1),
+        spoiled(m, "forced_align", lambda found: [found[0].roll(1)]),
+    ],
+    "triton.language": lambda m: setattr(m, "dot", m.maximum),
+    "bitsandbytes.functional": lambda m: [
+        spoiled(m, name, lambda x: x + 1) for name in ("int8_linear_matmul", "dequantize_4bit")
+    ],
+    "xgboost.core": lambda m: spoiled(m.Booster, "predict", lambda x: x + 0.01),
+    "flash_attn": lambda m: spoiled(m, "flash_attn_func", lambda x: x * 1.02),
+    "flashinfer": lambda m: spoiled(m, "single_decode_with_kv_cache", lambda x: x * 1.02),
+    "deepspeed.ops.adam.multi_tensor_apply": lambda m: setattr(
+        m.MultiTensorApply, "__call__", does_nothing
+    ),
+    "vllm._custom_ops": lambda m: [
+        setattr(m, name, does_nothing) for name in ("rms_norm", "reshape_and_cache_flash")
+    ],
+}
 
 
 class AfterImport:
     def find_spec(self, name, path, target=None):
-        if name != "torch":
+        change = (LIBRARIES if FAULT == "libraries" else {"torch": spoil}).get(name)
+        spec = change and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
             return None
-        spec = importlib.machinery.PathFinder.find_spec(name)
         execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (execute(module), spoil(module))
+        spec.loader.exec_module = lambda module: (execute(module), change(module))
         return spec
 
 

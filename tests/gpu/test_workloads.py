@@ -1,0 +1,107 @@
+"""Real programs under the watcher."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from imagesmith.engine.interface import BuildJob
+from tests.cli_runner import codes, imagesmith
+
+pytestmark = pytest.mark.gpu
+
+PROGRAMS = Path(__file__).with_name("programs")
+MOUNTED = ["--mount", f"{PROGRAMS}:/programs"]
+
+
+@pytest.fixture(scope="module")
+def no_python(arch, gpu_engine, tmp_path_factory):
+    """An image of glibc and one program. The others are mounted, or the scan would refuse it."""
+    folder, older = tmp_path_factory.mktemp("bare"), {12: 100, 10: 90}.get(arch // 10, 80)
+    (folder / "root").mkdir()
+    (folder / "others").mkdir()
+    own = f"arch=compute_{arch},code=sm_{arch}"
+    old, ptx = f"arch=compute_{older},code=sm_{older}", "arch=compute_75,code=compute_75"
+    targets = {
+        "root/healthy": (own, own),
+        "others/old": (old, old),
+        "others/ptx": (ptx, ptx),
+        "others/half": (own, old),
+    }
+    for name, (first, second) in targets.items():
+        nvcc = ["nvcc", "-gencode", second, "-c", PROGRAMS / "other.cu", "-o", "other.o"]
+        subprocess.run(nvcc, cwd=folder, check=True)
+        nvcc = ["nvcc", "-gencode", first, PROGRAMS / "kernels.cu", "other.o", "-o", name]
+        subprocess.run(nvcc, cwd=folder, check=True)
+    listed = subprocess.check_output(["ldd", folder / "root/healthy"], text=True)
+    paths = list(map(Path, re.findall(r"(/\S+) \(", listed)))
+    (libc,) = [path for path in paths if path.name == "libc.so.6"]
+    paths += [
+        libc.with_name(name)
+        for name in ("libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1")
+    ]
+    for path in paths:
+        (folder / f"root{path.parent}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, folder / f"root{path}")
+    (folder / "Dockerfile").write_text("FROM scratch\nCOPY root /\nUSER 1000\n")
+    gpu_engine.build(BuildJob(folder, "imagesmith-test:no-python", {}, offline=True), print)
+    return ["imagesmith-test:no-python", "--mount", f"{folder}/others:/others"]
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "verdict", "code", "words"),
+    [
+        ("healthy", "/healthy own-other", "certified", None, ""),
+        ("old", "/others/old own", "failed", "arch-not-built", "add_one in /others/old"),
+        ("ptx", "/others/ptx own", "jit-only", "ptx-jit", "add_one in /others/ptx"),
+        ("idle", "/healthy nothing", "failed", "cpu-fallback", "launched no kernel"),
+        ("half", "/others/half own-other", "failed", "arch-not-built", "add_ten in /others/half"),
+        ("huge", "/healthy own-huge", "failed", "launch-failed", "add_one in /healthy"),
+        ("stray", "/healthy own-stray", "failed", "crash", "CUDA error 700"),
+    ],
+)
+def test_a_program_with_no_python(no_python, keep, name, command, verdict, code, words):
+    ran = imagesmith("certify", *no_python, "--json", "--", *command.split())
+    result = keep(f"workload-{name}", ran.result)
+    assert (result["verdict"], codes(result)) == (verdict, [code] if code else [])
+    assert words in "".join(finding["message"] for finding in result["findings"])
+
+
+def test_a_training_script_with_an_fft_and_workers(built, keep):
+    words = [
+        "certify",
+        built["torch"]["image"],
+        *MOUNTED,
+        "--json",
+        "--",
+        "python",
+        "/programs/train.py",
+    ]
+    on_cpu = keep("workload-cpu", imagesmith(*words, "cpu").result)
+    assert (on_cpu["verdict"], codes(on_cpu)[0]) == ("failed", "cpu-fallback")
+    result = keep("workload-torch", imagesmith(*words, "cuda").result)
+    launched = {
+        Path(library).name.partition(".")[0] for library in result["workloads"][0]["launches"]
+    }
+    assert result["verdict"] == "certified" and {"libtorch_cuda", "libcufft"} <= launched
+
+
+def test_a_child_that_clears_its_variables_is_noticed(built, keep):
+    work = "import torch; torch.ones(9).cuda().sum().item()"
+    cleared = "env -i LD_LIBRARY_PATH=$LD_LIBRARY_PATH PATH=$PATH"
+    script = f'python -c "{work}"; {cleared} python -c "{work}"'
+    ran = imagesmith("certify", built["torch"]["image"], "--json", "--", "sh", "-c", script)
+    assert codes(keep("workload-unwatched", ran.result))[0] == "not-watched"
+
+
+def test_this_environment_with_a_jax_script(keep):
+    """IMAGESMITH_TEST_ENVIRONMENT names another than the one that runs the tests."""
+    folder = os.environ.get("IMAGESMITH_TEST_ENVIRONMENT", sys.prefix)
+    words = ["certify", folder, "--json", "--", "python", PROGRAMS / "fit.py"]
+    result = keep("environment", imagesmith(*words, env={"DOCKER_HOST": "unix:///none"}).result)
+    assert result["verdict"] == "certified" and result["environment"]
+    assert any(path.startswith(folder) and "libcublas" in path for path in result["cuda_libraries"])
