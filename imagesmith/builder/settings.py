@@ -42,6 +42,15 @@ def image_env(cell: Cell, base: BaseImage) -> dict[str, str]:
     return env | arch_env(cell)
 
 
+def libraries_env(cell: Cell, pins: Pins, base: BaseImage) -> dict[str, str]:
+    """Keeps libraries from compiling at run time, where the image has no nvcc."""
+    names, env = {package.name for package in pins.stack.packages}, {}
+    if not (cell.needs_nvcc or "nvcc" in base.commands):
+        for facts in map(library_facts, sorted(names)):
+            env.update({} if facts.prebuilt in names else facts.env_without_nvcc)
+    return env
+
+
 def description_of(cell: Cell) -> str:
     axes = cell.axes
     frameworks = " and ".join(f"{name} {version}" for name, version in axes.releases)

@@ -5,7 +5,13 @@ from dataclasses import dataclass, replace
 
 from imagesmith.builder.application import code_steps, start_steps, user_steps
 from imagesmith.builder.layers import WheelSet, system_packages, wheel_sets
-from imagesmith.builder.settings import arch_env, description_of, image_env, image_labels
+from imagesmith.builder.settings import (
+    arch_env,
+    description_of,
+    image_env,
+    image_labels,
+    libraries_env,
+)
 from imagesmith.builder.steps import (
     BASE,
     BUILD_TOOLS,
@@ -257,7 +263,8 @@ class _Stages:
         if cell.extras.checks:
             steps.append(Copy(["checks"], CHECKS_FOLDER))
         path = [f"{VENV}/bin", "/usr/local/cuda/bin"] if cell.needs_nvcc else [f"{VENV}/bin"]
-        steps.append(SetEnv({"VIRTUAL_ENV": VENV} | image_env(cell, self.base), path))
+        env = image_env(cell, self.base) | libraries_env(cell, self.pins, self.base)
+        steps.append(SetEnv({"VIRTUAL_ENV": VENV} | env, path))
         steps += self._users_env() + _scripts(cell, "warm")
         if cell.extras.extensions and not self._mounts_cuda():
             modules = [r.plugin.module for r, _ in cell.recipes if r.imports_without_driver]

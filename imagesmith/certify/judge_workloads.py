@@ -150,9 +150,13 @@ def _against(
     if run is None:
         return violation("error", "not-run", f"{name}: it was not run.", "Certify again.")
     fault = _fault(workload, run, question)
-    if with_jit is None:
-        return fault
     refused = [each for each in run.refusals if each.code == JIT_DISABLED]
+    if with_jit is None:
+        if not fault and any(not _probes(each.library) for each in refused):
+            return violation(
+                "error", "not-run", f"{name}: it was not run with JIT on.", "Certify again."
+            )
+        return fault
     if not fault:  # it may have left out the work that the PTX was for
         refused = [
             r for r in refused if not _probes(r.library) and _kernels(with_jit) > _kernels(run)
@@ -186,13 +190,15 @@ def _needs_jit(name: str, refused: Sequence[Refusal]) -> Violation:
 
 def _named(refusals: Sequence[Refusal]) -> str:
     """One lost kernel can fail several calls, of which only some know its name."""
-    named = {each.library for each in refusals if each.kernel}
-    names = []
+    kernels: dict[str, dict[str, None]] = {}
     for each in refusals:
-        if each.kernel or each.library not in named:
-            kernel = f"the kernel {demangled(each.kernel)}" if each.kernel else "a kernel"
-            names.append(f"{kernel} in {each.library or 'an unknown library'}")
-    return some(dict.fromkeys(names), 3)
+        names = kernels.setdefault(each.library or "an unknown library", {})
+        names.update({demangled(each.kernel): None} if each.kernel else {})
+    parts = []
+    for library, names in kernels.items():
+        what = f"the kernel{'s' * (len(names) > 1)} {some(names, 3)}" if names else "a kernel"
+        parts.append(f"{what} in {library}")
+    return some(parts, 3)
 
 
 def _fault(workload: Workload, run: Watched, question: Question) -> Violation | None:

@@ -84,6 +84,8 @@ class LibraryFacts:
     source: SourceBuild | None = None
     built_with_torch: str | None = None  # from this version on, for PyPI's build of its torch
     replaces: Sequence[str] = ()  # packages that would overwrite its files
+    env_without_nvcc: Mapping[str, str] = field(default_factory=dict)
+    prebuilt: str = ""  # a package that makes those variables needless
 
     def release(self, version: str) -> LibraryRelease | None:
         earlier = [row for row in self.releases if numbers(row.since) <= numbers(version)]

@@ -246,6 +246,7 @@ class Choosing:
             for name, each in facts.items()
             if each.releases or each.built_with_torch or each.source
         ]
+        steered += [found[each.package] for each in self._passed_over if each.package == _TOOLKIT]
         if self.stated.torch_build == "cpu" and "torch" in found:
             message = "Your files ask for torch's CPU build, which uses no GPU."
             self._warnings.append(

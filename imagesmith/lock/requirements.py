@@ -14,7 +14,7 @@ from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell
 
 # The extras of `cuda-toolkit`, and the wheel that each stands for.
-_PARTS = {"cudart": "cuda-runtime", "nvvm": "nvvm", "nvjitlink": "nvjitlink"}
+_PARTS = {"cudart": "cuda-runtime", "nvvm": "nvvm", "nvjitlink": "nvjitlink", "nvml": "nvml-dev"}
 _PARTS |= {name: f"cuda-{name}" for name in ("cccl", "crt", "cupti", "nvcc", "nvrtc")}
 _PARTS |= {name: name for name in ("cublas", "cufft", "curand", "cusolver", "cusparse")}
 _BUILD_TOOLS = ("ninja", "packaging", "setuptools", "wheel")

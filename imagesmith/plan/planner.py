@@ -25,12 +25,6 @@ from imagesmith.plan.needs import Needs
 from imagesmith.plan.stated import Stated
 from imagesmith.plan.toolkit import choose_toolkit
 
-_NO_CHECKS = Finding(
-    "no-checks",
-    "No framework is among its packages, so the image can be inspected, but not certified.",
-    "Add one if you want kernels run in it.",
-)
-
 
 @dataclass(frozen=True)
 class HostVersions:
@@ -111,9 +105,7 @@ class Planner:
         python = self.pythons(wanted)[0]
         axes = replace(wanted, cuda=cuda, cudnn=None, python=python)
         floor = _driver_floor(axes, needs)
-        return self._under_base(
-            wanted, Cell(axes, (), floor, own, (*needs.warnings, _NO_CHECKS), needs=needs)
-        )
+        return self._under_base(wanted, Cell(axes, (), floor, own, needs.warnings, needs=needs))
 
     def pythons(self, wanted: Axes) -> list[str]:
         """Lists those that an image could have, the preferred one first."""

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from typing import Dict, Iterator, NamedTuple, Optional
 
+_LONGEST_TEMPORARY = 60  # multiprocessing puts sockets there, whose paths have 107 bytes at most
 _PLACES = (
     "/opt/*",
     "/opt/*/envs/*",
@@ -139,6 +140,8 @@ def forces_jit() -> bool:
 
 
 def worker_defaults(folder: str) -> Dict[str, str]:
+    if len(folder) > _LONGEST_TEMPORARY:  # the same folder, by a short name
+        folder = f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
     return {
         "TMPDIR": folder,
         "PYTHONIOENCODING": "utf-8:replace",  # Python 3.6 with no locale prints ASCII alone

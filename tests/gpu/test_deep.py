@@ -17,10 +17,11 @@ def test_a_healthy_image_gives_no_alarm(built, keep):
     assert result["verdict"] == "certified" and len(sweep["covered"]) > 600
 
 
-def test_each_planted_fault_costs_one_operator(derive, keep):
+def test_each_planted_fault_costs_its_operator_alone(derive, keep):
+    """`vecdot` calls `vdot`."""
     result = keep(
         "deep-faults", imagesmith("certify", derive(fault="operators"), "--deep", "--json").result
     )
     failed = {check["name"] for check in result["checks"] if ".op." in check["name"]}
     assert result["verdict"] == "failed"
-    assert {"torch.op.trace", "torch.op.histc", "torch.op.vdot"} == failed
+    assert failed == {f"torch.op.{name}" for name in ("trace", "histc", "vdot", "linalg.vecdot")}

@@ -11,7 +11,10 @@ pytestmark = pytest.mark.gpu
 # For each image: its packages, and the libraries that have checks in it.
 IMAGES = {
     "vision": ("torchvision torchaudio bitsandbytes", "torchvision torchaudio triton bitsandbytes"),
-    "plain": ("onnxruntime-gpu numba-cuda[cu13] xgboost", "onnxruntime numba_cuda xgboost"),
+    "plain": (
+        "onnxruntime-gpu numba-cuda[cu13] numpy<2.4 xgboost",
+        "onnxruntime numba_cuda xgboost",
+    ),
     "serving": ("vllm", "vllm"),
     "training": ("deepspeed flash-attn flashinfer-python", "deepspeed flash_attn flashinfer"),
 }

@@ -101,7 +101,8 @@ def test_a_child_that_clears_its_variables_is_noticed(built, keep):
 def test_this_environment_with_a_jax_script(keep):
     """IMAGESMITH_TEST_ENVIRONMENT names another than the one that runs the tests."""
     folder = os.environ.get("IMAGESMITH_TEST_ENVIRONMENT", sys.prefix)
-    words = ["certify", folder, "--json", "--", "python", PROGRAMS / "fit.py"]
+    waived = ["--waive", "package:numba-cuda"]  # 0.30 does not work with NumPy 2.5
+    words = ["certify", folder, *waived, "--json", "--", "python", PROGRAMS / "fit.py"]
     result = keep("environment", imagesmith(*words, env={"DOCKER_HOST": "unix:///none"}).result)
     assert result["verdict"] == "certified" and result["environment"]
     assert any(path.startswith(folder) and "libcublas" in path for path in result["cuda_libraries"])

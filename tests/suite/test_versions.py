@@ -9,7 +9,7 @@ import inspect
 import json
 from pathlib import Path
 
-from tests.suite.checks import every_check
+from tests.suite.checks import every_check, library_checks
 
 NOTED = Path(__file__).with_name("versions.json")
 
@@ -36,7 +36,7 @@ def fingerprint(check):
 
 
 def today():
-    return {check.name: fingerprint(check) for check in every_check()}
+    return {check.name: fingerprint(check) for check in (*every_check(), *library_checks())}
 
 
 def test_each_version_has_one_code():

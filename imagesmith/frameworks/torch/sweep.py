@@ -24,6 +24,7 @@ _FOR_TESTS_ALONE = ("expecttest", "numpy", "setuptools", "yaml")  # the table im
 # Operators for which two right answers can differ, by name.
 _LEFT_OUT = {
     r"empty|resize_": "its values are not initialized",
+    r"mm\.reduce": "it has no GPU kernel",
     r"as_strided": "it reads memory outside its input",
     r"jiterator|aten\._\w+_attention|_scaled_mm|without_cudnn": "it has no CPU kernel",
 }

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <link.h>
 #include <signal.h>
 #include <spawn.h>
@@ -105,6 +106,8 @@ static uint64_t hashed(uint64_t hash, const char *text) {
 static struct row *row_for(enum kind kind, const char *call, int code, const char *library,
                            const char *kernel) {
     static struct row dropped;
+    char real[PATH_MAX];
+    library = realpath(library, real) ? real : library;
     uint64_t key = hashed(hashed(hashed(kind * 1000 + code, call), library), kernel);
     for (int i = 0; i < rows_in(table); i++)
         if (table->rows[i].kind && table->rows[i].key == key)

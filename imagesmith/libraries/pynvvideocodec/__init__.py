@@ -1,0 +1,1 @@
+"""PyNvVideoCodec, which vLLM depends on."""

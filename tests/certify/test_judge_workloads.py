@@ -1,0 +1,131 @@
+"""Workloads, libraries, sweeps and environments as they ran on an H100, and with one thing changed."""
+
+from dataclasses import replace
+
+import pytest
+
+from imagesmith.certify.judge import judge
+from imagesmith.model.verdict import Policy
+from imagesmith.model.watched import Refusal
+from tests.certify.records import captured
+
+
+def outcome(certificate):
+    found = judge(certificate.record, certificate.scan, certificate.question())
+    return found.verdict, [f.code for f in found.findings if f.code != "runtime-ptx"]
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "codes"),
+    [
+        ("workload-healthy", "certified", []),
+        ("workload-torch", "certified", []),
+        ("service", "certified", []),
+        ("environment", "certified", ["package-waived"]),
+        ("workload-old", "failed", ["arch-not-built"]),
+        ("workload-half", "failed", ["arch-not-built"]),
+        ("workload-huge", "failed", ["launch-failed"]),
+        ("workload-stray", "failed", ["crash"]),
+        ("workload-idle", "failed", ["cpu-fallback"]),
+        ("workload-cpu", "failed", ["cpu-fallback"]),
+        ("workload-ptx", "jit-only", ["ptx-jit"]),
+        ("llama-cpp", "jit-only", ["ptx-jit", "ptx-jit"]),
+        ("workload-unwatched", "error", ["not-watched"]),
+        ("libraries-plain", "certified", []),
+        ("libraries-vision", "certified", []),
+    ],
+)
+def test_as_they_ran(name, verdict, codes):
+    found = outcome(captured(name))
+    assert (found[0], [code for code in found[1] if code != "slow-path"]) == (verdict, codes)
+
+
+def refusal(**fields):
+    return Refusal(
+        **{"call": "cuLaunchKernel", "code": 209, "library": "/x", "kernel": "", "count": 1}
+        | fields
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda r: r.canaries.clear(),
+        lambda r: r.canaries.pop(),
+        lambda r: r.canaries[0].refusals.clear(),
+        lambda r: r.canaries[1].launches.clear(),
+        lambda r: r.canaries[1].gpus.append("GPU-other"),
+        lambda r: r.workloads.clear(),
+        lambda r: r.workloads[0].gpus.append("GPU-other"),
+        lambda r: r.workloads[0].gpus.clear(),
+        lambda r: r.workloads[0].refusals.append(refusal()),
+        lambda r: r.workloads[0].refusals.append(refusal(library="/libcublas.so.13")),
+        lambda r: r.workloads[0].refusals.append(refusal(call="cudaFuncGetAttributes", code=223)),
+        lambda r: r.workloads[0].refusals.append(refusal(call="cuModuleLoadData", code=223)),
+        lambda r: [
+            setattr(each, "cupti", "libcupti-11.8.87.so") for each in (*r.canaries, *r.workloads)
+        ],
+        *(
+            lambda r, pair=pair: setattr(r.workloads[0], *pair)
+            for pair in {
+                "jit": True,
+                "intact": False,
+                "overflowed": True,
+                "trouble": "x",
+                "exit_code": None,
+                "cupti": "other",
+                "name": "other",
+            }.items()
+        ),
+    ],
+)
+def test_no_pass_stands_without_all_of_its_evidence(change):
+    certificate = captured("workload-healthy")
+    change(certificate.record)
+    assert outcome(certificate)[0] != "certified"
+
+
+def test_a_mount_may_not_hide_what_was_scanned():
+    certificate = captured("workload-torch")
+    (workload,) = certificate.own_workloads
+    certificate.own_workloads = (replace(workload, mounts=("/opt/venv",)),)
+    assert outcome(certificate)[0] == "error"
+
+
+@pytest.mark.parametrize("name", ["libraries-plain-broken", "libraries-vision-broken"])
+def test_each_broken_library_fails_and_can_be_waived(name):
+    certificate = captured(name)
+    record = certificate.record
+    found = judge(record, certificate.scan, certificate.question())
+    assert {c.status for c in found.checks if c.name.partition(".")[0] in record.libraries} == {
+        "failed"
+    }
+    names = [*record.libraries, "nvidia-cublas", "onnxruntime-gpu"]
+    certificate.policy = Policy(waive=tuple(f"package:{name.replace('_', '-')}" for name in names))
+    assert outcome(certificate)[0] == ("certified" if record.frameworks else "inspected")
+
+
+def test_a_sweep_names_each_faulty_operator_and_must_be_whole():
+    certificate = captured("deep-faults")
+    record = certificate.record
+
+    def swept():
+        checks = judge(record, certificate.scan, certificate.question()).checks
+        return {
+            check.name[6:]: check.status for check in checks if check.name.startswith("torch.op")
+        }
+
+    faulty = ["op.trace", "op.histc", "op.vdot", "op.linalg.vecdot"]
+    assert swept() == dict.fromkeys(["operators", *faulty], "failed")
+    record.attempts = [a for a in record.attempts if a.check != "torch.op.abs"]
+    assert swept()["op.abs"] == "error"
+    record.processes = [process for process in record.processes if not process.operators]
+    assert swept() == {"operators": "error"}
+
+
+def test_a_library_from_elsewhere_is_named():
+    certificate = captured("environment")
+    certificate.record.cuda_libraries.append("/usr/local/cuda-12.1/lib64/libcublas.so.12")
+    assert "library-shadowed" in outcome(certificate)[1]
+    certificate.record.environment = "sha256:" + "0" * 64
+    assert outcome(certificate) == ("error", ["wrong-digest"])
