@@ -1,5 +1,6 @@
 """Each library's checks, against that library's arithmetic written again for the CPU."""
 
+import io
 import json
 import subprocess
 import sys
@@ -30,10 +31,8 @@ def stand_ins(torch, spoil):
         _, left, top, right, bottom = boxes[0].tolist()
         middles = (torch.arange(size) + 0.5) / size
         xs, ys = left + middles * (right - left), top + middles * (bottom - top)
-        grid = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1) / 7.5 - 1
-        return spoil(
-            functional.grid_sample(image.double(), grid[None].double(), align_corners=True)
-        ).round()
+        assert not (xs % 1).any() and not (ys % 1).any()  # so nothing is interpolated
+        return spoil(image[:, :, ys.long()][..., xs.long()])
 
     def attention(query, key, value, causal=False):
         given = [each.transpose(-2, -3).float() for each in (query, key, value)]
@@ -52,7 +51,7 @@ def stand_ins(torch, spoil):
         return torch.optim.Adam(weights, float(spoil(torch.tensor(lr))))
 
     def generate(folder, tokens):
-        weights = torch.load(Path(folder, "model.safetensors"))
+        weights = torch.load(io.BytesIO(Path(folder, "model.safetensors").read_bytes()))
 
         def of(name):
             return next(tensor.float() for key, tensor in weights.items() if name in key)
