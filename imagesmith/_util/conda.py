@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imagesmith._util import paths
+from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
 from imagesmith.model.errors import HostError, UnsatisfiableError
@@ -53,11 +54,11 @@ def solve(
     except SolverError as error:
         raise UnsatisfiableError(
             f"conda-forge has no {' with '.join(specs)} for glibc {glibc}: "
-            + last_lines(network.redact(str(error)), 3),
+            + last_lines(masked(str(error)), 3),
             "Choose another version, or a base image that has this one.",
         ) from error
     except Exception as error:  # rattler's errors share no base class
-        reason = network.redact(str(error))
+        reason = masked(str(error))
         raise HostError(f"Could not read conda-forge: {reason}", _REMEDY) from error
 
 
@@ -72,7 +73,7 @@ def unpack(spec: str, glibc: str, platform: Platform, folder: Path, network: Net
     try:
         asyncio.run(download_and_extract(_client(network), record.url, folder, record.sha256))
     except Exception as error:
-        reason = network.redact(str(error))
+        reason = masked(str(error))
         raise HostError(f"Could not download {spec}: {reason}", _REMEDY) from error
     return folder
 
@@ -125,7 +126,7 @@ def install(name: str, specs: Sequence[str], network: Network) -> Path:
                 )
                 asyncio.run(job)
             except Exception as error:
-                reason = network.redact(str(error))
+                reason = masked(str(error))
                 raise HostError(f"Could not install {name}: {reason}", _REMEDY) from error
             shutil.rmtree(prefix / "conda-meta")  # it records the channel, credentials and all
             paths.write_atomically(prefix / ".complete", _programs(name))

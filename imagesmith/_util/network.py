@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from imagesmith._util import paths
+from imagesmith._util.addresses import keep_secret
 from imagesmith.model.errors import InputError
 
 PYPI = "https://pypi.org/simple"
@@ -22,7 +23,6 @@ DEBIAN = "http://deb.debian.org/debian"
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert.pem")
 _PEM = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _USERINFO = re.compile(r"(?<=://)[^/\s]+@")
-_CONDA_TOKEN = re.compile(r"/t/([^/\s]+)/")
 
 
 @dataclass(frozen=True, repr=False)  # the addresses may hold credentials
@@ -37,6 +37,14 @@ class Network:
     proxies: Mapping[str, str] = field(default_factory=dict)
     torch_git: str = ""
     others: tuple[str, ...] = ()  # the addresses in the user's files
+
+    def __post_init__(self) -> None:
+        mirrors = [self.index, self.torch_index, *self.extra_indexes, self.conda_channel]
+        mirrors += [self.apt_mirror, self.ubuntu_mirror, self.torch_git, *self.proxies.values()]
+        for address in mirrors:
+            keep_secret(address, is_mirror=True)
+        for address in self.others:
+            keep_secret(address, is_mirror=False)
 
     @classmethod
     def from_host(cls, indexes: bool = True) -> "Network":
@@ -105,22 +113,6 @@ class Network:
         if not joined.is_file() or joined.read_bytes() != text.encode():
             paths.write_atomically(joined, text)
         return joined
-
-    def redact(self, text: str) -> str:
-        """`text` without credentials, whether they stand in an address or alone."""
-        text = _USERINFO.sub("****@", text)
-        for query in filter(None, (address.partition("?")[2] for address in self.others)):
-            text = text.replace(f"?{query.partition('#')[0]}", "?****")
-        indexes = [self.index, self.torch_index, *self.extra_indexes, *self.others]
-        mirrors = [self.conda_channel, self.apt_mirror, self.ubuntu_mirror, self.torch_git]
-        for address in [*indexes, *mirrors, *self.proxies.values()]:
-            secrets = _CONDA_TOKEN.findall(address)
-            if "ssh://" not in address and (userinfo := _USERINFO.search(address)):
-                secrets.append(userinfo[0][:-1].split(":", 1)[-1])
-            for secret in secrets:
-                if len(secret) > 3:  # a shorter one would blank out ordinary words
-                    text = text.replace(secret, "****").replace(unquote(secret), "****")
-        return text
 
 
 def checked_address(url: str) -> str:

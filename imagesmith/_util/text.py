@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from imagesmith._util.addresses import masked
+
 
 def suggest(word: str, valid: Iterable[str]) -> str:
     """The next step after an unknown word: the nearest valid one, or else all of them."""
@@ -33,8 +35,14 @@ def last_lines(output: str, count: int = 6) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the control characters that would steer a terminal or break an XML file."""
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", text)
+    """All output passes here. It loses its secrets, and what would steer a terminal or a CI job."""
+    text = re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", masked(text))
+    return re.sub(r"(?m)^([^\S\n]*):(?=:[\w-]+(?: .*)?::)|#(?=#(?:vso)?\[)", r"\1?", text)
+
+
+def one_line(text: str) -> str:
+    """For a name, which may have been stored with a line break."""
+    return text.replace("\n", "?")
 
 
 def without_tokens(text: str) -> str:

@@ -78,6 +78,8 @@ def certify(
     )
     host = Host() if on else find_gpus()
     if _names_a_folder(name):
+        if warm:
+            raise InputError("--warm makes a new image, and this is a folder.", "Leave it out.")
         results = certify_environment(name, archs, testing, options, host, progress)
         return answers.Outcome(results=results_of(results))
     network = Network.from_host(indexes=False)

@@ -31,6 +31,10 @@ def certify_environment(
     if options.inputs.mounts or options.interpreter:
         message = "An environment has its own Python, and sees the host's files."
         raise InputError(message, "Leave out --mount and --interpreter.")
+    if options.inputs.variables and not options.workloads:
+        raise InputError(
+            "--env is for a workload, and there is none.", "Give its command after `--`."
+        )
     if asked.on and not archs:
         raise InputError("An environment names no arch.", "Give --on an --arch.")
     with ExitStack() as stack:

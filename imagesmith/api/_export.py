@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imagesmith._util.network import Network
+from imagesmith._util.text import some
 from imagesmith.api import answers, arguments
 from imagesmith.api._requests import Cells, Testing, read
 from imagesmith.api._selection import Selection
@@ -69,6 +70,9 @@ def export(
     repository = Reference.of_repository("--to", to).name if to else None
     if not named:
         options = with_matrix(options, selection.plan())
+    given = (options.inputs, *(each.inputs for each in options.workloads))
+    if names := sorted({name for each in given for name, value in each.variables.items() if value}):
+        selection.progress.notice(f"The scripts will hold the values of {some(names)}.")
     exported = []
     for name, archs in _chosen(selection, named).items():
         local, task = selection.engine, Task(selection.progress, name)

@@ -52,7 +52,8 @@ def export(
         ticket.save(ticket_path("exports", ticket.name))
         script = folder / f"certify-sm{request.arch}.sh"
         text = node_script(ticket, suite, "auto")
-        paths.write_atomically(script, text, mode=0o755)
+        has_values = any(any(each.inputs.variables.values()) for each in request.workloads)
+        paths.write_atomically(script, text, mode=0o700 if has_values else 0o755)
         scripts.append(script)
     return scripts
 

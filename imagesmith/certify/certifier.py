@@ -12,7 +12,7 @@ from imagesmith.certify.image_scan import scan_image
 from imagesmith.certify.issue import issue_certificate
 from imagesmith.certify.result import Result, error_result, result_of
 from imagesmith.certify.reuse import asks_the_same, terms_of
-from imagesmith.certify.workloads import workloads_for
+from imagesmith.certify.workloads import require_harmless_mounts, workloads_for
 from imagesmith.engine.interface import Engine
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.errors import HostError, InputError
@@ -121,6 +121,7 @@ def make_request(
     checks = user_check_files(image, options)
     scan = scanned_once(partial(scan_image, engine, image, arch, options))
     workloads = workloads_for(read_workloads_label(image.labels), options)
+    require_harmless_mounts(workloads, image.env)
     digest = engine.config_digest(image)
     return Request(image, reference, digest, arch, options, checks, scan, workloads)
 

@@ -34,7 +34,7 @@ class EnvironmentCertifier:
         return fingerprint(str(self.files.resolve()))
 
     def certify(self, arch: int, task: Task) -> Result:
-        scan = scanned_once(partial(scan_environment, self.files, arch, self.options))
+        scan = scanned_once(partial(scan_environment, self.files, arch, self.options, {}))
         start_in_background(scan)
         task.stage("hashing")
         subject = Image(self.digest, str(host_platform()))
@@ -51,7 +51,12 @@ class EnvironmentCertifier:
         )
 
         def conclude(run: Run) -> Saved:
-            certificate = issue_for(self.runner, request, run, scan())
+            outside = run.record.listed.outside if run.record.listed else {}
+            if outside and self.files == Path(self.path):
+                whole = scan_environment(self.files, arch, self.options, outside)
+            else:
+                whole = scan()
+            certificate = issue_for(self.runner, request, run, whole)
             with store_lock():
                 return Saved(certificate, store(certificate))
 

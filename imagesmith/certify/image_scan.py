@@ -1,7 +1,8 @@
 """The scan of an image or an environment, as a certificate holds it."""
 
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from imagesmith.compat.archs import sass_runs_on
@@ -14,7 +15,7 @@ from imagesmith.model.scan_summary import ScannedFile, ScanSummary
 from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Options
 from imagesmith.scan.binary import count_targets
-from imagesmith.scan.folder import list_folder
+from imagesmith.scan.folder import list_folder, read_file
 from imagesmith.scan.images import from_engine
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ScanJudge
@@ -28,11 +29,20 @@ def scan_image(engine: Engine, image: Image, arch: int, options: Options) -> Sca
     return _scan("the image", lambda: from_engine(engine, image, _ignore), arch, options)
 
 
-def scan_environment(folder: Path, arch: int, options: Options) -> ScanSummary:
-    def read() -> Tree:
-        return Tree("folder").apply(list_folder(folder, _ignore, NOT_ITS_OWN))
+def scan_environment(
+    folder: Path, arch: int, options: Options, outside: Mapping[str, str]
+) -> ScanSummary:
+    """`outside` has files of editable installs and the like, each with its package."""
+    readable = [path for path in outside if os.access(path, os.R_OK)]
 
-    return _scan("the environment", read, arch, options)
+    def read() -> Tree:
+        listing = list_folder(folder, _ignore, NOT_ITS_OWN)
+        for path in readable:
+            name = f"outside/site-packages/{outside[path]}{path}"  # this tells the scan whose it is
+            listing.add(name, read_file(Path(path), name))
+        return Tree("folder").apply(listing)
+
+    return _scan("the environment", read, arch, options).model_copy(update={"outside": readable})
 
 
 def _ignore(path: str, size: int) -> None:

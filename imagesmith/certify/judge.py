@@ -141,13 +141,16 @@ def _cannot_judge(record: Record, scan: ScanSummary, question: Question) -> Viol
     has_other_code = scan.files and not _unfound_frameworks(record, scan)
     is_plain = (is_tested or record.loads or has_other_code) and not question.policy.frameworks
     if not (record.frameworks or question.declared or is_plain):
+        by_hand = (
+            "" if question.environment else "If it has one, give its path with --interpreter. "
+        )
         wanted = some(question.policy.frameworks or plugins.frameworks(), 9)
         return violation(
             "error",
             "no-framework",
-            f"Found no Python with {wanted} in the image.",
-            "If it has one, give its path with --interpreter. Otherwise name a command that uses "
-            "the GPU: `imagesmith certify IMAGE -- COMMAND`.",
+            f"Found no Python with {wanted} in the "
+            f"{'environment' if question.environment else 'image'}.",
+            by_hand + "Name a command that uses the GPU: `imagesmith certify IMAGE -- COMMAND`.",
         )
     if unchecked := [name for name in record.frameworks if not record.checks_of(name)]:
         message = f"The suite has no checks for {unchecked[0]}."

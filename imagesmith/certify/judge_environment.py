@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from posixpath import basename, dirname
 
 from imagesmith._util.text import some
+from imagesmith.model.packages import waived_packages
 from imagesmith.model.record import Record
 from imagesmith.model.scan_summary import ScanSummary
 from imagesmith.model.verdict import Question, Violation, violation
@@ -34,3 +35,17 @@ def against_environment(
             yield violation(
                 None, "outside-environment", message, "Certify again whenever it changes."
             )
+    waived = waived_packages(question.policy.waive)
+    for path, package in record.listed.outside.items() if record.listed else ():
+        if path in scan.outside:
+            message = f"{package} lies outside the environment, so the hash does not cover it."
+            yield violation(
+                None, "outside-environment", message, "Certify again whenever it changes."
+            )
+        elif package not in waived:
+            message = (
+                f"{package} lies outside the environment, and this host cannot read {path} to "
+                "scan it."
+            )
+            remedy = f"Install it into the environment, or pass --waive package:{package}."
+            yield violation("error", "unreadable", message, remedy)

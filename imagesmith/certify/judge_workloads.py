@@ -31,7 +31,7 @@ _STATUSES: dict[str | None, CheckStatus] = {
     "failed": "failed",
     "error": "error",
 }
-_BUSY = 5  # seconds; one that launched a kernel so lately is at work
+_BUSY = 5  # seconds; one that launched, printed or computed so lately is at work
 
 
 def judge_workloads(
@@ -157,13 +157,21 @@ def _against(
                 "error", "not-run", f"{name}: it was not run with JIT on.", "Certify again."
             )
         return fault
+    other = _fault(workload, with_jit, question)
     if not fault:  # it may have left out the work that the PTX was for
-        refused = [
-            r for r in refused if not _probes(r.library) and _kernels(with_jit) > _kernels(run)
-        ]
-        return _needs_jit(name, refused) if refused else None
-    # With JIT on, a fault shows its real cause, and not just that JIT is off.
-    if other := _fault(workload, with_jit, question):
+        refused = [each for each in refused if not _probes(each.library)]
+        if refused and _kernels(with_jit) > _kernels(run):
+            return _needs_jit(name, refused)
+        if refused and (other or _kernels(with_jit) < _kernels(run)):
+            message = (
+                f"{name}: it went without the PTX of {_named(refused)}, and a second run with JIT "
+                "on did not do the same work."
+            )
+            return violation("error", "not-run", message, "Give a command that can be repeated.")
+        return None
+    # With JIT on, a fault shows its real cause. But the first run's files may have spoiled that one.
+    has_lost_kernels = any(each.kernel for each in refused)
+    if other and (_failed_calls(name, with_jit, question.arch) or not has_lost_kernels):
         return other
     by_design = list(bundled("watcher")["by_design"].values())
     refused = [each for each in refused if each.kernel or not _probes(each.library)] or refused
@@ -215,9 +223,20 @@ def _fault(workload: Workload, run: Watched, question: Question) -> Violation | 
     return violation("failed", "cpu-fallback", f"{name}: {why}.", remedy)
 
 
+def _is_a_lost_module(refusal: Refusal) -> bool:
+    """A program may try several. The runtime loads whole fatbins, and PTX gets a second run."""
+    is_direct = refusal.call in ("cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx")
+    is_lost = refusal.code != JIT_DISABLED and not refusal.replaced
+    return is_direct and is_lost and not _probes(refusal.library)
+
+
+def _tunes(library: str) -> bool:
+    return _is_one_of(library, bundled("watcher")["tuners"])
+
+
 def _failed_calls(name: str, run: Watched, arch: int) -> Violation | None:
-    """A refused module alone does not count: a program may try several."""
     of_kernels = [r for r in run.refusals if r.kernel or "Launch" in r.call or "Func" in r.call]
+    of_kernels += [r for r in run.refusals if _is_a_lost_module(r)]
     ignored = " The program ignored that, and exited with 0." if run.exit_code == 0 else ""
     if lost := [each for each in of_kernels if each.code in _NO_CODE]:
         message = (
@@ -231,9 +250,7 @@ def _failed_calls(name: str, run: Watched, arch: int) -> Violation | None:
             f"{each.code}).{ignored}"
         )
         return violation("failed", "crash", message, "Run it under compute-sanitizer.")
-    launches = [
-        each for each in run.refusals if "Launch" in each.call and not _probes(each.library)
-    ]
+    launches = [each for each in run.refusals if "Launch" in each.call and not _tunes(each.library)]
     for each in (each for each in launches if each.code in _OF_THE_HOST):
         message = f"{name}: {each.call} gave CUDA error {each.code}."
         return violation(
@@ -305,11 +322,17 @@ def _bad_ending(workload: Workload, run: Watched) -> Violation | None:
 def _exited(subject: str, run: Watched, code: int | None, output: str) -> Violation | None:
     if code == 0:
         return None
-    if code is None and run.idle is not None and run.idle < _BUSY:
-        message = f"{subject}: it was still launching kernels after {run.seconds:.0f} s."
+    if (
+        code is None
+        and run.idle is not None
+        and run.idle < min(_BUSY, run.seconds / 2)
+        and not is_starved(run.starved, run.seconds)
+    ):
+        message = f"{subject}: it was still at work after {run.seconds:.0f} s."
         return violation("error", "deadline", message, "Give a shorter run, or raise --timeout.")
     said = f"{subject}: {last_lines(output, 1)[-300:].rstrip('.')}."
-    if code in (126, 127) and not re.search("shared libraries|symbol lookup", output):
+    is_unfound = code in (126, 127) and not re.search("shared libraries|symbol lookup", output)
+    if is_unfound or (code == 2 and re.search(r"python[\d.]*: can't open file", output)):
         return violation("error", "not-run", said, "Check the command.")
     if code and re.search(_NEEDS_A_NETWORK, output):
         return violation(
@@ -355,6 +378,14 @@ def _warnings(workload: Workload, run: Watched) -> Iterator[Violation]:
         yield violation(
             None, "not-checked", message, "None needed, unless that code is to be deployed."
         )
+    if tried := {r.library for r in run.refusals if "Launch" in r.call}:
+        message = f"{name}: a launch by {some(sorted(tried))} failed, as one may while it tunes."
+        yield violation(
+            None, "launch-failed", message, "None needed, if the program checks its errors."
+        )
+    if run.left_processes:
+        message = f"{name}: it left processes running, whose further work was not seen."
+        yield violation(None, "not-checked", message, "Have it wait for what it starts.")
     if run.exercise and not run.exercise.launches:
         message = f"{name}: the server launched no kernel while its second command ran."
         yield violation(None, "not-checked", message, "Give a command that makes it compute.")

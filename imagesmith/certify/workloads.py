@@ -1,6 +1,6 @@
 """Joins the workloads that an image carries with those that the user gives. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from imagesmith.model.errors import InputError
@@ -32,4 +32,32 @@ def workloads_for(carried: Sequence[Workload], options: Options) -> tuple[ReadyW
         while name in ready:
             name += "-again"
         ready[name] = ReadyWorkload(replace(workload, name=name), inputs)
+    _require_one_path_each(ready.values())
     return tuple(ready.values())
+
+
+def _require_one_path_each(workloads: Iterable[ReadyWorkload]) -> None:
+    """They all run in one container."""
+    mounts: dict[str, str] = {}
+    for each in workloads:
+        for place, path in each.inputs.mounts.items():
+            if mounts.setdefault(place, path) != path:
+                message = f"Two workloads mount different paths at {place}."
+                raise InputError(message, "Give each a place of its own.")
+
+
+def require_harmless_mounts(workloads: Iterable[ReadyWorkload], env: Mapping[str, str]) -> None:
+    """The suite sees the mounts too, so none may supply what the image lacks."""
+    for name in ("LD_LIBRARY_PATH", "PYTHONPATH", "PATH"):
+        folders = [
+            each.rstrip("/") + "/" for each in env.get(name, "").split(":") if each.startswith("/")
+        ]
+        for place in (f"{place}/" for each in workloads for place in each.workload.mounts):
+            if any(
+                folder.startswith(place) or (name != "PYTHONPATH" and place.startswith(folder))
+                for folder in folders
+            ):
+                message = (
+                    f"A mount at {place[:-1]} would change what the image finds on its {name}."
+                )
+                raise InputError(message, "Choose another place.")

@@ -157,6 +157,8 @@ Command = Annotated[tuple[Annotated[str, _SCALAR], ...], BeforeValidator(_comman
 def _variable_lines(value: object) -> object:
     """`NAME: VALUE` will do too. A name with no value is taken from the host."""
     if isinstance(value, dict):
+        if any(isinstance(text, list | dict) for text in value.values()):
+            raise ValueError("a variable has a single value")
         return [
             name if isinstance(text, Null) else f"{name}={text}" for name, text in value.items()
         ]
@@ -170,6 +172,10 @@ def _mount_lines(value: object) -> object:
     return _listed_or_empty(value)
 
 
+def _workload_words(value: object) -> object:
+    return values.command_line(value) if isinstance(value, str) else value
+
+
 def _no_zero_byte(words: tuple[str, ...]) -> tuple[str, ...]:
     if any("\0" in word for word in words):
         raise ValueError("a command cannot hold a zero byte")
@@ -177,7 +183,9 @@ def _no_zero_byte(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 _LINES = WithJsonSchema({"type": ["string", "array", "object"]})
-_Words = Annotated[Command, AfterValidator(_no_zero_byte), _RUN]
+_Words = Annotated[
+    tuple[str, ...], BeforeValidator(_workload_words), AfterValidator(_no_zero_byte), _RUN
+]
 
 
 class WorkloadEntry(_Strict):

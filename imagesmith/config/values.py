@@ -1,6 +1,7 @@
 """The values of a matrix's axes, read from text as people type them. Each raises ValueError."""
 
 import re
+import shlex
 
 from imagesmith._util.addresses import masked
 from imagesmith._util.text import suggest
@@ -210,3 +211,14 @@ def waiver(text: str) -> str:
         return text
     hint = suggest(text, bug_ids()).rstrip(".")
     raise ValueError(f"'{text}' is neither a known bug nor package:NAME. {hint}")
+
+
+def command_line(text: str) -> list[str]:
+    """Splits a workload's line into words. No shell runs them, so its operators are refused."""
+    words = shlex.split(text)
+    unquoted = re.sub(r"""\\.|'[^']*'|"(\\.|[^"\\])*\"""", "", text)
+    if operator := re.search(r"[;&|<>]+", unquoted):
+        raise ValueError(f"`{operator[0]}` needs a shell; write sh -c '...', or quote it")
+    if not words:
+        raise ValueError("it is empty")
+    return words

@@ -13,6 +13,10 @@ from imagesmith.model.workload import Inputs, ReadyWorkload, Workload
 _SET_BY_THE_WATCHER = re.compile(
     r"CUDA_(DISABLE|FORCE|CACHE|INJECTION|VISIBLE)\w*|IMAGESMITH_WATCH"
 )
+_OF_THE_SYSTEM = re.compile(
+    r"^/((imagesmith-\w+|proc|dev|sys|bin|usr/local/cuda[^/]*|etc/ld\.so[^/]*)(/|$)|(usr(/local)?|etc|opt)?$)"
+    r"|^/(usr/(local/)?)?lib(64)?(/|$)|/lib(64)?$|-packages(/|$)|\.so[.\d]*$"
+)
 
 
 def read_inputs(variables: Sequence[str], mounts: Sequence[str], folder: Path) -> Inputs:
@@ -24,6 +28,8 @@ def _variable(text: str) -> tuple[str, str | None]:
     name, has_value, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):  # it is not shown: it may be a secret
         raise InputError("A workload's variable is not given as NAME or NAME=VALUE.", "Correct it.")
+    if "\0" in value:
+        raise InputError(f"The value of {name} has a zero byte.", "Correct it.")
     if _SET_BY_THE_WATCHER.fullmatch(name):
         raise InputError(
             f"A workload cannot be given {name}, which imagesmith sets.", "Leave it out."
@@ -40,11 +46,10 @@ def _mount(text: str, folder: Path) -> tuple[str, str]:
             message, "Give PATH:PLACE, with no other ':' and no ','. It is always read-only."
         )
     place = "/" + normpath(place).lstrip("/")
-    if re.fullmatch(
-        r"/((imagesmith-\w+|proc|dev|sys|lib|lib64|bin)(/.*)?|usr|usr/lib|etc|opt)?", place
-    ):
+    if _OF_THE_SYSTEM.search(place):
         raise InputError(
-            f"A mount at {place} would hide what is to be tested.", "Choose another place."
+            f"A mount at {place} would hide or add to what is to be tested.",
+            "Choose another place.",
         )
     return place, path
 
@@ -70,6 +75,15 @@ def _name_of(command: Sequence[str]) -> str:
 
 def matrix_workloads(matrix: Matrix, folder: Path, problems: Problems) -> tuple[ReadyWorkload, ...]:
     found: dict[str, ReadyWorkload] = {}
+    first = matrix.workloads[0].command if len(matrix.workloads) > 1 else ()
+    if len(first) == 1 and re.fullmatch(
+        r"(.*/)?(python[\d.]*|(ba)?sh|torchrun|uv|pytest)", first[0]
+    ):
+        message = (
+            f"{matrix.place_of('workloads')}: `{first[0]}` alone would be a workload, and each "
+            "next word another."
+        )
+        problems.add(message, "Put each command in a list of its own, as in [[python, train.py]].")
     for index, entry in enumerate(matrix.workloads):
         try:
             inputs = read_inputs(entry.env, entry.mounts, folder)
@@ -77,6 +91,7 @@ def matrix_workloads(matrix: Matrix, folder: Path, problems: Problems) -> tuple[
             problems.add(f"{matrix.place_of('workloads', index)}: {error}", error.finding.remedy)
             continue
         name = entry.name or _name_of(entry.command)
-        name = f"{name}-{index + 1}" if name in found else name
+        while name in found:
+            name += f"-{index + 1}"
         found[name] = ready(entry.command, entry.exercise, inputs, name, entry.timeout)
     return tuple(found.values())

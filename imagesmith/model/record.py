@@ -104,6 +104,7 @@ class Listed(Outcome):
     """The search for the packages to load."""
 
     packages: list[str]
+    outside: dict[str, str] = Field(default_factory=dict)  # an environment: each file's package
 
 
 class Record(BaseModel):

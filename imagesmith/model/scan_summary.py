@@ -26,4 +26,5 @@ class ScanSummary(BaseModel):
     files: list[ScannedFile]
     floors: list[DriverFloor] = []  # of the binaries that count, and of the variables
     has_python: bool = True
+    outside: list[str] = []  # files that an environment imports from elsewhere, and that were read
     libraries: list[str] = []  # with no Python: the names of all its shared libraries

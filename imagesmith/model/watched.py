@@ -19,6 +19,7 @@ class Refusal(BaseModel):
     library: str
     kernel: str
     count: int
+    replaced: bool = False  # of a module: its library went on to load another
 
 
 class Exercise(BaseModel):
@@ -38,7 +39,8 @@ class Watched(BaseModel):
     jit: bool
     seconds: float
     starved: float  # of those, the seconds in which it waited for a core
-    idle: float | None = None  # and those after its last launch
+    idle: float | None = None  # and those since it last launched, printed or computed
+    left_processes: bool = False  # that had to be killed
     output: str
     exit_code: int | None = None  # None if its time ran out
     processes: int  # that started CUDA

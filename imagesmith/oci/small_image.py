@@ -24,7 +24,7 @@ def push_files(files: Mapping[str, bytes], platform: str, repository: str, netwo
         "config": {"User": "65534"},
         "rootfs": rootfs,
     }
-    with opened(Reference.parse(repository), network) as registry:
+    with opened(Reference.parse(repository), network, pushes=True) as registry:
         document = {
             "schemaVersion": 2,
             "mediaType": MANIFEST,

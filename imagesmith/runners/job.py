@@ -88,7 +88,7 @@ def stage(
             )
         ticket.entrypoint = "used"
     if repository:
-        with opened(Reference.parse(repository), network) as registry:
+        with opened(Reference.parse(repository), network, pushes=True) as registry:
             manifest = uploaded(registry, image, ticket.config_digest) or upload(
                 engine, registry, image, ticket.config_digest, report
             )

@@ -1,6 +1,7 @@
 """The load check: each package with GPU code is imported, in a process of its own."""
 
 import fnmatch
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Dict, List
@@ -19,7 +20,9 @@ def check_loading(
     listed = ask(settings)
     packages = listed.get("packages", [])
     names = [package["package"] for package in packages]
-    emit(dict(listed, event="packages", packages=names, libraries=None))
+    prefix = os.path.realpath(job["environment"]) + "/" if job.get("environment") else "/"
+    outside = {f: p["package"] for p in packages for f in p["files"] if not f.startswith(prefix)}
+    emit(dict(listed, event="packages", packages=names, libraries=None, outside=outside))
     # It comes after each framework that extensions link to, or else after the first.
     first = [name for name in frameworks if name in settings["extensible"]] or frameworks[:1]
     modules = [job["plugins"][name]["module"] for name in first]

@@ -3,6 +3,7 @@ import pytest
 import yaml
 
 from imagesmith._util import paths
+from imagesmith.config.extras_files import read_extras
 from imagesmith.config.matrix import json_schema
 from imagesmith.config.matrix_file import load_matrix
 from imagesmith.model.errors import InputError
@@ -98,3 +99,20 @@ def test_json_schema():
         validator.validate(yaml.safe_load(text))
     for text in ["arch: 80", "frameworks: {caffe: 1}", "frameworks: torch\npyhton: 3.12"]:
         assert not validator.is_valid(yaml.safe_load(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("[python, train.py]", "each next word another"),
+        ("[python a.py && python b.py]", "needs a shell"),
+        ("[{command: a, env: {A: [x]}}]", "single value"),
+        ('[{command: a, env: ["A=x\\0"]}]', "zero byte"),
+        ("[{comand: a}]", "Did you mean 'command'"),
+        ("[{command: a, mounts: {.: /opt/venv/lib/python3/site-packages/x}}]", "or add to"),
+    ],
+)
+def test_workloads_that_would_be_misread(matrix, text, problem):
+    path = matrix(f"frameworks: torch\nworkloads: {text}\n")
+    with pytest.raises(InputError, match=f"vision.yaml:2: .*{problem}"):
+        read_extras(load_matrix(path), path.parent)

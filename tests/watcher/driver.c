@@ -14,8 +14,13 @@ struct call {
     void *context;
 };
 
-static const char *NAMES[] = {"", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel",
-                              "cuCtxSynchronize", "cuStreamBeginCapture", "cuStreamEndCapture",
+static const char *NAMES[] = {"",
+                              "cuModuleLoadData",
+                              "cuModuleGetFunction",
+                              "cuLaunchKernel",
+                              "cuCtxSynchronize",
+                              "cuStreamBeginCapture",
+                              "cuStreamEndCapture",
                               "cuGraphLaunch"};
 static void (*subscriber)(void *, int, unsigned, struct call *);
 static int jit, fault;
@@ -39,7 +44,8 @@ int cuInit(int flags) {
         return 100;
     jit = !(off && *off == '1') || getenv("DRIVER_HAS_NO_SWITCH");
     if (getenv("CUDA_INJECTION64_PATH") && !getenv("DRIVER_INJECTS_NOTHING"))
-        ((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))();
+        ((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW),
+                              "InitializeInjection"))();
     return 0;
 }
 
@@ -56,7 +62,7 @@ int cuCtxSetCurrent() { return 0; }
 int nvmlInit_v2() { return 0; }
 int nvmlSystemGetDriverVersion(char *version) { return strcpy(version, "580.1"), 0; }
 
-// All code is taken for PTX. What the cache holds loads even with JIT off.
+// All but a "cubin" is taken for PTX. What the cache holds loads even with JIT off.
 int cuModuleLoadData(void **module, const char *code) {
     void *parameters[] = {module, (void *)code};
     char cached[4096];
@@ -68,7 +74,10 @@ int cuModuleLoadData(void **module, const char *code) {
     FILE *file = jit ? fopen(cached, "w") : NULL;
     if (file)
         fclose(file);
-    return tell(1, 1, jit || !access(cached, F_OK) ? 0 : 223, NULL, parameters);
+    int result = jit || !access(cached, F_OK) ? 0 : 223;
+    if (!strncmp(code, "cubin", 5))
+        result = strstr(code, "80") ? 209 : 0;
+    return tell(1, 1, result, NULL, parameters);
 }
 
 // A kernel's name says what is wrong with it.

@@ -31,6 +31,8 @@ int main(int count, char **words) {
             cuModuleLoadData(&module, "probe");
         else if (!strcmp(*word, "module"))
             load_and_launch("optional");
+        else if (!strncmp(*word, "cubin", 5))
+            load_and_launch(*word);
         else if (!strcmp(*word, "capture"))
             cuStreamBeginCapture(), launch("captured"), cuStreamEndCapture();
         else if (!strcmp(*word, "replay"))

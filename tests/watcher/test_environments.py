@@ -10,7 +10,8 @@ from imagesmith.gpu.discovery import Host
 from imagesmith.store.certificate import read_certificate
 from tests.cli_runner import codes, imagesmith, in_new_python
 from tests.waiting import busy
-from tests.watcher.stand_ins import GPU
+from tests.watcher.stand_ins import GPU, with_gpu_code
+from tests.wheels import write_files
 
 pytestmark = pytest.mark.tools
 
@@ -53,7 +54,9 @@ def certify(own_record, stand_ins, stand_in_watcher, folder, monkeypatch):
         ("add module", "jit-only", "ptx-jit", "a kernel in /"),
         ("scale_ptx scale_sm80", "failed", "arch-not-built", "scale_sm80"),
         ("hang", "failed", "hang", "no answer"),
-        ("forever", "error", "deadline", "still launching"),
+        ("forever", "error", "deadline", "still at work"),
+        ("add cubin80", "failed", "arch-not-built", "a kernel in /"),
+        ("cubin80 cubin90", "certified", "module-refused", "went on without it"),
     ],
 )
 def test_each_kind_of_program(certify, steps, verdict, code, words):
@@ -90,23 +93,67 @@ def test_what_cannot_be_seen_is_an_error(certify, monkeypatch, workload, variabl
 
 def test_a_server_is_exercised_and_stopped(certify, tmp_path):
     late = f"sh -c 'test -e {tmp_path}/tried && program add; s=$?; touch {tmp_path}/tried; exit $s'"
-    result = certify("program hang", exercise=late)
+    result = certify("program forever", exercise=late)
     assert (result.verdict, result.findings) == ("certified", ())
     assert read_certificate(result.certificate).record.workloads[0].exercise.tries == 2
     for server, second, code in [
-        ("deaf hang", "sh -c 'sleep 0.3; program add'", "unclean-stop"),
-        ("hang", "program add fail", "workload-failed"),
+        ("deaf forever", "sh -c 'sleep 0.3; program add'", "unclean-stop"),
+        ("forever", "program add fail", "workload-failed"),
+        ("hang", "program add", "cpu-fallback"),
         ("add", "sleep 0.5", "workload-failed"),
     ]:
         result = certify(f"program {server}", exercise=second, timeout=2)
         assert (result.verdict, result.findings[0].code) == ("failed", code)
 
 
+@pytest.mark.parametrize(
+    ("script", "verdict", "code"),
+    [
+        ("mkdir out || exit 1; program add module", "error", "not-run"),
+        ("[ -e out ] || program add module; touch out", "error", "not-run"),
+        ("mkdir out || exit 1; program scale_ptx", "jit-only", "ptx-jit"),
+        ("program add; while sleep 0.2; do echo compiling; done", "error", "deadline"),
+        ("program add; while :; do :; done", "error", "deadline"),
+        ("program add; (sleep 0.5; program scale_sm80) &", "failed", "arch-not-built"),
+        ("python trian.py", "error", "not-run"),
+    ],
+)
+def test_scripts(certify, monkeypatch, tmp_path, script, verdict, code):
+    monkeypatch.chdir(tmp_path)
+    result = certify(["sh", "-c", script], timeout=2)
+    assert (result.verdict, result.findings[0].code) == (verdict, code)
+
+
+def test_an_editable_install_is_scanned(certify, folder, tmp_path):
+    (tmp_path / "src/ops").mkdir(parents=True)
+    (tmp_path / "src/ops/__init__.py").touch()
+    (next(folder.glob("lib/*/site-packages")) / "ops.pth").write_text(f"{tmp_path}/src\n")
+    for targets, verdict, code in [
+        ("80", "failed", "arch-not-built"),
+        ("90", "certified", "outside-environment"),
+    ]:
+        (tmp_path / "src/ops/_C.so").write_bytes(with_gpu_code(tmp_path, targets))
+        result = certify("program add")
+        assert (result.verdict, result.findings[0].code) == (verdict, code)
+
+
+def test_condas_own_variables_are_set(certify, folder):
+    files = {
+        "conda-meta/state": '{"env_vars": {"A": "a b", "B": "***unset***"}}',
+        "etc/conda/env_vars.d/x.json": '{"A": "other", "C": "c"}',
+        "etc/conda/activate.d/x.sh": "export D=$C$CONDA_PREFIX",
+    }
+    write_files(folder, files)
+    script = f'test "$A,$B,$D" = "a b,,c{folder}" && program add'
+    assert certify(["sh", "-c", script]).verdict == "certified"
+
+
 def test_the_value_of_a_variable_is_kept_nowhere(certify, monkeypatch):
-    monkeypatch.setenv("TOKEN", "hunter2-secret")
-    result = certify("program fail", env="TOKEN")
+    monkeypatch.setenv("TOKEN", "hunter2@db.internal")
+    result = certify("program fail", env=["HOST=db.internal", "TOKEN"])
     assert (
-        result.workloads[0].variables == ("TOKEN",) and "no good: ***" in result.findings[0].message
+        result.workloads[0].variables == ("HOST", "TOKEN")
+        and "no good: ***" in result.findings[0].message
     )
     assert "hunter2" not in result.certificate.read_text()
 
@@ -160,6 +207,10 @@ def test_with_no_gpu_it_is_at_best_inspected(folder, own_record, stand_in_watche
         (["my env", "--env", "CUDA_DISABLE_PTX_JIT=0", "--", "true"], "imagesmith sets"),
         (["my env", "--mount", "data", "--", "true"], "not a mount"),
         (["my env", "--mount", ".:/usr/lib/", "--", "true"], "would hide"),
+        (["my env", "--mount", ".:/usr/local/cuda/lib64", "--", "true"], "or add to"),
+        (["my env", "--exercise", "a && b", "--", "true"], "needs a shell"),
+        (["my env", "--exercise", " ", "--", "true"], "is empty"),
+        (["my env", "--env", "A=1"], "there is none"),
         (["my env", "--"], "No command"),
     ],
 )

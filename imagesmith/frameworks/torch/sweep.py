@@ -141,9 +141,9 @@ def _first_difference(op: Any, t: TorchDevice, dtype: Any, seed: int) -> Optiona
 
 def _samples(op: Any, t: TorchDevice, dtype: Any, seed: int) -> List[Any]:
     """They are made on the GPU, where the table knows what each operator takes."""
-    t.torch.manual_seed(seed)
+    t.torch.manual_seed(seed)  # `sample_inputs` would put its own seed in place of this
     try:
-        samples = list(islice(op.sample_inputs(t.place, dtype), _MOST_MADE))
+        samples = list(islice(op.sample_inputs_func(op, t.place, dtype, False), _MOST_MADE))
     except Exception as error:  # an operator that makes them has its own check
         if "CUDA" in str(error):
             raise

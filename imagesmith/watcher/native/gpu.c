@@ -177,7 +177,7 @@ int probe_gpu(void) {
     put_flag("jit", 0);
     put_number("seconds", seconds);
     put_text("detail", answer->problem);
-    put_text("status", answer->is_whole      ? "passed"
+    put_text("status", answer->is_whole     ? "passed"
                        : answer->problem[0] ? "raised"
                        : child.has_ended    ? "crashed"
                                             : "hung");

@@ -78,15 +78,17 @@ static const struct {
 
 static const struct patterns NOT_CALLERS = {
     4, {"inject.so", "libcupti*", "libcuda.so*", "libcudart*.so*"}};
-static const struct patterns OF_CUDA = {
-    10, {"libcuda*", "libcublas*", "libcudnn*", "libcufft*", "libcurand*", "libcusolver*",
-         "libcusparse*", "libnccl*", "libnvrtc*", "libnvJitLink*"}};
+static const struct patterns OF_CUDA = {10,
+                                        {"libcuda*", "libcublas*", "libcudnn*", "libcufft*",
+                                         "libcurand*", "libcusolver*", "libcusparse*", "libnccl*",
+                                         "libnvrtc*", "libnvJitLink*"}};
 
 static struct table *table;
 static unsigned char roles[RUNTIME + 1][MOST_IDS];
 static char program[PATH_SIZE];
 static _Atomic int captures, has_graph_kernels;
 static void *_Atomic last_context;
+static struct row *_Atomic refused_module;
 static struct {
     void *_Atomic function;
     struct row *_Atomic row;
@@ -240,19 +242,39 @@ static void compile_ahead(const char *library, const char *code) {
     unlink(path);
 }
 
+static void note_refusal(struct row *row) {
+    row->count++;
+    if (starts_with(row->call, "cuModuleLoad")) {
+        row->is_replaced = 0;
+        refused_module = row;
+    }
+}
+
+// A program may try modules until one fits.
+static void note_module(void) {
+    char real[PATH_MAX];
+    struct row *row = refused_module;
+    if (row && realpath(caller(), real) && !strcmp(real, row->library)) {
+        row->is_replaced = 1;
+        refused_module = NULL;
+    }
+}
+
 static void note_failure(const struct call *call, enum role role) {
-    const char *kernel = role == LOOKUP                           ? call->parameters[2]
+    const char *kernel = role == LOOKUP                             ? call->parameters[2]
                          : role == LAUNCH || role == RUNTIME_LAUNCH ? call->kernel
                                                                     : NULL;
     enum { NOT_FOUND = 500, UNLOADING = 4 }; // a mere question, and a process that is ending
     if (*call->result != UNLOADING && !(role == LOOKUP && *call->result == NOT_FOUND))
-        row_for(REFUSED, call->name, *call->result, caller(), kernel ? kernel : "")->count++;
+        note_refusal(row_for(REFUSED, call->name, *call->result, caller(), kernel ? kernel : ""));
 }
 
 static void on_call(void *data, int domain, uint32_t id, const struct call *call) {
     enum role role = domain <= RUNTIME && id < MOST_IDS ? roles[domain][id] : IGNORED;
     if (role == IGNORED)
         return;
+    if (role == WAIT)
+        table->waiting += call->is_exit ? -1 : 1;
     if (!call->is_exit) {
         if (role == LOAD && !table->jit && call->parameters[1]) {
             const char *library = caller();
@@ -265,12 +287,15 @@ static void on_call(void *data, int domain, uint32_t id, const struct call *call
         captures--;
     if (*call->result)
         note_failure(call, role);
+    else if (role != LAUNCH && starts_with(call->name, "cuModuleLoad"))
+        note_module();
     else if (role == BEGIN_CAPTURE)
         captures++;
     else if (role == GRAPH_KERNEL || (role == LAUNCH && captures))
         has_graph_kernels = 1; // it runs only if its graph is launched
     else if (role == LAUNCH)
-        count_launch(call, call->parameters[starts_with(call->name, "cuLaunchKernelEx")], call->kernel);
+        count_launch(call, call->parameters[starts_with(call->name, "cuLaunchKernelEx")],
+                     call->kernel);
     else if (role == GRAPH_LAUNCH && has_graph_kernels)
         count_launch(call, call->parameters[0], "a CUDA graph");
 }

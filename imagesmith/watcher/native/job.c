@@ -72,7 +72,7 @@ static void take(const char *key, char *value) {
         if (strchr(value, '='))
             add_word(&job.variables, value);
     } else if (!strcmp(key, "timeout"))
-        last_workload()->timeout = atoi(value);
+        last_workload()->timeout = strtoull(value, NULL, 10);
 }
 
 void read_job(void) {

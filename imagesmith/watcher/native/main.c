@@ -32,7 +32,8 @@ static void restart_with_driver(char **arguments) {
     char *longer;
     if (access(job.driver_folder, F_OK) < 0 || (path && strstr(path, job.driver_folder)))
         return;
-    if (asprintf(&longer, "%s%s%s", path ? path : "", path && *path ? ":" : "", job.driver_folder) > 0) {
+    if (asprintf(&longer, "%s%s%s", path ? path : "", path && *path ? ":" : "", job.driver_folder) >
+        0) {
         setenv("LD_LIBRARY_PATH", longer, 1);
         execv("/proc/self/exe", arguments);
     }

@@ -49,8 +49,10 @@ static int read_output(struct process *process) {
     }
     if (got <= 0)
         return 0;
+    process->last_output = now();
     memcpy(joined, process->tail, kept);
-    size_t size = kept + got, from = size < sizeof process->tail ? 0 : size - sizeof process->tail + 1;
+    size_t size = kept + got,
+           from = size < sizeof process->tail ? 0 : size - sizeof process->tail + 1;
     for (size_t at = from; at < size; at++)
         process->tail[at - from] = joined[at] ? joined[at] : ' ';
     process->tail[size - from] = 0;
@@ -60,7 +62,9 @@ static int read_output(struct process *process) {
 static void reap(struct process *first, struct process *second) {
     int status;
     for (pid_t id; (id = waitpid(-1, &status, WNOHANG)) > 0;) {
-        struct process *ended = id == first->id ? first : second && id == second->id ? second : NULL;
+        struct process *ended = id == first->id              ? first
+                                : second && id == second->id ? second
+                                                             : NULL;
         if (ended) {
             ended->has_ended = 1;
             ended->exit_code = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
@@ -106,7 +110,8 @@ static void check_watched(pid_t id, struct clock *clock) {
     if (*known == id || !has_open(id, UVM))
         return;
     // One that is still starting CUDA has the variable, and no context that maps the device.
-    int is_past_start = file_holds(id, "maps", UVM) || !file_holds(id, "environ", INJECTION_VARIABLE);
+    int is_past_start =
+        file_holds(id, "maps", UVM) || !file_holds(id, "environ", INJECTION_VARIABLE);
     if (file_holds(id, "maps", clock->table)) {
         *known = id;
         return;
@@ -151,6 +156,8 @@ static void visit(pid_t id, struct survey *survey) {
 static void sample(struct clock *clock) {
     struct survey survey = {clock};
     visit(getpid(), &survey);
+    if (survey.ran - clock->last_ran > (now() - clock->sampled) / 2)
+        clock->last_busy = now();
     // The sums fall when a thread ends.
     clock->ran += survey.ran > clock->last_ran ? survey.ran - clock->last_ran : 0;
     clock->waited += survey.waited > clock->last_waited ? survey.waited - clock->last_waited : 0;
@@ -162,11 +169,13 @@ static void sample(struct clock *clock) {
 
 void start_clock(struct clock *clock, const char *table) {
     double time = now();
-    *clock = (struct clock){.began = time, .last = time, .sampled = time, .announced = time, .table = table};
+    *clock = (struct clock){
+        .began = time, .last = time, .sampled = time, .announced = time, .table = table};
 }
 
 void wait_a_moment(struct clock *clock, struct process *first, struct process *second) {
-    struct pollfd pipes[] = {{first->output, POLLIN}, {second && second->id ? second->output : -1, POLLIN}};
+    struct pollfd pipes[] = {{first->output, POLLIN},
+                             {second && second->id ? second->output : -1, POLLIN}};
     poll(pipes, 2, 20);
     if (is_told_to_stop) {
         end_all_processes(first, second);
@@ -197,6 +206,11 @@ void wait_for(struct process *process, struct clock *clock, double timeout) {
         wait_a_moment(clock, process, NULL);
 }
 
+int has_children(void) {
+    siginfo_t child;
+    return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 // As at the end of a container, nothing that they started goes on.
 void end_all_processes(struct process *first, struct process *second) {
     struct survey survey = {.signal = SIGKILL};
@@ -222,12 +236,14 @@ void end_all_processes(struct process *first, struct process *second) {
 
 // The values of the user's variables may be secrets. Short ones would blot out ordinary words.
 static void mask(char *text) {
+    char *whole = strdup(text); // one value may lie within another
     for (int i = 0; i < job.variables.count; i++) {
         const char *value = strchr(job.variables.each[i], '=') + 1;
         size_t size = strlen(value);
-        for (char *at = text; size >= 6 && (at = strstr(at, value)); at += size)
-            memset(at, '*', size);
+        for (char *at = whole; size >= 6 && (at = strstr(at, value)); at++)
+            memset(text + (at - whole), '*', size);
     }
+    free(whole);
 }
 
 void put_ending(struct process *process) {

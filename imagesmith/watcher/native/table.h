@@ -27,6 +27,7 @@ enum kind {
 struct row {
     _Atomic int kind; // written last
     int code;
+    _Atomic int is_replaced; // the same library went on to load another module
     _Atomic uint64_t count;
     double first; // when it was first seen
     uint64_t key;
@@ -50,6 +51,7 @@ struct table {
 
     _Atomic int processes; // that started CUDA
     _Atomic int changed;   // one of them had other JIT or cache variables
+    _Atomic int waiting;   // threads that wait for the GPU
     _Atomic int used;      // rows; more than MOST_ROWS if some were dropped
     char trouble[PATH_SIZE];
     struct row rows[MOST_ROWS];
@@ -87,5 +89,6 @@ static inline int matches(const struct patterns *patterns, const char *path) {
 static inline void format_uuid(const unsigned char bytes[16], char text[UUID_SIZE]) {
     text += sprintf(text, "GPU");
     for (int i = 0; i < 16; i++)
-        text += sprintf(text, i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x", bytes[i]);
+        text +=
+            sprintf(text, i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x", bytes[i]);
 }

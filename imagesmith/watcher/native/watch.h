@@ -16,7 +16,8 @@ struct words {
 
 struct workload {
     const char *name;
-    struct words command, exercise, variables; // each as NAME=VALUE, or as a name in `job.variables`
+    struct words command, exercise,
+        variables; // each as NAME=VALUE, or as a name in `job.variables`
     double timeout;
 };
 
@@ -52,15 +53,16 @@ void end_event(void);
 struct process {
     pid_t id;
     int output, has_ended, exit_code; // the code is minus the signal, if one ended it
+    double last_output;
     char tail[4 * OUTPUT_KEPT];
 };
 
 struct clock {
-    double began, last, sampled, announced; // moments
+    double began, last, sampled, announced, last_busy; // moments
     double spent, starved, ran, waited, last_ran, last_waited;
-    const char *table;             // the file that a watched process has mapped
+    const char *table; // the file that a watched process has mapped
     pid_t watched[MOST_KNOWN];
-    char unwatched[PATH_SIZE];     // a program that used the GPU without it
+    char unwatched[PATH_SIZE]; // a program that used the GPU without it
 };
 
 pid_t start_process(struct process *process); // 0 in the child, like fork
@@ -69,6 +71,7 @@ void start_clock(struct clock *clock, const char *table);
 void wait_a_moment(struct clock *clock, struct process *first, struct process *second);
 int is_overdue(const struct clock *clock, double timeout);
 void wait_for(struct process *process, struct clock *clock, double timeout);
+int has_children(void);
 void end_all_processes(struct process *first, struct process *second);
 void put_ending(struct process *process);
 

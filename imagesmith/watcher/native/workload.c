@@ -6,17 +6,17 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-enum { STOP_SECONDS = 30, MOST_REFUSALS = 100 };
+enum { STOP_SECONDS = 30, LINGER_SECONDS = 3, MOST_REFUSALS = 100 };
 
 struct run {
-    char folder[PATH_SIZE - 64], table_path[PATH_SIZE];
+    char folder[PATH_SIZE - 64], table_path[PATH_SIZE - 16], clients_path[PATH_SIZE];
     struct table *table;
     struct clock clock;
     struct process main, exercise;
     const struct workload *workload;
     struct words command;
-    int tries, was_stopped;
-    double last_launch, last_count;
+    int tries, was_stopped, left_processes;
+    double last_work, last_count;
     uint64_t before_exercise;
 };
 
@@ -29,32 +29,40 @@ static uint64_t total(struct table *table, enum kind kind) {
     return sum;
 }
 
+static struct table *new_table(const char *path, const char *folder, int jit) {
+    int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (descriptor < 0 || ftruncate(descriptor, sizeof(struct table)) < 0) {
+        perror(path);
+        exit(1);
+    }
+    struct table *table =
+        mmap(NULL, sizeof *table, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    close(descriptor);
+    SET_TEXT(table->folder, "%s", job.folder);
+    SET_TEXT(table->cupti, "%s/%s", job.folder, cupti);
+    SET_TEXT(table->cache, "%s/CUDA_CACHE_PATH", folder);
+    table->jit = jit;
+    table->by_design = job.by_design;
+    return table;
+}
+
+// A server's client has a table of its own, or its kernels would pass for the server's.
 static void prepare(struct run *run, int jit) {
     *run = (struct run){0};
     SET_TEXT(run->folder, "%s/watch-XXXXXX", job.scratch);
-    int descriptor = -1;
-    if (mkdtemp(run->folder)) {
-        SET_TEXT(run->table_path, "%s/table", run->folder);
-        descriptor = open(run->table_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    }
-    if (descriptor < 0 || ftruncate(descriptor, sizeof *run->table) < 0) {
-        perror(run->folder);
-        exit(1);
-    }
-    run->table = mmap(NULL, sizeof *run->table, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    close(descriptor);
-    SET_TEXT(run->table->folder, "%s", job.folder);
-    SET_TEXT(run->table->cupti, "%s/%s", job.folder, cupti);
-    SET_TEXT(run->table->cache, "%s/CUDA_CACHE_PATH", run->folder);
-    run->table->jit = jit;
-    run->table->by_design = job.by_design;
+    mkdtemp(run->folder);
+    SET_TEXT(run->table_path, "%s/table", run->folder);
+    SET_TEXT(run->clients_path, "%s-of-client", run->table_path);
+    run->table = new_table(run->table_path, run->folder, jit);
+    new_table(run->clients_path, run->folder, jit);
     start_clock(&run->clock, strstr(run->table_path, "/watch-"));
 }
 
 // node.sh adds the node's own values, at the end.
 static char *with_value(char *variable) {
     for (int i = job.variables.count - 1; i >= 0 && !strchr(variable, '='); i--)
-        if (starts_with(job.variables.each[i], variable) && job.variables.each[i][strlen(variable)] == '=')
+        if (starts_with(job.variables.each[i], variable) &&
+            job.variables.each[i][strlen(variable)] == '=')
             return job.variables.each[i];
     return variable;
 }
@@ -77,12 +85,12 @@ static void set_variables(struct run *run) {
     unsetenv("CUDA_CACHE_MAXSIZE");
     SET_TEXT(path, "%s/inject.so", job.folder);
     setenv(INJECTION_VARIABLE, path, 1);
-    setenv(TABLE_VARIABLE, run->table_path, 1);
 }
 
 static void start(struct run *run, struct process *process, const struct words *words) {
     if (!start_process(process)) {
         set_variables(run);
+        setenv(TABLE_VARIABLE, process == &run->main ? run->table_path : run->clients_path, 1);
         run_words(words);
     }
 }
@@ -92,7 +100,10 @@ static void pass_time(struct run *run) {
     if (run->clock.sampled != run->last_count) {
         static uint64_t before;
         uint64_t launches = total(run->table, LAUNCHED);
-        run->last_launch = launches && launches != before ? now() : run->last_launch;
+        // A thread that waits for a stuck kernel keeps a core busy, too.
+        int computes = run->clock.last_busy > run->last_count && !run->table->waiting;
+        if (computes || (launches && launches != before) || run->main.last_output > run->last_count)
+            run->last_work = now();
         before = launches, run->last_count = run->clock.sampled;
     }
 }
@@ -100,19 +111,22 @@ static void pass_time(struct run *run) {
 // Tries the second command every second until it passes, and then asks the server to stop.
 static void serve(struct run *run, const struct workload *workload) {
     struct process *exercise = &run->exercise, failed = {0};
+    double longest = 0; // of the tries that failed
     while (!run->main.has_ended && !is_overdue(&run->clock, workload->timeout)) {
         run->before_exercise = total(run->table, LAUNCHED);
         run->tries++;
+        double started = now();
         start(run, exercise, &workload->exercise);
         while (!exercise->has_ended && !is_overdue(&run->clock, workload->timeout))
             pass_time(run);
-        if (!exercise->has_ended) { // the try before says more than one that was cut short
-            if (failed.id)
+        if (!exercise->has_ended) { // one that was cut short early says less than the try before
+            if (failed.id && now() - started < 2 * longest + 1)
                 *exercise = failed;
             return;
         }
         if (exercise->exit_code == 0)
             break;
+        longest = now() - started > longest ? now() - started : longest;
         for (double began = now(); now() - began < 1;)
             pass_time(run);
         if (exercise->output > 0)
@@ -155,7 +169,17 @@ static struct words command_of(const struct workload *workload) {
     return words;
 }
 
-static void execute(struct run *run, const struct workload *workload, struct words command, int jit) {
+// A shell that is stopped leaves its server running.
+static void let_the_rest_end(struct run *run) {
+    if (run->was_stopped)
+        kill(-run->main.id, SIGTERM);
+    for (double began = now(); has_children() && now() - began < LINGER_SECONDS;)
+        pass_time(run);
+    run->left_processes = has_children();
+}
+
+static void execute(struct run *run, const struct workload *workload, struct words command,
+                    int jit) {
     prepare(run, jit);
     run->workload = workload, run->command = command;
     start(run, &run->main, &command);
@@ -164,6 +188,8 @@ static void execute(struct run *run, const struct workload *workload, struct wor
     else
         while (!run->main.has_ended && !is_overdue(&run->clock, workload->timeout))
             pass_time(run);
+    if (run->main.has_ended)
+        let_the_rest_end(run);
     end_all_processes(&run->main, &run->exercise);
 }
 
@@ -213,6 +239,7 @@ static void put_refusals(struct table *table) {
             put_text("library", row->library);
             put_text("kernel", row->kernel);
             put_number("count", row->count);
+            put_flag("replaced", row->is_replaced);
             put_close('}');
         }
     }
@@ -236,8 +263,9 @@ static void report(struct run *run, const char *event, const char *name) {
     put_words("command", &run->command);
     put_number("seconds", run->clock.last - run->clock.began);
     put_number("starved", run->clock.starved);
-    if (run->last_launch)
-        put_number("idle", run->clock.last > run->last_launch ? run->clock.last - run->last_launch : 0);
+    if (run->last_work)
+        put_number("idle", run->clock.last > run->last_work ? run->clock.last - run->last_work : 0);
+    put_flag("left_processes", run->left_processes);
     put_ending(&run->main);
     put_number("processes", run->table->processes);
     put_flag("intact", !run->table->changed);
