@@ -64,11 +64,13 @@ class RealRegistry:
 class Front:
     """With `modern`: tokens, the referrers API, and lists in pages of two.
 
-    `before` gets each request's method and path, and may answer with a status in its place.
+    `before` gets each request's method and path, and may answer in its place: with a status, or
+    with a status and a message.
     """
 
     def __init__(self, behind, modern=False, tls=None):
         self.behind, self.modern, self.before = behind, modern, lambda method, path: None
+        self.is_new = False
         self.referrers, self.scheme = {}, "https" if tls else "http"
         self._server = ThreadingHTTPServer(
             ("127.0.0.1", 0), type("H", (_Handler,), {"front": self})
@@ -100,7 +102,10 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self):
         body, front, url = self._body(), self.front, urlsplit(self.path)
         if status := front.before(self.command, url.path):
-            return self._reply(status, {"Retry-After": "0"})
+            status, *said = status if isinstance(status, tuple) else (status,)
+            errors = {"errors": [{"code": "DENIED", "message": text} for text in said]}
+            data = json.dumps(errors).encode() if said and self.command != "HEAD" else b""
+            return self._reply(status, {"Retry-After": "0"}, data)
         headers = {k: v for k, v in self.headers.items() if k.lower() != "transfer-encoding"}
         if front.modern:
             if refusal := self._token(url):
@@ -133,6 +138,8 @@ class _Handler(BaseHTTPRequestHandler):
             token = json.dumps({"token": f"may,{rights}"}).encode()
             return (200, {}, token) if given == f"Basic {BASIC}" else (401, {})
         right = {"GET": "pull", "HEAD": "pull", "DELETE": "delete"}.get(self.command, "push")
+        if self.front.is_new and url.path != "/v2/":  # as Quay, which a push makes a repository in
+            right, self.front.is_new = "push", "push" not in given
         if given.startswith("Bearer may") and (right in given or url.path == "/v2/"):
             return None
         realm = f"{self.front.scheme}://{self.front.host}/token"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from imagesmith._util.network import Network
+from imagesmith._util.addresses import masked
 from imagesmith._util.text import printable, without_tokens
 from imagesmith.api import answers, arguments
 from imagesmith.api.arguments import File, Word, command
@@ -62,7 +62,7 @@ def _cause(cause: Cause, setup: Setup) -> answers.Cause:
         setup = replace(setup, archs=(cause.arch,))
     quotes = []
     for quote in cause.evidence:
-        text = printable(without_tokens(Network().redact(quote.text)))
+        text = printable(without_tokens(masked(quote.text)))
         quotes.append(answers.Quote(line=quote.line, text=text))
     return answers.Cause(
         code=cause.finding.code,

@@ -1,5 +1,6 @@
 """`list` and `report`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from imagesmith._util import paths
@@ -19,7 +20,7 @@ from imagesmith.plan.expand import Plan, make_plan
 from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.publish.trust import Trust
 from imagesmith.report.model import gather
-from imagesmith.report.page import page
+from imagesmith.report.page import MORE_PAGES, pages
 from imagesmith.report.summary import summary
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
@@ -46,13 +47,15 @@ def list_(
     standing = ledger.standing(each.entry for each in signed)
     entries = [entry for by_arch in standing.values() for entry in by_arch.values()]
     if all:
-        entries = [*ledger.entries, *(entry for entry in entries if entry not in ledger.entries)]
+        entries = list(dict.fromkeys([*ledger.entries, *entries]))
 
-    images = []
+    images, copies = [], defaultdict(list)
+    for each in signed:
+        copies[each.entry.config_digest, each.entry.arch].append(each)
     for entry in sorted(entries, key=lambda entry: (entry.name, entry.arch, entry.created)):
         is_wanted = (not archs or entry.arch in archs) and name in (None, entry.matrix)
         if is_wanted and not (entry.verdict == "certified" and entry.path in damaged):
-            images.append(_stored(entry, ledger, signed))
+            images.append(_stored(entry, ledger, copies[entry.config_digest, entry.arch]))
     return answers.Listing(images=tuple(images))
 
 
@@ -76,7 +79,11 @@ def report(
     if matrix:
         name, plan = matrix_name(matrix), _plan_of(arguments.word("matrix", matrix))
     gathered = gather(ledger, signed, name, plan)
-    paths.write_atomically(html, page(gathered))
+    for pattern in ("evidence-*.html", "grid-*.html"):  # an earlier report may have had more
+        for earlier in (folder / MORE_PAGES).glob(pattern):
+            earlier.unlink()
+    for path, text in pages(gathered):
+        paths.write_atomically(folder / path, text)
     paths.write_atomically(markdown, summary(gathered))
     return answers.Report(page=html, summary=markdown, counts=gathered.counts)
 
@@ -86,10 +93,8 @@ def _trust(progress: Progress, key: Files, sources: Words) -> Trust:
 
 
 def _stored(
-    entry: Entry, ledger: Ledger, signed: Sequence[SignedCertificate]
+    entry: Entry, ledger: Ledger, copies: Sequence[SignedCertificate]
 ) -> answers.StoredCertificate:
-    key = (entry.config_digest, entry.arch)
-    copies = [each for each in signed if (each.entry.config_digest, each.entry.arch) == key]
     places = [str(each.entry.remote) for each in copies]
     places += [publication.pinned for publication in ledger.published(entry)]
     certificate = None

@@ -76,8 +76,8 @@ def publish(
     # The best comes first, so that a moving tag moves once.
     for each in sorted(by_tag.values(), key=lambda found: found.entry.rank, reverse=True):
         try:
-            with opened(target, network) as registry:
-                publisher = Publisher(local, registry, private, ledger, progress, dry_run, done)
+            with opened(target, network, pushes=not dry_run) as registry:
+                publisher = Publisher(local, registry, private, progress, dry_run, done)
                 done.append(publisher.publish(each))
             progress.done(each.tags.immutable, "done")
         except ImagesmithError as error:
@@ -189,6 +189,7 @@ def _published(done: Published) -> answers.PublishedImage:
         reference=done.pinned,
         tags=tuple(done.tags),
         steps=tuple(done.steps),
+        findings=tuple(done.findings),
     )
 
 

@@ -305,6 +305,7 @@ class PublishedImage:
     reference: str | None  # unknown in a dry run, until the image has been pushed
     tags: tuple[str, ...]
     steps: tuple[str, ...]  # none if all was in place
+    findings: tuple[Finding, ...] = ()  # what the registry did not let change
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """Turns a program's arguments into the words that flags would have, and OSError into ours."""
 
 import os
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from pathlib import Path
@@ -26,8 +25,10 @@ def words(name: str, given: Words | Files) -> tuple[str, ...]:
 
 
 def command_line(name: str, line: str) -> list[str]:
+    from imagesmith.config import values  # slow to import
+
     try:
-        return shlex.split(line)
+        return values.command_line(line)
     except ValueError as error:
         raise InputError(f"{name}: {error}.", "Quote it as a shell would take it.") from None
 

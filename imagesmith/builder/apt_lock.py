@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from imagesmith._util import paths, scratch
+from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
 from imagesmith.builder.dockerfile import stage_text
@@ -83,7 +84,7 @@ class AptLock:
             try:
                 engine.delete(engine.built(job, lines.append))
             except BuildError as error:
-                raise _failure(self.network.redact(error.output)) from None
+                raise _failure(masked(error.output)) from None
         return sorted(
             {f"{name}={version}" for name, version in _INSTALLS.findall("\n".join(lines))}
         )

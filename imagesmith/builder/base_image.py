@@ -7,6 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from imagesmith._util import disk_cache
+from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
 from imagesmith.builder.debian import make_debian, own_base
@@ -18,7 +19,7 @@ from imagesmith.model.platform import AMD64, Platform, host_platform
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import numbers, series
 from imagesmith.oci.image import Image
-from imagesmith.plan.base_image import BaseImage, BasePython, assume_base
+from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage, BasePython, assume_base
 
 _END = "end of facts"
 
@@ -39,7 +40,7 @@ def default_base(
     except EngineError:
         progress.notice(
             f"{base.name} could not be pulled. Making a minimal Debian, {own}, "
-            f"from {network.redact(network.apt_mirror)}."
+            f"from {masked(network.apt_mirror)}."
         )
         progress.stage("base", f"making {own}")
         make_debian(engine, network, platform)
@@ -142,6 +143,8 @@ def read_base(name: str, printed: str, env: Mapping[str, str], user: str) -> Bas
         cuda=cuda if "libcudart" in libraries and "." in cuda else None,
         has_cuda_headers="cuda-headers" in facts,
         libraries=libraries,
-        sets_library_path="LD_LIBRARY_PATH" in env,
+        sets_library_path=bool(env.get("LD_LIBRARY_PATH")),
+        lacks_mounted_driver=MOUNTED_DRIVER
+        not in (env.get("LD_LIBRARY_PATH") or MOUNTED_DRIVER).split(":"),
         required_cuda=required_cuda(env),
     )

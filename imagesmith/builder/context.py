@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from imagesmith._util import paths
 from imagesmith.config.context_files import MARK
 from imagesmith.model.errors import InputError
 
@@ -68,7 +69,8 @@ class Context:
             else:
                 path.unlink(missing_ok=True)
         _make_folder(folder)
-        (folder / _LISTING).write_text(json.dumps({"schema": 1, "entries": tops}))
+        # It is written first, and whole, so that a render that is cut short can be replaced.
+        paths.write_atomically(folder / _LISTING, json.dumps({"schema": 1, "entries": tops}))
         self.lay_out(folder, lambda name: name.endswith(".whl"))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from imagesmith._util import paths, scratch
+from imagesmith._util.addresses import masked
 from imagesmith._util.network import DEBIAN, Network
 from imagesmith._util.text import last_lines
 from imagesmith.engine.interface import Engine
@@ -100,5 +101,5 @@ def _run(
         command, cwd=folder, env=env, input=stdin, capture_output=True, text=True, umask=0o022
     )
     if done.returncode:
-        output = last_lines(network.redact(done.stderr or done.stdout))
+        output = last_lines(masked(done.stderr or done.stdout))
         raise HostError(f"Could not make a Debian base image:\n{output}", _REMEDY)

@@ -96,8 +96,9 @@ def _instruction(step: steps.Step, offline: bool) -> str:
             return f"COPY {flags}{' '.join(words) if is_plain else _words(words)}"
         case steps.Unpack(archive):
             return f"ADD {archive} /"
-        case steps.SetEnv(variables, path):
+        case steps.SetEnv(variables, path, library_path):
             first = [f"PATH={':'.join(path)}:$PATH"] if path else []
+            first += [f"LD_LIBRARY_PATH=$LD_LIBRARY_PATH:{folder}" for folder in library_path]
             return _wrapped("ENV", [*first, *_pairs(variables)])
         case steps.SetLabels(labels, with_base_name):
             if with_base_name:

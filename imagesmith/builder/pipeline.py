@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util import paths
+from imagesmith._util.addresses import masked
 from imagesmith.builder import disk
 from imagesmith.builder.failures import explain_failure
 from imagesmith.builder.image_builder import ImageBuilder
@@ -96,7 +97,7 @@ class Pipeline:
             image = self._builder.make(cell, pins, log)
             return warm_image(self._certifier, image, self._builder.tag(cell), log)
         except BuildError as error:
-            output = self._builder.locker.network.redact(error.output)
+            output = masked(error.output)
             finding = explain_failure(output, self._log_path(cell), cell.axes)
             raise HostError(finding.message, finding.remedy, finding.code) from error
 
@@ -105,7 +106,7 @@ class Pipeline:
             task = Task(self._progress, cell.id, log)
             result = self._certifier.certify(image, self._builder.tag(cell), cell.axes.arch, task)
             log(f"verdict: {result.verdict}")
-            said = {finding.code for finding in result.findings} & {"no-checks", "ptx-jit"}
+            said = {finding.code for finding in result.findings} & {"ptx-jit"}
             warnings = [
                 each
                 for each in cell.warnings
@@ -149,7 +150,7 @@ class Pipeline:
         with path.open(mode, encoding="utf-8", buffering=1) as file:
 
             def log(line: str) -> None:
-                line = self._builder.locker.network.redact(line)
+                line = masked(line)
                 file.write(line + "\n")
                 if text := re.sub(r"^#\d+ ([\d.]+ )?|--mount=\S+ +", "", line).strip():
                     self._progress.detail(cell.id, text)

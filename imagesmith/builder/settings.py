@@ -21,7 +21,7 @@ from imagesmith.model.labels import (
     workloads_label,
 )
 from imagesmith.model.versions import numbers
-from imagesmith.plan.base_image import BaseImage
+from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
 from imagesmith.plan.cell import Cell
 
 
@@ -37,14 +37,15 @@ def image_env(cell: Cell, base: BaseImage) -> dict[str, str]:
     env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
     if base.jetpack and not base.jetpack.generic:  # what the runtime mounts there depends on it
         env["NVIDIA_DRIVER_CAPABILITIES"] = "all"
-    if not base.sets_library_path:  # where some Kubernetes services mount the driver
-        env["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib64"
+    if not base.sets_library_path:
+        env["LD_LIBRARY_PATH"] = MOUNTED_DRIVER
     return env | arch_env(cell)
 
 
 def libraries_env(cell: Cell, pins: Pins, base: BaseImage) -> dict[str, str]:
     """Keeps libraries from compiling at run time, where the image has no nvcc."""
-    names, env = {package.name for package in pins.stack.packages}, {}
+    names = {package.name for package in pins.stack.packages}
+    env: dict[str, str] = {}
     if not (cell.needs_nvcc or "nvcc" in base.commands):
         for facts in map(library_facts, sorted(names)):
             env.update({} if facts.prebuilt in names else facts.env_without_nvcc)

@@ -46,7 +46,7 @@ from imagesmith.lock.locker import Pins
 from imagesmith.lock.lockfile import Layer, Package
 from imagesmith.model.arch import dotted
 from imagesmith.model.labels import BASE_DIGEST_LABEL, CHECKS_FOLDER
-from imagesmith.plan.base_image import BaseImage
+from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.needs import Compiles
 
@@ -264,7 +264,10 @@ class _Stages:
             steps.append(Copy(["checks"], CHECKS_FOLDER))
         path = [f"{VENV}/bin", "/usr/local/cuda/bin"] if cell.needs_nvcc else [f"{VENV}/bin"]
         env = image_env(cell, self.base) | libraries_env(cell, self.pins, self.base)
-        steps.append(SetEnv({"VIRTUAL_ENV": VENV} | env, path))
+        libraries = (
+            [MOUNTED_DRIVER] if self.base.lacks_mounted_driver and not self.base.jetpack else []
+        )
+        steps.append(SetEnv({"VIRTUAL_ENV": VENV} | env, path, libraries))
         steps += self._users_env() + _scripts(cell, "warm")
         if cell.extras.extensions and not self._mounts_cuda():
             modules = [r.plugin.module for r, _ in cell.recipes if r.imports_without_driver]

@@ -141,6 +141,7 @@ class Unpack:
 class SetEnv:
     variables: Mapping[str, str]
     path: Sequence[str] = ()  # folders to put first on PATH
+    library_path: Sequence[str] = ()  # and last on the base's LD_LIBRARY_PATH
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class Display(Progress):
             state.stage, state.detail, state.printed = stage, "", time.monotonic()
             state.printed -= _HEARTBEAT - self._quiet_for if self._quiet_for else 0
         if not (self._console.is_interactive or self._quiet_for) and stage != "waiting":
-            self._print(Text(f"{task}: {stage}"))
+            self._print(Text(printable(f"{task}: {stage}")))
 
     def detail(self, task: str, text: str) -> None:
         with self._mutex:
@@ -59,13 +59,15 @@ class Display(Progress):
         state.detail = printable(text)
         if not self._console.is_interactive and time.monotonic() - state.printed > _HEARTBEAT:
             state.printed = time.monotonic()
-            self._print(Text(f"{task}: {state.stage}: {state.detail[:100]}"))
+            self._print(Text(printable(f"{task}: {state.stage}: {state.detail[:100]}")))
 
     def done(self, task: str, outcome: str) -> None:
         with self._mutex:
             seconds = time.monotonic() - self._tasks.pop(task, _Task()).began
         self._print(
-            Text.assemble(f"{task}: ", (outcome, STYLES.get(outcome, "")), f" ({seconds:.0f} s)")
+            Text.assemble(
+                printable(f"{task}: "), (outcome, STYLES.get(outcome, "")), f" ({seconds:.0f} s)"
+            )
         )
 
     def _print(self, text: Text) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from imagesmith._util import paths
+from imagesmith._util.addresses import masked
 from imagesmith._util.text import printable, without_tokens
 from imagesmith.cli.output import show_json
 from imagesmith.cli.parser import make_parser, require_command
@@ -55,16 +56,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _our_bug(error: Exception) -> ImagesmithError:
     import traceback
 
-    from imagesmith._util.network import Network
-
-    def masked(text: str) -> str:
-        return without_tokens(Network().redact(text))
+    def hidden(text: str) -> str:
+        return without_tokens(masked(text))
 
     log, where = paths.state_dir() / "logs/internal-error.log", ""
     with suppress(OSError):
-        paths.write_atomically(log, masked("".join(traceback.format_exception(error))))
+        paths.write_atomically(log, hidden("".join(traceback.format_exception(error))))
         where = f", with {log}"
-    message = f"This is a bug in imagesmith: {type(error).__name__}: {masked(str(error))[:300]}"
+    message = f"This is a bug in imagesmith: {type(error).__name__}: {hidden(str(error))[:300]}"
     return ImagesmithError(message, f"Please report it{where}.", "internal-error")
 
 

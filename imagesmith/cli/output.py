@@ -9,7 +9,8 @@ from datetime import datetime
 from pathlib import Path
 
 from imagesmith import api
-from imagesmith._util.text import printable, some
+from imagesmith._util.addresses import masked
+from imagesmith._util.text import one_line, printable, some
 
 STYLES = {
     "certified": "bold green",
@@ -28,7 +29,8 @@ def show_json(answer: object) -> None:
     fields = answer if isinstance(answer, dict) else vars(answer)
     # Indenting takes many times as long, and nobody reads so much.
     is_long = any(isinstance(value, tuple) and len(value) > 500 for value in fields.values())
-    print(json.dumps({"schema": 1, **fields}, default=_plain, indent=None if is_long else 2))
+    text = json.dumps({"schema": 1, **fields}, default=_plain, indent=None if is_long else 2)
+    print(masked(text))
 
 
 def _plain(value: object) -> object:
@@ -56,6 +58,7 @@ def show(pieces: Styled) -> None:
 def show_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], styles: Mapping[str, str] = STYLES
 ) -> None:
+    rows = [list(map(one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     pieces = []
     for row in (header, *rows):

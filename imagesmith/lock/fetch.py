@@ -78,7 +78,7 @@ def download(url: str, path: Path, sha256: str | None, network: Network) -> None
             if sha256 and digest.hexdigest() != sha256:
                 raise httpx.HTTPError("its hash is not the one in the lock")
     except httpx.HTTPError as error:
-        problem = masked(network.redact(str(error).partition("\n")[0] or repr(error)))
+        problem = masked(str(error).partition("\n")[0] or repr(error))
         raise HostError(
             f"Could not download {path.name}: {problem}.",
             "Check the mirror, then run the command again; finished files are kept.",
@@ -110,7 +110,7 @@ def fetch_commit(url: str, commit: str, name: str, network: Network) -> Path:
             if done.returncode and arguments[0] != "fetch":  # a branch may have brought it
                 message = f"Could not fetch {url} at {commit}: {last_lines(done.stderr, 3)}"
                 remedy = "Check the address and your access to it."
-                raise HostError(network.redact(message), remedy, "index-unreachable")
+                raise HostError(masked(message), remedy, "index-unreachable")
         with (
             paths.replacing(path) as out,
             tarfile.open(fileobj=out, mode="w:gz", compresslevel=1) as tar,

@@ -35,7 +35,7 @@ def failure_of(
             "place. Set IMAGESMITH_TORCH_INDEX_URL to a mirror of it, or choose a build on PyPI."
         )
     message = f"Could not resolve {some(requirements, 8)} from {source}:\n{_shortened(output)}"
-    message = masked(network.redact(message))
+    message = masked(message)
     if "No space left on device" in output:
         return HostError(message, "Free some space; see `imagesmith clean`.", "disk-full")
     if "Git executable not found" in output:

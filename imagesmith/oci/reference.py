@@ -1,7 +1,7 @@
 """The name of an image in a registry."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from imagesmith.model.errors import InputError
 
@@ -20,6 +20,7 @@ class Reference:
     host: str
     repository: str
     version: str  # a tag or a digest
+    tag: str | None = field(default=None, compare=False)  # as it was written, also beside a digest
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
@@ -31,7 +32,7 @@ class Reference:
         host, name = found["host"] or DOCKER_HUB, found["name"]
         if host in DOCKER_HUB_NAMES and "/" not in name:
             name = f"library/{name}"
-        return cls(host, name, found["digest"] or found["tag"] or "latest")
+        return cls(host, name, found["digest"] or found["tag"] or "latest", found["tag"])
 
     @classmethod
     def of_repository(cls, flag: str, text: str) -> "Reference":
@@ -54,7 +55,7 @@ class Reference:
         return self.version.startswith("sha256:")
 
     def at(self, version: str) -> "Reference":
-        return replace(self, version=version)
+        return replace(self, version=version, tag=None)
 
     def __str__(self) -> str:
         return f"{self.name}{'@' if self.is_pinned else ':'}{self.version}"

@@ -13,6 +13,7 @@ from urllib.parse import urlencode
 import httpx
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
+from imagesmith._util import disk_cache
 from imagesmith._util.network import Network
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.oci.manifest import INDEX_TYPES, MANIFEST, MANIFEST_TYPES
@@ -24,6 +25,7 @@ _ACCEPT = {"Accept": ", ".join((*INDEX_TYPES, *MANIFEST_TYPES))}
 _MAX_DOCUMENT = 16 << 20
 _TAGS_A_PAGE = 1000
 _UNSUPPORTED = (400, 404, 405, 406, 501)
+_IMMUTABLE = re.compile("immutab|cannot be overwritten|is locked", re.IGNORECASE)
 
 
 def digest_of(data: bytes) -> str:
@@ -64,6 +66,10 @@ class Manifest:
         return str(config["digest"]) if config else None
 
 
+class ImmutableTagError(HostError):
+    """The tag exists, and the registry lets none be overwritten."""
+
+
 class _UploadGoneError(HostError):
     """A request that is sent again may find its upload gone."""
 
@@ -71,8 +77,9 @@ class _UploadGoneError(HostError):
 class Registry:
     """One repository. A malformed answer raises ValueError, KeyError or TypeError."""
 
-    def __init__(self, reference: Reference, network: Network) -> None:
-        self.reference, self.transport = reference, Transport(reference, network)
+    def __init__(self, reference: Reference, network: Network, pushes: bool = False) -> None:
+        self.reference, self.transport = reference, Transport(reference, network, pushes)
+        self._pushes = pushes
 
     def close(self) -> None:
         self.transport.close()
@@ -84,10 +91,21 @@ class Registry:
         return found.document
 
     def manifest(self, version: str) -> Manifest | None:
-        return self._read("manifests", version)
+        """Docker Hub meters GET, and not HEAD. So each manifest is fetched once, by any run."""
+        with self.transport.request("HEAD", _path("manifests", version), _ACCEPT) as reply:
+            if self._is_absent(reply):
+                return None
+            digest = reply.headers.get("Docker-Content-Digest", "") if reply.is_success else ""
+        return _kept(version if ":" in version and digest else digest) or self._read(
+            "manifests", version
+        )
+
+    def listed_manifest(self, digest: str) -> Manifest | None:
+        """One that the registry has just listed, and so need not be asked about."""
+        return _kept(digest) or self._read("manifests", digest)
 
     def small_blob(self, digest: str) -> bytes | None:
-        found = self._read("blobs", digest)
+        found = _kept(digest) or self._read("blobs", digest)
         return found.data if found else None
 
     def blob(self, digest: str) -> Generator[bytes, None, None]:
@@ -135,7 +153,7 @@ class Registry:
         headers = {"Content-Type": "application/octet-stream"}
         with self.transport.request("PUT", str(place), headers, data) as reply:
             if reply.status_code == 404:
-                refusal = self.transport.refusal(404, writing=True).finding
+                refusal = self.transport.refusal(reply).finding
                 raise _UploadGoneError(refusal.message, refusal.remedy)
             self._require(reply, 201)
 
@@ -143,7 +161,14 @@ class Registry:
         """Returns whether the registry itself lists it as a referrer of its subject."""
         path, headers = _path("manifests", version), {"Content-Type": manifest.own_type}
         with self.transport.request("PUT", path, headers, manifest.data) as reply:
-            self._require(reply, 200, 201, 202)
+            if reply.status_code not in (200, 201, 202):
+                refusal = self.transport.refusal(reply)
+                if _IMMUTABLE.search(refusal.said):
+                    raise ImmutableTagError(
+                        str(refusal), "Allow that tag to be overwritten.", "tag-immutable"
+                    )
+                raise refusal
+            _keep(manifest)
             return "OCI-Subject" in reply.headers
 
     def delete(self, digest: str) -> bool:
@@ -163,8 +188,13 @@ class Registry:
             "annotations": {"tag": tag},
         }
         stone = Manifest(as_bytes(fields), MANIFEST)
-        self.put_manifest(tag, stone)
-        self.delete(stone.digest)
+        try:
+            self.put_manifest(tag, stone)
+        except ImmutableTagError:
+            if not self.delete(tag) or self.manifest(tag):
+                raise
+        else:
+            self.delete(stone.digest)
 
     def missing(self) -> InputError:
         where = self.reference
@@ -175,7 +205,7 @@ class Registry:
     def _read(self, kind: str, version: str) -> Manifest | None:
         """Checked against its digest, if it is asked for by one."""
         with self.transport.request("GET", _path(kind, version), _ACCEPT) as reply:
-            if reply.status_code == 404:
+            if self._is_absent(reply):
                 return None
             self._require(reply, 200)
             found = Manifest(_body(reply), reply.headers.get("Content-Type", "").partition(";")[0])
@@ -183,14 +213,27 @@ class Registry:
         is_digest = version.startswith(("sha256:", "sha512:"))
         if is_digest and hashlib.new(algorithm, found.data).hexdigest() != expected:
             raise ValueError(f"{version[:19]} does not match its digest")
+        _keep(found)
         return found
+
+    def _is_absent(self, reply: httpx.Response) -> bool:
+        """Some registries deny a read of what is not there, even to an account that may push."""
+        if reply.status_code in (401, 403) and self._pushes:
+            return self._may_push
+        return reply.status_code == 404
+
+    @cached_property
+    def _may_push(self) -> bool:
+        with self.transport.request("POST", "blobs/uploads/", content=b"") as reply:
+            self._require(reply, 202)
+        return True
 
     def _pages(self, path: str, absent: tuple[int, ...]) -> Iterator[Any]:
         seen: set[str] = set()
         while path not in seen:
             seen.add(path)
             with self.transport.request("GET", path) as reply:
-                if reply.status_code in absent and len(seen) == 1:
+                if len(seen) == 1 and (reply.status_code in absent or self._is_absent(reply)):
                     return
                 self._require(reply, 200)
                 yield json.loads(_body(reply))
@@ -199,7 +242,22 @@ class Registry:
 
     def _require(self, reply: httpx.Response, *statuses: int) -> None:
         if reply.status_code not in statuses:
-            raise self.transport.refusal(reply.status_code, reply.request.method != "GET")
+            raise self.transport.refusal(reply)
+
+
+def _kept(digest: str) -> Manifest | None:
+    is_digest = re.fullmatch("sha256:[0-9a-f]{64}", digest)
+    stored = disk_cache.load(f"fetched/registry/{digest[7:]}") if is_digest else None
+    if stored is None:
+        return None
+    media_type, _, data = stored.partition(b"\n")
+    return Manifest(data, media_type.decode())
+
+
+def _keep(found: Manifest) -> None:
+    disk_cache.store(
+        f"fetched/registry/{found.digest[7:]}", f"{found.media_type}\n".encode() + found.data
+    )
 
 
 def _path(kind: str, version: str) -> str:
@@ -218,9 +276,9 @@ def _body(reply: httpx.Response) -> bytes:
 
 
 @contextmanager
-def opened(reference: Reference, network: Network) -> Iterator[Registry]:
+def opened(reference: Reference, network: Network, pushes: bool = False) -> Iterator[Registry]:
     """Turns a malformed answer into an error for the user."""
-    registry = Registry(reference, network)
+    registry = Registry(reference, network, pushes)
     try:
         yield registry
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -1,10 +1,11 @@
 """Requests to one repository, with logins and retries. As for Docker, HTTP is for loopback."""
 
+import json
 import re
 import time
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -21,6 +22,7 @@ from tenacity import (
 
 from imagesmith._util.http import http_client, is_loopback
 from imagesmith._util.network import Network
+from imagesmith._util.text import sentence
 from imagesmith.model.errors import HostError
 from imagesmith.oci.credentials import Login, login_for, trusting
 from imagesmith.oci.reference import DOCKER_HUB, Reference
@@ -32,7 +34,9 @@ _SCHEME_OR_PARAMETER = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^
 
 
 class Transport:
-    def __init__(self, reference: Reference, network: Network) -> None:
+    def __init__(self, reference: Reference, network: Network, pushes: bool = False) -> None:
+        """One that `pushes` asks for that right at once: Quay has no other for a new repository."""
+        self._pushes = pushes
         self._reference, self.network = reference, trusting(network, reference.host)
         self._host = "registry-1.docker.io" if reference.host == DOCKER_HUB else reference.host
         self.scheme = "https"
@@ -117,12 +121,14 @@ class Transport:
             raise HostError("The registry's token server has no TLS.", "Tell its administrator.")
         scope = f"repository:{self._reference.repository}:{_ACTIONS.get(method, 'pull,push')}"
         service, scope = query.get("service", ""), query.get("scope") or scope
+        if self._pushes and scope.endswith(":pull"):
+            scope += ",push"
         granted = _with_retries(partial(self._ask_for_token, realm, service, scope))
         try:
             token = granted.json() if granted.status_code == 200 else {}
             return f"Bearer {token.get('token') or token['access_token']}"
         except (ValueError, KeyError, AttributeError):
-            raise self.refusal(granted.status_code) from None
+            raise self.refusal(granted) from None
 
     def _ask_for_token(self, realm: str, service: str, scope: str) -> httpx.Response:
         login = self.login
@@ -138,15 +144,35 @@ class Transport:
         url = httpx.URL(realm).copy_merge_params({"service": service, "scope": scope.split()})
         return self._client.get(url, auth=(login.user, login.password) if login.user else None)
 
-    def refusal(self, status: int, writing: bool = False) -> HostError:
-        host, name = self._reference.host, self._reference.repository
+    def refusal(self, reply: httpx.Response) -> "RefusedError":
+        host, name, status = self._reference.host, self._reference.repository, reply.status_code
+        said = _explanation(reply)
+        quote = f" It says: {said}" if said else ""
         if status in (401, 403):
-            what = f"changes to {name}" if writing else f"access to {name}, or has no such image"
-            return HostError(
-                f"{host} denies {what}.", f"Check the name, and run `docker login {host}`."
-            )
+            is_read = reply.request.method in ("GET", "HEAD")
+            what = f"access to {name}, or has no such image" if is_read else f"changes to {name}"
+            remedy = f"Check the name, and run `docker login {host}`."
+            return RefusedError(f"{host} denies {what}.{quote}", remedy, status, said)
         remedy = "Try again later." if status == 429 or status >= 500 else "See the registry's log."
-        return HostError(f"{host} answered with HTTP status {status}.", remedy)
+        return RefusedError(
+            f"{host} answered with HTTP status {status}.{quote}", remedy, status, said
+        )
+
+
+class RefusedError(HostError):
+    def __init__(self, message: str, remedy: str, status: int, said: str) -> None:
+        super().__init__(message, remedy)
+        self.status, self.said = status, said
+
+
+def _explanation(reply: httpx.Response) -> str:
+    """The messages of an error in the form that the distribution specification gives it."""
+    try:
+        body = json.loads(next(reply.iter_bytes(1 << 14), b""))
+        said = " ".join(str(each.get("message") or each["code"]) for each in body["errors"])
+    except (httpx.HTTPError, httpx.StreamError, ValueError, KeyError, TypeError, AttributeError):
+        return ""
+    return sentence(" ".join(said.split())[:300]) if said else ""
 
 
 def _challenges(header: str) -> dict[str, dict[str, str]]:
@@ -178,7 +204,9 @@ def _with_retries(send: Callable[[], httpx.Response]) -> httpx.Response:
 def _is_busy(reply: httpx.Response) -> bool:
     status = reply.status_code
     if status == 429 or (status >= 500 and status != 501):
-        reply.close()  # only its status and headers are needed
+        with suppress(httpx.HTTPError):
+            reply.read()  # that frees the connection, and keeps the explanation
+        reply.close()
         return True
     return False
 

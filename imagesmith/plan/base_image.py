@@ -8,6 +8,7 @@ from imagesmith.compat.jetpack import JetPack
 from imagesmith.compat.tables import table
 from imagesmith.model.platform import AMD64, Platform
 
+MOUNTED_DRIVER = "/usr/local/nvidia/lib64"  # where GKE and some other clusters put the driver
 _FLAVOURS = ("base", "runtime", "devel")
 _SYSTEMS = {  # glibc, and the GCC that apt installs
     "ubuntu:?18.04": ("2.27", 7),
@@ -41,6 +42,7 @@ class BaseImage:
     has_cuda_headers: bool = False
     libraries: Mapping[str, str] = field(default_factory=dict)  # file to version, "" if unknown
     sets_library_path: bool = False
+    lacks_mounted_driver: bool = False  # on that path
     required_cuda: str | None = None  # by its NVIDIA_REQUIRE_CUDA
     platform: Platform = AMD64
     jetpack: JetPack | None = None
@@ -68,6 +70,7 @@ def assume_base(name: str | None = None, platform: Platform = AMD64) -> BaseImag
         has_cuda_headers=tag[2] == "devel",
         libraries={row["file"]: "" for row in rows if row.get("flavour") in flavours},
         sets_library_path=True,
+        lacks_mounted_driver=tag[1] in ("12.8", "12.9"),  # from 12.8.1
         required_cuda=tag[1] if "nvidia/" in name else None,
         platform=platform,
     )

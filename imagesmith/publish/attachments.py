@@ -5,12 +5,13 @@ Whatever others have attached is left as it is.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from imagesmith.model.errors import HostError
 from imagesmith.oci.manifest import CONFIG, INDEX, MANIFEST
-from imagesmith.oci.registry import EMPTY, Manifest, Registry, as_bytes
+from imagesmith.oci.registry import EMPTY, ImmutableTagError, Manifest, Registry, as_bytes
 from imagesmith.publish.envelope import Envelope
 
 BUNDLE = "application/vnd.dev.sigstore.bundle.v0.3+json"
@@ -29,24 +30,39 @@ class Attachments:
         layers = map(self._envelope, self._att_layers())
         return {"bundle": list(self._bundles().values()), "att": list(filter(None, layers))}
 
-    def attach(self, envelope: Envelope, predicate_type: str, key_hint: str) -> None:
-        present = self.layouts()
-        if envelope not in present["bundle"]:
-            self._attach_bundle(envelope, predicate_type, key_hint)
-        if envelope not in present["att"]:
-            layer = self._registry.put_blob(as_bytes(envelope), DSSE)
-            notes = {"dev.cosignproject.cosign/signature": "", "predicateType": predicate_type}
-            self._write_att([*self._att_layers(), {**layer, "annotations": notes}])
+    def attach(self, envelopes: Mapping[str, Envelope], key_hint: str) -> ImmutableTagError | None:
+        """`envelopes` go by their types. Each tag is written once, as it may be immutable.
+
+        If only the `.att` tag could not take them, it returns why.
+        """
+        present, unlisted, layers = self.layouts(), [], []
+        for kind, envelope in envelopes.items():
+            if envelope not in present["bundle"]:
+                unlisted += self._put_bundle(envelope, kind, key_hint)
+            if envelope not in present["att"]:
+                notes = {"dev.cosignproject.cosign/signature": "", "predicateType": kind}
+                layers.append(
+                    self._registry.put_blob(as_bytes(envelope), DSSE) | {"annotations": notes}
+                )
+        if unlisted:
+            new = {entry["digest"] for entry in unlisted}
+            self._write_index([*(e for e in self._indexed() if e["digest"] not in new), *unlisted])
+        try:
+            if layers:
+                self._write_att([*self._att_layers(), *layers])
+        except ImmutableTagError as error:
+            return error
+        return None
 
     def remove(self, is_unwanted: Callable[[Envelope], bool]) -> None:
         layers = self._att_layers()
         kept = [e for e in layers if not ((found := self._envelope(e)) and is_unwanted(found))]
         if kept != layers:
-            self._write_att(kept)
+            self._replace(self._att_tag, partial(self._write_att, kept))
         unwanted = [digest for digest, found in self._bundles().items() if is_unwanted(found)]
         listed = self._indexed()
         if (kept := [entry for entry in listed if entry["digest"] not in unwanted]) != listed:
-            self._write_index(kept)
+            self._replace(self._index_tag, partial(self._write_index, kept))
         for digest in unwanted:
             self._registry.delete(digest)
         if any(is_unwanted(found) for layout in self.layouts().values() for found in layout):
@@ -55,7 +71,18 @@ class Attachments:
                 "Allow this account to delete manifests there, and run the command again.",
             )
 
-    def _attach_bundle(self, envelope: Envelope, predicate_type: str, key_hint: str) -> None:
+    def _replace(self, tag: str, write: Callable[[], None]) -> None:
+        """Where a tag cannot be overwritten, what it points to may still be deleted."""
+        try:
+            write()
+        except ImmutableTagError:
+            held = self._registry.manifest(tag)
+            if not (held and self._registry.delete(held.digest)):
+                raise
+            write()
+
+    def _put_bundle(self, envelope: Envelope, predicate_type: str, key_hint: str) -> list[Any]:
+        """Returns its entry for the index, unless the registry lists it by itself."""
         material = {"publicKey": {"hint": key_hint}}
         bundle = {"mediaType": BUNDLE, "verificationMaterial": material, "dsseEnvelope": envelope}
         listing = {
@@ -70,16 +97,15 @@ class Attachments:
         manifest = _manifest(
             MANIFEST, config=config, layers=layers, subject=self.subject.descriptor, **listing
         )
-        if not self._registry.put_manifest(manifest.digest, manifest):
-            others = [entry for entry in self._indexed() if entry["digest"] != manifest.digest]
-            self._write_index([*others, manifest.descriptor | listing])
+        is_listed = self._registry.put_manifest(manifest.digest, manifest)
+        return [] if is_listed else [manifest.descriptor | listing]
 
     def _bundles(self) -> dict[str, Envelope]:
         """By the digest of their manifests. cosign's own entries misstate their type."""
         entries = [*(self._registry.referrers(self.subject.digest) or ()), *self._indexed()]
         found = {}
         for digest in dict.fromkeys(str(entry["digest"]) for entry in entries):
-            manifest = self._registry.manifest(digest)
+            manifest = self._registry.listed_manifest(digest)
             for layer in (manifest and manifest.document.get("layers")) or ():
                 if envelope := self._envelope(layer):
                     found[digest] = envelope

@@ -3,24 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from hashlib import sha256
 
-from filelock import FileLock
-
-from imagesmith._util import paths
 from imagesmith.engine.interface import Engine
 from imagesmith.engine.upload import upload, upload_tag, uploaded
 from imagesmith.model.errors import HostError, UnsatisfiableError
+from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress
-from imagesmith.oci.registry import Manifest, Registry
+from imagesmith.oci.registry import ImmutableTagError, Manifest, Registry
 from imagesmith.publish.attachments import Attachments
 from imagesmith.publish.eligibility import Publishable
 from imagesmith.publish.envelope import Envelope, Statement, sign_envelope, verify_envelope
 from imagesmith.publish.evidence import SBOM_TYPE, certificate_type, evidence_for, is_removed
 from imagesmith.publish.keys import PrivateKey, PublicKey, parse_public
 from imagesmith.publish.sbom import sbom_of
+from imagesmith.publish.unpublish import repository_lock, withdraw_from
 from imagesmith.store.entry import Entry
-from imagesmith.store.ledger import Ledger, store_publication
+from imagesmith.store.ledger import delete_publication, read_ledger, store_publication
 
 
 @dataclass
@@ -29,12 +27,7 @@ class Published:
     pinned: str | None = None  # unknown in a dry run, until the image has been pushed
     steps: list[str] = field(default_factory=list)  # empty if all was in place
     tags: list[str] = field(default_factory=list)  # those that point to it
-
-
-def repository_lock(registry: Registry) -> FileLock:
-    """Registries ignore If-Match, so two writers of one tag would lose each other's entries."""
-    name = sha256(registry.reference.name.encode()).hexdigest()
-    return FileLock(paths.cache_dir() / "locks" / name)
+    findings: list[Finding] = field(default_factory=list)  # what could not be changed
 
 
 @dataclass(frozen=True)
@@ -42,7 +35,6 @@ class Publisher:
     engine: Engine
     registry: Registry
     key: PrivateKey
-    ledger: Ledger
     progress: Progress
     dry_run: bool = False
     earlier: Sequence[Published] = ()  # of this run, which a dry one has not put in the registry
@@ -58,11 +50,30 @@ class Publisher:
                 )
                 manifest = None if self.dry_run else self._push(release, task)
             keys = self._begin(release, manifest, done) if manifest else set()
-            self._attach(release, manifest, done)
-            self._move_tags(release, manifest, done)
-            if done.pinned and not self.dry_run:
-                store_publication(release.entry, done.pinned, done.tags, keys)
+            self._require_standing(release.entry, manifest, keys)
+            try:
+                self._attach(release, manifest, done)
+                self._move_tags(release, manifest, done)
+                if done.pinned and not self.dry_run:
+                    store_publication(release.entry, done.pinned, done.tags, keys)
+            finally:
+                self._require_standing(release.entry, manifest, keys)
         return done
+
+    def _require_standing(self, entry: Entry, manifest: Manifest | None, keys: set[str]) -> None:
+        """Takes it all back if the image has failed or been withdrawn since the command began."""
+        digest, arch = entry.config_digest, entry.arch
+        last = read_ledger(digest).standing().get(digest, {}).get(arch)
+        if self.dry_run or manifest is None or (last and last.verdict == "certified"):
+            return
+        list(withdraw_from(self.registry, manifest, [arch], _parsed(keys), read_ledger(), False))
+        delete_publication(digest, arch, str(self.registry.reference.at(manifest.digest)))
+        raise UnsatisfiableError(
+            f"It became `{last.verdict if last else 'unknown'}` on sm_{arch} while it was being "
+            "published, so no certificate of it is left there.",
+            "Only a new `certified` run lifts that.",
+            "not-certified",
+        )
 
     def _begin(self, release: Publishable, manifest: Manifest, done: Published) -> set[str]:
         """Notes it before anything is signed, so that `withdraw` finds even what was cut short.
@@ -70,14 +81,13 @@ class Publisher:
         Returns every key that it has been signed with.
         """
         entry, done.pinned = release.entry, str(self.registry.reference.at(manifest.digest))
-        begun = self.ledger.begun(entry.config_digest, entry.arch)
+        begun = read_ledger(entry.config_digest).begun(entry.config_digest, entry.arch)
         earlier = next((found for found in begun if found.pinned == done.pinned), None)
         keys = {self.key.public.pem, *(earlier.public_keys if earlier else ())}
         # If the image had to be pushed again, the registry lost it, and nobody withdrew it.
         was_finished = bool(earlier and earlier.tags and not done.steps)
         if earlier and was_finished:
-            trusted = [parse_public(pem.encode(), "A stored key") for pem in keys]
-            was_finished = entry.arch in evidence_for(self.registry, manifest, trusted).valid
+            was_finished = entry.arch in evidence_for(self.registry, manifest, _parsed(keys)).valid
             if not was_finished and entry.created < earlier.created:
                 raise UnsatisfiableError(
                     f"It was published as {done.pinned}, and somebody has withdrawn it since.",
@@ -118,23 +128,37 @@ class Publisher:
             done.steps += [f"attach {what}" for what in wanted]
             return
         attachments = Attachments(self.registry, manifest)
+        name, present = self.registry.reference.name, attachments.layouts()
+        envelopes, lacking = {}, {}
         for what, (kind, content) in wanted.items():
-            statement = Statement((manifest.digest,), kind, content)
-            envelope = sign_envelope(self.registry.reference.name, statement, self.key)
-            if not self._is_attached(attachments, envelope):
+            envelopes[kind] = sign_envelope(
+                name, Statement((manifest.digest,), kind, content), self.key
+            )
+            if not all(envelopes[kind] in layout for layout in present.values()):
                 done.steps.append(f"attach {what}")
-                if not self.dry_run:
-                    attachments.attach(envelope, kind, self.key.public.hint)
-                    self._require_attached(attachments, envelope)
-            if not self.dry_run:
-                _remove_earlier(attachments, envelope, kind, keys, self.progress)
+                lacking[kind] = envelopes[kind]
+        if self.dry_run:
+            return
+        if lacking:
+            self._attach_new(attachments, lacking, done)
+        for kind, envelope in () if done.findings else envelopes.items():
+            _remove_earlier(attachments, envelope, kind, keys, self.progress)
 
-    @staticmethod
-    def _is_attached(attachments: Attachments, envelope: Envelope) -> bool:
-        return all(envelope in layout for layout in attachments.layouts().values())
-
-    def _require_attached(self, attachments: Attachments, envelope: Envelope) -> None:
-        if not self._is_attached(attachments, envelope):
+    def _attach_new(
+        self, attachments: Attachments, envelopes: dict[str, Envelope], done: Published
+    ) -> None:
+        refusal = attachments.attach(envelopes, self.key.public.hint)
+        layouts = attachments.layouts()
+        if refusal:
+            del layouts["att"]
+            message = (
+                "The `.att` tag cannot take the new certificate, so cosign 2 does not see it. "
+                f"{refusal}"
+            )
+            done.findings.append(
+                Finding("tag-immutable", message, "Verify it with imagesmith or cosign 3.")
+            )
+        if not all(each in layout for each in envelopes.values() for layout in layouts.values()):
             raise HostError(
                 "The registry does not give back what was just attached, so no tag was moved.",
                 "If another host is publishing this image, let it finish. Then publish again.",
@@ -151,9 +175,17 @@ class Publisher:
                     and self._is_better(held, tag, release.entry)
                 ):
                     continue
+                try:
+                    if manifest and not self.dry_run:
+                        self.registry.put_manifest(tag, manifest)
+                except ImmutableTagError as error:
+                    message = (
+                        f"The tag {tag} cannot move, and still points to another image. {error}"
+                    )
+                    remedy = f"Use {release.tags.immutable}, or `imagesmith pick --from`."
+                    done.findings.append(Finding("tag-immutable", message, remedy))
+                    continue
                 done.steps.append(f"{'move' if held else 'add'} the tag {tag}")
-                if manifest and not self.dry_run:
-                    self.registry.put_manifest(tag, manifest)
             done.tags.append(tag)
 
     def _is_better(self, held: Manifest, tag: str, entry: Entry) -> bool:
@@ -163,8 +195,12 @@ class Publisher:
             signed
             and tag in signed.tags.moving
             and signed.entry.rank > entry.rank
-            and not self.ledger.overrules(signed.entry)
+            and not read_ledger(signed.entry.config_digest).overrules(signed.entry)
         )
+
+
+def _parsed(keys: set[str]) -> list[PublicKey]:
+    return [parse_public(pem.encode(), "A stored key") for pem in keys]
 
 
 def _remove_earlier(

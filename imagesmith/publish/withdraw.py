@@ -13,7 +13,7 @@ from imagesmith.oci.registry import opened
 from imagesmith.publish import tags
 from imagesmith.publish.evidence import evidence_for, is_removed
 from imagesmith.publish.trust import Trust
-from imagesmith.publish.unpublish import withdraw_from
+from imagesmith.publish.unpublish import repository_lock, withdraw_from
 from imagesmith.store.ledger import Ledger, delete_publication, read_ledger, store_withdrawal
 from imagesmith.store.save import untagging
 from imagesmith.store.tags import certified_arch
@@ -68,15 +68,22 @@ def withdraw_image(
             for arch in sorted(archs):
                 store_withdrawal(digest, arch, reason)
 
-    for publication in ledger.publications:
-        if publication.config_digest == digest and publication.arch in archs:
-            places.append(publication.pinned)
+    # A publisher notes its work before it looks for a withdrawal, so one of the two sees the other.
+    ledger = read_ledger()
+    places += [found.pinned for arch in sorted(archs) for found in ledger.begun(digest, arch)]
     for pinned in dict.fromkeys(places):
         try:
             for step in _from_registry(pinned, digest, archs, trust, ledger, dry_run):
                 done.steps.append(step)
         except ImagesmithError as error:
             done.errors.append(error)
+    for path in (path for arch in archs for path in ledger.damaged_publications(digest, arch)):
+        if path.exists():
+            message = f"It was published, but {path}, which said where, is damaged."
+            remedy = (
+                "Withdraw it as REPO@DIGEST, or by its immutable tag, from where it was published."
+            )
+            done.errors.append(HostError(message, remedy, "unreadable"))
     return done
 
 
@@ -148,11 +155,13 @@ def _from_registry(
     pinned: str, digest: str, archs: set[int], trust: Trust, ledger: Ledger, dry_run: bool
 ) -> Iterator[str]:
     reference = Reference.parse(pinned)
-    with opened(reference, trust.network) as registry:
-        manifest, keys = registry.manifest(reference.version), trust.keys_for(pinned, ledger)
+    with opened(reference, trust.network) as registry, repository_lock(registry):
+        manifest, keys = (
+            registry.manifest(reference.version),
+            trust.keys_for(pinned, read_ledger(digest)),
+        )
         if manifest:
             for step in withdraw_from(registry, manifest, archs, keys, ledger, dry_run):
                 yield f"{step} in {reference.name}"
-    if not dry_run:
-        for arch in archs:
+        for arch in () if dry_run else archs:
             delete_publication(digest, arch, pinned)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from imagesmith._util.text import tally
 from imagesmith.model.finding import Finding
+from imagesmith.model.verdict import CheckResult
 from imagesmith.plan.expand import Plan
 from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.store.certificate import Certificate, read_certificate
@@ -29,6 +30,16 @@ class GridCell:
     @property
     def is_usable(self) -> bool:
         return self.verdict == "certified"
+
+    @property
+    def checks(self) -> tuple[list[CheckResult], list[CheckResult]]:
+        """Those that passed, and the others."""
+        every, good = self.certificate.checks if self.certificate else [], ("native", "runtime-ptx")
+        return [c for c in every if c.status in good], [c for c in every if c.status not in good]
+
+    @property
+    def names_passed(self) -> str:
+        return ", ".join(check.name for check in self.checks[0]) or "none"
 
     @property
     def tally(self) -> str:
@@ -58,7 +69,10 @@ class Report:
 def gather(
     ledger: Ledger, remote: Iterable[SignedCertificate], matrix: str | None, plan: Plan | None
 ) -> Report:
-    """Of the images that have had one name, a cell shows the one that was tested last."""
+    """Of the images that have had one name, a cell shows the one that was tested last.
+
+    It reads no certificate whole. `with_evidence` does that, for some cells at a time.
+    """
     report = Report(
         f"{matrix} images" if matrix else "CUDA images", damaged=[p.name for p in ledger.damaged]
     )
@@ -81,15 +95,34 @@ def gather(
     latest = {(e.name, e.arch): e for e in entries if not matrix or e.matrix == matrix}
     for key, entry in latest.items():
         found = signed.get((entry.config_digest, entry.arch))
-        certificate = read_certificate(entry.path) if entry.path else found and found.certificate
-        if not certificate:
-            report.damaged.append(entry.path.name if entry.path else entry.name)
-            continue
+        certificate = found.certificate if found and not entry.path else None
         places = [found.entry.remote] if found else [p.pinned for p in ledger.published(entry)]
         pinned = places[0] if places and entry.verdict == "certified" else None
-        findings = certificate.findings
+        findings: list[Finding] = []
         verdict = entry.verdict
         if verdict == "certified" and entry.blocking_bugs:  # found after it was certified
-            verdict, findings, pinned = "known bug", [*entry.blocking_bugs, *findings], None
+            verdict, findings, pinned = "known bug", entry.blocking_bugs, None
         report.squares[key] = GridCell(*key, verdict, findings, entry, certificate, pinned)
     return report
+
+
+def with_evidence(report: Report, keys: Iterable[tuple[str, int]]) -> list[GridCell]:
+    """Reads the certificates of these cells. The report keeps just the first finding of each.
+
+    A cell whose certificate is damaged leaves the report.
+    """
+    cells = []
+    for key in keys:
+        cell = report.squares[key]
+        if entry := cell.entry:
+            certificate = read_certificate(entry.path) if entry.path else cell.certificate
+            if not certificate:
+                report.damaged.append(entry.path.name if entry.path else entry.name)
+                del report.squares[key]
+                continue
+            cell = replace(
+                cell, certificate=certificate, findings=[*cell.findings, *certificate.findings]
+            )
+            report.squares[key] = replace(cell, certificate=None, findings=cell.findings[:1])
+        cells.append(cell)
+    return cells

@@ -15,8 +15,9 @@ def summary(report: Report) -> str:
     if report.squares:
         lines += ["", "| Image | " + " | ".join(f"sm_{arch}" for arch in report.archs) + " |"]
         lines += ["|---" * (len(report.archs) + 1) + "|"]
+    archs = report.archs
     for name in report.names:
-        row = (_verdict(report.squares.get((name, arch))) for arch in report.archs)
+        row = (_verdict(report.squares.get((name, arch))) for arch in archs)
         lines.append(f"| {_text(name)} | {' | '.join(row)} |")
     squares = [report.squares[key] for key in sorted(report.squares)]
     troubled = [

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -74,7 +75,8 @@ class Ledger:
 
     def overrules(self, remote: Entry) -> bool:
         """Whether a failure, withdrawal or bug known here voids a registry's certificate."""
-        last = self.standing([remote])[remote.config_digest][remote.arch]
+        own = [entry for entry in self.entries if entry.config_digest == remote.config_digest]
+        last = replace(self, entries=own).standing([remote])[remote.config_digest][remote.arch]
         return last.verdict != "certified" or bool(last.blocking_bugs)
 
     def mark_removed(
@@ -82,11 +84,14 @@ class Ledger:
     ) -> None:
         """Marks as withdrawn each publication that a survey for `archs` no longer found."""
         signed = {(entry.remote, entry.arch) for entry in remote}
+        gone = set()
         for found in [p for p in self.publications if p.tags and p.repository in repositories]:
             if (not archs or found.arch in archs) and (found.pinned, found.arch) not in signed:
                 why = f"its certificate is gone from {found.repository}"
                 self.withdrawals.append((found.config_digest, found.arch, found.created, why))
-                self.publications.remove(found)
+                gone.add(found)
+        self.publications = [each for each in self.publications if each not in gone]
+        vars(self).pop("_by_image", None)
 
     def was_withdrawn(self, digest: str) -> set[int]:
         return {arch for known, arch, *_ in self.withdrawals if known == digest}
@@ -97,7 +102,18 @@ class Ledger:
         return sorted(found, key=lambda publication: publication.created, reverse=True)
 
     def begun(self, digest: str, arch: int) -> list[Publication]:
-        return [p for p in self.publications if (p.config_digest, p.arch) == (digest, arch)]
+        return self._by_image.get((digest, arch), [])
+
+    @cached_property
+    def _by_image(self) -> dict[tuple[str, int], list[Publication]]:
+        found: dict[tuple[str, int], list[Publication]] = {}
+        for each in self.publications:
+            found.setdefault((each.config_digest, each.arch), []).append(each)
+        return found
+
+    def damaged_publications(self, digest: str, arch: int) -> list[Path]:
+        folder = paths.state_dir() / "published" / digest[7:]
+        return [p for p in self.damaged if p.parent == folder and p.name.startswith(f"sm{arch}-")]
 
     def still_published(self, digest: str, arch: int) -> list[Finding]:
         """For an image that has proved bad."""
@@ -105,13 +121,19 @@ class Ledger:
         return [
             Finding("still-published", f"Others can still pick it as {found.pinned}.", remedy)
             for found in self.begun(digest, arch)
+        ] + [
+            Finding(
+                "still-published", f"It was published, as the damaged {path} once said.", remedy
+            )
+            for path in self.damaged_publications(digest, arch)
         ]
 
 
-def read_ledger() -> Ledger:
+def read_ledger(digest: str = "") -> Ledger:
+    """Reads all of it, or what it holds of one image."""
     ledger, unread = Ledger(), []
     for kind in ("certificates", "withdrawn", "published"):
-        for path in _files(kind):
+        for path in _files(Path(kind, digest[7:])):
             try:
                 _add(ledger, kind, path)
             except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -125,8 +147,8 @@ def read_ledger() -> Ledger:
     return ledger
 
 
-def _files(kind: str) -> Iterator[Path]:
-    for folder, _, names in os.walk(paths.state_dir() / kind):
+def _files(below: Path) -> Iterator[Path]:
+    for folder, _, names in os.walk(paths.state_dir() / below):
         yield from (Path(folder, name) for name in names if name.endswith(".json"))
 
 
@@ -147,6 +169,8 @@ def _add(ledger: Ledger, kind: str, path: Path) -> None:
         ledger.withdrawals.append((*key, created, str(fields["reason"])))
     else:
         tags, keys = tuple(map(str, fields["tags"])), tuple(map(str, fields["public_keys"]))
+        if path != _path(kind, *key, _key(str(fields["pinned"]))):
+            raise ValueError("it does not say what its name does")
         ledger.publications.append(Publication(*key, str(fields["pinned"]), tags, keys, created))
 
 

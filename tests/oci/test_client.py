@@ -98,5 +98,5 @@ def test_an_image_under_the_referrers_tag_is_not_overwritten(answering):
     tag = subject.digest.replace(":", "-")
     held = {tag: subject}
     with pytest.raises(HostError, match="holds something else"):
-        Attachments(answering(holding(held)), subject).attach({}, "urn:test", "hint")
+        Attachments(answering(holding(held)), subject).attach({"urn:test": {}}, "hint")
     assert held[tag] == subject

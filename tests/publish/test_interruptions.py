@@ -55,10 +55,10 @@ def test_killing_publish_at_each_step(world, registry):
             assert world.publish().code == 0
             assert len(world.certified_tags()) == 3
             assert_every_tag_has_its_evidence(world)
-    assert step == 11  # the image, three for each of two envelopes, and three tags
+    assert step == 9  # the image, two envelopes, their index and `.att` tag, and three tags
 
 
-@pytest.mark.parametrize("step", [pytest.param(3, marks=pytest.mark.slow), 9])
+@pytest.mark.parametrize("step", [pytest.param(3, marks=pytest.mark.slow), 7])
 def test_the_registry_dying_midway(world, registry, step):
     world.image("torch")
     with Front(registry) as front:
@@ -74,7 +74,7 @@ def test_the_registry_dying_midway(world, registry, step):
             assert world.publish().code == 3
         finally:
             registry.start()
-        assert len(world.certified_tags()) == (1 if step == 9 else 0)
+        assert len(world.certified_tags()) == (1 if step == 7 else 0)
         assert_every_tag_has_its_evidence(world)
         assert (world.publish().code, len(world.certified_tags())) == (0, 3)
 

@@ -122,7 +122,7 @@ def test_what_verify_pick_and_cosign_refuse(world):
         for tag in (FAMILY, f"{CELL}-sm90-{good.config_digest[7:19]}"):
             client.put_manifest(tag, manifest)
         if forged := attach(manifest):
-            Attachments(client, manifest).attach(forged, certificate_type(90), "hint")
+            Attachments(client, manifest).attach({certificate_type(90): forged}, "hint")
         picked = world.elsewhere("pick", "--gpu", 90, "--from", world.repository)
         assert picked.json["reference"] == old
         return codes(world.verify(FAMILY).json), world.cosign(f"{world.repository}:{FAMILY}")

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
+from imagesmith import api
 from imagesmith.model.finding import Finding
 from imagesmith.store.certificate import store
 from tests.certify.records import store_record
@@ -124,3 +125,22 @@ def test_a_matrix_adds_what_was_not_built(out, matrix, tmp_path):
     assert (counts["excluded"], counts["not built"], counts["failed"]) == (1, 1, 1)
     (tmp_path / "index.html").write_text("mine")
     assert imagesmith("report", "--out", tmp_path).code == 2
+
+
+@pytest.mark.tools
+def test_a_large_report_has_pages_that_work_from_files(chromium, own_record, tmp_path, monkeypatch):
+    monkeypatch.setattr("imagesmith.report.page._EVIDENCE_A_PAGE", 2)
+    monkeypatch.setattr("imagesmith.report.page._CELLS_A_PAGE", 5)
+    sample.fill()
+    first = api.report(out=tmp_path / "out").page
+    page = chromium.new_page()
+    page.goto(first.as_uri())
+    assert not page.locator("details").count()
+    page.get_by_role("navigation").get_by_role("link").last.click()
+    page.get_by_label("tvm0.27.0-cuda13.0-py3.12 on sm_90: failed").click()
+    expect(page.locator("details[open]")).to_contain_text("arch-undetected")
+    page.locator("details[open]").get_by_text("Back to the grid").click()
+    assert page.url == first.as_uri()
+    page.close()
+    monkeypatch.setattr("imagesmith.report.page._EVIDENCE_A_PAGE", 80)
+    assert list(api.report(out=tmp_path / "out").page.parent.rglob("*.html")) == [first]

@@ -42,6 +42,8 @@ def _show(answer: api.Publication) -> None:
         say(f"{image.name}: {state if image.steps else 'already published'}", "bold")
         lines = image.steps if answer.dry_run else [f"tags: {' '.join(image.tags)}"]
         say("\n".join(f"  {line}" for line in (image.reference, *lines) if line))
+        if image.findings:
+            say("\n".join(finding_lines(image.findings)))
     for refused in answer.refused:
         where = f" on sm_{refused.arch}" if refused.arch else ""
         say(f"{refused.image}{where}: not published", "bold red")
