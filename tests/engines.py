@@ -1,11 +1,14 @@
 """Real engines: a private Docker daemon, and the embedded Podman. Their images go with them."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -26,6 +29,7 @@ PYTHON_BASE = "imagesmith-test:python"
 COMPILER = "/usr/local/bin/g++"
 KERNELS = library("75 80 90")
 DIST = "/usr/lib/python3/dist-packages"
+STORE = os.environ.get("IMAGESMITH_TEST_STORE", "classic")  # or containerd
 # For a test of `engine` whose second run is too dear for CI.
 PODMAN_IS_SLOW = pytest.mark.parametrize(
     "engine", ["docker", pytest.param("embedded", marks=pytest.mark.slow)], indirect=True
@@ -81,24 +85,34 @@ def _make_bases(engine):
 class Daemon:
     """A private Docker daemon, which can be killed and started again."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, newer=None):
+        """With `newer`, the folder of a recent Docker, it uses the containerd image store."""
         self.folder, self.address = folder, f"unix://{folder}/docker.sock"
+        self._newer, self._containerd = newer, None
 
     def start(self):
-        program, folder = (
-            shutil.which("dockerd", path=os.environ["PATH"] + ":/usr/sbin"),
-            self.folder,
-        )
-        if not program or os.geteuid() != 0:
+        folder, settings = self.folder, {}
+        path = ":".join(map(str, filter(None, [self._newer, os.environ["PATH"], "/usr/sbin"])))
+        if not shutil.which("dockerd", path=path) or os.geteuid() != 0:
             unavailable("a private Docker daemon needs dockerd, and root")
-        Path(folder, "daemon.json").write_text("{}")
         # After a kill, this may name a process that nobody has reaped.
         Path(folder, "run/containerd/containerd.pid").unlink(missing_ok=True)
         flags = f"--data-root {folder}/data --exec-root {folder}/run --pidfile {folder}/pid"
         flags += f" --config-file {folder}/daemon.json --host {self.address}"
         flags += " --bridge=none --iptables=false --ip-forward=false --ip-masq=false"
         with Path(folder, "log").open("w") as log:
-            self.process = subprocess.Popen([program, *flags.split()], stdout=log, stderr=log)
+            run = partial(subprocess.Popen, stdout=log, stderr=log, env=os.environ | {"PATH": path})
+            if self._newer:
+                settings = {
+                    "features": {"containerd-snapshotter": True},
+                    "containerd": f"{folder}/c.sock",
+                    "cdi-spec-dirs": [f"{folder}/cdi"],
+                    "userland-proxy": False,
+                }
+                own = f"--root {folder}/content --state {folder}/state --address {folder}/c.sock"
+                self._containerd = self._containerd or run(["containerd", *own.split()])
+            Path(folder, "daemon.json").write_text(json.dumps(settings))
+            self.process = run(["dockerd", *flags.split()])
         while subprocess.run(["docker", "-H", self.address, "ps"], capture_output=True).returncode:
             assert self.process.poll() is None, Path(folder, "log").read_text()
             time.sleep(0.2)
@@ -108,22 +122,33 @@ class Daemon:
         return self
 
     def __exit__(self, *_):
-        self.process.terminate()
-        self.process.wait()
+        for process in filter(None, [self.process, self._containerd]):
+            process.terminate()
+            process.wait()
+
+
+def newer_docker():
+    """Fetches it once for all processes."""
+    folder = Path(tempfile.gettempdir(), "imagesmith-test-docker")
+    with FileLock(folder.with_suffix(".lock")):
+        if subprocess.run([Path(__file__).parents[1] / "scripts/fetch-docker", folder]).returncode:
+            unavailable("a Docker with the containerd store could not be fetched")
+    return folder / "bin"
 
 
 @contextmanager
-def private_daemon():
+def private_daemon(store=STORE):
     """Gives the address of a new Docker daemon."""
-    with tempfile.TemporaryDirectory() as folder, Daemon(folder) as daemon:
+    newer = newer_docker() if store == "containerd" else None
+    with tempfile.TemporaryDirectory() as folder, Daemon(folder, newer) as daemon:
         yield daemon.address
 
 
 def docker_with_base(embedded):
     """That of DOCKER_HOST."""
     engine, image = connect("docker", Network.from_host(), Progress()), embedded.image(PYTHON_BASE)
-    list(engine._api.load_image(embedded.save(image.id)))
-    engine.tag(image.id, PYTHON_BASE)
+    printed = str(list(engine._api.load_image(embedded.save(image.id))))
+    engine.tag(re.findall(r"Loaded image ID: (sha256:\w+)", printed)[0], PYTHON_BASE)
     return engine
 
 

@@ -40,7 +40,8 @@ def read_need(wish: Wish) -> tuple[Need, Host]:
         l4t=l4t,
     )
     matrix = matrix_name(wish.matrix) if wish.matrix else None
-    need = Need(archs or host.archs, str(platform), driver, contents, matrix, is_here=not archs)
+    models = tuple(wish.gpu) or tuple(gpu.name for gpu in host.gpus)
+    need = Need(archs or host.archs, str(platform), driver, contents, matrix, not archs, models)
     return need, host
 
 

@@ -10,11 +10,12 @@ from imagesmith.api import answers
 from imagesmith.api._need import read_need
 from imagesmith.api._requests import Wish
 from imagesmith.api._store import certificate_of, open_ledger
+from imagesmith.compat import forward
 from imagesmith.model.errors import HostError
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.progress import Progress
-from imagesmith.pick.rules import Need
+from imagesmith.pick.rules import Need, is_by_forward_compatibility
 from imagesmith.pick.selection import Picked, Sources
 from imagesmith.pick.selection import pick as pick_image
 from imagesmith.store.entry import Entry
@@ -111,9 +112,14 @@ class Picker:
                 f"with driver {entry.driver}."
             )
         bugs = dict.fromkeys(bug.finding for entry in entries for bug in entry.bugs)
+        notes = {
+            forward.relied_on(entry.compat_driver.version, self.need.driver or "")
+            for entry in entries
+            if entry.compat_driver and is_by_forward_compatibility(entry, self.need)
+        }
         certificates = tuple(map(certificate_of, entries))
         return answers.Pick(
-            reference=reference, certificates=certificates, findings=tuple(bugs), build=None
+            reference=reference, certificates=certificates, findings=(*bugs, *notes), build=None
         )
 
     def _nothing(self, has_losers: bool) -> tuple[answers.Pick, str | None]:

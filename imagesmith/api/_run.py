@@ -65,7 +65,8 @@ def run(
     if tty:
         line.append("--tty")
     access = arguments.one_of("gpu_access", gpu_access, GPU_ACCESS)
-    line += gpu_flags(picker.engine, picker.host, image, access, _proven_access(entry))
+    proven = _proven_access(entry)
+    line += gpu_flags(picker.engine, picker.host, image, access, proven, entry.compat_driver)
     for flag, given in passed_on.items():
         line += [f"--{flag}={value}" for value in arguments.words(flag, given)]
     line += [image.id if image else picked.reference, *arguments.words("words", words)]

@@ -45,6 +45,7 @@ def certificate_of(entry: Entry) -> answers.Certificate:
         driver_floor=entry.driver_floor,
         gpu=entry.gpu,
         driver=entry.driver,
+        own_driver=entry.own_driver,
         waived=entry.waived,
         certificate=entry.path,
         environment=entry.is_environment,

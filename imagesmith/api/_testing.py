@@ -80,6 +80,7 @@ def _result(result: Result) -> answers.Result:
         certified_tags=result.certified_tags,
         driver_floor=result.driver_floor,
         gpu=answers.Gpu(**result.gpu.model_dump()) if result.gpu else None,
+        own_driver=result.own_driver,
         seconds=result.seconds,
         certificate=result.certificate,
         log=result.log,

@@ -157,6 +157,7 @@ class Result:
     libraries: Mapping[str, str] = field(default_factory=dict, hash=False)  # checked, by version
     cuda_libraries: tuple[str, ...] = ()  # the files that were really loaded
     environment: bool = False  # `image` is its folder, and `image_id` its hash
+    own_driver: str | None = None  # the libcuda that ran, if the image's and not the host's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,6 +195,7 @@ class Certificate:
     waived: tuple[str, ...] = ()
     certificate: Path | None = None
     environment: bool = False
+    own_driver: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
 from imagesmith.builder.debian import make_debian, own_base
+from imagesmith.compat import forward
 from imagesmith.compat.tables import table
 from imagesmith.compat.toolkits import required_cuda
 from imagesmith.engine.interface import Engine, EngineError, Sandbox
@@ -131,6 +132,7 @@ def read_base(name: str, printed: str, env: Mapping[str, str], user: str) -> Bas
     libraries = {file[1]: file[2] for file in files if file and file[1] in wanted}
     cuda = series(env.get("CUDA_VERSION") or libraries.get("libcudart", ""))
     gcc = [numbers(version)[0] for version in facts.get("gcc", []) if numbers(version)]
+    compat = forward.of_base(required_cuda(env), forward.branches_of(env))
     commands = frozenset(facts.get("command", []))
     return BaseImage(
         name,
@@ -147,4 +149,5 @@ def read_base(name: str, printed: str, env: Mapping[str, str], user: str) -> Bas
         lacks_mounted_driver=MOUNTED_DRIVER
         not in (env.get("LD_LIBRARY_PATH") or MOUNTED_DRIVER).split(":"),
         required_cuda=required_cuda(env),
+        compat_driver=compat if "cuda-compat" in facts else None,
     )

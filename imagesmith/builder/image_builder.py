@@ -144,5 +144,6 @@ class ImageBuilder:
 
     def _export_early(self, job: BuildJob) -> str:
         image = self._engine.built(job, lambda line: None)
+        contexts.remember(f"stage-{image.id[7:]}", image.id)  # for `clean`, if this is killed
         list_in_place(self._engine, image, lambda path, size: None)  # for the scan to come
         return image.id

@@ -19,6 +19,7 @@ print("python", "%d.%d.%d" % sys.version_info[:3], header, bool(find_spec("pip")
 ' 2>/dev/null
 done
 
+[ -e /usr/local/cuda/compat/libcuda.so.1 ] && echo "cuda-compat yes"
 [ -x /usr/local/cuda/bin/nvcc ] && echo "command nvcc"
 [ -e /usr/local/cuda/include/cuda_fp16.h ] && echo "cuda-headers yes"
 /sbin/ldconfig -p 2>/dev/null | sed -nE 's/.*lib(cu|nv|nccl).* => //p' | while read -r path; do

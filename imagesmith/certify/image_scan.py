@@ -70,6 +70,7 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
         blockers=[*judged.blockers, *_without_gpu_code(inventory, waived)],
         warnings=[*judged.warnings, *judge.warnings, *_for_other_archs(inventory)],
         floors=list(judged.floors),
+        compat_driver=judge.compat_driver,
         has_python=has_python,
         libraries=[] if has_python else sorted(filter(is_shared_library, inventory.by_name)),
         files=[

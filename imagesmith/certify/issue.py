@@ -6,6 +6,7 @@ from dataclasses import replace
 from imagesmith import __version__
 from imagesmith.certify.covers import covers_of
 from imagesmith.certify.judge import judge, swept_frameworks
+from imagesmith.certify.judge_driver import own_driver
 from imagesmith.certify.judge_framework import components_used, judge_sweep
 from imagesmith.certify.judge_workloads import components_of, workload_results
 from imagesmith.certify.reuse import terms_of
@@ -25,10 +26,10 @@ from imagesmith.store.tags import certified_tags, has_build_tag, name_of
 
 def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certificate:
     record, arch, subject = run.record, request.arch, _subject(request)
-    uuid = run.gpu.uuid if run.gpu else None
+    uuid, driver = (run.gpu.uuid, run.gpu.driver) if run.gpu else (None, None)
     asked = (request.options.policy, request.user_checks, request.asked_workloads)
     environment = request.config_digest if request.environment else None
-    question = Question(arch, uuid, subject.declared, *asked, environment)
+    question = Question(arch, uuid, subject.declared, *asked, environment, driver)
     judgement = judge(record, scan, question)
     loaded = {name: versions for name in record.frameworks if (versions := record.versions(name))}
     components = components_of(record, judgement.checks)
@@ -50,6 +51,8 @@ def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certific
         verdict=judgement.verdict,
         findings=list(judgement.findings),
         driver_floor=_driver_floor(loaded, scan, arch),
+        compat_driver=scan.compat_driver,
+        own_driver=own_driver(record, driver),
         covers=covers_of(record, scan, question, judgement.checks),
         loaded=loaded,
         runtime_ptx=sorted(components),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from imagesmith._util.text import some
 from imagesmith.certify.causes import JIT_DISABLED, cause_of, describe
+from imagesmith.certify.judge_driver import about_driver
 from imagesmith.certify.judge_environment import against_environment
 from imagesmith.certify.judge_framework import (
     about_runtime_ptx,
@@ -57,6 +58,7 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
         *against_programs(record, scan),
         *against_scan(scan, question, frameworks),
         *against_floors(scan, record, question),
+        *about_driver(record, scan, question),
         *against_environment(record, scan, question),
         *slow_paths(record),
         *about_waivers(question),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from imagesmith.compat.forward import driver_in_effect
 from imagesmith.compat.tables import scan_rows
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import waived_packages
@@ -32,7 +33,8 @@ def against_scan(
 
 def against_floors(scan: ScanSummary, record: Record, question: Question) -> Iterator[Violation]:
     """Holds the drivers that the image needs against the one asked for, and the one at hand."""
-    asked, gpu = question.policy.driver, record.probe.gpu if record.probe else None
+    asked = driver_in_effect(scan.compat_driver, question.policy.driver, [question.arch])
+    gpu = record.probe.gpu if record.probe else None
     for floor in scan.floors:
         if asked and not at_least(asked, floor.driver):
             yield Violation("failed", floor.against(asked))

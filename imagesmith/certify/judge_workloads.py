@@ -169,7 +169,7 @@ def _against(
             )
             return violation("error", "not-run", message, "Give a command that can be repeated.")
         return None
-    # With JIT on, a fault shows its real cause. But the first run's files may have spoiled that one.
+    # With JIT on, a fault shows its real cause, unless the first run's files have spoiled it.
     has_lost_kernels = any(each.kernel for each in refused)
     if other and (_failed_calls(name, with_jit, question.arch) or not has_lost_kernels):
         return other

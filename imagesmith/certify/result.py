@@ -42,6 +42,7 @@ class Result:
     libraries: Mapping[str, str] = field(default_factory=dict)  # with checks, and their versions
     cuda_libraries: tuple[str, ...] = ()
     is_environment: bool = False
+    own_driver: str | None = None
 
 
 def error_result(arch: int, error: ImagesmithError | OSError, image: str | None = None) -> Result:
@@ -66,6 +67,7 @@ def result_of(saved: Saved, image: Image) -> Result:
         certified_tags=saved.tags,
         driver_floor=certificate.driver_floor,
         gpu=certificate.gpu,
+        own_driver=certificate.own_driver,
         seconds=certificate.record.seconds,
         certificate=saved.path,
         ran_on=certificate.ran_on,

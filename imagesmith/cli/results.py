@@ -77,7 +77,8 @@ def _details(result: api.Result) -> Iterator[str]:
     if result.certified_tags:
         yield f"  certified as: {' '.join(result.certified_tags)}"
     if gpu := result.gpu:
-        yield f"  tested on: {gpu.name}, driver {gpu.driver}, in {result.seconds:.1f} s"
+        own = f" with the image's libcuda {result.own_driver}" if result.own_driver else ""
+        yield f"  tested on: {gpu.name}, driver {gpu.driver}{own}, in {result.seconds:.1f} s"
     if result.ran_on:
         yield f"  node: {result.ran_on.node} ({result.ran_on.kind})"
     if result.ran_at:

@@ -97,6 +97,8 @@ class Kubernetes(_Target):
     pull_secrets: Items[str] = ()
     runtime_class: str | None = None
     resources: dict[str, str] = Field(default_factory=dict)
+    gpu_resources: dict[Arch, Line] = Field(default_factory=dict)  # in place of nvidia.com/gpu
+    run_as_user: int | None = Field(None, ge=1, lt=1 << 31)  # in place of the image's
     autoscaled: bool = False  # wait for a node of a kind that the cluster has none of yet
 
 

@@ -1,10 +1,11 @@
 """Docker: the Engine API through its SDK, and BuildKit through a client."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils import parse_repository_tag
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
-from imagesmith._util import conda, scratch
+from imagesmith._util import conda, disk_cache, scratch
 from imagesmith._util.network import Network
 from imagesmith.engine.build_process import BuildError, run_builder
 from imagesmith.engine.interface import (
@@ -65,6 +66,8 @@ class Docker(Engine):
             self._info: dict[str, Any] = self._api.info()
         self._api.timeout = 900
         self.store = f"{self._info.get('Name')}:{self._info.get('DockerRootDir')}"
+        # With this image store, an id is a manifest's digest, and no call gives the config's.
+        self._uses_containerd = "io.containerd.snapshotter" in str(self._info.get("DriverStatus"))
 
     def version(self) -> str:
         return str(self._info["ServerVersion"])
@@ -79,6 +82,9 @@ class Docker(Engine):
         modes = {"gpus": hook, "cdi": self._info.get("CDISpecDirs"), "runtime": runtime}
         return [mode for mode, present in modes.items() if present]
 
+    def cdi_folders(self) -> Sequence[Path]:
+        return list(map(Path, self._info.get("CDISpecDirs") or ()))
+
     def image(self, reference: str) -> Image | None:
         with _engine_call(f"look up {reference}"):
             try:
@@ -88,11 +94,15 @@ class Docker(Engine):
                 return None
 
     def config_digest(self, image: Image) -> str:
-        if "io.containerd.snapshotter" not in str(self._info.get("DriverStatus")):
+        if not self._uses_containerd:
             return image.id
-        # With the containerd store, the id is a manifest's digest.
+        name = _digest_in_cache(image.id, image.platform)
+        if known := disk_cache.load(name):
+            return known.decode()
         with closing(self.save(image.id)) as chunks:
-            return saved_config_digest(chunks)
+            digest = saved_config_digest(chunks)
+        disk_cache.store(name, digest.encode())
+        return digest
 
     def image_ids(self) -> set[str]:
         with _engine_call("list its images"):
@@ -145,7 +155,7 @@ class Docker(Engine):
     def prepare_to_build(self) -> None:
         if self._builder:
             return
-        if client := buildkit_client():
+        if client := buildkit_client(needs_buildx=self._uses_containerd):
             self._builder = [client, "build"]
             return
         if not conda.is_installed("buildx"):
@@ -170,14 +180,30 @@ class Docker(Engine):
         if job.cache_to:  # the one kind that the daemon's own builder writes in every version
             command += ["--build-arg", "BUILDKIT_INLINE_CACHE=1"]
         try:
-            return run_builder(self, command, env, job, log)
+            return self._run_builder(command, env, job, log)
         except BuildError as error:
             with _engine_call("finish the build"):
                 self._api.ping()
             # Now and then BuildKit loses its client while it asks for a secret.
             if "rpc error: code = Internal" not in error.output:
                 raise
+            return self._run_builder(command, env, job, log)
+
+    def _run_builder(
+        self, command: list[str], env: dict[str, str], job: BuildJob, log: Callable[[str], None]
+    ) -> str:
+        if not self._uses_containerd:
             return run_builder(self, command, env, job, log)
+        # The id that the builder reports is then the config's digest, which names no image.
+        with scratch.scratch_dir() as folder:
+            path = Path(folder, "metadata.json")
+            run_builder(self, [*command, f"--metadata-file={path}"], env, job, log)
+            metadata = json.loads(path.read_bytes())
+        image_id = str(metadata["containerimage.digest"])
+        digest = metadata.get("containerimage.config.digest")
+        if digest and (image := self.image(image_id)):
+            disk_cache.store(_digest_in_cache(image.id, image.platform), digest.encode())
+        return image_id
 
     def export_cache(self, image: Image, cache: Cache, log: Callable[[str], None]) -> None:
         for tag in cache.tags:
@@ -287,6 +313,11 @@ class Docker(Engine):
             self._api.remove_container(container, v=True, force=True)
 
 
+def _digest_in_cache(image_id: str, platform: str) -> str:
+    """An id is a hash, so the answer never changes. One of an index has an answer per platform."""
+    return f"configs/{image_id[7:]}-{platform.replace('/', '-')}"
+
+
 def _parents(record: Any) -> set[str]:
     """Some releases of Docker put a space before the key."""
     return {record.get("Parent"), *(record.get("Parents") or record.get(" Parents") or ())}
@@ -319,13 +350,13 @@ def _context_name() -> str:
     return os.environ.get("DOCKER_CONTEXT") or (context.name if context else "default")
 
 
-def buildkit_client() -> str | None:
+def buildkit_client(needs_buildx: bool = False) -> str | None:
     """A client on PATH that has buildx, or is old enough to have BuildKit built in."""
     found = (shutil.which("docker", path=folder) for folder in os.get_exec_path())
     for client in dict.fromkeys(filter(None, found)):
         banner = subprocess.run([client, "--version"], capture_output=True, text=True).stdout
         if version := re.match(r"Docker version (\d+)", banner):
-            if 20 <= int(version[1]) < 23:
+            if 20 <= int(version[1]) < 23 and not needs_buildx:
                 return client
             if subprocess.run([client, "buildx", "version"], capture_output=True).returncode == 0:
                 return client

@@ -15,7 +15,7 @@ from pathlib import Path
 from imagesmith._util import scratch
 from imagesmith.engine import processes
 from imagesmith.engine.cleanup import CleanupTask, register_cleanup, tasks_in
-from imagesmith.gpu.access import NO_GPU, GpuPassthrough
+from imagesmith.gpu.access import CDI_FOLDERS, NO_GPU, GpuPassthrough
 from imagesmith.model.errors import HostError, StoppedError
 from imagesmith.oci.archive import as_archive
 from imagesmith.oci.image import Image
@@ -190,11 +190,13 @@ class Engine(ABC):
         """One that is gone already is no error."""
 
     def built(self, job: BuildJob, log: Callable[[str], None]) -> Image:
-        # With the containerd store, the builder may report a digest that is not the image's id.
-        image = self.image(self.build(job, log)) or (job.tag and self.image(job.tag))
-        if not image:
+        if not (image := self.image(self.build(job, log))):
             raise EngineError("The image vanished after it was built.", "Build it again.")
         return image
+
+    def cdi_folders(self) -> Sequence[Path]:
+        """Where it looks for CDI specs."""
+        return CDI_FOLDERS
 
     def config_digest(self, image: Image) -> str:
         return image.id

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
+
 
 @dataclass(frozen=True)
 class GpuPassthrough:

@@ -15,7 +15,17 @@ from imagesmith.model.finding import Finding
 
 
 @dataclass(frozen=True)
+class MigInstance:
+    index: int  # within its GPU
+    gpu_instance: int
+    compute_instance: int
+    parent: str  # the UUID of its GPU
+
+
+@dataclass(frozen=True)
 class Gpu:
+    """A GPU, or one MIG instance with its own UUID, name and memory."""
+
     index: int
     uuid: str
     name: str
@@ -28,6 +38,17 @@ class Gpu:
     mig: bool = False
     integrated: bool = False  # a Jetson's own
     prohibited: bool = False  # its compute mode allows no process
+    instance: MigInstance | None = None
+
+    @property
+    def number(self) -> str:
+        """As NVIDIA's toolkit numbers it: 1 for a GPU, and 1:0 for its first instance."""
+        return f"{self.index}:{self.instance.index}" if self.instance else str(self.index)
+
+    @property
+    def lacks_an_instance(self) -> bool:
+        """In MIG mode, CUDA runs on instances alone."""
+        return self.mig and not self.instance
 
 
 @dataclass(frozen=True)
@@ -40,7 +61,7 @@ class Host:
     def gpus_for(self, arch: int) -> list[Gpu]:
         """Of exactly this capability: that with the most free memory, and others nearly as good."""
         matching = [gpu for gpu in self.gpus if gpu.arch == arch]
-        usable = [gpu for gpu in matching if not (gpu.mig or gpu.prohibited)]
+        usable = [gpu for gpu in matching if not (gpu.lacks_an_instance or gpu.prohibited)]
         ranked = sorted(usable, key=lambda gpu: -(gpu.free_memory or 0))
         least = (ranked[0].free_memory or 0) * 0.8 if ranked else 0
         # One that cannot be used gives an error, where none at all would give `inspected`.
@@ -68,6 +89,14 @@ class Host:
                 "Add --arch, such as --arch 80, --arch A100 or --arch 80,90.",
             )
         return self.archs
+
+
+def no_instance(gpu: Gpu) -> Finding:
+    return Finding(
+        "gpu-not-visible",
+        f"GPU {gpu.index} is in MIG mode, and has no instance that you may use.",
+        f"Have one made with `nvidia-smi mig`, or run `nvidia-smi -i {gpu.index} -mig 0`.",
+    )
 
 
 def find_gpus(root: Path = Path("/"), only_visible: bool = True) -> Host:
@@ -116,7 +145,8 @@ def _from_nvml() -> Host:
     try:
         for index in range(pynvml.nvmlDeviceGetCount()):
             try:
-                gpus.append(_describe(index))
+                gpu = _describe(index)
+                gpus += (_instances_of(gpu) if gpu.mig else []) or [gpu]
             except pynvml.NVMLError as error:
                 if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # somebody else's, on a cluster
                     trouble = _trouble(error)
@@ -146,8 +176,31 @@ def visible(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
 
 
 def _is_named(gpu: Gpu, name: str) -> bool:
-    is_instance = gpu.mig and name.startswith("MIG-")
-    return name == str(gpu.index) or gpu.uuid.startswith(name) or is_instance
+    if name == str(gpu.index) or gpu.uuid.startswith(name):
+        return True
+    if not (part := gpu.instance):
+        return gpu.mig and name.startswith("MIG-")
+    older_form = f"MIG-{part.parent}/{part.gpu_instance}/{part.compute_instance}"
+    return name == older_form or part.parent.startswith(name)
+
+
+def _instances_of(gpu: Gpu) -> list[Gpu]:
+    """Its slots may be empty, or hold an instance that belongs to somebody else's job."""
+    parent, found = pynvml.nvmlDeviceGetHandleByIndex(gpu.index), []
+    for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
+        with suppress(pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
+            handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+            instance = MigInstance(
+                index=slot,
+                gpu_instance=pynvml.nvmlDeviceGetGpuInstanceId(handle),
+                compute_instance=pynvml.nvmlDeviceGetComputeInstanceId(handle),
+                parent=gpu.uuid,
+            )
+            uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+            named = replace(gpu, uuid=uuid, name=name, instance=instance)
+            found.append(replace(named, total_memory=memory.total, free_memory=memory.free))
+    return found
 
 
 def _describe(index: int) -> Gpu:

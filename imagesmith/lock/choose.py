@@ -190,7 +190,8 @@ class Choosing:
     def _misfits(self, found: Found, needs: Needs, planned: Cell | Excluded) -> Iterator[Misfit]:
         yield from FrameworkFit(self._planned, found, needs).misfits()
         cuda = planned.axes.cuda if isinstance(planned, Cell) else ""
-        yield from libraries.misfits(found, self.wanted.image_archs, self.driver, cuda)
+        driver = self.planner.driver_in_effect(self.wanted, self.driver)
+        yield from libraries.misfits(found, self.wanted.image_archs, driver, cuda)
         # Extras such as numba-cuda's ask for any toolkit of a major version.
         is_free = _TOOLKIT in found and not needs.releases and numbers(self.wanted.cuda)
         if is_free and isinstance(planned, Excluded):

@@ -17,3 +17,11 @@ class DriverFloor:
             remedy = "Use an older base, or set NVIDIA_DISABLE_REQUIRE=1 in the image."
         message = f"{self.why}. That takes driver {self.driver} or later, not {driver}."
         return Finding("driver-too-old", message, remedy)
+
+
+@dataclass(frozen=True)
+class CompatDriver:
+    """The libcuda that an image has for forward compatibility."""
+
+    version: str
+    branches: tuple[int, ...] = ()  # of the host's driver, over which it runs; none if not known

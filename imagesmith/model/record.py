@@ -111,6 +111,7 @@ class Record(BaseModel):
     suite: str  # the hash of its files
     suite_checks: SuiteChecks | None = None  # the judge demands these, whatever came later
     gpu_access: str
+    refused_access: dict[str, str] = Field(default_factory=dict)  # ways tried first, with why
     seconds: float = 0
     complete: bool = False
     trouble: Finding | None = None  # why the run broke off

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from imagesmith.model.driver_floor import DriverFloor
+from imagesmith.model.driver_floor import CompatDriver, DriverFloor
 from imagesmith.model.finding import Finding
 from imagesmith.model.verdict import Role, ScanVerdict
 
@@ -25,6 +25,7 @@ class ScanSummary(BaseModel):
     warnings: list[Finding]
     files: list[ScannedFile]
     floors: list[DriverFloor] = []  # of the binaries that count, and of the variables
+    compat_driver: CompatDriver | None = None
     has_python: bool = True
     outside: list[str] = []  # files that an environment imports from elsewhere, and that were read
     libraries: list[str] = []  # with no Python: the names of all its shared libraries

@@ -52,6 +52,7 @@ class Question:
     own_checks: tuple[UserChecks, ...] = ()
     workloads: tuple[Workload, ...] = ()
     environment: str | None = None  # its hash, if it is no image
+    host_driver: str | None = None
 
 
 @dataclass(frozen=True)

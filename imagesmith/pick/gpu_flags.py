@@ -2,34 +2,57 @@
 
 from collections.abc import Sequence
 
-from imagesmith.engine.interface import SHARED_MEMORY, Engine
+from imagesmith._util.text import last_lines
+from imagesmith.compat.forward import takes_over
+from imagesmith.engine.interface import SHARED_MEMORY, Engine, EngineError, Sandbox
 from imagesmith.gpu.access import GpuPassthrough
 from imagesmith.gpu.discovery import Host
-from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs
+from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs, with_compat_driver
+from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
 
 
 def gpu_flags(
-    engine: Engine, host: Host, image: Image | None, access: str, proven: str | None
+    engine: Engine,
+    host: Host,
+    image: Image | None,
+    access: str,
+    proven: str | None,
+    compat: CompatDriver | None = None,
 ) -> list[str]:
     """`proven` is a way that has worked before, which is tried first."""
     modes = [mode for mode in (*engine.gpu_modes(), "direct") if access in ("auto", mode)]
+    gpus, refusal = [gpu for gpu in host.gpus if not gpu.lacks_an_instance], ""
     for mode in sorted(modes, key=lambda mode: mode != proven):
-        each = [next(passthroughs(gpu, [mode], host.driver_folder), None) for gpu in host.gpus]
-        if ways := [way for way in each if way] if all(each) else []:
-            return as_flags(
-                ways,
-                [gpu.uuid for gpu in host.gpus],
-                image,
-                engine.name != "docker",
-                bool(host.l4t),
-            )
+        ways = [
+            way
+            for gpu in gpus
+            for way in passthroughs(gpu, [mode], host.driver_folder, True, engine.cdi_folders())
+        ]
+        if not ways or len(ways) < len(gpus):
+            continue
+        if mode == "cdi" and image and (refusal := _cdi_refusal(engine, image, ways[0])):
+            continue
+        if mode == "direct" and all(takes_over(compat, g.driver, g.arch, g.name) for g in gpus):
+            ways = [with_compat_driver(way, image.env if image else {}) for way in ways]
+        uuids = [gpu.uuid for gpu in gpus]
+        return as_flags(ways, uuids, image, engine.name != "docker", bool(host.l4t))
+    message = f"This host cannot hand a GPU to {engine.name} with --gpu-access {access}."
     raise HostError(
-        f"This host cannot hand a GPU to {engine.name} with --gpu-access {access}.",
+        f"{message} {refusal}".strip(),
         "Try another --gpu-access, or install the NVIDIA Container Toolkit.",
         "gpu-not-visible",
     )
+
+
+def _cdi_refusal(engine: Engine, image: Image, way: GpuPassthrough) -> str:
+    """A spec may be in a version that the engine cannot parse. Only a start shows that."""
+    try:
+        printed = "".join(engine.output_of(Sandbox(image.id, ["true"], gpu=way)))
+    except EngineError as error:
+        printed = str(error)
+    return last_lines(printed, 1) if "CDI" in printed else ""
 
 
 def as_flags(
@@ -60,8 +83,7 @@ def as_flags(
             mounts.setdefault(f"{DRIVER_FOLDER}/libcuda.so", libcuda)
         flags += [f"--volume={path}:{to}:ro" for to, path in mounts.items()]
         for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH"):
-            env[name] = ":".join(
-                filter(None, [image.env.get(name) if image else "", DRIVER_FOLDER])
-            )
+            own = env.get(name) or (image.env.get(name) if image else "")
+            env[name] = ":".join(filter(None, [own, DRIVER_FOLDER]))
         env["TRITON_LIBCUDA_PATH"] = DRIVER_FOLDER
     return flags + [f"--env={name}={value}" for name, value in env.items()]

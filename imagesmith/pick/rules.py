@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from imagesmith.compat.forward import takes_over
 from imagesmith.compat.jetpack import same_line
 from imagesmith.model.contents import Contents
 from imagesmith.model.finding import Finding
@@ -19,6 +20,7 @@ class Need:
     contents: Contents = field(default_factory=Contents)  # its `l4t` is the host's
     matrix: str | None = None
     is_here: bool = True  # for this host, not for one that is described
+    models: tuple[str, ...] = ()  # the names of its GPUs, where they are known
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,28 @@ def violations(candidate: Candidate, need: Need) -> list[Finding]:
 
 
 def rank(candidate: Candidate, need: Need) -> tuple[Any, ...]:
-    """Prefers no known bug, then torch unless another is asked for, then what is newest."""
+    """Prefers no known bug, the host's driver, torch if none is asked for, and the newest."""
     entry, wanted = candidate.entry(need), need.contents.frameworks
     held = entry.contents.frameworks
     has_bug = any(candidate.standing[arch].bugs for arch in need.archs)
     kind = () if wanted else (held[0] == "torch", held[0])
     releases = [entry.rank_of(name) for name in wanted or held[:1]]
-    return not has_bug, kind, releases, -len(held), numbers(entry.contents.python), entry.created
+    is_plain = not any(is_by_forward_compatibility(candidate.standing[a], need) for a in need.archs)
+    return (
+        not has_bug,
+        is_plain,
+        kind,
+        releases,
+        -len(held),
+        numbers(entry.contents.python),
+        entry.created,
+    )
 
 
 def why_outranked(loser: Candidate, winner: Candidate, need: Need) -> Finding:
     reasons = (
         "has no known bug",
+        "runs on the host's own driver",
         "has the framework that is taken when none is asked for",
         "has a newer release or CUDA",
         "has fewer other frameworks",
@@ -103,11 +115,28 @@ def _on_arch(candidate: Candidate, arch: int, need: Need) -> Iterator[Finding]:
         why = f": {entry.reason}" if entry.reason else ""
         message = f"It is `{entry.verdict}` on sm_{arch}, as of {entry.created:%Y-%m-%d}{why}."
         yield Finding("not-certified", message, "Certify it on such a GPU.")
-    floor = entry.driver_floor or entry.driver  # with no floor known, only what was seen counts
-    if need.driver and floor and numbers(floor) and not at_least(need.driver, floor):
+    floor = _floor(entry)
+    if _is_below(need.driver, floor) and not is_by_forward_compatibility(entry, need):
         message = f"It needs driver {floor} or later on sm_{arch}, not {need.driver}."
         yield Finding("driver-too-old", message, "Upgrade the driver.")
     yield from entry.blocking_bugs
+
+
+def is_by_forward_compatibility(entry: Entry, need: Need) -> bool:
+    """Whether the driver is too old for the image, and the image's own libcuda makes up for it."""
+    compat, floor = entry.compat_driver, _floor(entry)
+    if not (compat and _is_below(need.driver, floor)) or _is_below(compat.version, floor):
+        return False
+    return all(takes_over(compat, need.driver, entry.arch, model) for model in need.models or [""])
+
+
+def _floor(entry: Entry) -> str | None:
+    """With no floor known, only the driver that was seen to work counts."""
+    return entry.driver_floor or entry.own_driver or entry.driver
+
+
+def _is_below(driver: str | None, floor: str | None) -> bool:
+    return bool(driver and floor and numbers(floor) and not at_least(driver, floor))
 
 
 def _is(version: str, wanted: str) -> bool:

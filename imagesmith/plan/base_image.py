@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from imagesmith.compat import forward
 from imagesmith.compat.jetpack import JetPack
 from imagesmith.compat.tables import table
+from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.platform import AMD64, Platform
 
 MOUNTED_DRIVER = "/usr/local/nvidia/lib64"  # where GKE and some other clusters put the driver
@@ -44,6 +46,7 @@ class BaseImage:
     sets_library_path: bool = False
     lacks_mounted_driver: bool = False  # on that path
     required_cuda: str | None = None  # by its NVIDIA_REQUIRE_CUDA
+    compat_driver: CompatDriver | None = None
     platform: Platform = AMD64
     jetpack: JetPack | None = None
     lacks: tuple[str, ...] = ()  # packages that apt must add before all else
@@ -72,5 +75,6 @@ def assume_base(name: str | None = None, platform: Platform = AMD64) -> BaseImag
         sets_library_path=True,
         lacks_mounted_driver=tag[1] in ("12.8", "12.9"),  # from 12.8.1
         required_cuda=tag[1] if "nvidia/" in name else None,
+        compat_driver=forward.of_base(tag[1]) if "nvidia/" in name else None,
         platform=platform,
     )

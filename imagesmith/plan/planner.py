@@ -6,6 +6,7 @@ from functools import cache
 
 from packaging.requirements import Requirement
 
+from imagesmith.compat import forward
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import JetPack
 from imagesmith.compat.toolkits import JIT_SWITCH_SINCE, driver_floor_of, required_floor
@@ -65,7 +66,19 @@ class Planner:
         drivers = filter(None, map(self.here.drivers.get, wanted.image_archs))
         return None if self.matrix.driver else next(drivers, None)
 
+    def driver_in_effect(self, wanted: Axes, driver: str | None) -> str | None:
+        """Returns the version of the base's own libcuda, where that takes the host's place."""
+        return forward.driver_in_effect(self.base.compat_driver, driver, wanted.image_archs)
+
     def with_needs(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
+        in_effect = self.driver_in_effect(wanted, driver)
+        planned = self._on_driver(wanted, needs, in_effect)
+        if isinstance(planned, Cell) and driver and in_effect and in_effect != driver:
+            note = forward.relied_on(in_effect, driver)
+            return replace(planned, warnings=(*planned.warnings, note))
+        return planned
+
+    def _on_driver(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
         cuda = needs.cuda if starts_with(needs.cuda, wanted.cuda) else wanted.cuda
         asked = replace(
             wanted,
@@ -132,7 +145,7 @@ class Planner:
         floor = required_floor(env | self.matrix.env)
         if not floor or (cell.driver_floor and at_least(cell.driver_floor, floor.driver)):
             return cell
-        driver = self.matrix.driver
+        driver = self.driver_in_effect(wanted, self.matrix.driver)
         if driver and not at_least(driver, floor.driver):
             return Excluded(wanted, (floor.against(driver),), None)
         return replace(cell, driver_floor=floor.driver)

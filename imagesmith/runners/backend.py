@@ -17,7 +17,7 @@ from imagesmith.runners.ticket import Ticket
 @dataclass(frozen=True)
 class State:
     # absent: it was never submitted, or is forgotten. unknown: nobody answers for it just now.
-    phase: Literal["pending", "running", "ended", "lost", "absent", "unknown"]
+    phase: Literal["pending", "running", "ended", "lost", "refused", "absent", "unknown"]
     detail: str = ""
 
 

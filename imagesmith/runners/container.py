@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from imagesmith.compat import forward
 from imagesmith.compat.jetpack import jetpack_of, same_line
 from imagesmith.engine.interface import Engine
-from imagesmith.gpu.access import NO_GPU
-from imagesmith.gpu.discovery import Gpu, Host
+from imagesmith.gpu.access import NO_GPU, GpuPassthrough
+from imagesmith.gpu.discovery import Gpu, Host, no_instance
 from imagesmith.gpu.lock import lock_gpu
-from imagesmith.gpu.passthrough import passthroughs
+from imagesmith.gpu.passthrough import passthroughs, with_compat_driver
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.labels import L4T_LABEL
@@ -111,21 +112,40 @@ class ContainerRunner(Runner):
             if self.host.trouble:
                 return _not_run(self.host.trouble)
             return run_suite(self.engine, image, NO_GPU, job, report)
-        if gpu.mig:
-            message = f"{gpu.name} is split into MIG instances, which imagesmith cannot use."
-            return _not_run(Finding("gpu-not-visible", message, "Certify on a whole GPU."))
+        if gpu.lacks_an_instance:
+            return _not_run(no_instance(gpu))
 
         message = f"This host cannot hand a GPU to {self.engine.name} with --gpu-access {access}."
         record = _not_run(Finding("gpu-not-visible", message, "Try another --gpu-access."))
         # No source says that a Jetson takes a UUID there. The judge compares it all the same.
         job = replace(job, gpu=str(gpu.index) if gpu.integrated else gpu.uuid, lanes=lanes_on(gpu))
         modes = [mode for mode in (*self.engine.gpu_modes(), "direct") if access in ("auto", mode)]
-        for way in passthroughs(gpu, modes, self.host.driver_folder):
+        folders = self.engine.cdi_folders()
+        refused: dict[str, str] = {}
+        for way in passthroughs(gpu, modes, self.host.driver_folder, cdi_folders=folders):
             report(f"starting on {gpu.name}")
-            record = run_suite(self.engine, image, way, job, report)
+            record = run_suite(self.engine, image, _as_the_toolkit(way, request, gpu), job, report)
             if record.probe and record.probe.gpu:
+                record.refused_access = refused
                 break
+            refused[way.mode] = _why_refused(record)
         return record
+
+
+def _as_the_toolkit(way: GpuPassthrough, request: Request, gpu: Gpu) -> GpuPassthrough:
+    """Has `direct` load the driver that the other ways load. Only then is the scan waited for."""
+    if way.mode != "direct" or not forward.branches_of(request.image.env):
+        return way
+    compat = request.scan().compat_driver
+    if not forward.takes_over(compat, gpu.driver, gpu.arch, gpu.name):
+        return way
+    return with_compat_driver(way, request.image.env)
+
+
+def _why_refused(record: Record) -> str:
+    if record.trouble:
+        return record.trouble.message
+    return (record.probe and record.probe.detail) or "the container saw no GPU"
 
 
 def no_gpu_here(host: Host, arch: int) -> Finding:

@@ -1,6 +1,7 @@
 """Docker engines on other hosts, through the client's contexts and ssh:// addresses."""
 
 import json
+import re
 import subprocess
 import threading
 from collections import defaultdict
@@ -20,7 +21,7 @@ from imagesmith.runners.results import Report, explained
 from imagesmith.runners.suite_files import HOME, SCRATCH, in_home
 from imagesmith.runners.ticket import Ticket
 
-_LABEL = "imagesmith.job"
+_LABEL, _LOADED = "imagesmith.job", "imagesmith.loaded"
 
 
 class Engines(Hosts):
@@ -52,17 +53,10 @@ class Engines(Hosts):
         try:
             ask([*docker, "version"])
             tell(f"sending the image to {ticket.host}")
-            self._send(ticket, image)
+            reference = self._send(ticket, image)
+            flags.append(f"--label={_LOADED}={'' if ticket.pinned else reference}")
             self.remove(ticket)  # one that was created, and never started
-            ask(
-                [
-                    *docker,
-                    "create",
-                    *flags,
-                    ticket.pinned or ticket.image_id,
-                    f"{HOME}/{ticket.start}",
-                ]
-            )
+            ask([*docker, "create", *flags, reference, f"{HOME}/{ticket.start}"])
             ask([*docker, "cp", "-", f"{name}:/"], files)
             ask([*docker, "start", name])
         except HostError as error:
@@ -77,18 +71,22 @@ class Engines(Hosts):
         ]
         return ["--runtime=nvidia" if is_tegra(ticket.arch) else "--gpus=all", *env]
 
-    def _send(self, ticket: Ticket, image: Image) -> None:
+    def _send(self, ticket: Ticket, image: Image) -> str:
+        """Returns the image's name there. Another kind of image store gives it another id."""
         docker = _client(ticket.host)
         if ticket.pinned:
             self._transfer([*docker, "pull", "--quiet", ticket.pinned], ())
-            return
-        with suppress(HostError):
-            ask([*docker, "image", "inspect", ticket.image_id])
-            return
+            return ticket.pinned
+        for known in dict.fromkeys([ticket.image_id, ticket.config_digest]):
+            with suppress(HostError):
+                ask([*docker, "image", "inspect", known])
+                return known
         with closing(self._local.save(image.id)) as chunks:
-            self._transfer([*docker, "load", "--quiet"], chunks)
+            printed = self._transfer([*docker, "load", "--quiet"], chunks)
+        loaded = re.search(r"Loaded image ID: (sha256:[0-9a-f]{64})", printed)
+        return loaded[1] if loaded else ticket.config_digest
 
-    def _transfer(self, command: list[str], chunks: Iterable[bytes]) -> None:
+    def _transfer(self, command: list[str], chunks: Iterable[bytes]) -> str:
         """It ends at the time limit, or when the runner is stopped."""
         pipe = subprocess.PIPE
         with (
@@ -106,6 +104,7 @@ class Engines(Hosts):
         if process.returncode:
             why = last_lines(printed, 2) or "it was cut short"
             raise HostError(f"The image did not arrive: {why}", "Try again.")
+        return printed
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
         by_host = defaultdict(list)
@@ -127,6 +126,7 @@ class Engines(Hosts):
         docker = _client(ticket.host)
         (found,) = json.loads(ask([*docker, "container", "inspect", ticket.name]))
         facts = {"node": _bare(ticket.host), "image": found["Image"], "runtime": "docker"}
+        facts["loaded"] = found["Config"]["Labels"].get(_LOADED, "")
         state = found["State"]
         if state["ExitCode"] > 128 or state["OOMKilled"]:
             facts["trouble"] = f"The container was killed (status {state['ExitCode']})."

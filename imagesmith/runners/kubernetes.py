@@ -8,7 +8,7 @@ from typing import Any
 import urllib3
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
-from imagesmith._util.text import last_lines
+from imagesmith._util.text import last_lines, some
 from imagesmith.config import targets
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.oci.image import Image
@@ -68,6 +68,18 @@ class Kubernetes(Backend):
             nodes = self._call(self._core.list_node, label_selector=labels, allow=_FORBIDDEN)
             if nodes and not _parsed(nodes)["items"]:
                 raise no_such_node(ticket.target, ticket.arch, f"none has the labels {labels}.")
+            if nodes:
+                self._require_resource(ticket, _parsed(nodes)["items"])
+
+    def _require_resource(self, ticket: Ticket, nodes: Sequence[Any]) -> None:
+        """Nodes that are split for MIG may offer their instances under names of their own."""
+        rooms = (node.get("status", {}).get("allocatable") or {} for node in nodes)
+        offered = {name for room in rooms for name, count in room.items() if count != "0"}
+        instances = sorted(name for name in offered if name.startswith("nvidia.com/mig-"))
+        if instances and (wanted := pods.gpu_resource(self._target, ticket)) not in offered:
+            message = f"The sm_{ticket.arch} nodes offer {some(instances)}, and no {wanted}."
+            remedy = f"Give the target `gpu_resources: {{{ticket.arch}: {instances[0]}}}`."
+            raise HostError(message, remedy, "no-such-node")
 
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
@@ -77,7 +89,7 @@ class Kubernetes(Backend):
         suite = {name: data for name, data in suite.items() if name not in watcher_part(suite)}
         files = pods.config_map(ticket, suite)
         self._create(core.create_namespaced_config_map, files)
-        body = pods.job(self._target, ticket, suite)
+        body = pods.job(self._target, ticket, suite, image.user)
         if made := self._create(self._batch.create_namespaced_job, body):
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": ticket.name}
             owner["uid"] = _parsed(made)["metadata"]["uid"]
@@ -89,7 +101,20 @@ class Kubernetes(Backend):
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
         jobs = self._listed(self._batch.list_namespaced_job, tickets)
         found = self._listed(self._core.list_namespaced_pod, tickets)
-        return {t.name: pods.read_state(jobs.get(t.name), found.get(t.name)) for t in tickets}
+        refusals = self._refusals() if jobs.keys() - found.keys() else {}
+        states = {}
+        for name in (ticket.name for ticket in tickets):
+            refusal = refusals.get(jobs[name]["metadata"]["uid"], "") if name in jobs else ""
+            states[name] = pods.read_state(jobs.get(name), found.get(name), refusal)
+        return states
+
+    def _refusals(self) -> dict[str, str]:
+        """Only an event tells why a Job has no pod. They are given by the Job's uid."""
+        which = "involvedObject.kind=Job,reason=FailedCreate"
+        listing = self._core.list_namespaced_event
+        answer = self._call(listing, self._namespace, field_selector=which, allow=_FORBIDDEN)
+        events = (_parsed(answer)["items"] if answer else None) or ()
+        return {each["involvedObject"].get("uid"): each.get("message", "") for each in events}
 
     def report(self, ticket: Ticket) -> Report:
         pod = self._listed(self._core.list_namespaced_pod, [ticket]).get(ticket.name)

@@ -58,12 +58,23 @@ has "${runtime/pyxis/enroot}" || give_up "This host has no ${runtime/auto/Docker
 gpu=
 if [ ! -e /etc/nv_tegra_release ] && has nvidia-smi; then
     [ -n "${CUDA_VISIBLE_DEVICES-all}" ] || give_up "CUDA_VISIBLE_DEVICES allows no GPU."
-    smi=(nvidia-smi ${CUDA_VISIBLE_DEVICES:+--id="$CUDA_VISIBLE_DEVICES"} --format=csv,noheader,nounits)
+    # Each line has the UUID of a GPU, and that of one of its MIG instances.
+    instances=$(nvidia-smi -L | tr -d ')' | awk '$1 == "GPU" { gpu = $NF } $1 == "MIG" { print gpu, $NF }')
+    allowed=${CUDA_VISIBLE_DEVICES-} instance=MIG-
+    if [[ $allowed = MIG-* ]]; then
+        instance=${allowed%%,*}
+        allowed=$(awk -v i="$instance" 'index($2, i) == 1 { print $1; exit }' <<<"$instances")
+        [ -n "$allowed" ] || give_up "nvidia-smi -L does not list $instance."
+    fi
+    smi=(nvidia-smi ${allowed:+--id="$allowed"} --format=csv,noheader,nounits)
     # An older nvidia-smi does not know the capability. The suite checks it in any case.
     listed=$("${smi[@]}" --query-gpu=uuid,memory.free,compute_cap 2>/dev/null) ||
         listed=$("${smi[@]}" --query-gpu=uuid,memory.free 2>&1) || give_up "nvidia-smi failed: $listed"
     gpu=$(sort -t, -k2,2nr <<<"$listed" | awk -F', ' -v c="$capability" 'NF < 3 || $3 == c { print $1; exit }')
     [ -n "$gpu" ] || give_up "This host offers no GPU of capability $capability, only: $listed"
+    card=$gpu
+    gpu=$(awk -v g="$card" -v i="$instance" '$1 == g && index($2, i) == 1 { print $2; exit }' <<<"$instances")
+    gpu=${gpu:-$card}
     echo "$gpu" >"$work/suite/gpu" && chmod 644 "$work/suite/gpu"
     say gpu "$gpu"
 fi
@@ -74,10 +85,18 @@ fi
 
 converted() { say converted "sha256:$(sha256sum <"$1" | cut -d' ' -f1)"; }
 
+# A spec may be in a version that this Podman cannot parse.
+reads_cdi() {
+    refusal=$(podman run --rm --pull=never --network=none --device=nvidia.com/gpu=all --entrypoint= \
+        "${pinned:-$image_id}" true 2>&1 | grep CDI) || return 0
+    say cdi "$refusal"
+    return 1
+}
+
 hand_over() {
     access=${GPU_ACCESS:-direct}
     if [ -z "${GPU_ACCESS-}" ]; then
-        [ "$runtime" = podman ] && grep -qs nvidia.com/gpu /etc/cdi/* /var/run/cdi/* && access=cdi
+        [ "$runtime" = podman ] && grep -qs nvidia.com/gpu /etc/cdi/* /var/run/cdi/* && reads_cdi && access=cdi
         [ "$runtime" = docker ] && has nvidia-container-runtime-hook && access=gpus
         [ "$runtime" = docker ] && [ -e /etc/nv_tegra_release ] && access=runtime
     fi
@@ -90,13 +109,24 @@ hand_over() {
         flags+=(--env=NVIDIA_VISIBLE_DEVICES=void)
         [ -n "$gpu" ] || return 0
         [ -e /dev/nvidia-uvm ] || nvidia-modprobe -u -c 0
-        minor=$(nvidia-smi -q --id="$gpu" | awk '/Minor Number/ { print $NF }')
-        for device in /dev/nvidia{"$minor",ctl,-uvm,-uvm-tools}; do
+        minor=$(nvidia-smi -q --id="$card" | awk '/Minor Number/ { print $NF }')
+        rights=
+        [ "$gpu" = "$card" ] || rights=$(awk -v g="gpu$minor/" \
+            'index($1, g) == 1 { print "/dev/nvidia-caps/nvidia-cap" $2 }' /proc/driver/nvidia-caps/mig-minors)
+        for device in /dev/nvidia{"$minor",ctl,-uvm,-uvm-tools} $rights; do
             [ ! -e "$device" ] || flags+=(--device="$device" --group-add="$(stat -c %g "$device")")
         done
-        nvml=$(PATH=$PATH:/sbin ldconfig -p | awk '/libnvidia-ml.so.1 .*64/ { print $NF; exit }')
-        for library in "${nvml%/*}"/lib{cuda,nvidia-{ml,ptxjitcompiler,nvvm*,gpucomp,tileiras}}.so*; do
-            [ ! -e "$library" ] || flags+=(--volume="$(readlink -f "$library"):/imagesmith-driver/${library##*/}:ro")
+        # Debian spreads the driver over several folders. Its files end in its version.
+        cached=$(PATH=$PATH:/sbin ldconfig -p | awk '/lib(cuda|nvidia-.*)\.so.* \(libc6,.*64/ { print $NF }')
+        nvml=$(readlink -f "$(grep -m 1 libnvidia-ml.so.1 <<<"$cached")")
+        taken=
+        for library in "${nvml%/*}"/* $cached; do
+            name=${library##*/} file=$(readlink -f "$library")
+            [[ $name =~ ^lib(cuda|nvidia-(ml|ptxjitcompiler|nvvm.*|gpucomp|tileiras))\.so ]] || continue
+            [[ ${library%/*} = "${nvml%/*}" || $file = *.so.${nvml##*.so.} ]] || continue
+            [[ -e $file && $taken != */$name/* ]] || continue
+            taken+=/$name/
+            flags+=(--volume="$file:/imagesmith-driver/$name:ro")
         done
         ;;
     *) give_up "GPU_ACCESS is not one of gpus, cdi, runtime and direct." ;;
@@ -115,7 +145,11 @@ docker | podman)
         [ "$runtime$plain_http" = podmanyes ] && insecure=--tls-verify=false || insecure=
         step "pull the image" "$runtime" pull --quiet $insecure "$pinned"
     elif ! "$runtime" image inspect "$image_id" >/dev/null 2>&1; then
-        step "load the image" "$runtime" load --input "$here/image.tar"
+        step "load the image" "$runtime" load --quiet --input "$here/image.tar"
+        # Another kind of image store gives it another id.
+        loaded=$(sed -nE 's/^Loaded image.*[: @]([0-9a-f]{64})$/sha256:\1/p' "$work/step" | tail -n 1)
+        image_id=${loaded:-$image_id}
+        say loaded "$image_id"
     fi
     flags=(--name="$job" --pull=never --network=none --cap-drop=ALL --security-opt=no-new-privileges
         --security-opt=label=disable --shm-size=2g --no-healthcheck --log-driver=none

@@ -1,6 +1,7 @@
 """The objects that Kubernetes is sent, and what a pod's status means. Pure."""
 
 import base64
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,8 @@ LABEL = "imagesmith/job"
 CONTAINER = "suite"
 _CANNOT_START = ("InvalidImageName", "ErrImageNeverPull", "CreateContainer")
 _TRIED_AGAIN = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError")  # by the kubelet
+# A full quota, or a webhook that is down, may pass. These refusals do not.
+_FOR_GOOD = r"violates PodSecurity|denied (the )?request|must specify|usage per|security context"
 
 
 def node_labels(target: Kubernetes, ticket: Ticket) -> dict[str, str]:
@@ -23,7 +26,24 @@ def node_labels(target: Kubernetes, ticket: Ticket) -> dict[str, str]:
     return cpu | target.archs.get(ticket.arch, usual)
 
 
-def job(target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes]) -> dict[str, Any]:
+def gpu_resource(target: Kubernetes, ticket: Ticket) -> str:
+    return target.gpu_resources.get(ticket.arch, "nvidia.com/gpu")
+
+
+def _security(target: Kubernetes, image_user: str) -> dict[str, Any]:
+    """Meets the `restricted` standard if the user is a number, as only then can a kubelet tell."""
+    security: dict[str, Any] = {"seccompProfile": {"type": "RuntimeDefault"}}
+    if target.run_as_user:
+        security["runAsUser"] = target.run_as_user
+    if target.run_as_user or re.fullmatch(r"0*[1-9]\d*(:.*)?", image_user):
+        security["runAsNonRoot"] = True
+    return security
+
+
+def job(
+    target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes], image_user: str
+) -> dict[str, Any]:
+    limits = {**target.resources, gpu_resource(target, ticket): "1"}
     volumes = {HOME: "suite", SCRATCH: "scratch", "/dev/shm": "shm"}
     requests = {} if "cpu" in target.resources else {"cpu": "2"}  # a starved check seems to hang
     container: dict[str, Any] = {
@@ -31,7 +51,7 @@ def job(target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes]) -> dict[
         "image": ticket.pinned,
         "args" if ticket.entrypoint == "used" else "command": [f"{HOME}/{ticket.start}"],
         "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
-        "resources": {"requests": requests, "limits": {**target.resources, "nvidia.com/gpu": "1"}},
+        "resources": {"requests": requests, "limits": limits},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": [{"name": name, "mountPath": path} for path, name in volumes.items()],
     }
@@ -40,7 +60,7 @@ def job(target: Kubernetes, ticket: Ticket, suite: Mapping[str, bytes]) -> dict[
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": _security(target, image_user),
         "nodeSelector": node_labels(target, ticket),
         "tolerations": [each.model_dump(exclude_none=True) for each in target.tolerations],
         "imagePullSecrets": [{"name": name} for name in target.pull_secrets],
@@ -106,15 +126,17 @@ def _key(number: int) -> str:
     return f"file-{number}"
 
 
-def read_state(found_job: Any, pod: Any) -> State:
-    """Either may be None."""
+def read_state(found_job: Any, pod: Any, refusal: str = "") -> State:
+    """Either may be None. `refusal` is why the Job could not create its pod."""
     if found_job is None:
         return State("absent")
     if pod is None:
         failed = _conditions(found_job).get("Failed") or _conditions(found_job).get("FailureTarget")
         if failed or _conditions(found_job).get("Complete"):
             return State("lost", f"its pod is gone ({(failed or {}).get('reason', 'removed')})")
-        return State("pending", "no pod yet; see the Job's events")
+        if re.search(_FOR_GOOD, refusal):
+            return State("refused", refusal)
+        return State("pending", refusal or "no pod yet; see the Job's events")
     status, node = pod.get("status", {}), pod["spec"].get("nodeName")
     phase, state = status.get("phase"), _container(pod).get("state", {})
     waiting = state.get("waiting") or {}
@@ -146,7 +168,11 @@ def facts_of(pod: Any) -> dict[str, str]:
     """As node.sh would report them."""
     container = _container(pod)
     ended = container.get("state", {}).get("terminated") or {}
-    facts = {"node": pod["spec"].get("nodeName", ""), "image": container.get("imageID", "")}
+    # A runtime takes an image by the digest in the spec. Its imageID is any digest that the node
+    # knows for that image, so it counts only if something has rewritten the spec.
+    asked = next(each["image"] for each in pod["spec"]["containers"] if each["name"] == CONTAINER)
+    image = asked if "@" in asked else container.get("imageID", "")
+    facts = {"node": pod["spec"].get("nodeName", ""), "image": image}
     # A worker that was killed for memory would look like a crash, though the suite ends well.
     if ended.get("exitCode") == 0 and ended.get("reason") != "OOMKilled":
         return facts | {"end": ""}

@@ -194,6 +194,8 @@ class RemoteRunner(Runner):
             for state in states:
                 if state.phase == "ended":
                     return
+                if state.phase == "refused":
+                    raise _refused(state.detail)
                 silent_rounds = silent_rounds + 1 if state.phase == "unknown" else 0
                 if state.phase in ("lost", "absent") or silent_rounds > SILENT_ROUNDS:
                     raise _lost(state.detail or "it is gone")
@@ -240,3 +242,10 @@ def _locked(path: Path) -> AbstractContextManager[object]:
 
 def _lost(why: str) -> HostError:
     return HostError(f"The job was lost: {why}.", "Certify again.", "job-lost")
+
+
+def _refused(why: str) -> HostError:
+    remedy = "Change the target or its namespace to suit."
+    if "runAsNonRoot" in why:
+        remedy = "Give the image a USER that is a number other than 0, or the target `run_as_user`."
+    return HostError(f"The cluster does not admit the job: {why}", remedy, "target-error")

@@ -91,12 +91,15 @@ def explained(message: str, code: str = "job-lost") -> HostError:
 
 
 def _require_the_image(ticket: Ticket, facts: Mapping[str, str], node: str) -> None:
-    """A runtime names an image by its config or its manifest. A converter names its source."""
+    """A runtime names an image by its config or its manifest. A converter names its source.
+
+    One that has loaded our archive may have written a manifest of its own.
+    """
     if "converted" in facts:
         named, known = facts.get("source", ""), [ticket.pinned, ticket.archive]
     else:
         named = facts.get("image", "")[-64:]
-        ours = (ticket.config_digest, ticket.image_id, ticket.pinned)
+        ours = (ticket.config_digest, ticket.image_id, ticket.pinned, facts.get("loaded"))
         known = [each[-64:] for each in ours if each]
     if named not in known:
         message = (
@@ -108,6 +111,8 @@ def _require_the_image(ticket: Ticket, facts: Mapping[str, str], node: str) -> N
 def _listen(ticket: Ticket, report: Report) -> tuple[Record, Any]:
     access = report.facts.get("access", ticket.kind)
     record = Record(suite=ticket.suite, suite_checks=ticket.suite_checks, gpu_access=access)
+    if refusal := report.facts.get("cdi"):
+        record.refused_access = {"cdi": refusal}
     record.entrypoint_skipped = ticket.entrypoint == "skipped"
     listener = Listener(ticket.token, record, lambda _: None)
     own = re.sub(rb"(?m)^%b .*$" % ticket.node_token.encode(), b"", report.output)
@@ -133,8 +138,6 @@ def _the_gpu(
     driver = f"L4T {found.l4t}" if gpu.integrated and found.l4t else found.driver
     if facts.get("gpu", gpu.uuid) != gpu.uuid:
         problem = f"the suite used {gpu.uuid}, and the job was given {facts['gpu']}"
-    elif " MIG " in gpu.name:
-        problem = f"{gpu.name} is a MIG instance, which imagesmith cannot use"
     elif driver:
         return TestedGpu(name=gpu.name, uuid=gpu.uuid, driver=driver)
     else:

@@ -1,13 +1,14 @@
 """The oldest driver that runs a binary. Pure."""
 
 import re
+from posixpath import dirname
 
-from imagesmith.compat import toolkits
+from imagesmith.compat import forward, toolkits
 from imagesmith.compat.tables import table
 from imagesmith.model.arch import split_target
-from imagesmith.model.driver_floor import DriverFloor
+from imagesmith.model.driver_floor import CompatDriver, DriverFloor
 from imagesmith.model.versions import numbers
-from imagesmith.scan.inventory import File
+from imagesmith.scan.inventory import File, Inventory
 
 # These libraries have CUDA's major version as their own.
 _RUNTIME = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)(?:-\w+)?\.so\.(\d+)(\.\d+)?")
@@ -38,3 +39,12 @@ def floor_of_file(file: File, arch: int) -> DriverFloor | None:
     if is_concatenated(file):
         driver, why = table("scan")["concat_driver"], f"{file.label} is built with nvcc --concat"
     return DriverFloor(driver=driver, why=why, cuda=cuda) if driver else None
+
+
+def compat_driver_of(inventory: Inventory) -> CompatDriver | None:
+    """NVIDIA's container toolkit looks in one folder, and takes none of several."""
+    tree = inventory.tree
+    folder = tree.resolve(forward.COMPAT_FOLDER) if tree.kind == "image" else None
+    inside = [path for path in inventory.nodes if dirname(path) == folder[0]] if folder else []
+    versions = list(filter(None, map(forward.version_in, inside)))
+    return CompatDriver(versions[0], forward.branches_of(tree.env)) if len(versions) == 1 else None

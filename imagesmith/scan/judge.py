@@ -7,6 +7,7 @@ from posixpath import basename
 
 from imagesmith._util.text import some
 from imagesmith.compat.archs import is_tegra
+from imagesmith.compat.forward import driver_in_effect
 from imagesmith.compat.tables import scan_rows
 from imagesmith.compat.toolkits import required_floor
 from imagesmith.model.driver_floor import DriverFloor
@@ -15,7 +16,7 @@ from imagesmith.model.packages import PACKAGE_WAIVER
 from imagesmith.model.verdict import Role, ScanVerdict
 from imagesmith.model.versions import at_least, numbers
 from imagesmith.scan import variants
-from imagesmith.scan.driver_floor import floor_of_file
+from imagesmith.scan.driver_floor import compat_driver_of, floor_of_file
 from imagesmith.scan.hygiene import hygiene
 from imagesmith.scan.installation import Fault, installation_faults
 from imagesmith.scan.inventory import File, Inventory
@@ -86,6 +87,7 @@ class ScanJudge:
         self._inventory, self._waived, self._driver = inventory, waived, driver
         self._declared = [inventory.declared(name) for name in extensions]
         self._loader = Loader(inventory)
+        self.compat_driver = compat_driver_of(inventory)
         self._files = [f for f in inventory.files if f.is_for_gpu or self._is_listed(f)]
 
     @cached_property
@@ -111,7 +113,7 @@ class ScanJudge:
             return is_unknown or verdict in ("unsupported", "jit-only")
 
         of_whole = [_with_waiver(f.finding, f.package) for f in faults if f.blocks]
-        of_whole += self._against_variables()
+        of_whole += self._against_variables(arch)
         blockers = [*of_whole, *_load_findings(counting)]
         blockers += _code_findings(list(filter(is_fault, counting)), arch, may_waive=True)
         remarks = [j for j in counting if j.assessment.code and not is_fault(j)]
@@ -144,7 +146,7 @@ class ScanJudge:
 
     def _judged(self, arch: int) -> list[Judged]:
         inventory = self._inventory
-        assessed = {file: assess(file, arch, self._driver) for file in self._files}
+        assessed = {file: assess(file, arch, self._driver_on(arch)) for file in self._files}
 
         def merit(file: File) -> tuple[bool, int]:
             return not self._faults_of(file, arch), WORST_FIRST.index(assessed[file].verdict)
@@ -211,10 +213,13 @@ class ScanJudge:
         highest = max(floors, key=lambda floor: numbers(floor.driver), default=None)
         return list(filter(None, [highest, required_floor(self._inventory.tree.env)]))
 
-    def _against_variables(self) -> Iterator[Finding]:
-        floor = required_floor(self._inventory.tree.env)
-        if floor and self._driver and not at_least(self._driver, floor.driver):
-            yield floor.against(self._driver)
+    def _driver_on(self, arch: int) -> str | None:
+        return driver_in_effect(self.compat_driver, self._driver, [arch])
+
+    def _against_variables(self, arch: int) -> Iterator[Finding]:
+        floor, driver = required_floor(self._inventory.tree.env), self._driver_on(arch)
+        if floor and driver and not at_least(driver, floor.driver):
+            yield floor.against(driver)
 
 
 def _with_waiver(finding: Finding, package: str) -> Finding:

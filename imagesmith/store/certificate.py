@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 
 from imagesmith._util import paths
 from imagesmith.model.contents import Contents, from_stored_form, stored_form
+from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Place, Record, TestedGpu, Versions
 from imagesmith.model.scan_summary import ScanSummary
@@ -73,6 +74,8 @@ class Certificate(BaseModel):
     verdict: Verdict
     findings: list[Finding]
     driver_floor: str | None
+    compat_driver: CompatDriver | None = None  # that the image has
+    own_driver: str | None = None  # the version of libcuda that ran, if it was not the host's
     covers: Covers | None = None  # an earlier release judged the frameworks alone
     loaded: dict[str, Versions]
     runtime_ptx: list[str]
@@ -90,10 +93,10 @@ class Certificate(BaseModel):
 
     def question(self) -> Question:
         """With `record` and `scan`, all that it takes to judge again."""
-        uuid = self.gpu.uuid if self.gpu else None
+        uuid, driver = (self.gpu.uuid, self.gpu.driver) if self.gpu else (None, None)
         asked = (self.policy, self.own_checks, self.own_workloads)
         environment = self.image.config_digest if self.image.environment else None
-        return Question(int(self.arch), uuid, self.image.declared, *asked, environment)
+        return Question(int(self.arch), uuid, self.image.declared, *asked, environment, driver)
 
 
 def store(certificate: Certificate) -> Path:

@@ -9,6 +9,7 @@ from typing import Any
 from imagesmith.compat.bugs import Bug, matching_bugs
 from imagesmith.model.cell import Axes
 from imagesmith.model.contents import Contents, from_stored_form
+from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.finding import Finding
 from imagesmith.model.verdict import is_only_strict
 from imagesmith.model.versions import numbers, series
@@ -41,6 +42,8 @@ class Entry:
     remote: str | None = None  # pinned by digest, if a registry's signature bears it out
     reason: str = ""  # of a withdrawal
     is_environment: bool = False
+    compat_driver: CompatDriver | None = None
+    own_driver: str | None = None
 
     @classmethod
     def from_fields(cls, fields: Any, path: Path | None = None) -> "Entry":
@@ -50,6 +53,7 @@ class Entry:
         declared = from_stored_form(image["declared"]) if image.get("declared") else None
         name, is_cell = _identity(image, declared)
         codes = [finding["code"] for finding in fields["findings"]]
+        compat = fields.get("compat_driver")
         return cls(
             config_digest=image["config_digest"],
             arch=int(fields["arch"]),
@@ -70,6 +74,8 @@ class Entry:
             engine=fields["engine"].partition(" ")[0],
             path=path,
             is_environment=bool(image.get("environment")),
+            compat_driver=compat and CompatDriver(compat["version"], tuple(compat["branches"])),
+            own_driver=fields.get("own_driver"),
         )
 
     def is_intact_pass(self) -> bool:

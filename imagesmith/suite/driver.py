@@ -54,10 +54,15 @@ class Devices:
     def all(self) -> List[Dict[str, Any]]:
         return [self._about(index) for index in range(self._int("cuDeviceGetCount"))]
 
+    def _uuid(self, device: int, is_instance: bool) -> str:
+        """As NVML writes it. For a MIG instance, the older call gives that of its GPU."""
+        raw = ctypes.create_string_buffer(16)
+        self._call("cuDeviceGetUuid_v2" if is_instance else "cuDeviceGetUuid", raw, device)
+        return f"{'MIG' if is_instance else 'GPU'}-{uuid.UUID(bytes=raw.raw)}"
+
     def _about(self, index: int) -> Dict[str, Any]:
         device, total = self._int("cuDeviceGet", index), c_size_t()
-        raw, name = ctypes.create_string_buffer(16), ctypes.create_string_buffer(256)
-        self._call("cuDeviceGetUuid", raw, device)
+        name = ctypes.create_string_buffer(256)
         self._call("cuDeviceGetName", name, len(name), device)
         self._call("cuDeviceTotalMem_v2", byref(total), device)
         major, minor, integrated, mode = (
@@ -66,7 +71,7 @@ class Devices:
         )
         return {
             "index": index,
-            "uuid": f"GPU-{uuid.UUID(bytes=raw.raw)}",
+            "uuid": self._uuid(device, is_instance=b" MIG " in name.value),
             "name": name.value.decode(errors="replace"),
             "arch": major * 10 + minor,
             "total_memory": total.value,

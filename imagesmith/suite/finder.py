@@ -17,6 +17,9 @@ _ROOMY = 15 << 30  # the largest check, beside a context in each lane
 def find(launcher: str, arch: int) -> Dict[str, Any]:
     """The GPU of that arch, if there is one. A file beside the launcher may name its UUID."""
     env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    allotted = _text(os.path.join(os.path.dirname(launcher), "gpu")).strip()
+    if allotted.startswith("MIG-"):  # CUDA would list just one instance, perhaps another
+        env["CUDA_VISIBLE_DEVICES"] = allotted
     try:
         printed = subprocess.check_output(
             [sys.executable, launcher, "finder"], env=env, timeout=120
@@ -24,7 +27,6 @@ def find(launcher: str, arch: int) -> Dict[str, Any]:
         found: Dict[str, Any] = json.loads(printed.decode().rpartition("\nfound ")[2])
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         found = {"gpus": [], "error": str(error)}
-    allotted = _text(os.path.join(os.path.dirname(launcher), "gpu")).strip()
     found["gpus"] = [gpu for gpu in found["gpus"] if allotted in ("", gpu["uuid"])]
     found["chosen"] = next((gpu for gpu in found["gpus"] if gpu["arch"] == arch), None)
     return found

@@ -10,6 +10,7 @@ from imagesmith.compat import toolkits
 from imagesmith.compat.archs import is_known
 from imagesmith.diagnose.doctor.host_facts import Folder, PassthroughFacts, Survey
 from imagesmith.diagnose.explain.diagnosis import diagnose_text
+from imagesmith.gpu.discovery import no_instance
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import at_least, major, numbers
 
@@ -43,18 +44,18 @@ def _fault(name: str, status: Status, detail: str, code: str, message: str, reme
 
 def _gpus(survey: Survey) -> Iterator[Check]:
     for gpu in survey.gpus:
-        name, detail = f"gpu {gpu.index}", f"{gpu.name}, sm_{gpu.arch}"
+        name, detail = f"gpu {gpu.number}", f"{gpu.name}, sm_{gpu.arch}"
         if gpu.total_memory and gpu.free_memory is not None:
             detail += f", {size(gpu.free_memory)} of {size(gpu.total_memory)} free"
         if gpu.uuid not in survey.allowed:
             status: Status = "warning" if survey.allowed else "problem"
             message, remedy = (
-                f"CUDA_VISIBLE_DEVICES hides GPU {gpu.index}.",
+                f"CUDA_VISIBLE_DEVICES hides GPU {gpu.number}.",
                 "Unset it to use that.",
             )
             yield _fault(name, status, f"{detail}; hidden", "gpu-not-visible", message, remedy)
         elif gpu.free_memory is not None and gpu.free_memory < 1 << 30:
-            message, remedy = f"GPU {gpu.index} is all but full.", "Stop the programs that use it."
+            message, remedy = f"GPU {gpu.number} is all but full.", "Stop the programs that use it."
             yield _fault(name, "warning", detail, "gpu-memory", message, remedy)
         elif not is_known(gpu.arch):
             message, remedy = f"sm_{gpu.arch} is newer than the facts.", "The checks will decide."
@@ -159,16 +160,15 @@ def _explained(output: str) -> Finding:
 
 
 def _mig(survey: Survey) -> Iterator[Check]:
-    split = [str(gpu.index) for gpu in survey.gpus if gpu.mig]
-    if not split:
-        yield (
-            Check("mig", "ok", "off") if survey.gpus else Check("mig", "not-run", "no GPU answers")
-        )
-        return
-    status: Status = "problem" if len(split) == len(survey.gpus) else "warning"
-    message = "imagesmith certifies only on a whole GPU, not on MIG instances."
-    remedy = f"Run `nvidia-smi -i {split[0]} -mig 0`, or use another GPU."
-    yield _fault("mig", status, f"on for GPU {some(split)}", "gpu-not-visible", message, remedy)
+    split = [gpu for gpu in survey.gpus if gpu.mig]
+    detail = f"on for GPU {some(dict.fromkeys(str(gpu.index) for gpu in split))}"
+    if empty := [gpu for gpu in split if gpu.lacks_an_instance]:
+        status: Status = "problem" if len(empty) == len(survey.gpus) else "warning"
+        yield Check("mig", status, detail, no_instance(empty[0]))
+    elif survey.gpus:
+        yield Check("mig", "ok", detail if split else "off")
+    else:
+        yield Check("mig", "not-run", "no GPU answers")
 
 
 def _engine(survey: Survey) -> Iterator[Check]:

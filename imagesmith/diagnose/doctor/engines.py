@@ -16,7 +16,7 @@ from imagesmith.engine.embedded import launcher, require_rights
 from imagesmith.engine.interface import Engine, EngineError, Sandbox
 from imagesmith.engine.podman import Podman
 from imagesmith.gpu import passthrough
-from imagesmith.gpu.access import GpuPassthrough
+from imagesmith.gpu.access import CDI_FOLDERS, GpuPassthrough
 from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
@@ -55,8 +55,9 @@ def survey_engine(
     if name and image is None:
         raise InputError(f"--image: {facts.name} has no {name}.", "Name one that is already here.")
     modes = [*(engine.gpu_modes() if engine else ["cdi"]), "direct"]
-    if gpu := next((gpu for gpu in gpus if not gpu.mig), None):
-        offered = passthrough.passthroughs(gpu, modes, host.driver_folder, prepare=bool(image))
+    folders = engine.cdi_folders() if engine else CDI_FOLDERS
+    if gpu := next((gpu for gpu in gpus if not gpu.lacks_an_instance), None):
+        offered = passthrough.passthroughs(gpu, modes, host.driver_folder, bool(image), folders)
         by_mode = {way.mode: way for way in offered}
         facts.ways = [_way(mode, by_mode.get(mode), engine, image) for mode in _MODES]
     if engine is None:
@@ -83,7 +84,7 @@ def _way(
 ) -> PassthroughFacts:
     found = PassthroughFacts(mode=mode, offered=way is not None)
     if way and mode == "cdi":
-        found.stale = passthrough.missing_cdi_files()
+        found.stale = passthrough.missing_cdi_files(engine.cdi_folders() if engine else CDI_FOLDERS)
     if way and engine and image:
         sandbox = Sandbox(image.id, ["/bin/sh", "-c", _SCRIPT, _START_CUDA], gpu=way)
         try:

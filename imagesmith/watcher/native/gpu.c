@@ -20,6 +20,7 @@ struct answer {
 };
 
 static void *driver;
+static const char *allotted; // the UUID of the GPU that the node has chosen, if it has
 static struct answer own_answer, *answer = &own_answer;
 
 static void give_up(void) {
@@ -55,21 +56,20 @@ static int attribute(int device, int which) {
 }
 
 static void list_gpus(void) {
-    unsigned char uuid[16];
     Dl_info library;
     CALL("cuInit", 0);
     CALL("cuDeviceGetCount", &answer->count);
     CALL("cuDriverGetVersion", &answer->driver_cuda);
-    if (dladdr(function("cuInit"), &library))
-        SET_TEXT(answer->libcuda, "%s", library.dli_fname);
+    // The file's real name has its version.
+    char *path = dladdr(function("cuInit"), &library) ? realpath(library.dli_fname, NULL) : NULL;
+    SET_TEXT(answer->libcuda, "%s", path ? path : "");
     answer->count = answer->count < MOST_GPUS ? answer->count : MOST_GPUS;
     for (int index = 0, device; index < answer->count; index++) {
         struct gpu *gpu = &answer->gpus[index];
         CALL("cuDeviceGet", &device, index);
-        CALL("cuDeviceGetUuid", uuid, device);
+        require("cuDeviceGetUuid", read_uuid(driver, device, gpu->uuid));
         CALL("cuDeviceGetName", gpu->name, (int)sizeof gpu->name, device);
         CALL("cuDeviceTotalMem_v2", &gpu->memory, device);
-        format_uuid(uuid, gpu->uuid);
         gpu->arch = attribute(device, MAJOR) * 10 + attribute(device, MINOR);
         gpu->integrated = attribute(device, INTEGRATED);
     }
@@ -86,6 +86,8 @@ static void take_context(void) {
 
 static void list_all_gpus(void) {
     unsetenv("CUDA_VISIBLE_DEVICES");
+    if (allotted && starts_with(allotted, "MIG-")) // CUDA would list one instance, perhaps another
+        setenv("CUDA_VISIBLE_DEVICES", strndup(allotted, strcspn(allotted, "\n")), 1);
     list_gpus();
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
     int (*start)(void) = nvml ? dlsym(nvml, "nvmlInit_v2") : NULL;
@@ -136,7 +138,7 @@ int find_gpu(void) {
     char path[PATH_SIZE + 8];
     struct process child;
     SET_TEXT(path, "%s/../gpu", job.folder);
-    const char *allotted = read_file(path, NULL);
+    allotted = read_file(path, NULL);
     int chosen = -1;
     ask(list_all_gpus, &child);
     begin_event("found");

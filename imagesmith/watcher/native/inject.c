@@ -166,14 +166,10 @@ static int note_library(struct dl_phdr_info *object, size_t size, void *data) {
 static void note_gpu(void) {
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     int (*current)(int *) = driver ? dlsym(driver, "cuCtxGetDevice") : NULL;
-    int (*uuid_of)(void *, int) = driver ? dlsym(driver, "cuDeviceGetUuid") : NULL;
-    unsigned char bytes[16];
     char uuid[UUID_SIZE];
     int device;
-    if (current && uuid_of && current(&device) == 0 && uuid_of(bytes, device) == 0) {
-        format_uuid(bytes, uuid);
+    if (current && current(&device) == 0 && read_uuid(driver, device, uuid) == 0)
         row_for(GPU, "", 0, "", uuid);
-    }
 }
 
 // Reading the stack is slow, so it is done once for each kernel.

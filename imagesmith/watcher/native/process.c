@@ -156,7 +156,8 @@ static void visit(pid_t id, struct survey *survey) {
 static void sample(struct clock *clock) {
     struct survey survey = {clock};
     visit(getpid(), &survey);
-    if (survey.ran - clock->last_ran > (now() - clock->sampled) / 2)
+    double wanted = survey.ran - clock->last_ran + survey.waited - clock->last_waited;
+    if (wanted > (now() - clock->sampled) / 2)
         clock->last_busy = now();
     // The sums fall when a thread ends.
     clock->ran += survey.ran > clock->last_ran ? survey.ran - clock->last_ran : 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fnmatch.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -86,9 +87,21 @@ static inline int matches(const struct patterns *patterns, const char *path) {
     return 0;
 }
 
-static inline void format_uuid(const unsigned char bytes[16], char text[UUID_SIZE]) {
-    text += sprintf(text, "GPU");
+// Writes it as NVML does, and returns CUDA's error. For a MIG instance, the older call would give
+// the UUID of its GPU.
+static inline int read_uuid(void *driver, int device, char text[UUID_SIZE]) {
+    char name[256] = "";
+    unsigned char bytes[16];
+    int (*name_of)(char *, int, int) = dlsym(driver, "cuDeviceGetName");
+    int is_instance = name_of && name_of(name, sizeof name, device) == 0 && strstr(name, " MIG ");
+    int (*uuid_of)(void *, int) =
+        dlsym(driver, is_instance ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid");
+    int error = uuid_of ? uuid_of(bytes, device) : -1;
+    if (error)
+        return error;
+    text += sprintf(text, is_instance ? "MIG" : "GPU");
     for (int i = 0; i < 16; i++)
         text +=
             sprintf(text, i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x", bytes[i]);
+    return 0;
 }
