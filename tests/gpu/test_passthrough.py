@@ -46,3 +46,13 @@ def test_direct_takes_one_device_and_only_the_drivers_libraries(tmp_path):
     assert passthrough.groups == (str(tmp_path.stat().st_gid),)
     names = (f"{DRIVER_FOLDER}/libcuda.so.{version}" for version in ("1", "580.1"))
     assert passthrough.mounts == dict.fromkeys(names, tmp_path / "libcuda.so.580.1")
+
+
+def test_direct_gathers_a_driver_from_several_folders(tmp_path):
+    (current := tmp_path / "nvidia/current").mkdir(parents=True)
+    (current / "libcuda.so.1").touch()
+    others = [tmp_path / f"libnvidia-gpucomp.so.{version}" for version in ("580.1", "535.9")]
+    for path in others:
+        path.touch()
+    mounted = direct(FREE, current, tmp_path, others).mounts.values()
+    assert sorted(mounted) == [others[0], current / "libcuda.so.1"]

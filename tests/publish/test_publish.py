@@ -210,7 +210,7 @@ def test_tls_tokens_referrers_pages_retries_and_a_credential_helper(
     def busy_at_first(method, path):
         is_new = (method, path) not in seen and "/manifests/" in path and "uploaded" not in path
         seen.add((method, path))
-        return is_new and {"PUT": 503, "GET": 429}.get(method)
+        return is_new and {"PUT": 503, "GET": 429, "HEAD": 429}.get(method)
 
     with Front(registry, modern=True, tls=tls_context(folder)) as front:
         world.image("torch", archs=(89, 90))
@@ -227,6 +227,7 @@ def test_tls_tokens_referrers_pages_retries_and_a_credential_helper(
         front.before = busy_at_first
         ran = world.publish()
         assert ran.code == 0 and LOGIN[1] not in ran.out + ran.err, ran.out
+        front.before = lambda method, path: None
         pinned = ran.json["published"][0]["reference"]
         assert not any(
             tag == pinned.partition("@")[2].replace(":", "-") for tag in world.client.tags()

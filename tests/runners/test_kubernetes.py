@@ -38,11 +38,11 @@ class Cluster:
         kind = {"Content-Type": "application/merge-patch+json"}
         self.api.patch(path, content=json.dumps(body), headers=kind).raise_for_status()
 
-    def add_node(self, name, major, minor, port):
+    def add_node(self, name, major, minor, port, resource="nvidia.com/gpu"):
         labels = {"nvidia.com/gpu.compute.major": major, "nvidia.com/gpu.compute.minor": minor}
         labels["kubernetes.io/arch"] = "amd64"
         self.api.post("/api/v1/nodes", json={"metadata": {"name": name, "labels": labels}})
-        room = {"cpu": "8", "memory": "64Gi", "pods": "9", "nvidia.com/gpu": "1"}
+        room = {"cpu": "8", "memory": "64Gi", "pods": "9", resource: "1"}
         status = {"capacity": room, "allocatable": room}
         status["addresses"] = [{"type": "InternalIP", "address": "127.0.0.1"}]
         status["daemonEndpoints"] = {"kubeletEndpoint": {"Port": port}}
@@ -130,6 +130,7 @@ def cluster(serve, tmp_path_factory):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         for name, major, minor in (("hopper", "9", "0"), ("ampere", "8", "0")):
             found.add_node(name, major, minor, server.server_port)
+        found.add_node("split", "10", "0", server.server_port, "nvidia.com/mig-1g.23gb")
         until(lambda: found.is_up(f"{SPACE}/serviceaccounts/default"))
         patch.setenv("KUBECONFIG", str(folder / "config"))
         yield found
@@ -152,6 +153,7 @@ def certify(cluster, derive, small, staging, on):
             until(lambda: not cluster.items("pods"))
             for pod in cluster.api.get(f"{SPACE}/pods").json()["items"]:  # as a kubelet would
                 cluster.api.delete(f"{SPACE}/pods/{pod['metadata']['name']}?gracePeriodSeconds=0")
+            results.findings = [each for result in found for each in result["findings"]]
             return [(result["verdict"], *codes(result)[:1]) for result in found]
 
         results.kill = process.kill
@@ -184,7 +186,8 @@ def test_jobs_are_placed_by_arch(cluster, certify):
     [
         ({"record": "crash"}, ("failed", "crash")),
         ({"record": "crash", "phase": "Failed"}, ("error", "job-lost")),
-        ({"record": "torch", "image": "x@sha256:" + "0" * 64}, ("error", "wrong-digest")),
+        # The node had the image from elsewhere, under another digest.
+        ({"record": "torch", "image": "x@sha256:" + "0" * 64}, ("certified", "runtime-ptx")),
     ],
 )
 def test_failures(cluster, certify, how, expected):
@@ -207,3 +210,40 @@ def test_a_killed_coordinator_picks_its_job_up(cluster, certify):
     first.kill()
     cluster.finish(pod, "torch")
     assert certify()() == [("certified", "runtime-ptx")]
+
+
+def test_an_image_that_was_swapped_in_the_spec(cluster, certify):
+    results = certify()
+    pod = cluster.pod_on("hopper")
+    swap = [{"op": "replace", "path": "/spec/containers/0/image", "value": "x@sha256:" + "0" * 64}]
+    kind = {"Content-Type": "application/json-patch+json"}
+    cluster.api.patch(f"{SPACE}/pods/{pod['metadata']['name']}", json=swap, headers=kind)
+    cluster.finish(pod, "torch")
+    assert results() == [("error", "wrong-digest")]
+
+
+def test_a_restricted_namespace(cluster, certify):
+    def enforce(level):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        cluster.patch(SPACE, {"metadata": {"labels": labels}})
+
+    enforce("restricted")
+    try:
+        as_root = certify()
+        assert as_root() == [("error", "target-error")]
+        assert "violates PodSecurity" in as_root.findings[0]["message"]
+        assert "run_as_user" in as_root.findings[0]["remedy"]
+        results = certify(run_as_user=1000)
+        cluster.finish(cluster.pod_on("hopper"), "torch")
+        assert results() == [("certified", "runtime-ptx")]
+    finally:
+        enforce(None)
+
+
+def test_nodes_that_offer_only_mig_instances(cluster, certify):
+    results = certify("100")
+    assert results() == [("error", "no-such-node")]
+    assert "gpu_resources: {100: nvidia.com/mig-1g.23gb}" in results.findings[0]["remedy"]
+    results = certify("100", gpu_resources={"100": "nvidia.com/mig-1g.23gb"})
+    cluster.finish(cluster.pod_on("split"), "torch")  # the record is from an H100
+    assert results() == [("error", "gpu-not-visible")]

@@ -10,6 +10,7 @@ from kubernetes.config import kube_config
 
 from imagesmith.config import targets
 from imagesmith.model.errors import HostError
+from imagesmith.oci.image import Image
 from imagesmith.runners import kubernetes
 from tests.runners.tickets import TICKET
 
@@ -56,7 +57,7 @@ def api(tmp_path, monkeypatch):
 
 def submit(context="team"):
     target = targets.Kubernetes(kind="kubernetes", registry="r.example/x", context=context)
-    kubernetes.Kubernetes(target).submit(TICKET, None, {"start": b""}, print)
+    kubernetes.Kubernetes(target).submit(TICKET, Image("", "linux/amd64"), {"start": b""}, print)
 
 
 @pytest.mark.parametrize(("context", "namespace"), [("team", "ml"), ("blank", "default")])

@@ -2,7 +2,9 @@
 
 import pytest
 
-from imagesmith.runners.pods import facts_of, read_state
+from imagesmith.config.targets import Kubernetes
+from imagesmith.runners.pods import facts_of, job, read_state
+from tests.runners.tickets import TICKET
 
 SIDECAR = {"name": "istio-proxy", "imageID": "proxy", "state": {"running": {}}}
 
@@ -10,7 +12,37 @@ SIDECAR = {"name": "istio-proxy", "imageID": "proxy", "state": {"running": {}}}
 def pod(phase, state, *others, **status):
     containers = [*others, {"name": "suite", "imageID": "ours", "state": state}]
     status |= {"phase": phase, "containerStatuses": containers}
-    return {"metadata": {}, "spec": {"nodeName": "n1"}, "status": status}
+    spec = {"nodeName": "n1", "containers": [{"name": "suite", "image": "ours"}]}
+    return {"metadata": {}, "spec": spec, "status": status}
+
+
+def test_the_digest_in_the_spec_outranks_the_one_that_the_node_knew_first():
+    found = pod("Succeeded", {"terminated": {"exitCode": 0}})
+    found["spec"]["containers"][0]["image"] = "r.example/x@sha256:1"
+    assert facts_of(found)["image"] == "r.example/x@sha256:1"
+
+
+@pytest.mark.parametrize(
+    ("refusal", "phase"),
+    [
+        ('admission webhook "validate.kyverno.svc" denied the request: no label', "refused"),
+        ("failed quota: gpus: must specify limits.memory", "refused"),
+        ("exceeded quota: gpus, requested: requests.nvidia.com/gpu=1", "pending"),
+        ('failed calling webhook "x": connection refused', "pending"),
+    ],
+)
+def test_only_a_refusal_that_may_pass_is_waited_out(refusal, phase):
+    state = read_state({}, None, refusal)
+    assert (state.phase, state.detail) == (phase, refusal)
+
+
+@pytest.mark.parametrize(
+    ("user", "is_known"),
+    [("1000", True), ("65534:0", True), ("0:5", False), ("app", False), ("", False)],
+)
+def test_a_pod_says_that_it_is_not_root_where_a_kubelet_can_tell(user, is_known):
+    spec = job(Kubernetes(kind="kubernetes", registry="r.example/x"), TICKET, {}, user)["spec"]
+    assert ("runAsNonRoot" in spec["template"]["spec"]["securityContext"]) == is_known
 
 
 def test_the_suite_ends_though_a_sidecar_runs_on():

@@ -103,7 +103,6 @@ def test_a_pass_and_a_failure_are_judged_as_at_home(make_certifier):
         (Scheduler(gpus=[A100], chosen=None), "gpu-not-visible"),
         (Scheduler(gpus=[A100], chosen=A100), "gpu-not-visible"),
         (Scheduler(chosen=H100), "gpu-not-visible"),
-        (Scheduler(chosen=H100 | {"name": "H100 MIG 1g.10gb"}), "gpu-not-visible"),
         (Scheduler(driver=None), "gpu-not-visible"),
         (Scheduler(gpus="garbage"), "suite-broke-off"),
         # Its processes were killed as it lost the node, which is no fault of the image.

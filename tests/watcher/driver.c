@@ -54,7 +54,10 @@ int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGet(int *device) { return *device = 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuDeviceGetUuid(char *uuid) { return memset(uuid, 0xab, 16), 0; }
-int cuDeviceGetName(char *name) { return strcpy(name, "Stand-in"), 0; }
+int cuDeviceGetUuid_v2(char *uuid) { return memset(uuid, getenv("IS_MIG") ? 0xcd : 0xab, 16), 0; }
+int cuDeviceGetName(char *name) {
+    return strcpy(name, getenv("IS_MIG") ? "Stand-in MIG 1g.10gb" : "Stand-in"), 0;
+}
 int cuDeviceTotalMem_v2(size_t *size) { return *size = 1L << 36, 0; }
 int cuDeviceGetAttribute(int *value, int which) { return *value = which == 75 ? 9 : 0, 0; }
 int cuDevicePrimaryCtxRetain() { return 0; }

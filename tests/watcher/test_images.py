@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import xml.etree.ElementTree as xml
 from pathlib import Path
@@ -9,11 +10,15 @@ from pathlib import Path
 import pytest
 
 from imagesmith import api
+from imagesmith._util import paths
 from imagesmith.cli.junit import junit_xml
+from imagesmith.config import targets
 from imagesmith.gpu.discovery import Host
 from imagesmith.model.platform import host_platform
+from imagesmith.runners import pods
 from imagesmith.watcher import kit
 from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE
+from tests.runners.tickets import TICKET
 from tests.watcher.stand_ins import GPU, with_gpu_code
 
 pytestmark = [pytest.mark.engine, PODMAN_IS_SLOW]
@@ -152,3 +157,22 @@ def test_the_real_cupti_loads_in_a_bare_image(engine, bare, real_watcher, stand_
     )
     assert (result.verdict, codes(result)) == ("error", ["not-watched"])
     assert "gave error" in result.findings[0].message
+
+
+def test_a_pod_joins_the_watcher_with_its_job(engine, real_watcher, tmp_path):
+    """The init container's command, on a folder of links such as a ConfigMap's volume is."""
+    target = targets.Kubernetes(kind="kubernetes", registry="r.example/x")
+    ticket = TICKET.model_copy(update={"watcher_image": "r.example/x@sha256:1"})
+    (first,) = pods.job(target, ticket, {}, "")["spec"]["template"]["spec"]["initContainers"]
+    files, job, home = (tmp_path / name for name in ("files", "job", "home"))
+    shutil.unpack_archive(real_watcher, files / "watcher")
+    (files / "watcher/unpack").chmod(0o755)
+    paths.write_atomically(job / "..data/watcher/job", b"words")
+    (job / "watcher").symlink_to("..data/watcher")
+    home.mkdir()
+    mounted = {mount["name"]: mount["mountPath"] for mount in first["volumeMounts"]}
+    places = {"/files": files, mounted["job"]: job, mounted["suite"]: home}
+    program, *folders = first["command"]
+    subprocess.run([f"{tmp_path}{program}", *map(places.get, folders)], check=True)
+    assert (home / "watcher/job").read_bytes() == b"words" and not (home / "..data").exists()
+    assert (home / "watcher/watch").read_bytes() == (files / "watcher/watch").read_bytes()

@@ -1,0 +1,101 @@
+"""A recent Docker with the containerd image store, beside one with the classic store."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from imagesmith._util.network import Network
+from imagesmith.builder import contexts
+from imagesmith.engine.docker import Docker
+from imagesmith.engine.interface import BuildJob
+from imagesmith.gpu.discovery import Host
+from imagesmith.model.errors import HostError
+from imagesmith.model.progress import Progress
+from imagesmith.oci.archive import saved_config_digest
+from imagesmith.pick.gpu_flags import gpu_flags
+from tests.builder.test_build import TORCH
+from tests.cli_runner import codes, imagesmith
+from tests.engines import PYTHON_BASE, docker_with_base, private_daemon
+from tests.watcher.stand_ins import GPU
+
+pytestmark = pytest.mark.engine
+
+
+@pytest.fixture(scope="module")
+def stores(embedded):
+    with private_daemon("classic") as classic, private_daemon("containerd") as containerd:
+        addresses = {"classic": classic, "containerd": containerd}
+        for address in addresses.values():
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("DOCKER_HOST", address)
+                docker_with_base(embedded)
+        yield addresses
+
+
+@pytest.fixture
+def use(stores, monkeypatch):
+    def switch(store):
+        monkeypatch.setenv("DOCKER_HOST", stores[store])
+        monkeypatch.setenv("IMAGESMITH_ENGINE", "docker")
+        return Docker(Network.from_host(), Progress())
+
+    return switch
+
+
+def test_an_image_is_saved_at_most_once_for_its_config_digest(use, tmp_path, monkeypatch):
+    engine = use("containerd")
+    (tmp_path / "Dockerfile").write_text(f"FROM {PYTHON_BASE}\nLABEL a=b\n")
+    built = engine.built(BuildJob(tmp_path, None, {}, offline=True), print)
+    loaded = engine.image(PYTHON_BASE)
+    truth = [saved_config_digest(engine.save(image.id)) for image in (built, loaded)]
+    assert engine.config_digest(loaded) == truth[1] != loaded.id
+    monkeypatch.setattr(Docker, "save", None)
+    assert [engine.config_digest(image) for image in (built, loaded)] == truth
+    engine.discard(built.id)
+    assert engine.image(built.id) is None
+
+
+def test_a_build_leaves_no_nameless_stage(use, index, matrix):
+    engine = use("containerd")
+    before, remembered = engine.image_ids(), contexts.remembered()
+    result = imagesmith("build", "--matrix", matrix(TORCH), "--arch", 90, "--json").result
+    assert engine.image_ids() - before == {result["image_id"]}
+    assert contexts.remembered() - remembered > {result["image_id"]}  # for `clean`
+
+
+@pytest.mark.parametrize(("here", "there"), [("classic", "containerd"), ("containerd", "classic")])
+def test_an_image_travels_to_the_other_store(use, stores, here, there, index, matrix, tmp_path):
+    def ran_the_suite(result):
+        record = json.loads(Path(result["certificate"]).read_text())["record"]
+        return record["complete"] and codes(result) == ["gpu-not-visible"]
+
+    use(here)
+    image = imagesmith("build", "--matrix", matrix(TORCH), "--arch", 90, "--json").result["image"]
+    target = {"kind": "engines", "archs": {"90": stores[there]}, "gpu_flags": [], "poll": "1s"}
+    targets = matrix(json.dumps({"targets": {"other": target}}), "targets.yaml")
+    ran = imagesmith("certify", image, "--on", "other", "--targets", targets, "--json")
+    assert ran_the_suite(ran.result)
+
+    exported = imagesmith("export", image, "--out", tmp_path / "usb", "--json").json["exported"]
+    env = os.environ | {"DOCKER_HOST": stores[there], "RUNTIME": "docker"}
+    subprocess.run(["bash", exported[0]["script"]], env=env, check=True)
+    assert ran_the_suite(imagesmith("import", tmp_path / "usb", "--json").result)
+
+
+def test_run_takes_only_a_cdi_spec_that_the_engine_can_read(use):
+    engine = use("containerd")
+    (folder,) = engine.cdi_folders()
+    folder.mkdir(exist_ok=True)
+
+    def flags(version):
+        device = {"name": "0", "containerEdits": {"env": ["FROM_CDI=1"]}}
+        spec = {"cdiVersion": version, "kind": "nvidia.com/gpu", "devices": [device]}
+        (folder / "nvidia.json").write_text(json.dumps(spec))
+        return gpu_flags(engine, Host((GPU,)), engine.image(PYTHON_BASE), "cdi", None)
+
+    with pytest.raises(HostError, match="CDI"):
+        flags("9.9.9")
+    assert "--device=nvidia.com/gpu=0" in flags("0.5.0")
