@@ -13,7 +13,9 @@ from imagesmith._util.network import Network
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import BuildJob
 from imagesmith.gpu.discovery import find_gpus
+from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
+from imagesmith.watcher.kit import watcher_archive
 from tests.cli_runner import imagesmith
 
 FAULTS = Path(__file__).with_name("faults")
@@ -36,6 +38,8 @@ def source_flags():
 
 @pytest.fixture(scope="session")
 def gpu_engine():
+    if wheelhouse := os.environ.get("IMAGESMITH_TEST_WHEELHOUSE"):
+        watcher_archive(host_platform(), Path(wheelhouse), print)  # for every `certify` to come
     return connect(os.environ.get("IMAGESMITH_ENGINE", "auto"), Network.from_host(), Progress())
 
 
@@ -54,7 +58,7 @@ def keep():
 
 
 @pytest.fixture(scope="session")
-def built(arch, source_flags, keep):
+def built(arch, source_flags, keep, gpu_engine):
     """The default matrix, built and certified: each result by framework."""
     if path := os.environ.get("IMAGESMITH_TEST_BUILT"):
         printed = Path(path).read_text()

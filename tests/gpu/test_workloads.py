@@ -98,7 +98,7 @@ def test_a_child_that_clears_its_variables_is_noticed(built, keep):
     assert codes(keep("workload-unwatched", ran.result))[0] == "not-watched"
 
 
-def test_this_environment_with_a_jax_script(keep):
+def test_this_environment_with_a_jax_script(keep, gpu_engine):
     """IMAGESMITH_TEST_ENVIRONMENT names another than the one that runs the tests."""
     folder = os.environ.get("IMAGESMITH_TEST_ENVIRONMENT", sys.prefix)
     waived = ["--waive", "package:numba-cuda"]  # 0.30 does not work with NumPy 2.5
