@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache, partial
 
-from imagesmith.certify.image_scan import scan_image
+from imagesmith.certify.image_scan import config_digest, scan_image
 from imagesmith.certify.issue import issue_certificate
 from imagesmith.certify.result import Result, error_result, result_of
 from imagesmith.certify.reuse import asks_the_same, terms_of
@@ -122,7 +122,7 @@ def make_request(
     scan = scanned_once(partial(scan_image, engine, image, arch, options))
     workloads = workloads_for(read_workloads_label(image.labels), options)
     require_harmless_mounts(workloads, image.env)
-    digest = engine.config_digest(image)
+    digest = config_digest(engine, image)
     return Request(image, reference, digest, arch, options, checks, scan, workloads)
 
 

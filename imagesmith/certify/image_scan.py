@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from imagesmith.compat.archs import sass_runs_on
@@ -16,7 +18,7 @@ from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Options
 from imagesmith.scan.binary import count_targets
 from imagesmith.scan.folder import list_folder, read_file
-from imagesmith.scan.images import from_engine
+from imagesmith.scan.images import from_engine, list_saved
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ScanJudge
 from imagesmith.scan.names import is_shared_library
@@ -27,6 +29,12 @@ from imagesmith.suite.fingerprint import NOT_ITS_OWN
 
 def scan_image(engine: Engine, image: Image, arch: int, options: Options) -> ScanSummary:
     return _scan("the image", lambda: from_engine(engine, image, _ignore), arch, options)
+
+
+def config_digest(engine: Engine, image: Image) -> str:
+    """Where the engine has to save the image for this, the same pass serves the scan."""
+    with _reading("the image"):
+        return engine.config_digest(image, partial(list_saved, image))
 
 
 def scan_environment(
@@ -49,12 +57,18 @@ def _ignore(path: str, size: int) -> None:
     pass
 
 
-def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> ScanSummary:
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
     try:
         with reading(what):
-            inventory = Inventory(read())
+            yield
     except InputError as error:  # nothing that the user typed is at fault
         raise HostError(error.finding.message, error.finding.remedy, error.finding.code) from error
+
+
+def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> ScanSummary:
+    with _reading(what):
+        inventory = Inventory(read())
     extensions = inventory.extensions(options.extensions)
     waived = waived_packages(options.policy.waive)
     borrows = inventory.tree.kind == "folder"

@@ -33,7 +33,7 @@ from imagesmith.engine.interface import (
     Stream,
 )
 from imagesmith.model.progress import Progress
-from imagesmith.oci.archive import saved_config_digest, write_image
+from imagesmith.oci.archive import ReadSaved, saved_config_digest, write_image
 from imagesmith.oci.image import Image
 
 _TRANSIENT = (
@@ -93,14 +93,14 @@ class Docker(Engine):
             except NotFound:
                 return None
 
-    def config_digest(self, image: Image) -> str:
+    def config_digest(self, image: Image, read_saved: ReadSaved = saved_config_digest) -> str:
         if not self._uses_containerd:
             return image.id
         name = _digest_in_cache(image.id, image.platform)
         if known := disk_cache.load(name):
             return known.decode()
         with closing(self.save(image.id)) as chunks:
-            digest = saved_config_digest(chunks)
+            digest = read_saved(chunks)
         disk_cache.store(name, digest.encode())
         return digest
 

@@ -17,7 +17,7 @@ from imagesmith.engine import processes
 from imagesmith.engine.cleanup import CleanupTask, register_cleanup, tasks_in
 from imagesmith.gpu.access import CDI_FOLDERS, NO_GPU, GpuPassthrough
 from imagesmith.model.errors import HostError, StoppedError
-from imagesmith.oci.archive import as_archive
+from imagesmith.oci.archive import ReadSaved, as_archive, saved_config_digest
 from imagesmith.oci.image import Image
 
 SHARED_MEMORY = "2g"
@@ -198,7 +198,8 @@ class Engine(ABC):
         """Where it looks for CDI specs."""
         return CDI_FOLDERS
 
-    def config_digest(self, image: Image) -> str:
+    def config_digest(self, image: Image, read_saved: ReadSaved = saved_config_digest) -> str:
+        """An engine that tells it only by saving the image passes the archive to `read_saved`."""
         return image.id
 
     def prepare_to_build(self) -> None:  # noqa: B027

@@ -4,12 +4,14 @@ import hashlib
 import io
 import json
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 from imagesmith._util.streams import ChunkReader
 from imagesmith.model.errors import HostError
+
+ReadSaved = Callable[[Iterator[bytes]], str]  # gives the config digest of a saved image
 
 
 def write_image(rootfs: Path, tag: str, platform: str, out: Path) -> None:

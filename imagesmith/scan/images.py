@@ -125,6 +125,17 @@ class _Saved:
                 raise KeyError("manifest.json")
         return None
 
+    def stack(self, image: Image) -> Tree:
+        """For an archive that an engine has saved of `image`."""
+        described = self.describe(image.platform)
+        if described is None or described.layers != image.layers:
+            raise DamagedError("the engine saved other layers than the image has")
+        return _stack(described, self.layer)
+
+    def config_digest(self) -> str:
+        with _well_formed():
+            return "sha256:" + Path(self._document("manifest.json")[0]["Config"]).stem
+
     def _document(self, name: str) -> Any:
         return json.loads(self._documents[normpath(name)])
 
@@ -221,20 +232,25 @@ def from_engine(engine: "Engine", image: Image, report: Report) -> Tree:
     with _ONE_AT_A_TIME:
         known = list_in_place(engine, image, report)
         if not known.keys() >= set(image.layers):
-            return _from_saved(engine, image, {digest[7:] for digest in known}, report)
+            with closing(engine.save(image.id)) as chunks:
+                return _read_saved(image, chunks, report).stack(image)
     tree = Tree("image", image.env, image.labels, image.platform)
     for digest in image.layers:
         tree.apply(known[digest])
     return tree
 
 
-def _from_saved(engine: "Engine", image: Image, known: set[str], report: Report) -> Tree:
+def list_saved(image: Image, chunks: Iterator[bytes]) -> str:
+    """Returns the config digest. It caches the layers' listings, so a scan needs no other pass."""
+    saved = _read_saved(image, chunks, lambda path, size: None)
+    saved.stack(image)
+    return saved.config_digest()
+
+
+def _read_saved(image: Image, chunks: Iterator[bytes], report: Report) -> _Saved:
+    known = {digest[7:] for digest in image.layers if cache.load(digest)}
+
     def wanted(name: str) -> bool:
         return name.rpartition("/")[2].removesuffix(".tar") not in known
 
-    with closing(engine.save(image.id)) as chunks:
-        saved = _Saved().read(Stream(chunks), report, wanted, hashed=False)
-    described = saved.describe(image.platform)
-    if described is None or described.layers != image.layers:
-        raise DamagedError("the engine saved other layers than the image has")
-    return _stack(described, saved.layer)
+    return _Saved().read(Stream(chunks), report, wanted, hashed=False)

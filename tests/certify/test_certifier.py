@@ -37,7 +37,7 @@ class Tags:
     def image(self, reference):
         return Image(DIGEST, "linux/amd64", tuple(self.tags), {}, {}, (), "", ())
 
-    def config_digest(self, image):
+    def config_digest(self, image, read_saved=None):
         return image.id
 
     def tag(self, image_id, tag):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from imagesmith import api
 from imagesmith._util.network import Network
 from imagesmith.builder import contexts
 from imagesmith.engine.docker import Docker
@@ -56,6 +57,17 @@ def test_an_image_is_saved_at_most_once_for_its_config_digest(use, tmp_path, mon
     assert [engine.config_digest(image) for image in (built, loaded)] == truth
     engine.discard(built.id)
     assert engine.image(built.id) is None
+
+
+def test_one_pass_gives_the_config_digest_and_the_scan(use, monkeypatch, tmp_path):
+    monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path))
+    engine = use("containerd")
+    image, passes, save = engine.image(PYTHON_BASE), [], Docker.save
+    truth = saved_config_digest(engine.save(image.id))
+    monkeypatch.setattr(Docker, "save", lambda *given: passes.append(given) or save(*given))
+    (result,) = api.certify(PYTHON_BASE, arch=80).results
+    assert result.certificate.parent.name == truth[7:]
+    assert len(passes) == 1
 
 
 def test_a_build_leaves_no_nameless_stage(use, index, matrix):
