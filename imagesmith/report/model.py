@@ -1,9 +1,10 @@
 """What a report shows: a grid of images by arch, and the evidence behind each cell."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 
 from imagesmith._util.text import tally
 from imagesmith.model.finding import Finding
@@ -31,7 +32,7 @@ class GridCell:
     def is_usable(self) -> bool:
         return self.verdict == "certified"
 
-    @property
+    @cached_property
     def checks(self) -> tuple[list[CheckResult], list[CheckResult]]:
         """Those that passed, and the others."""
         every, good = self.certificate.checks if self.certificate else [], ("native", "runtime-ptx")
@@ -41,7 +42,7 @@ class GridCell:
     def names_passed(self) -> str:
         return ", ".join(check.name for check in self.checks[0]) or "none"
 
-    @property
+    @cached_property
     def tally(self) -> str:
         return tally(check.status for check in self.certificate.checks) if self.certificate else ""
 
@@ -71,7 +72,7 @@ def gather(
 ) -> Report:
     """Of the images that have had one name, a cell shows the one that was tested last.
 
-    It reads no certificate whole. `with_evidence` does that, for some cells at a time.
+    It reads no certificate whole. `with_evidence` does that.
     """
     report = Report(
         f"{matrix} images" if matrix else "CUDA images", damaged=[p.name for p in ledger.damaged]
@@ -106,12 +107,11 @@ def gather(
     return report
 
 
-def with_evidence(report: Report, keys: Iterable[tuple[str, int]]) -> list[GridCell]:
-    """Reads the certificates of these cells. The report keeps just the first finding of each.
+def with_evidence(report: Report, keys: Iterable[tuple[str, int]]) -> Iterator[GridCell]:
+    """Reads these cells' certificates one by one. The report keeps the first finding of each.
 
     A cell whose certificate is damaged leaves the report.
     """
-    cells = []
     for key in keys:
         cell = report.squares[key]
         if entry := cell.entry:
@@ -124,5 +124,4 @@ def with_evidence(report: Report, keys: Iterable[tuple[str, int]]) -> list[GridC
                 cell, certificate=certificate, findings=[*cell.findings, *certificate.findings]
             )
             report.squares[key] = replace(cell, certificate=None, findings=cell.findings[:1])
-        cells.append(cell)
-    return cells
+        yield cell

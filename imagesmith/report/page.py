@@ -24,10 +24,10 @@ Key = tuple[str, int]
 
 
 def pages(report: Report) -> Iterator[tuple[str, str]]:
-    """Yields the path and the text of each. It holds one page's certificates at a time."""
+    """Yields the path and the text of each. A large one holds one certificate at a time."""
     keys = sorted(report.squares)
     if len(keys) <= _EVIDENCE_A_PAGE:
-        cells = with_evidence(report, keys)
+        cells = list(with_evidence(report, keys))
         yield "index.html", _page(report, names=report.names, squares=cells)
         return
     places: dict[Key, str] = {}
