@@ -34,8 +34,7 @@ def pages(report: Report) -> Iterator[tuple[str, str]]:
     for number, part in enumerate(_in_parts(keys, _EVIDENCE_A_PAGE), 1):
         path = f"{MORE_PAGES}/evidence-{number}.html"
         places |= dict.fromkeys(part, path)
-        cells = with_evidence(report, part)
-        yield path, _page(report, squares=cells, top="../", is_brief=True)
+        yield path, _page(report, squares=with_evidence(report, part), top="../", is_brief=True)
     grids = list(_in_parts(sorted(report.squares), _CELLS_A_PAGE)) or [[]]
     paths = ["index.html", *(f"{MORE_PAGES}/grid-{n}.html" for n in range(2, len(grids) + 1))]
     links = [(path, part[0][0]) for path, part in zip(paths, grids, strict=True) if part]
