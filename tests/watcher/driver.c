@@ -24,6 +24,7 @@ static const char *NAMES[] = {"",
                               "cuGraphLaunch"};
 static void (*subscriber)(void *, int, unsigned, struct call *);
 static int jit, fault;
+static volatile int is_stuck;
 
 int cuptiSubscribe(void *handle, void *callback, void *data) { return subscriber = callback, 0; }
 int cuptiEnableCallback() { return 0; }
@@ -93,10 +94,17 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
 
 int cuLaunchKernel(char *function) {
     fault = strstr(function, "stray") ? 700 : fault;
+    is_stuck |= !!strstr(function, "stuck");
     return tell(3, 1, !!strstr(function, "huge"), function, (void *[]){function});
 }
 
-int cuCtxSynchronize() { return tell(4, 1, fault, NULL, NULL); }
+int cuCtxSynchronize() {
+    tell(4, 0, 0, NULL, NULL);
+    while (is_stuck) // the driver spins while it waits
+        continue;
+    return tell(4, 1, fault, NULL, NULL);
+}
+
 int cuStreamBeginCapture() { return tell(5, 1, 0, NULL, NULL); }
 int cuStreamEndCapture() { return tell(6, 1, 0, NULL, NULL); }
 int cuGraphLaunch() { return tell(7, 1, 0, NULL, (void *[]){&fault}); }

@@ -114,6 +114,7 @@ def test_a_server_is_exercised_and_stopped(certify, tmp_path):
         ("mkdir out || exit 1; program scale_ptx", "jit-only", "ptx-jit"),
         ("program add; while sleep 0.2; do echo compiling; done", "error", "deadline"),
         ("program add; while :; do :; done", "error", "deadline"),
+        ("program stuck", "failed", "hang"),
         ("program add; (sleep 0.5; program scale_sm80) &", "failed", "arch-not-built"),
         ("python trian.py", "error", "not-run"),
     ],

@@ -17,7 +17,7 @@ struct run {
     struct words command;
     int tries, was_stopped, left_processes;
     double last_work, last_count;
-    uint64_t before_exercise;
+    uint64_t last_launches, before_exercise;
 };
 
 static const char *cupti;
@@ -98,13 +98,13 @@ static void start(struct run *run, struct process *process, const struct words *
 static void pass_time(struct run *run) {
     wait_a_moment(&run->clock, &run->main, &run->exercise);
     if (run->clock.sampled != run->last_count) {
-        static uint64_t before;
         uint64_t launches = total(run->table, LAUNCHED);
         // A thread that waits for a stuck kernel keeps a core busy, too.
         int computes = run->clock.last_busy > run->last_count && !run->table->waiting;
-        if (computes || (launches && launches != before) || run->main.last_output > run->last_count)
+        int prints = run->main.last_output > run->last_count;
+        if (computes || prints || launches != run->last_launches)
             run->last_work = now();
-        before = launches, run->last_count = run->clock.sampled;
+        run->last_launches = launches, run->last_count = run->clock.sampled;
     }
 }
 
