@@ -175,8 +175,15 @@ def _cannot_judge(record: Record, scan: ScanSummary, question: Question) -> Viol
 
 
 def _unfound_frameworks(record: Record, scan: ScanSummary) -> list[str]:
-    """Lists those that the scan sees, and no Python of the image was found to have."""
-    seen = {file.package for file in scan.files if "-packages/" in file.path}
+    """Lists those that the scan sees, and no Python of the image was found to have.
+
+    One that is there as a C++ library alone, as libtorch can be, is not among them.
+    """
+    seen = {
+        file.package
+        for file in scan.files
+        if "-packages/" in file.path or (record.has_python and f"/{file.package}/" in file.path)
+    }
     known = {*record.frameworks, *(name for names in record.untested.values() for name in names)}
     return sorted((seen & plugins.frameworks().keys()) - known)
 

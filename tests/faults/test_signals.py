@@ -90,7 +90,7 @@ def test_the_next_run_removes_what_a_power_cut_left_and_no_more(engine, with_tor
     os.kill(cleaner, signal.SIGKILL)
     end(dying, signal.SIGKILL)
     assert len(containers(engine)) == 2
-    imagesmith("certify", "no-such-image:/", "--engine", engine.name)
+    imagesmith("certify", "no-such:/image", "--engine", engine.name)
     assert (containers(engine), folders_of(dying)) == ([spared], [])
     end(living, signal.SIGINT)
     until(lambda: not containers(engine), 30)
