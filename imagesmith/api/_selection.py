@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -40,7 +40,9 @@ class Selection:
     cells: Cells
     engine_name: str
     progress: Progress
-    purpose: Literal["plan", "render", "lock", "build"] = "render"
+    purpose: Literal["plan", "render", "lock", "build", "push"] = (
+        "render"  # push: a build that may have no engine
+    )
     checks: Sequence[Path] = ()  # beside the matrix's
     is_for_here: bool = True
     outputs: Sequence[Path] = ()  # of the command, which must not end up in an image
@@ -124,7 +126,11 @@ class Selection:
 
     @cached_property
     def engine_if_any(self) -> "Engine | None":
+        from imagesmith.engine.connect import connect
+
         try:
+            if self.purpose == "push":
+                return connect(self.engine_name, self.hosts_network, Progress(), may_download=False)
             return self.engine
         except HostError:
             return None
@@ -133,8 +139,10 @@ class Selection:
     def engine(self) -> "Engine":
         from imagesmith.engine.connect import connect
 
+        if self.purpose == "push" and self.engine_if_any:
+            return self.engine_if_any
         # Only a build is worth fetching an engine for.
-        may_download = self.purpose == "build" and not self.cells.wheelhouse
+        may_download = self.purpose in ("build", "push") and not self.cells.wheelhouse
         return connect(self.engine_name, self.hosts_network, self.progress, may_download)
 
     @cached_property
@@ -166,7 +174,15 @@ class Selection:
             return assume_base(name, platform)
         from imagesmith.builder.base_image import find_image, look_inside
 
-        if self.purpose == "build":
+        if self.purpose == "push" and not self.bases.at_hand(name, platform):
+            from imagesmith.builder.layered.base import Base
+
+            report = partial(self.progress.detail, "base")
+            self.progress.stage("base", f"reading {name}")
+            found = Base(name, platform, self.bases, report).look_inside()
+            self.progress.done("base", "ready")
+            return found
+        if self.purpose in ("build", "push"):
             return look_inside(
                 self.engine, name, self.bases.fetch(self.engine, name, platform)[1], platform
             )

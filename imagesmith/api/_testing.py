@@ -95,4 +95,5 @@ def _result(result: Result) -> answers.Result:
         libraries=result.libraries,
         cuda_libraries=result.cuda_libraries,
         environment=result.is_environment,
+        pushed=result.pushed,
     )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from imagesmith.model.finding import Finding
 from imagesmith.model.verdict import Covers, Role, ScanVerdict, Verdict
@@ -139,7 +139,7 @@ class Result:
     image: str | None
     image_id: str | None
     arch: str
-    verdict: Verdict
+    verdict: Verdict | Literal["built"]  # that is for `no_certify`
     findings: tuple[Finding, ...]
     checks: tuple[Check, ...]
     certified_tags: tuple[str, ...]
@@ -158,6 +158,7 @@ class Result:
     cuda_libraries: tuple[str, ...] = ()  # the files that were really loaded
     environment: bool = False  # `image` is its folder, and `image_id` its hash
     own_driver: str | None = None  # the libcuda that ran, if the image's and not the host's
+    pushed: str | None = None  # the reference by digest
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import get_args
 
 from imagesmith._util.text import size
 from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import Layer
+from imagesmith.lock.lockfile import Layer, Package
 from imagesmith.model.errors import HostError
 
 # Wheels unpack to about twice their size, and the build cache or the engine may hold a copy.
@@ -25,6 +25,12 @@ def space_needed(stacks: Iterable[Pins]) -> int:
             layers.add(tuple((file.name, file.size or guess) for file in files))
     wheels = sum(count for layer in layers for _, count in layer)
     return wheels * _GROWTH + _PER_IMAGE if layers else 0
+
+
+def space_for_layers(packages: Iterable[Package]) -> int:
+    """The cache holds each wheel once, and the largest twice while it is being read."""
+    sizes = [package.files[0].size or 0 for package in packages]
+    return sum(sizes) + max(sizes) + _PER_IMAGE if sizes else 0
 
 
 def check_space(storage: Path | None, needed: int) -> None:

@@ -32,6 +32,14 @@ def stage_text(stage: steps.Stage, offline: bool) -> str:
     return "\n".join(lines) + "\n"
 
 
+def changes_text(key: str) -> str:
+    """Writes last stages, which export what the stage `after` has changed in the stage `before`."""
+    roots = [f"--mount=type=bind,from={name},target=/run/{name}" for name in ("before", "after")]
+    command = f"sh /run/export-changes /run/before /run/after /.changes # {key}"
+    run = _run(f"{_TMPFS} {_script('export-changes')}", *roots, command)
+    return f"FROM before AS changes\n{run}\n\nFROM scratch\nCOPY --from=changes /.changes/ /\n"
+
+
 def _header(plan: steps.BuildPlan) -> str:
     lines = [f"# {plan.description}."]
     if plan.offline:

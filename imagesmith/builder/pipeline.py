@@ -1,19 +1,19 @@
 """Takes the cells of a plan from the lock to a verdict, a few at a time."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from imagesmith._util import paths
 from imagesmith._util.addresses import masked
-from imagesmith.builder import disk
+from imagesmith.builder.build_progress import BuildProgress
+from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.failures import explain_failure
-from imagesmith.builder.image_builder import ImageBuilder
-from imagesmith.builder.warm_cache import warm_image
+from imagesmith.builder.pusher import Pusher
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.result import Result, error_result
 from imagesmith.engine.build_process import BuildError
@@ -29,25 +29,23 @@ from imagesmith.plan.cell import Cell
 class Pipeline:
     def __init__(
         self,
-        builder: ImageBuilder,
-        certifier: Certifier,
+        builder: Builder,
+        certifier: Certifier | None,
+        pusher: Pusher | None,
         progress: Progress,
     ) -> None:
-        self._builder, self._certifier, self._progress = builder, certifier, progress
-        self._plan, self._engine = builder.plan, certifier.engine
+        self._builder, self._certifier, self._pusher = builder, certifier, pusher
+        self._plan, self._progress = builder.plan, progress
         self._results: dict[str, Result] = {}
 
     def run(self, jobs: int, check_disk: bool = True) -> list[Result]:
         """Images are certified while the next ones are built."""
         locked = self._lock()
-        if check_disk:
-            new = [pins for cell, pins in locked if not self._engine.image(self._builder.tag(cell))]
-            disk.check_space(self._engine.storage(), disk.space_needed(new))
-        self._builder.expect(locked)
+        self._builder.expect(locked, check_disk)
         stacks: defaultdict[str, list[tuple[Cell, Pins]]] = defaultdict(list)
         for cell, pins in locked:
             stacks[cell.stack].append((cell, pins))
-        at_once = jobs + self._certifier.runner.capacity()
+        at_once = jobs + (self._certifier.runner.capacity() if self._certifier else 0)
         with (
             ThreadPoolExecutor(at_once) as testers,
             ThreadPoolExecutor(jobs) as builders,
@@ -59,7 +57,11 @@ class Pipeline:
             except BaseException:
                 for pool in (builders, testers):
                     pool.shutdown(wait=False, cancel_futures=True)
-                self._engine.abort()
+                self._builder.abort()
+                if self._certifier:
+                    self._certifier.engine.abort()
+                if self._pusher:
+                    self._pusher.close()
                 raise
         return [self._results[cell.id] for cell in self._plan.cells]
 
@@ -89,23 +91,28 @@ class Pipeline:
                     images[cell.axes.image] = self._make(cell, pins, log)
                 self._progress.stage(cell.id, "waiting")
             if cell.id not in self._results:
-                tests.append(testers.submit(self._certify, cell, images[cell.axes.image]))
+                tests.append(testers.submit(self._finish, cell, images[cell.axes.image]))
         return tests
 
-    def _make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
+    def _make(self, cell: Cell, pins: Pins, log: Log) -> Image:
         try:
             image = self._builder.make(cell, pins, log)
-            return warm_image(self._certifier, image, self._builder.tag(cell), log)
+            if self._certifier:
+                return self._builder.warm(self._certifier, cell, image, log)
+            return image
         except BuildError as error:
             output = masked(error.output)
             finding = explain_failure(output, self._log_path(cell), cell.axes)
             raise HostError(finding.message, finding.remedy, finding.code) from error
 
-    def _certify(self, cell: Cell, image: Image) -> None:
+    def _finish(self, cell: Cell, image: Image) -> None:
+        """An image that has failed is not pushed."""
         with self._contained(cell, has_log=True), self._log(cell, "a") as log:
-            task = Task(self._progress, cell.id, log)
-            result = self._certifier.certify(image, self._builder.tag(cell), cell.axes.arch, task)
-            log(f"verdict: {result.verdict}")
+            result = self._certify(cell, image, log)
+            if self._pusher and result.verdict in ("certified", "inspected", "built"):
+                self._progress.stage(cell.id, "pushing")
+                result = replace(result, pushed=self._pusher.push(cell, image, log))
+                log(f"pushed: {result.pushed}")
             said = {finding.code for finding in result.findings} & {"ptx-jit"}
             warnings = [
                 each
@@ -121,6 +128,15 @@ class Pipeline:
                 log=self._log_path(cell),
             )
             self._progress.done(cell.id, result.verdict)
+
+    def _certify(self, cell: Cell, image: Image, log: Log) -> Result:
+        tag, arch = self._builder.tag(cell), cell.axes.arch
+        if self._certifier is None:
+            name = tag if tag in image.tags else None  # else it is in no engine
+            return Result(arch, "built", (), image=name, image_id=image.id)
+        result = self._certifier.certify(image, tag, arch, Task(self._progress, cell.id, log))
+        log(f"verdict: {result.verdict}")
+        return result
 
     @contextmanager
     def _contained(self, cell: Cell, has_log: bool = False) -> Iterator[None]:
@@ -144,15 +160,17 @@ class Pipeline:
         return paths.state_dir() / "logs" / f"{self._plan.matrix.name}-{cell.id}.log"
 
     @contextmanager
-    def _log(self, cell: Cell, mode: str) -> Iterator[Callable[[str], None]]:
+    def _log(self, cell: Cell, mode: str) -> Iterator[Log]:
         path = self._log_path(cell)
         path.parent.mkdir(parents=True, exist_ok=True)
+        show: Log = partial(self._progress.detail, cell.id)
+        if mode == "w":
+            show = BuildProgress(show, is_users=bool(cell.extras.dockerfile)).read
         with path.open(mode, encoding="utf-8", buffering=1) as file:
 
             def log(line: str) -> None:
                 line = masked(line)
                 file.write(line + "\n")
-                if text := re.sub(r"^#\d+ ([\d.]+ )?|--mount=\S+ +", "", line).strip():
-                    self._progress.detail(cell.id, text)
+                show(line)
 
             yield log

@@ -55,7 +55,7 @@ def _locks(build: BuildPlan, pins: Pins) -> Iterator[tuple[str, str]]:
     if built := _of_layer(pins, "built"):
         yield "locks/built.txt", _requirements(built)
     for role, environment in pins.conda.items():
-        yield f"locks/{role}.sha256", _checksums(environment)
+        yield f"locks/{role}.sha256", conda_checksums(environment)
     if pins.uv:
         yield "locks/uv.txt", _requirements([pins.uv])
 
@@ -145,5 +145,5 @@ def _requirements(packages: Iterable[Package]) -> str:
     return "".join(lines)
 
 
-def _checksums(environment: CondaEnvironment) -> str:
+def conda_checksums(environment: CondaEnvironment) -> str:
     return "".join(f"{p.sha256}  {p.subdir}/{p.name}\n" for p in environment.packages)

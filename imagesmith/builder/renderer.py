@@ -14,6 +14,7 @@ from imagesmith.builder.steps import BuildPlan, InstallDebs
 from imagesmith.engine.interface import Engine
 from imagesmith.lock.locker import Locker, Pins
 from imagesmith.model.errors import HostError
+from imagesmith.oci.image import Image
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
@@ -38,10 +39,20 @@ class Renderer:
             return own_context(cell, file, self.plan.matrix.name, names), [
                 image.id for _, image in found.values()
             ]
-        base, image = self.bases.fetched(engine, base)
-        return context_of(self._build_plan(cell, pins, base, engine), cell, pins, self.locker), [
-            image.id
-        ]
+        build, image = self.plan_for_engine(engine, cell, pins)
+        return context_of(build, cell, pins, self.locker), [image.id]
+
+    def plan_for_engine(self, engine: Engine, cell: Cell, pins: Pins) -> tuple[BuildPlan, Image]:
+        """Pulls the base, which comes with the plan."""
+        base, image = self.bases.fetched(engine, cell.base or self.plan.base)
+        return self._build_plan(cell, pins, base, engine), image
+
+    def plan_without_engine(self, cell: Cell, pins: Pins) -> BuildPlan:
+        """apt's packages are not pinned in it."""
+        base = cell.base or self.plan.base
+        entry = self.bases.pin(base.name, base.platform)
+        base = replace(base, digest=entry.digest if entry else None)
+        return plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
 
     def for_any_host(self, cell: Cell, pins: Pins) -> Context:
         """Names each base by its digest, and pulls nothing."""

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from imagesmith.builder.application import code_steps, start_steps, user_steps
-from imagesmith.builder.layers import WheelSet, system_packages, wheel_sets
 from imagesmith.builder.settings import (
     arch_env,
     description_of,
@@ -36,6 +35,7 @@ from imagesmith.builder.steps import (
     Stage,
     Step,
 )
+from imagesmith.builder.wheel_sets import WheelSet, system_packages, wheel_sets
 from imagesmith.compat.libraries import library_facts
 from imagesmith.config.extras import Extension
 from imagesmith.config.matrix import Matrix

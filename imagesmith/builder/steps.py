@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from imagesmith.builder.layers import WheelSet
+from imagesmith.builder.wheel_sets import WheelSet
 from imagesmith.config.extras import Extension
 from imagesmith.plan.base_image import BaseImage
 

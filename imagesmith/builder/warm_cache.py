@@ -18,9 +18,11 @@ from imagesmith.model.labels import WARMED_LABEL
 from imagesmith.oci.image import Image
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.suite_files import Harvest, suite_hash
-from imagesmith.store.tags import REPOSITORY
+from imagesmith.store.tags import temporary_tag
 
 _SLOWER = 5  # a check that compiles all of its kernels may take this many times its limit
+
+AddFiles = Callable[[bytes, dict[str, str]], Image]  # takes a tar archive and labels
 
 
 def cache_folder(image: Image) -> str | None:
@@ -33,7 +35,13 @@ def cache_folder(image: Image) -> str | None:
     return None
 
 
-def warm_image(certifier: Certifier, image: Image, tag: str, log: Callable[[str], None]) -> Image:
+def warm_image(
+    certifier: Certifier,
+    image: Image,
+    tag: str,
+    log: Callable[[str], None],
+    add_files: AddFiles | None = None,
+) -> Image:
     """Returns the warmed image under `tag`, or `image` if there is no cache or no GPU here.
 
     The run that fills the cache is no evidence: the new image has yet to be certified.
@@ -57,12 +65,13 @@ def warm_image(certifier: Certifier, image: Image, tag: str, log: Callable[[str]
             return image
         if all(attempt.status in ("passed", "inapplicable") for attempt in record.attempts):
             paths.write_atomically(kept, harvest.archive)
+    labels = {WARMED_LABEL: f"sm_{gpu.arch}"}
+    if add_files:
+        return add_files(layer, labels)
     with scratch.scratch_dir() as work_dir:
-        cold = f"{REPOSITORY}:cold-{image.id[7:19]}"  # BuildKit takes no id after FROM
+        cold = temporary_tag(image.id)
         Path(work_dir, "cache.tar").write_bytes(layer)
-        stage = Stage(
-            None, cold, [Unpack("cache.tar"), SetLabels({WARMED_LABEL: f"sm_{gpu.arch}"})]
-        )
+        stage = Stage(None, cold, [Unpack("cache.tar"), SetLabels(labels)])
         Path(work_dir, "Dockerfile").write_text(stage_text(stage, offline=True))
         engine.tag(image.id, cold)
         job = BuildJob(Path(work_dir), tag, {}, offline=True, platform=image.platform)

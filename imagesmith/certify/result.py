@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from imagesmith.certify.causes import setup_of
 from imagesmith.diagnose.explain.setup import Setup
@@ -22,7 +23,7 @@ class Result:
     """A cell that could not be built has no image."""
 
     arch: int
-    verdict: Verdict
+    verdict: Verdict | Literal["built"]
     findings: tuple[Finding, ...]
     cell: str | None = None
     image: str | None = None
@@ -43,6 +44,7 @@ class Result:
     cuda_libraries: tuple[str, ...] = ()
     is_environment: bool = False
     own_driver: str | None = None
+    pushed: str | None = None
 
 
 def error_result(arch: int, error: ImagesmithError | OSError, image: str | None = None) -> Result:

@@ -12,6 +12,7 @@ _ELEMENTS = {
     "error": "error",
     "not-applicable": "skipped",
     "inspected": "skipped",
+    "built": "skipped",
 }
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -15,6 +15,7 @@ from imagesmith._util.text import one_line, printable, some
 STYLES = {
     "certified": "bold green",
     "inspected": "cyan",
+    "built": "cyan",
     "jit-only": "bold yellow",
     "failed": "bold red",
     "withdrawn": "red",

@@ -52,7 +52,7 @@ def show_outcome(options: Namespace, outcome: api.Outcome, require_certified: bo
         return 1
     if "error" in verdicts:
         return 3
-    return 1 if require_certified and "inspected" in verdicts else 0
+    return 1 if require_certified and verdicts & {"inspected", "built"} else 0
 
 
 def _show_results(outcome: api.Outcome) -> None:
@@ -74,6 +74,8 @@ def _show_results(outcome: api.Outcome) -> None:
 def _details(result: api.Result) -> Iterator[str]:
     if result.image:
         yield f"  {'environment' if result.environment else 'image'}: {result.image}"
+    if result.pushed:
+        yield f"  pushed: {result.pushed}"
     if result.certified_tags:
         yield f"  certified as: {' '.join(result.certified_tags)}"
     if gpu := result.gpu:

@@ -39,9 +39,10 @@ def run_builder(
     output = os.fdopen(reading, encoding="utf-8", errors="replace")
     with output, scratch.scratch_dir() as folder:
         id_file = Path(folder, "id")
+        flags = job.flags() if job.output else [*job.flags(), "--iidfile", str(id_file)]
         try:
             process = subprocess.Popen(
-                [*command, *job.flags(), "--iidfile", str(id_file), str(job.context)],
+                [*command, *flags, str(job.context)],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=writing,
@@ -65,4 +66,4 @@ def run_builder(
                 done()
         if process.returncode:
             raise BuildError("".join(tail))
-        return id_file.read_text().strip()
+        return "" if job.output else id_file.read_text().strip()

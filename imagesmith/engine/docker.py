@@ -21,6 +21,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 from imagesmith._util import conda, disk_cache, scratch
 from imagesmith._util.network import Network
 from imagesmith.engine.build_process import BuildError, run_builder
+from imagesmith.engine.delivery import Delivery, as_tar
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
     SHARED_MEMORY,
@@ -32,6 +33,7 @@ from imagesmith.engine.interface import (
     Sandbox,
     Stream,
 )
+from imagesmith.model.errors import StoppedError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import ReadSaved, saved_config_digest, write_image
 from imagesmith.oci.image import Image
@@ -152,6 +154,22 @@ class Docker(Engine):
             with Path(folder, "image.tar").open("rb") as data:
                 _follow(self._api.load_image(data))  # type: ignore[no-untyped-call]
 
+    def _load(self, delivery: Delivery) -> None:
+        files = delivery.for_containerd() if self._uses_containerd else delivery.as_saved()
+
+        def chunks() -> Iterator[bytes]:
+            for chunk in as_tar(files):
+                if self.aborted.is_set():
+                    raise StoppedError
+                yield chunk
+
+        with _engine_call(f"load {delivery.tag}"):
+            _follow(self._api.load_image(chunks(), quiet=True))  # type: ignore[no-untyped-call]
+        stored = delivery.image
+        if self._uses_containerd:
+            name = _digest_in_cache(stored.manifest.digest, stored.image.platform)
+            disk_cache.store(name, stored.config_digest.encode())
+
     def prepare_to_build(self) -> None:
         if self._builder:
             return
@@ -192,7 +210,7 @@ class Docker(Engine):
     def _run_builder(
         self, command: list[str], env: dict[str, str], job: BuildJob, log: Callable[[str], None]
     ) -> str:
-        if not self._uses_containerd:
+        if job.output or not self._uses_containerd:
             return run_builder(self, command, env, job, log)
         # The id that the builder reports is then the config's digest, which names no image.
         with scratch.scratch_dir() as folder:

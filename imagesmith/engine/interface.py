@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from imagesmith._util import scratch
 from imagesmith.engine import processes
@@ -19,6 +20,9 @@ from imagesmith.gpu.access import CDI_FOLDERS, NO_GPU, GpuPassthrough
 from imagesmith.model.errors import HostError, StoppedError
 from imagesmith.oci.archive import ReadSaved, as_archive, saved_config_digest
 from imagesmith.oci.image import Image
+
+if TYPE_CHECKING:
+    from imagesmith.engine.delivery import Delivery
 
 SHARED_MEMORY = "2g"
 SANDBOX_LABEL = "imagesmith.sandbox"
@@ -82,6 +86,7 @@ class BuildJob:
     cache_from: Cache | None = None
     cache_to: Cache | None = None
     is_users: bool = False  # the Dockerfile may copy from any image, and knows no secret of ours
+    output: Path | None = None  # a folder for the last stage's files, in place of an image
 
     def flags(self) -> list[str]:
         """The part of the command line that Docker and Podman share."""
@@ -93,6 +98,7 @@ class BuildJob:
             flags += ["--build-arg", name] if name in os.environ else []
         flags += ["--platform", self.platform] if self.platform else []
         flags += ["--tag", self.tag] if self.tag else []
+        flags += ["--output", f"type=local,dest={self.output}"] if self.output else []
         return flags + (["--target", self.target] if self.target else [])
 
 
@@ -141,7 +147,10 @@ class Engine(ABC):
 
     @abstractmethod
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
-        """Returns the id of the image."""
+        """Returns the id of the image, if the job makes one."""
+
+    @abstractmethod
+    def _load(self, delivery: "Delivery") -> None: ...
 
     @abstractmethod
     def tag(self, image_id: str, tag: str) -> None: ...
@@ -192,6 +201,14 @@ class Engine(ABC):
     def built(self, job: BuildJob, log: Callable[[str], None]) -> Image:
         if not (image := self.image(self.build(job, log))):
             raise EngineError("The image vanished after it was built.", "Build it again.")
+        return image
+
+    def load(self, delivery: "Delivery") -> Image:
+        self._load(delivery)
+        image = self.image(delivery.tag)
+        if image is None or image.layers != delivery.image.image.layers:
+            message = f"{self.name} does not have the image that it was given."
+            raise EngineError(message, "Build it again.")
         return image
 
     def cdi_folders(self) -> Sequence[Path]:

@@ -15,6 +15,7 @@ from imagesmith._util import scratch
 from imagesmith._util.text import last_lines
 from imagesmith.engine import processes
 from imagesmith.engine.build_process import run_builder
+from imagesmith.engine.delivery import Delivery
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
     SHARED_MEMORY,
@@ -96,6 +97,15 @@ class Podman(Engine):
     def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
         change = ["--change", 'CMD ["bash"]', "--os=linux", f"--arch={platform.partition('/')[2]}"]
         self._ask(f"import {tag}", "import", "--quiet", *change, str(archive), tag)
+
+    def _load(self, delivery: Delivery) -> None:
+        with scratch.scratch_dir() as folder:
+            for name, _, chunks in delivery.for_podman():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                with Path(folder, name).open("wb") as file:
+                    file.writelines(chunks)
+            arguments = ["load", "--quiet", "--input", folder]
+            list(self._stream(f"load {delivery.tag}", arguments, fails=bool))
 
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
         command = [self._program, "build", "--layers", "--force-rm", "--http-proxy=false"]

@@ -5,20 +5,23 @@ import hashlib
 import shutil
 import subprocess
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import unquote, urljoin, urlsplit
 
 import httpx
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
+from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.addresses import masked, without_login
 from imagesmith._util.http import http_client
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
-from imagesmith.model.errors import HostError, UnsatisfiableError
+from imagesmith.model.errors import HostError, StoppedError, UnsatisfiableError
 
 _EPOCH = 315532800  # the earliest time that a wheel can hold
+_AGAIN = "Check the mirror, then run the command again; finished files are kept."
 
 
 def file_sha256(path: Path) -> str:
@@ -57,32 +60,46 @@ def fetch_file(address: str, name: str, sha256: str | None, network: Network) ->
     return path
 
 
-@retry(retry=retry_if_exception_type(HostError), stop=stop_after_attempt(3), reraise=True)
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, HostError) and not isinstance(error, StoppedError)
+
+
 def download(url: str, path: Path, sha256: str | None, network: Network) -> None:
-    if local_path(url):
-        with (
-            fetch_file(url, path.name, sha256, network).open("rb") as file,
-            paths.replacing(path) as out,
-        ):
-            return shutil.copyfileobj(file, out)
+    with paths.replacing(path) as out:
+        if local_path(url):
+            with fetch_file(url, path.name, sha256, network).open("rb") as file:
+                shutil.copyfileobj(file, out)
+        else:
+            download_into(out, url, path.name, sha256, network)
+
+
+@retry(retry=retry_if_exception(_may_pass), stop=stop_after_attempt(3), reraise=True)
+def download_into(
+    out: BinaryIO,
+    url: str,
+    name: str,
+    sha256: str | None,
+    network: Network,
+    received: Callable[[int], None] = lambda count: None,
+) -> None:
     digest = hashlib.sha256()
+    out.seek(0)
+    out.truncate()
     try:
         with (
             http_client(network) as client,
             client.stream("GET", without_login(url), auth=network.login_for(url)) as reply,
-            paths.replacing(path) as out,
         ):
             for chunk in reply.raise_for_status().iter_bytes(1 << 20):
                 digest.update(chunk)
                 out.write(chunk)
-            if sha256 and digest.hexdigest() != sha256:
-                raise httpx.HTTPError("its hash is not the one in the lock")
+                received(len(chunk))
     except httpx.HTTPError as error:
         problem = masked(str(error).partition("\n")[0] or repr(error))
-        raise HostError(
-            f"Could not download {path.name}: {problem}.",
-            "Check the mirror, then run the command again; finished files are kept.",
-        ) from None
+        raise HostError(f"Could not download {name}: {problem}.", _AGAIN) from None
+    if sha256 and digest.hexdigest() != sha256:
+        message = f"Could not download {name}: its hash is not the one in the lock."
+        raise HostError(message, _AGAIN, "hash-mismatch")
 
 
 def fetch_commit(url: str, commit: str, name: str, network: Network) -> Path:

@@ -3,3 +3,4 @@
 ENGINES = ("auto", "docker", "podman", "embedded")
 GPU_ACCESS = ("auto", "gpus", "cdi", "runtime", "direct")
 ENTRYPOINT = ("auto", "use", "skip")
+BUILDERS = ("auto", "layers", "dockerfile")

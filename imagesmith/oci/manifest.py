@@ -9,6 +9,8 @@ from imagesmith.oci.image import Image
 INDEX = "application/vnd.oci.image.index.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 CONFIG = "application/vnd.oci.image.config.v1+json"
+TAR_LAYER = "application/vnd.oci.image.layer.v1.tar"
+GZIP_LAYER, ZSTD_LAYER = f"{TAR_LAYER}+gzip", f"{TAR_LAYER}+zstd"
 INDEX_TYPES = (INDEX, "application/vnd.docker.distribution.manifest.list.v2+json")
 MANIFEST_TYPES = (MANIFEST, "application/vnd.docker.distribution.manifest.v2+json")
 MAX_NESTING = 4

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -71,7 +71,17 @@ class ImmutableTagError(HostError):
 
 
 class _UploadGoneError(HostError):
-    """A request that is sent again may find its upload gone."""
+    """A request that is sent again may find its upload gone, or half filled."""
+
+
+@dataclass(frozen=True)
+class _Repeatable:
+    """The body of a request that may have to be sent again."""
+
+    chunks: Callable[[], Iterator[bytes]]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.chunks()
 
 
 class Registry:
@@ -79,7 +89,7 @@ class Registry:
 
     def __init__(self, reference: Reference, network: Network, pushes: bool = False) -> None:
         self.reference, self.transport = reference, Transport(reference, network, pushes)
-        self._pushes = pushes
+        self._pushes, self._may_push = pushes, False
 
     def close(self) -> None:
         self.transport.close()
@@ -134,28 +144,53 @@ class Registry:
         pages = list(self._pages(_path("referrers", digest), _UNSUPPORTED))
         return [entry for page in pages for entry in page.get("manifests") or ()] if pages else None
 
+    def require_push(self) -> None:
+        if not self._may_push:
+            with self.transport.request("POST", "blobs/uploads/", content=b"") as reply:
+                self._require(reply, 202)
+            self._may_push = True
+
     def put_blob(self, data: bytes, media_type: str) -> dict[str, Any]:
         """Returns its descriptor."""
         digest = digest_of(data)
-        self._upload(data, digest)
+        self.upload(digest, len(data), lambda: iter([data]))
         return {"mediaType": media_type, "digest": digest, "size": len(data)}
 
     @retry(
         retry=retry_if_exception_type(_UploadGoneError), stop=stop_after_attempt(3), reraise=True
     )
-    def _upload(self, data: bytes, digest: str) -> None:
+    def upload(
+        self,
+        digest: str,
+        size: int,
+        chunks: Callable[[], Iterator[bytes]],
+        mount_from: str | None = None,
+    ) -> None:
+        """Sends a blob, unless it is there or can be mounted from another repository."""
         with self.transport.request("HEAD", _path("blobs", digest)) as reply:
             if reply.status_code == 200:
                 return
-        with self.transport.request("POST", "blobs/uploads/", content=b"") as reply:
-            self._require(reply, 202)
-            place = reply.url.join(reply.headers["Location"]).copy_add_param("digest", digest)
-        headers = {"Content-Type": "application/octet-stream"}
-        with self.transport.request("PUT", str(place), headers, data) as reply:
-            if reply.status_code == 404:
+        place = self._begin_upload({"mount": digest, "from": mount_from} if mount_from else {})
+        if place is None:
+            return
+        address = str(place.copy_add_param("digest", digest))
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
+        with self.transport.request("PUT", address, headers, _Repeatable(chunks)) as reply:
+            if reply.status_code in (400, 404, 416):
                 refusal = self.transport.refusal(reply).finding
                 raise _UploadGoneError(refusal.message, refusal.remedy)
             self._require(reply, 201)
+
+    def _begin_upload(self, query: dict[str, str]) -> httpx.URL | None:
+        """None if the blob has been mounted."""
+        path = f"blobs/uploads/?{urlencode(query)}" if query else "blobs/uploads/"
+        with self.transport.request("POST", path, content=b"") as reply:
+            if reply.status_code == 201 and query:
+                return None
+            if reply.status_code == 202 or not query:
+                self._require(reply, 202)
+                return reply.url.join(reply.headers["Location"])
+        return self._begin_upload({})  # some registries refuse a mount that they could ignore
 
     def put_manifest(self, version: str, manifest: Manifest) -> bool:
         """Returns whether the registry itself lists it as a referrer of its subject."""
@@ -219,14 +254,9 @@ class Registry:
     def _is_absent(self, reply: httpx.Response) -> bool:
         """Some registries deny a read of what is not there, even to an account that may push."""
         if reply.status_code in (401, 403) and self._pushes:
-            return self._may_push
+            self.require_push()
+            return True
         return reply.status_code == 404
-
-    @cached_property
-    def _may_push(self) -> bool:
-        with self.transport.request("POST", "blobs/uploads/", content=b"") as reply:
-            self._require(reply, 202)
-        return True
 
     def _pages(self, path: str, absent: tuple[int, ...]) -> Iterator[Any]:
         seen: set[str] = set()
@@ -277,14 +307,17 @@ def _body(reply: httpx.Response) -> bytes:
 
 @contextmanager
 def opened(reference: Reference, network: Network, pushes: bool = False) -> Iterator[Registry]:
-    """Turns a malformed answer into an error for the user."""
-    registry = Registry(reference, network, pushes)
-    try:
+    with closing(Registry(reference, network, pushes)) as registry, well_formed(reference):
         yield registry
+
+
+@contextmanager
+def well_formed(reference: Reference) -> Iterator[None]:
+    """Turns a malformed answer into an error for the user."""
+    try:
+        yield
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise HostError(
             f"{reference.host} gave an answer that is malformed: {error}.",
             "Check that it is a container registry, and try again.",
         ) from error
-    finally:
-        registry.close()

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 
 from imagesmith._util.network import Network
 from imagesmith.oci.archive import as_archive
-from imagesmith.oci.manifest import CONFIG, MANIFEST
+from imagesmith.oci.manifest import CONFIG, GZIP_LAYER, MANIFEST
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Manifest, as_bytes, digest_of, opened
 
 FOLDER = "/files"
-_LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
 
 
 def push_files(files: Mapping[str, bytes], platform: str, repository: str, network: Network) -> str:
@@ -29,7 +28,7 @@ def push_files(files: Mapping[str, bytes], platform: str, repository: str, netwo
             "schemaVersion": 2,
             "mediaType": MANIFEST,
             "config": registry.put_blob(as_bytes(config), CONFIG),
-            "layers": [registry.put_blob(gzip.compress(layer, 6, mtime=0), _LAYER)],
+            "layers": [registry.put_blob(gzip.compress(layer, 6, mtime=0), GZIP_LAYER)],
         }
         manifest = Manifest(as_bytes(document), MANIFEST)
         if registry.manifest(manifest.digest) is None:

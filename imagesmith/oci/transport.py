@@ -4,7 +4,7 @@ import json
 import re
 import time
 from base64 import b64encode
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property, partial
@@ -32,6 +32,8 @@ _ACTIONS = {"GET": "pull", "HEAD": "pull", "DELETE": "pull,push,delete"}
 _LONGEST_WAIT = 30
 _SCHEME_OR_PARAMETER = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 
+Content = bytes | Iterable[bytes] | None
+
 
 class Transport:
     def __init__(self, reference: Reference, network: Network, pushes: bool = False) -> None:
@@ -54,7 +56,7 @@ class Transport:
 
     @contextmanager
     def request(
-        self, method: str, path: str, headers: Mapping[str, str] = {}, content: bytes | None = None
+        self, method: str, path: str, headers: Mapping[str, str] = {}, content: Content = None
     ) -> Iterator[httpx.Response]:
         """`path` lies in the repository, or is an address that the registry gave."""
         try:
@@ -77,7 +79,7 @@ class Transport:
             ) from error
 
     def _answer(
-        self, method: str, path: str, headers: Mapping[str, str], content: bytes | None
+        self, method: str, path: str, headers: Mapping[str, str], content: Content
     ) -> httpx.Response:
         reply = _with_retries(partial(self._send, method, path, headers, content))
         if reply.status_code != 401 or not self._is_own(reply.url):
@@ -93,7 +95,7 @@ class Transport:
         return (url.scheme, url.netloc) == (self._root().scheme, self._root().netloc)
 
     def _send(
-        self, method: str, path: str, headers: Mapping[str, str], content: bytes | None
+        self, method: str, path: str, headers: Mapping[str, str], content: Content
     ) -> httpx.Response:
         url = self._root().join(path)
         headers = {"Accept-Encoding": "identity", **headers}

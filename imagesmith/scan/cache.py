@@ -29,6 +29,10 @@ def _facts() -> str:
     return f"{zlib.crc32(ascii([rows, table('scan')['nvidia']]).encode()):08x}"
 
 
+def has(digest: str) -> bool:
+    return bool((name := _name(digest)) and disk_cache.load(name))
+
+
 def load(digest: str) -> Listing | None:
     if not (data := (name := _name(digest)) and disk_cache.load(name)):
         return None

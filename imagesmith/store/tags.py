@@ -16,6 +16,16 @@ def build_tag(matrix: str, axes: Axes) -> str:
     return f"{REPOSITORY}:{shortened(f'{matrix}-{axes.image}', 128)}"
 
 
+def temporary_tag(digest: str) -> str:
+    """For an image that another is built on. BuildKit takes no id after FROM."""
+    return f"{REPOSITORY}:cold-{digest[7:19]}"
+
+
+def pushed_tag(axes: Axes) -> str:
+    """Without the matrix's name, with which it would be a tag that `publish` gives."""
+    return shortened(axes.image, 128)
+
+
 def certified_tags(stem: str, arch: int, digest: str, moving: bool) -> list[str]:
     """The immutable tag comes first. `stem` names the image without an arch."""
     name = shortened(as_tag(stem), 95)

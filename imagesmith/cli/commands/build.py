@@ -8,6 +8,7 @@ from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
 from imagesmith.cli.results import show_outcome
+from imagesmith.model.choices import BUILDERS
 
 SUMMARY = "Build the images, and certify them on this host's GPU."
 EXAMPLE = "--arch 80"
@@ -16,6 +17,17 @@ EXAMPLE = "--arch 80"
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--jobs", type=flags.positive, default=2, metavar="N", help="builds at a time (2)"
+    )
+    parser.add_argument(
+        "--push", metavar="REGISTRY/REPO", help="push each image under its cell's id"
+    )
+    parser.add_argument(
+        "--no-certify", action="store_true", help="only build; scan and test nothing"
+    )
+    parser.add_argument(
+        "--builder",
+        choices=BUILDERS,
+        help="write layers from the wheels, or run a Dockerfile (auto)",
     )
     parser.add_argument("--require-certified", action="store_true", help="exit 1 on `inspected`")
     parser.add_argument("--no-disk-check", action="store_true", help="build even if space is short")

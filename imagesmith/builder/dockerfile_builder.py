@@ -1,23 +1,22 @@
-"""Makes one cell's image, and does no work twice."""
+"""Has an engine build each cell's Dockerfile, and does no work twice."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util import scratch
-from imagesmith.builder import contexts
-from imagesmith.builder.apt_lock import VERSION_IS_GONE
+from imagesmith.builder import contexts, disk
+from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.dockerfile import stage_text
-from imagesmith.builder.layers import cuda_stage, shared_wheels
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.secrets import build_secrets
 from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
-from imagesmith.engine.build_process import BuildError
+from imagesmith.builder.wheel_sets import cuda_stage, shared_wheels
 from imagesmith.engine.interface import BuildJob, Engine
 from imagesmith.lock.locker import Pins
 from imagesmith.model.errors import HostError
@@ -25,45 +24,34 @@ from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.plan.cell import Cell
 from imagesmith.scan.images import list_in_place
-from imagesmith.store.tags import build_tag
 
 
-class ImageBuilder:
+class DockerfileBuilder(Builder):
     def __init__(
         self, renderer: Renderer, engine: Engine, cache: RegistryCache, progress: Progress
     ) -> None:
-        self.plan, self.locker, self._renderer = renderer.plan, renderer.locker, renderer
-        self._engine, self._cache, self._progress = engine, cache, progress
+        super().__init__(renderer, progress)
+        self._engine, self._cache = engine, cache
         self._shared: list[str] = []
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._begun: set[str] = set()  # CUDA stages
         self._firsts: dict[str, tuple[str, Image]] = {}  # by stack, with its tag
 
-    def expect(self, cells: Sequence[tuple[Cell, Pins]]) -> None:
+    def expect(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
+        if check_disk:
+            new = [pins for cell, pins in cells if not self._engine.image(self.tag(cell))]
+            disk.check_space(self._engine.storage(), disk.space_needed(new))
         self._shared = shared_wheels(cells, self.plan.base)
 
-    def tag(self, cell: Cell) -> str:
-        return build_tag(self.plan.matrix.name, cell.axes)
+    def abort(self) -> None:
+        self._engine.abort()
 
-    def make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
-        try:
-            image = self._make(cell, pins, log)
-        except BuildError as error:
-            if (
-                self.locker.lock.frozen
-                or cell.extras.dockerfile
-                or not VERSION_IS_GONE.search(error.output)
-            ):
-                raise
-            self._progress.notice(
-                "The mirror has dropped a locked apt package, so apt's are locked afresh."
-            )
-            self.locker.lock.forget_debs()
-            image = self._make(cell, pins, log)
+    def _make(self, cell: Cell, pins: Pins, log: Log) -> Image:
+        image = self._build(cell, pins, log)
         self._firsts.setdefault(cell.stack, (self.tag(cell), image))
         return image
 
-    def _make(self, cell: Cell, pins: Pins, log: Callable[[str], None]) -> Image:
+    def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
         engine, base, tag = self._engine, cell.base or self.plan.base, self.tag(cell)
         offline = self.locker.wheelhouse is not None
         with self._locks["bases"]:
@@ -103,7 +91,7 @@ class ImageBuilder:
         return (first, stage_text(stage, offline=True)) if stage else None
 
     def _from_sibling(
-        self, sibling: Image, text: str, tag: str, folder: Path, log: Callable[[str], None]
+        self, sibling: Image, text: str, tag: str, folder: Path, log: Log
     ) -> Image | None:
         """Quicker than the builder's cache, which also misses at times while other builds run."""
         (folder / "Dockerfile").write_text(text, "utf-8")
@@ -119,9 +107,7 @@ class ImageBuilder:
         return image
 
     @contextmanager
-    def _sharing(
-        self, stage: str | None, job: BuildJob, log: Callable[[str], None]
-    ) -> Iterator[None]:
+    def _sharing(self, stage: str | None, job: BuildJob, log: Log) -> Iterator[None]:
         """Sees to it that the CUDA layer is made once, and holds up as little as it can."""
         engine, alone = self._engine, replace(job, tag=None, target=SHARED_STAGE)
         with self._locks[stage or ""]:

@@ -1,0 +1,106 @@
+"""Compressed parts of layers, in the cache. A layer's blob is its pieces, one after the other."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from isal import isal_zlib
+
+from imagesmith._util import disk_cache, paths, scratch
+from imagesmith.model.errors import HostError
+from imagesmith.oci.tar_writer import TarWriter, stable
+
+FOLDER = "blobs"
+CHUNK = 1 << 20
+_VERSION = 1  # raise it when the same inputs would give other bytes
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str  # it ends with the checksum of its bytes
+    size: int
+    tar_size: int
+
+    @property
+    def path(self) -> Path:
+        return paths.cache_dir() / FOLDER / "pieces" / self.name
+
+    def exists(self) -> bool:
+        return self.path.is_file() and self.path.stat().st_size == self.size
+
+    def chunks(self) -> Iterator[bytes]:
+        checksum = 0
+        with self.path.open("rb", buffering=0) as file:
+            while chunk := file.read(CHUNK):
+                checksum = isal_zlib.crc32(chunk, checksum)
+                if file.tell() == self.size and not self.name.endswith(f"{checksum:08x}"):
+                    raise self.damaged()
+                yield chunk
+
+    def damaged(self) -> HostError:
+        self.path.unlink(missing_ok=True)
+        return HostError(
+            f"{self.path} was damaged, and has been removed.",
+            "Build the image again.",
+            "cache-damaged",
+        )
+
+
+def key_of(*inputs: object) -> str:
+    return hashlib.sha256(ascii([_VERSION, *inputs]).encode()).hexdigest()[:40]
+
+
+def recall(key: str) -> Any:
+    stored = disk_cache.load(f"{FOLDER}/records/{key}")
+    return json.loads(stored) if stored else None
+
+
+def remember(key: str, value: object) -> None:
+    disk_cache.store(f"{FOLDER}/records/{key}", json.dumps(value).encode())
+
+
+def stored_piece(key: str) -> tuple[Piece, Any] | None:
+    record = recall(key)
+    if record and (piece := Piece(**record["piece"])).exists():
+        return piece, record["facts"]
+    return None
+
+
+def piece_for(
+    key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any] = stable
+) -> tuple[Piece, Any]:
+    """Writes it unless it is there. What `write` returns is kept with it, as JSON."""
+    if found := stored_piece(key):
+        return found
+    with FileLock(paths.cache_dir() / FOLDER / "locks" / key):
+        if found := stored_piece(key):
+            return found
+        piece, facts = new_piece(key, write, compressor)
+        remember(key, {"piece": vars(piece), "facts": facts})
+    return piece, json.loads(json.dumps(facts))
+
+
+def new_piece(
+    key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any]
+) -> tuple[Piece, Any]:
+    """It gets its name only once it is whole."""
+    checksum = 0
+    with scratch.scratch_dir() as folder, Path(folder, key).open("wb", CHUNK) as file:
+
+        def put(data: bytes) -> None:
+            nonlocal checksum
+            checksum = isal_zlib.crc32(data, checksum)
+            file.write(data)
+
+        writer = TarWriter(put, compressor)
+        facts = write(writer)
+        writer.flush()
+        file.flush()
+        piece = Piece(f"{key}-{checksum:08x}", writer.size, writer.tar_size)
+        piece.path.parent.mkdir(parents=True, exist_ok=True)
+        Path(file.name).replace(piece.path)
+    return piece, facts
