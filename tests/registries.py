@@ -106,7 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
             errors = {"errors": [{"code": "DENIED", "message": text} for text in said]}
             data = json.dumps(errors).encode() if said and self.command != "HEAD" else b""
             return self._reply(status, {"Retry-After": "0"}, data)
-        headers = {k: v for k, v in self.headers.items() if k.lower() != "transfer-encoding"}
+        names = (name for name in self.headers if name.lower() != "transfer-encoding")
+        headers = {name: ", ".join(self.headers.get_all(name)) for name in names}
         if front.modern:
             if refusal := self._token(url):
                 return self._reply(*refusal)

@@ -19,7 +19,9 @@ _C = _Space(_cuda_getArchFlags=lambda: "sm_75 sm_80 sm_90")
 """
 
 
-def wheel(folder, name, version, files=None, requires=(), tag="py3-none-any"):
+def wheel(
+    folder, name, version, files=None, requires=(), tag="py3-none-any", method=zipfile.ZIP_STORED
+):
     stem = f"{name.replace('-', '_')}-{version}"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     contents = {
@@ -34,7 +36,7 @@ def wheel(folder, name, version, files=None, requires=(), tag="py3-none-any"):
         for path, data in contents.items():
             entry = zipfile.ZipInfo(path)
             entry.external_attr = 0o100755 << 16
-            archive.writestr(entry, data)
+            archive.writestr(entry, data, method)
     return folder / f"{stem}-{tag}.whl"
 
 

@@ -2,6 +2,8 @@
 
 import ipaddress
 import ssl
+from functools import cache
+from pathlib import Path
 
 import httpx
 
@@ -24,12 +26,18 @@ def is_loopback(host: str) -> bool:
         return False
 
 
+@cache
+def _trusting(bundle: Path | None) -> ssl.SSLContext:
+    """It takes as long to make as 10 MB take to download. A bundle is named by its content."""
+    return ssl.create_default_context(cafile=bundle)
+
+
 class _Routes(httpx.BaseTransport):
     """httpx's own reading of no_proxy fails on common entries, such as IPv6 ranges."""
 
     def __init__(self, network: Network) -> None:
         self._proxies = network.proxies
-        self._trust = ssl.create_default_context(cafile=network.trusted())
+        self._trust = _trusting(network.trusted())
         self._transports: dict[str | None, httpx.HTTPTransport] = {}
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:

@@ -31,7 +31,7 @@ class Jobs:
         if self._is_closed:
             raise StoppedError
 
-    def close(self) -> None:
+    def close(self, wait: bool = False) -> None:
         with self._mutex:
             self._is_closed = True
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._pool.shutdown(wait=wait, cancel_futures=True)

@@ -29,6 +29,7 @@ def run_builder(
     job: BuildJob,
     log: Callable[[str], None],
     detached: bool = False,
+    reports_id: bool = True,
 ) -> str:
     """Returns the id that the builder reports.
 
@@ -39,7 +40,7 @@ def run_builder(
     output = os.fdopen(reading, encoding="utf-8", errors="replace")
     with output, scratch.scratch_dir() as folder:
         id_file = Path(folder, "id")
-        flags = job.flags() if job.output else [*job.flags(), "--iidfile", str(id_file)]
+        flags = [*job.flags(), "--iidfile", str(id_file)] if reports_id else job.flags()
         try:
             process = subprocess.Popen(
                 [*command, *flags, str(job.context)],
@@ -66,4 +67,4 @@ def run_builder(
                 done()
         if process.returncode:
             raise BuildError("".join(tail))
-        return "" if job.output else id_file.read_text().strip()
+        return id_file.read_text().strip() if reports_id else ""

@@ -45,8 +45,7 @@ class Delivery:
         held, sent = self.image.layers[: self.held], self.image.layers[self.held :]
         known = [{"mediaType": TAR_LAYER, "digest": each.diff_id, "size": 0} for each in held]
         manifest = self.image.manifest_with([*known, *(each.descriptor for each in sent)])
-        name = {"org.opencontainers.image.ref.name": f"localhost/{self.tag}"}
-        return self._layout(manifest, name, sent)
+        return self._layout(manifest, {}, sent)
 
     def _layout(
         self, manifest: Manifest, annotations: dict[str, str], layers: Iterable[Layer]

@@ -211,7 +211,7 @@ class Docker(Engine):
         self, command: list[str], env: dict[str, str], job: BuildJob, log: Callable[[str], None]
     ) -> str:
         if job.output or not self._uses_containerd:
-            return run_builder(self, command, env, job, log)
+            return run_builder(self, command, env, job, log, reports_id=not job.output)
         # The id that the builder reports is then the config's digest, which names no image.
         with scratch.scratch_dir() as folder:
             path = Path(folder, "metadata.json")

@@ -106,6 +106,7 @@ class Podman(Engine):
                     file.writelines(chunks)
             arguments = ["load", "--quiet", "--input", folder]
             list(self._stream(f"load {delivery.tag}", arguments, fails=bool))
+        self.tag(delivery.image.config_digest, delivery.tag)
 
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
         command = [self._program, "build", "--layers", "--force-rm", "--http-proxy=false"]
@@ -114,7 +115,11 @@ class Podman(Engine):
         caches = {"from": job.cache_from, "to": job.cache_to}
         command += [f"--cache-{way}={cache.repository}" for way, cache in caches.items() if cache]
         with _flags_for(*(cache.access for cache in caches.values() if cache)) as flags:
-            return run_builder(self, [*command, *flags], os.environ, job, log, detached=True)
+            image_id = run_builder(self, [*command, *flags], os.environ, job, log, detached=True)
+        if job.output:  # it makes an image of those files too
+            with suppress(EngineError):
+                self._ask("remove an image", "rmi", "--no-prune", image_id)
+        return image_id
 
     def stop_builder(self, pid: int) -> None:
         """Podman tidies up after a step that fails. A signal of its own leaves the step running."""

@@ -90,7 +90,7 @@ def download_into(
             http_client(network) as client,
             client.stream("GET", without_login(url), auth=network.login_for(url)) as reply,
         ):
-            for chunk in reply.raise_for_status().iter_bytes(1 << 20):
+            for chunk in reply.raise_for_status().iter_bytes(1 << 18):
                 digest.update(chunk)
                 out.write(chunk)
                 received(len(chunk))

@@ -15,7 +15,7 @@ from imagesmith.model.errors import HostError
 from imagesmith.oci.tar_writer import TarWriter, stable
 
 FOLDER = "blobs"
-CHUNK = 1 << 20
+CHUNK = 1 << 18  # it stays in the processor's cache from one pass to the next
 _VERSION = 1  # raise it when the same inputs would give other bytes
 
 
@@ -57,6 +57,10 @@ def key_of(*inputs: object) -> str:
 def recall(key: str) -> Any:
     stored = disk_cache.load(f"{FOLDER}/records/{key}")
     return json.loads(stored) if stored else None
+
+
+def is_remembered(key: str) -> bool:
+    return disk_cache.load(f"{FOLDER}/records/{key}") is not None
 
 
 def remember(key: str, value: object) -> None:

@@ -59,6 +59,7 @@ def test_with_no_engine_and_the_default_base(embedded, index, matrix, tmp_path):
     assert run_in(embedded, image, "ls", "/opt").split() == ["locks", "python", "venv"]
 
 
+@PODMAN_IS_SLOW
 def test_cells_share_layers_and_keep_no_secret(engine, index, matrix, tmp_path):
     text = "a \"b\" $(touch /x) ${HOME} `c` \\ 'd' é\\"
     path = matrix(TORCH + f"python: [3.10, 3.11]\npip: tiny\nenv: {{NOTE: {json.dumps(text)}}}")

@@ -16,10 +16,11 @@ from imagesmith.gpu.discovery import Host
 from imagesmith.model.errors import HostError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import saved_config_digest
+from imagesmith.oci.stored_image import stored_image
 from imagesmith.pick.gpu_flags import gpu_flags
-from tests.builder.test_build import TORCH
+from tests.builder.test_build import TORCH, build
 from tests.cli_runner import codes, imagesmith
-from tests.engines import PYTHON_BASE, docker_with_base, private_daemon
+from tests.engines import PYTHON_BASE, docker_with_base, private_daemon, run_in
 from tests.watcher.stand_ins import GPU
 
 pytestmark = pytest.mark.engine
@@ -111,3 +112,19 @@ def test_run_takes_only_a_cdi_spec_that_the_engine_can_read(use):
     with pytest.raises(HostError, match="CDI"):
         flags("9.9.9")
     assert "--device=nvidia.com/gpu=0" in flags("0.5.0")
+
+
+@pytest.mark.parametrize("store", ["containerd", "podman"])
+def test_layers_are_loaded_and_only_the_new_ones_sent(
+    use, embedded, store, index, matrix, tmp_path
+):
+    engine = embedded if store == "podman" else use(store)
+    path = matrix(TORCH + "python: 3.11\ncopy: {note: /}\nrun: [cp /note /copied]")
+    for text in ("one", "two"):
+        (tmp_path / "note").write_text(text)
+        ran = build(engine, path, "--builder", "layers")
+        assert ran.result["verdict"] == "inspected", ran.out
+        assert run_in(engine, ran.result["image"], "cat", "/copied") == text
+    image = engine.image(ran.result["image"])
+    stored = stored_image(engine.config_digest(image))
+    assert saved_config_digest(engine.save(image.id)) == stored.config_digest

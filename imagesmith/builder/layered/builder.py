@@ -68,12 +68,18 @@ class LayerBuilder(Builder):
             disk.check_space(engine.storage(), disk.space_needed(new))
 
     def close(self) -> None:
-        workers = self._workers
-        for jobs in (workers.wheels.jobs, workers.compiler, workers.others):
-            jobs.close()
+        """A cell that has failed may have left work behind."""
+        self._stop_workers()
+        self._workers.wheels.jobs.close(wait=True)
+        self._workers.others.close(wait=True)
+
+    def _stop_workers(self) -> None:
+        self._workers.wheels.jobs.close()
+        self._workers.compiler.close()
+        self._workers.others.close()
 
     def abort(self) -> None:
-        self.close()
+        self._stop_workers()
         if self._engine_in_use:
             self._engine_in_use.abort()
 

@@ -87,7 +87,7 @@ def list_layer(tar_chunks: Iterator[bytes]) -> str:
 
 
 def is_listed(diff_id: str) -> bool:
-    return cache.has(diff_id) and pieces.recall(pieces.key_of("files", diff_id)) is not None
+    return cache.has(diff_id) and pieces.is_remembered(pieces.key_of("files", diff_id))
 
 
 def nodes_of(layer: Layer) -> dict[str, Node]:

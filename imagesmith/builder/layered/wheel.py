@@ -94,13 +94,19 @@ class _Source(WheelFile):
                 raise ValueError(f"the path {name} leaves its folder")
             if any(part.startswith(WHITEOUT) for part in parts):
                 raise ValueError(f"in a layer, the name {name} would remove a file")
+            is_data = posixpath.normpath(name).partition("/")[0] == self.data_dir
+            if is_data and not name.startswith(f"{self.data_dir}/"):  # the installer would hang
+                raise ValueError(f"{name} is not in a valid .data folder")
 
     def get_contents(self) -> Iterator[WheelContentElement]:
         entries = (each for each in self._archive.infolist() if not each.is_dir())
         for info, (record, stream, _) in zip(entries, super().get_contents(), strict=True):
             if "/__pycache__/" not in f"/{info.filename}":
                 self.current = stream, info, record
-                yield (record[0], "", ""), stream, bool(info.external_attr >> 16 & 0o111)
+                yield (record[0], "", ""), stream, self.is_executable(info.filename)
+
+    def is_executable(self, name: str) -> bool:
+        return bool(self._archive.getinfo(name).external_attr >> 16 & 0o111)
 
 
 class _Destination(WheelDestination):
@@ -150,8 +156,9 @@ class _Destination(WheelDestination):
             way = posixpath.relpath(self._folders[other], SITE_PACKAGES)
             return None if way == "." else f"{way}/"
 
+        is_executable = self._source.is_executable(record_file_path)
         with construct_record_file(records, prefix) as text:
-            self._write_bytes(scheme, record_file_path, text.read(), is_executable=False)
+            self._write_bytes(scheme, record_file_path, text.read(), is_executable)
 
     def _write_bytes(
         self, scheme: Scheme, path: str, data: bytes, is_executable: bool

@@ -146,7 +146,7 @@ def member_of(installed: Wheel, file: InstalledFile) -> Iterator[bytes]:
 
 
 def is_cached(package: Package) -> bool:
-    return any(pieces.stored_piece(_key(file)) for file in package.files)
+    return any(pieces.is_remembered(_key(file)) for file in package.files)
 
 
 def _key(file: LockedFile, python: str | None = None) -> str:
