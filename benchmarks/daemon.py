@@ -7,9 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from imagesmith.engine.docker import buildkit_client
@@ -53,8 +51,9 @@ def fresh_daemon(folder: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def bytes_pushed(images: list[str], folder: Path) -> int:
-    """What an empty registry holds once it has all of them."""
+@contextmanager
+def fresh_registry(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Gives its host, and its store, which is removed afterwards."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = probe.getsockname()
     host, store = "{}:{}".format(*address), folder / "registry"
@@ -66,15 +65,12 @@ def bytes_pushed(images: list[str], folder: Path) -> int:
         with socket.socket() as client:
             return client.connect_ex(address) == 0
 
-    with _serving(["docker-registry", "serve", str(config)], folder / "registry.log", is_up):
-        names = [f"{host}/images:{number}" for number in range(len(images))]
-        for image, name in zip(images, names, strict=True):
-            docker("tag", image, name)
-        with ThreadPoolExecutor(len(names)) as pool:
-            list(pool.map(partial(docker, "push"), names))
-    total = disk_used(store)
-    shutil.rmtree(store)
-    return total
+    store.mkdir()
+    try:
+        with _serving(["docker-registry", "serve", str(config)], folder / "registry.log", is_up):
+            yield host, store
+    finally:
+        shutil.rmtree(store)
 
 
 def disk_used(*folders: Path) -> int:

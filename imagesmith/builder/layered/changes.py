@@ -1,6 +1,7 @@
 """Gathers small changes to an image's files, which then become one layer."""
 
 import fnmatch
+import os
 import posixpath
 import stat
 import tarfile
@@ -68,7 +69,7 @@ class Changes:
         if isinstance(source, bytes):
             self.write(place, source, owner=owner)
         elif source.is_symlink():
-            self.link(place, str(source.readlink()), owner)
+            self.link(place, os.readlink(source), owner)  # noqa: PTH115
         elif source.is_dir():
             self.folder(place, owner)
         else:

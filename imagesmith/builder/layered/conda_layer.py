@@ -13,7 +13,7 @@ from pathlib import Path
 
 import rattler
 
-from imagesmith._util import scratch
+from imagesmith._util import paths, scratch
 from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
 from imagesmith.builder.layered.bytecode import (
@@ -92,10 +92,10 @@ class CondaLayer:
             tar.add(entry(folder, tarfile.DIRTYPE, 0o755))
         for name, path in files.items():
             mode = path.lstat().st_mode
-            if stat.S_ISREG(mode):  # of its mode, the host's umask leaves only this much certain
-                tar.add_file(entry(name, tarfile.REGTYPE, 0o755 if mode & 0o100 else 0o644), path)
+            if stat.S_ISREG(mode):
+                tar.add_file(entry(name, tarfile.REGTYPE, stat.S_IMODE(mode)), path)
             elif stat.S_ISLNK(mode):
-                tar.add(entry(name, tarfile.SYMTYPE, 0o777, link=str(path.readlink())))
+                tar.add(entry(name, tarfile.SYMTYPE, 0o777, link=os.readlink(path)))  # noqa: PTH115
             else:
                 tar.add(entry(name, tarfile.DIRTYPE, 0o755))
 
@@ -132,7 +132,7 @@ class CondaLayer:
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
-        (prefix / "packages.sha256").write_text(conda_checksums(self.environment))
+        paths.write_atomically(prefix / "packages.sha256", conda_checksums(self.environment), 0o644)
         return prefix
 
     def _fetch(self, folder: Path, package: CondaPackage) -> Path:

@@ -38,7 +38,7 @@ pytestmark = pytest.mark.engine
 
 # Each installer's notes of its own, and uv's scripts for shells other than sh.
 INSTALLERS_OWN = re.compile(
-    r"opt/venv/(bin/(de)?activate.+|\.gitignore|CACHEDIR.TAG|(.*/)?\.lock)"
+    r"opt/venv/(bin/((de)?activate.+|pydoc\.bat)|\.gitignore|CACHEDIR.TAG|(.*/)?\.lock)"
     r"|.*/(_virtualenv\.[\w.-]+|uv_cache\.json|site-packages/__pycache__)"
 )
 OTHER_BYTES = re.compile(
@@ -87,14 +87,15 @@ def settings_of(engine, image):
 
 
 @pytest.fixture(scope="module")
-def served(_served_index, tmp_path_factory):
+def _served(_served_index, tmp_path_factory):
     """A package with scripts and data, and one of NVIDIA's with a real library."""
-    folder, source = _served_index.folders["simple"], tmp_path_factory.mktemp("c") / "a.c"
+    folder = _served_index.folders["layered"] = tmp_path_factory.mktemp("layered")
+    source = folder / "a.c"
     source.write_text("int answer(void) { return 42; }")
     flags = ["-shared", "-Wl,-soname,libnvanswer.so.1", "-o", source.with_suffix(".so")]
     subprocess.run(["gcc", *flags, source], check=True)
     library = {"nvidia/answer/lib/libnvanswer.so.1": source.with_suffix(".so").read_bytes()}
-    wheels.wheel(folder, "nvidia-answer", "1.0", library, tag=wheels.LINUX)
+    wheels.wheel(folder, "nvidia-cublas", "13.1.0", library, tag=wheels.LINUX)
     files = {
         "served/__init__.py": "import ctypes\n"
         "def main(): print(ctypes.CDLL('libnvanswer.so.1').answer())",
@@ -105,7 +106,12 @@ def served(_served_index, tmp_path_factory):
         "served-1.0.data/data/share/served.txt": "shared",
         "served-1.0.data/headers/served.h": "",
     }
-    wheels.wheel(folder, "served", "1.0", files, ["nvidia-answer"], method=zipfile.ZIP_DEFLATED)
+    wheels.wheel(folder, "served", "1.0", files, method=zipfile.ZIP_DEFLATED)
+
+
+@pytest.fixture
+def served(_served, index, monkeypatch):
+    monkeypatch.setenv("IMAGESMITH_EXTRA_INDEX_URL", f"{index.address()}/layered")
 
 
 def application(matrix, tmp_path, base, **more):
@@ -128,7 +134,10 @@ def require_the_same(engine, path):
         images.append(engine.image(ran.result["image"]))
     assert images[0].id != images[1].id
     assert settings_of(engine, images[0]) == settings_of(engine, images[1])
-    assert files_in(engine, images[0]) == files_in(engine, images[1])
+    first, second = (set(files_in(engine, image).items()) for image in images)
+    assert len(first) > 1000 and not first ^ second, "\n".join(
+        map(str, sorted(first ^ second, key=str)[:40])
+    )
     listed = (run_in(engine, image.id, "/sbin/ldconfig", "-p") for image in images)
     first, second = (re.findall(".* => .*", each) for each in listed)
     assert first == second and first
