@@ -1,5 +1,6 @@
 """A pool of threads that does each named job once."""
 
+import ctypes
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 from imagesmith.model.errors import StoppedError
 
 _T = TypeVar("_T")
+_C_LIBRARY = ctypes.CDLL(None)
 
 
 class Jobs:
@@ -23,7 +25,7 @@ class Jobs:
         with self._mutex:
             self.require_open()
             if name not in self._known:
-                self._known[name] = self._pool.submit(job)
+                self._known[name] = self._pool.submit(_tidily, job)
             return self._known[name]
 
     def require_open(self) -> None:
@@ -35,3 +37,12 @@ class Jobs:
         with self._mutex:
             self._is_closed = True
         self._pool.shutdown(wait=wait, cancel_futures=True)
+
+
+def _tidily(job: Callable[[], _T]) -> _T:
+    """glibc keeps what each thread has freed, which adds up to more than the jobs ever need."""
+    try:
+        return job()
+    finally:
+        if trim := getattr(_C_LIBRARY, "malloc_trim", None):
+            trim(0)

@@ -23,7 +23,8 @@ class Meter:
     def expect(self, count: int) -> None:
         with self._mutex:
             if self._done >= self._total:  # a pause between two jobs does not count for the rate
-                self._total, self._done, self._began = 0, 0, self._clock()
+                self._total = self._done = 0
+                self._began = self._reported = self._clock()
             self._total += count
 
     def advance(self, name: str, count: int) -> None:
@@ -38,7 +39,7 @@ class Meter:
 
 
 def _figures(done: int, total: int, seconds: float) -> str:
-    if not done or seconds < _PAUSE:
+    if not done:
         return f"{size(done)} of {size(max(done, total))}"
     rate = done / seconds
     if done > total:  # not every size was known

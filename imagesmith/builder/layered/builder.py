@@ -49,6 +49,7 @@ class LayerBuilder(Builder):
         self._connect, self._loads = engine, loads
         self._engine_in_use: Engine | None = None
         self._bases: dict[str, Base] = {}
+        self._failed: set[str] = set()
         self._mutex = threading.Lock()
         self._loader = Loader()
         on_layer = on_layer or (lambda layer: None)
@@ -101,7 +102,11 @@ class LayerBuilder(Builder):
         return self._engine_in_use
 
     def _report(self, cell: Cell) -> Callable[[str], None]:
-        return partial(self._progress.detail, cell.id)
+        def report(text: str) -> None:
+            if cell.id not in self._failed:  # its jobs go on, since other cells may share them
+                self._progress.detail(cell.id, text)
+
+        return report
 
     def _base(self, cell: Cell) -> Base:
         described = cell.base or self.plan.base
@@ -111,7 +116,12 @@ class LayerBuilder(Builder):
     def _make(self, cell: Cell, pins: Pins, log: Log) -> Image:
         report = self._report(cell)
         inputs = self._inputs(cell, pins, log, report)
-        stored = Assembly(inputs, self._workers).image()
+        self._failed.discard(cell.id)
+        try:
+            stored = Assembly(inputs, self._workers).image()
+        except BaseException:
+            self._failed.add(cell.id)
+            raise
         stored.save()
         for layer in stored.layers:
             log(f"layer {layer.digest} {layer.size:>11} {layer.name}")

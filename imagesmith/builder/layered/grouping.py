@@ -1,5 +1,6 @@
 """Which file of a package is installed, and which wheels share a layer. Pure."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,13 @@ LARGE = 20_000_000  # compressed bytes, from which a wheel is a layer of its own
 MOST_LARGE = 20  # of those in one part of an image: its CUDA libraries, its framework, its extras
 _SPLIT_FROM, _GROUPS = 60_000_000, 4
 _OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+# Parts of a source tree that wheels pack by mistake, and that no program uses. Two of vLLM's
+# dependencies each have a build_backend.py.
+_STRAY = re.compile(
+    r"opt/venv/(lib/python3/site-packages/)?"
+    r"((build_backend|setup|conftest)\.py|(tests?|docs?|examples?|benchmarks?)/.*|pyproject\.toml"
+    r"|(README|LICEN[CS]E|NOTICE|COPYING|CHANGELOG|AUTHORS)(\.md|\.rst|\.txt)?)"
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ def require_one_owner(wheels: Sequence[Wheel]) -> None:
     for wheel in wheels:
         for file in wheel.files:
             first, known = owners.setdefault(file.path, (wheel, file))
-            if (known.size, known.crc) != (file.size, file.crc):
+            if (known.size, known.crc) != (file.size, file.crc) and not _STRAY.fullmatch(file.path):
                 raise _conflict(first, wheel, file.path)
     for folder in folders_above(owners):
         if folder in owners:

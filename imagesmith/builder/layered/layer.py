@@ -1,6 +1,7 @@
 """Joins pieces into a layer. One pass gives its digests, its files and the scan's listing."""
 
 import hashlib
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
@@ -16,6 +17,7 @@ from imagesmith.scan.sources import Stream
 from imagesmith.scan.window import Slice
 
 _LARGEST_NOTED = 64 << 20
+_PASSES = threading.Semaphore(2)  # the scan holds up to 130 MB of a large library
 
 
 class BadPieceError(Exception):
@@ -43,7 +45,8 @@ def layer_of(
             passed(len(chunk))
             yield chunk
 
-    diff_id = list_layer(chunk for part in parts for chunk in _checked(part, hashed(part)))
+    with _PASSES:
+        diff_id = list_layer(chunk for part in parts for chunk in _checked(part, hashed(part)))
     size = sum(part.size for part in parts)
     layer = Layer(name, f"sha256:{digest.hexdigest()}", size, diff_id, tuple(parts))
     pieces.remember(key, asdict(layer))

@@ -285,7 +285,7 @@ def test_a_dockerfile_is_pushed_by_its_engine(docker, remote, tmp_path):
 
 @pytest.mark.slow
 def test_apptainer_runs_it(docker, remote, matrix, tmp_path):
-    path = application(matrix, tmp_path, remote.base)
+    path = application(matrix, tmp_path, remote.base, env={})  # it reads variables with a shell
     ran = imagesmith("build", "--matrix", path, "--engine=docker", *PUSHES, remote.repository)
     program = conda.install("apptainer", ["apptainer"], Network.from_host()) / "bin/apptainer"
     env = os.environ | {"APPTAINER_CACHEDIR": str(tmp_path / "cache")}
@@ -297,4 +297,7 @@ def test_apptainer_runs_it(docker, remote, matrix, tmp_path):
         env=env,
         check=True,
     )
-    assert subprocess.check_output([program, "run", tmp_path / "root"], env=env) == b"42\n"
+    assert (
+        subprocess.check_output([program, "run", "--no-privs", tmp_path / "root"], env=env)
+        == b"42\n"
+    )

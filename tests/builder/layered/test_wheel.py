@@ -130,6 +130,11 @@ def test_a_file_that_is_the_same_in_two_wheels_is_written_once(make):
     ]
 
 
+def test_a_stray_file_of_two_source_trees_is_no_conflict(make):
+    both = [make(name, {"build_backend.py": name, "tests/__init__.py": name}) for name in "ab"]
+    assert members(layer_of(*both))[f"{SITE}/build_backend.py"] == b"a"
+
+
 def refusal(*paths, **options):
     with pytest.raises(ImagesmithError) as raised:
         layer_of(*paths, **options)
