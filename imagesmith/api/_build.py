@@ -14,7 +14,6 @@ from imagesmith.builder.base_image import require_platform
 from imagesmith.builder.builder import Builder
 from imagesmith.builder.choice import writes_layers
 from imagesmith.builder.dockerfile_builder import DockerfileBuilder
-from imagesmith.builder.layered.builder import LayerBuilder
 from imagesmith.builder.pipeline import Pipeline
 from imagesmith.builder.pusher import Pusher
 from imagesmith.builder.registry_cache import RegistryCache
@@ -120,6 +119,8 @@ def build(
         renderer = selection.renderer(_with_default_base(plan, selection))
         chosen: Builder
         if uses_layers:
+            from imagesmith.builder.layered.builder import LayerBuilder  # slow to import
+
             on_layer = pusher.begin if pusher else None
             chosen = LayerBuilder(
                 renderer, lambda: selection.engine, not only_pushes, on_layer, progress

@@ -28,7 +28,8 @@ class Pusher:
     def close(self) -> None:
         self._uploads.close()
         if self._has_begun:
-            self._progress.done(_TASK, "ended")
+            self._has_begun = False
+            self._progress.done(_TASK, "finished")
 
     def begin(self, layer: Layer) -> None:
         """Starts to send a layer while the rest of its image is being built."""

@@ -14,7 +14,6 @@ from imagesmith.builder.steps import BuildPlan, InstallDebs
 from imagesmith.engine.interface import Engine
 from imagesmith.lock.locker import Locker, Pins
 from imagesmith.model.errors import HostError
-from imagesmith.oci.image import Image
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
@@ -39,20 +38,18 @@ class Renderer:
             return own_context(cell, file, self.plan.matrix.name, names), [
                 image.id for _, image in found.values()
             ]
-        build, image = self.plan_for_engine(engine, cell, pins)
+        base, image = self.bases.fetched(engine, base)
+        build = self._build_plan(cell, pins, base, engine)
         return context_of(build, cell, pins, self.locker), [image.id]
 
-    def plan_for_engine(self, engine: Engine, cell: Cell, pins: Pins) -> tuple[BuildPlan, Image]:
-        """Pulls the base, which comes with the plan."""
-        base, image = self.bases.fetched(engine, cell.base or self.plan.base)
-        return self._build_plan(cell, pins, base, engine), image
-
-    def plan_without_engine(self, cell: Cell, pins: Pins) -> BuildPlan:
-        """apt's packages are not pinned in it."""
+    def for_layers(self, cell: Cell, pins: Pins, engine: Engine | None) -> BuildPlan:
+        """Its steps do not depend on how an engine names the base. With none, apt is not pinned."""
         base = cell.base or self.plan.base
+        local = self.bases.fetched(engine, base)[0] if engine else None
         entry = self.bases.pin(base.name, base.platform)
         base = replace(base, digest=entry.digest if entry else None)
-        return plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
+        build = plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
+        return self.apt.pinned(replace(build, base=local), engine) if local else build
 
     def for_any_host(self, cell: Cell, pins: Pins) -> Context:
         """Names each base by its digest, and pulls nothing."""

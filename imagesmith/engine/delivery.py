@@ -22,8 +22,11 @@ class Delivery:
     are_ours: bool  # whether it got those from imagesmith, and so has the same blobs of them
     meter: Meter
 
-    def as_saved(self) -> Iterator[File]:
+    def as_saved(self) -> Iterator[bytes]:
         """As from `docker save`. Docker reads no layer that it has, and inflates slowly."""
+        return _as_tar(self._saved_files())
+
+    def _saved_files(self) -> Iterator[File]:
         layers = self.image.layers
         names = [f"{layer.diff_id[7:]}.tar" for layer in layers]
         listed = [{"Config": "config.json", "RepoTags": [self.tag], "Layers": names}]
@@ -34,11 +37,12 @@ class Delivery:
         for name, layer in sent.items():
             yield name, layer.tar_size, self._metered(layer, layer.tar_chunks())
 
-    def for_containerd(self) -> Iterator[File]:
+    def for_containerd(self) -> Iterator[bytes]:
         """It has the blobs of a base that it pulled. One that it built may be compressed anew."""
         layers = self.image.layers[self.held if self.are_ours else 0 :]
         name = {"io.containerd.image.name": f"docker.io/library/{self.tag}"}
-        return self._layout(self.image.manifest, name, [each for each in layers if each.pieces])
+        sent = [each for each in layers if each.pieces]
+        return _as_tar(self._layout(self.image.manifest, name, sent))
 
     def for_podman(self) -> Iterator[File]:
         """It finds a layer that it has by the digest of its tar, and then opens no file."""
@@ -67,7 +71,7 @@ class Delivery:
             yield chunk
 
 
-def as_tar(files: Iterable[File]) -> Iterator[bytes]:
+def _as_tar(files: Iterable[File]) -> Iterator[bytes]:
     for name, size, chunks in files:
         info = tarfile.TarInfo(name)
         info.size = size

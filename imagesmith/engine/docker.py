@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import docker
 import requests
@@ -21,7 +21,6 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 from imagesmith._util import conda, disk_cache, scratch
 from imagesmith._util.network import Network
 from imagesmith.engine.build_process import BuildError, run_builder
-from imagesmith.engine.delivery import Delivery, as_tar
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
     SHARED_MEMORY,
@@ -37,6 +36,9 @@ from imagesmith.model.errors import StoppedError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import ReadSaved, saved_config_digest, write_image
 from imagesmith.oci.image import Image
+
+if TYPE_CHECKING:
+    from imagesmith.engine.delivery import Delivery
 
 _TRANSIENT = (
     r"toomanyrequests|too many requests|status:? (429|5\d\d)|HTTP (429|5\d\d)|connection reset"
@@ -154,11 +156,11 @@ class Docker(Engine):
             with Path(folder, "image.tar").open("rb") as data:
                 _follow(self._api.load_image(data))  # type: ignore[no-untyped-call]
 
-    def _load(self, delivery: Delivery) -> None:
-        files = delivery.for_containerd() if self._uses_containerd else delivery.as_saved()
+    def _load(self, delivery: "Delivery") -> None:
+        archive = delivery.for_containerd() if self._uses_containerd else delivery.as_saved()
 
         def chunks() -> Iterator[bytes]:
-            for chunk in as_tar(files):
+            for chunk in archive:
                 if self.aborted.is_set():
                     raise StoppedError
                 yield chunk

@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from imagesmith._util import scratch
 from imagesmith._util.text import last_lines
 from imagesmith.engine import processes
 from imagesmith.engine.build_process import run_builder
-from imagesmith.engine.delivery import Delivery
 from imagesmith.engine.interface import (
     SANDBOX_LABEL,
     SHARED_MEMORY,
@@ -27,6 +27,9 @@ from imagesmith.engine.interface import (
     Stream,
 )
 from imagesmith.oci.image import Image
+
+if TYPE_CHECKING:
+    from imagesmith.engine.delivery import Delivery
 
 _PATIENCE = 30  # seconds, for a build to finish the layer that it is writing
 
@@ -98,7 +101,7 @@ class Podman(Engine):
         change = ["--change", 'CMD ["bash"]', "--os=linux", f"--arch={platform.partition('/')[2]}"]
         self._ask(f"import {tag}", "import", "--quiet", *change, str(archive), tag)
 
-    def _load(self, delivery: Delivery) -> None:
+    def _load(self, delivery: "Delivery") -> None:
         with scratch.scratch_dir() as folder:
             for name, _, chunks in delivery.for_podman():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)

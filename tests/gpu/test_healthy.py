@@ -16,6 +16,13 @@ def test_build_certifies(built, gpu_engine, framework, fewest):
     ] * 2
 
 
+def test_an_image_from_the_layer_builder_is_certified(arch, source_flags, gpu_engine, matrix):
+    path = matrix("frameworks: torch", "layers.yaml")
+    flags = ["--matrix", path, "--arch", arch, "--builder", "layers", "--json", *source_flags]
+    result = imagesmith("build", *flags).result
+    assert (result["verdict"], own_codes(result)) == ("certified", ["runtime-ptx"])
+
+
 def test_another_arch_is_only_inspected(built, arch, source_flags, gpu_engine, keep):
     other = 80 if arch != 80 else 90
     ran = imagesmith("build", "--arch", other, "--framework", "torch", "--json", *source_flags)

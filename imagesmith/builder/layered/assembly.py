@@ -8,7 +8,6 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from imagesmith._util import paths
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.meter import Meter
 from imagesmith.builder import steps
@@ -19,14 +18,14 @@ from imagesmith.builder.layered.bytecode import Compiler, Python
 from imagesmith.builder.layered.changes import Changes
 from imagesmith.builder.layered.conda_layer import CondaLayer
 from imagesmith.builder.layered.engine_steps import EngineSteps
-from imagesmith.builder.layered.grouping import Wheel, groups_of, require_one_owner
+from imagesmith.builder.layered.grouping import bytecode_groups, groups_of, require_one_owner
 from imagesmith.builder.layered.image_config import ImageConfig, Setting
 from imagesmith.builder.layered.layer import files_of, layer_of, nodes_of
+from imagesmith.builder.layered.venv import make_venv
 from imagesmith.builder.layered.wheel_layers import WheelLayers, joined
-from imagesmith.builder.steps import SITE_PACKAGES, VENV, BuildPlan, Step
+from imagesmith.builder.steps import SITE_PACKAGES, BuildPlan, Step
 from imagesmith.lock.resolve import Target
 from imagesmith.model.errors import HostError
-from imagesmith.model.versions import series
 from imagesmith.oci.stored_image import Layer, StoredImage
 from imagesmith.scan import cache
 from imagesmith.store.tags import temporary_tag
@@ -151,7 +150,7 @@ class Assembly:
 
     def _install(self, step: steps.InstallWheels) -> None:
         if step.new_venv:
-            self._make_venv(step.new_venv)
+            make_venv(self._changes, step.new_venv, self._inputs.target.python)
         if not route.is_only_wheels(step):
             self._run([replace(step, new_venv=None)])
             return
@@ -190,27 +189,6 @@ class Assembly:
     def _keep_lock(self, step: steps.InstallWheels) -> None:
         name = f"locks/{step.wheels.name}.txt"
         self._changes.write(f"/opt/{name}", self._inputs.context.written[name])
-
-    def _make_venv(self, python: str) -> None:
-        changes, version = self._changes, self._inputs.target.python
-        real = f"/{changes.files.resolve(python)}"
-        changes.folder(SITE_PACKAGES)
-        changes.link(f"{VENV}/lib/python{series(version)}", "python3")
-        changes.link(f"{VENV}/lib64", "lib")
-        changes.link(f"{VENV}/bin/python", real)
-        for name in ("python3", f"python{series(version)}"):
-            changes.link(f"{VENV}/bin/{name}", "python")
-        changes.write(
-            f"{VENV}/bin/activate", (paths.bundled("dockerfiles") / "steps/activate").read_bytes()
-        )
-        settings = {
-            "home": posixpath.dirname(real),
-            "implementation": "CPython",
-            "version_info": version,
-            "include-system-site-packages": "false",
-        }
-        text = "".join(f"{name} = {value}\n" for name, value in settings.items())
-        changes.write(f"{VENV}/pyvenv.cfg", text.encode())
 
     def _start_conda(self, conda: CondaLayer, meter: Meter) -> Future[Layer]:
         def job() -> Layer:
@@ -271,13 +249,6 @@ class Assembly:
         if self._changes.files.resolve(SITE_PACKAGES) != SITE_PACKAGES.lstrip("/"):
             message = f"The base {self._inputs.base.name} has a link on the way to {SITE_PACKAGES}."
             raise HostError(message, "Pass --builder dockerfile.", "build-failed")
-
-
-def bytecode_groups(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
-    """The bytecode of all the wheels that have a layer of their own goes into one."""
-    alone = [group[0] for group in groups if len(group) == 1]
-    found = [alone, *(list(group) for group in groups if len(group) > 1)]
-    return [group for group in found if any(each.files for each in group)]
 
 
 def _sonames(layer: Layer) -> dict[str, str]:

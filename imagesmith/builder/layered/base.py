@@ -2,9 +2,10 @@
 
 import json
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -40,17 +41,19 @@ class Base:
     platform: Platform
     bases: BaseLock
     report: Callable[[str], None]
+    _image: StoredImage | None = None
+    _mutex: threading.Lock = field(default_factory=threading.Lock)
 
-    @cached_property
+    @property
     def image(self) -> StoredImage:
         """Its layers are listed: from the engine if that has it, or else read in the registry."""
-        with reading(self.name):
-            found = self._in_registry()
-            if found is None:
-                return self._from_engine()
-            if lacking := [layer for layer in found.layers if not is_listed(layer.diff_id)]:
-                self._list(lacking)
-        return found
+        with self._mutex, reading(self.name):
+            if self._image is None:
+                found = self._in_registry() or self._from_engine()
+                if lacking := [layer for layer in found.layers if not is_listed(layer.diff_id)]:
+                    self._list(lacking)
+                self._image = found
+            return self._image
 
     @cached_property
     def config(self) -> Any:

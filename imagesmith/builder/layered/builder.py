@@ -131,11 +131,11 @@ class LayerBuilder(Builder):
 
     def _inputs(self, cell: Cell, pins: Pins, log: Log, report: Callable[[str], None]) -> Inputs:
         renderer, network = self._renderer, self.locker.network
-        plan, engine_steps = renderer.plan_without_engine(cell, pins), None
+        plan, engine_steps = renderer.for_layers(cell, pins, None), None
         must_run = any(map(route.must_run, route.image_steps(plan)))
         with self._mutex:
             if must_run or self._loads:
-                plan, _ = renderer.plan_for_engine(self._engine(), cell, pins)
+                plan = renderer.for_layers(cell, pins, self._engine())
             if must_run:
                 self._engine().prepare_to_build()
             base = self._base(cell)

@@ -1,6 +1,5 @@
 """Installs a locked conda environment on the host, and makes a layer of it."""
 
-import asyncio
 import os
 import shutil
 import stat
@@ -10,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-
-import rattler
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.meter import Meter
@@ -107,6 +104,10 @@ class CondaLayer:
             yield f"opt/{self.role}/{path.relative_to(prefix)}", path
 
     def _install(self, folder: Path) -> Path:
+        import asyncio  # these are slow to import
+
+        import rattler
+
         with ThreadPoolExecutor(6) as pool:
             archives = list(pool.map(partial(self._fetch, folder), self.environment.packages))
         prefix = folder / "prefix"

@@ -97,6 +97,13 @@ def groups_of(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
     return alone + [groups[number] for number in sorted(groups)]
 
 
+def bytecode_groups(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
+    """The bytecode of all the wheels that have a layer of their own goes into one."""
+    alone = [group[0] for group in groups if len(group) == 1]
+    found = [alone, *(list(group) for group in groups if len(group) > 1)]
+    return [group for group in found if any(each.files for each in group)]
+
+
 def repeated_paths(group: Sequence[Wheel]) -> list[set[str]]:
     """For each wheel, the paths that an earlier one has too. Engines refuse a path twice."""
     seen: set[str] = set()

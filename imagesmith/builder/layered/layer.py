@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
 from imagesmith.builder.layered.files import Files, Node, is_worth_a_note, node_of, note_of
+from imagesmith.model.errors import HostError
 from imagesmith.oci import pieces
 from imagesmith.oci.pieces import Piece
 from imagesmith.oci.stored_image import BAD_GZIP, Layer, inflated
@@ -14,7 +15,7 @@ from imagesmith.scan import cache
 from imagesmith.scan.archives import add_member, tar_members
 from imagesmith.scan.listing import Listing
 from imagesmith.scan.sources import Stream
-from imagesmith.scan.window import Slice
+from imagesmith.scan.window import DamagedError, Slice
 
 _LARGEST_NOTED = 64 << 20
 _PASSES = threading.Semaphore(2)  # the scan holds up to 130 MB of a large library
@@ -45,8 +46,12 @@ def layer_of(
             passed(len(chunk))
             yield chunk
 
-    with _PASSES:
-        diff_id = list_layer(chunk for part in parts for chunk in _checked(part, hashed(part)))
+    try:
+        with _PASSES:
+            diff_id = list_layer(chunk for part in parts for chunk in _checked(part, hashed(part)))
+    except DamagedError as error:
+        message = f"The layer for {name} cannot be used, as {error}."
+        raise HostError(message, "Leave out what is at fault.", "build-failed") from error
     size = sum(part.size for part in parts)
     layer = Layer(name, f"sha256:{digest.hexdigest()}", size, diff_id, tuple(parts))
     pieces.remember(key, asdict(layer))

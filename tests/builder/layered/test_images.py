@@ -17,11 +17,14 @@ from imagesmith._util.network import Network
 from imagesmith._util.streams import ChunkReader
 from imagesmith.builder.base_image import look_inside
 from imagesmith.builder.base_lock import BaseLock
+from imagesmith.builder.layered.amend import with_archive
 from imagesmith.builder.layered.base import Base
+from imagesmith.builder.layered.loading import Loader
 from imagesmith.engine.interface import Access, Sandbox
 from imagesmith.lock.lockfile import LockFile
 from imagesmith.model.platform import AMD64
 from imagesmith.model.progress import Progress
+from imagesmith.oci.archive import as_archive
 from imagesmith.oci.credentials import Login
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
@@ -240,11 +243,13 @@ def test_a_host_with_no_engine_pushes_what_any_other_would(docker, remote, index
     docker.pull(ran.result["pushed"], access=Access(remote.front.host, *LOGIN))
     assert run_in(docker, ran.result["pushed"], "served") == "42\n"
 
-    docker.pull(remote.base, access=Access(remote.front.host, *LOGIN))
+    digest = json.loads(path.with_suffix(".lock").read_text())["bases"][remote.base]["digest"]
+    docker.pull(f"{remote.base[:-2]}@{digest}", access=Access(remote.front.host, *LOGIN))
     os.utime(tmp_path / "tool", (1, 1))
     remote.requests.clear()
-    other = imagesmith(*flags, "--locked", env={"IMAGESMITH_HOME": str(tmp_path / "other")})
-    assert other.result["pushed"] == ran.result["pushed"]
+    home = {"IMAGESMITH_HOME": str(tmp_path / "other")}
+    other = build(docker, path, "--locked", "--push", remote.repository, env=home)
+    assert (other.result["verdict"], other.result["pushed"]) == ("inspected", ran.result["pushed"])
     of_the_base = {f"/v2/bases/python/blobs/{layer['digest']}" for layer in layers[:below]}
     assert not of_the_base & {at for method, at in remote.requests if method == "GET"}
 
@@ -274,6 +279,14 @@ def test_an_image_that_fails_is_not_pushed(docker, remote, matrix, tmp_path):
     ran = build(docker, path, "--push", remote.repository)
     assert (ran.code, ran.result["verdict"], ran.result["pushed"]) == (1, "failed", None)
     assert not any(method == "PUT" and "/manifests/" in at for method, at in remote.requests)
+
+
+def test_a_warm_cache_is_one_more_layer(docker, base):
+    archive = as_archive({"/var/cache/kernels/a": b"compiled"})
+    warmed = with_archive(base.image, archive, {"warmed": "sm_80"})
+    image = Loader().load(docker, base, warmed, "imagesmith-test:warmed", print)
+    assert image.layers[:-1] == docker.image(PYTHON_BASE).layers and image.labels["warmed"]
+    assert run_in(docker, image.id, "cat", "/var/cache/kernels/a") == "compiled"
 
 
 def test_a_dockerfile_is_pushed_by_its_engine(docker, remote, tmp_path):
