@@ -17,7 +17,6 @@ SECRETS = "--mount=type=secret,id=network --mount=type=secret,id=ca"
 SETTINGS = (
     ". /run/secrets/network && export http_proxy https_proxy no_proxy PIP_INDEX_URL=$INDEX_URL"
     " UV_DEFAULT_INDEX=$INDEX_URL PIP_CERT=/run/secrets/ca SSL_CERT_FILE=/run/secrets/ca"
-    " CONDA_SSL_VERIFY=/run/secrets/ca"
 )
 INSTALL = {
     "pip": "/opt/python/bin/python -m pip install --no-cache-dir --no-deps -r /requirements.txt",
@@ -30,7 +29,7 @@ RUN apt-get update; apt-get install -y --no-install-recommends ca-certificates g
     ibverbs-providers && rm -rf /var/lib/apt/lists/*
 RUN {secrets} --mount=source=tools,target=/tools --mount=source=python.txt,target=/python.txt \\
     {settings} && /tools/micromamba create -qy -r /tmp/root -p /opt/python -f /python.txt \\
-    && rm -rf /tmp/root
+    --ssl-verify /run/secrets/ca && rm -rf /tmp/root
 COPY requirements.txt /
 RUN {secrets} --mount=source=tools,target=/tools {settings} && {install}
 COPY serve.py /app/
