@@ -19,7 +19,8 @@ SETTINGS = (
     " UV_DEFAULT_INDEX=$INDEX_URL PIP_CERT=/run/secrets/ca SSL_CERT_FILE=/run/secrets/ca"
 )
 INSTALL = {
-    "pip": "/opt/python/bin/python -m pip install --no-cache-dir --no-deps -r /requirements.txt",
+    "pip": "/opt/python/bin/python -m ensurepip && /opt/python/bin/python -m pip install"
+    " --no-cache-dir --no-deps -r /requirements.txt",
     "uv": "/tools/uv pip install --python /opt/python/bin/python --no-cache --no-deps"
     " --compile-bytecode -r /requirements.txt",
 }

@@ -52,11 +52,15 @@ def timed(*command: object, **env: str) -> tuple[float, int, str]:
         return seconds, peak, out.read()
 
 
-def memory_of(pid: int) -> int:
+def memory_of(pid: int, parent: bytes = b"") -> int:
     with suppress(OSError):
+        command = Path(f"/proc/{pid}/cmdline").read_bytes()
+        if command == parent:  # until it starts its program, a child shows its parent's memory
+            return 0
         own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
         lists = Path(f"/proc/{pid}/task").glob("*/children")
-        return own + sum(memory_of(int(each)) for at in lists for each in at.read_text().split())
+        children = [int(each) for at in lists for each in at.read_text().split()]
+        return own + sum(memory_of(each, command) for each in children)
     return 0
 
 
