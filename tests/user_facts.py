@@ -1,10 +1,17 @@
 import pytest
 
-from imagesmith.compat import tables, toolkits
+from imagesmith.compat import archs, tables, toolkits
+from imagesmith.scan import judge_file
 
 
 def _forget():
-    for cached in (tables.table, tables._extended, toolkits.compiles_ptx):
+    for cached in (
+        tables.table,
+        tables._extended,
+        toolkits.compiles_ptx,
+        archs.sass_runs_on,
+        judge_file._assess_once,
+    ):
         cached.cache_clear()
 
 

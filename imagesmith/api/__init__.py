@@ -38,34 +38,51 @@ _MODULES = {
     "withdraw": "_publish",
     "run": "_run",
     "scan": "_scan",
+    "bisect": "_bisect",
+    "diff": "_diff",
+    "outdated": "_outdated",
+    "policy": "_policy",
 }
 
 if TYPE_CHECKING:
+    from imagesmith.api._bisect import bisect
     from imagesmith.api._build import build
     from imagesmith.api._certify import certify, recertify
     from imagesmith.api._clean import clean
+    from imagesmith.api._diff import diff
     from imagesmith.api._doctor import doctor
     from imagesmith.api._explain import explain
     from imagesmith.api._export import export, import_
     from imagesmith.api._init import init
     from imagesmith.api._list import list_, report
     from imagesmith.api._lock import lock, render, wheelhouse
+    from imagesmith.api._outdated import outdated
     from imagesmith.api._pick import pick
     from imagesmith.api._plan import plan, schema
+    from imagesmith.api._policy import policy
     from imagesmith.api._publish import keygen, publish, verify, withdraw
     from imagesmith.api._run import run
     from imagesmith.api._scan import scan
     from imagesmith.api.answers import (
+        AdmissionPolicy,
         Alternative,
+        Audit,
+        AuditCell,
+        AuditedTarget,
+        AuditGpu,
+        Bisection,
+        BisectStep,
         Cause,
         Cell,
         CellError,
         Certificate,
+        Change,
         Check,
         ChosenPackage,
         Cleaned,
         CleanedFolder,
         CleanedImage,
+        Diff,
         DownloadedCell,
         Excluded,
         Explanation,
@@ -81,8 +98,12 @@ if TYPE_CHECKING:
         LoadedFramework,
         Locked,
         LockedCell,
+        LostGpu,
         NewMatrix,
+        NewRelease,
         Outcome,
+        Outdated,
+        OutdatedPackage,
         Pick,
         Place,
         Plan,
@@ -117,17 +138,26 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "AdmissionPolicy",
     "Alternative",
+    "Audit",
+    "AuditCell",
+    "AuditGpu",
+    "AuditedTarget",
+    "BisectStep",
+    "Bisection",
     "Cause",
     "Cell",
     "CellError",
     "Certificate",
+    "Change",
     "Check",
     "ChosenPackage",
     "Cleaned",
     "CleanedFolder",
     "CleanedImage",
     "Covers",
+    "Diff",
     "DownloadedCell",
     "Excluded",
     "Explanation",
@@ -148,8 +178,12 @@ __all__ = [
     "LoadedFramework",
     "Locked",
     "LockedCell",
+    "LostGpu",
     "NewMatrix",
+    "NewRelease",
     "Outcome",
+    "Outdated",
+    "OutdatedPackage",
     "Pick",
     "Place",
     "Plan",
@@ -172,9 +206,11 @@ __all__ = [
     "VerifiedCertificate",
     "Withdrawal",
     "WorkloadResult",
+    "bisect",
     "build",
     "certify",
     "clean",
+    "diff",
     "doctor",
     "explain",
     "export",
@@ -183,8 +219,10 @@ __all__ = [
     "keygen",
     "list_",
     "lock",
+    "outdated",
     "pick",
     "plan",
+    "policy",
     "publish",
     "recertify",
     "render",

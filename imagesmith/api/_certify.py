@@ -20,10 +20,11 @@ from imagesmith.certify.environment import is_environment
 from imagesmith.certify.recertify import certify_again, due
 from imagesmith.certify.result import Result
 from imagesmith.config import values
-from imagesmith.config.flags import read_archs, read_flag, read_image
+from imagesmith.config.flags import read_flag, read_gpus, read_image
 from imagesmith.engine.connect import connect
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.errors import InputError
+from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.labels import Origin, read_workloads_label
 from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.image import Image
@@ -67,7 +68,8 @@ def certify(
     testing, progress = read(Testing, locals()), progress or Progress()
     given = arguments.word("image", image)
     name = given if _names_a_folder(given) else read_image(given)
-    archs = read_archs(arguments.words("arch", arch))
+    gpus = read_gpus(arguments.words("arch", arch))
+    archs = archs_of(gpus)
     only = read_flag("framework", values.framework, arguments.words("framework", framework))
     options = options_of(testing)
     options = replace(
@@ -75,6 +77,7 @@ def certify(
         policy=replace(options.policy, frameworks=only),
         interpreter=arguments.word("interpreter", interpreter) if interpreter else None,
         extensions=arguments.words("extension", extension),
+        drivers=drivers_by_arch(gpus),
     )
     host = Host() if on else find_gpus()
     if _names_a_folder(name):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util.network import Network
@@ -15,9 +16,10 @@ from imagesmith.builder.base_image import find_image
 from imagesmith.certify import air_gap
 from imagesmith.certify.certifier import make_request
 from imagesmith.certify.result import error_result
-from imagesmith.config.flags import read_archs, read_image
+from imagesmith.config.flags import read_image
 from imagesmith.engine.connect import connect
 from imagesmith.model.errors import HostError, InputError
+from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.reference import Reference
 from imagesmith.store.tags import build_tag
@@ -31,6 +33,7 @@ def export(
     to: str | None = None,
     matrix: File | None = None,
     arch: Words = None,
+    fleet: File | None = None,
     framework: Words = None,
     cuda: Words = None,
     cudnn: Words = None,
@@ -68,7 +71,9 @@ def export(
     )
     folder, named = arguments.file("out", out), arguments.words("images", images)
     repository = Reference.of_repository("--to", to).name if to else None
-    if not named:
+    if named:
+        options = replace(options, drivers=drivers_by_arch(selection.named_gpus))
+    else:
         options = with_matrix(options, selection.plan())
     given = (options.inputs, *(each.inputs for each in options.workloads))
     if names := sorted({name for each in given for name, value in each.variables.items() if value}):
@@ -134,7 +139,7 @@ def import_(
 def _chosen(selection: Selection, named: Sequence[str]) -> dict[str, list[int]]:
     """Returns the archs that are asked for, by image."""
     if named:
-        return {read_image(name): list(read_archs(selection.cells.arch)) for name in named}
+        return {read_image(name): list(archs_of(selection.named_gpus)) for name in named}
     plan, images = selection.plan(), defaultdict(list)
     for cell in plan.cells:
         images[build_tag(plan.matrix.name, cell.axes)].append(cell.axes.arch)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from imagesmith._util import paths
 from imagesmith.api import answers, arguments
+from imagesmith.api._fleet import named_gpus
 from imagesmith.api.arguments import File, Words, command
 from imagesmith.config import values
-from imagesmith.config.flags import read_archs, read_flag
+from imagesmith.config.flags import read_flag
 from imagesmith.config.matrix_file import DEFAULT_FILES, name_from
 from imagesmith.config.packages import name_in
 from imagesmith.config.project import ProjectReader, main_file
@@ -18,7 +19,9 @@ from imagesmith.config.toml_file import read_toml
 from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.errors import InputError, Problems
+from imagesmith.model.fleet import FleetGpu, archs_of
 from imagesmith.model.platform import host_platform
+from imagesmith.model.progress import Progress
 from imagesmith.model.versions import LATEST
 from imagesmith.plan.stated import frameworks_among
 
@@ -28,13 +31,20 @@ _MOST_FILES = 200  # whose imports are read
 
 @command
 def init(
-    *, arch: Words = None, framework: Words = None, out: File | None = None
+    *,
+    arch: Words = None,
+    fleet: File | None = None,
+    framework: Words = None,
+    out: File | None = None,
+    progress: Progress | None = None,
 ) -> answers.NewMatrix:
     """Writes a commented matrix for this host and this folder. It replaces no file."""
     path = arguments.file("out", out) if out else DEFAULT_FILES[0].absolute()
     for existing in filter(os.path.lexists, [path] if out else DEFAULT_FILES):
         raise InputError(f"{existing} exists, and is not replaced.", "Edit it, or give --out.")
-    archs = read_archs(arguments.words("arch", arch))
+    file = arguments.file("fleet", fleet) if fleet else None
+    gpus = named_gpus(arguments.words("arch", arch), file, progress or Progress())
+    archs = archs_of(gpus)
     host = Host() if archs else find_gpus()
     frameworks: dict[str, list[str]] = {}
     found, named = _look_in(Path.cwd(), path.parent), arguments.words("framework", framework)
@@ -44,7 +54,9 @@ def init(
         frameworks.setdefault(name, []).append(version or LATEST)
     chosen = archs or host.archs or (_WITHOUT_A_GPU,)
     name = name_from(path.stem if out else path.parent.name) or "images"
-    paths.write_atomically(path, starter_matrix(name, chosen, frameworks, host, found))
+    paths.write_atomically(
+        path, starter_matrix(name, gpus or tuple(map(FleetGpu, chosen)), frameworks, host, found)
+    )
     return answers.NewMatrix(
         matrix=path, archs=tuple(map(str, chosen)), is_guess=not (archs or host.gpus)
     )

@@ -9,18 +9,21 @@ from imagesmith.api._store import certificate_of, matrix_name, open_ledger, warn
 from imagesmith.api.arguments import File, Files, Words, command
 from imagesmith.certify.reuse import checks_behind
 from imagesmith.config.extras_files import read_extras
-from imagesmith.config.flags import read_archs
+from imagesmith.config.flags import read_gpus
 from imagesmith.config.matrix_file import find_matrix, load_matrix
 from imagesmith.lock.lockfile import LockFile
 from imagesmith.model.errors import InputError
+from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
+from imagesmith.pick.rules import Need, against_driver
 from imagesmith.plan.base_image import assume_base
 from imagesmith.plan.expand import Plan, make_plan
 from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.publish.trust import Trust
+from imagesmith.report.audit_page import AUDIT_PAGE
 from imagesmith.report.model import gather
-from imagesmith.report.page import MORE_PAGES, pages
+from imagesmith.report.page import MORE_PAGES, pages, require_ours
 from imagesmith.report.summary import summary
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
@@ -38,7 +41,9 @@ def list_(
     progress: Progress | None = None,
 ) -> answers.Listing:
     """Lists the certificate that counts for each image and arch or, with `all`, every one."""
-    archs, progress = read_archs(arguments.words("arch", arch)), progress or Progress()
+    gpus, progress = read_gpus(arguments.words("arch", arch)), progress or Progress()
+    archs = archs_of(gpus)
+    need = Need(archs, "", drivers=drivers_by_arch(gpus))
     ledger, name = read_ledger().with_environments(), matrix_name(matrix) if matrix else None
     passes = [entry for entry in ledger.entries if entry.verdict == "certified"]
     damaged = {entry.path for entry in passes if entry.path and not entry.is_intact_pass()}
@@ -54,6 +59,7 @@ def list_(
         copies[each.entry.config_digest, each.entry.arch].append(each)
     for entry in sorted(entries, key=lambda entry: (entry.name, entry.arch, entry.created)):
         is_wanted = (not archs or entry.arch in archs) and name in (None, entry.matrix)
+        is_wanted = is_wanted and not against_driver(entry, need)
         if is_wanted and not (entry.verdict == "certified" and entry.path in damaged):
             images.append(_stored(entry, ledger, copies[entry.config_digest, entry.arch]))
     return answers.Listing(images=tuple(images))
@@ -71,14 +77,14 @@ def report(
     """Writes the stored certificates as a page and as a Markdown summary."""
     folder, progress = arguments.file("out", out), progress or Progress()
     html, markdown = folder / "index.html", folder / "summary.md"
-    if html.exists() and b"Made by imagesmith" not in html.read_bytes():
-        raise InputError(f"{html} is not a report of imagesmith's.", "Choose another --out.")
+    require_ours(html)
     ledger = open_ledger(progress).with_environments()
     signed = _trust(progress, key, sources).survey(ledger)
     name = plan = None
     if matrix:
         name, plan = matrix_name(matrix), _plan_of(arguments.word("matrix", matrix))
     gathered = gather(ledger, signed, name, plan)
+    gathered.has_audit = (folder / AUDIT_PAGE).exists()
     for pattern in ("evidence-*.html", "grid-*.html"):  # an earlier report may have had more
         for earlier in (folder / MORE_PAGES).glob(pattern):
             earlier.unlink()

@@ -1,16 +1,18 @@
 """From what `pick` or `run` is asked to what an image has to fit."""
 
 import re
+from dataclasses import replace
 
 from imagesmith.api._requests import Wish
 from imagesmith.api._store import matrix_name
-from imagesmith.compat.archs import is_tegra, parse_arch
+from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import jetpacks
 from imagesmith.config import values
-from imagesmith.config.flags import read_flag, read_one
+from imagesmith.config.flags import read_flag, read_gpus, read_one
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.contents import Contents
 from imagesmith.model.errors import InputError
+from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.platform import ARM64, host_platform, parse_platform
 from imagesmith.model.versions import numbers, starts_with
 from imagesmith.pick.rules import Need
@@ -18,7 +20,8 @@ from imagesmith.pick.rules import Need
 
 def read_need(wish: Wish) -> tuple[Need, Host]:
     """A described GPU is in another host, so nothing else of this one's is assumed for it."""
-    archs = read_flag("gpu", parse_arch, wish.gpu)
+    gpus = read_gpus(wish.gpu, "gpu")
+    archs = archs_of(gpus)
     host = Host() if archs else find_gpus()
     if not archs and (host.trouble or not host.gpus):
         raise host.no_gpu("To pick for another host, describe it: `pick --gpu A100 --driver 535`.")
@@ -40,9 +43,9 @@ def read_need(wish: Wish) -> tuple[Need, Host]:
         l4t=l4t,
     )
     matrix = matrix_name(wish.matrix) if wish.matrix else None
-    models = tuple(wish.gpu) or tuple(gpu.name for gpu in host.gpus)
+    models = tuple(gpu.model for gpu in gpus) or tuple(gpu.name for gpu in host.gpus)
     need = Need(archs or host.archs, str(platform), driver, contents, matrix, not archs, models)
-    return need, host
+    return replace(need, drivers=drivers_by_arch(gpus)), host
 
 
 def _l4t_of(version: str) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 from imagesmith._util import paths
 from imagesmith.api._requests import Cells
-from imagesmith.compat.archs import parse_arch
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_one
 from imagesmith.config.matrix import Matrix, ProjectEntry, project_entry
@@ -15,7 +14,6 @@ from imagesmith.model.platform import parse_platform
 from imagesmith.model.versions import LATEST
 
 _AXES: dict[str, Callable[[str], object]] = {
-    "arch": parse_arch,
     "cuda": values.cuda_release,
     "cudnn": values.cudnn,
     "python": values.python,
@@ -40,6 +38,8 @@ def with_flags(matrix: Matrix, cells: Cells, checks: Sequence[Path], is_bundled:
     update["checks"] = (*matrix.checks, *map(str, checks))
     if cells.wheel:
         update["wheel"] = tuple(map(str, cells.wheel))
+    if cells.pip or cells.requirements:
+        update |= {"pip": tuple(cells.pip), "requirements": tuple(map(str, cells.requirements))}
     if cells.from_source:
         update["from_source"] = True
     if cells.dockerfile:

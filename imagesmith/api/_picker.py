@@ -13,6 +13,7 @@ from imagesmith.api._store import certificate_of, open_ledger
 from imagesmith.compat import forward
 from imagesmith.model.errors import HostError
 from imagesmith.model.finding import Finding
+from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.progress import Progress
 from imagesmith.pick.rules import Need, is_by_forward_compatibility
@@ -113,7 +114,7 @@ class Picker:
             )
         bugs = dict.fromkeys(bug.finding for entry in entries for bug in entry.bugs)
         notes = {
-            forward.relied_on(entry.compat_driver.version, self.need.driver or "")
+            forward.relied_on(entry.compat_driver.version, self.need.driver_on(entry.arch) or "")
             for entry in entries
             if entry.compat_driver and is_by_forward_compatibility(entry, self.need)
         }
@@ -138,7 +139,8 @@ class Picker:
 
 
 def _describe(need: Need) -> str:
-    host = " and ".join(f"sm_{arch}" for arch in need.archs) + f" on {need.platform}"
+    gpus = (f"sm_{FleetGpu(arch, need.drivers.get(arch))}" for arch in need.archs)
+    host = " and ".join(gpus) + f" on {need.platform}"
     return (
         host
         + (f" with driver {need.driver}" if need.driver else "")

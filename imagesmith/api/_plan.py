@@ -25,6 +25,7 @@ def plan(
     matrix: File | None = None,
     *,
     arch: Words = None,
+    fleet: File | None = None,
     framework: Words = None,
     cuda: Words = None,
     cudnn: Words = None,

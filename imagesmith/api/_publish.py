@@ -9,13 +9,15 @@ from imagesmith._util.network import Network
 from imagesmith.api import answers, arguments
 from imagesmith.api._store import certificate_of, checks_of, matrix_name, open_ledger
 from imagesmith.api.arguments import File, Files, Words, command, engine_name
-from imagesmith.config.flags import read_archs, read_flag, read_image
+from imagesmith.config.flags import read_archs, read_flag, read_gpus, read_image
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import ImagesmithError, InputError
+from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import opened
+from imagesmith.pick.rules import Need, against_driver
 from imagesmith.publish import keys
 from imagesmith.publish.eligibility import Publishable, Refusal, built_names, eligibility_of
 from imagesmith.publish.evidence import SignedCertificate, certificate_type
@@ -99,13 +101,18 @@ def verify(
 ) -> answers.Verification:
     """Checks a published image's certificate. An image that fails is an answer, not an error."""
     parsed = Reference.parse(arguments.word("reference", reference).removeprefix("docker://"))
-    archs = read_archs(arguments.words("arch", arch))
-    found = verify_image(parsed, archs, Trust(progress or Progress(), arguments.words("key", key)))
+    gpus = read_gpus(arguments.words("arch", arch))
+    need = Need(archs_of(gpus), "", drivers=drivers_by_arch(gpus))
+    trust = Trust(progress or Progress(), arguments.words("key", key))
+    found = verify_image(parsed, need.archs, trust)
+    findings = list(found.findings)
+    for signed in found.certificates:
+        findings += against_driver(signed.entry, need)
     return answers.Verification(
-        verified=not found.findings,
+        verified=not findings,
         reference=found.pinned,
         certificates=tuple(map(_verified, found.certificates)),
-        findings=tuple(found.findings),
+        findings=tuple(findings),
     )
 
 

@@ -12,10 +12,13 @@ from imagesmith.api import arguments
 class Cells:
     matrix: str | None = None
     project: str | None = None
+    pip: Sequence[str] = ()  # these two stand for a matrix with no other key
+    requirements: Sequence[Path] = ()
     extra: Sequence[str] = ()
     group: Sequence[str] = ()
     dockerfile: Path | None = None
     arch: Sequence[str] = ()
+    fleet: Path | None = None
     framework: Sequence[str] = ()
     cuda: Sequence[str] = ()
     cudnn: Sequence[str] = ()

@@ -1,115 +1,93 @@
 """`scan`."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import fields, replace
 
-from imagesmith._util.network import Network
-from imagesmith._util.text import size
 from imagesmith.api import answers, arguments
-from imagesmith.api.arguments import File, Word, Words, command, engine_name
+from imagesmith.api._fleet import named_gpus
+from imagesmith.api._scanner import Scanner, counting, keys_of, refused
+from imagesmith.api._subjects import Subject, Subjects, targets_in
+from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.config import values
-from imagesmith.config.flags import read_archs, read_flag, read_one
-from imagesmith.model.errors import HostError
-from imagesmith.model.packages import waived_packages
+from imagesmith.config.flags import read_flag, read_one
+from imagesmith.model.errors import ImagesmithError, InputError
 from imagesmith.model.progress import Progress, Task
-from imagesmith.model.versions import numbers
-from imagesmith.scan.binary import count_targets
-from imagesmith.scan.inventory import Inventory
-from imagesmith.scan.judge import Judged, ScanJudge, worst
-from imagesmith.scan.targets import read_target
+from imagesmith.scan.targets import is_glob, reading
 
-if TYPE_CHECKING:
-    from imagesmith.engine.interface import Engine
+_Find = Callable[[str], list[Subject]]
 
 
 @command
 def scan(
-    target: File,
+    target: Files,
     *,
+    package: Words = None,
+    project: Files = None,
+    from_file: Files = None,
     arch: Words = None,
+    fleet: File | None = None,
     driver: Word | None = None,
     platform: str | None = None,
     extension: Words = None,
     waive: Words = None,
+    report: File | None = None,
     engine: str | None = None,
     progress: Progress | None = None,
 ) -> answers.Scan:
-    """Reads the GPU code in an image, wheel, folder or binary."""
-    task = Task(progress or Progress(), arguments.word("target", target))
-    archs = read_archs(arguments.words("arch", arch)) or _host_archs()
-    version = (
-        read_one("driver", values.driver, arguments.word("driver", driver)) if driver else None
-    )
-    total = 0
+    """Reads the GPU code in an image, wheel, folder or binary, or in what a build would install.
 
-    def report(path: str, count: int) -> None:
-        nonlocal total
-        task.detail(f"{size(total)} read; {path}")
-        total += count
-
-    task.stage("scanning")
-    local = partial(_engine_if_any, engine_name(engine), task.progress)
-    inventory = Inventory(
-        read_target(task.name, platform or "linux/amd64", local, report), platform
-    )
-    extensions = inventory.extensions(arguments.words("extension", extension))
+    It returns an Audit for a list, a glob, `from_file` or `report`, and for several images.
+    """
+    progress, targets = progress or Progress(), arguments.words("target", target)
+    listed = [name for path in arguments.files("from_file", from_file) for name in targets_in(path)]
+    file = arguments.file("fleet", fleet) if fleet else None
+    gpus = named_gpus(arguments.words("arch", arch), file, progress)
+    version = None
+    if driver is not None:
+        version = read_one("driver", values.driver, arguments.word("driver", driver))
     waivers = read_flag("waive", values.waiver, arguments.words("waive", waive))
-    judge = ScanJudge(inventory, extensions, waived_packages(waivers), version)
-    reports = [judge.on(each) for each in archs]
-    findings = [finding for each in reports for finding in (*each.blockers, *each.warnings)]
-    findings += judge.warnings
-    floors = [floor.driver for each in reports for floor in each.floors]
-    rows = zip(*(each.files for each in reports), strict=True)
-    return answers.Scan(
-        target=task.name,
-        kind=inventory.tree.kind,
-        verdict=worst(each.verdict for each in reports),
-        archs={str(each.arch): each.verdict for each in reports},
-        files=tuple(_file(row, archs) for row in rows),
-        findings=tuple(dict.fromkeys(findings)),
-        driver_floor=max(floors, key=numbers, default=None),
-    )
+    scanner = Scanner(platform, arguments.words("extension", extension), waivers)
+    with closing(Subjects(gpus, version, platform, engine_name(engine), progress)) as subjects:
+        asked: list[tuple[str, _Find]] = []
+        asked += [(name, subjects.of_target) for name in (*targets, *listed)]
+        asked += [(name, subjects.of_package) for name in arguments.words("package", package)]
+        asked += [(name, subjects.of_project) for name in arguments.words("project", project)]
+        if not asked:
+            raise InputError(
+                f"target: {target!r} is not anything to scan.", "Give an image, a file or a folder."
+            )
+        if len(asked) == 1:
+            found = asked[0][1](asked[0][0])
+        else:
+            subjects.require_gpus()
+            found = [each for name, find in asked for each in _or_error(subjects, name, find)]
+        is_list = isinstance(target, list | tuple) or any(map(is_glob, targets))
+        if len(found) == 1 and not (is_list or listed or report):
+            return _scan_one(found[0], scanner, progress)
+        from imagesmith.api._audit import audit, write_page  # slow to import
+
+        answer = audit(found, scanner, progress)
+    if report:
+        return replace(answer, page=write_page(answer, arguments.file("report", report)))
+    return answer
 
 
-def _file(row: Sequence[Judged], archs: Sequence[int]) -> answers.ScannedFile:
-    """`row` has one file, as judged for each arch."""
-    file, binary = row[0].file, row[0].file.binary
-    by_arch = {}
-    for arch, judged in zip(archs, row, strict=True):
-        by_arch[str(arch)] = answers.FileOnArch(
-            verdict=judged.verdict,
-            via=judged.assessment.via,
-            role=judged.role,
-            note=judged.note,
-        )
-    return answers.ScannedFile(
-        path=file.path,
-        package=file.package,
-        format=binary.format,
-        size=binary.size,
-        verdict=worst(judged.verdict for judged in row),
-        sass=count_targets(binary.modules, "sass"),
-        ptx=count_targets(binary.modules, "ptx"),
-        lto=count_targets(binary.modules, "lto"),
-        extra={kind: count_targets(binary.extra, kind) for kind in ("sass", "ptx", "lto")},
-        needs=binary.needs,
-        archs=by_arch,
-    )
-
-
-def _engine_if_any(name: str, progress: Progress) -> "Engine | None":
-    from imagesmith.engine.connect import connect  # slow to import
-
+def _or_error(subjects: Subjects, name: str, find: _Find) -> list[Subject]:
     try:
-        return connect(name, Network(), progress, may_download=False)
-    except HostError:
-        if name != "auto":
-            raise
-        return None
+        return find(name)
+    except ImagesmithError as error:
+        return [Subject(name, subjects.require_gpus(), error=error)]
 
 
-def _host_archs() -> Sequence[int]:
-    from imagesmith.gpu.discovery import find_gpus  # slow to import
-
-    return find_gpus().default_archs()
+def _scan_one(subject: Subject, scanner: Scanner, progress: Progress) -> answers.Scan:
+    task, keys = Task(progress, subject.name), keys_of(subject.gpus)
+    if subject.error:
+        raise subject.error
+    if subject.open is None:
+        row = refused(subject, keys)
+    else:
+        task.stage("scanning")
+        with reading(subject.name):
+            row = scanner.scan(subject, subject.open(), keys, counting(task.detail))
+    return answers.Scan(**{each.name: getattr(row, each.name) for each in fields(answers.Scan)})

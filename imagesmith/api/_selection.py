@@ -7,7 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from imagesmith._util import paths
 from imagesmith._util.network import Network
+from imagesmith.api._fleet import named_gpus
 from imagesmith.api._overrides import flagged_project, with_flags
 from imagesmith.api._requests import Cells
 from imagesmith.compat.archs import is_tegra
@@ -18,9 +20,11 @@ from imagesmith.config.extras_files import read_extras
 from imagesmith.config.flags import read_flag
 from imagesmith.config.matrix import Matrix
 from imagesmith.config.matrix_file import MatrixFile, find_matrix, matrix_beside
+from imagesmith.config.trial import Trial
 from imagesmith.config.values import PLACEHOLDER
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.errors import HostError, InputError
+from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
 from imagesmith.plan.base_image import BaseImage, assume_base
@@ -46,10 +50,14 @@ class Selection:
     checks: Sequence[Path] = ()  # beside the matrix's
     is_for_here: bool = True
     outputs: Sequence[Path] = ()  # of the command, which must not end up in an image
+    writes_lock: bool = True
+    trial: Trial | None = None  # a release to take in place of the matrix's
 
     @cached_property
     def file(self) -> MatrixFile:
         cells, project = self.cells, flagged_project(self.cells)
+        if cells.pip or cells.requirements:
+            return MatrixFile(paths.cache_dir() / "packages/none.yaml", implied=True)
         if cells.matrix is None and cells.dockerfile:
             return matrix_beside(
                 Path(project.path) if project else cells.dockerfile.parent, "dockerfile"
@@ -68,6 +76,8 @@ class Selection:
         )
         for notice in dict.fromkeys(own.packages.notices):
             self.progress.notice(notice)
+        if self.trial and not self.matrix.dockerfile:
+            return replace(own, packages=self.trial.packages(own.packages, self.matrix))
         return own
 
     @cached_property
@@ -75,9 +85,8 @@ class Selection:
         from imagesmith.lock.lockfile import LockFile
 
         cells = self.cells
-        return LockFile(
-            cells.lock or self.file.lock_path, upgrade=cells.upgrade, frozen=cells.locked
-        )
+        path = cells.lock or self.file.lock_path
+        return LockFile(path, upgrade=cells.upgrade, frozen=cells.locked, writes=self.writes_lock)
 
     @cached_property
     def bases(self) -> "BaseLock":
@@ -146,8 +155,13 @@ class Selection:
         return connect(self.engine_name, self.hosts_network, self.progress, may_download)
 
     @cached_property
+    def named_gpus(self) -> tuple[FleetGpu, ...]:
+        return named_gpus(self.cells.arch, self.cells.fleet, self.progress)
+
+    @cached_property
     def matrix(self) -> Matrix:
         matrix = with_flags(self.file.load(), self.cells, self.checks, self.file.bundled)
+        matrix = self.trial.matrix(matrix) if self.trial else matrix
         if self.cells.wheelhouse and matrix.dockerfile:
             message = "--wheelhouse is for the images that imagesmith writes the Dockerfile of."
             raise InputError(message, "Leave it out, and have your Dockerfile copy the wheels.")
@@ -166,7 +180,8 @@ class Selection:
                 "The matrix has `apt` packages, which need a network.",
                 "Put them in the base image, and take them out of the matrix.",
             )
-        return matrix.model_copy(update={"arch": matrix.arch or self.host.default_archs()})
+        gpus = self.named_gpus or matrix.gpus or tuple(map(FleetGpu, self.host.default_archs()))
+        return matrix.model_copy(update={"gpus": gpus})
 
     def _base(self, name: str | None) -> BaseImage:
         platform = self.matrix.platform or host_platform()

@@ -50,7 +50,7 @@ def with_matrix(options: Options, plan: Plan) -> Options:
     workloads = [each for cell in plan.cells[:1] for each in cell.extras.workloads]
     options = replace(options, workloads=(*workloads, *options.workloads))
     waive = tuple(dict.fromkeys([*options.policy.waive, *matrix.waive]))
-    return replace(options, policy=replace(options.policy, waive=waive, driver=matrix.driver))
+    return replace(options, policy=replace(options.policy, waive=waive), drivers=matrix.drivers)
 
 
 def runner_for(

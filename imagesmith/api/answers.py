@@ -256,6 +256,123 @@ class Scan:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AuditGpu:
+    key: str  # under which `archs` and `cells` have it
+    arch: str
+    driver: str | None
+    label: str  # such as A100@535
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditCell:
+    verdict: ScanVerdict
+    at_fault: tuple[str, ...]  # packages
+    findings: tuple[Finding, ...]  # why it is not native
+
+    @property
+    def blame(self) -> str:
+        """In a few words: the packages at fault, and the driver if that is the trouble."""
+        codes = [finding.code for finding in self.findings]
+        if not self.at_fault:
+            return codes[0] if codes else ""
+        first, *others = self.at_fault
+        names = f"{first} +{len(others)}" if others else first
+        return f"{names} (driver)" if set(codes) == {"driver-too-old"} else names
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditedTarget(Scan):
+    cells: Mapping[str, AuditCell]
+    error: Finding | None = None  # why it could not be read
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit(Scan):
+    """`verdict` and `archs` have the worst among the targets, and `findings` their errors."""
+
+    gpus: tuple[AuditGpu, ...]
+    targets: tuple[AuditedTarget, ...]
+    page: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    kind: str
+    name: str
+    before: str | None  # None if it was not there
+    after: str | None
+    suspect: bool  # it could explain a failure of the new one
+    note: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diff:
+    old: str
+    new: str
+    changes: tuple[Change, ...]
+    tested_on: tuple[str, ...]  # the archs on which the checks of both are known
+    findings: tuple[Finding, ...]  # about what was not compared
+
+
+@dataclass(frozen=True, kw_only=True)
+class BisectStep:
+    version: str
+    outcome: Literal["good", "bad", "skipped"]
+    result: Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bisection:
+    """With no `first_bad`, `findings` say why the search could not begin."""
+
+    name: str
+    symptom: str | None  # the checks that fail in the bad release, or else its first finding
+    steps: tuple[BisectStep, ...]
+    findings: tuple[Finding, ...]
+    exit_code: int
+    first_bad: str | None = None
+    last_good: str | None = None
+    untested: tuple[str, ...] = ()  # between those two
+    diff: Diff | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LostGpu:
+    gpu: str  # such as V100@535
+    arch: str
+    reasons: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewRelease:
+    version: str
+    fits: Literal["yes", "no", "conflict", "unconfirmed"]
+    loses: tuple[LostGpu, ...]
+    driver_floor: str | None  # on the GPU that needs the least
+    findings: tuple[Finding, ...]  # the conflict, or why it is unconfirmed
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutdatedPackage:
+    name: str
+    current: tuple[str, ...]  # images may have different ones
+    newer: tuple[NewRelease, ...]  # the newest first
+    error: Finding | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outdated:
+    packages: tuple[OutdatedPackage, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdmissionPolicy:
+    policy: Mapping[str, Any]
+    text: str  # the same, as YAML
+    cannot_see: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Quote:
     line: int
     text: str

@@ -23,7 +23,18 @@ from imagesmith.store.ledger import read_ledger
 from imagesmith.store.tags import certified_arch, has_build_tag, is_chosen_name
 
 # `built` is tiny, and tells which nameless images are ours.
-_CACHES = ("bases", "blobs", "ca", "configs", "contexts", "fetched", "layers", "warm", "engine/tmp")
+_CACHES = (
+    "bases",
+    "bisect",
+    "blobs",
+    "ca",
+    "configs",
+    "contexts",
+    "fetched",
+    "layers",
+    "warm",
+    "engine/tmp",
+)
 _OUR_STEPS = re.compile(
     r"/(run|opt)/((tools|scripts|conda|pip|prepare|jetson)/)?"
     r"(install-(wheels|debs|conda|jetpack)|make-venv|link-toolkit|build-(extension|package|torch)"

@@ -123,7 +123,7 @@ def make_request(
     workloads = workloads_for(read_workloads_label(image.labels), options)
     require_harmless_mounts(workloads, image.env)
     digest = config_digest(engine, image)
-    return Request(image, reference, digest, arch, options, checks, scan, workloads)
+    return Request(image, reference, digest, arch, options.on(arch), checks, scan, workloads)
 
 
 def user_check_files(image: Image, options: Options) -> tuple[CheckFile, ...]:

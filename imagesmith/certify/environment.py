@@ -43,7 +43,7 @@ class EnvironmentCertifier:
             self.path,
             self.digest,
             arch,
-            self.options,
+            self.options.on(arch),
             self.options.checks,
             scan,
             workloads_for((), self.options),

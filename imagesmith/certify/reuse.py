@@ -2,13 +2,11 @@
 
 import hashlib
 from functools import cache
-from pathlib import Path
 
-from imagesmith.compat.libraries import every_library
-from imagesmith.compat.tables import scan_rows
 from imagesmith.model.packages import waived_packages
 from imagesmith.runners.interface import Options, Request
 from imagesmith.runners.suite_files import suite_checks, suite_hash
+from imagesmith.scan.cache import scanner_hash
 from imagesmith.store.certificate import Certificate, Terms
 
 
@@ -21,12 +19,7 @@ def terms_of(options: Options) -> Terms:
 
 @cache
 def _scanner() -> bytes:
-    """Hashes the code and the data that decide what a scan says."""
-    root = Path(__file__).parents[1]
-    globs = ("scan/*.py", "compat/*.py", "compat/data/*.toml", "certify/image_scan.py")
-    files = sorted(path for pattern in globs for path in root.glob(pattern))
-    code = b"".join(path.read_bytes() for path in files)
-    return hashlib.sha256(code + ascii([scan_rows(), every_library()]).encode()).digest()
+    return scanner_hash("certify/image_scan.py")
 
 
 def asks_the_same(request: Request, earlier: Certificate) -> bool:

@@ -55,6 +55,13 @@ def add_out(parser: argparse.ArgumentParser, about: str = "where they go") -> No
     parser.add_argument("--out", type=path, required=True, metavar="DIR", help=about)
 
 
+def add_gpus(add: Callable[..., object], default: str = "the host GPU's") -> None:
+    about = f"80, sm_80, A100, or with its driver A100@535; default: {default}"
+    add("--arch", action="append", help=about)
+    about = "more GPUs, from nvidia-smi's CSV or kubectl's JSON"
+    add("--fleet", type=path, metavar="FILE", help=about)
+
+
 def add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None:
     group = parser.add_argument_group(
         "choosing cells", "An axis given here replaces the matrix's. Repeat it, or use commas."
@@ -65,7 +72,7 @@ def add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None:
     add("--extra", action="append", metavar="NAME", help="also install this extra of the project")
     add("--group", action="append", metavar="NAME", help="also install this dependency group")
     add("--dockerfile", type=path, metavar="FILE", help="build this Dockerfile of your own")
-    add("--arch", action="append", help="80, 8.0, sm_80 or A100; default: the host GPU's")
+    add_gpus(add)
     add("--framework", action="append", metavar="NAME[==VERSION]", help="such as torch or jax")
     add("--cuda", action="append", metavar="VERSION", help="such as 12.8, auto or latest")
     add("--cudnn", action="append", metavar="VERSION", help="such as 9, or auto")
@@ -73,7 +80,12 @@ def add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None:
     add("--driver", metavar="VERSION", help="the oldest driver that must run the images")
     add("--only", action="append", metavar="GLOB", default=[], help="keep the ids that match")
     add("--base", metavar="IMAGE", help="build on this image, in place of Debian's slim one")
-    add("--combine", action="append", metavar="AXIS", help="frameworks or arch: all in one image")
+    add(
+        "--combine",
+        action="append",
+        metavar="AXIS",
+        help="all frameworks or arch in one image; or fewest",
+    )
     add("--platform", help="linux/amd64 or linux/arm64; default: the host's")
     add("--jetpack", action="append", metavar="VERSION", help="for a Jetson, such as 6.1")
     add("--wheel", action="append", type=path, metavar="FILE", help="a Jetson's own torch or CuPy")

@@ -22,6 +22,13 @@ STYLES = {
     "error": "bold magenta",
 }
 
+SCAN_STYLES = {
+    "native": "green",
+    "jit-only": "yellow",
+    "unsupported": "red",
+    "unknown": "magenta",
+    "error": "magenta",
+}
 Styled = Sequence[tuple[str, str]]  # pieces of text, each with its style
 
 

@@ -21,12 +21,16 @@ COMMANDS = (
     "import",
     "recertify",
     "scan",
+    "diff",
+    "bisect",
+    "outdated",
     "explain",
     "doctor",
     "keygen",
     "publish",
     "verify",
     "withdraw",
+    "policy",
     "pick",
     "run",
     "list",
@@ -49,7 +53,7 @@ class _Parser(argparse.ArgumentParser):
 
     def parse_args(self, words: Any = None, namespace: Any = None) -> Any:
         """What follows `--` is a workload, where an image stands before it."""
-        if not (words and words[0] in ("certify", "export") and "--" in words):
+        if not (words and words[0] in ("certify", "export", "bisect") and "--" in words):
             return super().parse_args(words, namespace)
         before, after = words[: words.index("--")], words[words.index("--") + 1 :]
         try:
@@ -58,7 +62,7 @@ class _Parser(argparse.ArgumentParser):
             if "required: IMAGE" not in str(error):
                 raise
             options = None
-        if not (options and (words[0] == "certify" or options.images)):  # it stands before those
+        if not (options and (words[0] != "export" or options.images)):  # it stands before those
             return super().parse_args(words, namespace)
         if not after:
             raise InputError("No command follows `--`.", "Give one, or leave that out.")
@@ -72,6 +76,8 @@ class _Parser(argparse.ArgumentParser):
             near = difflib.get_close_matches(flag, self._option_string_actions, 1)
             hint = f"Did you mean '{near[0]}'? " if near else ""
             raise InputError(f"There is no flag {flag}.", f"{hint}See `{self.prog} --help`.")
+        if hasattr(parsed, "more") and not any(word.startswith("-") for word in rest):
+            parsed.more, rest = [*parsed.more, *rest], []  # targets that stand after a flag
         return parsed, rest
 
 

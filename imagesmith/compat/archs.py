@@ -1,6 +1,7 @@
 """GPU architectures: their names, and which code runs on which. An arch is a number, such as 80."""
 
 import re
+from functools import cache
 
 from imagesmith.compat.tables import bundled, table
 from imagesmith.model.arch import dotted, split_target
@@ -9,6 +10,8 @@ from imagesmith.model.arch import dotted, split_target
 def parse_arch(text: str) -> int:
     """Reads 80, 8.0, sm_80 or A100. An arch newer than all that we know is accepted."""
     words = text.strip().lower()
+    if "@" in words:
+        raise ValueError(f"'{text}' names a driver, which has no meaning here; give the GPU alone")
     if found := re.fullmatch(r"(?:sm|compute)?[-_ ]?(\d{1,2})\.?(\d)[af]?", words, re.ASCII):
         arch = int(found[1] + found[2])
         if is_known(arch) or arch > max(map(int, bundled("archs"))):
@@ -39,6 +42,7 @@ def is_tegra(arch: int) -> bool:
     return bool(table("archs").get(str(arch), {}).get("tegra"))
 
 
+@cache
 def sass_runs_on(target: str, arch: int) -> bool:
     """Whether machine code for `target`, such as '80' or '90a', runs on `arch`."""
     built, suffix = split_target(target)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from imagesmith.compat.tables import bundled
-from imagesmith.compat.toolkits import first_driver, paired_driver
+from imagesmith.compat.toolkits import archs_held_to, first_driver, paired_driver
 from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.finding import Finding
+from imagesmith.model.fleet import oldest_driver
 from imagesmith.model.versions import at_least, major
 
 COMPAT_FOLDER = "/usr/local/cuda/compat"
@@ -53,10 +54,14 @@ def takes_over(compat: CompatDriver | None, driver: str | None, arch: int, model
 def driver_in_effect(
     compat: CompatDriver | None, driver: str | None, archs: Sequence[int]
 ) -> str | None:
-    """Returns the version of libcuda that runs, on every GPU of these archs."""
-    if compat and all(takes_over(compat, driver, arch) for arch in archs):
-        return compat.version
-    return driver
+    """Returns the oldest libcuda that runs on a GPU of these archs."""
+    if not (compat and driver):
+        return driver
+    held = archs_held_to(driver, archs)
+    drivers = {arch: driver if arch in held else first_driver(arch) for arch in archs}
+    return oldest_driver(
+        compat.version if takes_over(compat, own, arch) else own for arch, own in drivers.items()
+    )
 
 
 def relied_on(version: str, driver: str) -> Finding:

@@ -4,7 +4,7 @@ Each returns the objection, or None. What the tables lack draws no objection.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from imagesmith.compat.tables import bundled, runtime_ptx, table
@@ -47,6 +47,14 @@ def first_driver(arch: int) -> str | None:
     """The driver that came with the first toolkit for this arch."""
     row = table("toolkits")["toolkits"].get(table("archs").get(str(arch), {}).get("first"))
     return str(row["driver"]) if row and not row.get("unconfirmed") else None
+
+
+def archs_held_to(oldest: str | None, archs: Sequence[int]) -> Sequence[int]:
+    """Of the archs that share an image, those that can have its oldest driver.
+
+    The others have a later one, which runs all that this one does.
+    """
+    return [arch for arch in archs if not driver_predates(arch, oldest)] or archs
 
 
 def driver_floor(cuda: str, arch: int) -> str | None:
@@ -113,14 +121,19 @@ def against_arch(cuda: str, arch: int) -> Finding | None:
     return None
 
 
+def driver_predates(arch: int, driver: str | None) -> Finding | None:
+    first = first_driver(arch)
+    if not (first and driver) or at_least(driver, first):
+        return None
+    message = f"Driver {driver} predates sm_{arch}, which came with driver {first}."
+    return Finding("driver-too-old", message, f"Use driver {first} or later.")
+
+
 def against_driver(cuda: str, arch: int, driver: str) -> Finding | None:
-    floor, first = driver_floor(cuda, arch), first_driver(arch)
+    floor = driver_floor(cuda, arch)
     if floor is None or at_least(driver, floor):
         return None
-    if first and not at_least(driver, first):
-        message = f"Driver {driver} predates sm_{arch}, which came with driver {first}."
-        return Finding("driver-too-old", message, f"Use driver {first} or later.")
-    return Finding(
+    return driver_predates(arch, driver) or Finding(
         "driver-too-old",
         f"CUDA {cuda} on sm_{arch} needs driver {floor} or later, not {driver}.",
         f"Upgrade the driver to {floor} or later, or use an older CUDA.",

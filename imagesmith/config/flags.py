@@ -7,6 +7,7 @@ from imagesmith._util.text import sentence
 from imagesmith.compat.archs import parse_arch
 from imagesmith.config import values
 from imagesmith.model.errors import InputError
+from imagesmith.model.fleet import FleetGpu
 
 T = TypeVar("T")
 
@@ -30,6 +31,10 @@ def read_one(flag: str, parse: Callable[[str], T], text: str) -> T:
     if more:
         raise InputError(f"--{flag} takes one value.", "Give just one.")
     return first
+
+
+def read_gpus(given: Iterable[str], flag: str = "arch") -> tuple[FleetGpu, ...]:
+    return read_flag(flag, values.gpu, given)
 
 
 def read_archs(given: Iterable[str]) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from pydantic import (
     PlainValidator,
     PrivateAttr,
     WithJsonSchema,
+    computed_field,
     field_validator,
 )
 
@@ -21,6 +22,7 @@ from imagesmith.compat.archs import parse_arch
 from imagesmith.config import values
 from imagesmith.config.yaml_file import Null
 from imagesmith.frameworks.registry import aliases, recipes
+from imagesmith.model.fleet import FleetGpu, archs_of, drivers_by_arch, with_driver
 from imagesmith.model.platform import Platform, parse_platform
 from imagesmith.model.versions import AUTO, LATEST
 
@@ -77,6 +79,7 @@ def _framework_map(value: object) -> object:
 Axis = Annotated[tuple[T, ...], BeforeValidator(_axis)]
 Items = Annotated[tuple[T, ...], BeforeValidator(_listed_or_empty)]
 Arch = Annotated[int, _read(parse_arch), _SCALAR]
+Gpu = Annotated[FleetGpu, _read(values.gpu), _SCALAR]
 Cuda = Annotated[str, _read(values.cuda), _SCALAR]
 Cudnn = Annotated[str, _read(values.cudnn), _SCALAR]
 Python = Annotated[str, _read(values.python), _SCALAR]
@@ -226,8 +229,8 @@ class Matrix(_Strict):
     """The version of this format."""
     name: Annotated[str, _read(values.name)] = "images"
     """Part of every tag. The default is the file's name."""
-    arch: Axis[Arch] = ()
-    """Compute capabilities or GPUs: 80, 8.0, sm_80, A100. The default is the host's."""
+    gpus: Axis[Gpu] = Field((), alias="arch", exclude=True)
+    """GPUs, as 80, 8.0, sm_80 or A100, or with a driver as A100@535. The default is the host's."""
     python: Axis[Python] = (AUTO,)
     """Python versions. auto is the base's own, or else the one nearest to 3.12."""
     cuda: Axis[Annotated[str, _read(values.cuda_release), _SCALAR]] = (AUTO,)
@@ -235,7 +238,7 @@ class Matrix(_Strict):
     cudnn: Axis[Cudnn] = (AUTO,)
     """cuDNN versions. auto takes the one that the framework's build brings."""
     driver: Annotated[str | None, _read(values.driver), _SCALAR] = None
-    """The oldest driver that must run these images."""
+    """The oldest driver that must run these images, on each GPU that names none."""
     frameworks: Annotated[dict[Framework, Axis[Release]], BeforeValidator(_framework_map)] = Field(
         default_factory=dict
     )
@@ -251,7 +254,7 @@ class Matrix(_Strict):
     exclude: Items[Exclusion] = ()
     """Cells to leave out."""
     combine: Items[Annotated[str, _read(values.combined)]] = ()
-    """frameworks, arch or both: one image holds all of them, in place of an image for each."""
+    """frameworks or arch: one image for all of them. fewest: as few as serve every GPU."""
     platform: Annotated[
         Platform | None, _read(parse_platform), WithJsonSchema({"type": "string"})
     ] = None
@@ -303,6 +306,20 @@ class Matrix(_Strict):
     """The ports that it listens on."""
 
     _lines: dict[tuple[str | int, ...], str] = PrivateAttr(default_factory=dict)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def arch(self) -> tuple[int, ...]:
+        return archs_of(self.gpus)
+
+    @property
+    def drivers(self) -> dict[int, str]:
+        """The oldest one that must run the images, for each arch that has one."""
+        return drivers_by_arch(self.gpus_with_drivers)
+
+    @property
+    def gpus_with_drivers(self) -> tuple[FleetGpu, ...]:
+        return with_driver(self.gpus, self.driver)
 
     def place_of(self, *keys: str | int) -> str:
         """Names the file and the line of a key, for an error."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from imagesmith.compat.archs import is_tegra
 from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Host
+from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.versions import numbers
 
 
@@ -21,7 +22,11 @@ class Found:
 
 
 def starter_matrix(
-    name: str, archs: tuple[int, ...], frameworks: dict[str, list[str]], host: Host, found: Found
+    name: str,
+    fleet: tuple[FleetGpu, ...],
+    frameworks: dict[str, list[str]],
+    host: Host,
+    found: Found,
 ) -> str:
     """`host` has no GPUs if the archs are not its own. `frameworks` are those to name outright."""
     gpus = ", ".join(dict.fromkeys(" ".join(gpu.name.split()) for gpu in host.gpus))
@@ -36,7 +41,7 @@ def starter_matrix(
     contents = (
         _own_dockerfile(found)
         if is_own
-        else _stack(frameworks, found, jetson * any(map(is_tegra, archs)))
+        else _stack(frameworks, found, jetson * any(is_tegra(gpu.arch) for gpu in fleet))
     )
     return f"""\
 # Each combination of these values is an image. `imagesmith plan` lists them, and says why any
@@ -47,7 +52,7 @@ schema: 1
 name: "{name}"
 
 # GPUs, as 80, 8.0, sm_80 or A100. {whose}
-arch: [{", ".join(map(str, archs))}]
+arch: [{", ".join(map(str, fleet))}]
 
 # The oldest driver that must run the images.
 {driver}

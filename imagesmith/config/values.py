@@ -5,8 +5,10 @@ import shlex
 
 from imagesmith._util.addresses import masked
 from imagesmith._util.text import suggest
+from imagesmith.compat.archs import is_tegra, parse_arch
 from imagesmith.compat.bugs import bug_ids
 from imagesmith.frameworks.registry import aliases, recipes
+from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import PACKAGE_WAIVER
 from imagesmith.model.versions import AUTO, LATEST
 
@@ -65,6 +67,18 @@ def driver(text: str) -> str:
     raise ValueError(f"'{text}' is not a driver version such as 535 or 535.104.05")
 
 
+def gpu(text: str) -> FleetGpu:
+    """Reads an arch or a GPU's name, with its driver if it has one: A100@535."""
+    name, has_driver, version = (part.strip() for part in text.partition("@"))
+    if "://" in name:  # an address is quoted whole, so that its login is masked
+        raise ValueError(f"'{text}' is not a GPU")
+    arch = parse_arch(name)
+    if has_driver and is_tegra(arch):
+        raise ValueError(f"'{text}' is a Jetson, whose driver comes with its JetPack")
+    is_number = re.fullmatch(r"(sm|compute)?[-_ \d.]+[af]?", name.lower())
+    return FleetGpu(arch, driver(version) if has_driver else None, "" if is_number else name)
+
+
 def jetpack(text: str) -> str:
     return _version(text, r"(?:jetpack ?|jp)?([1-9](?:\.\d){0,2})", "JetPack", "6.1")
 
@@ -73,9 +87,9 @@ def combined(text: str) -> str:
     word = {"framework": "frameworks", "archs": "arch"}.get(
         text.strip().lower(), text.strip().lower()
     )
-    if word in ("frameworks", "arch"):
+    if word in ("frameworks", "arch", "fewest"):
         return word
-    raise ValueError(f"'{text}' cannot be combined; use frameworks, arch or both")
+    raise ValueError(f"'{text}' cannot be combined; use frameworks, arch or fewest")
 
 
 def yes_or_no(text: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from imagesmith._util import conda
 from imagesmith._util.network import Network
+from imagesmith.config.packages import name_in
 from imagesmith.lock import sources, stacks
 from imagesmith.lock.asked import digest_of, noted, settings_of
 from imagesmith.lock.local import local_sources
@@ -288,3 +289,12 @@ def chosen_in(cell: Cell, pins: Pins) -> tuple[Chosen, ...]:
             why = "The framework needs an earlier one, or the lock has this one."
             found.append(Chosen(each.name, version, each.newest or each.version, each.why or why))
     return tuple(found)
+
+
+def locked_versions(lock: LockFile, cell: Cell) -> dict[str, str]:
+    """Returns the version of each package that the user named. It resolves nothing."""
+    versions = {each.name: each.version for each in cell.needs.chosen}
+    named = {*versions, *map(name_in, cell.extras.pip)}
+    stack = lock.get(lambda held: held.stacks, cell.stack)
+    locked = {each.name: each.version for each in stack.packages} if stack else {}
+    return versions | {name: version for name, version in locked.items() if name in named}

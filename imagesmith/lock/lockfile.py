@@ -158,8 +158,11 @@ Section = Callable[[Lock], dict[str, _Entry]]
 class LockFile:
     """Reuses the entries that still fit, and writes each new one at once."""
 
-    def __init__(self, path: Path, *, upgrade: bool = False, frozen: bool = False) -> None:
-        self.path, self.upgrade, self.frozen = path, upgrade, frozen
+    def __init__(
+        self, path: Path, *, upgrade: bool = False, frozen: bool = False, writes: bool = True
+    ) -> None:
+        """Unless it `writes`, new entries last only as long as this object."""
+        self.path, self.upgrade, self.frozen, self._writes = path, upgrade, frozen, writes
         self.lock = read_lock(path)
         self._mutex = threading.Lock()
         self._written: set[int] = set()  # the hashes of the entries that this run has made
@@ -212,6 +215,9 @@ class LockFile:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
+        if not self._writes:
+            yield
+            return
         guard = paths.cache_dir() / "locks" / sha256(bytes(self.path.absolute())).hexdigest()
         with self._mutex, FileLock(guard):  # another imagesmith may have added entries meanwhile
             self.lock = read_lock(self.path)

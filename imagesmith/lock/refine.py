@@ -46,7 +46,7 @@ class Refiner:
         if is_tegra(wanted.arch) and not planner.own.packages.unnamed:
             return stated
         try:
-            planned = self._on(planner, wanted, needs, stated, planner.matrix.driver)
+            planned = self._on(planner, wanted, needs, stated, planner.asked_driver(wanted))
             driver = planner.host_driver(wanted)
             if isinstance(planned, Cell) and driver and planned is not stated and not planned.base:
                 return self._for_host(planner, wanted, needs, planned, driver)

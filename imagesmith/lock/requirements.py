@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from imagesmith.frameworks.recipe import toolkit_wheels
 from imagesmith.frameworks.torch import source_build
 from imagesmith.lock.libraries import wheel_of
-from imagesmith.lock.sources import component
+from imagesmith.model.packages import component
 from imagesmith.model.versions import major
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from imagesmith.compat.tables import table
 from imagesmith.lock.lockfile import Package
 from imagesmith.lock.resolve import Resolved
+from imagesmith.model.packages import component
 from imagesmith.model.versions import at_least, major, numbers, series
 from imagesmith.plan.base_image import BaseImage, BasePython
 from imagesmith.plan.cell import Cell
@@ -27,12 +28,6 @@ def python_with_pip(base: BaseImage) -> BasePython | None:
     """A Python of the base that can fetch uv. Otherwise conda-forge supplies both."""
     able = (p for p in base.pythons.values() if p.has_pip and numbers(p.version) >= (3, 8))
     return next(able, None)
-
-
-def component(package: str) -> str | None:
-    """'nvidia-cublas-cu12' gives 'cublas'."""
-    found = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", package)
-    return found[1] if found else None
 
 
 def is_cuda_library(package: str, file_names: Iterable[str]) -> bool:

@@ -14,6 +14,7 @@ from imagesmith.lock.requirements import loosened
 from imagesmith.lock.resolve import Resolved, Target, resolve
 from imagesmith.lock.source_package import SourcePackage, read_archive
 from imagesmith.model.errors import UnsatisfiableError
+from imagesmith.model.packages import component
 from imagesmith.model.versions import major, numbers
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.plan.cell import Cell
@@ -95,7 +96,7 @@ def source_of(package: Resolved, base: BaseImage, network: Network) -> SourcePac
 def _gives_way(text: str, locked: set[str], cell: Cell) -> bool:
     name = name_in(text)
     is_framework = any(recipe.is_package(name) for recipe, _ in cell.recipes)
-    return name in locked and not (is_framework or sources.component(name))
+    return name in locked and not (is_framework or component(name))
 
 
 def _package(
@@ -123,7 +124,7 @@ def build_packages(
 
     The compiler's CCCL replaces the image's in those stages alone.
     """
-    present = [each for each in image.packages if sources.component(each.name) != "cuda-cccl"]
+    present = [each for each in image.packages if component(each.name) != "cuda-cccl"]
     held = [each for each in present if not each.origin]
     found = resolve(requirements, _beside(present, target), network, pins_of(held))
     has = set(pins_of(image.packages))
@@ -199,7 +200,7 @@ def _check_build(cell: Cell, packages: Sequence[Package]) -> None:
     """The wheels must be the build that the cell's name promises."""
     own = [package for package in packages if package.layer == "cuda"]
     cuda = sources.locked_cuda(own, cell.axes.cuda)
-    cudnn = next((p.version for p in own if sources.component(p.name) == "cudnn"), None)
+    cudnn = next((p.version for p in own if component(p.name) == "cudnn"), None)
     if cuda and cuda != cell.axes.cuda and not _is_second(cuda, cell):
         problem, remedy = f"CUDA {cuda}", f"Pass --cuda {cuda} if that is the build you want."
     elif cudnn and cell.axes.cudnn and str(major(cudnn)) != cell.axes.cudnn:

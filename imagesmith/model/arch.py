@@ -1,10 +1,13 @@
 """A GPU arch is a number, such as 80. A target is what code is built for, such as '90a'."""
 
+from functools import cache
+
 
 def dotted(arch: int) -> str:
     return f"{arch // 10}.{arch % 10}"
 
 
+@cache
 def split_target(target: str) -> tuple[int, str]:
     """'90a' gives (90, 'a')."""
     digits = target.rstrip("af")

@@ -13,3 +13,9 @@ def package_name(text: str) -> str:
 def waived_packages(waivers: Iterable[str]) -> list[str]:
     named = (each for each in waivers if each.startswith(PACKAGE_WAIVER))
     return [package_name(each.removeprefix(PACKAGE_WAIVER).strip("/")) for each in named]
+
+
+def component(package: str) -> str | None:
+    """'nvidia-cublas-cu12' gives 'cublas'."""
+    found = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", package)
+    return found[1] if found else None

@@ -10,7 +10,7 @@ from imagesmith.model.labels import ENTRYPOINT_LABEL, Origin, read_origin
 
 @dataclass(frozen=True)
 class Image:
-    id: str  # an engine's; empty elsewhere
+    id: str  # an engine's, or else its config digest if that is known
     platform: str
     tags: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)

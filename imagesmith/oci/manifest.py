@@ -1,6 +1,7 @@
 """Reads an image's index, manifest and config, wherever they come from. Pure."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from imagesmith.model.errors import InputError
@@ -31,11 +32,20 @@ def follow(
     for _ in range(MAX_NESTING):
         if "manifests" not in document:
             config = fetch(document["config"]["digest"], False)
-            return Image.from_config(config, [layer["digest"] for layer in document["layers"]])
+            image = Image.from_config(config, [layer["digest"] for layer in document["layers"]])
+            return replace(image, id=document["config"]["digest"])
         listed = images_among(document["manifests"])
         saved = [each for each in listed if holds and _is_saved(each["digest"], fetch, holds)]
         document = fetch(platform_digest(saved or listed, platform), True)
     raise ValueError("its indexes are nested too deep")
+
+
+def is_image(document: Any) -> bool:
+    """A repository may also hold charts, caches and other artifacts."""
+    if "manifests" in document:
+        return bool(images_among(document["manifests"]))
+    kinds = (document.get("artifactType"), document["config"].get("mediaType"))
+    return all((kind or CONFIG) in _CONFIG_TYPES for kind in kinds)
 
 
 def _is_saved(digest: str, fetch: Callable[[str, bool], Any], holds: Callable[[str], bool]) -> bool:

@@ -97,7 +97,7 @@ class Registry:
     def document(self, version: str, is_manifest: bool) -> Any:
         found = self._read("manifests" if is_manifest else "blobs", version)
         if found is None:
-            raise self.missing()
+            raise self.missing(version)
         return found.document
 
     def manifest(self, version: str) -> Manifest | None:
@@ -114,6 +114,11 @@ class Registry:
         """One that the registry has just listed, and so need not be asked about."""
         return _kept(digest) or self._read("manifests", digest)
 
+    def listed_document(self, digest: str, is_manifest: bool) -> Any:
+        """As `document`, but fetched once, by any run."""
+        kept = _kept(digest)
+        return kept.document if kept else self.document(digest, is_manifest)
+
     def small_blob(self, digest: str) -> bytes | None:
         found = _kept(digest) or self._read("blobs", digest)
         return found.data if found else None
@@ -121,7 +126,7 @@ class Registry:
     def blob(self, digest: str) -> Generator[bytes, None, None]:
         with self.transport.request("GET", _path("blobs", digest)) as reply:
             if reply.status_code == 404:
-                raise self.missing()
+                raise self.missing(digest)
             self._require(reply, 200)
             yield from reply.iter_raw(1 << 20)
 
@@ -231,10 +236,10 @@ class Registry:
         else:
             self.delete(stone.digest)
 
-    def missing(self) -> InputError:
+    def missing(self, version: str | None = None) -> InputError:
         where = self.reference
         return InputError(
-            f"{where.host} has no {where.repository} {where.version}.", "Check the name."
+            f"{where.host} has no {where.repository} {version or where.version}.", "Check the name."
         )
 
     def _read(self, kind: str, version: str) -> Manifest | None:

@@ -9,13 +9,12 @@ from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import jetpack_of
 from imagesmith.config.matrix import Matrix
 from imagesmith.model.finding import Finding
+from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.platform import host_platform, parse_platform
 from imagesmith.model.versions import LATEST
 from imagesmith.pick.rules import Need
 from imagesmith.plan.base_image import assume_base
 from imagesmith.plan.expand import make_plan
-
-_BARS = ("arch-not-built", "ptx-jit")  # warnings of a cell that will not be certified
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def build_command(need: Need, matrix: str | None) -> Offer:
         plan = make_plan(Matrix.model_validate(settings), base)
         if plan.cells and not plan.excluded:
             warnings = list(dict.fromkeys(w for cell in plan.cells for w in cell.warnings))
-            if any(warning.code in _BARS for warning in warnings):
+            if any(cell.obstacles for cell in plan.cells):
                 return Offer(None, warnings)
             return Offer(f"{build} {_flags(frameworks, from_source, keys)}", warnings)
 
@@ -46,6 +45,8 @@ def build_command(need: Need, matrix: str | None) -> Offer:
     if excluded.alternative is None:
         return Offer(None, excluded.reasons)
     flags = excluded.alternative.flags()
+    if driver := oldest_driver(map(need.driver_on, need.archs)) if need.drivers else None:
+        keys["driver"] = driver
     for key in ("driver", "platform"):
         if key in keys and f"--{key}" not in flags:
             flags += f" --{key} {keys[key]}"
@@ -57,7 +58,7 @@ def build_command(need: Need, matrix: str | None) -> Offer:
 def _matrix_keys(need: Need) -> dict[str, Any]:
     wanted = need.contents
     keys: dict[str, Any] = {
-        "arch": list(map(str, need.archs)),
+        "arch": [str(FleetGpu(arch, need.drivers.get(arch))) for arch in need.archs],
         "cuda": wanted.cuda,
         "python": wanted.python,
     }

@@ -21,6 +21,10 @@ class Need:
     matrix: str | None = None
     is_here: bool = True  # for this host, not for one that is described
     models: tuple[str, ...] = ()  # the names of its GPUs, where they are known
+    drivers: Mapping[int, str] = field(default_factory=dict, hash=False)  # in place of `driver`
+
+    def driver_on(self, arch: int) -> str | None:
+        return self.drivers.get(arch, self.driver)
 
 
 @dataclass(frozen=True)
@@ -115,19 +119,24 @@ def _on_arch(candidate: Candidate, arch: int, need: Need) -> Iterator[Finding]:
         why = f": {entry.reason}" if entry.reason else ""
         message = f"It is `{entry.verdict}` on sm_{arch}, as of {entry.created:%Y-%m-%d}{why}."
         yield Finding("not-certified", message, "Certify it on such a GPU.")
-    floor = _floor(entry)
-    if _is_below(need.driver, floor) and not is_by_forward_compatibility(entry, need):
-        message = f"It needs driver {floor} or later on sm_{arch}, not {need.driver}."
-        yield Finding("driver-too-old", message, "Upgrade the driver.")
+    yield from against_driver(entry, need)
     yield from entry.blocking_bugs
+
+
+def against_driver(entry: Entry, need: Need) -> list[Finding]:
+    floor, driver = _floor(entry), need.driver_on(entry.arch)
+    if not _is_below(driver, floor) or is_by_forward_compatibility(entry, need):
+        return []
+    message = f"It needs driver {floor} or later on sm_{entry.arch}, not {driver}."
+    return [Finding("driver-too-old", message, "Upgrade the driver.")]
 
 
 def is_by_forward_compatibility(entry: Entry, need: Need) -> bool:
     """Whether the driver is too old for the image, and the image's own libcuda makes up for it."""
-    compat, floor = entry.compat_driver, _floor(entry)
-    if not (compat and _is_below(need.driver, floor)) or _is_below(compat.version, floor):
+    compat, floor, driver = entry.compat_driver, _floor(entry), need.driver_on(entry.arch)
+    if not (compat and _is_below(driver, floor)) or _is_below(compat.version, floor):
         return False
-    return all(takes_over(compat, need.driver, entry.arch, model) for model in need.models or [""])
+    return all(takes_over(compat, driver, entry.arch, model) for model in need.models or [""])
 
 
 def _floor(entry: Entry) -> str | None:

@@ -46,6 +46,11 @@ class Cell:
         return self.axes.stack + self.needs.suffix
 
     @property
+    def obstacles(self) -> list[Finding]:
+        """The warnings by which it will probably not be certified."""
+        return [each for each in self.warnings if each.code in ("arch-not-built", "ptx-jit")]
+
+    @property
     def recipes(self) -> list[tuple[Recipe, Build]]:
         return [(recipes()[build.framework], build) for build in self.builds]
 

@@ -227,7 +227,7 @@ class Chooser:
         reasons: list[Finding | None] = []
         for arch in self.archs if "." in wanted.cuda else ():
             reasons.append(toolkits.against_arch(wanted.cuda, arch))
-            if self.driver:
+            if self.driver and arch in toolkits.archs_held_to(self.driver, self.archs):
                 reasons.append(toolkits.against_driver(wanted.cuda, arch, self.driver))
             if wanted.cudnn and numbers(wanted.cudnn):
                 reasons.append(toolkits.against_cudnn(wanted.cuda, wanted.cudnn, arch))

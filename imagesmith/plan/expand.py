@@ -9,6 +9,7 @@ from functools import cache
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import JetPack
+from imagesmith.compat.toolkits import driver_predates
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Exclusion, Matrix
 from imagesmith.config.packages import Packages
@@ -21,6 +22,7 @@ from imagesmith.model.platform import AMD64
 from imagesmith.model.versions import AUTO, numbers, series, starts_with
 from imagesmith.plan.base_image import BaseImage, assume_base
 from imagesmith.plan.cell import Cell, Excluded
+from imagesmith.plan.grouping import Group, fewest_groups
 from imagesmith.plan.own_dockerfile import filled, plan_dockerfile, values_of
 from imagesmith.plan.planner import HostVersions, Planner
 
@@ -100,7 +102,10 @@ def make_plan(
 
     cells: dict[str, Cell] = {}
     excluded: dict[Axes, Excluded] = {}
-    for planned in itertools.starmap(plan, _combinations(matrix)):
+    shared = _Sharing(matrix, plan)
+    for typed, jetpack in _combinations(matrix):
+        archs = shared.archs_with(typed, jetpack)
+        planned = plan(replace(typed, archs=archs) if archs else typed, jetpack)
         axes = planned.axes
         if _is_ruled_out(matrix, axes):
             alternative = planned.alternative if isinstance(planned, Excluded) else None
@@ -110,6 +115,42 @@ def make_plan(
         else:
             cells[axes.id] = planned
     return Plan(matrix, base, tuple(cells.values()), tuple(excluded.values()))
+
+
+class _Sharing:
+    """Says which GPUs share an image."""
+
+    def __init__(self, matrix: Matrix, plan: Callable[[Axes, str], Cell | Excluded]) -> None:
+        self._matrix, self._plan = matrix, plan
+        self._fewest = cache(self._divide)
+        drivers = matrix.drivers
+        # A GPU that its driver does not know is excluded by itself, and takes no other with it.
+        self._able = sorted(a for a in matrix.arch if not driver_predates(a, drivers.get(a)))
+
+    def archs_with(self, typed: Axes, jetpack: str) -> Group:
+        """Returns none for an arch that has an image to itself."""
+        combine = self._matrix.combine
+        if not ("arch" in combine or "fewest" in combine) or typed.arch not in self._able:
+            return ()
+        # A Jetson has a base of its own, and so shares an image with no other GPU.
+        group = tuple(arch for arch in self._able if is_tegra(arch) == is_tegra(typed.arch))
+        if "fewest" in combine:
+            groups = self._fewest(replace(typed, arch=0), jetpack, group)
+            group = next(each for each in groups if typed.arch in each)
+        return group if len(group) > 1 else ()
+
+    def _divide(self, typed: Axes, jetpack: str, archs: Group) -> list[Group]:
+        @cache
+        def can_share(group: Group) -> bool:
+            wanted = replace(typed, arch=group[0], archs=group if len(group) > 1 else ())
+            planned = self._plan(wanted, jetpack)
+            if isinstance(planned, Excluded) or planned.obstacles:
+                return False
+            return not any(
+                _is_ruled_out(self._matrix, replace(planned.axes, arch=a)) for a in group
+            )
+
+        return fewest_groups(archs, can_share)
 
 
 def _combinations(matrix: Matrix) -> Iterator[tuple[Axes, str]]:
@@ -126,13 +167,10 @@ def _combinations(matrix: Matrix) -> Iterator[tuple[Axes, str]]:
         )
     groups = list(itertools.product(*each)) if together else [(r,) for one in each for r in one]
     for arch in matrix.arch:
-        # A Jetson has a base of its own, and so shares an image with no other GPU.
-        kin = tuple(sorted({other for other in matrix.arch if is_tegra(other) == is_tegra(arch)}))
-        archs = kin if "arch" in matrix.combine and len(kin) > 1 else ()
         jetpacks = matrix.jetpack if is_tegra(arch) else (AUTO,)
         axes = (groups, matrix.cuda, matrix.cudnn, matrix.python, jetpacks)
         for releases, cuda, cudnn, python, jetpack in itertools.product(*axes):
-            yield Axes(releases, cuda, cudnn, python, arch, archs), jetpack
+            yield Axes(releases, cuda, cudnn, python, arch), jetpack
 
 
 def _is_ruled_out(matrix: Matrix, axes: Axes) -> bool:

@@ -33,7 +33,8 @@ def assess(
     extensions: bool,
     offline: bool,
 ) -> Fit:
-    fits = [_on_arch(build, arch, driver, base) for arch in archs]
+    held = toolkits.archs_held_to(driver, archs)
+    fits = [_on_arch(build, arch, driver if arch in held else None, base) for arch in archs]
     blockers = [finding for fit in fits for finding in fit.blockers]
     remarks: list[Finding | None] = [finding for fit in fits for finding in fit.remarks]
     recipe = recipes()[build.framework]

@@ -13,6 +13,7 @@ from imagesmith.model.arch import dotted
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
+from imagesmith.model.fleet import oldest_driver
 from imagesmith.model.versions import LATEST, numbers, series
 from imagesmith.plan.cell import Cell, Excluded
 from imagesmith.plan.toolkit import against_toolkit
@@ -68,7 +69,8 @@ def plan_dockerfile(
         used.update(PLACEHOLDER.findall(template))
 
     taken = {axis: value for axis, value in values.items() if axis in used}
-    archs = tuple(sorted(set(matrix.arch)))
+    drivers = matrix.drivers
+    archs = tuple(sorted(matrix.arch))
     axes = replace(
         wanted,
         releases=_releases(taken, wanted),
@@ -79,7 +81,8 @@ def plan_dockerfile(
         own_dockerfile=True,
     )
     cuda = series(axes.cuda) if "." in axes.cuda else None
-    if cuda and (reasons := against_toolkit(cuda, wanted.image_archs, matrix.driver)):
+    driver = oldest_driver(map(drivers.get, wanted.image_archs))
+    if cuda and (reasons := against_toolkit(cuda, wanted.image_archs, driver)):
         return Excluded(axes, tuple(reasons), None)
     unused = [axis for axis in values if axis in _USUAL.values() and axis not in {*used, "arch"}]
     floor = driver_floor_of((), cuda, axes.arch) if cuda else None

@@ -12,10 +12,11 @@ from imagesmith.compat.jetpack import JetPack
 from imagesmith.compat.toolkits import JIT_SWITCH_SINCE, driver_floor_of, required_floor
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
-from imagesmith.frameworks.recipe import Build, Wheel, toolkits_in
+from imagesmith.frameworks.recipe import Wheel, toolkits_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
+from imagesmith.model.fleet import oldest_driver
 from imagesmith.model.versions import at_least, numbers, starts_with
 from imagesmith.plan import jetson
 from imagesmith.plan.base_image import BaseImage
@@ -47,6 +48,7 @@ class Planner:
         self.matrix, self.base, self.here, self.own = matrix, base, here, own
         self.stated = Stated(own.packages, base.platform.machine)
         self._wheels, self._own_for = wheels, cache(self._extras_for)
+        self._drivers = matrix.drivers
         self._choosers: dict[object, Chooser] = {}
 
     def plan(self, wanted: Axes, jetpack: str) -> Cell | Excluded:
@@ -56,15 +58,19 @@ class Planner:
             return Excluded(wanted, (needs,), None)
         if any(map(is_tegra, wanted.image_archs)):
             return self._for_jetson(replace(wanted, releases=needs.releases), jetpack)
-        planned = self.with_needs(wanted, needs, self.matrix.driver)
+        planned = self.with_needs(wanted, needs, self.asked_driver(wanted))
         if isinstance(planned, Cell) and (driver := self.host_driver(wanted)):
             return prefer(self.with_needs(wanted, needs, driver), planned)
         return planned
 
+    def asked_driver(self, wanted: Axes) -> str | None:
+        """Returns the oldest one that the matrix names for any of the image's GPUs."""
+        return oldest_driver(map(self._drivers.get, wanted.image_archs))
+
     def host_driver(self, wanted: Axes) -> str | None:
         """Returns the one that steers the choice, where the matrix names none."""
         drivers = filter(None, map(self.here.drivers.get, wanted.image_archs))
-        return None if self.matrix.driver else next(drivers, None)
+        return None if self.asked_driver(wanted) else next(drivers, None)
 
     def driver_in_effect(self, wanted: Axes, driver: str | None) -> str | None:
         """Returns the version of the base's own libcuda, where that takes the host's place."""
@@ -123,8 +129,7 @@ class Planner:
     def pythons(self, wanted: Axes) -> list[str]:
         """Lists those that an image could have, the preferred one first."""
         able = self.stated.pythons(tuple(self.base.pythons), wanted.python)
-        known = {python for build in _newest_builds() for python in build.pythons}
-        newest = max(map(numbers, known))
+        newest = newest_python()
         offered = [
             python
             for python in able
@@ -145,7 +150,7 @@ class Planner:
         floor = required_floor(env | self.matrix.env)
         if not floor or (cell.driver_floor and at_least(cell.driver_floor, floor.driver)):
             return cell
-        driver = self.driver_in_effect(wanted, self.matrix.driver)
+        driver = self.driver_in_effect(wanted, self.asked_driver(wanted))
         if driver and not at_least(driver, floor.driver):
             return Excluded(wanted, (floor.against(driver),), None)
         return replace(cell, driver_floor=floor.driver)
@@ -225,10 +230,10 @@ def prefer(for_host: Cell | Excluded, anywhere: Cell) -> Cell:
 
 
 @cache
-def _newest_builds() -> list[Build]:
-    return [
-        build for each in recipes().values() for build in each.builds(next(iter(each.releases)))
-    ]
+def newest_python() -> tuple[int, ...]:
+    """Returns the newest that any framework's latest release has wheels for."""
+    builds = (b for each in recipes().values() for b in each.builds(next(iter(each.releases))))
+    return max(numbers(python) for build in builds for python in build.pythons)
 
 
 def _for_the_cpu(pip: Sequence[str]) -> tuple[Finding, ...]:

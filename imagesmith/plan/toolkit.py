@@ -43,5 +43,6 @@ def choose_toolkit(
 
 def against_toolkit(cuda: str, archs: Sequence[int], driver: str | None) -> list[Finding]:
     found = [toolkits.against_arch(cuda, arch) for arch in archs]
-    found += [toolkits.against_driver(cuda, arch, driver) for arch in archs if driver]
+    held = toolkits.archs_held_to(driver, archs)
+    found += [toolkits.against_driver(cuda, arch, driver) for arch in held if driver]
     return list(dict.fromkeys(filter(None, found)))

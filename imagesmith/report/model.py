@@ -51,6 +51,7 @@ class GridCell:
 class Report:
     title: str
     squares: dict[tuple[str, int], GridCell] = field(default_factory=dict)
+    has_audit: bool = False  # a page that `scan` has put beside it
     damaged: list[str] = field(default_factory=list)
     created: datetime = field(default_factory=lambda: datetime.now(UTC))
 

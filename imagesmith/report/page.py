@@ -13,6 +13,7 @@ import jinja2
 from imagesmith import __version__
 from imagesmith._util.text import printable
 from imagesmith.compat.tables import table
+from imagesmith.model.errors import InputError
 from imagesmith.report.model import Report, with_evidence
 
 MORE_PAGES = "pages"  # the folder of all but the first
@@ -44,6 +45,11 @@ def pages(report: Report) -> Iterator[tuple[str, str]]:
         yield path, _page(report, names=names, places=places, top=top, links=links, path=path)
 
 
+def require_ours(page: Path) -> None:
+    if page.exists() and b"Made by imagesmith" not in page.read_bytes():
+        raise InputError(f"{page} is not a report of imagesmith's.", "Choose another folder.")
+
+
 def _in_parts(keys: Sequence[Key], size: int) -> Iterator[list[Key]]:
     """An image's cells stay together."""
     part: list[Key] = []
@@ -58,11 +64,11 @@ def _in_parts(keys: Sequence[Key], size: int) -> Iterator[list[Key]]:
 
 def _page(report: Report, **fields: Any) -> str:
     usual = {"names": (), "squares": (), "places": {}, "links": (), "top": "", "is_brief": False}
-    return printable(_template().render(usual | fields, report=report)) + "\n"
+    return printable(template("page.html.j2").render(usual | fields, report=report)) + "\n"
 
 
 @cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         autoescape=True,
@@ -70,7 +76,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    style, script = ((_HERE / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    style, script = ((_HERE / file).read_text("utf-8") for file in ("page.css", "page.js"))
     same_on_each = {
         "anchor": _anchor,
         "gpus": {arch: row["gpus"] for arch, row in table("archs").items()},
@@ -79,7 +85,7 @@ def _template() -> jinja2.Template:
         "policy": f"default-src 'none'; style-src {_allowed(style)}; script-src {_allowed(script)}",
         "version": __version__,
     }
-    return environment.get_template("page.html.j2", globals=same_on_each)
+    return environment.get_template(name, globals=same_on_each)
 
 
 def _anchor(name: str, arch: int) -> str:

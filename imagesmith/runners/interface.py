@@ -34,6 +34,13 @@ class Options:
     workloads: tuple[ReadyWorkload, ...] = ()  # beside those that the image carries, or for them
     inputs: Inputs = field(default_factory=Inputs)  # for what the image's own workloads need
     wheelhouse: Path | None = None  # where the watcher comes from, if not from the network
+    drivers: Mapping[int, str] = field(
+        default_factory=dict, hash=False
+    )  # that must run it, by arch
+
+    def on(self, arch: int) -> "Options":
+        driver = self.drivers.get(arch, self.policy.driver)
+        return replace(self, policy=replace(self.policy, driver=driver))
 
 
 @dataclass(frozen=True)

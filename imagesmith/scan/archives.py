@@ -115,6 +115,7 @@ def add_member(listing: Listing, member: tarfile.TarInfo, data: Slice, report: R
         report(path, member.size)
         node = read_node(data, member.size, path)
     listing.add(path, node)
+    listing.size += member.size if member.isreg() else 0
 
 
 def list_tar(source: Source, report: Report, needs_end: bool = True) -> Listing:
@@ -137,6 +138,7 @@ def list_zip(path: Path, report: Report) -> Listing:
                 name = listing.admit(member.filename.replace("\\", "/"))
                 if name is None or member.is_dir():
                     continue
+                listing.size += member.file_size
                 if not is_worth_opening(name):
                     listing.add(name, PLAIN)
                     continue

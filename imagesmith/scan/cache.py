@@ -1,19 +1,23 @@
 """Listings of layers, kept by the digest of the uncompressed layer."""
 
+import hashlib
 import json
 import re
 import zlib
 from dataclasses import fields
-from functools import cache
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 from imagesmith._util import disk_cache
+from imagesmith.compat.libraries import every_library
 from imagesmith.compat.tables import scan_rows, table
 from imagesmith.scan.binary import Binary, Module, Modules
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.listing import Listing, Node
 
-VERSION = 4  # raise it when the readers would list a layer differently
+VERSION = 5  # raise it when the readers would list a layer differently
+_KEPT_IN_MEMORY = 64  # the images of an audit share layers
 
 
 def _name(digest: str) -> str | None:
@@ -29,6 +33,15 @@ def _facts() -> str:
     return f"{zlib.crc32(ascii([rows, table('scan')['nvidia']]).encode()):08x}"
 
 
+def scanner_hash(*more: str) -> bytes:
+    """Hashes the code and the data that decide what a scan says. `more` are further globs."""
+    root = Path(__file__).parents[1]
+    globs = ("scan/*.py", "compat/*.py", "compat/data/*.toml", *more)
+    files = sorted(path for pattern in globs for path in root.glob(pattern))
+    code = b"".join(path.read_bytes() for path in files)
+    return hashlib.sha256(code + ascii([scan_rows(), every_library()]).encode()).digest()
+
+
 def has(digest: str) -> bool:
     return bool((name := _name(digest)) and disk_cache.load(name))
 
@@ -36,6 +49,11 @@ def has(digest: str) -> bool:
 def load(digest: str) -> Listing | None:
     if not (data := (name := _name(digest)) and disk_cache.load(name)):
         return None
+    return _parsed(data)
+
+
+@lru_cache(_KEPT_IN_MEMORY)
+def _parsed(data: bytes) -> Listing:
     stored = json.loads(data)
     entries = {path: _node(row) for path, row in stored.pop("entries").items()}
     return Listing(entries, **stored)

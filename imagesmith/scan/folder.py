@@ -60,6 +60,7 @@ def list_folder(root: Path, report: Report, without: Collection[str] = ()) -> Li
                     folders.append(f"{listing.admit(path)}/")
                 else:
                     listing.add(path, read(entry, path))
+                    listing.size += entry.stat(follow_symlinks=False).st_size
             except OSError as error:
                 listing.add(path, unreadable(f"it cannot be read: {error.strerror}"))
     return listing

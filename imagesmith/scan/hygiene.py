@@ -34,9 +34,7 @@ def _duplicates(inventory: Inventory) -> Iterator[Finding]:
     copies: dict[str, list[File]] = {}
     for file in inventory.files:
         soname = file.binary.soname
-        # Triton's CUPTI serves its profiler, and what auditwheel bundles serves one package.
-        is_private = file.package == "triton" or ".libs/" in file.path
-        if soname and is_nvidia(file.library) and inventory.can_load(file) and not is_private:
+        if soname and is_nvidia(file.library) and inventory.can_load(file) and not file.is_private:
             copies.setdefault(file.library + soname.partition(".so")[2], []).append(file)
     repeated = [files for files in copies.values() if len({f.package for f in files}) > 1]
     if not repeated:

@@ -6,13 +6,14 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from posixpath import dirname, join, normpath
 from typing import TYPE_CHECKING, Any
 
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
-from imagesmith.oci.manifest import INDEX_TYPES, follow, several_images
+from imagesmith.oci.manifest import INDEX_TYPES, follow, is_image, several_images
 from imagesmith.scan import cache
 from imagesmith.scan.archives import add_member, list_tar, tar_members
 from imagesmith.scan.listing import Listing, Report
@@ -23,11 +24,11 @@ from imagesmith.scan.window import DamagedError, Slice, Source
 
 if TYPE_CHECKING:
     from imagesmith.engine.interface import Engine
-    from imagesmith.oci.image import Image
-    from imagesmith.oci.registry import Registry
+    from imagesmith.oci.registry import Manifest, Registry
 
 _MAX_DOCUMENT, _MAX_PARTS = 16 << 20, 4096
 _ONE_AT_A_TIME = threading.RLock()
+_LAYER_LOCKS: dict[str, threading.Lock] = {}
 _PART = re.compile(
     r"(manifest|index)\.json|blobs/\w+/\w+|(sha256:)?[0-9a-f]{64}(/layer\.tar|\.json|\.tar(\.gz)?)?"
 )
@@ -51,15 +52,32 @@ def _read_layer(source: Source, report: Report, hashed: bool = True) -> tuple[Li
 
 def _stack(image: Image, read: Callable[[str], tuple[Listing, str]]) -> Tree:
     """Only layers that the cache lacks are read, and only one that is intact is cached."""
+    places = dict(zip(image.layers, image.layer_places, strict=True))
+    listings: dict[str, Listing] = {}
+    for waits in (False, True):  # while another thread reads a shared layer, this takes the next
+        for digest in places:
+            if digest not in listings and (lock := _lock_of(digest)).acquire(blocking=waits):
+                try:
+                    listings[digest] = _listing(digest, partial(read, places[digest]))
+                finally:
+                    lock.release()
     tree = Tree("image", image.env, image.labels, image.platform)
-    for place, digest in zip(image.layer_places, image.layers, strict=True):
-        if (listing := cache.load(digest)) is None:
-            listing, found = read(place)
-            if found and found != digest:
-                raise DamagedError(f"its layer {digest[:19]} does not match that digest")
-            cache.store(digest, listing)
-        tree.apply(listing)
+    for digest in image.layers:
+        tree.apply(listings[digest])
     return tree
+
+
+def _lock_of(digest: str) -> threading.Lock:
+    return _LAYER_LOCKS.setdefault(digest, threading.Lock())
+
+
+def _listing(digest: str, read: Callable[[], tuple[Listing, str]]) -> Listing:
+    if (listing := cache.load(digest)) is None:
+        listing, found = read()
+        if found and found != digest:
+            raise DamagedError(f"its layer {digest[:19]} does not match that digest")
+        cache.store(digest, listing)
+    return listing
 
 
 class _Saved:
@@ -193,13 +211,24 @@ def from_layout(folder: Path, platform: str, report: Report) -> Tree:
     return _stack(image, layer)
 
 
-def from_registry(registry: "Registry", version: str, platform: str, report: Report) -> Tree:
+def find_in_registry(
+    registry: "Registry", version: str, platform: str
+) -> tuple["Manifest", Image] | None:
+    """Returns None for a tag that holds no image."""
+    with _well_formed():
+        manifest = registry.manifest(version)
+        if manifest is None:
+            raise registry.missing(version)
+        if not is_image(manifest.document):
+            return None
+        return manifest, follow(manifest.document, registry.listed_document, platform)
+
+
+def from_registry(registry: "Registry", image: Image, report: Report) -> Tree:
     def layer(digest: str) -> tuple[Listing, str]:
         with _well_formed(), closing(registry.blob(digest)) as chunks:
             return _read_layer(Stream(chunks), report)
 
-    with _well_formed():
-        image = follow(registry.document(version, True), registry.document, platform)
     return _stack(image, layer)
 
 

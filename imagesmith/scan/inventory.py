@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from posixpath import basename, commonpath, dirname
 
 from imagesmith.compat.libraries import LibraryFacts, framework_facts, library_facts
@@ -20,7 +20,6 @@ from imagesmith.scan.names import (
     is_nvidia,
     is_shared_library,
     library_name,
-    matches,
     site_of,
     why_unused,
 )
@@ -51,6 +50,11 @@ class File:
     def label(self) -> str:
         return f"{self.package}: {self.path}" if self.is_in_package else self.path
 
+    @property
+    def is_private(self) -> bool:
+        """Triton's CUPTI serves its profiler, and what auditwheel bundles serves one package."""
+        return self.package == "triton" or ".libs/" in self.path
+
     @cached_property
     def site(self) -> str:
         return site_of(self.path)
@@ -66,6 +70,7 @@ class Inventory:
     def __init__(self, tree: Tree, platform: str | None = None) -> None:
         """`platform` is the one that it has to run on, if the user names one."""
         self.tree, self.platform = tree, platform or tree.platform
+        self._reached_from, self._matching = cache(self._find_reached), cache(self._find_matching)
         entries = list(tree.files())
         self.nodes = dict(entries)
         self.packages = read_packages(entries)
@@ -149,26 +154,32 @@ class Inventory:
 
     def with_links(self, roots: Sequence[File]) -> set[File]:
         """`roots`, and all that they link to or are known to open."""
-        facts, found, pending = table("scan"), set(roots), list(roots)
-        followed: set[str] = set()
+        found, pending = set(roots), list(roots)
         while pending:
             file = pending.pop()
-            reached = [f for name in file.binary.needs or () for f in self._providers(name, file)]
-            opens = [*facts["opens"].get(file.library, ())]
-            opens += scan_rows()[file.framework].get("opens", []) if file.framework else []
-            opens += file.facts.opened_by(file.path)
-            opens += facts["nvidia"] if file.binary.needs is None else []
-            if globs := set(opens) - followed:
-                followed |= globs
-                shared = (f for f in self.files if f.binary.format != "static")
-                reached += [f for f in shared if matches(f.library, globs)]
-            pending += set(reached) - found
-            found.update(reached)
+            new = self._reached_from(file) - found
+            pending += new
+            found |= new
         return found
+
+    def _find_reached(self, file: File) -> set[File]:
+        facts = table("scan")
+        reached = {f for name in file.binary.needs or () for f in self._providers(name, file)}
+        opens = [*facts["opens"].get(file.library, ())]
+        opens += scan_rows()[file.framework].get("opens", []) if file.framework else []
+        opens += file.facts.opened_by(file.path)
+        opens += facts["nvidia"] if file.binary.needs is None else []
+        return reached.union(*map(self._matching, opens))
+
+    def _find_matching(self, glob: str) -> list[File]:
+        shared = (file for file in self.files if file.binary.format != "static")
+        return [file for file in shared if fnmatchcase(file.library, glob)]
 
     def _providers(self, name: str, user: File) -> list[File]:
         """Of several copies, those nearest to the file that needs one: wheels bring their own."""
         copies = self.copies(name)
+        if len(copies) < 2:
+            return copies
         nearness = [len(commonpath(["/" + copy.path, "/" + user.path])) for copy in copies]
         in_environment = [
             c for c, n in zip(copies, nearness, strict=True) if "-packages" in user.path[:n]

@@ -28,6 +28,7 @@ from imagesmith.scan.roles import Excuse, excuses
 _REMEDIES = {
     "arch-not-built": "Rebuild it for sm_{arch}, or install a build that has that.",
     "ptx-jit": "Rebuild it with machine code for sm_{arch}.",
+    "runtime-ptx": "None needed: this library uses the driver's JIT on every GPU.",
     "driver-too-old": "Upgrade the driver, or use a build from an older CUDA.",
     "new-format": "Pass --driver to judge it for yours, or rebuild it without --concat.",
     "partial-code": "If those kernels are used on sm_{arch}, rebuild them for it.",
@@ -61,6 +62,7 @@ class ArchReport:
     blockers: tuple[Finding, ...]
     warnings: tuple[Finding, ...]
     floors: tuple[DriverFloor, ...]
+    at_fault: tuple[str, ...]  # the packages behind the blockers, NVIDIA's last
 
 
 def worst(verdicts: Iterable[ScanVerdict]) -> ScanVerdict:
@@ -75,7 +77,6 @@ class ScanJudge:
         inventory: Inventory,
         extensions: Sequence[str] = (),
         waived: Collection[str] = (),
-        driver: str | None = None,
         only: Collection[str] = (),
         borrows: bool = False,
     ) -> None:
@@ -84,7 +85,7 @@ class ScanJudge:
         One that `borrows` may take libraries from its host.
         """
         self._only, self._borrows = only, borrows
-        self._inventory, self._waived, self._driver = inventory, waived, driver
+        self._inventory, self._waived = inventory, waived
         self._declared = [inventory.declared(name) for name in extensions]
         self._loader = Loader(inventory)
         self.compat_driver = compat_driver_of(inventory)
@@ -101,8 +102,9 @@ class ScanJudge:
         conflicts = [finding for package, finding in unmet if package not in self._waived]
         return [*conflicts, *hygiene(self._inventory)]
 
-    def on(self, arch: int) -> ArchReport:
-        files = self._judged(arch)
+    def on(self, arch: int, driver: str | None = None) -> ArchReport:
+        driver = driver_in_effect(self.compat_driver, driver, [arch])
+        files = self._judged(arch, driver)
         counting = [judged for judged in files if not judged.excuse]
         faults = self._package_faults(files)
         floors = self._floors(counting, arch)
@@ -113,7 +115,7 @@ class ScanJudge:
             return is_unknown or verdict in ("unsupported", "jit-only")
 
         of_whole = [_with_waiver(f.finding, f.package) for f in faults if f.blocks]
-        of_whole += self._against_variables(arch)
+        of_whole += self._against_variables(driver)
         blockers = [*of_whole, *_load_findings(counting)]
         blockers += _code_findings(list(filter(is_fault, counting)), arch, may_waive=True)
         remarks = [j for j in counting if j.assessment.code and not is_fault(j)]
@@ -129,6 +131,9 @@ class ScanJudge:
         required = (
             j.verdict for j in counting if j.role == "required" and j.verdict != "no-gpu-code"
         )
+        faulty = [judged.file for judged in counting if judged.faults or is_fault(judged)]
+        faulty.sort(key=lambda file: (is_nvidia(file.library), not file.framework))
+        at_fault = [*(f.package for f in faults if f.blocks), *(file.package for file in faulty)]
         shown = [judged for judged in files if self._is_listed(judged.file)]
         return ArchReport(
             arch,
@@ -138,15 +143,16 @@ class ScanJudge:
             tuple(blockers),
             tuple(warnings),
             tuple(floors),
+            tuple(dict.fromkeys(filter(None, at_fault))),
         )
 
     def _is_listed(self, file: File) -> bool:
         binary = file.binary
         return bool(binary.modules or binary.extra or binary.problem) or file in self._loader.faults
 
-    def _judged(self, arch: int) -> list[Judged]:
+    def _judged(self, arch: int, driver: str | None) -> list[Judged]:
         inventory = self._inventory
-        assessed = {file: assess(file, arch, self._driver_on(arch)) for file in self._files}
+        assessed = {file: assess(file, arch, driver) for file in self._files}
 
         def merit(file: File) -> tuple[bool, int]:
             return not self._faults_of(file, arch), WORST_FIRST.index(assessed[file].verdict)
@@ -213,11 +219,8 @@ class ScanJudge:
         highest = max(floors, key=lambda floor: numbers(floor.driver), default=None)
         return list(filter(None, [highest, required_floor(self._inventory.tree.env)]))
 
-    def _driver_on(self, arch: int) -> str | None:
-        return driver_in_effect(self.compat_driver, self._driver, [arch])
-
-    def _against_variables(self, arch: int) -> Iterator[Finding]:
-        floor, driver = required_floor(self._inventory.tree.env), self._driver_on(arch)
+    def _against_variables(self, driver: str | None) -> Iterator[Finding]:
+        floor = required_floor(self._inventory.tree.env)
         if floor and driver and not at_least(driver, floor.driver):
             yield floor.against(driver)
 

@@ -4,16 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from imagesmith._util.text import some
 from imagesmith.compat import toolkits
 from imagesmith.compat.archs import ptx_runs_on, sass_runs_on
 from imagesmith.compat.libraries import Part
-from imagesmith.compat.tables import table
+from imagesmith.compat.tables import runtime_ptx, table
 from imagesmith.model.arch import split_target
 from imagesmith.model.verdict import ScanVerdict
 from imagesmith.model.versions import at_least
-from imagesmith.scan.binary import Module, Modules, count_targets
+from imagesmith.scan.binary import Binary, Module, Modules, count_targets
 from imagesmith.scan.driver_floor import floor_of_file, is_concatenated
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.inventory import File
@@ -58,7 +59,16 @@ class _Gpu:
 
 
 def assess(file: File, arch: int, driver: str | None) -> Assessment:
-    binary, gpu = file.binary, _Gpu(arch, driver)
+    return _assess_once(
+        file.path, file.package, file.binary, file.is_in_package, _Gpu(arch, driver)
+    )
+
+
+@lru_cache(4096)  # the images of an audit share most of their files
+def _assess_once(
+    path: str, package: str, binary: Binary, is_in_package: bool, gpu: _Gpu
+) -> Assessment:
+    file = File(path, package, binary, is_in_package)
     if binary.problem:
         return Assessment("unknown", None, "unreadable", f"cannot be judged: {binary.problem}")
     if not binary.code:
@@ -71,7 +81,14 @@ def assess(file: File, arch: int, driver: str | None) -> Assessment:
         found = _by_amount(file, code, gpu)
     else:
         found = _by_kernels(file, code, gpu)
+    if found.verdict == "jit-only" and _uses_ptx_by_design(file):
+        found = replace(found, verdict="native", code="runtime-ptx")
     return found if found.verdict == "unsupported" else _against_driver(file, gpu, found)
+
+
+def _uses_ptx_by_design(file: File) -> bool:
+    """Its checks run with JIT on anyway. cuFFT for CUDA 12.8 has only PTX for sm_120."""
+    return is_nvidia(file.library) and file.library.removeprefix("lib") in runtime_ptx()
 
 
 def _by_kernels(file: File, code: Modules, gpu: _Gpu) -> Assessment:

@@ -42,6 +42,7 @@ class Listing:
     folders: list[str] = field(default_factory=list)
     escaping: list[str] = field(default_factory=list)  # paths that lead outside; they are not read
     count: int = 0
+    size: int = 0  # of all its files, in bytes
 
     def add(self, path: str, node: Node) -> None:
         self.count += 1

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 
 from imagesmith.compat.tables import scan_rows, table
 
 
+@lru_cache(1 << 16)
 def library_name(file_name: str) -> str:
     """'libcudart-3f3c6934.so.11.0' gives 'libcudart': auditwheel adds a hash to what it bundles."""
     return re.sub(r"(-[0-9a-f]{8})*\.(so|a)(\.\d+)*$", "", file_name)
@@ -26,6 +27,14 @@ def is_nvidia(library: str) -> bool:
     return matches(library, table("scan")["nvidia"]) is not None
 
 
+@lru_cache(1 << 16)
+def why_optional(library: str) -> str | None:
+    reasons = table("scan")["optional"]
+    glob = matches(library, reasons)
+    return str(reasons[glob]) if glob else None
+
+
+@lru_cache(1 << 16)
 def framework_of(path: str) -> str | None:
     return next((name for name, row in scan_rows().items() if re.search(row["files"], path)), None)
 
@@ -36,6 +45,7 @@ def site_of(path: str) -> str:
     return found[0] if found else ""
 
 
+@lru_cache(1 << 16)
 def why_unused(path: str) -> str | None:
     rows = table("scan")["unused"].items()
     return next((why for pattern, why in rows if re.search(pattern, path)), None)

@@ -27,6 +27,9 @@ def list_overlay(root: Path, report: Report) -> Listing | None:
             folder = folders.pop()
             for entry in sorted(os.scandir(root / folder), key=lambda entry: entry.name):
                 path, facts = folder + entry.name, entry.stat(follow_symlinks=False)
+                listing.size += (
+                    facts.st_size // facts.st_nlink if stat.S_ISREG(facts.st_mode) else 0
+                )
                 if stat.S_ISCHR(facts.st_mode) and not facts.st_rdev:
                     listing.add(folder + WHITEOUT + entry.name, PLAIN)
                 elif entry.is_symlink():

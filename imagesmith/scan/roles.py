@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from posixpath import basename
 from typing import Any
 
-from imagesmith.compat.tables import table
 from imagesmith.model.arch import split_target
 from imagesmith.model.packages import package_name
 from imagesmith.scan import variants
 from imagesmith.scan.inventory import File, Inventory
-from imagesmith.scan.names import is_nvidia, matches, why_unused
+from imagesmith.scan.names import is_nvidia, why_optional, why_unused
 from imagesmith.scan.symbols import framework_behind
 
 WAIVED = "it is waived"
@@ -70,13 +69,13 @@ def excuses(
 
 
 def _never_loaded(inventory: Inventory, file: File, arch: int) -> Excuse | None:
-    binary, optional = file.binary, table("scan")["optional"]
+    binary = file.binary
     if inventory.tree.kind == "file":
         return None
     if why := why_unused(file.path):
         return Excuse(why)
-    if glob := matches(file.library, optional):
-        return Excuse(optional[glob], is_guess=not inventory.is_environment)
+    if why := why_optional(file.library):
+        return Excuse(why, is_guess=not inventory.is_environment)
     for part in file.facts.parts_of(file.path):
         if part.is_whole_files and (part.used_on is None or part.is_unused_on(arch)):
             return Excuse(part.why, warns=part.used_on is None)

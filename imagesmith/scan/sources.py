@@ -1,7 +1,6 @@
 """Files and streams as sources: plain, compressed, or hashed as they pass."""
 
 import bz2
-import gzip
 import hashlib
 import lzma
 import os
@@ -11,14 +10,28 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
 import zstandard
+from isal import igzip, isal_zlib
 
+from imagesmith._util.streams import ChunkReader
 from imagesmith.scan.window import LARGE, Reread, Slice, Source
 
 # Real layers shrink by less than 20 times; a file of zeros shrinks by 1,000 and more.
 MAX_RATIO = 200
 ALWAYS_ALLOWED = 1 << 30
 
-_BAD_DATA = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile, OSError)
+_BAD_DATA: tuple[Any, ...] = (
+    EOFError,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+    zstandard.ZstdError,
+    zipfile.BadZipFile,
+    OSError,
+)
+
+
+def _gzip(raw: Any) -> Any:
+    return igzip.IGzipFile(fileobj=ChunkReader(chunks_of(raw)), mode="rb")  # type: ignore[no-untyped-call]
 
 
 def _zstd(raw: Any) -> Any:
@@ -26,7 +39,7 @@ def _zstd(raw: Any) -> Any:
 
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": lambda raw: gzip.GzipFile(fileobj=raw),
+    b"\x1f\x8b": _gzip,
     b"\x28\xb5\x2f\xfd": _zstd,
     **{bytes([first]) + b"\x2a\x4d\x18": _zstd for first in range(0x50, 0x60)},  # a frame to skip
     b"BZh": bz2.BZ2File,

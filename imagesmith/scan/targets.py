@@ -2,14 +2,20 @@
 
 import re
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imagesmith._util import paths
 from imagesmith._util.network import Network
 from imagesmith.model.errors import HostError, InputError
+from imagesmith.oci.image import Image
+from imagesmith.oci.reference import Reference
 from imagesmith.scan import images
 from imagesmith.scan.archives import list_zip
 from imagesmith.scan.folder import list_folder, read_file
@@ -20,11 +26,28 @@ from imagesmith.scan.window import DamagedError
 
 if TYPE_CHECKING:
     from imagesmith.engine.interface import Engine
+    from imagesmith.oci.registry import Manifest, Registry
 
 REGISTRY = "docker://"
 _LIKE_A_PATH = re.compile(
-    r"^[./~]|\.(whl|conda|tar|gz|bz2|zst|so|a|o|cubin|fatbin|ptx)(\.\d+)*$|/$"
+    r"^[./~]|\.(whl|conda|tar|gz|bz2|zst|so|a|o|cubin|fatbin|ptx|lock|ya?ml|toml|txt)(\.\d+)*$|/$"
 )
+_GLOB = re.compile(r"(?P<repository>[^*?]+):(?P<tags>[^/:]*[*?\[][^/:]*)")
+_ATTACHMENT = re.compile(r"sha256-[0-9a-f]{64}(\.\w+)?")
+
+
+class NoImageError(InputError):
+    """A tag holds something else, such as a chart, or what is left of a removed tag."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A target that has been found, and is yet to be read."""
+
+    read: Callable[[Report], Tree]
+    image: Image | None = None  # if an engine or a registry has described it
+    engine: "Engine | None" = None
+    remote: "tuple[Registry, Manifest] | None" = None
 
 
 @contextmanager
@@ -37,36 +60,80 @@ def reading(target: str) -> Iterator[None]:
         ) from error
 
 
+def is_glob(target: str) -> bool:
+    return bool(_GLOB.fullmatch(target)) and not paths.expanded(target).exists()
+
+
+class TargetReader:
+    """It connects to each engine and repository once, for any number of threads."""
+
+    def __init__(self, platform: str, engine: Callable[[], "Engine | None"]) -> None:
+        self._platform, self._engine = platform, cache(engine)
+        self._network = cache(partial(Network.from_host, indexes=False))
+        self._registries: dict[str, Registry] = {}
+        self._mutex = threading.Lock()
+
+    def close(self) -> None:
+        for registry in self._registries.values():
+            registry.close()
+
+    def matches_of(self, glob: str) -> list[str]:
+        """Lists the images in a repository whose tags match, with numbers in their order."""
+        from imagesmith.oci.registry import well_formed  # slow to import
+
+        repository, _, pattern = glob.rpartition(":")
+        reference = Reference.parse(repository.removeprefix(REGISTRY))
+        with well_formed(reference):
+            tags = self._registry(reference).tags()
+        tags = [tag for tag in tags if fnmatchcase(tag, pattern) and not _ATTACHMENT.fullmatch(tag)]
+        if not tags:
+            raise InputError(f"No tag of {reference.name} matches {pattern}.", "Check the name.")
+        tags.sort(key=lambda tag: re.sub(r"\d+", lambda number: number[0].zfill(20), tag))
+        return [f"{repository}:{tag}" for tag in tags]
+
+    def open(self, target: str) -> Opened:
+        """A path if there is one, else an image of the engine's, else one in a registry."""
+        path = paths.expanded(target)
+        if target and path.exists():
+            return Opened(partial(_read_path, path, self._platform))
+        if target.startswith(REGISTRY):
+            return self.open_remote(target)
+        if not target or (_LIKE_A_PATH.search(target) and ":" not in target):
+            raise InputError(f"There is no file or folder '{target}'.", "Check the path.")
+        with self._mutex:
+            local = self._engine() if re.fullmatch(r"[\w.:/@-]+", target, re.ASCII) else None
+        if local and (image := local.image(target)):
+            return Opened(partial(images.from_engine, local, image), image, engine=local)
+        try:
+            return self.open_remote(target)
+        except HostError as error:
+            message = f"{target} is neither a file nor a local image. {error}"
+            raise HostError(message, error.finding.remedy) from error
+
+    def open_remote(self, target: str) -> Opened:
+        reference = Reference.parse(target.removeprefix(REGISTRY))
+        registry = self._registry(reference)
+        found = images.find_in_registry(registry, reference.version, self._platform)
+        if found is None:
+            raise NoImageError(f"{target} is not an image.", "Check the tag.")
+        manifest, image = found
+        read = partial(images.from_registry, registry, image)
+        return Opened(read, image, remote=(registry, manifest))
+
+    def _registry(self, reference: Reference) -> "Registry":
+        from imagesmith.oci.registry import Registry  # slow to import
+
+        with self._mutex:
+            if reference.name not in self._registries:
+                self._registries[reference.name] = Registry(reference, self._network())
+            return self._registries[reference.name]
+
+
 def read_target(
     target: str, platform: str, engine: Callable[[], "Engine | None"], report: Report
 ) -> Tree:
-    """A path if there is one, else an image of the engine's, else one in a registry."""
-    path = paths.expanded(target)
-    with reading(target):
-        if target and path.exists():
-            return _read_path(path, platform, report)
-        if not target.startswith(REGISTRY):
-            if not target or (_LIKE_A_PATH.search(target) and ":" not in target):
-                raise InputError(f"There is no file or folder '{target}'.", "Check the path.")
-            local = engine() if re.fullmatch(r"[\w.:/@-]+", target, re.ASCII) else None
-            if local and (image := local.image(target)):
-                return images.from_engine(local, image, report)
-        return _read_registry(target, platform, report)
-
-
-def _read_registry(target: str, platform: str, report: Report) -> Tree:
-    from imagesmith.oci.reference import Reference
-    from imagesmith.oci.registry import Registry
-
-    reference = Reference.parse(target.removeprefix(REGISTRY))
-    try:
-        with closing(Registry(reference, Network.from_host(indexes=False))) as registry:
-            return images.from_registry(registry, reference.version, platform, report)
-    except HostError as error:
-        if target.startswith(REGISTRY):
-            raise
-        message = f"{target} is neither a file nor a local image. {error}"
-        raise HostError(message, error.finding.remedy) from error
+    with closing(TargetReader(platform, engine)) as reader, reading(target):
+        return reader.open(target).read(report)
 
 
 def _read_path(path: Path, platform: str, report: Report) -> Tree:
@@ -89,4 +156,4 @@ def _read_path(path: Path, platform: str, report: Report) -> Tree:
             f"{path} is not a kind of file that holds GPU code for Linux.",
             "Give an image, wheel, conda package, folder, library, executable, cubin or fatbin.",
         )
-    return Tree("file").apply(Listing({path.name: node}))
+    return Tree("file").apply(Listing({path.name: node}, size=path.stat().st_size))

@@ -17,10 +17,12 @@ class Tree:
     labels: Mapping[str, str] = field(default_factory=dict)
     platform: str | None = None  # of an image
     escaping: list[str] = field(default_factory=list)
+    size: int = 0  # of the files in all its layers
     root: Folder = field(default_factory=dict)
 
     def apply(self, listing: Listing) -> "Tree":
         self.escaping += listing.escaping
+        self.size += listing.size
         entries = [(*path.rpartition("/")[::2], node) for path, node in listing.entries.items()]
         if self.kind == "image":  # first, as a whiteout hides only what lower layers have
             for parent, name, _ in entries:

@@ -18,6 +18,7 @@ ABOUT_OUTPUT = {
     "explain",
     "format",
     "require_certified",
+    "exit_code",
 }
 
 
@@ -25,7 +26,7 @@ ABOUT_OUTPUT = {
 def test_every_flag_is_a_keyword(command):
     function = getattr(api, command + "_" if command in ("list", "import") else command)
     flags = {action.dest for action in COMMANDS[command]._actions}
-    assert flags - ABOUT_OUTPUT - inspect.signature(function).parameters.keys() == set()
+    assert flags - ABOUT_OUTPUT - {"more"} - inspect.signature(function).parameters.keys() == set()
 
 
 @pytest.mark.tools

@@ -16,6 +16,7 @@ from imagesmith.cli.parser import make_parser
 from imagesmith.config.matrix_file import load_matrix
 from imagesmith.config.starter import Found, starter_matrix
 from imagesmith.gpu.discovery import Gpu, Host
+from imagesmith.model.fleet import FleetGpu
 from tests.certify.records import store_record
 from tests.cli_runner import command, imagesmith
 from tests.engines import unavailable
@@ -90,7 +91,7 @@ def test_init_says_when_it_guesses(tmp_path):
 
 def test_a_starter_has_the_hosts_driver_and_examples_that_load(matrix):
     host = Host((Gpu(0, "GPU-1", "NVIDIA H100", 90, "580.178.04", 0, 1, 1),))
-    text = starter_matrix("a", host.archs, {"torch": ["latest"]}, host, Found())
+    text = starter_matrix("a", (FleetGpu(90),), {"torch": ["latest"]}, host, Found())
     for key in ("pip", "apt", "env", "exclude"):
         text = text.replace(f"# {key}:", f"{key}:")
     loaded = load_matrix(matrix(text))

@@ -68,6 +68,7 @@ def test_the_workflow_passes_actionlint():
             "-config-file",
             EXAMPLES / "actionlint.yaml",
             EXAMPLES / "github-workflow.yaml",
+            EXAMPLES / "upgrade-workflow.yaml",
         ],
         check=True,
     )

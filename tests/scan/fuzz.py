@@ -26,8 +26,8 @@ def one_input(data):
     with suppress(DamagedError, BrokenStreamError):
         listing = list_tar(decompressed(Stream(iter([data]))), lambda path, size: None)
     inventory = Inventory(Tree("image").apply(listing))
-    judge = ScanJudge(inventory, driver="535")
-    return judge.on(90), judge.warnings
+    judge = ScanJudge(inventory)
+    return judge.on(90, "535"), judge.warnings
 
 
 if __name__ == "__main__":

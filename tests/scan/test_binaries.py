@@ -152,3 +152,12 @@ def test_only_alignment_excuses_a_gap_between_fatbins(tmp_path, padding, verdict
     assert (
         imagesmith("scan", tmp_path / "ops.so", "--arch", 90, "--json").json["verdict"] == verdict
     )
+
+
+def test_only_cufft_may_leave_an_arch_to_the_jit(scan, tmp_path):
+    for name in ("libcufft.so.11", "libcurand.so.10"):
+        (tmp_path / name).write_bytes(library("90 100 ptx90"))
+    fft = scan(tmp_path / "libcufft.so.11", arch=120)
+    assert (fft["verdict"], fft["findings"][0]["code"]) == ("native", "runtime-ptx")
+    assert scan(tmp_path / "libcufft.so.11", arch=80)["verdict"] == "unsupported"
+    assert scan(tmp_path / "libcurand.so.10", arch=120)["verdict"] == "jit-only"

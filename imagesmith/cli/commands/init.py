@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from imagesmith import api
 from imagesmith.cli import flags
-from imagesmith.cli.call import call
+from imagesmith.cli.call import Notices, call
 from imagesmith.cli.output import say, show_json
 
 SUMMARY = "Write a commented matrix for this host and this folder."
@@ -16,7 +16,7 @@ EXAMPLE = "--framework jax"
 
 def add_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--arch", action="append", help="80, 8.0, sm_80 or A100; default: the host GPU's")
+    flags.add_gpus(add)
     add(
         "--framework",
         action="append",
@@ -27,7 +27,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    written = call(api.init, options)
+    written = call(api.init, options, progress=Notices())
     if options.json:
         show_json(written)
         return 0

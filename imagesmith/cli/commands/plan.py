@@ -67,7 +67,13 @@ def _show(plan: api.Plan) -> None:
     show_chosen({cell.id: cell.chosen for cell in plan.cells})
     show_findings("Warnings for", {cell.id: cell.warnings for cell in plan.cells})
     show_excluded(plan.excluded)
-    say(f"\n{len(plan.cells)} to build, {len(plan.excluded)} excluded.")
+    images: dict[str, list[str]] = {}
+    for cell in plan.cells:
+        images.setdefault(cell.image, []).append(f"sm_{cell.arch}")
+    if len(images) < len(plan.cells):
+        say()
+        show_table(("IMAGE", "FOR"), [(name, ", ".join(archs)) for name, archs in images.items()])
+    say(f"\n{len(images)} to build, {len(plan.excluded)} excluded.")
 
 
 def _floor(cell: api.Cell) -> str:

@@ -2,37 +2,67 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Iterator
 from posixpath import commonpath, dirname
+from typing import Any
 
 from imagesmith import api
+from imagesmith._util import paths
 from imagesmith.cli import flags
+from imagesmith.cli.audit import show_audit
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import finding_lines, say, show, show_json, show_table
+from imagesmith.cli.output import SCAN_STYLES, finding_lines, say, show, show_json, show_table
 
 _EXIT_CODES = {"native": 0, "unknown": 3}
-_STYLES = {"native": "green", "jit-only": "yellow", "unsupported": "red", "unknown": "magenta"}
 _MOST_ROWS = 12  # for one package
 
-SUMMARY = "Read the GPU code in an image, wheel, folder or binary."
-EXAMPLE = ".venv --arch 80,90"
+SUMMARY = "Tell which GPUs an image, package or lock has code for. Needs no GPU."
+EXAMPLE = "'registry.example.com/team/app:*' --arch A100@535,B200@580"
+
+
+class _InPlaceOfTarget(Action):
+    """Appends a value, with which no TARGET is needed."""
+
+    def __call__(self, parser: ArgumentParser, options: Namespace, value: Any, *_: Any) -> None:
+        setattr(options, self.dest, [*(getattr(options, self.dest) or ()), value])
+        self.const.required = False
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("target", metavar="TARGET", help="a path, an image, or docker://IMAGE")
-    parser.add_argument("--arch", action="append", help="one or several; default: the host GPU's")
-    parser.add_argument("--driver", metavar="VERSION", help="the driver that must load the code")
-    parser.add_argument("--platform", help="that it must run on; of several, linux/amd64 is taken")
-    parser.add_argument("--waive", action="append", metavar="package:NAME", help="leave it out")
+    add = parser.add_argument
+    about = "an image, docker://IMAGE, REPOSITORY:GLOB, or a file or folder, also a lock or matrix"
+    target = add("target", metavar="TARGET", help=about)
+    add("more", nargs="*", default=[], metavar="TARGET", help="more, for one table of them all")
+    for flag, metavar, about in (
+        ("--from-file", "FILE", "more targets, one on each line"),
+        ("--package", "NAME==VERSION", "the image that this release would give"),
+        ("--project", "DIR", "the image that this project would give"),
+    ):
+        add(flag, action=_InPlaceOfTarget, const=target, metavar=metavar, help=about)
+    flags.add_gpus(add)
+    add("--driver", metavar="VERSION", help="for each GPU that names none")
+    add("--platform", help="that it must run on; of several, linux/amd64 is taken")
+    add("--waive", action="append", metavar="package:NAME", help="leave it out")
     flags.add_extensions(parser)
+    flags.add_junit(add)
+    add("--report", type=flags.path, metavar="DIR", help="also write the table there, as a page")
     flags.add_engine(parser)
 
 
 def run(options: Namespace) -> int:
-    scanned = call_with_progress(api.scan, options, quiet_for=2)
+    target = options.target
+    if options.more or options.junit:
+        target = [*filter(None, [target]), *options.more]
+    scanned = call_with_progress(api.scan, options, quiet_for=2, target=target)
+    if options.junit and isinstance(scanned, api.Audit):
+        from imagesmith.cli.junit import audit_xml  # slow to import
+
+        paths.write_atomically(options.junit, audit_xml(scanned))
     if options.json:
         show_json(scanned)
+    elif isinstance(scanned, api.Audit):
+        show_audit(scanned)
     else:
         _show(scanned)
     return _EXIT_CODES.get(scanned.verdict, 1)
@@ -44,13 +74,15 @@ def _show(scanned: api.Scan) -> None:
         packages.setdefault(file.package, []).append(file)
     rows = [row for package in sorted(packages) for row in _rows(package, packages[package])]
     if rows:
-        styles = {text: _STYLES.get(text.split(" ")[0], "dim") for row in rows for text in row[1:]}
+        styles = {
+            text: SCAN_STYLES.get(text.split(" ")[0], "dim") for row in rows for text in row[1:]
+        }
         show_table(["LIBRARY", *(f"sm_{arch}" for arch in scanned.archs)], rows, styles)
         say("\n(NN): through the code for sm_NN.  *: optional, so it does not count.\n", "dim")
     if scanned.findings:
         say("\n".join([*finding_lines(scanned.findings), ""]))
     for arch, verdict in scanned.archs.items():
-        show([(f"sm_{arch}: ", ""), (verdict, f"bold {_STYLES.get(verdict, '')}")])
+        show([(f"sm_{arch}: ", ""), (verdict, f"bold {SCAN_STYLES.get(verdict, '')}")])
 
 
 def _rows(package: str, files: list[api.ScannedFile]) -> Iterator[list[str]]:

@@ -27,9 +27,13 @@ def read_given(flags: Mapping[str, str]) -> tuple[Setup, list[str]]:
         known = {"framework": name, "framework_version": version, "cuda": cuda}
     for key in readers.keys() & flags.keys():
         known[key] = read_one(key, readers[key], flags[key])
-    setup = Setup(gpu=flags.get("gpu"), **known)
+    model, has_driver, version = flags.get("gpu", "").partition("@")
+    if has_driver:
+        known["driver"] = read_one("gpu", values.driver, version)
+    setup = Setup(gpu=model or None, **known)
     if "arch" in flags:
-        return replace(setup, archs=(read_one("arch", parse_arch, flags["arch"]),)), []
+        gpu = read_one("arch", values.gpu, flags["arch"])
+        return replace(setup, archs=(gpu.arch,), driver=gpu.driver or setup.driver), []
     try:
         return replace(setup, archs=(parse_arch(setup.gpu),) if setup.gpu else ()), []
     except ValueError:

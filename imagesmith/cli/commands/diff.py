@@ -1,0 +1,34 @@
+"""`imagesmith diff`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from imagesmith import api
+from imagesmith.cli import flags
+from imagesmith.cli.call import call_with_progress
+from imagesmith.cli.changes import show_diff
+from imagesmith.cli.output import show_json
+
+SUMMARY = "Show what changed between two images, the likeliest cause of a failure first."
+EXAMPLE = "my-team/trainer:1.4 my-team/trainer:1.5"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("old", metavar="TARGET", help="the earlier or good one: anything that `scan` takes")
+    add("new", metavar="TARGET", help="the later or bad one")
+    flags.add_gpus(add, default="every known one")
+    add("--platform", help="of several, linux/amd64 is taken")
+    add("--key", action="append", metavar="FILE", help="also compare the checks that it has signed")
+    add("--exit-code", action="store_true", help="exit 1 if they differ")
+    flags.add_engine(parser)
+
+
+def run(options: Namespace) -> int:
+    found = call_with_progress(api.diff, options, quiet_for=2)
+    if options.json:
+        show_json(found)
+    else:
+        show_diff(found)
+    return 1 if options.exit_code and found.changes else 0

@@ -1,0 +1,32 @@
+"""`imagesmith policy`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from imagesmith import api
+from imagesmith.cli import flags
+from imagesmith.cli.call import Notices, call
+from imagesmith.cli.output import show_json
+
+SUMMARY = "Print a Kyverno policy that admits only certified images to GPUs."
+EXAMPLE = "--arch A100,H100 --key team.pub > policy.yaml"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    flags.add_gpus(add, default="none")
+    flags.add_keys(parser)
+    add("--allow", action="append", metavar="GLOB", help="images that need no certificate")
+    add("--namespace", action="append", metavar="NAME", help="default: all")
+    add("--name", help="of the policy (imagesmith-certified)")
+    add("--audit", action="store_true", help="report such pods, and refuse none")
+
+
+def run(options: Namespace) -> int:
+    answer = call(api.policy, options, progress=Notices())
+    if options.json:
+        show_json(answer)
+    else:
+        print(answer.text, end="")
+    return 0

@@ -1,0 +1,1 @@
+"""Compares releases: what differs, which is the first bad one, and which fit a fleet."""
