@@ -1,2 +1,2 @@
 self-hosted-runner:
-  labels: [builder]
+  labels: [builder, sm80]
