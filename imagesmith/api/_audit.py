@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from imagesmith._util import disk_cache, paths
 from imagesmith._util.jobs import Jobs
 from imagesmith.api import answers
-from imagesmith.api._scanner import Keys, Scanner, counting, keys_of, refused
+from imagesmith.api._scanner import Keys, Scanner, counting, keys_of, refused, unscanned
 from imagesmith.api._subjects import Subject
 from imagesmith.compat.tables import table
 from imagesmith.model.errors import ImagesmithError, InputError, as_error
@@ -88,16 +88,7 @@ class _Auditor:
             if isinstance(error, NoImageError) and subject.is_match:
                 return None
             finding = as_error(error).finding
-        cell = answers.AuditCell(verdict="unknown", at_fault=(), findings=(finding,))
-        return answers.AuditedTarget(
-            target=subject.name,
-            verdict=cell.verdict,
-            archs={self.keys[gpu]: cell.verdict for gpu in subject.gpus},
-            files=(),
-            findings=(finding,),
-            cells={self.keys[gpu]: cell for gpu in subject.gpus},
-            error=finding,
-        )
+        return replace(unscanned(subject, self.keys, "unknown", (finding,)), error=finding)
 
     def _scan(self, subject: Subject) -> answers.AuditedTarget:
         def show(text: str) -> None:

@@ -38,8 +38,8 @@ def diff(
     progress: Progress | None = None,
 ) -> answers.Diff:
     """Lists what differs between two targets of `scan`. What could explain a failure is first."""
-    progress, file = progress or Progress(), arguments.file("fleet", fleet) if fleet else None
-    named = named_gpus(arguments.words("arch", arch), file, progress)
+    progress = progress or Progress()
+    named = named_gpus(arch, fleet, progress)
     names, keys = (
         (arguments.word("old", old), arguments.word("new", new)),
         arguments.words("key", key),

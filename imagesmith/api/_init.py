@@ -42,8 +42,7 @@ def init(
     path = arguments.file("out", out) if out else DEFAULT_FILES[0].absolute()
     for existing in filter(os.path.lexists, [path] if out else DEFAULT_FILES):
         raise InputError(f"{existing} exists, and is not replaced.", "Edit it, or give --out.")
-    file = arguments.file("fleet", fleet) if fleet else None
-    gpus = named_gpus(arguments.words("arch", arch), file, progress or Progress())
+    gpus = named_gpus(arch, fleet, progress or Progress())
     archs = archs_of(gpus)
     host = Host() if archs else find_gpus()
     frameworks: dict[str, list[str]] = {}

@@ -12,7 +12,7 @@ from imagesmith.config.flags import read_flag, read_gpus, read_one
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.contents import Contents
 from imagesmith.model.errors import InputError
-from imagesmith.model.fleet import archs_of, drivers_by_arch
+from imagesmith.model.fleet import archs_of, drivers_by_arch, oldest_driver
 from imagesmith.model.platform import ARM64, host_platform, parse_platform
 from imagesmith.model.versions import numbers, starts_with
 from imagesmith.pick.rules import Need
@@ -26,7 +26,7 @@ def read_need(wish: Wish) -> tuple[Need, Host]:
     if not archs and (host.trouble or not host.gpus):
         raise host.no_gpu("To pick for another host, describe it: `pick --gpu A100 --driver 535`.")
     drivers = [gpu.driver for gpu in host.gpus if numbers(gpu.driver)]
-    driver, l4t = min(drivers, key=numbers, default=None), host.l4t
+    driver, l4t = oldest_driver(drivers), host.l4t
     has_grace = re.search(r"\bg[hb]\d|spark", " ".join(wish.gpu), re.IGNORECASE)
     platform = ARM64 if has_grace or any(map(is_tegra, archs)) else host_platform()
     if wish.driver:

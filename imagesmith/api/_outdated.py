@@ -25,7 +25,7 @@ from imagesmith.lock.locker import locked_versions
 from imagesmith.lock.uv_errors import conflict_in
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.model.finding import Finding
-from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.versions import numbers, series
 from imagesmith.plan.expand import Plan
@@ -155,7 +155,6 @@ class _Survey:
         for cell in plan.cells:
             if isinstance(cell.unresolved, HostError):
                 raise cell.unresolved
-        against = losses(self.today, plan)
         if conflict := _conflict(plan, trial.name):
             return answers.NewRelease(
                 version=trial.version,
@@ -164,6 +163,7 @@ class _Survey:
                 driver_floor=None,
                 findings=(conflict,),
             )
+        against = losses(self.today, plan)
         doubts = [w for cell in plan.cells for w in cell.warnings if w.code == "unknown"]
         if self.scans:
             scanned, doubts = self._scanned(selection, plan, task)
@@ -173,12 +173,11 @@ class _Survey:
             for gpu in self._fleet()
             if (why := against.get(gpu.arch))
         ]
-        floors = [cell.driver_floor for cell in plan.cells if cell.driver_floor]
         return answers.NewRelease(
             version=trial.version,
             fits="no" if lost else "unconfirmed" if doubts else "yes",
             loses=tuple(lost),
-            driver_floor=min(floors, key=numbers, default=None),
+            driver_floor=oldest_driver(cell.driver_floor for cell in plan.cells),
             findings=tuple(dict.fromkeys(doubts)),
         )
 

@@ -25,8 +25,8 @@ def policy(
     progress: Progress | None = None,
 ) -> answers.AdmissionPolicy:
     """Returns a Kyverno policy that admits a GPU pod only if its images are certified."""
-    progress, file = progress or Progress(), arguments.file("fleet", fleet) if fleet else None
-    gpus = named_gpus(arguments.words("arch", arch), file, progress)
+    progress = progress or Progress()
+    gpus = named_gpus(arch, fleet, progress)
     if not gpus:
         raise InputError("No GPU is named.", "Give the cluster's, with --arch or --fleet.")
     document = kyverno_policy(

@@ -41,8 +41,7 @@ def scan(
     """
     progress, targets = progress or Progress(), arguments.words("target", target)
     listed = [name for path in arguments.files("from_file", from_file) for name in targets_in(path)]
-    file = arguments.file("fleet", fleet) if fleet else None
-    gpus = named_gpus(arguments.words("arch", arch), file, progress)
+    gpus = named_gpus(arch, fleet, progress)
     version = None
     if driver is not None:
         version = read_one("driver", values.driver, arguments.word("driver", driver))

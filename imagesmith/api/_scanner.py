@@ -1,11 +1,12 @@
 """Reads one target, and judges it on each of its GPUs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imagesmith._util.text import size
 from imagesmith.api import answers
 from imagesmith.api._subjects import Subject
+from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.verdict import ScanVerdict
@@ -71,14 +72,21 @@ class Scanner:
 
 def refused(subject: Subject, keys: Keys) -> answers.AuditedTarget:
     """The answer for an image that cannot be built."""
-    cell = answers.AuditCell(verdict="unsupported", at_fault=(), findings=subject.refusals)
+    row = unscanned(subject, keys, "unsupported", subject.refusals)
+    return replace(row, kind=subject.kind)
+
+
+def unscanned(
+    subject: Subject, keys: Keys, verdict: ScanVerdict, findings: tuple[Finding, ...]
+) -> answers.AuditedTarget:
+    """Gives a target that was not read the same answer on each of its GPUs."""
+    cell = answers.AuditCell(verdict=verdict, at_fault=(), findings=findings)
     return answers.AuditedTarget(
         target=subject.name,
-        kind=subject.kind,
-        verdict=cell.verdict,
-        archs={keys[gpu]: cell.verdict for gpu in subject.gpus},
+        verdict=verdict,
+        archs={keys[gpu]: verdict for gpu in subject.gpus},
         files=(),
-        findings=subject.refusals,
+        findings=findings,
         cells={keys[gpu]: cell for gpu in subject.gpus},
     )
 

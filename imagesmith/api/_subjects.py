@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,8 +58,10 @@ class Subjects:
 
     def require_gpus(self) -> tuple[FleetGpu, ...]:
         """Returns those that are named, or else this host's."""
-        if self._named:
-            return self._named
+        return self._named or self._of_this_host
+
+    @cached_property
+    def _of_this_host(self) -> tuple[FleetGpu, ...]:
         from imagesmith.gpu.discovery import find_gpus  # slow to import
 
         return with_driver(map(FleetGpu, find_gpus().default_archs()), self._driver)

@@ -8,7 +8,7 @@ from posixpath import basename
 from imagesmith._util.text import size
 from imagesmith.compat.bugs import matching_bugs
 from imagesmith.frameworks.registry import recipes
-from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.packages import component
 from imagesmith.model.verdict import CheckResult
 from imagesmith.model.versions import numbers, series
@@ -101,7 +101,7 @@ def _pythons(inventory: Inventory) -> list[str]:
 def _lowest_floor(reports: Sequence[ArchReport]) -> str | None:
     """That on its oldest GPU, since a new GPU needs a new driver for any image."""
     floors = [max((f.driver for f in each.floors), key=numbers, default=None) for each in reports]
-    return min(filter(None, floors), key=numbers, default=None)
+    return oldest_driver(floors)
 
 
 def _bugs(
