@@ -55,7 +55,11 @@ class Planned:
         if selection.matrix.dockerfile:
             message = f"Only a build shows what {selection.matrix.dockerfile} installs."
             raise InputError(message, "Run `imagesmith build`, or scan the image.")
-        return subjects_of(name, kind, selection, selection.plan(), self.reader)
+        subjects = subjects_of(name, kind, selection, selection.plan(), self.reader)
+        if not subjects:
+            message = f"The `exclude` rules of {name} leave no image for these GPUs."
+            raise InputError(message, "Name other GPUs, or change the rules.")
+        return subjects
 
     def of_lock(self, name: str, path: Path) -> list[Subject]:
         """Returns each set of packages in the lock, as it is, for every GPU."""

@@ -45,6 +45,14 @@ def test_a_matrix_gives_a_row_for_each_image_and_for_each_that_cannot_be(project
     assert rows == [{"80": "native"}] * 2 + [{"35": "unsupported"}] * 2
 
 
+def test_a_matrix_that_excludes_every_image_says_so(project, matrix):
+    path = matrix("frameworks: {torch: 2.11.0}\narch: 80\nexclude: [{arch: 80}]")
+    with pytest.raises(api.InputError, match="leave no image"):
+        api.scan(path)
+    with pytest.raises(api.InputError, match="leave no image"):
+        api.diff(path, path)
+
+
 def test_what_only_a_build_shows_is_unknown(project, matrix):
     scanned = api.scan(matrix("frameworks: {torch: 2.11.0}\nrun: [pip install more]"), arch=80)
     assert (scanned.verdict, scanned.findings[0].code) == ("unknown", "not-scanned")
