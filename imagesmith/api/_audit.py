@@ -13,7 +13,6 @@ from imagesmith._util import disk_cache, paths
 from imagesmith._util.jobs import Jobs
 from imagesmith.api import answers
 from imagesmith.api._scanner import Keys, Scanner, counting, keys_of, refused, unscanned
-from imagesmith.api._subjects import Subject
 from imagesmith.compat.tables import table
 from imagesmith.model.errors import ImagesmithError, InputError, as_error
 from imagesmith.model.progress import Progress, Task
@@ -22,6 +21,7 @@ from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
 from imagesmith.scan.cache import scanner_hash
 from imagesmith.scan.targets import NoImageError, reading
+from imagesmith.workflows.subjects import Subject
 
 MOST_TARGETS = 10_000
 _AT_ONCE = 4

@@ -1,16 +1,17 @@
 """`build`."""
 
-from imagesmith.api import answers, arguments
+from imagesmith.api import answers
 from imagesmith.api._building import Building
 from imagesmith.api._plan import excluded_of
-from imagesmith.api._requests import Cells, Testing, read
-from imagesmith.api._selection import Selection
 from imagesmith.api._testing import options_of
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.model.choices import BUILDERS
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.reference import Reference
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.options.groups import Cells, Testing, read
+from imagesmith.workflows.selection import Selection
 
 
 @command

@@ -5,8 +5,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from imagesmith.api import answers
-from imagesmith.api._requests import Testing
-from imagesmith.api._selection import Selection
 from imagesmith.api._testing import options_of, results_of, runner_for, with_matrix
 from imagesmith.builder.base_image import require_platform
 from imagesmith.builder.builder import Builder
@@ -19,7 +17,9 @@ from imagesmith.certify.certifier import Certifier
 from imagesmith.model.errors import HostError
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
+from imagesmith.options.groups import Testing
 from imagesmith.plan.expand import Plan
+from imagesmith.workflows.selection import Selection
 
 
 @dataclass(frozen=True)

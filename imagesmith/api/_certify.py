@@ -7,12 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith._util.network import Network
-from imagesmith.api import answers, arguments
+from imagesmith.api import answers
 from imagesmith.api._environment import certify_environment
-from imagesmith.api._requests import Testing, read
 from imagesmith.api._store import certificate_of
 from imagesmith.api._testing import options_of, results_of, runner_for
-from imagesmith.api.arguments import File, Files, Words, command, engine_name
 from imagesmith.builder.base_image import find_image
 from imagesmith.builder.warm_cache import cache_folder, warm_image
 from imagesmith.certify.certifier import Certifier
@@ -28,6 +26,9 @@ from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.labels import Origin, read_workloads_label
 from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.image import Image
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Words, command, engine_name
+from imagesmith.options.groups import Testing, read
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options
 from imagesmith.store.ledger import read_ledger

@@ -1,9 +1,9 @@
 """`clean`."""
 
 from imagesmith.api import answers
-from imagesmith.api.arguments import command, engine_name
 from imagesmith.builder.clean import free_space
 from imagesmith.model.progress import Progress
+from imagesmith.options.arguments import command, engine_name
 
 
 @command

@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING
 
 from imagesmith._util import paths
 from imagesmith._util.text import some
-from imagesmith.api import answers, arguments
-from imagesmith.api._fleet import named_gpus
+from imagesmith.api import answers
 from imagesmith.api._scanner import counting
-from imagesmith.api._subjects import Subject, Subjects
-from imagesmith.api.arguments import File, Files, Words, command, engine_name
 from imagesmith.compat.archs import is_tegra, known_archs
 from imagesmith.history.changes import changes
 from imagesmith.history.snapshot import Snapshot, snapshot_of
@@ -18,8 +15,12 @@ from imagesmith.model.errors import InputError, UnsatisfiableError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.verdict import CheckResult
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Words, command, engine_name
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.targets import Opened, reading
+from imagesmith.workflows.fleet import named_gpus
+from imagesmith.workflows.subjects import Subject, Subjects
 
 if TYPE_CHECKING:
     from imagesmith.store.certificate import Certificate

@@ -7,8 +7,7 @@ from typing import BinaryIO
 
 from imagesmith._util.addresses import masked
 from imagesmith._util.text import printable, without_tokens
-from imagesmith.api import answers, arguments
-from imagesmith.api.arguments import File, Word, engine_name, with_host_errors
+from imagesmith.api import answers
 from imagesmith.compat.archs import is_tegra
 from imagesmith.diagnose.explain.cause import Cause
 from imagesmith.diagnose.explain.diagnosis import Diagnosis, ScannedImage, diagnose
@@ -18,6 +17,8 @@ from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Word, engine_name, with_host_errors
 from imagesmith.pick.suggest import suggest_build
 
 _ON_THE_INDEX = {"flashinfer": "flashinfer-python"}

@@ -7,11 +7,8 @@ from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
-from imagesmith.api import answers, arguments
-from imagesmith.api._requests import Cells, Testing, read
-from imagesmith.api._selection import Selection
+from imagesmith.api import answers
 from imagesmith.api._testing import options_of, results_of, with_matrix
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.builder.base_image import find_image
 from imagesmith.certify import air_gap
 from imagesmith.certify.certifier import make_request
@@ -22,7 +19,11 @@ from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.reference import Reference
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.options.groups import Cells, Testing, read
 from imagesmith.store.tags import build_tag
+from imagesmith.workflows.selection import Selection
 
 
 @command

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from imagesmith.api._scanner import counting
-from imagesmith.api._subjects import Subjects
 from imagesmith.diagnose.explain.setup import Setup, system_cuda_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.history.snapshot import cuda_of, snapshot_of
@@ -15,6 +14,7 @@ from imagesmith.model.progress import Progress, Task
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ScanJudge
 from imagesmith.scan.targets import reading
+from imagesmith.workflows.subjects import Subjects
 
 
 class ImageFacts:

@@ -6,9 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from imagesmith._util import paths
-from imagesmith.api import answers, arguments
-from imagesmith.api._fleet import named_gpus
-from imagesmith.api.arguments import File, Words, command
+from imagesmith.api import answers
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag
 from imagesmith.config.matrix_file import DEFAULT_FILES, name_from
@@ -23,7 +21,10 @@ from imagesmith.model.fleet import FleetGpu, archs_of
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import LATEST
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Words, command
 from imagesmith.plan.stated import frameworks_among
+from imagesmith.workflows.fleet import named_gpus
 
 _WITHOUT_A_GPU = 80
 _MOST_FILES = 200  # whose imports are read

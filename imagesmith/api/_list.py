@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from imagesmith._util import paths
-from imagesmith.api import answers, arguments
+from imagesmith.api import answers
 from imagesmith.api._store import certificate_of, matrix_name, open_ledger, warn_of_damage
-from imagesmith.api.arguments import File, Files, Words, command
 from imagesmith.certify.reuse import checks_behind
 from imagesmith.config.extras_files import read_extras
 from imagesmith.config.flags import read_gpus
@@ -16,6 +15,8 @@ from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Words, command
 from imagesmith.pick.rules import Need, against_driver
 from imagesmith.plan.base_image import assume_base
 from imagesmith.plan.expand import Plan, make_plan

@@ -8,11 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from imagesmith._util import paths
-from imagesmith.api import answers, arguments
+from imagesmith.api import answers
 from imagesmith.api._plan import chosen_of, excluded_of
-from imagesmith.api._requests import Cells, read
-from imagesmith.api._selection import Selection
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.builder.debian import own_base
 from imagesmith.builder.renderer import Renderer
 from imagesmith.lock.export import write_pylock
@@ -21,9 +18,13 @@ from imagesmith.lock.wheelhouse import fill
 from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
 from imagesmith.model.platform import Platform
 from imagesmith.model.progress import Progress
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.options.groups import Cells, read
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
 from imagesmith.watcher.kit import watcher_archive
+from imagesmith.workflows.selection import Selection
 
 _Done = TypeVar("_Done")
 

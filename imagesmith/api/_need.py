@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from imagesmith.api._requests import Wish
 from imagesmith.api._store import matrix_name
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import jetpacks
@@ -15,6 +14,7 @@ from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch, oldest_driver
 from imagesmith.model.platform import ARM64, host_platform, parse_platform
 from imagesmith.model.versions import numbers, starts_with
+from imagesmith.options.groups import Wish
 from imagesmith.pick.rules import Need
 
 

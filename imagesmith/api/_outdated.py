@@ -11,13 +11,8 @@ from packaging.version import Version
 
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.text import sentence, suggest
-from imagesmith.api import answers, arguments
-from imagesmith.api._planned import subjects_of
-from imagesmith.api._releases import releases
-from imagesmith.api._requests import Cells, read
+from imagesmith.api import answers
 from imagesmith.api._scanner import Scanner, counting, keys_of
-from imagesmith.api._selection import Selection
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.config.trial import AXES, Trial
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.history.fit import losses, newer_than, served
@@ -28,8 +23,14 @@ from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.versions import numbers, series
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.options.groups import Cells, read
 from imagesmith.plan.expand import Plan
 from imagesmith.scan.targets import TargetReader, reading
+from imagesmith.workflows.planned import subjects_of
+from imagesmith.workflows.releases import releases
+from imagesmith.workflows.selection import Selection
 
 _TASK = "newer releases"
 _AT_ONCE = 4

@@ -2,9 +2,9 @@
 
 from imagesmith.api import answers
 from imagesmith.api._picker import Picker
-from imagesmith.api._requests import Wish, read
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.model.progress import Progress
+from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.options.groups import Wish, read
 
 
 @command

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from imagesmith._util.text import some
 from imagesmith.api import answers
 from imagesmith.api._need import read_need
-from imagesmith.api._requests import Wish
 from imagesmith.api._store import certificate_of, open_ledger
 from imagesmith.compat import forward
 from imagesmith.model.errors import HostError
@@ -16,6 +15,7 @@ from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.progress import Progress
+from imagesmith.options.groups import Wish
 from imagesmith.pick.rules import Need, is_by_forward_compatibility
 from imagesmith.pick.selection import Picked, Sources
 from imagesmith.pick.selection import pick as pick_image

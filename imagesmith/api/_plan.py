@@ -5,19 +5,19 @@ from functools import cache
 from typing import Any
 
 from imagesmith.api import answers
-from imagesmith.api._requests import Cells, read
-from imagesmith.api._selection import Selection
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.toolkits import paired_driver
 from imagesmith.config.matrix import json_schema
 from imagesmith.model.cell import Axes
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import series
+from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.options.groups import Cells, read
 from imagesmith.plan import cell as cells
 from imagesmith.plan import expand
 from imagesmith.plan.needs import Chosen
 from imagesmith.store.tags import build_tag
+from imagesmith.workflows.selection import Selection
 
 
 @command

@@ -2,14 +2,15 @@
 
 import re
 
-from imagesmith.api import answers, arguments
-from imagesmith.api._fleet import named_gpus
-from imagesmith.api.arguments import File, Files, Words, command
+from imagesmith.api import answers
 from imagesmith.config.flags import read_flag, read_one
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Words, command
 from imagesmith.publish.policy import BLIND_SPOTS, as_yaml, kyverno_policy
 from imagesmith.publish.trust import Trust
+from imagesmith.workflows.fleet import named_gpus
 
 
 @command

@@ -6,9 +6,8 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from imagesmith._util.network import Network
-from imagesmith.api import answers, arguments
+from imagesmith.api import answers
 from imagesmith.api._store import certificate_of, checks_of, matrix_name, open_ledger
-from imagesmith.api.arguments import File, Files, Words, command, engine_name
 from imagesmith.config.flags import read_archs, read_flag, read_gpus, read_image
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine
@@ -17,6 +16,8 @@ from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import opened
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Words, command, engine_name
 from imagesmith.pick.rules import Need, against_driver
 from imagesmith.publish import keys
 from imagesmith.publish.eligibility import Publishable, Refusal, built_names, eligibility_of

@@ -4,13 +4,14 @@ import json
 import subprocess
 from collections.abc import Callable
 
-from imagesmith.api import answers, arguments
+from imagesmith.api import answers
 from imagesmith.api._picker import Picker
-from imagesmith.api._requests import Wish, read
-from imagesmith.api.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.model.choices import GPU_ACCESS
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
+from imagesmith.options.groups import Wish, read
 from imagesmith.pick.gpu_flags import gpu_flags
 from imagesmith.store.entry import Entry
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from imagesmith._util.text import size
 from imagesmith.api import answers
-from imagesmith.api._subjects import Subject
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import waived_packages
@@ -16,6 +15,7 @@ from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ArchReport, Judged, ScanJudge, worst
 from imagesmith.scan.listing import Report
 from imagesmith.scan.targets import Opened
+from imagesmith.workflows.subjects import Subject
 
 Keys = Mapping[FleetGpu, str]
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from imagesmith._util.text import some
-from imagesmith.api import answers, arguments
-from imagesmith.api.arguments import File
+from imagesmith.api import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.model.verdict import CheckResult
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger
 

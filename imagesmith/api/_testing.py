@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util.network import Network
-from imagesmith.api import answers, arguments
-from imagesmith.api._requests import Testing
+from imagesmith.api import answers
 from imagesmith.api._store import checks_of
 from imagesmith.certify.result import Result
 from imagesmith.config import values
@@ -18,6 +17,8 @@ from imagesmith.gpu.discovery import Host
 from imagesmith.model.choices import ENTRYPOINT, GPU_ACCESS
 from imagesmith.model.errors import InputError
 from imagesmith.model.verdict import Policy
+from imagesmith.options import arguments
+from imagesmith.options.groups import Testing
 from imagesmith.pick.suggest import better_build
 from imagesmith.plan.expand import Plan
 from imagesmith.runners.container import ContainerRunner

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from imagesmith import api
-from imagesmith.api._selection import Selection
 from imagesmith.lock import locker
 from imagesmith.lock.lockfile import CondaEnvironment
 from imagesmith.plan.base_image import BaseImage, BasePython
+from imagesmith.workflows.selection import Selection
 from tests.wheels import write_files
 
 PYTHONS = {

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from imagesmith._util import paths
-from imagesmith.api._requests import Cells
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_one
 from imagesmith.config.matrix import Matrix, ProjectEntry, project_entry
 from imagesmith.model.errors import InputError
 from imagesmith.model.platform import parse_platform
 from imagesmith.model.versions import LATEST
+from imagesmith.options.groups import Cells
 
 _AXES: dict[str, Callable[[str], object]] = {
     "cuda": values.cuda_release,

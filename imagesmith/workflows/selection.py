@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING, Literal
 
 from imagesmith._util import paths
 from imagesmith._util.network import Network
-from imagesmith.api._fleet import named_gpus
-from imagesmith.api._overrides import flagged_project, with_flags
-from imagesmith.api._requests import Cells
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import jetpack_of
 from imagesmith.config.checks_file import read_check_files
@@ -27,9 +24,12 @@ from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
+from imagesmith.options.groups import Cells
 from imagesmith.plan.base_image import BaseImage, assume_base
 from imagesmith.plan.drivers import drivers_left_out
 from imagesmith.plan.expand import Plan, make_plan
+from imagesmith.workflows.fleet import named_gpus
+from imagesmith.workflows.overrides import flagged_project, with_flags
 
 if TYPE_CHECKING:
     from imagesmith.builder.base_lock import BaseLock

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from imagesmith.api import arguments
+from imagesmith.options import arguments
 
 
 @dataclass(frozen=True, kw_only=True)

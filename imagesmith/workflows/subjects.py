@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 from imagesmith._util import paths
 from imagesmith._util.network import Network
 from imagesmith._util.text_files import read_text
-from imagesmith.api._requests import Cells
 from imagesmith.config import values
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, with_driver
 from imagesmith.model.progress import Progress
+from imagesmith.options.groups import Cells
 from imagesmith.scan.targets import Opened, TargetReader, is_glob
 
 if TYPE_CHECKING:
-    from imagesmith.api._planned import Planned
     from imagesmith.engine.interface import Engine
+    from imagesmith.workflows.planned import Planned
 
 _LIST_OF_PACKAGES = re.compile(r"uv\.lock|poetry\.lock|environment.*\.ya?ml|.*\.(txt|in|toml)")
 
@@ -100,7 +100,7 @@ class Subjects:
         return self._planned(self._named).of_cells(name, kind, cells)
 
     def _planned(self, gpus: Sequence[FleetGpu]) -> "Planned":
-        from imagesmith.api._planned import Planned  # slow to import
+        from imagesmith.workflows.planned import Planned  # slow to import
 
         return Planned(self._reader, gpus, self._platform, self._engine_name, self._progress)
 

@@ -2,7 +2,6 @@
 
 from packaging.version import Version
 
-from imagesmith.api._selection import Selection
 from imagesmith.compat.toolkits import known_toolkits
 from imagesmith.frameworks.registry import recipes
 from imagesmith.lock.releases import releases_of
@@ -11,6 +10,7 @@ from imagesmith.model.platform import host_platform
 from imagesmith.model.versions import numbers
 from imagesmith.plan.planner import newest_python
 from imagesmith.plan.stated import PYTHONS
+from imagesmith.workflows.selection import Selection
 
 
 def releases(selection: Selection, name: str) -> list[str]:

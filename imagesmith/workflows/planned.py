@@ -7,9 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith._util.network import Network
-from imagesmith.api._requests import Cells
-from imagesmith.api._selection import Selection
-from imagesmith.api._subjects import Subject
 from imagesmith.builder.debian import own_base
 from imagesmith.builder.preview import Preview
 from imagesmith.builder.settings import image_env, image_labels
@@ -25,11 +22,14 @@ from imagesmith.model.labels import EXTENSIONS_LABEL
 from imagesmith.model.packages import package_name
 from imagesmith.model.platform import Platform, parse_platform
 from imagesmith.model.progress import Progress
+from imagesmith.options.groups import Cells
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
 from imagesmith.scan.listing import Report
 from imagesmith.scan.targets import Opened, TargetReader
 from imagesmith.scan.tree import Tree
+from imagesmith.workflows.selection import Selection
+from imagesmith.workflows.subjects import Subject
 
 _BUILD_ONLY = ("build", "extensions")  # layers of a lock that the finished image lacks
 

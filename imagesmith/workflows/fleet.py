@@ -1,10 +1,10 @@
 """Reads `arch` and `fleet`, which several commands take."""
 
-from imagesmith.api import arguments
-from imagesmith.api.arguments import File, Words
 from imagesmith.config.flags import read_gpus
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress
+from imagesmith.options import arguments
+from imagesmith.options.arguments import File, Words
 
 
 def named_gpus(arch: Words, fleet: File | None, progress: Progress) -> tuple[FleetGpu, ...]:
