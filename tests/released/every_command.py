@@ -1,10 +1,10 @@
 """Runs every command with --json, so that each field of its answer has a value somewhere."""
 
+from tests import internals
 from tests.cli_runner import imagesmith
 from tests.engines import PYTHON_BASE
 from tests.released.conftest import KEY_PASSWORD
 from tests.released.interface import json_fields
-from tests.scan.made import library
 
 LOG = "GPU: Tesla T4\nRuntimeError: CUDA error: no kernel image is available for execution\n"
 
@@ -19,7 +19,7 @@ def answers(stored, image, repository):
         return ran.json
 
     (stored / "train.log").write_text(LOG)
-    (stored / "kernels.so").write_bytes(library("80 ptx80"))
+    (stored / "kernels.so").write_bytes(internals.cuda_library("80 ptx80"))
     (stored / "small.yaml").write_text(f"frameworks: {{torch: 2.11.0}}\nbase: {PYTHON_BASE}")
     small = ["--matrix", stored / "small.yaml", "--arch", "35,80"]
     published = f"{repository}:default-torch-sm90"

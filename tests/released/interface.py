@@ -4,18 +4,17 @@ import dataclasses
 import inspect
 
 from imagesmith import api
-from imagesmith.cli.parser import make_parser
+from tests import internals
 
 
 def commands():
-    (subparsers,) = make_parser()._subparsers._group_actions
     return {
         name: {
             (flag or f"positional {number}"): _argument(action)
             for number, action in _numbered(parser._actions)
             for flag in action.option_strings or [None]
         }
-        for name, parser in subparsers.choices.items()
+        for name, parser in internals.command_parsers().items()
     }
 
 

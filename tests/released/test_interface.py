@@ -2,7 +2,7 @@
 
 import pytest
 
-from imagesmith._util.network import Network
+from tests import internals
 from tests.cli_runner import imagesmith
 from tests.released import every_command, interface
 from tests.released.conftest import KEY_PASSWORD, contains, expected
@@ -41,7 +41,7 @@ def test_variables_for_mirrors(variable, monkeypatch):
     for other in MIRRORS:
         monkeypatch.delenv(other, raising=False)
     monkeypatch.setenv(variable, "http://127.0.0.1:1/mirror")
-    assert "127.0.0.1:1/mirror" in str(getattr(Network.from_host(), MIRRORS[variable]))
+    assert "127.0.0.1:1/mirror" in internals.network_setting(MIRRORS[variable])
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from imagesmith.config.checks_file import read_check_files
-from imagesmith.config.matrix_file import load_matrix
-from imagesmith.config.targets import find_target
-from imagesmith.lock.lockfile import read_lock, write_lock
-from imagesmith.model.labels import cell_labels, read_origin
-from imagesmith.publish import keys
-from imagesmith.runners.ticket import read_ticket
-from imagesmith.store.certificate import Certificate
-from imagesmith.suite.user_checks import user_checks
+from tests import internals
 from tests.cli_runner import codes, imagesmith
 from tests.released.conftest import KEY_PASSWORD, RELEASED, contains, expected
-from tests.suite.cpu_devices import CpuTorch
 
 CERTIFICATES = sorted(RELEASED.glob("state/certificates/*/*.json"))
 PASSWORD = {"IMAGESMITH_KEY_PASSWORD": KEY_PASSWORD}
@@ -34,14 +25,13 @@ def labels_in(dockerfile):
 
 
 def test_matrix(stored):
-    loaded = load_matrix(stored / "project/imagesmith.yaml")
-    assert contains(loaded.model_dump(mode="json"), expected("matrix"))
+    assert contains(internals.matrix_fields(stored / "project/imagesmith.yaml"), expected("matrix"))
     assert contains(imagesmith("plan", "--json").json, expected("plan"))
 
 
 def test_lock(stored):
     released = stored / "project/imagesmith.lock"
-    write_lock(stored / "copy.lock", read_lock(released))
+    internals.copy_lock(released, stored / "copy.lock")
     assert json.loads((stored / "copy.lock").read_text()) == json.loads(released.read_text())
 
 
@@ -53,10 +43,7 @@ def test_the_lock_renders_a_folder_with_the_same_labels(stored):
 
 @pytest.mark.parametrize("path", CERTIFICATES, ids=lambda path: path.stem)
 def test_certificate(path):
-    written_again = Certificate.model_validate_json(path.read_bytes()).model_dump_json(
-        by_alias=True
-    )
-    assert contains(json.loads(written_again), json.loads(path.read_bytes()))
+    assert contains(internals.certificate_fields(path), json.loads(path.read_bytes()))
 
 
 def test_certificates_withdrawal_and_publication_are_listed(stored):
@@ -69,19 +56,18 @@ def test_certificates_withdrawal_and_publication_are_listed(stored):
 
 def test_ticket():
     (path,) = RELEASED.glob("state/exports/*.json")
-    written_again = read_ticket(path).model_dump_json(by_alias=True)
-    assert contains(json.loads(written_again), json.loads(path.read_bytes()))
+    assert contains(internals.ticket_fields(path), json.loads(path.read_bytes()))
 
 
 def test_targets():
     path = RELEASED / "project/imagesmith-targets.yaml"
     for name, released in expected("targets").items():
-        assert contains(find_target(name, path, []).model_dump(mode="json"), released)
+        assert contains(internals.target_fields(name, path), released)
 
 
 def test_the_variable_that_names_the_targets(monkeypatch):
     monkeypatch.setenv("IMAGESMITH_TARGETS", str(RELEASED / "project/imagesmith-targets.yaml"))
-    assert find_target("cloud", None, []).namespace == "certify"
+    assert internals.target_fields("cloud")["namespace"] == "certify"
 
 
 def test_a_users_facts(stored):
@@ -91,20 +77,15 @@ def test_a_users_facts(stored):
 
 def test_keys():
     private = RELEASED / "state/keys/imagesmith.key"
-    signature = keys.read_private(str(private), KEY_PASSWORD.encode).sign(b"message")
-    assert keys.read_public(str(private.with_suffix(".pub"))).accepts(signature, b"message")
+    assert internals.keys_match(private, KEY_PASSWORD, private.with_suffix(".pub"))
 
 
 def test_a_checks_file(monkeypatch):
     path = RELEASED / "project/scale_checks.py"
-    (file,) = read_check_files([path])
     label = json.loads(labels_in(RELEASED / "rendered/Dockerfile")["imagesmith.checks"])
-    assert label == [[file.name, file.framework, list(file.functions), file.sha256]]
-    first, _ = user_checks([{**vars(file), "path": str(path)}], "torch")
-    device = CpuTorch()
-    monkeypatch.setitem(sys.modules, "scale", SimpleNamespace(scale=device.torch.mul))
-    first.body(device)
-    assert (first.name, device.readings) == ("scale_checks.check_scale", 1)
+    assert label == [internals.checks_file_label(path)]
+    monkeypatch.setitem(sys.modules, "scale", SimpleNamespace(scale=internals.cpu_torch().mul))
+    assert internals.run_first_check(path) == ("scale_checks.check_scale", 1)
 
 
 @pytest.mark.engine
@@ -140,5 +121,4 @@ def test_a_published_repository(stored, loaded, restore_repository, layout):
 
 def test_labels_say_what_an_image_holds():
     labels = labels_in(RELEASED / "rendered/Dockerfile")
-    origin = read_origin(labels)
-    assert cell_labels(origin.matrix, origin.axes).items() <= labels.items()
+    assert internals.labels_written_again(labels).items() <= labels.items()
