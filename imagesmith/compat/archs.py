@@ -1,8 +1,9 @@
 """GPU architectures: which code runs on which. An arch is a number, such as 80."""
 
 from functools import cache
+from typing import Literal
 
-from imagesmith.compat.tables import table
+from imagesmith.compat.tables import bundled, table
 from imagesmith.model.arch import split_target
 
 
@@ -16,6 +17,28 @@ def is_known(arch: int) -> bool:
 
 def is_tegra(arch: int) -> bool:
     return bool(table("archs").get(str(arch), {}).get("tegra"))
+
+
+def generation_names() -> list[str]:
+    """Returns NVIDIA's name for every generation of GPUs, in lower case, such as "ampere"."""
+    return list(bundled("generations"))
+
+
+def generation_of(arch: int) -> str | None:
+    """Returns the name of the arch's generation, or None for an arch that the table lacks."""
+    for name, row in bundled("generations").items():
+        if arch in row["archs"]:
+            return name
+    return None
+
+
+def generation_pattern(marks: Literal["kernels", "files"]) -> str:
+    """Returns a regex for the generation names that mark a kernel or a file as for one kind of GPU.
+
+    The regex ignores case.
+    """
+    names = [name for name, row in bundled("generations").items() if marks in row["marks"]]
+    return "(?i:" + "|".join(names) + ")"
 
 
 @cache

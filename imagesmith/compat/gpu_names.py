@@ -2,7 +2,7 @@
 
 import re
 
-from imagesmith.compat.archs import is_known
+from imagesmith.compat.archs import generation_names, generation_of, is_known
 from imagesmith.compat.tables import bundled, table
 from imagesmith.model.arch import dotted
 
@@ -16,17 +16,6 @@ _MACHINE_TYPE = re.compile(
 )
 _OTHER_VENDOR = re.compile(r"\b(amd|radeon|intel|arc|apple)\b")
 _LIKE_A_MODEL = re.compile(r"\b([a-w]\d{2,4}|[gr]tx? \d{3,4}|(sm|compute) ?\d+)\b")
-_GENERATIONS = {
-    "kepler": range(30, 40),
-    "maxwell": range(50, 60),
-    "pascal": range(60, 70),
-    "volta": range(70, 75),
-    "turing": range(75, 80),
-    "ampere": range(80, 89),
-    "ada": range(89, 90),
-    "hopper": range(90, 100),
-    "blackwell": range(100, 130),
-}
 _BY_NUMBER = "`nvidia-smi --query-gpu=compute_cap --format=csv` prints the number to give"
 
 
@@ -53,8 +42,9 @@ def parse_arch(text: str) -> int:
     if not named:
         raise ValueError(_unknown(text, words))
     arch = named.pop()
-    for generation, own in _GENERATIONS.items():
-        if generation in rest.split() and arch not in own:
+    generation = generation_of(arch)
+    for word in rest.split():
+        if generation and word != generation and word in generation_names():
             raise ValueError(f"'{text}' mixes the names of two generations; {_BY_NUMBER}")
     return arch
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import lz4.block
 import zstandard
 
+from imagesmith.compat.archs import generation_pattern
+
 _MOST_NAMES = 8
 _CUBIN_HEAD = 1 << 16  # a cubin starts with the names of its sections
 _MOST_PTX = 4 << 20
@@ -14,7 +16,7 @@ _LZ4, _ZSTD = 0x2000, 0x8000
 _CUBIN_KERNEL = re.compile(rb"\0\.text\.([\w$]+)")
 _PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
 _TOOLKIT = re.compile(rb"Cuda compilation tools, release (\d\d?\.\d)")
-_ARCH_IN_NAME = re.compile(r"[Ss]m_?\d\d|(?i:volta|turing|ampere|hopper|blackwell)")
+_ARCH_IN_NAME = re.compile(r"[Ss]m_?\d\d|" + generation_pattern("kernels"))
 _PART_OF_NAME = re.compile(r"L?(\d{1,4})")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from posixpath import basename
 from typing import Any
 
+from imagesmith.compat.archs import generation_pattern
 from imagesmith.model.arch import split_target
 from imagesmith.model.packages import package_name
 from imagesmith.scan import variants
@@ -15,7 +16,7 @@ from imagesmith.scan.symbols import framework_behind
 
 WAIVED = "it is waived"
 _NAMES_AN_ARCH = re.compile(
-    r"(?<![a-z])(sm_?\d\d|ampere|hopper|blackwell|fa[34](?![a-z0-9]))", re.I
+    rf"(?<![a-z])(sm_?\d\d|{generation_pattern('files')}|fa[34](?![a-z0-9]))", re.I
 )
 
 

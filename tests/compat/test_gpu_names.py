@@ -1,6 +1,10 @@
+import re
+
 import pytest
 
+from imagesmith.compat.archs import generation_pattern
 from imagesmith.compat.gpu_names import parse_arch
+from imagesmith.compat.tables import bundled
 
 NAMES = {
     35: "Tesla K40m, GeForce GTX TITAN Black, GeForce GT 710",
@@ -19,6 +23,7 @@ NAMES = {
     "Quadro RTX 6000 Ada, RTX 500 Ada Generation Laptop GPU, L2, L40S, RTX 3050 A Laptop GPU",
     90: "sm_90a, GH200 480GB, H100 80GB HBM3 MIG 3g.40gb, H20-3e, H200 NVL, gpu_8x_h100_sxm5",
     100: "10.0, GB200 NVL72",
+    107: "Rubin, Vera Rubin NVL72",
     120: "RTX PRO 6000, RTX PRO 500 Blackwell, RTX 5090D, RTX 6000D, RTXPro6000",
     130: "130",
 }
@@ -37,7 +42,7 @@ def test_names(arch):
         ("more than one", ["A100 H100", "V100/A100", "T4 or L4", "80 90", "A100 90", "8.0 9.0"]),
         ("more than one", ["A100 R900", "A100 sm_130", "RTX 3090 RTX 9090", "H100 80"]),
         ("machine type", ["a2-highgpu-1g", "g2-standard-4", "t4g.medium", "p4d.24xlarge"]),
-        ("two generations", ["RTX A4000 Ada", "A100 Hopper"]),
+        ("two generations", ["RTX A4000 Ada", "A100 Hopper", "Rubin Blackwell"]),
         ("several archs", ["RTX 6000", "NVIDIA RTX 4000"]),
         ("not an NVIDIA", ["Intel Arc Pro A40", "AMD A10"]),
     ],
@@ -46,3 +51,15 @@ def test_what_is_not_one_known_gpu_is_refused_with_the_cause(cause, texts):
     for text in texts:
         with pytest.raises(ValueError, match=cause):
             parse_arch(text)
+
+
+def test_every_arch_belongs_to_exactly_one_generation():
+    listed = [arch for row in bundled("generations").values() for arch in row["archs"]]
+    assert sorted(listed) == sorted(map(int, bundled("archs")))
+
+
+@pytest.mark.parametrize("marks", ["kernels", "files"])
+def test_a_generation_marks_code_unless_its_name_often_means_something_else(marks):
+    names = ["gemm_Hopper", "rubin_gemm", "fused_adam", "maxwell_solver", "pascal_voc"]
+    marked = [name for name in names if re.search(generation_pattern(marks), name)]
+    assert marked == ["gemm_Hopper", "rubin_gemm"]
