@@ -63,7 +63,7 @@ if TYPE_CHECKING:
     from imagesmith.api._publish import keygen, publish, verify, withdraw
     from imagesmith.api._run import run
     from imagesmith.api._scan import scan
-    from imagesmith.api.answers import (
+    from imagesmith.model.answers import (
         AdmissionPolicy,
         Alternative,
         Audit,
@@ -129,8 +129,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{__name__}.{_MODULES.get(name, 'answers')}")
-        return getattr(module, name)
+        module = f"{__name__}.{_MODULES[name]}" if name in _MODULES else "imagesmith.model.answers"
+        return getattr(importlib.import_module(module), name)
 
 
 def __dir__() -> list[str]:

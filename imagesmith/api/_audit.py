@@ -11,9 +11,8 @@ from pydantic import TypeAdapter
 
 from imagesmith._util import disk_cache, paths
 from imagesmith._util.jobs import Jobs
-from imagesmith.api import answers
-from imagesmith.api._scanner import Keys, Scanner, counting, keys_of, refused, unscanned
 from imagesmith.compat.tables import table
+from imagesmith.model import answers
 from imagesmith.model.errors import ImagesmithError, InputError, as_error
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.verdict import ScanVerdict
@@ -21,6 +20,7 @@ from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
 from imagesmith.scan.cache import scanner_hash
 from imagesmith.scan.targets import NoImageError, reading
+from imagesmith.workflows.scanner import Keys, Scanner, counting, keys_of, refused, unscanned
 from imagesmith.workflows.subjects import Subject
 
 MOST_TARGETS = 10_000

@@ -6,11 +6,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from imagesmith._util.text import some
-from imagesmith.api import answers
 from imagesmith.api._diff import diff
-from imagesmith.api._trials import Trials
 from imagesmith.frameworks.registry import aliases
 from imagesmith.history.search import Outcome, Seen, Symptom, narrowed, next_release, symptom_of
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress
@@ -19,6 +18,7 @@ from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.options.groups import Cells, Testing, read
 from imagesmith.workflows.releases import releases
+from imagesmith.workflows.trials import Trials
 
 
 @command

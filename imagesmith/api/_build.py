@@ -1,9 +1,6 @@
 """`build`."""
 
-from imagesmith.api import answers
-from imagesmith.api._building import Building
-from imagesmith.api._plan import excluded_of
-from imagesmith.api._testing import options_of
+from imagesmith.model import answers
 from imagesmith.model.choices import BUILDERS
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
@@ -11,7 +8,10 @@ from imagesmith.oci.reference import Reference
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.options.groups import Cells, Testing, read
+from imagesmith.workflows.building import Building
+from imagesmith.workflows.plan import excluded_of
 from imagesmith.workflows.selection import Selection
+from imagesmith.workflows.testing import options_of
 
 
 @command

@@ -7,10 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith._util.network import Network
-from imagesmith.api import answers
 from imagesmith.api._environment import certify_environment
-from imagesmith.api._store import certificate_of
-from imagesmith.api._testing import options_of, results_of, runner_for
 from imagesmith.builder.base_image import find_image
 from imagesmith.builder.warm_cache import cache_folder, warm_image
 from imagesmith.certify.certifier import Certifier
@@ -21,6 +18,7 @@ from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_gpus, read_image
 from imagesmith.engine.connect import connect
 from imagesmith.gpu.discovery import Host, find_gpus
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.labels import Origin, read_workloads_label
@@ -33,6 +31,8 @@ from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options
 from imagesmith.store.ledger import read_ledger
 from imagesmith.store.tags import certified_arch
+from imagesmith.workflows.store import certificate_of
+from imagesmith.workflows.testing import options_of, results_of, runner_for
 
 
 @command

@@ -1,7 +1,7 @@
 """`clean`."""
 
-from imagesmith.api import answers
 from imagesmith.builder.clean import free_space
+from imagesmith.model import answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import command, engine_name
 

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 from imagesmith._util import paths
 from imagesmith._util.text import some
-from imagesmith.api import answers
-from imagesmith.api._scanner import counting
 from imagesmith.compat.archs import is_tegra, known_archs
 from imagesmith.history.changes import changes
 from imagesmith.history.snapshot import Snapshot, snapshot_of
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError, UnsatisfiableError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress, Task
@@ -20,6 +19,7 @@ from imagesmith.options.arguments import File, Files, Words, command, engine_nam
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.targets import Opened, reading
 from imagesmith.workflows.fleet import named_gpus
+from imagesmith.workflows.scanner import counting
 from imagesmith.workflows.subjects import Subject, Subjects
 
 if TYPE_CHECKING:

@@ -1,9 +1,9 @@
 """`doctor`."""
 
-from imagesmith.api import answers
 from imagesmith.config.flags import read_image
 from imagesmith.diagnose.doctor.checks import examine
 from imagesmith.diagnose.doctor.survey import survey_host
+from imagesmith.model import answers
 from imagesmith.model.choices import ENGINES
 from imagesmith.options import arguments
 from imagesmith.options.arguments import command, engine_name

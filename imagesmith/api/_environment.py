@@ -8,7 +8,6 @@ from pathlib import Path
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.network import Network
-from imagesmith.api._testing import runner_for
 from imagesmith.certify.certifier import side_by_side
 from imagesmith.certify.environment import EnvironmentCertifier, is_environment
 from imagesmith.certify.result import Result
@@ -17,6 +16,7 @@ from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress, Task
 from imagesmith.options.groups import Testing
 from imagesmith.runners.interface import Options
+from imagesmith.workflows.testing import runner_for
 
 
 def certify_environment(

@@ -7,13 +7,13 @@ from typing import BinaryIO
 
 from imagesmith._util.addresses import masked
 from imagesmith._util.text import printable, without_tokens
-from imagesmith.api import answers
 from imagesmith.compat.archs import is_tegra
 from imagesmith.diagnose.explain.cause import Cause
 from imagesmith.diagnose.explain.diagnosis import Diagnosis, ScannedImage, diagnose
 from imagesmith.diagnose.explain.given import read_given
 from imagesmith.diagnose.explain.log_file import pieces
 from imagesmith.diagnose.explain.setup import Setup
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
-from imagesmith.api import answers
-from imagesmith.api._testing import options_of, results_of, with_matrix
 from imagesmith.builder.base_image import find_image
 from imagesmith.certify import air_gap
 from imagesmith.certify.certifier import make_request
 from imagesmith.certify.result import error_result
 from imagesmith.config.flags import read_image
 from imagesmith.engine.connect import connect
+from imagesmith.model import answers
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress, Task
@@ -24,6 +23,7 @@ from imagesmith.options.arguments import File, Files, Word, Words, command, engi
 from imagesmith.options.groups import Cells, Testing, read
 from imagesmith.store.tags import build_tag
 from imagesmith.workflows.selection import Selection
+from imagesmith.workflows.testing import options_of, results_of, with_matrix
 
 
 @command

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from contextlib import closing
 
-from imagesmith.api._scanner import counting
 from imagesmith.diagnose.explain.setup import Setup, system_cuda_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.history.snapshot import cuda_of, snapshot_of
@@ -14,6 +13,7 @@ from imagesmith.model.progress import Progress, Task
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ScanJudge
 from imagesmith.scan.targets import reading
+from imagesmith.workflows.scanner import counting
 from imagesmith.workflows.subjects import Subjects
 
 

@@ -6,7 +6,6 @@ from itertools import chain, islice
 from pathlib import Path
 
 from imagesmith._util import paths
-from imagesmith.api import answers
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag
 from imagesmith.config.matrix_file import DEFAULT_FILES, name_from
@@ -16,6 +15,7 @@ from imagesmith.config.starter import Found, starter_matrix
 from imagesmith.config.toml_file import read_toml
 from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Host, find_gpus
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError, Problems
 from imagesmith.model.fleet import FleetGpu, archs_of
 from imagesmith.model.platform import host_platform

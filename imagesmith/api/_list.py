@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from imagesmith._util import paths
-from imagesmith.api import answers
-from imagesmith.api._store import certificate_of, matrix_name, open_ledger, warn_of_damage
 from imagesmith.certify.reuse import checks_behind
 from imagesmith.config.extras_files import read_extras
 from imagesmith.config.flags import read_gpus
 from imagesmith.config.matrix_file import find_matrix, load_matrix
 from imagesmith.lock.lockfile import LockFile
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.platform import host_platform
@@ -29,6 +28,7 @@ from imagesmith.report.summary import summary
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger
+from imagesmith.workflows.store import certificate_of, matrix_name, open_ledger, warn_of_damage
 
 
 @command

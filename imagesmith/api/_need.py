@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from imagesmith.api._store import matrix_name
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import jetpacks
 from imagesmith.config import values
@@ -16,6 +15,7 @@ from imagesmith.model.platform import ARM64, host_platform, parse_platform
 from imagesmith.model.versions import numbers, starts_with
 from imagesmith.options.groups import Wish
 from imagesmith.pick.rules import Need
+from imagesmith.workflows.store import matrix_name
 
 
 def read_need(wish: Wish) -> tuple[Need, Host]:

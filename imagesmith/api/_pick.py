@@ -1,7 +1,7 @@
 """`pick`."""
 
-from imagesmith.api import answers
 from imagesmith.api._picker import Picker
+from imagesmith.model import answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.options.groups import Wish, read

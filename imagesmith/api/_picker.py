@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from imagesmith._util.text import some
-from imagesmith.api import answers
 from imagesmith.api._need import read_need
-from imagesmith.api._store import certificate_of, open_ledger
 from imagesmith.compat import forward
+from imagesmith.model import answers
 from imagesmith.model.errors import HostError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
@@ -20,6 +19,7 @@ from imagesmith.pick.rules import Need, is_by_forward_compatibility
 from imagesmith.pick.selection import Picked, Sources
 from imagesmith.pick.selection import pick as pick_image
 from imagesmith.store.entry import Entry
+from imagesmith.workflows.store import certificate_of, open_ledger
 
 if TYPE_CHECKING:
     from imagesmith.engine.interface import Engine

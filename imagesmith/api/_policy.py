@@ -2,8 +2,8 @@
 
 import re
 
-from imagesmith.api import answers
 from imagesmith.config.flags import read_flag, read_one
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.options import arguments

@@ -6,11 +6,10 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from imagesmith._util.network import Network
-from imagesmith.api import answers
-from imagesmith.api._store import certificate_of, checks_of, matrix_name, open_ledger
 from imagesmith.config.flags import read_archs, read_flag, read_gpus, read_image
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine
+from imagesmith.model import answers
 from imagesmith.model.errors import ImagesmithError, InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress
@@ -27,6 +26,7 @@ from imagesmith.publish.trust import Trust
 from imagesmith.publish.verify import verify_image
 from imagesmith.publish.withdraw import withdraw_image
 from imagesmith.store.ledger import Ledger
+from imagesmith.workflows.store import certificate_of, checks_of, matrix_name, open_ledger
 
 # A function is called only if a password is needed, and no variable has one.
 Password = str | Callable[[], str | None] | None

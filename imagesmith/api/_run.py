@@ -4,8 +4,8 @@ import json
 import subprocess
 from collections.abc import Callable
 
-from imagesmith.api import answers
 from imagesmith.api._picker import Picker
+from imagesmith.model import answers
 from imagesmith.model.choices import GPU_ACCESS
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image

@@ -5,10 +5,9 @@ from contextlib import closing
 from dataclasses import fields, replace
 
 from imagesmith._util import paths
-from imagesmith.api import answers
-from imagesmith.api._scanner import Scanner, counting, keys_of, refused
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_one
+from imagesmith.model import answers
 from imagesmith.model.errors import ImagesmithError, InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress, Task
@@ -16,6 +15,7 @@ from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
 from imagesmith.scan.targets import is_glob, reading
 from imagesmith.workflows.fleet import named_gpus
+from imagesmith.workflows.scanner import Scanner, counting, keys_of, refused
 from imagesmith.workflows.subjects import Subject, Subjects, targets_in
 
 _Find = Callable[[str], list[Subject]]

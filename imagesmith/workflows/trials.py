@@ -12,17 +12,17 @@ from pydantic import TypeAdapter
 from imagesmith import __version__
 from imagesmith._util import disk_cache, paths
 from imagesmith._util.text import some
-from imagesmith.api import answers
-from imagesmith.api._building import Building
-from imagesmith.api._testing import options_of, results_of
 from imagesmith.certify.result import Result
 from imagesmith.config.matrix_file import name_from
 from imagesmith.config.trial import Trial
+from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.options.groups import Cells, Testing
 from imagesmith.plan.expand import Plan
+from imagesmith.workflows.building import Building
 from imagesmith.workflows.selection import Selection
+from imagesmith.workflows.testing import options_of, results_of
 
 _STORED = TypeAdapter(answers.Result)
 

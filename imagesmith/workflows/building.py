@@ -4,8 +4,6 @@ import sys
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from imagesmith.api import answers
-from imagesmith.api._testing import options_of, results_of, runner_for, with_matrix
 from imagesmith.builder.base_image import require_platform
 from imagesmith.builder.builder import Builder
 from imagesmith.builder.choice import writes_layers
@@ -14,12 +12,14 @@ from imagesmith.builder.pipeline import Pipeline
 from imagesmith.builder.pusher import Pusher
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.certify.certifier import Certifier
+from imagesmith.model import answers
 from imagesmith.model.errors import HostError
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
 from imagesmith.options.groups import Testing
 from imagesmith.plan.expand import Plan
 from imagesmith.workflows.selection import Selection
+from imagesmith.workflows.testing import options_of, results_of, runner_for, with_matrix
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util.network import Network
-from imagesmith.api import answers
-from imagesmith.api._store import checks_of
 from imagesmith.certify.result import Result
 from imagesmith.config import values
 from imagesmith.config.checks_file import read_check_files
@@ -14,6 +12,7 @@ from imagesmith.config.flags import read_flag
 from imagesmith.config.workloads import read_inputs, ready
 from imagesmith.engine.interface import Engine
 from imagesmith.gpu.discovery import Host
+from imagesmith.model import answers
 from imagesmith.model.choices import ENTRYPOINT, GPU_ACCESS
 from imagesmith.model.errors import InputError
 from imagesmith.model.verdict import Policy
@@ -24,6 +23,7 @@ from imagesmith.plan.expand import Plan
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.environment import EnvironmentRunner
 from imagesmith.runners.interface import Options, Runner
+from imagesmith.workflows.store import checks_of
 
 
 def options_of(asked: Testing) -> Options:
