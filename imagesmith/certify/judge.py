@@ -30,6 +30,7 @@ from imagesmith.model.verdict import (
     Question,
     Violation,
     conclude,
+    note,
     violation,
 )
 from imagesmith.model.versions import at_least
@@ -250,7 +251,7 @@ def _about_image(record: Record, question: Question) -> Iterator[Violation]:
         yield violation("error", "no-framework", message, "Check --interpreter, or rebuild it.")
     for name in (name for name in record.frameworks if name not in judged):
         message = f"The image also has {name}, built for the CPU alone; it was not tested."
-        yield violation(None, "not-checked", message, f"{NO_ACTION} unless you want it on the GPU.")
+        yield note("not-checked", message, f"{NO_ACTION} unless you want it on the GPU.")
     for name, version in record.library_versions.items():
         if name not in record.libraries:
             message = (

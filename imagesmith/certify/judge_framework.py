@@ -12,7 +12,7 @@ from imagesmith.compat.tables import runtime_ptx, table
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.record import Process, Record
-from imagesmith.model.verdict import CheckResult, Question, Sweep, Violation, violation
+from imagesmith.model.verdict import CheckResult, Question, Sweep, Violation, note, violation
 from imagesmith.runners.suite_files import user_checks_entry
 from imagesmith.suite.catalog import NO_FRAMEWORK, CheckSpec
 from imagesmith.suite.user_checks import user_checks
@@ -124,12 +124,13 @@ def components_used(specs: Sequence[CheckSpec], results: Sequence[CheckResult]) 
 
 def about_runtime_ptx(components: Iterable[str], question: Question) -> Iterator[Violation]:
     for component in sorted(components):
-        strict = question.policy.strict
-        remedy = (
-            "Leave out --strict to accept that." if strict else "None needed; --strict refuses it."
-        )
         message = runtime_ptx()[component]
-        yield violation("jit-only" if strict else None, "runtime-ptx", message, remedy)
+        if question.policy.strict:
+            yield violation(
+                "jit-only", "runtime-ptx", message, "Leave out --strict to accept that."
+            )
+        else:
+            yield note("runtime-ptx", message, "None needed; --strict refuses it.", "info")
 
 
 def _merge(violations: Sequence[Violation]) -> list[Violation]:

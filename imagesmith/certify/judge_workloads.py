@@ -13,7 +13,7 @@ from imagesmith.compat.tables import bundled
 from imagesmith.model.finding import NO_ACTION
 from imagesmith.model.record import Outcome, Record
 from imagesmith.model.scan_summary import ScanSummary
-from imagesmith.model.verdict import CheckResult, CheckStatus, Question, Violation, violation
+from imagesmith.model.verdict import CheckResult, CheckStatus, Question, Violation, note, violation
 from imagesmith.model.versions import major
 from imagesmith.model.watched import Refusal, Watched
 from imagesmith.model.workload import Workload, WorkloadResult
@@ -371,9 +371,7 @@ def _warnings(workload: Workload, run: Watched) -> Iterator[Violation]:
             f"{name}: the driver refused a module of {some(sorted(refused))}, which went on "
             "without it."
         )
-        yield violation(
-            None, "module-refused", message, f"{NO_ACTION} if it has other code for that work."
-        )
+        yield note("module-refused", message, f"{NO_ACTION} if it has other code for that work.")
     mounted = [
         e.library
         for e in run.launches
@@ -381,14 +379,10 @@ def _warnings(workload: Workload, run: Watched) -> Iterator[Violation]:
     ]
     if mounted:
         message = f"{name}: the kernels of {some(mounted)} came from a mount, not from the image."
-        yield violation(
-            None, "not-checked", message, f"{NO_ACTION} unless that code is to be deployed."
-        )
+        yield note("not-checked", message, f"{NO_ACTION} unless that code is to be deployed.")
     if tried := {r.library for r in run.refusals if "Launch" in r.call}:
         message = f"{name}: a launch by {some(sorted(tried))} failed, as one may while it tunes."
-        yield violation(
-            None, "launch-failed", message, f"{NO_ACTION} if the program checks its errors."
-        )
+        yield note("launch-failed", message, f"{NO_ACTION} if the program checks its errors.")
     if run.left_processes:
         message = f"{name}: it left processes running, whose further work was not seen."
         yield violation(None, "not-checked", message, "Have it wait for what it starts.")

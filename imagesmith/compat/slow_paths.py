@@ -13,4 +13,9 @@ def slow_variables(env: Mapping[str, str]) -> Iterator[Finding]:
     for name, row in bundled("slow_paths").items():
         if re.fullmatch(row.get("value", _ON), env.get(name, ""), re.IGNORECASE):
             message = f"The image sets {name}={env[name]}, so {row['effect']}."
-            yield Finding("slow-path", message, "Remove that variable, unless you are debugging.")
+            yield Finding(
+                "slow-path",
+                message,
+                "Remove that variable, unless you are debugging.",
+                subject=name,
+            )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from imagesmith.model.contents import Contents
-from imagesmith.model.finding import Finding
+from imagesmith.model.finding import Finding, Severity
 from imagesmith.model.workload import Workload
 
 Verdict = Literal["certified", "inspected", "jit-only", "failed", "error"]
@@ -104,6 +104,11 @@ class Judgement:
 
 def violation(verdict: Verdict | None, code: str, message: str, remedy: str) -> Violation:
     return Violation(verdict, Finding(code, message, remedy))
+
+
+def note(code: str, message: str, remedy: str, severity: Severity = "note") -> Violation:
+    """Returns a remark that needs no action, and that leaves the verdict as it is."""
+    return Violation(None, Finding(code, message, remedy, severity=severity))
 
 
 def conclude(

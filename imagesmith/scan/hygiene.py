@@ -27,7 +27,8 @@ def hygiene(inventory: Inventory) -> list[Finding]:
 def _escaping(inventory: Inventory) -> Iterator[Finding]:
     if paths := inventory.tree.escaping:
         message = f"Paths in it lead outside, and were not read: {some(paths)}."
-        yield Finding("unsafe-path", message, "Do not unpack it; get it again from its source.")
+        remedy = "Do not unpack it; get it again from its source."
+        yield Finding("unsafe-path", message, remedy, subject=paths[0])
 
 
 def _duplicates(inventory: Inventory) -> Iterator[Finding]:
@@ -51,6 +52,7 @@ def _duplicates(inventory: Inventory) -> Iterator[Finding]:
         f"{size(sum(map(wasted, repeated)))}. "
         f"The largest is at {some(file.path for file in repeated[0])}.",
         "Take CUDA from the base image or from wheels, not from both.",
+        subject=repeated[0][0].library,
     )
 
 
@@ -77,4 +79,6 @@ def _own_libcuda(inventory: Inventory) -> Iterator[Finding]:
                 code,
                 f"{folder}/{name} is on the loader's path, and is {what}.",
                 f"Remove it, or take {folder} off LD_LIBRARY_PATH and ld.so.conf.",
+                subject=f"{folder}/{name}",
+                file=real,
             )

@@ -33,7 +33,10 @@ def _wrong_platform(inventory: Inventory) -> Iterator[Fault]:
     own, wanted = inventory.tree.platform, inventory.platform
     if own and wanted and own.split("/")[:2] != wanted.split("/")[:2]:
         message = f"The image is for {own}, not for {wanted}."
-        yield Fault("", Finding("platform-unsupported", message, f"Use its build for {wanted}."))
+        yield Fault(
+            "",
+            Finding("platform-unsupported", message, f"Use its build for {wanted}.", subject=own),
+        )
 
 
 def _cpu_builds(inventory: Inventory) -> Iterator[Fault]:
@@ -43,7 +46,13 @@ def _cpu_builds(inventory: Inventory) -> Iterator[Fault]:
         present = next((path for path in paths if re.search(row["present"], path)), None)
         if present and not any(re.search(row["gpu"], path) for path in paths):
             message = f"{name} is built for the CPU alone ({present})."
-            finding = Finding("cpu-only-build", message, f"Install a CUDA build of {name}.")
+            finding = Finding(
+                "cpu-only-build",
+                message,
+                f"Install a CUDA build of {name}.",
+                subject=name,
+                package=name,
+            )
             yield Fault(name, finding, row.get("blocks", False))
 
 
@@ -56,7 +65,14 @@ def _hollow_libraries(inventory: Inventory, for_gpu: list[Package]) -> Iterator[
         _, target = inventory.tree.resolve(path) or ("", None)
         if owner and (target is None or getattr(target, "kind", "") == "empty"):
             what = "is empty" if target else f"links to {node.link}, which is not there"
-            finding = Finding("library-missing", f"{owner}: {path} {what}.", f"Reinstall {owner}.")
+            finding = Finding(
+                "library-missing",
+                f"{owner}: {path} {what}.",
+                f"Reinstall {owner}.",
+                subject=owner,
+                package=owner,
+                file=path,
+            )
             yield Fault(owner, finding)
 
 
@@ -76,6 +92,9 @@ def _overwritten(inventory: Inventory, for_gpu: list[Package]) -> Iterator[Fault
                         f"{twin.name} has overwritten {package.name}, which so runs on the CPU "
                         f"alone: {lost[0]} is the CPU package's.",
                         f"Uninstall both, and install {package.name} alone.",
+                        subject=twin.name,
+                        package=package.name,
+                        file=lost[0],
                     ),
                 )
 

@@ -11,6 +11,7 @@ from posixpath import basename, commonpath, dirname
 from imagesmith.compat.libraries import LibraryFacts, framework_facts, library_facts
 from imagesmith.compat.tables import scan_rows, table
 from imagesmith.model.errors import InputError
+from imagesmith.model.finding import Finding
 from imagesmith.model.labels import EXTENSIONS_LABEL
 from imagesmith.model.packages import package_name
 from imagesmith.scan.binary import Binary
@@ -49,6 +50,18 @@ class File:
     @property
     def label(self) -> str:
         return f"{self.package}: {self.path}" if self.is_in_package else self.path
+
+    def finding(self, code: str, predicate: str, remedy: str) -> Finding:
+        """Returns a finding about this file. `predicate` follows the label in the message."""
+        package = self.package if self.is_in_package else ""
+        return Finding(
+            code,
+            f"{self.label} {predicate}",
+            remedy,
+            subject=package or self.path,
+            package=package,
+            file=self.path,
+        )
 
     @property
     def is_private(self) -> bool:

@@ -79,12 +79,14 @@ class ScanJudge:
         waived: Collection[str] = (),
         only: Collection[str] = (),
         borrows: bool = False,
+        suggests_waivers: bool = True,
     ) -> None:
         """With `only`, the other frameworks may be built for the CPU.
 
         One that `borrows` may take libraries from its host.
         """
         self._only, self._borrows = only, borrows
+        self._suggests_waivers = suggests_waivers
         self._inventory, self._waived = inventory, waived
         self._declared = [inventory.declared(name) for name in extensions]
         self._loader = Loader(inventory)
@@ -114,10 +116,14 @@ class ScanJudge:
             is_unknown = verdict == "unknown" and judged.role == "required"
             return is_unknown or verdict in ("unsupported", "jit-only")
 
-        of_whole = [_with_waiver(f.finding, f.package) for f in faults if f.blocks]
+        of_whole = [
+            _with_waiver(f.finding, f.package if self._suggests_waivers else "")
+            for f in faults
+            if f.blocks
+        ]
         of_whole += self._against_variables(driver)
-        blockers = [*of_whole, *_load_findings(counting)]
-        blockers += _code_findings(list(filter(is_fault, counting)), arch, may_waive=True)
+        blockers = [*of_whole, *_load_findings(counting, self._suggests_waivers)]
+        blockers += _code_findings(list(filter(is_fault, counting)), arch, self._suggests_waivers)
         remarks = [j for j in counting if j.assessment.code and not is_fault(j)]
         remarks += [j for j in files if j.excuse and j.excuse.warns and j.assessment.code]
         warnings = [*_code_findings(remarks, arch), *(f.finding for f in faults if not f.blocks)]
@@ -205,9 +211,9 @@ class ScanJudge:
         native = [judged.file for judged in counting if judged.verdict == "native"]
         for group in variants.variant_groups(self._files):
             for file in (file for file in native if file in group and len(group) > 1):
-                message = f"{file.label} fits sm_{arch}. It is one of {len(group)} variants."
+                message = f"fits sm_{arch}. It is one of {len(group)} variants."
                 remedy = "Scan the whole image to learn which one is loaded there."
-                yield Finding("variant", message, remedy)
+                yield file.finding("variant", message, remedy)
 
     def _floors(self, counting: Sequence[Judged], arch: int) -> list[DriverFloor]:
         """The highest of the binaries, and that of the variables. A Jetson's driver has none."""
@@ -236,7 +242,7 @@ def _waivable(file: File) -> str:
     return "" if file.framework or is_nvidia(file.library) else file.package
 
 
-def _load_findings(files: Sequence[Judged]) -> Iterator[Finding]:
+def _load_findings(files: Sequence[Judged], may_waive: bool) -> Iterator[Finding]:
     """One for each package and cause."""
     groups: dict[tuple[str, str], list[tuple[File, Finding]]] = {}
     for judged in files:
@@ -244,7 +250,7 @@ def _load_findings(files: Sequence[Judged]) -> Iterator[Finding]:
             groups.setdefault((judged.file.package, fault.remedy), []).append((judged.file, fault))
     for (file, fault), *rest in groups.values():
         message = fault.message + _likewise([other for other, _ in rest])
-        yield _with_waiver(replace(fault, message=message), _waivable(file))
+        yield _with_waiver(replace(fault, message=message), _waivable(file) if may_waive else "")
 
 
 def _likewise(files: Sequence[File]) -> str:
@@ -260,12 +266,15 @@ def _code_findings(files: Sequence[Judged], arch: int, may_waive: bool = False) 
         groups.setdefault(key, []).append(judged)
     findings = []
     for (_, code, optional), (first, *rest) in groups.items():
-        message = f"{first.file.label} {first.assessment.why}."
+        message = f"{first.assessment.why}."
         message += _likewise([judged.file for judged in rest])
         if optional:
             remedy = f"{NO_ACTION} unless you use it on sm_{arch}: {first.note}."
-            findings.append(Finding("optional-library", message, remedy))
+            finding = first.file.finding("optional-library", message, remedy)
+            findings.append(replace(finding, severity="note"))
         else:
-            finding = Finding(code, message, _REMEDIES[code].format(arch=arch))
+            finding = first.file.finding(code, message, _REMEDIES[code].format(arch=arch))
+            if code == "runtime-ptx":
+                finding = replace(finding, severity="note")
             findings.append(_with_waiver(finding, _waivable(first.file) if may_waive else ""))
     return findings

@@ -1,6 +1,7 @@
 """What would keep a binary from loading on any arch, as far as the files show it. Pure."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from imagesmith._util.text import some
@@ -26,8 +27,10 @@ class Loader:
         machine, wanted = file.binary.machine, self._inventory.machine
         if machine not in (None, wanted):
             if file.is_for_gpu or file.framework:
-                message = f"{file.label} is built for {machine}, not for {wanted}."
-                yield Finding("platform-unsupported", message, f"Install its build for {wanted}.")
+                message = f"is built for {machine}, not for {wanted}."
+                yield file.finding(
+                    "platform-unsupported", message, f"Install its build for {wanted}."
+                )
         elif self._inventory.tree.kind in ("image", "folder"):
             yield from self._missing_libraries(file)
             yield from self._undefined_symbols(file)
@@ -80,7 +83,8 @@ class Loader:
         remedy = f"Install {name}{source}."
         if others:
             remedy = f"Use a build for the CUDA version that is installed, or install {name}."
-        return Finding("library-missing", f"{file.label} {verb} {name}{instead}.", remedy)
+        finding = file.finding("library-missing", f"{verb} {name}{instead}.", remedy)
+        return replace(finding, missing=tuple(names))
 
     def _undefined_symbols(self, file: File) -> Iterator[Finding]:
         framework = (
@@ -91,9 +95,9 @@ class Loader:
             return
         lacking = [name for name in file.binary.imports if not symbols.is_among(name, exports)]
         if lacking:
-            yield Finding(
+            yield file.finding(
                 "abi-mismatch",
-                f"{file.label} is built against another {framework}, so it cannot load: "
+                f"is built against another {framework}, so it cannot load: "
                 f"undefined symbol {some(dict.fromkeys(map(demangled, lacking)), 2)}.",
                 f"Install the release of {file.package} that is made for this {framework}, "
                 "or rebuild it against that.",

@@ -40,7 +40,17 @@ def unmet_requirements(inventory: Inventory) -> Iterator[tuple[str, Finding]]:
             if unmet:
                 message = f"{package.name} {package.version} requires {some(unmet)}."
                 remedy = f"{NO_ACTION} if that is on purpose. `pip check` lists them all."
-                yield package.name, Finding("requirement-conflict", message, remedy)
+                yield (
+                    package.name,
+                    Finding(
+                        "requirement-conflict",
+                        message,
+                        remedy,
+                        subject=package.name,
+                        package=package.name,
+                        severity="note",
+                    ),
+                )
 
 
 def _markers(site: str, machine: str | None) -> dict[str, str]:

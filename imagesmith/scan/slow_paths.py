@@ -7,6 +7,7 @@ from imagesmith.compat.slow_paths import slow_variables
 from imagesmith.model.finding import Finding
 from imagesmith.scan.inventory import Inventory
 
+VERBS_LIBRARY = "libibverbs"  # NCCL needs it for InfiniBand and RoCE
 _PLACEHOLDER = "0.0.0"  # the version of a package that only holds its name on an index
 
 
@@ -32,6 +33,7 @@ def _nccl_on_sockets(inventory: Inventory) -> Iterator[Finding]:
         "slow-path",
         f"The image has NCCL but no {lacking}, so between nodes NCCL uses sockets.",
         "For InfiniBand or RoCE, install libibverbs1 and ibverbs-providers. One node needs none.",
+        subject=VERBS_LIBRARY,
     )
 
 
@@ -45,4 +47,10 @@ def _without_fast_parts(inventory: Inventory) -> Iterator[Finding]:
             remedy = "Install a build of it that has its GPU code."
             if facts.slow_without:
                 remedy = f"Install {' or '.join(facts.slow_without)}."
-            yield Finding("slow-path", f"{package.name} {facts.slow_because}.", remedy)
+            yield Finding(
+                "slow-path",
+                f"{package.name} {facts.slow_because}.",
+                remedy,
+                subject=package.name,
+                package=package.name,
+            )

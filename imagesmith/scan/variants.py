@@ -42,7 +42,12 @@ def unserved(inventory: Inventory, group: Sequence[File]) -> Iterator[Fault]:
         wanted = ".".join(map(str, cuda))
         message = f"{first.package} would load its library for CUDA {wanted}, and has none."
         remedy = f"Install a release that has one, and check {first.facts.cuda_variable}."
-        yield Fault(first.package, Finding("library-mismatch", message, remedy))
+        yield Fault(
+            first.package,
+            Finding(
+                "library-mismatch", message, remedy, subject=first.package, package=first.package
+            ),
+        )
 
 
 def _for_cuda(inventory: Inventory, files: Sequence[File]) -> list[File]:
