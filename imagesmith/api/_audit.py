@@ -120,5 +120,5 @@ class _Auditor:
 @cache
 def _rules() -> bytes:
     """Stands for all the code and the facts that a row depends on."""
-    code = scanner_hash("api/_scanner.py", "api/answers.py", "model/*.py")
+    code = scanner_hash("workflows/scanner.py", "model/*.py")
     return code + ascii([table("archs"), table("toolkits"), table("scan")]).encode()

@@ -16,7 +16,9 @@ from imagesmith.model.progress import Progress
 from imagesmith.model.versions import starts_with
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import Cells, Testing, read
+from imagesmith.options.cells import Cells
+from imagesmith.options.groups import read
+from imagesmith.options.testing import Testing
 from imagesmith.workflows.releases import releases
 from imagesmith.workflows.trials import Trials
 

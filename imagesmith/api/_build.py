@@ -7,7 +7,9 @@ from imagesmith.model.progress import Progress
 from imagesmith.oci.reference import Reference
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import Cells, Testing, read
+from imagesmith.options.cells import Cells
+from imagesmith.options.groups import read
+from imagesmith.options.testing import Testing
 from imagesmith.workflows.building import Building
 from imagesmith.workflows.plan import excluded_of
 from imagesmith.workflows.selection import Selection

@@ -26,7 +26,8 @@ from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.image import Image
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Words, command, engine_name
-from imagesmith.options.groups import Testing, read
+from imagesmith.options.groups import read
+from imagesmith.options.testing import Testing
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options
 from imagesmith.store.ledger import read_ledger

@@ -14,7 +14,7 @@ from imagesmith.certify.result import Result
 from imagesmith.gpu.discovery import Host
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress, Task
-from imagesmith.options.groups import Testing
+from imagesmith.options.testing import Testing
 from imagesmith.runners.interface import Options
 from imagesmith.workflows.testing import runner_for
 

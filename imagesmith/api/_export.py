@@ -20,7 +20,9 @@ from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.reference import Reference
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import Cells, Testing, read
+from imagesmith.options.cells import Cells
+from imagesmith.options.groups import read
+from imagesmith.options.testing import Testing
 from imagesmith.store.tags import build_tag
 from imagesmith.workflows.selection import Selection
 from imagesmith.workflows.testing import options_of, results_of, with_matrix

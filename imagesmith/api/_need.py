@@ -13,7 +13,7 @@ from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch, oldest_driver
 from imagesmith.model.platform import ARM64, host_platform, parse_platform
 from imagesmith.model.versions import numbers, starts_with
-from imagesmith.options.groups import Wish
+from imagesmith.options.picking import Wish
 from imagesmith.pick.rules import Need
 from imagesmith.workflows.store import matrix_name
 

@@ -4,7 +4,8 @@ from imagesmith.model import answers
 from imagesmith.model.progress import Progress
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import Cells, read
+from imagesmith.options.cells import Cells
+from imagesmith.options.groups import read
 from imagesmith.workflows import outdated as workflow
 
 

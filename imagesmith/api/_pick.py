@@ -4,7 +4,8 @@ from imagesmith.api._picker import Picker
 from imagesmith.model import answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import Wish, read
+from imagesmith.options.groups import read
+from imagesmith.options.picking import Wish
 
 
 @command

@@ -14,7 +14,7 @@ from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.progress import Progress
-from imagesmith.options.groups import Wish
+from imagesmith.options.picking import Wish
 from imagesmith.pick.rules import Need, is_by_forward_compatibility
 from imagesmith.pick.selection import Picked, Sources
 from imagesmith.pick.selection import pick as pick_image

@@ -6,7 +6,8 @@ from imagesmith.config.matrix import json_schema
 from imagesmith.model import answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import Cells, read
+from imagesmith.options.cells import Cells
+from imagesmith.options.groups import read
 from imagesmith.workflows import plan as workflow
 
 

@@ -11,7 +11,8 @@ from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import Wish, read
+from imagesmith.options.groups import read
+from imagesmith.options.picking import Wish
 from imagesmith.pick.gpu_flags import gpu_flags
 from imagesmith.store.entry import Entry
 

@@ -16,7 +16,7 @@ from imagesmith.model import answers
 from imagesmith.model.errors import HostError
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
-from imagesmith.options.groups import Testing
+from imagesmith.options.testing import Testing
 from imagesmith.plan.expand import Plan
 from imagesmith.workflows.selection import Selection
 from imagesmith.workflows.testing import options_of, results_of, runner_for, with_matrix

@@ -17,7 +17,7 @@ from imagesmith.model import answers
 from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
 from imagesmith.model.platform import Platform
 from imagesmith.model.progress import Progress
-from imagesmith.options.groups import Cells
+from imagesmith.options.cells import Cells
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
 from imagesmith.watcher.kit import watcher_archive

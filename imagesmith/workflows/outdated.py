@@ -22,7 +22,7 @@ from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.versions import numbers, series
-from imagesmith.options.groups import Cells
+from imagesmith.options.cells import Cells
 from imagesmith.plan.expand import Plan
 from imagesmith.scan.targets import TargetReader, reading
 from imagesmith.workflows.planned import subjects_of

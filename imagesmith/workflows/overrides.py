@@ -11,7 +11,7 @@ from imagesmith.config.matrix import Matrix, ProjectEntry, project_entry
 from imagesmith.model.errors import InputError
 from imagesmith.model.platform import parse_platform
 from imagesmith.model.versions import LATEST
-from imagesmith.options.groups import Cells
+from imagesmith.options.cells import Cells
 
 _AXES: dict[str, Callable[[str], object]] = {
     "cuda": values.cuda_release,

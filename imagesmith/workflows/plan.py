@@ -10,7 +10,7 @@ from imagesmith.model import answers
 from imagesmith.model.cell import Axes
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import series
-from imagesmith.options.groups import Cells
+from imagesmith.options.cells import Cells
 from imagesmith.plan import cell as cells
 from imagesmith.plan import expand
 from imagesmith.plan.needs import Chosen

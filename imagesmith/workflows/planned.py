@@ -22,7 +22,7 @@ from imagesmith.model.labels import EXTENSIONS_LABEL
 from imagesmith.model.packages import package_name
 from imagesmith.model.platform import Platform, parse_platform
 from imagesmith.model.progress import Progress
-from imagesmith.options.groups import Cells
+from imagesmith.options.cells import Cells
 from imagesmith.plan.cell import Cell
 from imagesmith.plan.expand import Plan
 from imagesmith.scan.listing import Report

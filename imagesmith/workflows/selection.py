@@ -24,7 +24,7 @@ from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
-from imagesmith.options.groups import Cells
+from imagesmith.options.cells import Cells
 from imagesmith.plan.base_image import BaseImage, assume_base
 from imagesmith.plan.drivers import drivers_left_out
 from imagesmith.plan.expand import Plan, make_plan

@@ -15,7 +15,7 @@ from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, with_driver
 from imagesmith.model.progress import Progress
-from imagesmith.options.groups import Cells
+from imagesmith.options.cells import Cells
 from imagesmith.scan.targets import Opened, TargetReader, is_glob
 
 if TYPE_CHECKING:

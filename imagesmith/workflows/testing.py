@@ -17,7 +17,7 @@ from imagesmith.model.choices import ENTRYPOINT, GPU_ACCESS
 from imagesmith.model.errors import InputError
 from imagesmith.model.verdict import Policy
 from imagesmith.options import arguments
-from imagesmith.options.groups import Testing
+from imagesmith.options.testing import Testing
 from imagesmith.pick.suggest import better_build
 from imagesmith.plan.expand import Plan
 from imagesmith.runners.container import ContainerRunner

@@ -18,7 +18,8 @@ from imagesmith.config.trial import Trial
 from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
-from imagesmith.options.groups import Cells, Testing
+from imagesmith.options.cells import Cells
+from imagesmith.options.testing import Testing
 from imagesmith.plan.expand import Plan
 from imagesmith.workflows.building import Building
 from imagesmith.workflows.selection import Selection
