@@ -1,1 +1,1 @@
-"""What is true of CUDA, GPUs and releases: sourced data files and pure rules."""
+"""Facts about CUDA, GPUs and releases: data files with their sources, and pure rules."""

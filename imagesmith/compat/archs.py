@@ -8,14 +8,17 @@ from imagesmith.model.arch import split_target
 
 
 def known_archs() -> list[int]:
+    """Returns every arch in the table, with those that the user added, oldest first."""
     return [int(number) for number in table("archs")]
 
 
 def is_known(arch: int) -> bool:
+    """Returns True if the table of archs, or the user's addition to it, lists the arch."""
     return str(arch) in table("archs")
 
 
 def is_tegra(arch: int) -> bool:
+    """Returns True if the arch is that of a Jetson chip."""
     return bool(table("archs").get(str(arch), {}).get("tegra"))
 
 
@@ -43,16 +46,19 @@ def generation_pattern(marks: Literal["kernels", "files"]) -> str:
 
 @cache
 def sass_runs_on(target: str, arch: int) -> bool:
-    """Whether machine code for `target`, such as '80' or '90a', runs on `arch`."""
+    """Returns True if machine code for `target`, such as '80' or '90a', runs on `arch`."""
     built, suffix = split_target(target)
     if built == arch or {built, arch} == {101, 110}:  # Thor was renumbered
         return True
     if suffix == "a" or is_tegra(built) or is_tegra(arch):
         return False
-    return built // 10 == arch // 10 and built < arch
+    has_same_major = built // 10 == arch // 10
+    return has_same_major and built < arch
 
 
 def ptx_runs_on(target: str, arch: int) -> bool:
-    """Whether the driver can compile PTX for `target` into code for `arch`."""
+    """Returns True if the driver can compile PTX for `target` into code for `arch`."""
     built, suffix = split_target(target)
-    return sass_runs_on(target, arch) if suffix else built <= arch
+    if suffix:  # such PTX has instructions that only one arch, or one family, knows
+        return sass_runs_on(target, arch)
+    return built <= arch

@@ -1,4 +1,4 @@
-"""Forward compatibility: where an image's own libcuda runs in place of the host's. Pure."""
+"""Pure rules of forward compatibility, by which an image's libcuda replaces the host's."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,57 +14,83 @@ COMPAT_FOLDER = "/usr/local/cuda/compat"
 
 
 def branches_of(env: Mapping[str, str]) -> tuple[int, ...]:
-    """Lists the older driver branches that one of NVIDIA's images says it runs on."""
+    """Returns the older driver branches that an NVIDIA image's variables say it runs on."""
     listed = re.findall(r"\bdriver>=(\d{3,4})\b", env.get("NVIDIA_REQUIRE_CUDA", ""))
     return tuple(sorted(set(map(int, listed))))
 
 
 def of_base(cuda: str | None, branches: Sequence[int] | None = None) -> CompatDriver | None:
-    """Returns what an nvidia/cuda image has. Without `branches`, it goes by the facts."""
+    """Returns the forward-compatible libcuda in the nvidia/cuda base image for this CUDA, if any.
+
+    Without `branches`, the driver branches that it runs on are taken from forward.toml.
+    """
     version = paired_driver(cuda or "")
     if branches is None:
         branches = bundled("forward")["branches"].get(cuda, ())
-    return CompatDriver(version, tuple(branches)) if version and branches else None
+    if not version or not branches:
+        return None
+    return CompatDriver(version, tuple(branches))
 
 
 def version_in(path: str) -> str | None:
-    found = re.search(r"libcuda\.so\.(\d{3,}\.[\d.]*\d)$", path)
-    return found[1] if found else None
+    """Returns the driver version in a path such as /lib/libcuda.so.535.104.05, or None."""
+    match = re.search(r"libcuda\.so\.(\d{3,}\.[\d.]*\d)$", path)
+    return match[1] if match else None
 
 
 def is_swapped_in(compat: CompatDriver | None, driver: str) -> bool:
-    """Whether NVIDIA's container toolkit loads it, which it does on any kind of GPU."""
+    """Returns True if NVIDIA's container toolkit loads the image's libcuda on this host driver.
+
+    The toolkit does so on any kind of GPU, even where that libcuda cannot work.
+    """
     if compat is None or not driver[:1].isdigit():
         return False
-    is_newer = major(compat.version) > major(driver)
-    return is_newer and (not compat.branches or major(driver) in compat.branches)
+    if major(compat.version) <= major(driver):
+        return False
+    return not compat.branches or major(driver) in compat.branches
 
 
 def takes_over(compat: CompatDriver | None, driver: str | None, arch: int, model: str = "") -> bool:
-    """Whether it is loaded and is known to work, over that driver on that GPU."""
-    if not (compat and compat.branches and driver and is_swapped_in(compat, driver)):
+    """Returns True if the image's libcuda is loaded, and known to work, on this driver and GPU."""
+    if compat is None or not compat.branches or not driver:
         return False
-    facts = bundled("forward")
-    words = set(re.split(r"[\s_-]+", model.upper()))
-    is_data_centre = arch in facts["archs"] or words & {name.upper() for name in facts["models"]}
+    if not is_swapped_in(compat, driver) or not _is_data_centre_gpu(arch, model):
+        return False
     # The kernel module is still the host's, and must know the GPU.
-    return bool(is_data_centre) and at_least(driver, first_driver(arch) or driver)
+    return at_least(driver, first_driver(arch) or driver)
+
+
+def _is_data_centre_gpu(arch: int, model: str) -> bool:
+    """Returns True if forward.toml lists the GPU's arch, or a word of the GPU's model name."""
+    facts = bundled("forward")
+    if arch in facts["archs"]:
+        return True
+    words = re.split(r"[\s_-]+", model.upper())
+    return any(name.upper() in words for name in facts["models"])
 
 
 def driver_in_effect(
     compat: CompatDriver | None, driver: str | None, archs: Sequence[int]
 ) -> str | None:
-    """Returns the oldest libcuda that runs on a GPU of these archs."""
-    if not (compat and driver):
+    """Returns the version of the oldest libcuda that the image would use on any of these archs.
+
+    On each arch that is the image's own libcuda if it takes over, and otherwise the host's driver.
+    """
+    if not compat or not driver:
         return driver
-    held = archs_held_to(driver, archs)
-    drivers = {arch: driver if arch in held else first_driver(arch) for arch in archs}
-    return oldest_driver(
-        compat.version if takes_over(compat, own, arch) else own for arch, own in drivers.items()
-    )
+    archs_on_driver = archs_held_to(driver, archs)
+    versions: list[str | None] = []
+    for arch in archs:
+        host_driver = driver if arch in archs_on_driver else first_driver(arch)
+        if takes_over(compat, host_driver, arch):
+            versions.append(compat.version)
+        else:
+            versions.append(host_driver)
+    return oldest_driver(versions)
 
 
 def relied_on(version: str, driver: str) -> Finding:
+    """Returns the note that an image runs its own libcuda `version` over the host's `driver`."""
     return Finding(
         "forward-compatibility",
         f"On driver {driver}, it runs its own libcuda {version}, by forward compatibility.",

@@ -20,73 +20,107 @@ _BY_NUMBER = "`nvidia-smi --query-gpu=compute_cap --format=csv` prints the numbe
 
 
 def parse_arch(text: str) -> int:
-    """Reads 80, 8.0, sm_80 or A100. An arch newer than all that we know is accepted."""
-    typed = text.strip().lower()
-    if "@" in typed:
+    """Returns the arch for text such as 80, 8.0, sm_80 or A100, or raises ValueError.
+
+    A number that is higher than every arch in the table is accepted, as a future arch.
+    """
+    lowered = text.strip().lower()
+    if "@" in lowered:
         raise ValueError(f"'{text}' names a driver, which has no meaning here; give the GPU alone")
-    if found := _NUMBER.fullmatch(typed):
-        arch = int(found[1] + found[2])
-        if is_known(arch) or max(map(int, bundled("archs"))) < arch <= _HIGHEST_FUTURE_ARCH:
-            return arch
-        raise ValueError(f"no GPU has compute capability {dotted(arch)}")
-    if _MACHINE_TYPE.fullmatch(typed):
+    arch = _read_number(lowered)
+    if arch is None:
+        return _arch_of_product(text)
+    newest_bundled = max(map(int, bundled("archs")))
+    if is_known(arch) or newest_bundled < arch <= _HIGHEST_FUTURE_ARCH:
+        return arch
+    raise ValueError(f"no GPU has compute capability {dotted(arch)}")
+
+
+def _read_number(word: str) -> int | None:
+    """Returns 80 for "80", "8.0" or "sm_80", and None for a word that is not such a number."""
+    match = _NUMBER.fullmatch(word)
+    return int(match[1] + match[2]) if match else None
+
+
+def _arch_of_product(text: str) -> int:
+    """Returns the arch of the one NVIDIA GPU that the text names, or raises ValueError."""
+    lowered = text.strip().lower()
+    if _MACHINE_TYPE.fullmatch(lowered):
         raise ValueError(f"'{text}' is a cloud's machine type; give its GPU, such as A100")
-    words = _spaced(typed)
+    words = _spaced(lowered)
     if _OTHER_VENDOR.search(words):
         raise ValueError(f"'{text}' is not an NVIDIA GPU")
 
-    named, rest = _find_names(words)
-    archs = named | _numbers_in(typed)
-    if len(archs) > 1 or (named and _has_another_model(rest, min(named))):
-        raise ValueError(f"'{text}' names more than one GPU; put commas between them")
-    if not named:
-        raise ValueError(_unknown(text, words))
-    arch = named.pop()
-    generation = generation_of(arch)
-    for word in rest.split():
-        if generation and word != generation and word in generation_names():
-            raise ValueError(f"'{text}' mixes the names of two generations; {_BY_NUMBER}")
+    product_archs, other_words = _find_products(words)
+    several_gpus = f"'{text}' names more than one GPU; put commas between them"
+    if len(product_archs | _arch_numbers_in(lowered)) > 1:
+        raise ValueError(several_gpus)
+    if not product_archs:
+        raise ValueError(_unknown_gpu_message(text, words))
+    arch = product_archs.pop()
+    if _names_another_model(other_words, arch):
+        raise ValueError(several_gpus)
+    if _names_another_generation(other_words, arch):
+        raise ValueError(f"'{text}' mixes the names of two generations; {_BY_NUMBER}")
     return arch
 
 
-def _find_names(words: str) -> tuple[set[int], str]:
-    """Returns the archs of the products that are named, and the words that belong to none."""
+def _find_products(words: str) -> tuple[set[int], str]:
+    """Returns the archs of the products named in `words`, and the words that name no product.
+
+    The names that a user added count only if no bundled name matches.
+    """
     bundled_archs: set[int] = set()
     added_archs: set[int] = set()
-    rest = words
+    other_words = words
     for arch, row in table("archs").items():
-        added = [re.escape(_spaced(name)) for name in row.get("added_gpus", ())]
-        for patterns, archs in ((row["gpus"], bundled_archs), (added, added_archs)):
+        added_patterns = [re.escape(_spaced(name)) for name in row.get("added_gpus", ())]
+        for patterns, archs in ((row["gpus"], bundled_archs), (added_patterns, added_archs)):
             for pattern in patterns:
                 if re.search(rf"\b{pattern}\b", words):
                     archs.add(int(arch))
-                    rest = re.sub(rf"\b{pattern}\b", " ", rest)
-    return bundled_archs or added_archs, rest
+                    other_words = re.sub(rf"\b{pattern}\b", " ", other_words)
+    return bundled_archs or added_archs, other_words
 
 
-def _numbers_in(typed: str) -> set[int]:
-    """Returns the archs that stand as words of their own. The 80 of "80 GB" is none."""
+def _arch_numbers_in(text: str) -> set[int]:
+    """Returns the known archs that appear as words in the text. The 80 of "80 GB" is not one."""
+    without_sizes = re.sub(r"\d+ ?gi?b?\b", "", text)
     archs = set()
-    for word in re.sub(r"\d+ ?gi?b?\b", "", typed).split():
-        found = _NUMBER.fullmatch(word)
-        if found and is_known(arch := int(found[1] + found[2])) and arch >= 50:
+    for word in without_sizes.split():
+        arch = _read_number(word)
+        if arch is not None and is_known(arch) and arch >= 50:
             archs.add(arch)
     return archs
 
 
-def _has_another_model(rest: str, arch: int) -> bool:
-    models = [found[0] for found in _LIKE_A_MODEL.finditer(rest)]
-    return any(re.sub(r"^(sm|compute) ?", "", model) != str(arch) for model in models)
+def _names_another_model(words: str, arch: int) -> bool:
+    """Returns True if a word looks like a GPU model, or like an arch other than `arch`."""
+    for match in _LIKE_A_MODEL.finditer(words):
+        if re.sub(r"^(sm|compute) ?", "", match[0]) != str(arch):
+            return True
+    return False
 
 
-def _unknown(text: str, words: str) -> str:
-    if found := re.search(r"\brtx ([3-6]000)\b", words):
-        choices = (
-            f"Quadro RTX {found[1]}, RTX A{found[1]}, RTX {found[1]} Ada or RTX PRO {found[1]}"
-        )
+def _names_another_generation(words: str, arch: int) -> bool:
+    """Returns True if a word is the name of a generation that the arch does not belong to."""
+    generation = generation_of(arch)
+    if generation is None:  # the user added this arch, so its generation is unknown
+        return False
+    other_generations = set(generation_names()) - {generation}
+    return not other_generations.isdisjoint(words.split())
+
+
+def _unknown_gpu_message(text: str, words: str) -> str:
+    """Returns the error message for text that names no known GPU, or an ambiguous one."""
+    ambiguous = re.search(r"\brtx ([3-6]000)\b", words)
+    if ambiguous:
+        model = ambiguous[1]
+        choices = f"Quadro RTX {model}, RTX A{model}, RTX {model} Ada or RTX PRO {model}"
         return f"'{text}' fits GPUs of several archs; write {choices}"
     return f"'{text}' is neither a compute capability nor a GPU that imagesmith knows; {_BY_NUMBER}"
 
 
 def _spaced(name: str) -> str:
+    """Returns the name in lower case with spaces between its words: "RTX3090" gives "rtx 3090"."""
     return _WORD_BREAK.sub(" ", name.lower())

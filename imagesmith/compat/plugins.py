@@ -1,12 +1,12 @@
 """Finds the frameworks and libraries: the built-in ones, and those of installed packages."""
 
+import fnmatch
 import importlib
 import importlib.util
 import re
 import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
@@ -17,18 +17,13 @@ from imagesmith.suite.catalog import NO_FRAMEWORK
 
 DATA_FILE = "data.toml"
 _BUILT_IN = Path(__file__).parents[1]
-_RESERVED = (
-    "archs",
-    "bugs",
-    "cudnn",
-    "toolkits",
-    NO_FRAMEWORK,
-)  # a user's files of facts have these names
+# No plugin may have these names. A user's facts files are named after a table or a framework.
+_RESERVED = ("archs", "bugs", "cudnn", "toolkits", NO_FRAMEWORK)
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """One folder that holds all of a framework, or all of a library."""
+    """A framework or a library: the Python package that holds its data and its code."""
 
     name: str
     package: str
@@ -36,6 +31,7 @@ class Plugin:
 
     @cached_property
     def data(self) -> dict[str, Any]:
+        """Returns the contents of the plugin's data.toml."""
         try:
             return tomllib.loads((self.folder / DATA_FILE).read_text("utf-8"))
         except (OSError, ValueError) as error:
@@ -43,73 +39,88 @@ class Plugin:
 
     @property
     def module(self) -> str:
-        """The name under which an image imports the framework or library."""
+        """Returns the name under which an image imports the framework or library."""
         return str(self.data.get("module", self.name))
 
     def load(self, module: str) -> ModuleType:
+        """Imports and returns one of the plugin's modules, such as "recipe"."""
         try:
             return importlib.import_module(f"{self.package}.{module}")
-        except Exception as error:  # it is somebody else's code
+        except Exception as error:  # a plugin's code can raise anything
             raise self.broken(f"its {module}.py cannot be imported: {error}") from error
 
     def broken(self, problem: str) -> HostError:
-        return _broken(self.name, self.package, problem)
+        """Returns the error that says that this plugin is broken, and why."""
+        return _broken_plugin_error(self.name, self.package, problem)
 
 
 @cache
 def frameworks() -> dict[str, Plugin]:
-    return _find("frameworks", {})
+    """Returns every framework plugin, bundled or installed, by name."""
+    return _find_plugins("frameworks", {})
 
 
 @cache
 def libraries() -> dict[str, Plugin]:
-    found = _find("libraries", frameworks())
-    known = (*frameworks(), NO_FRAMEWORK)
-    for library in found.values():
-        if "framework" in library.data and library.data["framework"] not in known:
+    """Returns every library plugin, bundled or installed, by name."""
+    plugins = _find_plugins("libraries", frameworks())
+    framework_names = (*frameworks(), NO_FRAMEWORK)
+    for library in plugins.values():
+        if library.data.get("framework", NO_FRAMEWORK) not in framework_names:
             raise library.broken(f"its {DATA_FILE} names no known `framework` for its checks")
-    return found
+    return plugins
 
 
 def data_of(name: str) -> dict[str, Any]:
-    """Returns a plugin's data. A stored certificate may name one that is not installed here."""
+    """Returns the contents of a plugin's data.toml, or {} if no plugin has that name.
+
+    A stored certificate may name a plugin that is not installed here.
+    """
     plugin = frameworks().get(name) or libraries().get(name)
     return plugin.data if plugin else {}
 
 
 def is_among(library: str, packages: Collection[str]) -> bool:
-    """Whether one of these packages is that library's."""
+    """Returns True if any of these package names is a distribution of the library."""
     globs = [library.replace("_", "-"), *data_of(library).get("packages", ())]
-    return any(fnmatchcase(package, glob) for package in packages for glob in globs)
+    return any(fnmatch.filter(packages, glob) for glob in globs)
 
 
-def _find(kind: str, others: dict[str, Plugin]) -> dict[str, Plugin]:
+def _find_plugins(kind: str, taken_names: Collection[str]) -> dict[str, Plugin]:
+    """Returns the "frameworks" or the "libraries" by name: bundled ones, then installed ones.
+
+    Raises HostError if an installed plugin has a name that is invalid, or already in use.
+    """
     from importlib.metadata import entry_points  # slow to import
 
-    found = {}
+    plugins = {}
     for path in sorted(_BUILT_IN.glob(f"{kind}/*/{DATA_FILE}")):
         name = path.parent.name
-        found[name] = Plugin(name, f"imagesmith.{kind}.{name}", path.parent)
+        plugins[name] = Plugin(name, f"imagesmith.{kind}.{name}", path.parent)
     for point in sorted(entry_points(group=f"imagesmith.{kind}"), key=lambda point: point.name):
         name, package = point.name, point.value
-        if name in (*found, *others, *_RESERVED):
-            raise _broken(name, package, "that name is taken")
+        if name in plugins or name in taken_names or name in _RESERVED:
+            raise _broken_plugin_error(name, package, "that name is taken")
         if not re.fullmatch("[a-z][a-z0-9_]*", name):
-            raise _broken(name, package, "a name has only lower-case letters, digits and '_'")
-        found[name] = Plugin(name, package, _folder_of(name, package))
-    return found
+            raise _broken_plugin_error(
+                name, package, "a name has only lower-case letters, digits and '_'"
+            )
+        plugins[name] = Plugin(name, package, _folder_of(name, package))
+    return plugins
 
 
 def _folder_of(name: str, package: str) -> Path:
+    """Returns the folder of an installed plugin's package, or raises HostError."""
     try:
         spec = importlib.util.find_spec(package)
     except (ImportError, ValueError):
         spec = None
     if not (spec and spec.submodule_search_locations):
-        raise _broken(name, package, "its entry point does not name a package")
+        raise _broken_plugin_error(name, package, "its entry point does not name a package")
     return Path(next(iter(spec.submodule_search_locations)))
 
 
-def _broken(name: str, package: str, problem: str) -> HostError:
+def _broken_plugin_error(name: str, package: str, problem: str) -> HostError:
+    """Returns the error that says that a plugin is broken, and why."""
     message = f"The plugin {name} ({package}) is broken: {problem}."
     return HostError(message, "Correct it, or uninstall its package.", "plugin-broken")

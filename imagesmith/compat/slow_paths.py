@@ -1,4 +1,4 @@
-"""Variables with which an image works, but slowly."""
+"""Finds the environment variables with which an image works, but slowly."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from imagesmith.compat.tables import bundled
 from imagesmith.model.finding import Finding
 
-_ON = "[1-9]|true|on|yes"
+_ON = "[1-9]|true|on|yes"  # the values that turn a variable on, unless its row names others
 
 
 def slow_variables(env: Mapping[str, str]) -> Iterator[Finding]:
+    """Yields a finding for each variable in `env` that is known to slow GPU programs down."""
     for name, row in bundled("slow_paths").items():
         if re.fullmatch(row.get("value", _ON), env.get(name, ""), re.IGNORECASE):
             message = f"The image sets {name}={env[name]}, so {row['effect']}."

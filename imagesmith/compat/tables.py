@@ -15,22 +15,33 @@ _FOLDER = Path(__file__).parent / "data"
 
 @cache
 def bundled(name: str) -> dict[str, Any]:
-    """Returns a file in `data`, or the data of the framework with that name."""
+    """Returns the contents of data/NAME.toml, or the data of the plugin with that name.
+
+    The user's own facts are not included.
+    """
     path = _FOLDER / f"{name}.toml"
-    return tomllib.loads(path.read_text("utf-8")) if path.exists() else plugins.data_of(name)
+    if not path.exists():
+        return plugins.data_of(name)
+    return tomllib.loads(path.read_text("utf-8"))
 
 
 @cache
 def table(name: str) -> dict[str, Any]:
-    """With the user's rows. Whichever table is read first reports a fault in any of their files."""
+    """Returns a bundled table, with the rows that the user's facts files add to it.
+
+    The first call reads all of the user's files, so it reports a mistake in any of them.
+    """
     return _extended().get(name) or bundled(name)
 
 
 @cache
 def scan_rows() -> dict[str, dict[str, Any]]:
-    """Returns the `[scan]` part of each framework's data; see scan.toml."""
-    every = plugins.frameworks().items()
-    return {name: plugin.data["scan"] for name, plugin in every if "scan" in plugin.data}
+    """Returns the `[scan]` part of each framework's data, by framework. See scan.toml."""
+    rows = {}
+    for name, plugin in plugins.frameworks().items():
+        if "scan" in plugin.data:
+            rows[name] = plugin.data["scan"]
+    return rows
 
 
 @cache
@@ -45,18 +56,19 @@ def runtime_ptx() -> dict[str, str]:
 
 @cache
 def _extended() -> dict[str, dict[str, Any]]:
+    """Returns the tables that the user's facts files add to, by name, with the added rows."""
     files = _user_files(paths.config_dir() / "facts")
     if not files:
         return {}
-    from imagesmith.compat.user.load import extended_tables
+    from imagesmith.compat.user.load import extended_tables  # slow to import
 
     return extended_tables(files, bundled)
 
 
 def _user_files(folder: Path) -> list[Path]:
-    """Without hidden ones, such as an editor's locks."""
+    """Returns the TOML files in the folder, without hidden files such as an editor's locks."""
     try:
-        found = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
@@ -64,4 +76,5 @@ def _user_files(folder: Path) -> list[Path]:
             return []
         message = f"Cannot read {folder}: {error.strerror}."
         raise InputError(message, "Check its permissions, or remove it.") from None
-    return [path for path in found if path.suffix.lower() == ".toml" and path.name[0] != "."]
+    toml_files = [path for path in entries if path.suffix.lower() == ".toml"]
+    return [path for path in toml_files if not path.name.startswith(".")]

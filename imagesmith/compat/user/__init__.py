@@ -1,1 +1,1 @@
-"""Facts that a user adds. They steer plans and can add refusals, but lift none."""
+"""Facts that a user adds. Such facts steer plans and can add refusals, but never lift one."""

@@ -1,4 +1,4 @@
-"""Words what pydantic finds in a user's file: the row, the problem and the next step. Pure."""
+"""Turns pydantic's errors about a facts file into a place, a problem and a next step. Pure."""
 
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -8,7 +8,8 @@ from pydantic import BaseModel, ValidationError
 from imagesmith._util.text import suggest
 from imagesmith.compat.user.values import BadFactError
 
-_FIXED = (
+# The keys of the bundled tables that a user's file may not set.
+_BUNDLED_ONLY_KEYS = (
     "module",
     "optional_parts",
     "runtime_ptx",
@@ -20,7 +21,8 @@ _FIXED = (
     "check",
     "shows_as",
 )
-_KINDS = {
+# For each type of pydantic error: what the value should be, and the next step.
+_EXPECTED = {
     "bool_type": ("true or false", "Write one of them, without quotes."),
     "dict_type": ("a table", "Write it as { key = value, ... }."),
     "model_type": ("a table", "Write it as { key = value, ... }."),
@@ -30,42 +32,59 @@ _KINDS = {
 }
 
 
-def bad_fact_in(error: ValidationError, shape: Any) -> BadFactError:
-    # A misspelt key is also a missing one, and the spelling is the better news.
-    first = min(error.errors(), key=lambda found: found["type"] == "missing")
-    kind, where = first["type"], list(first["loc"])
+def describe_mistake(error: ValidationError, schema: Any) -> BadFactError:
+    """Returns an error for the user about the first mistake that pydantic found in a file."""
+    # A misspelt key is also reported as a missing key, and the spelling is more useful to hear of.
+    mistake = min(error.errors(), key=lambda details: details["type"] == "missing")
+    kind = mistake["type"]
+    location = list(mistake["loc"])
+    cause = mistake.get("ctx", {}).get("error")
     if kind == "extra_forbidden":
-        key = str(where.pop())
-        problem, remedy = f"there is no key '{key}'", suggest(key, _keys(shape, where))
-        if key in _FIXED:
-            problem, remedy = f"'{key}' cannot be set in a file of your own", "Remove it."
+        key = str(location.pop())
+        if key in _BUNDLED_ONLY_KEYS:
+            problem = f"'{key}' cannot be set in a file of your own"
+            remedy = "Remove it."
+        else:
+            problem = f"there is no key '{key}'"
+            remedy = suggest(key, _allowed_keys(schema, location))
     elif kind == "missing":
-        problem, remedy = (
-            f"the key '{where.pop()}' is missing",
-            "Add it; see 'Compatibility data' in the manual.",
-        )
-    elif isinstance(cause := first.get("ctx", {}).get("error"), BadFactError):
-        problem, remedy = str(cause), cause.remedy
+        problem = f"the key '{location.pop()}' is missing"
+        remedy = "Add it; see 'Compatibility data' in the manual."
+    elif isinstance(cause, BadFactError):
+        problem = str(cause)
+        remedy = cause.remedy
     else:
-        wanted, remedy = _KINDS.get(kind, ("valid here", "See 'Compatibility data' in the manual."))
-        problem = f"it is not {wanted}"
-    return BadFactError(f"{_place(where)}: {problem}" if where else problem, remedy)
+        fallback = ("valid here", "See 'Compatibility data' in the manual.")
+        expected, remedy = _EXPECTED.get(kind, fallback)
+        problem = f"it is not {expected}"
+    if location:
+        problem = f"{_describe_location(location)}: {problem}"
+    return BadFactError(problem, remedy)
 
 
-def _place(where: Sequence[str | int]) -> str:
-    """('releases', 0, 'python') gives 'releases #1, python'."""
-    parts = (f" #{part + 1}" if isinstance(part, int) else f", {part}" for part in where)
-    return "".join(parts).removeprefix(", ").removesuffix(", [key]")
+def _describe_location(location: Sequence[str | int]) -> str:
+    """Returns a location as text: ('releases', 0, 'python') gives 'releases #1, python'."""
+    text = ""
+    for part in location:
+        if isinstance(part, int):
+            text += f" #{part + 1}"
+        else:
+            text += f", {part}"
+    return text.removeprefix(", ").removesuffix(", [key]")
 
 
-def _keys(shape: Any, where: Sequence[str | int]) -> list[str]:
-    fields = _model_in(shape).model_fields
-    for part in where:
+def _allowed_keys(schema: Any, location: Sequence[str | int]) -> list[str]:
+    """Returns the keys that the schema allows in the row at this location of a file."""
+    fields = _row_model(schema).model_fields
+    for part in location:
         if isinstance(part, str) and part in fields:
-            fields = _model_in(fields[part].annotation).model_fields
+            fields = _row_model(fields[part].annotation).model_fields
     return list(fields)
 
 
-def _model_in(shape: Any) -> type[BaseModel]:
-    """The rows of a list or table of them."""
-    return _model_in(get_args(shape)[-1]) if get_args(shape) else shape
+def _row_model(annotation: Any) -> type[BaseModel]:
+    """Returns the innermost model of a type: `dict[str, list[Row]]` gives `Row`."""
+    while get_args(annotation):
+        annotation = get_args(annotation)[-1]
+    model: type[BaseModel] = annotation
+    return model
