@@ -67,7 +67,7 @@ def build(
     """Locks, builds, certifies and pushes the cells. One cell's trouble is its `error` result."""
     cells, testing = read(Cells, locals()), read(Testing, locals())
     jobs, progress = arguments.positive("jobs", jobs), progress or Progress()
-    options_of(testing)  # so that a wrong flag is refused before any work
+    waive = options_of(testing).policy.waive  # a wrong flag is refused before any work
     source = Reference.of_repository("--cache-from", cache_from) if cache_from else None
     target = Reference.of_repository("--cache-to", cache_to) if cache_to else None
     repository = Reference.of_repository("--push", push) if push is not None else None
@@ -93,6 +93,7 @@ def build(
         target,
         jobs,
         check_disk=not no_disk_check,
+        waive=waive,
     )
     plan = selection.plan()
     selection.notice_old_drivers(plan)

@@ -31,6 +31,7 @@ from imagesmith.options.testing import Testing
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options
 from imagesmith.store.ledger import read_ledger
+from imagesmith.store.projects import record_successor
 from imagesmith.store.tags import certified_arch
 from imagesmith.workflows.store import certificate_of
 from imagesmith.workflows.testing import options_of, results_of, runner_for
@@ -190,5 +191,6 @@ def _warmed(certifier: Certifier, image: Image, name: str, progress: Progress) -
         raise InputError(message, "Give the tag that the image was built with.")
     progress.stage(name, "warming")
     warmed = warm_image(certifier, image, tag, partial(progress.detail, name))
+    record_successor(image.id, warmed.id)
     progress.done(name, "not warmed" if warmed is image else "warmed")
     return warmed

@@ -23,7 +23,9 @@ from imagesmith.options.arguments import File, Files, Word, Words, command, engi
 from imagesmith.options.cells import Cells
 from imagesmith.options.groups import read
 from imagesmith.options.testing import Testing
+from imagesmith.store.projects import ProjectImages, images_of
 from imagesmith.store.tags import build_tag
+from imagesmith.workflows.projects import project_image, project_images
 from imagesmith.workflows.selection import Selection
 from imagesmith.workflows.testing import options_of, results_of, with_matrix
 
@@ -74,9 +76,11 @@ def export(
     )
     folder, named = arguments.file("out", out), arguments.words("images", images)
     repository = Reference.of_repository("--to", to).name if to else None
+    own_images = None
     if named:
         options = replace(options, drivers=drivers_by_arch(selection.named_gpus))
     else:
+        own_images = _images_of(selection)
         options = with_matrix(options, selection.plan())
     given = (options.inputs, *(each.inputs for each in options.workloads))
     if names := sorted({name for each in given for name, value in each.variables.items() if value}):
@@ -84,7 +88,10 @@ def export(
     exported = []
     for name, archs in _chosen(selection, named).items():
         local, task = selection.engine, Task(selection.progress, name)
-        image = find_image(local, name, task.progress) if named else local.image(name)
+        if own_images:
+            image = project_image(local, own_images, name)
+        else:
+            image = find_image(local, name, task.progress)
         if image is None:
             raise InputError(f"{name} has not been built.", "Run `imagesmith build` first.")
         if not archs and image.origin:
@@ -137,6 +144,17 @@ def import_(
     return answers.Imported(
         results=results_of(judged), unreadable=tuple(each.finding for each in errors)
     )
+
+
+def _images_of(selection: Selection) -> ProjectImages:
+    """Refuses the default matrix in a folder that has built a project of its own."""
+    images = images_of(selection.file.project(selection.matrix.name))
+    if selection.file.bundled and selection.cells.matrix is None:
+        built_here = project_images(None).name
+        if built_here != images.name:
+            message = f"This folder has built {built_here}, and has no imagesmith.yaml."
+            raise InputError(message, "Give the --project or --dockerfile that the build had.")
+    return images
 
 
 def _chosen(selection: Selection, named: Sequence[str]) -> dict[str, list[int]]:

@@ -28,7 +28,8 @@ from imagesmith.report.summary import summary
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger
-from imagesmith.workflows.store import certificate_of, matrix_name, open_ledger, warn_of_damage
+from imagesmith.workflows.projects import project_images
+from imagesmith.workflows.store import certificate_of, open_ledger, warn_of_damage
 
 
 @command
@@ -45,7 +46,8 @@ def list_(
     gpus, progress = read_gpus(arguments.words("arch", arch)), progress or Progress()
     archs = archs_of(gpus)
     need = Need(archs, "", drivers=drivers_by_arch(gpus))
-    ledger, name = read_ledger().with_environments(), matrix_name(matrix) if matrix else None
+    ledger = read_ledger().with_environments()
+    project = project_images(arguments.word("matrix", matrix)) if matrix else None
     passes = [entry for entry in ledger.entries if entry.verdict == "certified"]
     damaged = {entry.path for entry in passes if entry.path and not entry.is_intact_pass()}
     warn_of_damage([*ledger.damaged, *sorted(damaged)], progress)
@@ -59,7 +61,9 @@ def list_(
     for each in signed:
         copies[each.entry.config_digest, each.entry.arch].append(each)
     for entry in sorted(entries, key=lambda entry: (entry.name, entry.arch, entry.created)):
-        is_wanted = (not archs or entry.arch in archs) and name in (None, entry.matrix)
+        if project and not project.includes(entry):
+            continue
+        is_wanted = not archs or entry.arch in archs
         is_wanted = is_wanted and not against_driver(entry, need)
         if is_wanted and not (entry.verdict == "certified" and entry.path in damaged):
             images.append(_stored(entry, ledger, copies[entry.config_digest, entry.arch]))
@@ -81,10 +85,11 @@ def report(
     require_ours(html)
     ledger = open_ledger(progress).with_environments()
     signed = _trust(progress, key, sources).survey(ledger)
-    name = plan = None
+    project = plan = None
     if matrix:
-        name, plan = matrix_name(matrix), _plan_of(arguments.word("matrix", matrix))
-    gathered = gather(ledger, signed, name, plan)
+        project = project_images(arguments.word("matrix", matrix))
+        plan = _plan_of(arguments.word("matrix", matrix))
+    gathered = gather(ledger, signed, project, plan)
     gathered.has_audit = (folder / AUDIT_PAGE).exists()
     for pattern in ("evidence-*.html", "grid-*.html"):  # an earlier report may have had more
         for earlier in (folder / MORE_PAGES).glob(pattern):

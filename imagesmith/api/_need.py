@@ -15,7 +15,6 @@ from imagesmith.model.platform import ARM64, host_platform, parse_platform
 from imagesmith.model.versions import numbers, starts_with
 from imagesmith.options.picking import Wish
 from imagesmith.pick.rules import Need
-from imagesmith.workflows.store import matrix_name
 
 
 def read_need(wish: Wish) -> tuple[Need, Host]:
@@ -42,9 +41,13 @@ def read_need(wish: Wish) -> tuple[Need, Host]:
         python=read_one("python", values.python, wish.python) if wish.python else "",
         l4t=l4t,
     )
-    matrix = matrix_name(wish.matrix) if wish.matrix else None
+    project = None
+    if wish.matrix:
+        from imagesmith.workflows.projects import project_images  # slow to import
+
+        project = project_images(wish.matrix)
     models = tuple(gpu.model for gpu in gpus) or tuple(gpu.name for gpu in host.gpus)
-    need = Need(archs or host.archs, str(platform), driver, contents, matrix, not archs, models)
+    need = Need(archs or host.archs, str(platform), driver, contents, project, not archs, models)
     return replace(need, drivers=drivers_by_arch(gpus)), host
 
 

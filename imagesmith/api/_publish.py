@@ -26,7 +26,9 @@ from imagesmith.publish.trust import Trust
 from imagesmith.publish.verify import verify_image
 from imagesmith.publish.withdraw import withdraw_image
 from imagesmith.store.ledger import Ledger
-from imagesmith.workflows.store import certificate_of, checks_of, matrix_name, open_ledger
+from imagesmith.store.projects import ProjectImages
+from imagesmith.workflows.projects import project_image, project_images, require_one_project
+from imagesmith.workflows.store import certificate_of, checks_of, open_ledger
 
 # A function is called only if a password is needed, and no variable has one.
 Password = str | Callable[[], str | None] | None
@@ -65,13 +67,15 @@ def publish(
     archs, ledger = read_archs(arguments.words("arch", arch)), open_ledger(progress)
     network = Network.from_host(indexes=False)
     names = [read_image(name) for name in arguments.words("images", images)]
-    is_named = bool(names)
-    if not is_named:
+    project = None
+    if not names:
+        project = project_images(arguments.word("matrix", matrix) if matrix else None)
+        require_one_project(project)
         globs = read_flag("only", str.strip, arguments.words("only", only)) or ("*",)
-        built = built_names(ledger, matrix_name(matrix), archs)
+        built = built_names(ledger, project, archs)
         names = [name for name in built if any(fnmatchcase(name, f"*{glob}") for glob in globs)]
     local = connect(engine_name(engine), network, progress, may_download=False)
-    chosen = _choose(local, names, is_named, archs, ledger, progress)
+    chosen = _choose(local, names, project, archs, ledger, progress)
 
     done: list[Published] = []
     refused = [_refused(each, exit_code=1) for each in chosen if isinstance(each, Refusal)]
@@ -166,22 +170,27 @@ def _signing_key(named: File | None, password: Password) -> keys.PrivateKey:
 def _choose(
     engine: Engine,
     names: Sequence[str],
-    is_named: bool,
+    project: ProjectImages | None,
     archs: Sequence[int],
     ledger: Ledger,
     progress: Progress,
 ) -> list[Publishable | Refusal]:
-    """An image that the user names must be there, and be certified for each of `archs`."""
+    """Decides for each name whether its image may be published.
+
+    With no `project` the user named the images, so each must be certified for all of `archs`.
+    """
+    is_named = project is None
     chosen: list[Publishable | Refusal] = []
     for name in names:
-        if image := engine.image(name):
+        image = project_image(engine, project, name) if project else engine.image(name)
+        if image:
             chosen += eligibility_of(engine, image, name, ledger, archs if is_named else ())
         elif is_named:
             raise InputError(
                 f"The engine, {engine.name}, has no image {name}.", "See `imagesmith list`."
             )
         else:
-            progress.notice(f"{name} is no longer in {engine.name}, and is skipped.")
+            progress.notice(f"This project's {name} is no longer in {engine.name}, and is skipped.")
     chosen = [each for each in chosen if not archs or each.arch in (None, *archs)]
     if not chosen:
         raise InputError(

@@ -28,10 +28,15 @@ from imagesmith.scan.images import list_in_place
 
 class DockerfileBuilder(Builder):
     def __init__(
-        self, renderer: Renderer, engine: Engine, cache: RegistryCache, progress: Progress
+        self,
+        renderer: Renderer,
+        engine: Engine,
+        cache: RegistryCache,
+        waived_files: Sequence[str],
+        progress: Progress,
     ) -> None:
         super().__init__(renderer, progress)
-        self._engine, self._cache = engine, cache
+        self._engine, self._cache, self._waived_files = engine, cache, waived_files
         self._shared: list[str] = []
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._begun: set[str] = set()  # CUDA stages

@@ -21,9 +21,11 @@ from imagesmith.lock.locker import Pins, chosen_in
 from imagesmith.lock.passed_over import summary
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.progress import Progress, Task
+from imagesmith.model.project import Project
 from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
 from imagesmith.plan.cell import Cell
+from imagesmith.store.projects import record_build
 
 
 class Pipeline:
@@ -33,7 +35,10 @@ class Pipeline:
         certifier: Certifier | None,
         pusher: Pusher | None,
         progress: Progress,
+        project: Project | None,
     ) -> None:
+        """Takes None for `project` if the images are only trials, which nobody is to publish."""
+        self._project = project
         self._builder, self._certifier, self._pusher = builder, certifier, pusher
         self._plan, self._progress = builder.plan, progress
         self._results: dict[str, Result] = {}
@@ -98,13 +103,15 @@ class Pipeline:
         try:
             image = self._builder.make(cell, pins, log)
             if self._certifier:
-                return self._builder.warm(self._certifier, cell, image, log)
-            return image
+                image = self._builder.warm(self._certifier, cell, image, log)
         except BuildError as error:
             output = masked(error.output)
             is_users = bool(cell.extras.dockerfile)
             finding = explain_failure(output, self._log_path(cell), cell.axes, is_users)
             raise HostError(finding.message, finding.remedy, finding.code) from error
+        if self._project:
+            record_build(self._project, self._builder.tag(cell), image.id)
+        return image
 
     def _finish(self, cell: Cell, image: Image) -> None:
         """An image that has failed is not pushed."""

@@ -21,6 +21,7 @@ from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Request, Run
 from imagesmith.store.certificate import Certificate, Subject
 from imagesmith.store.ledger import next_time
+from imagesmith.store.projects import was_built_here
 from imagesmith.store.tags import certified_tags, has_build_tag, name_of
 
 
@@ -85,6 +86,8 @@ def _is_the_cells_own(image: Image, origin: Origin, arch: int) -> bool:
     """A cell's name is for its own image on its own arch, not for one that inherits its labels."""
     if arch not in origin.axes.image_archs:
         return False
+    if was_built_here(image.id):  # another project of the same name may have taken its tag
+        return True
     (certified,) = certified_tags(origin.name, arch, "", moving=False)
     return has_build_tag(image.tags, origin) or any(t.startswith(certified) for t in image.tags)
 

@@ -246,7 +246,7 @@ class Matrix(_Strict):
     )
     """The version of this format."""
     name: Annotated[str, _read(values.name, as_typed=True)] = "images"
-    """Part of every tag. The default is the file's name."""
+    """Part of every tag. The default is the file's name, or the folder's for imagesmith.yaml."""
     gpus: Axis[Gpu] = Field((), alias="arch", exclude=True)
     """GPUs, as 80, 8.0, sm_80 or A100, or with a driver as A100@535. The default is the host's."""
     python: Axis[Python] = (AUTO,)
@@ -296,7 +296,7 @@ class Matrix(_Strict):
     workloads: Items[Annotated[WorkloadEntry, BeforeValidator(_workload_entry)]] = ()
     """Commands that must run natively, which every certification of the image runs."""
     waive: Items[Annotated[str, _read(values.waiver)]] = ()
-    """Known bugs to accept, and packages to leave out of the verdict, as package:NAME."""
+    """Known bugs to accept, package:NAME to leave out of the verdict, file:PATH for a test key."""
     apt: Items[Annotated[str, _read(values.apt_package)]] = ()
     """More system packages."""
     env: Variables = Field(default_factory=dict)

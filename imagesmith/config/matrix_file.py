@@ -13,6 +13,7 @@ from imagesmith.config.matrix import Exclusion, ExtensionEntry, Matrix, ProjectE
 from imagesmith.config.messages import problems
 from imagesmith.config.yaml_file import Place, is_written_null, read_document
 from imagesmith.model.errors import InputError, Problems
+from imagesmith.model.project import Project
 from imagesmith.model.versions import AUTO, LATEST
 
 DEFAULT_FILES = (Path("imagesmith.yaml"), Path("imagesmith.yml"))
@@ -45,6 +46,12 @@ class MatrixFile:
         return Matrix.model_validate(
             {"name": name_from(self.path.parent.resolve().name) or "images"}
         )
+
+    def project(self, name: str) -> Project:
+        """Returns the identity of the project that this file, with this name in it, describes."""
+        if self.bundled:
+            return Project(name)
+        return Project(name, str(self.path.parent.resolve() / self.path.name), self.implied)
 
     @property
     def lock_path(self) -> Path:
@@ -82,6 +89,13 @@ def name_from(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
 
 
+def _default_name(path: Path) -> str:
+    """Returns the file's name, or its folder's if the file has the name that every project uses."""
+    if Path(path.name) in DEFAULT_FILES:
+        return name_from(path.parent.resolve().name)
+    return name_from(path.stem)
+
+
 def load_matrix(path: Path) -> Matrix:
     document = read_document(path, _REMEDY, free_text="env")
     if not isinstance(document.value, dict):
@@ -89,7 +103,7 @@ def load_matrix(path: Path) -> Matrix:
             f"{path}:1: the matrix has no keys.",
             "Start with a line such as 'frameworks: [torch]', or run `imagesmith init`.",
         )
-    name = name_from(path.stem)
+    name = _default_name(path)
     keys = {
         key: value
         for key, value in document.value.items()

@@ -1,5 +1,6 @@
 """The values of a matrix's axes, read from text as people type them. Each raises ValueError."""
 
+import posixpath
 import re
 import shlex
 from itertools import pairwise
@@ -11,7 +12,7 @@ from imagesmith.compat.bugs import bug_ids
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.model.fleet import FleetGpu
-from imagesmith.model.packages import PACKAGE_WAIVER
+from imagesmith.model.packages import FILE_WAIVER, PACKAGE_WAIVER
 from imagesmith.model.versions import AUTO, LATEST, major, numbers
 
 PLACEHOLDERS = ("cuda", "cudnn", "python", "arch", "framework", "framework_version")
@@ -248,12 +249,16 @@ def variable_value(text: str) -> str:
 
 
 def waiver(text: str) -> str:
-    """Reads the id of a known bug, or package:NAME."""
+    """Reads the id of a known bug, package:NAME or file:PATH."""
     kind, colon, package = (part.strip() for part in text.partition(":"))
     if colon and f"{kind.lower()}:" == PACKAGE_WAIVER:
         if re.fullmatch(r"[\w./+@-]{1,200}", package):
             return PACKAGE_WAIVER + package
         raise ValueError(f"'{text}' names no package; write it as package:legacy-ops")
+    if colon and f"{kind.lower()}:" == FILE_WAIVER:
+        if package:
+            return FILE_WAIVER + posixpath.normpath(package)
+        raise ValueError(f"'{text}' names no file; write it as file:tests/key.pem")
     if text in bug_ids():
         return text
     hint = suggest(text, bug_ids()).rstrip(".")

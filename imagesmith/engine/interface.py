@@ -87,6 +87,8 @@ class BuildJob:
     cache_to: Cache | None = None
     is_users: bool = False  # the Dockerfile may copy from any image, and knows no secret of ours
     output: Path | None = None  # a folder for the last stage's files, in place of an image
+    # If it is not in the context. Its patterns to ignore lie beside it, in NAME.dockerignore.
+    dockerfile: Path | None = None
 
     def flags(self) -> list[str]:
         """The part of the command line that Docker and Podman share."""
@@ -97,6 +99,7 @@ class BuildJob:
         for name in _PROXIES if self.is_users else ():  # the builders keep these out of the image
             flags += ["--build-arg", name] if name in os.environ else []
         flags += ["--platform", self.platform] if self.platform else []
+        flags += ["--file", str(self.dockerfile)] if self.dockerfile else []
         flags += ["--tag", self.tag] if self.tag else []
         flags += ["--output", f"type=local,dest={self.output}"] if self.output else []
         return flags + (["--target", self.target] if self.target else [])

@@ -115,6 +115,8 @@ class Podman(Engine):
         command = [self._program, "build", "--layers", "--force-rm", "--http-proxy=false"]
         # The OCI format would drop a user's SHELL and HEALTHCHECK.
         command += ["--pull=missing", "--format=docker"] if job.is_users else ["--pull=never"]
+        if job.dockerfile:
+            command.append(f"--ignorefile={job.dockerfile}.dockerignore")
         caches = {"from": job.cache_from, "to": job.cache_to}
         command += [f"--cache-{way}={cache.repository}" for way, cache in caches.items() if cache]
         with _flags_for(*(cache.access for cache in caches.values() if cache)) as flags:

@@ -9,6 +9,7 @@ from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
 from imagesmith.oci.manifest import MAX_NESTING, images_among, platform_of
 from imagesmith.oci.registry import Manifest, Registry
+from imagesmith.oci.secret_layers import require_no_secrets
 from imagesmith.oci.stored_image import stored_image
 from imagesmith.oci.uploads import Uploads
 
@@ -42,6 +43,7 @@ def upload(
     tag: str | None = None,
 ) -> Manifest:
     """Of an image that imagesmith has the layers of, it sends those, and not the engine's."""
+    require_no_secrets(image)
     tag = tag or upload_tag(config_digest[7:19])
     target = str(registry.reference.at(tag))
     if stored := stored_image(config_digest):

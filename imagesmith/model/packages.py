@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 PACKAGE_WAIVER = "package:"
+FILE_WAIVER = "file:"
 
 
 def package_name(text: str) -> str:
@@ -13,6 +14,11 @@ def package_name(text: str) -> str:
 def waived_packages(waivers: Iterable[str]) -> list[str]:
     named = (each for each in waivers if each.startswith(PACKAGE_WAIVER))
     return [package_name(each.removeprefix(PACKAGE_WAIVER).strip("/")) for each in named]
+
+
+def waived_files(waivers: Iterable[str]) -> list[str]:
+    """Lists the paths of the keys and login files that an image may be pushed with."""
+    return [text.removeprefix(FILE_WAIVER) for text in waivers if text.startswith(FILE_WAIVER)]
 
 
 def component(package: str) -> str | None:

@@ -10,6 +10,7 @@ from imagesmith.model.contents import Contents
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import at_least, numbers, starts_with
 from imagesmith.store.entry import Entry
+from imagesmith.store.projects import ProjectImages
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Need:
     platform: str
     driver: str | None = None
     contents: Contents = field(default_factory=Contents)  # its `l4t` is the host's
-    matrix: str | None = None
+    project: ProjectImages | None = None  # that --matrix names
     is_here: bool = True  # for this host, not for one that is described
     models: tuple[str, ...] = ()  # the names of its GPUs, where they are known
     drivers: Mapping[int, str] = field(default_factory=dict, hash=False)  # in place of `driver`
@@ -84,7 +85,7 @@ def why_outranked(loser: Candidate, winner: Candidate, need: Need) -> Finding:
 
 def _not_asked_for(entry: Entry, need: Need) -> Iterator[Finding]:
     held, wanted = entry.contents, need.contents
-    if not (held.releases or need.matrix):
+    if not (held.releases or need.project):
         message = "It has no framework, and such an image is picked only from a named matrix."
         yield Finding("not-asked-for", message, "Name its matrix with --matrix.")
     lacks = []
@@ -103,10 +104,10 @@ def _not_asked_for(entry: Entry, need: Need) -> Iterator[Finding]:
             f"It does not have {', '.join(lacks)}.",
             "Leave out --framework, --cuda or --python.",
         )
-    if need.matrix and entry.matrix != need.matrix:
+    if need.project and not need.project.includes(entry):
         yield Finding(
             "not-asked-for",
-            f"It is not from the matrix {need.matrix}.",
+            f"It is not from the matrix {need.project.name}.",
             "Leave out --matrix.",
         )
 

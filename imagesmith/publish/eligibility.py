@@ -10,10 +10,12 @@ from imagesmith.certify.judge import judge
 from imagesmith.engine.interface import Engine
 from imagesmith.model.finding import Finding
 from imagesmith.oci.image import Image
+from imagesmith.oci.secret_layers import secrets_finding
 from imagesmith.publish.tags import Tags, tags_for
 from imagesmith.store.certificate import Certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger
+from imagesmith.store.projects import ProjectImages
 from imagesmith.store.tags import REPOSITORY, is_chosen_name
 
 _AGAIN = "Run `imagesmith certify` on it, on a GPU of that arch."
@@ -40,19 +42,25 @@ class Refusal:
     finding: Finding
 
 
-def built_names(ledger: Ledger, matrix: str, archs: Collection[int]) -> list[str]:
-    """Lists the tags that the matrix's cells were built under, for `archs` or for any."""
+def built_names(ledger: Ledger, project: ProjectImages, archs: Collection[int]) -> list[str]:
+    """Lists the tags that the project's tested images were built under, for `archs` or for any."""
+    tag_of = {image_id: tag for tag, image_id in project.latest.items()}
     names = set()
     for entry in ledger.entries:
-        if entry.matrix == matrix and entry.is_cell and (not archs or entry.arch in archs):
-            names.add(entry.reference)
-    return sorted(n for n in names if n.startswith(f"{REPOSITORY}:{matrix}-") and is_chosen_name(n))
+        if not (entry.is_cell and project.includes(entry)) or (archs and entry.arch not in archs):
+            continue
+        name = tag_of.get(entry.image_id) or tag_of.get(entry.config_digest) or entry.reference
+        if name.startswith(f"{REPOSITORY}:{project.name}-") and is_chosen_name(name):
+            names.add(name)
+    return sorted(names)
 
 
 def eligibility_of(
     engine: Engine, image: Image, reference: str, ledger: Ledger, archs: Collection[int]
 ) -> list[Publishable | Refusal]:
     """The image is known by its content alone, so that no name can stand in for a test."""
+    if secrets := secrets_finding(image):
+        return [Refusal(reference, None, secrets)]
     digest = engine.config_digest(image)
     standing = ledger.standing().get(digest, {})
     if not standing:

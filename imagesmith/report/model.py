@@ -14,6 +14,7 @@ from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.store.certificate import Certificate, read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger
+from imagesmith.store.projects import ProjectImages
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,16 @@ class Report:
 
 
 def gather(
-    ledger: Ledger, remote: Iterable[SignedCertificate], matrix: str | None, plan: Plan | None
+    ledger: Ledger,
+    remote: Iterable[SignedCertificate],
+    project: ProjectImages | None,
+    plan: Plan | None,
 ) -> Report:
     """Of the images that have had one name, a cell shows the one that was tested last.
 
     It reads no certificate whole. `with_evidence` does that.
     """
+    matrix = project.name if project else None
     report = Report(
         f"{matrix} images" if matrix else "CUDA images", damaged=[p.name for p in ledger.damaged]
     )
@@ -94,7 +99,7 @@ def gather(
         report.squares[name, cell.axes.arch] = GridCell(
             name, cell.axes.arch, "not built", cell.warnings
         )
-    latest = {(e.name, e.arch): e for e in entries if not matrix or e.matrix == matrix}
+    latest = {(e.name, e.arch): e for e in entries if not project or project.includes(e)}
     for key, entry in latest.items():
         found = signed.get((entry.config_digest, entry.arch))
         certificate = found.certificate if found and not entry.path else None

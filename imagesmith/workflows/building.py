@@ -1,6 +1,7 @@
 """Puts a builder, a certifier and a pusher together, and takes a plan through them."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.certify.certifier import Certifier
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError
+from imagesmith.model.packages import waived_files
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
 from imagesmith.options.testing import Testing
@@ -32,6 +34,7 @@ class Building:
     cache_to: Reference | None = None
     jobs: int = 2
     check_disk: bool = True
+    waive: Sequence[str] = ()  # beside the matrix's; they also count if nothing is certified
 
     def __post_init__(self) -> None:
         if sys.platform != "linux":
@@ -63,8 +66,11 @@ class Building:
                 stack.callback(chosen.close)
             else:
                 cache = RegistryCache(self.cache_from, self.cache_to, selection.network, progress)
-                chosen = DockerfileBuilder(renderer, selection.engine, cache, progress)
-            results = Pipeline(chosen, certifier, pusher, progress).run(self.jobs, self.check_disk)
+                test_keys = waived_files([*self.waive, *plan.matrix.waive])
+                chosen = DockerfileBuilder(renderer, selection.engine, cache, test_keys, progress)
+            project = None if selection.trial else selection.file.project(plan.matrix.name)
+            pipeline = Pipeline(chosen, certifier, pusher, progress, project)
+            results = pipeline.run(self.jobs, self.check_disk)
         return results_of(results)
 
     def _certifier(self, testing: Testing, plan: Plan, stack: ExitStack) -> Certifier:

@@ -5,11 +5,8 @@ from pathlib import Path
 
 from imagesmith._util.text import some
 from imagesmith.model import answers
-from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.model.verdict import CheckResult
-from imagesmith.options import arguments
-from imagesmith.options.arguments import File
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger
 
@@ -51,20 +48,6 @@ def certificate_of(entry: Entry) -> answers.Certificate:
         certificate=entry.path,
         environment=entry.is_environment,
     )
-
-
-def matrix_name(file_or_name: File | None) -> str:
-    """Returns the name in a matrix's file. A word that is no file is taken for that name itself."""
-    from imagesmith.config.matrix_file import find_matrix, load_matrix  # slow to import
-
-    word = arguments.word("matrix", file_or_name) if file_or_name else None
-    try:
-        file = find_matrix(word)
-    except InputError:
-        if word and not word.endswith((".yaml", ".yml")) and "/" not in word:
-            return word
-        raise
-    return load_matrix(file.path).name
 
 
 def checks_of(checks: Iterable[CheckResult]) -> tuple[answers.Check, ...]:

@@ -12,6 +12,7 @@ from imagesmith.model.contents import Contents
 from imagesmith.pick.rules import Need
 from imagesmith.pick.selection import Sources, pick
 from imagesmith.store.ledger import read_ledger, store_withdrawal
+from imagesmith.store.projects import ProjectImages
 from tests.certify.records import FOLDER, captured, store_record
 from tests.cli_runner import codes, imagesmith
 
@@ -191,7 +192,7 @@ def test_mistakes(words, code):
 
 def test_an_image_with_no_framework_is_picked_only_from_its_matrix():
     stored = digest("workload-healthy", matrix="search")
-    assert (picked(), picked(matrix="search")) == (["not-asked-for"], stored)
+    assert (picked(), picked(project=ProjectImages("search", None))) == (["not-asked-for"], stored)
 
 
 def test_an_untested_image_that_would_fit_is_named():

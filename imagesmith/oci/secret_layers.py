@@ -1,0 +1,64 @@
+"""Remembers which layers hold a secret from a build's context, so that none is ever pushed.
+
+The record goes by layer, and so it also covers every image that is built on such an image.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from imagesmith._util import paths
+from imagesmith._util.text import some
+from imagesmith.model.errors import InputError
+from imagesmith.model.finding import Finding
+from imagesmith.oci.image import Image
+
+
+def record_secrets(layer: str, names: Sequence[str]) -> None:
+    """Stores which secret files of the context the layer holds, in place of an earlier record."""
+    if names:
+        paths.write_atomically(_record_of(layer), json.dumps({"schema": 1, "files": names}))
+    else:
+        _record_of(layer).unlink(missing_ok=True)
+
+
+def secrets_finding(image: Image) -> Finding | None:
+    """Returns why the image must not be pushed, or None if no layer is known to hold a secret."""
+    names: list[str] = []
+    for layer in image.layers:
+        record = _record_of(layer)
+        if not record.exists():
+            continue
+        try:
+            names += json.loads(record.read_bytes())["files"]
+        except (ValueError, KeyError, TypeError):
+            message = f"The image holds a secret, and {record}, which names it, is damaged."
+            return Finding("secret-in-image", message, "Build the image again.")
+    if not names:
+        return None
+    names = sorted(set(names))
+    lines = some((f"`{ignore_pattern(name)}`" for name in names), 10)
+    return Finding(
+        "secret-in-image",
+        f"The image got a private key or a login from its context: {some(names, 10)}. "
+        "It cannot be pushed or published.",
+        f"Add {lines} to .dockerignore, each as a line, and build again. "
+        f"If one is only for tests, build with --waive file:{names[0]}.",
+    )
+
+
+def require_no_secrets(image: Image) -> None:
+    """Raises an InputError if a layer of the image is known to hold a secret."""
+    if finding := secrets_finding(image):
+        raise InputError(finding.message, finding.remedy, finding.code)
+
+
+def ignore_pattern(name: str) -> str:
+    """Returns the line of a .dockerignore that matches just this path."""
+    escaped = re.sub(r"[*?\[\\]", r"\\\g<0>", name)
+    return f"/{escaped}" if name.startswith(("#", "!")) else escaped
+
+
+def _record_of(layer: str) -> Path:
+    return paths.state_dir() / "secret-layers" / f"{layer.partition(':')[2]}.json"

@@ -1,0 +1,99 @@
+"""Finds the project that a command means, and that project's images."""
+
+from pathlib import Path
+
+from imagesmith._util.text import some
+from imagesmith.config.matrix_file import find_matrix
+from imagesmith.engine.interface import Engine
+from imagesmith.model.errors import InputError
+from imagesmith.model.project import Project
+from imagesmith.oci.image import Image
+from imagesmith.store.projects import ProjectImages, all_builds, images_of
+
+_DEFAULT = Project("default")
+
+
+def project_images(file_or_name: str | None) -> ProjectImages:
+    """Returns the images of the matrix that --matrix names, or else of the current folder.
+
+    A word that is neither a file nor a bundled matrix is taken for a project's name.
+    """
+    try:
+        file = find_matrix(file_or_name)
+    except InputError:
+        if (
+            file_or_name
+            and "/" not in file_or_name
+            and not file_or_name.endswith((".yaml", ".yml"))
+        ):
+            return _images_named(file_or_name)
+        raise
+    if file_or_name is None and file.bundled:
+        return images_of(_project_without_a_file())
+    return images_of(file.project(file.load().name))
+
+
+def project_image(engine: Engine, project: ProjectImages, tag: str) -> Image | None:
+    """Returns the project's image with this build tag, even if another project took the tag."""
+    tagged = engine.image(tag)
+    if tagged and project.can_claim(tagged.id):
+        return tagged
+    if tagged and project.can_claim(engine.config_digest(tagged)):
+        return tagged
+    if tag in project.latest:
+        return engine.image(project.latest[tag])
+    return None
+
+
+def _images_named(name: str) -> ProjectImages:
+    """Prefers the project of the current folder, where several have the name."""
+    named_here = [project for project in _projects_here() if project.name == name]
+    projects = named_here or _projects_named(name)
+    if len(projects) == 1:
+        return images_of(projects[0])
+    return ProjectImages(name, None)
+
+
+def require_one_project(images: ProjectImages) -> None:
+    """Refuses a name that stands for several projects, before their images leave this host."""
+    is_only_a_name = not (images.builds or images.namesakes)
+    if is_only_a_name and (projects := _projects_named(images.name)):
+        raise InputError(
+            f"Several projects are named {images.name}: {some(map(_place, projects))}.",
+            "Give the matrix's file with --matrix, or name the images.",
+        )
+
+
+def _projects_named(name: str) -> list[Project]:
+    return [builds.project for builds in all_builds() if builds.project.name == name]
+
+
+def _project_without_a_file() -> Project:
+    """Returns the project that was built in a folder with no imagesmith.yaml, if that is clear."""
+    projects = _projects_here()
+    has_implied = any(project.is_implied for project in projects)
+    if not projects or (_DEFAULT in projects and not has_implied):
+        return _DEFAULT
+    if len(projects) == 1 and has_implied:
+        return projects[0]
+    names = some(sorted({project.name for project in projects}))
+    raise InputError(
+        f"This folder has no imagesmith.yaml, and these were built in it: {names}.",
+        "Say which you mean with --matrix NAME, or name the images.",
+    )
+
+
+def _projects_here() -> list[Project]:
+    """Lists the projects that lie in the current folder, and then those built from it."""
+    here = Path.cwd()
+    lying_here, built_from_here = [], []
+    for builds in all_builds():
+        if Path(builds.project.path).parent == here:
+            lying_here.append(builds.project)
+        elif str(here) in builds.working_folders:
+            built_from_here.append(builds.project)
+    return lying_here + built_from_here
+
+
+def _place(project: Project) -> str:
+    return str(Path(project.path).parent) if project.path else "the bundled matrix"
