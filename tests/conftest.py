@@ -1,9 +1,12 @@
 import os
+import re
 import signal
 import tempfile
 
 import pytest
 
+from imagesmith._util.index_settings import pip_settings
+from imagesmith._util.network import Network
 from tests.index import Index
 
 pytest_plugins = [
@@ -29,6 +32,24 @@ def home(tmp_path_factory):
         # Tests set their own, which would hide a buildx among the user's plugins halfway.
         patch.setenv("DOCKER_CONFIG", str(tmp_path_factory.mktemp("docker")))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_extra_indexes():
+    """Keeps the host's mirror and CA, but none of the other indexes that uv and pip are set to."""
+    host = Network.from_host()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if re.fullmatch(r"(UV|PIP)_(\w*INDEX\w*|FIND_LINKS|CONFIG_FILE)", name):
+                patch.delenv(name)
+        if host.has_own_index:
+            patch.setenv("IMAGESMITH_INDEX_URL", host.index)
+        if bundle := pip_settings().get("cert"):
+            patch.setenv("PIP_CERT", bundle)
+        patch.setenv("PIP_CONFIG_FILE", os.devnull)
+        patch.setenv("XDG_CONFIG_HOME", f"{tempfile.gettempdir()}/imagesmith-none")
+        patch.setenv("UV_NO_SYSTEM_CONFIG", "1")
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,18 +1,25 @@
 """Mirrors, proxies, the CA bundle and credentials, as the host has them set."""
 
-import configparser
 import hashlib
 import netrc
 import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from imagesmith._util import paths
 from imagesmith._util.addresses import keep_secret
+from imagesmith._util.index_settings import (
+    PYPI_ADDRESS,
+    ExtraIndex,
+    IndexSettings,
+    pip_settings,
+    read_index_settings,
+)
 from imagesmith.model.errors import InputError
 
 PYPI = "https://pypi.org/simple"
@@ -22,13 +29,15 @@ DEBIAN = "http://deb.debian.org/debian"
 
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert.pem")
 _PEM = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
-_USERINFO = re.compile(r"(?<=://)[^/\s]+@")
+_TORCH_BUILDS = re.compile(
+    r"torch.*/(cu\d{2,3}|cpu|rocm[\d.]+|torch_stable\.html)/?$|/download\.pytorch\.org/"
+)
 
 
 @dataclass(frozen=True, repr=False)  # the addresses may hold credentials
 class Network:
     index: str = PYPI
-    extra_indexes: tuple[str, ...] = ()
+    extra_indexes: tuple[str, ...] = ()  # those of `searched` that a build downloads from itself
     torch_index: str = TORCH_INDEX
     conda_channel: str = CONDA_FORGE
     apt_mirror: str = DEBIAN
@@ -37,28 +46,38 @@ class Network:
     proxies: Mapping[str, str] = field(default_factory=dict)
     torch_git: str = ""
     others: tuple[str, ...] = ()  # the addresses in the user's files
+    searched: tuple[ExtraIndex, ...] = ()  # all extra indexes in the settings, by priority
+    project_index: str = ""  # the main index in the project's uv settings
+    pages: dict[str, Any] = field(default_factory=dict, compare=False)  # of indexes, once read
 
     def __post_init__(self) -> None:
         mirrors = [self.index, self.torch_index, *self.extra_indexes, self.conda_channel]
         mirrors += [self.apt_mirror, self.ubuntu_mirror, self.torch_git, *self.proxies.values()]
+        mirrors += [index.url for index in self.searched]
         for address in mirrors:
             keep_secret(address, is_mirror=True)
         for address in self.others:
             keep_secret(address, is_mirror=False)
 
     @classmethod
-    def from_host(cls, indexes: bool = True) -> "Network":
-        """Without `indexes`, the settings for Python packages are not looked at."""
-        env, pip = os.environ, _pip_config()
+    def from_host(cls, indexes: bool = True, folder: Path | None = None) -> "Network":
+        """Reads the host's settings, and uv's settings for the project in `folder`.
+
+        Without `indexes`, the settings for Python packages are not looked at.
+        """
+        env = os.environ
 
         def first(*names: str) -> str:
             return next((env[name] for name in names if env.get(name)), "")
 
-        index = first("IMAGESMITH_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
-        extras = first("IMAGESMITH_EXTRA_INDEX_URL").split()
+        settings = read_index_settings(folder) if indexes else IndexSettings()
+        main = checked_address(settings.main or PYPI)
+        searched = _extra_indexes(settings, main) if indexes else ()
         return cls(
-            index=checked_address(index or pip.get("index-url", PYPI)) if indexes else PYPI,
-            extra_indexes=tuple(map(checked_address, extras)) if indexes else (),
+            index=main,
+            extra_indexes=tuple(index.url for index in searched if _serves_builds(index)),
+            searched=searched,
+            project_index=settings.of_project,
             torch_index=checked_address(first("IMAGESMITH_TORCH_INDEX_URL") or TORCH_INDEX),
             conda_channel=checked_address(first("IMAGESMITH_CONDA_CHANNEL") or CONDA_FORGE),
             apt_mirror=checked_address(first("IMAGESMITH_APT_MIRROR") or _host_debian_mirror()),
@@ -66,7 +85,7 @@ class Network:
             if (ubuntu := first("IMAGESMITH_UBUNTU_MIRROR"))
             else "",
             torch_git=checked_address(git) if (git := first("IMAGESMITH_TORCH_GIT_URL")) else "",
-            certificates=_certificates(pip.get("cert")),
+            certificates=_certificates(_pip_bundle()),
             proxies={
                 name: value
                 for name in ("http_proxy", "https_proxy", "no_proxy")
@@ -74,11 +93,32 @@ class Network:
             },
         )
 
+    @property
+    def has_own_index(self) -> bool:
+        """Returns True if the main index is neither PyPI nor the stated mirror of PyPI."""
+        mirror = os.environ.get("IMAGESMITH_INDEX_URL")
+        return self.index not in (PYPI, mirror and checked_address(mirror))
+
+    def with_files(self, main: str, torch_index: str, addresses: list[str]) -> "Network":
+        """Returns these settings with the indexes and the addresses in the user's files added."""
+        if main and self.project_index and main == checked_address(self.project_index):
+            main = ""  # it is counted already, and uv's variables may have overridden it
+        # The host fetches what comes from the user's files, so a build needs no login for them.
+        in_files = {address.rstrip("/") for address in addresses}
+        return replace(
+            self,
+            index=main or self.index,
+            extra_indexes=tuple(url for url in self.extra_indexes if url not in in_files),
+            torch_index=torch_index or self.torch_index,
+            others=tuple(addresses),
+        )
+
     def login_for(self, url: str) -> tuple[str, str] | None:
         """An address's credentials go to that address's host alone."""
         target = urlsplit(url)
         origin = (target.scheme, target.hostname, target.port)
         known = (url, self.index, self.torch_index, *self.extra_indexes, *self.others)
+        known += tuple(index.url for index in self.searched)
         for each in map(urlsplit, known):
             if each.username and (each.scheme, each.hostname, each.port) == origin:
                 return unquote(each.username), unquote(each.password or "")
@@ -113,6 +153,30 @@ class Network:
         if not joined.is_file() or joined.read_bytes() != text.encode():
             paths.write_atomically(joined, text)
         return joined
+
+
+def _extra_indexes(settings: IndexSettings, main: str) -> tuple[ExtraIndex, ...]:
+    """Returns IMAGESMITH_EXTRA_INDEX_URL's indexes, then uv's and pip's, with checked addresses.
+
+    PyTorch's index is left out, because the matrix or the project chooses the build of torch.
+    """
+    named = os.environ.get("IMAGESMITH_EXTRA_INDEX_URL", "").split()
+    indexes = [ExtraIndex(checked_address(url), comes_first=True) for url in named]
+    for index in settings.extras:
+        if index.is_local:
+            indexes.append(index)
+            continue
+        url = checked_address(index.url)
+        is_public = PYPI_ADDRESS.fullmatch(url) or _TORCH_BUILDS.search(url)
+        if url != main and not is_public:
+            slash = "/" if index.flat and index.url.endswith("/") else ""
+            indexes.append(replace(index, url=url + slash))
+    return tuple(dict.fromkeys(indexes))
+
+
+def _serves_builds(index: ExtraIndex) -> bool:
+    """Returns True if uv inside a build can use the index just as uv on the host does."""
+    return index.comes_first and not (index.flat or index.is_local)
 
 
 def checked_address(url: str) -> str:
@@ -157,16 +221,12 @@ def _netrc_login(host: str) -> str | None:
     return f"{quote(entry[0], safe='')}:{quote(entry[2], safe='')}" if entry else None
 
 
-def _pip_config() -> Mapping[str, str]:
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", config / "pip/pip.conf"]
-    named = os.environ.get("PIP_CONFIG_FILE")
-    parser = configparser.RawConfigParser()
+def _pip_bundle() -> str | None:
+    """Returns the CA bundle in pip's settings. Broken settings matter only for packages."""
     try:
-        parser.read([] if named == os.devnull else [*files, *([Path(named)] if named else [])])
-    except (configparser.Error, UnicodeDecodeError):
-        return {}
-    return parser["global"] if parser.has_section("global") else {}
+        return pip_settings().get("cert")
+    except InputError:
+        return None
 
 
 def _host_debian_mirror() -> str:

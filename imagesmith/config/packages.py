@@ -9,6 +9,8 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+_HASH_FRAGMENT = re.compile(r"(?<=[#&])(md5|sha1|sha224|sha256|sha384|sha512)=([0-9a-fA-F]+)&?")
+
 
 @dataclass(frozen=True)
 class Index:
@@ -27,6 +29,20 @@ class LocalPackage:
     version: str = ""  # empty if only its build can tell
 
 
+@dataclass(frozen=True)
+class ListedHashes:
+    """The hashes that one line allows for the files of a package."""
+
+    requirement: str = field(repr=False)  # or an address that does not name its package
+    hashes: tuple[str, ...]  # each as ALGORITHM:DIGEST
+    place: str  # of the line, for errors
+    version: str = ""  # if they hold for one release only
+
+    @property
+    def is_all_sha256(self) -> bool:
+        return all(text.startswith("sha256:") for text in self.hashes)
+
+
 @dataclass(frozen=True, repr=False)  # the addresses may hold credentials
 class Packages:
     requirements: tuple[str, ...] = ()
@@ -34,6 +50,8 @@ class Packages:
     folders: tuple[LocalPackage, ...] = ()  # what these need is among the requirements
     locked: tuple[str, ...] = ()  # all of another tool's lock, to be kept exactly
     hashes: tuple[tuple[str, str], ...] = ()  # by file name, from that lock
+    listed_hashes: tuple[ListedHashes, ...] = ()  # from --hash, or from that lock
+    fully_hashed: tuple[str, ...] = ()  # requirements whose dependencies need hashes too
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
     indexes: tuple[Index, ...] = ()
@@ -62,11 +80,30 @@ class Packages:
         """Turns the addresses without a name into requirements, given the name of each."""
         if not names:
             return self
-        texts = []
+        texts = {}
         for name, address in zip(names, self.unnamed, strict=True):
             url, extras = split_extras(address)
-            texts.append(f"{name}{extras} @ {url}")
-        return replace(self, requirements=(*self.requirements, *texts), unnamed=())
+            texts[address] = f"{name}{extras} @ {url}"
+        listed_hashes = [
+            replace(listed, requirement=texts.get(listed.requirement, listed.requirement))
+            for listed in self.listed_hashes
+        ]
+        return replace(
+            self,
+            requirements=(*self.requirements, *texts.values()),
+            unnamed=(),
+            listed_hashes=tuple(listed_hashes),
+            fully_hashed=tuple(texts.get(text, text) for text in self.fully_hashed),
+        )
+
+    @property
+    def all_listed_hashes(self) -> list[ListedHashes]:
+        """Returns the hashes for every named package, with those that end an address."""
+        lists = [listed for listed in self.listed_hashes if listed.requirement not in self.unnamed]
+        for text in (*self.requirements, *self.constraints, *self.overrides):
+            if in_address := hash_in_address(text):
+                lists.append(ListedHashes(text, (in_address,), "its address"))
+        return lists
 
     @property
     def is_empty(self) -> bool:
@@ -79,6 +116,17 @@ class Packages:
         )
         urls = [*filter(None, named), *self.unnamed, *(index.url for index in self.indexes)]
         return [url.removeprefix("git+") for url in urls]
+
+
+def hash_in_address(text: str) -> str | None:
+    """Returns ALGORITHM:DIGEST if the address in `text` has a fragment such as #sha256=DIGEST."""
+    fragment = _HASH_FRAGMENT.search(text)
+    return f"{fragment[1]}:{fragment[2].lower()}" if fragment else None
+
+
+def without_address_hashes(text: str) -> str:
+    """Removes each fragment such as #sha256=DIGEST from the addresses in `text`."""
+    return _HASH_FRAGMENT.sub("", text)
 
 
 def split_extras(address: str) -> tuple[str, str]:

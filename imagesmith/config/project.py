@@ -17,6 +17,7 @@ from imagesmith.config.pyproject import (
     declares_dependencies,
     is_installable,
     local_package,
+    uv_indexes,
 )
 from imagesmith.config.requirements_file import RequirementsReader
 from imagesmith.config.toml_file import TomlFile, read_toml
@@ -59,6 +60,8 @@ class ProjectReader:
         if path.name in _LISTS and (extras or groups):
             raise InputError(f"{path} has no extras or groups.", "Leave them out.")
         found = self._usual_python(folder)
+        if path.name in _LISTS and (folder / "uv.toml").is_file():
+            return found + self.file(path) + uv_indexes(folder)
         if path.name not in ("pyproject.toml", "setup.py"):
             return found + self.file(path, extras, groups)
         if not (file := _static(folder)):

@@ -13,10 +13,10 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from imagesmith._util.addresses import masked, without_login
+from imagesmith._util.index_settings import with_uv_login
 from imagesmith._util.text import last_lines, suggest
 from imagesmith.config.indexes import index_at
-from imagesmith.config.packages import LocalPackage, Packages, applies
-from imagesmith.config.pyproject import with_uv_login
+from imagesmith.config.packages import ListedHashes, LocalPackage, Packages, applies
 from imagesmith.config.toml_file import TomlFile
 from imagesmith.model.errors import InputError
 
@@ -58,6 +58,7 @@ def read_pylock(
         suffix = f" ; {marker}" if marker else ""
         if any(applies(Requirement(f"any{suffix}"), machine, each) for each in _PYTHONS):
             found += _package(package, suffix, file.path.parent, logins)
+            found += _listed_hashes(package, suffix, file.path)
     return found
 
 
@@ -102,6 +103,22 @@ def _package(package: Any, marker: str, folder: Path, logins: dict[str, str]) ->
         links = str(Path(files[0]["path"]).parent)
         return found + index_at(links, folder, packages=(name,), explicit=True, flat=True)
     return found
+
+
+def _listed_hashes(package: Any, marker: str, lock: Path) -> Packages:
+    """Returns the hashes of a locked package, so that no file that the lock lacks is taken."""
+    files = [*package.get("wheels", []), package.get("sdist"), package.get("archive")]
+    hashes = []
+    for file in filter(None, files):
+        known = [name for name in ("sha256", "sha512", "sha384") if name in file.get("hashes", {})]
+        if not known:
+            return Packages()
+        hashes.append(f"{known[0]}:{file['hashes'][known[0]].lower()}")
+    if not hashes:
+        return Packages()
+    version = package.get("version", "")
+    listed = ListedHashes(package["name"] + marker, tuple(hashes), str(lock), version)
+    return Packages(listed_hashes=(listed,))
 
 
 def _file_name(file: Any) -> str:

@@ -1,16 +1,14 @@
 """Reads what a pyproject.toml asks for, with its extras, groups and uv's sources."""
 
-import os
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from imagesmith._util.index_settings import uv_reads_project_settings, with_uv_login, workspace_root
 from imagesmith._util.text import suggest
 from imagesmith.config.indexes import index_at
 from imagesmith.config.packages import LocalPackage, Packages, applies
@@ -81,16 +79,7 @@ class Pyproject:
             constraints=self._lines(uv.get("constraint-dependencies", [])).requirements,
             overrides=self._lines(uv.get("override-dependencies", [])).requirements,
         )
-        folder = self.workspace.path.parent
-        for index in uv.get("index", []):
-            if not index.get("explicit"):
-                found += self._index(index, ())
-        for address in uv.get("extra-index-url", []):
-            found += index_at(address, folder)
-        for address in uv.get("find-links", []):
-            found += index_at(address, folder, flat=True)
-        if "index-url" in uv:
-            found += index_at(uv["index-url"], folder, default=True)
+        found += uv_indexes(self.workspace.path.parent)
         flags = [f"--{key}={uv[key]}" for key in ("prerelease", "exclude-newer") if key in uv]
         flags += [f"--no-binary={name}" for name in uv.get("no-binary-package", [])]
         return found + Packages(uv_flags=tuple(flags))
@@ -135,7 +124,8 @@ class Pyproject:
         if source is None:
             return self._lines([text])
         if "index" in source:
-            return self._lines([text]) + self._index(self._named_index(source["index"]), (name,))
+            index = self._named_index(source["index"])
+            return self._lines([text]) + _index_entry(index, self.workspace.path.parent, (name,))
         if "git" in source:
             revision = next((source[key] for key in ("rev", "tag", "branch") if key in source), "")
             place = f"git+{source['git'].removeprefix('git+')}@{revision}".rstrip("@")
@@ -173,16 +163,6 @@ class Pyproject:
         message = f"{self._file.place_of(name)}: no [[tool.uv.index]] is named '{name}'."
         raise InputError(message, "Add it.")
 
-    def _index(self, index: Any, packages: tuple[str, ...]) -> Packages:
-        return index_at(
-            with_uv_login(index),
-            self.workspace.path.parent,
-            packages=packages,
-            default=bool(index.get("default")),
-            explicit=bool(packages),
-            flat=index.get("format") == "flat",
-        )
-
     def _member(self, name: str) -> Path:
         root = self.workspace.path.parent
         for pattern in [".", *self.workspace.table("tool", "uv", "workspace").get("members", [])]:
@@ -197,22 +177,45 @@ class Pyproject:
         return self._reader.lines(lines, self._file.path.parent)
 
 
-def with_uv_login(index: Any) -> str:
-    """Returns an index's address, with the credentials that uv's variables have for its name."""
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
-    user, password = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
-    if not (user or password):
-        return str(index["url"])
-    login = f"{quote(user or '__token__', safe='')}:{quote(password, safe='')}"
-    return re.sub(r"://([^/]*@)?", lambda _: f"://{login}@", index["url"], count=1)
-
-
 def _workspace_of(file: TomlFile) -> TomlFile:
     """Returns the root of the uv workspace that has this project, or else the project itself."""
     folder = file.path.parent.resolve()
-    for parent in folder.parents:
-        if (parent / "pyproject.toml").is_file():
-            root = read_toml(parent / "pyproject.toml")
-            members = root.table("tool", "uv", "workspace").get("members", [])
-            return root if any(folder in parent.glob(each) for each in members) else file
-    return file
+    root = workspace_root(folder)
+    return file if root == folder else read_toml(root / "pyproject.toml")
+
+
+def uv_indexes(folder: Path) -> Packages:
+    """Returns the indexes in the folder's uv.toml, or else in its pyproject.toml, as uv does."""
+    if not uv_reads_project_settings():
+        return Packages()
+    if (folder / "uv.toml").is_file():
+        file = read_toml(folder / "uv.toml")
+        settings, packages = file.data, Packages(files=(file.path,))
+    elif (folder / "pyproject.toml").is_file():
+        file = read_toml(folder / "pyproject.toml")
+        settings, packages = file.table("tool", "uv"), Packages()
+    else:
+        return Packages()
+    with file.well_formed():
+        for index in settings.get("index", []):
+            if not index.get("explicit"):
+                packages += _index_entry(index, folder, ())
+        for address in settings.get("extra-index-url", []):
+            packages += index_at(address, folder)
+        for address in settings.get("find-links", []):
+            packages += index_at(address, folder, flat=True)
+        if "index-url" in settings:
+            packages += index_at(settings["index-url"], folder, default=True)
+    return packages
+
+
+def _index_entry(index: Any, folder: Path, packages: tuple[str, ...]) -> Packages:
+    """Reads one [[index]] entry. If `packages` are given, the index serves only those."""
+    return index_at(
+        with_uv_login(index),
+        folder,
+        packages=packages,
+        default=bool(index.get("default")),
+        explicit=bool(packages),
+        flat=index.get("format") == "flat",
+    )

@@ -3,9 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from imagesmith._util import paths
 from imagesmith._util.addresses import without_login
 from imagesmith.config.packages import Packages, split_extras
 from imagesmith.lock.fetch import file_sha256, local_path
@@ -34,6 +36,8 @@ def settings_of(files: Packages) -> str | None:
         files.from_torch_index,
         sorted(package.name for package in files.folders),
     ]
+    # A lock has only SHA-256, so it cannot be compared with any other kind of hash.
+    settings += [listed.hashes for listed in files.listed_hashes if not listed.is_all_sha256]
     return digest_of(settings) if any(settings) else None
 
 
@@ -46,6 +50,11 @@ def all_that_is_asked(files: Packages, more: Iterable[object]) -> str:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
+
+
+def proof_file(fact: object) -> Path:
+    """Returns the cache file whose presence says that `fact` was checked and is true."""
+    return paths.cache_dir() / "fetched/checked" / digest_of(fact)
 
 
 def _address_hash(address: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from imagesmith._util import conda
 from imagesmith._util.network import Network
 from imagesmith.config.packages import name_in
-from imagesmith.lock import sources, stacks
+from imagesmith.lock import owners, sources, stacks
 from imagesmith.lock.asked import digest_of, noted, settings_of
 from imagesmith.lock.local import local_sources
 from imagesmith.lock.lockfile import (
@@ -188,7 +188,8 @@ class Locker:
             is_chosen=bool(cell.choice),
             optional=wants.headers,
         )
-        return self._stack(
+        earlier = self.lock.get(lambda lock: lock.stacks, cell.stack)
+        stack = self._stack(
             cell.stack,
             asked,
             target,
@@ -196,6 +197,9 @@ class Locker:
                 cell, core, target, old or self._earlier_stack(cell), base, self.network
             ),
         )
+        if stack is earlier:
+            stacks.require_all_hashes(stack.packages, target, self.network)
+        return stack
 
     def _earlier_stack(self, cell: Cell) -> Stack | None:
         """Returns the one that went with the cell's last choice."""
@@ -240,10 +244,12 @@ class Locker:
                 and numbers(entry.glibc) <= numbers(target.glibc)
                 and not any(package.name in target.supplied for package in entry.packages)
                 and all(self._can_supply(package) for package in entry.packages)
+                and target.hash_rules.allows(entry.packages)
+                and owners.is_from_the_right_indexes(entry, target.files, self.network)
             )
 
         def make(old: Stack | None) -> Stack:
-            return Stack(
+            stack = Stack(
                 requirements=asked.requirements,
                 constraints=asked.constraints or None,
                 settings=asked.settings,
@@ -252,6 +258,8 @@ class Locker:
                 glibc=target.glibc,
                 packages=find(old),
             )
+            owners.remember_indexes(stack, target.files, self.network)
+            return stack
 
         online = self.lock.lock.stacks.get(key)
         # A wheelhouse with other files gets an entry of its own, and leaves the online one be.

@@ -7,12 +7,13 @@ from imagesmith._util.network import Network
 from imagesmith.compat.archs import is_tegra
 from imagesmith.config.extras import Extras
 from imagesmith.frameworks.registry import recipes
-from imagesmith.lock import asked
+from imagesmith.lock import asked, owners
 from imagesmith.lock.choose import Choosing
 from imagesmith.lock.local import local_sources
 from imagesmith.lock.lockfile import Choice, Lock, LockFile
 from imagesmith.lock.metadata import SourceMetadata
 from imagesmith.lock.resolve import Target, name_at
+from imagesmith.lock.stacks import without_owned
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.finding import Finding
@@ -94,7 +95,7 @@ class Refiner:
             entry = self.lock.get(_choices, each)
             if entry and entry.asked == digest:
                 planned = self._planned(planner, wanted, stated, entry, each, driver)
-                if isinstance(planned, Cell):
+                if isinstance(planned, Cell) and self._has_the_right_indexes(planned):
                     return planned
             old = entry or old
         if isinstance(stated, Cell) and self._stands(wanted, stated, old):
@@ -115,6 +116,12 @@ class Refiner:
         if isinstance(outcome, Excluded):
             return replace(outcome, axes=replace(outcome.axes, arch=wanted.arch), alternative=None)
         return self._planned(planner, wanted, stated, outcome, key, driver)
+
+    def _has_the_right_indexes(self, cell: Cell) -> bool:
+        """Returns False if the cell was locked with packages that other indexes own now."""
+        stack = self.lock.get(lambda lock: lock.stacks, cell.stack)
+        files = cell.extras.packages
+        return stack is None or owners.is_from_the_right_indexes(stack, files, self.network)
 
     def _key(self, wanted: Axes, driver: str | None) -> str:
         return (
@@ -191,6 +198,7 @@ class Refiner:
         for name, version in old.needs.releases if old else ():
             if name in recipes() and numbers(version):
                 kept.append(f"{recipes()[name].distribution or name}=={version}")
+        kept = without_owned(kept, target, self.network)
         stated = replace(needs, names=names)
         return Choosing(
             planner, wanted, driver, stated, named.packages, target, self.network, folders, kept

@@ -7,6 +7,7 @@ import subprocess
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -15,11 +16,21 @@ from packaging.requirements import Requirement
 from uv import find_uv_bin
 
 from imagesmith._util import paths, scratch
-from imagesmith._util.addresses import without_login
+from imagesmith._util.addresses import masked, without_login
+from imagesmith._util.index_settings import ExtraIndex
 from imagesmith._util.network import Network
+from imagesmith._util.text import some
 from imagesmith.config.indexes import TORCH_FAMILY
-from imagesmith.config.packages import Packages, name_in, split_extras
+from imagesmith.config.packages import (
+    Index,
+    Packages,
+    name_in,
+    split_extras,
+    without_address_hashes,
+)
+from imagesmith.lock import owners
 from imagesmith.lock.fetch import fetch_commit, fetch_file, file_sha256
+from imagesmith.lock.hashes import HashRules
 from imagesmith.lock.lockfile import LockedFile, Origin, git_archive_name
 from imagesmith.lock.metadata import REFUSAL, Metadata, SourceMetadata, guarded_python
 from imagesmith.lock.uv_errors import failure_of
@@ -49,6 +60,11 @@ class Target:
     def torch_family(self) -> set[str]:
         """The packages that come from PyTorch's index."""
         return {*TORCH_FAMILY, *self.files.from_torch_index} if self.torch_index else set()
+
+    @cached_property
+    def hash_rules(self) -> HashRules:
+        """Returns the hashes that the user's files list for this Python and platform."""
+        return HashRules(self.files, self.platform.machine, self.python)
 
 
 @dataclass(frozen=True)
@@ -81,6 +97,53 @@ def resolve(
     requirements: Sequence[str], target: Target, network: Network, pins: Sequence[str] = ()
 ) -> list[Resolved]:
     """`pins` are constraints: they hold a package to a version, but do not ask for it."""
+    if target.wheelhouse or not _may_look_further(target.files, network):
+        return _resolve(requirements, target, network, pins)
+    # uv may now pass over the index that owns a name, so such packages are tied to their owners.
+    names = {name_in(text) for text in requirements if "@" not in text} - target.torch_family
+    ties = owners.binding_owners(names, target.files, network)
+    while True:
+        packages = _resolve_with_ties(requirements, target, network, pins, ties)
+        chosen = {
+            package.name: package.files.values()
+            for package in packages
+            if package.origin in (None, "index") and not package.torch_index
+        }
+        new_ties = owners.misplaced(chosen, target.files, network)
+        if new_ties.keys() <= ties.keys():
+            return packages
+        ties |= new_ties
+
+
+def _may_look_further(files: Packages, network: Network) -> bool:
+    """Returns True if one of pip's indexes is in use: pip does not stop at the first index."""
+    return any(not index.comes_first for index in owners.search_order(files, network))
+
+
+def _resolve_with_ties(
+    requirements: Sequence[str],
+    target: Target,
+    network: Network,
+    pins: Sequence[str],
+    ties: dict[str, ExtraIndex],
+) -> list[Resolved]:
+    """Resolves with each package in `ties` taken only from its index."""
+    indexes = [Index(owner.url, (name,), True, owner.flat) for name, owner in ties.items()]
+    files = target.files + Packages(indexes=tuple(indexes))
+    try:
+        return _resolve(requirements, replace(target, files=files), network, pins)
+    except UnsatisfiableError as error:
+        if not ties:
+            raise
+        sources = some(f"{name} from {owner.url}" for name, owner in ties.items())
+        message = masked(f"{error}\nThe settings of uv or pip make these come only: {sources}.")
+        raise UnsatisfiableError(message, error.finding.remedy, error.finding.code) from None
+
+
+def _resolve(
+    requirements: Sequence[str], target: Target, network: Network, pins: Sequence[str]
+) -> list[Resolved]:
+    """Runs uv, and finds out which packages come from an index that a build does not use."""
     run = _Run(requirements, pins, target, network)
     packages = run.packages()
     tied = {*target.torch_family, *(n for index in target.files.indexes for n in index.packages)}
@@ -89,12 +152,26 @@ def resolve(
         # uv ties only direct requirements to an index.
         run = _Run([*requirements, *strays], pins, target, network)
         packages = run.packages()
-    elsewhere = (
-        run.from_other_indexes() if target.files.indexes and not target.wheelhouse else set()
-    )
+    elsewhere: set[str] = set()
+    if not target.wheelhouse and _may_be_from_elsewhere(packages, target, network):
+        elsewhere = run.from_other_indexes()
     return [
         _resolved(package, package["name"] in elsewhere, target, network) for package in packages
     ]
+
+
+def _may_be_from_elsewhere(
+    packages: list[dict[str, Any]], target: Target, network: Network
+) -> bool:
+    """Returns False if all `packages` surely come from the indexes that a build uses too."""
+    others = [index for index in network.searched if index.url not in network.extra_indexes]
+    if target.files.indexes or any(not index.is_local for index in others):
+        return True
+    for package in packages if others else ():
+        for entry in filter(None, [*package.get("wheels", []), package.get("sdist")]):
+            if not entry.get("url", "").startswith("http"):
+                return True
+    return False
 
 
 def name_at(address: str, target: Target, network: Network) -> str:
@@ -174,7 +251,7 @@ class _Run:
         }
         env["UV_NO_WRAP"] = "1"
         if not target.wheelhouse:  # in the environment, where other users cannot read credentials
-            env |= {"UV_DEFAULT_INDEX": network.index, "UV_INDEX": " ".join(network.extra_indexes)}
+            env["UV_DEFAULT_INDEX"] = network.index
         never = [f"{name}; sys_platform == 'never'" for name in target.supplied]
         overrides = [
             each for each in target.files.overrides if name_in(each) not in target.supplied
@@ -188,7 +265,8 @@ class _Run:
         }
         with scratch.scratch_dir() as folder:
             for name, text in files.items():
-                Path(folder, name).write_text(text, "utf-8")
+                # uv would report an address's own hash as the file's, without a look at the file.
+                Path(folder, name).write_text(without_address_hashes(text), "utf-8")
             python = guarded_python(Path(folder, "python"))
             command = [*self._command(form), *flags, f"--python={python}", "--no-build-isolation"]
             done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
@@ -222,10 +300,7 @@ class _Run:
         if target.wheelhouse:
             command += ["--offline", "--find-links", str(target.wheelhouse)]
             flags["--no-index"] = None
-        elif (
-            any(not index.explicit for index in target.files.indexes)
-            and not self.network.extra_indexes
-        ):
+        elif _may_look_further(target.files, self.network):
             command += ["--index-strategy", "unsafe-first-match"]  # pip would look in all of them
         command += [] if target.dependencies else ["--no-deps"]
         return [*command, *flags, *(f"--no-binary={name}" for name in target.from_source)]
@@ -257,21 +332,36 @@ class _Run:
 
     def _settings(self) -> str:
         target = self.target
-        indexes = (
-            []
-            if target.wheelhouse
-            else [each for each in target.files.indexes if not each.explicit]
-        )
-        text = f"find-links = {_toml([each.url for each in indexes if each.flat])}\n"
-        text += "".join(
-            f"[[index]]\nurl = {_toml(each.url)}\n" for each in indexes if not each.flat
-        )
+        text = "" if target.wheelhouse else self._index_settings()
         text += "".join(
             f'[[dependency-metadata]]\nname = "{name}"\n' for name in target.from_source
         )
         for each in target.metadata.known:
             if each.name not in target.from_source:
                 text += _metadata_entry(each)
+        return text
+
+    def _index_settings(self) -> str:
+        """Returns the indexes for uv.toml. Those of pip's settings come after the main index."""
+        files, network = self.target.files, self.network
+        links = [index.url for index in files.indexes if index.flat and not index.explicit]
+        before, after = [], []
+        for index in owners.search_order(files, network):
+            if index.url in links:
+                continue
+            is_named_in_files = any(
+                index.url == named.url for named in files.indexes if not named.explicit
+            )
+            if index.comes_first or is_named_in_files:
+                before.append(index)
+            else:
+                after.append(index)
+        if after:
+            before += [ExtraIndex(network.index), *after]
+        text = f"find-links = {_toml(links)}\n"
+        for index in before:
+            text += f"[[index]]\nurl = {_toml(index.url)}\n"
+            text += 'format = "flat"\n' if index.flat else ""
         return text
 
 
@@ -308,11 +398,25 @@ def _resolved(
     origin: Origin | None = "index" if is_elsewhere else None
     if archive := package.get("archive"):
         origin = "address" if "url" in archive else "file"
-    entries = package.get("wheels") or [archive or package["sdist"]]
-    files = dict(_file(entry, origin, network) for entry in entries)
+    files = _allowed_files(package, origin, target, network)
     torch_index = target.torch_index if name in target.torch_family and not origin else None
     subdirectory = archive.get("subdirectory") if archive else None
     return Resolved(name, version, torch_index, files, origin, subdirectory=subdirectory)
+
+
+def _allowed_files(
+    package: dict[str, Any], origin: Origin | None, target: Target, network: Network
+) -> dict[str, LockedFile]:
+    """Returns a package's wheels, or else its source, less the files whose hash is not listed."""
+    name, version = package["name"], package.get("version", "0")
+    source = package.get("archive") or package.get("sdist")
+    offered: list[LockedFile] = []
+    for entries in (package.get("wheels", []), [source] if source else []):
+        files = dict(_file(entry, origin, network) for entry in entries)
+        if allowed := target.hash_rules.allowed_files(name, version, files, network):
+            return allowed
+        offered += files.values()
+    raise target.hash_rules.mismatch(name, version, offered)
 
 
 def _file(entry: dict[str, Any], origin: Origin | None, network: Network) -> tuple[str, LockedFile]:

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from imagesmith._util import paths
 from imagesmith._util.network import Network
+from imagesmith._util.text import some
 from imagesmith.config.packages import Packages, name_in
 from imagesmith.config.pylock import unmet
 from imagesmith.frameworks.registry import recipes
-from imagesmith.lock import sources
+from imagesmith.lock import owners, sources
+from imagesmith.lock.asked import proof_file
 from imagesmith.lock.libraries import wheel_of
 from imagesmith.lock.lockfile import Layer, Package, Stack
 from imagesmith.lock.requirements import loosened
@@ -34,6 +37,7 @@ def image_packages(
     """
     files, limits = cell.extras.packages, list(cell.needs.limits)
     kept = pins_of([each for each in old.packages if not each.origin]) if old else []
+    kept = without_owned(kept, target, network)
     loose = loosened(core, cell.axes.cuda)
     if files.locked:  # it has settled what a recipe would only guess at
         locked = set(map(name_in, files.locked))
@@ -56,7 +60,7 @@ def image_packages(
         pinned = pins_of([package for package in found if not package.origin])
         names = {package.name for package in resolve([*asked, *own], target, network, pinned)}
     packages = [_package(each, each.name in names, target, base, network) for each in found]
-    _check_hashes(files, packages)
+    require_all_hashes(packages, target, network)
     _check_build(cell, packages)
     return packages
 
@@ -109,12 +113,47 @@ def _package(
     return as_package(found, "built").model_copy(update=built)
 
 
-def _check_hashes(files: Packages, packages: Sequence[Package]) -> None:
-    known = dict(files.hashes)
-    for file in (file for package in packages for file in package.files):
-        if known.get(file.name, file.sha256) != file.sha256:
-            message = f"The index's {file.name} has another hash than the project's lock."
-            raise UnsatisfiableError(message, "Find out which is right.", "hash-mismatch")
+def without_owned(pins: Sequence[str], target: Target, network: Network) -> list[str]:
+    """Drops the earlier `pins` that would keep a public package in place of a private one."""
+    if target.wheelhouse:
+        return list(pins)
+    owned = owners.owners_of(map(name_in, pins), target.files, network)
+    kept = []
+    for pin in pins:
+        owner = owned.get(name_in(pin))
+        if owner is None or owners.has_release(owner, pin, network):
+            kept.append(pin)
+    return kept
+
+
+def require_all_hashes(packages: Sequence[Package], target: Target, network: Network) -> None:
+    """Refuses a dependency with no hash, where a requirements file with hashes brings it in.
+
+    The packages that imagesmith or the user's other files add are not held to that.
+    """
+    files = target.files
+    requirements = [text for text in files.fully_hashed if text in files.requirements]
+    unlisted = {
+        package.name: package
+        for package in packages
+        if not (target.hash_rules.covers(package.name) or package.commit or package.name == "pip")
+    }
+    if not (requirements and unlisted):
+        return
+    proof = proof_file([requirements, packages, sorted(unlisted)])
+    if proof.exists():
+        return
+    pins = pins_of([package for package in packages if package.origin in (None, "index")])
+    needed = [
+        each for each in resolve(requirements, target, network, pins) if each.name in unlisted
+    ]
+    if needed:
+        raise UnsatisfiableError(
+            f"Requirements with hashes need packages that have none: {some(pins_of(needed))}.",
+            "List those too, as `uv pip compile --generate-hashes` does for Linux.",
+            "hash-mismatch",
+        )
+    paths.write_atomically(proof, "")
 
 
 def build_packages(
@@ -159,7 +198,13 @@ def _beside(present: Sequence[Package], target: Target) -> Target:
         each.name for each in present if each.origin or each.torch_index or each.layer == "built"
     ]
     large += [each.name for each in present if _is_framework(each.name)]
-    files = Packages(indexes=target.files.indexes)
+    # An extension is installed, so its hashes hold. The tools that build it are free.
+    hashes = [
+        each
+        for each in target.files.all_listed_hashes
+        if name_in(each.requirement) in target.from_source
+    ]
+    files = Packages(indexes=target.files.indexes, listed_hashes=tuple(hashes))
     return replace(without(target, large), files=files, torch_index=None)
 
 

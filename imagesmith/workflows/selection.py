@@ -125,14 +125,12 @@ class Selection:
     @cached_property
     def network(self) -> Network:
         """The host's settings, and over them the indexes that the user's files name."""
-        network = Network() if self.cells.wheelhouse else Network.from_host()
-        files = self.own.packages
-        return replace(
-            network,
-            index=files.index_url or network.index,
-            torch_index=files.torch_index or network.torch_index,
-            others=tuple(files.addresses),
-        )
+        application, files = self.own.application, self.own.packages
+        folder = application.project or application.root
+        if self.cells.wheelhouse:
+            return Network(others=tuple(files.addresses))
+        network = Network.from_host(folder=folder)
+        return network.with_files(files.index_url, files.torch_index, files.addresses)
 
     @cached_property
     def engine_if_any(self) -> "Engine | None":

@@ -25,7 +25,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_requirements_file_as_tools_write_it(read, tmp_path, encoding):
-    text = "# é\r\n-r more/base.txt\r\n\r\nPillow==10.0 \\\r\n  --hash=sha256:ab  # via x\r\n"
+    text = "# é\r\n-r more/base.txt\r\n\r\nPillow==10.0 \\\r\n  --no-build-isolation  # via x\r\n"
     (tmp_path / "requirements.txt").write_bytes(
         f"{text}a[b]; python_version<'3.9'".encode(encoding)
     )
