@@ -27,16 +27,32 @@ _LISTS = ("environment.yml", "environment.yaml", "conda.yaml", "conda.yml", "req
 
 
 def main_file(folder: Path) -> Path | None:
-    """Returns the file that says what a project needs."""
-    pyproject = folder / "pyproject.toml"
+    """Returns the file that says what a project needs.
+
+    A pylock.toml that imagesmith exported counts only where no file is left that it could have
+    been made from.
+    """
+    pyproject, lock = folder / "pyproject.toml", folder / "pylock.toml"
+    is_package = False
     if pyproject.is_file():
         file = read_toml(pyproject)
         with file.well_formed():
-            keys = {*file.table("project"), *file.table("project").get("dynamic", ())}
+            project = file.table("project")
+            keys = {*project, *project.get("dynamic", ())}
             if declares_dependencies(file) and "dependencies" in keys:
                 return pyproject
-    names = ("pylock.toml", *_LISTS, "pyproject.toml", "setup.py")
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+            is_package = bool(project or file.table("build-system") or file.table("tool", "poetry"))
+    names = [*_LISTS, "pyproject.toml", "setup.py"]
+    if not pylock.is_our_export(lock):
+        names.insert(0, lock.name)
+    elif is_package or (folder / "setup.py").is_file():
+        names.append(lock.name)
+    else:  # a pyproject.toml can only hold the settings of tools
+        names.insert(len(_LISTS), lock.name)
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    return None
 
 
 class ProjectReader:
@@ -162,4 +178,8 @@ def _static(folder: Path) -> TomlFile | None:
 
 
 def _lock_of(folder: Path, workspace: Path) -> Path | None:
-    return next(filter(Path.is_file, (workspace / "uv.lock", folder / "pylock.toml")), None)
+    """Returns the lock that the project's own tool wrote. An export of imagesmith's is none."""
+    if (workspace / "uv.lock").is_file():
+        return workspace / "uv.lock"
+    lock = folder / "pylock.toml"
+    return lock if lock.is_file() and not pylock.is_our_export(lock) else None

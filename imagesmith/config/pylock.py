@@ -17,11 +17,19 @@ from imagesmith._util.index_settings import with_uv_login
 from imagesmith._util.text import last_lines, suggest
 from imagesmith.config.indexes import index_at
 from imagesmith.config.packages import ListedHashes, LocalPackage, Packages, applies
-from imagesmith.config.toml_file import TomlFile
+from imagesmith.config.toml_file import TomlFile, read_toml
 from imagesmith.model.errors import InputError
 
 _CHOICE = re.compile(r"""['"]([\w.-]+)['"] (not )?in (extras|dependency_groups)""")
 _PYTHONS = [f"3.{minor}" for minor in range(8, 17)]
+
+
+def is_our_export(path: Path) -> bool:
+    """Returns True if `path` is a pylock.toml that `imagesmith lock --pylock` wrote."""
+    try:
+        return read_toml(path).data.get("created-by") == "imagesmith"
+    except InputError:
+        return False
 
 
 def export_uv_lock(

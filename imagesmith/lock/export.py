@@ -8,16 +8,23 @@ from pathlib import Path
 from imagesmith._util import paths
 from imagesmith._util.addresses import without_login
 from imagesmith._util.network import Network
+from imagesmith.config.pylock import is_our_export
 from imagesmith.lock.fetch import local_path
 from imagesmith.lock.local import local_packages
 from imagesmith.lock.lockfile import LockedFile, Stack
 from imagesmith.lock.resolve import Resolved, Target
 from imagesmith.lock.supply import locate
+from imagesmith.model.errors import InputError
 from imagesmith.model.versions import series
 
 
 def write_pylock(path: Path, stack: Stack, target: Target, network: Network) -> None:
     """Unlike imagesmith's own lock, it has addresses. They are without their credentials."""
+    if path.exists() and not is_our_export(path):
+        raise InputError(
+            f"{path} exists, and is not an export of imagesmith's.",
+            "Give --pylock another name, such as pylock.image.toml, or remove that file.",
+        )
     platform = f"sys_platform == 'linux' and platform_machine == '{target.platform.machine}'"
     lines = ['lock-version = "1.0"', 'created-by = "imagesmith"']
     lines += [f'requires-python = "=={series(target.python)}.*"', f'environments = ["{platform}"]']

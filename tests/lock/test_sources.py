@@ -132,6 +132,38 @@ def test_a_uv_lock_is_kept_exactly_and_exported(project, index, tmp_path):
         project.lock()
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        lambda needs: {"requirements.txt": "\n".join(needs)},
+        lambda needs: {"environment.yml": f"dependencies: {needs}"},
+        lambda needs: pure_source("app", needs),
+        lambda needs: {
+            "setup.py": "from setuptools import setup\n"
+            f"setup(name='app', version='1', install_requires={needs})"
+        },
+    ],
+)
+def test_an_export_never_outranks_its_sources(project, files):
+    exported = project.folder / "pylock.toml"
+    project.write("project: .", files(["tiny"])).lock(pylock=exported)
+    after = project.write("project: .", files(["numpy"])).versions(pylock=exported)
+    assert "numpy" in after and "tiny" not in after and "numpy" in exported.read_text()
+
+
+def test_an_export_alone_is_a_project(project):
+    project.write("pip: [tiny]").lock(pylock=project.folder / "pylock.toml")
+    assert "tiny" in project.write("project: .", {"pyproject.toml": "[tool.ruff]"}).versions()
+
+
+def test_an_export_does_not_replace_another_tools_lock(project):
+    text = 'lock-version = "1.0"\ncreated-by = "pip"\npackages = [{name = "tiny", version = "1.0"}]'
+    project.write("project: .", {"pylock.toml": text})
+    finding = project.refusal(pylock=project.folder / "pylock.toml")
+    assert "is not an export of imagesmith's" in finding.message
+    assert (project.folder / "pylock.toml").read_text() == text
+
+
 def test_a_pylock_with_extras(project):
     text = (
         'lock-version = "1.0"\nextras = ["more"]\n[[packages]]\nname = "numpy"\nversion = "1.0"\n'
