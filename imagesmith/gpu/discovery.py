@@ -1,11 +1,11 @@
-"""The host's GPUs, from NVML or, on a Jetson, from libcuda."""
+"""Finds the host's GPUs, through NVML or, on a Jetson, through libcuda."""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import pynvml
 
@@ -13,9 +13,13 @@ from imagesmith.gpu import jetson
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.finding import Finding
 
+_NEARLY_AS_FREE = 0.8  # of the free memory of the best GPU
+
 
 @dataclass(frozen=True)
 class MigInstance:
+    """The position of a MIG instance within its GPU."""
+
     index: int  # within its GPU
     gpu_instance: int
     compute_instance: int
@@ -42,56 +46,73 @@ class Gpu:
 
     @property
     def number(self) -> str:
-        """As NVIDIA's toolkit numbers it: 1 for a GPU, and 1:0 for its first instance."""
-        return f"{self.index}:{self.instance.index}" if self.instance else str(self.index)
+        """Returns its number in NVIDIA's toolkit: 1 for a GPU, and 1:0 for its first instance."""
+        if self.instance:
+            return f"{self.index}:{self.instance.index}"
+        return str(self.index)
 
     @property
     def lacks_an_instance(self) -> bool:
-        """In MIG mode, CUDA runs on instances alone."""
+        """Returns True for a GPU in MIG mode that has no instance. CUDA cannot run on it."""
         return self.mig and not self.instance
 
 
 @dataclass(frozen=True)
 class Host:
+    """The GPUs and the driver of a host."""
+
     gpus: tuple[Gpu, ...] = ()
     driver_folder: Path | None = None
     trouble: Finding | None = None  # there is a driver, but it does not answer
     l4t: str | None = None  # a Jetson's release of Linux for Tegra
 
     def gpus_for(self, arch: int) -> list[Gpu]:
-        """Of exactly this capability: that with the most free memory, and others nearly as good."""
+        """Returns the GPUs of exactly this arch that are worth using, the best first.
+
+        These are the GPU with the most free memory, and any others that have nearly as much.
+        """
         matching = [gpu for gpu in self.gpus if gpu.arch == arch]
         usable = [gpu for gpu in matching if not (gpu.lacks_an_instance or gpu.prohibited)]
-        ranked = sorted(usable, key=lambda gpu: -(gpu.free_memory or 0))
-        least = (ranked[0].free_memory or 0) * 0.8 if ranked else 0
-        # One that cannot be used gives an error, where none at all would give `inspected`.
-        return [gpu for gpu in ranked if (gpu.free_memory or 0) >= least] or matching[:1]
+        if not usable:
+            # A GPU that cannot be used gives an error, where none at all would give `inspected`.
+            return matching[:1]
+        usable.sort(key=_free_memory, reverse=True)
+        least_memory = _free_memory(usable[0]) * _NEARLY_AS_FREE
+        return [gpu for gpu in usable if _free_memory(gpu) >= least_memory]
 
     def gpu_for(self, arch: int) -> Gpu | None:
+        """Returns the best GPU of exactly this arch, or None if the host has no such GPU."""
         return next(iter(self.gpus_for(arch)), None)
 
     @property
     def archs(self) -> tuple[int, ...]:
+        """Returns the distinct archs of the host's GPUs, in ascending order."""
         return tuple(sorted({gpu.arch for gpu in self.gpus}))
 
     def no_gpu(self, remedy: str) -> HostError:
-        """For a job that cannot do without one."""
-        problem = self.trouble.message if self.trouble else "This host has no NVIDIA GPU."
-        mend = f"{self.trouble.remedy} " if self.trouble else ""
-        return HostError(problem, mend + remedy, "gpu-not-visible")
+        """Returns the error for a command that needs a GPU, when this host shows none."""
+        if self.trouble:
+            remedy = f"{self.trouble.remedy} {remedy}"
+            return HostError(self.trouble.message, remedy, "gpu-not-visible")
+        return HostError("This host has no NVIDIA GPU.", remedy, "gpu-not-visible")
 
     def default_archs(self) -> tuple[int, ...]:
-        """For a user who has named none."""
-        if not self.gpus:
-            trouble = f" {self.trouble.message}" if self.trouble else ""
-            raise InputError(
-                f"No arch is given, and this host shows no GPU to take one from.{trouble}",
-                "Add --arch, such as --arch 80, --arch A100 or --arch 80,90.",
-            )
-        return self.archs
+        """Returns the host's archs, for a user who named none. Raises InputError with no GPU."""
+        if self.gpus:
+            return self.archs
+        message = "No arch is given, and this host shows no GPU to take one from."
+        if self.trouble:
+            message += f" {self.trouble.message}"
+        raise InputError(message, "Add --arch, such as --arch 80, --arch A100 or --arch 80,90.")
+
+
+def _free_memory(gpu: Gpu) -> int:
+    """Returns the GPU's free memory in bytes, or 0 if that is unknown."""
+    return gpu.free_memory or 0
 
 
 def no_instance(gpu: Gpu) -> Finding:
+    """Returns the finding for a GPU that is in MIG mode and has no usable instance."""
     return Finding(
         "gpu-not-visible",
         f"GPU {gpu.index} is in MIG mode, and has no instance that you may use.",
@@ -100,12 +121,19 @@ def no_instance(gpu: Gpu) -> Finding:
 
 
 def find_gpus(root: Path = Path("/"), only_visible: bool = True) -> Host:
+    """Returns this host's GPUs and driver.
+
+    With `only_visible`, the GPUs that CUDA_VISIBLE_DEVICES hides are left out.
+    """
     host = _from_libcuda(root) if jetson.is_jetson(root) else _from_nvml()
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES") if only_visible else None
-    return replace(host, gpus=tuple(visible(host.gpus, setting)))
+    if not only_visible:
+        return host
+    visible_gpus = visible(host.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return replace(host, gpus=tuple(visible_gpus))
 
 
 def _from_libcuda(root: Path) -> Host:
+    """Describes a Jetson by asking libcuda. Any card beside its own GPU is described by NVML."""
     l4t = jetson.l4t_release(root)
     try:
         devices = jetson.cuda_devices()
@@ -113,140 +141,184 @@ def _from_libcuda(root: Path) -> Host:
         message = f"This host is a Jetson, but CUDA does not start: {error}."
         remedy = "Check that nvidia-l4t-cuda is installed, and that you are in the group video."
         return Host(trouble=Finding("gpu-not-visible", message, remedy), l4t=l4t)
-    own = [
-        Gpu(
-            index=device.index,
-            uuid=device.uuid,
-            name=device.name,
-            arch=device.arch,
-            driver=f"L4T {l4t or 'unknown'}",
-            minor=None,
-            total_memory=device.total_memory,
-            free_memory=jetson.available_memory(root),
-            exclusive=device.exclusive,
-            integrated=True,
-        )
-        for device in devices
-        if device.integrated
-    ]
+    integrated = [_jetson_gpu(device, l4t, root) for device in devices if device.integrated]
+    if len(integrated) == len(devices):
+        return Host(tuple(integrated), l4t=l4t)
+
     # A board such as IGX may hold a card as well.
-    host = _from_nvml() if len(own) < len(devices) else Host()
-    cards = [gpu for gpu in host.gpus if all(gpu.arch != other.arch for other in own)]
-    return replace(host, gpus=(*own, *cards), l4t=l4t)
+    host = _from_nvml()
+    integrated_archs = {gpu.arch for gpu in integrated}
+    cards = [gpu for gpu in host.gpus if gpu.arch not in integrated_archs]
+    return replace(host, gpus=(*integrated, *cards), l4t=l4t)
+
+
+def _jetson_gpu(device: jetson.Device, l4t: str | None, root: Path) -> Gpu:
+    """Converts what libcuda says of a Jetson's integrated GPU to a `Gpu`."""
+    return Gpu(
+        index=device.index,
+        uuid=device.uuid,
+        name=device.name,
+        arch=device.arch,
+        driver=f"L4T {l4t or 'unknown'}",
+        minor=None,
+        total_memory=device.total_memory,
+        free_memory=jetson.available_memory(root),
+        exclusive=device.exclusive,
+        integrated=True,
+    )
 
 
 def _from_nvml() -> Host:
+    """Describes this host by asking NVML. A host with no driver has no GPUs, and no trouble."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
-        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-        return Host(trouble=None if error.value in absent else _trouble(error))
-    gpus, trouble = [], None
+        no_driver = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if error.value in no_driver:
+            return Host()
+        return Host(trouble=_nvml_trouble(error))
     try:
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            try:
-                gpu = _describe(index)
-                gpus += (_instances_of(gpu) if gpu.mig else []) or [gpu]
-            except pynvml.NVMLError as error:
-                if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # somebody else's, on a cluster
-                    trouble = _trouble(error)
-            except UnicodeDecodeError:  # as from drivers 555.85 and 555.99 under WSL
-                message = f"NVML's description of GPU {index} is garbled."
-                trouble = Finding("gpu-not-visible", message, "Update the NVIDIA driver.")
+        gpus, trouble = _list_nvml_gpus()
         return Host(tuple(gpus), _driver_folder(), trouble)
     except pynvml.NVMLError as error:
-        return Host(trouble=_trouble(error))
+        return Host(trouble=_nvml_trouble(error))
     finally:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
 
 
+def _list_nvml_gpus() -> tuple[list[Gpu], Finding | None]:
+    """Returns the GPUs that NVML can describe, and the trouble with the last GPU that it cannot.
+
+    A GPU that has MIG instances is replaced by its instances.
+    """
+    gpus, trouble = [], None
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            gpu = _describe_gpu(index)
+            gpus += _mig_instances(gpu) or [gpu]
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NO_PERMISSION:  # somebody else's, on a cluster
+                trouble = _nvml_trouble(error)
+        except UnicodeDecodeError:  # as from drivers 555.85 and 555.99 under WSL
+            message = f"NVML's description of GPU {index} is garbled."
+            trouble = Finding("gpu-not-visible", message, "Update the NVIDIA driver.")
+    return gpus, trouble
+
+
 def visible(gpus: Sequence[Gpu], setting: str | None) -> list[Gpu]:
-    """Those that CUDA_VISIBLE_DEVICES allows, by the index of nvidia-smi or by UUID."""
+    """Returns the GPUs that `setting`, a value of CUDA_VISIBLE_DEVICES, allows.
+
+    The setting names a GPU by its UUID, or by its index in nvidia-smi. None allows every GPU.
+    """
     if setting is None:
         return list(gpus)
-    indices = [str(index) for index in range(max((gpu.index for gpu in gpus), default=0))]
+    # A lower index is valid even if NVML could not describe that GPU.
+    highest_index = max((gpu.index for gpu in gpus), default=0)
+    lower_indices = set(map(str, range(highest_index)))
 
-    def is_valid(name: str) -> bool:  # even if NVML could not describe that GPU
-        return name in indices or any(_is_named(gpu, name) for gpu in gpus)
-
-    # CUDA reads no further than the first invalid name, such as -1.
-    names = list(takewhile(is_valid, filter(None, map(str.strip, setting.split(",")))))
-    return [gpu for gpu in gpus if any(_is_named(gpu, name) for name in names)]
+    allowed: list[Gpu] = []
+    for entry in setting.split(","):
+        name = entry.strip()
+        if not name:
+            continue
+        named_gpus = [gpu for gpu in gpus if _is_named(gpu, name)]
+        if not named_gpus and name not in lower_indices:
+            break  # CUDA reads no further than the first invalid name, such as -1
+        allowed += named_gpus
+    return [gpu for gpu in gpus if gpu in allowed]
 
 
 def _is_named(gpu: Gpu, name: str) -> bool:
+    """Returns True if `name`, one entry of CUDA_VISIBLE_DEVICES, selects the GPU or instance."""
     if name == str(gpu.index) or gpu.uuid.startswith(name):
         return True
-    if not (part := gpu.instance):
+    instance = gpu.instance
+    if instance is None:
         return gpu.mig and name.startswith("MIG-")
-    older_form = f"MIG-{part.parent}/{part.gpu_instance}/{part.compute_instance}"
-    return name == older_form or part.parent.startswith(name)
+    older_form = f"MIG-{instance.parent}/{instance.gpu_instance}/{instance.compute_instance}"
+    return name == older_form or instance.parent.startswith(name)
 
 
-def _instances_of(gpu: Gpu) -> list[Gpu]:
-    """Its slots may be empty, or hold an instance that belongs to somebody else's job."""
-    parent, found = pynvml.nvmlDeviceGetHandleByIndex(gpu.index), []
+def _mig_instances(gpu: Gpu) -> list[Gpu]:
+    """Lists the MIG instances of the GPU that this user may use.
+
+    A slot for an instance may be empty, or hold an instance that belongs to somebody else's job.
+    """
+    if not gpu.mig:
+        return []
+    parent = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
+    instances = []
     for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
         with suppress(pynvml.NVMLError_NotFound, pynvml.NVMLError_NoPermission):
             handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)
             memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            instance = MigInstance(
+            position = MigInstance(
                 index=slot,
                 gpu_instance=pynvml.nvmlDeviceGetGpuInstanceId(handle),
                 compute_instance=pynvml.nvmlDeviceGetComputeInstanceId(handle),
                 parent=gpu.uuid,
             )
-            uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-            named = replace(gpu, uuid=uuid, name=name, instance=instance)
-            found.append(replace(named, total_memory=memory.total, free_memory=memory.free))
-    return found
+            instance = replace(
+                gpu,
+                uuid=pynvml.nvmlDeviceGetUUID(handle),
+                name=pynvml.nvmlDeviceGetName(handle),
+                instance=position,
+                total_memory=memory.total,
+                free_memory=memory.free,
+            )
+            instances.append(instance)
+    return instances
 
 
-def _describe(index: int) -> Gpu:
+def _describe_gpu(index: int) -> Gpu:
+    """Asks NVML about the GPU that has this index."""
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-
-    def optional(query: str) -> object:
-        try:
-            return getattr(pynvml, query)(handle)
-        except (
-            pynvml.NVMLError_NotSupported,
-            pynvml.NVMLError_FunctionNotFound,
-            pynvml.NVMLError_NoPermission,
-        ):
-            return None
-
     major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-    mig = optional("nvmlDeviceGetMigMode")
-    in_mig = isinstance(mig, list) and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-    # Of a GPU that is split, these two are asked of each instance.
-    memory = None if in_mig else optional("nvmlDeviceGetMemoryInfo")
-    mode = None if in_mig else optional("nvmlDeviceGetComputeMode")
-    number = optional("nvmlDeviceGetMinorNumber")
+    mig_modes = _query_if_supported("nvmlDeviceGetMigMode", handle)  # the current and the pending
+    in_mig_mode = isinstance(mig_modes, list) and mig_modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+    memory = compute_mode = None
+    if not in_mig_mode:  # of a GPU that is split, these two are asked of each instance
+        memory = _query_if_supported("nvmlDeviceGetMemoryInfo", handle)
+        compute_mode = _query_if_supported("nvmlDeviceGetComputeMode", handle)
+    device_minor = _query_if_supported("nvmlDeviceGetMinorNumber", handle)
     return Gpu(
         index=index,
         uuid=pynvml.nvmlDeviceGetUUID(handle),
         name=pynvml.nvmlDeviceGetName(handle),
         arch=major * 10 + minor,
         driver=pynvml.nvmlSystemGetDriverVersion(),
-        minor=number if isinstance(number, int) else None,
+        minor=device_minor if isinstance(device_minor, int) else None,
         total_memory=getattr(memory, "total", None),
         free_memory=getattr(memory, "free", None),
-        exclusive=bool(mode),
-        mig=in_mig,
-        prohibited=mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
+        exclusive=bool(compute_mode),
+        mig=in_mig_mode,
+        prohibited=compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED,
     )
 
 
+def _query_if_supported(function_name: str, handle: Any) -> object:
+    """Calls a function of NVML for a device. Returns None if it is unsupported or not allowed."""
+    try:
+        return getattr(pynvml, function_name)(handle)
+    except (
+        pynvml.NVMLError_NotSupported,
+        pynvml.NVMLError_FunctionNotFound,
+        pynvml.NVMLError_NoPermission,
+    ):
+        return None
+
+
 def _driver_folder() -> Path | None:
-    """The driver's libraries lie beside the NVML that has just answered."""
+    """Returns the folder of the driver's libraries: that of the NVML which this process loaded."""
     for line in Path("/proc/self/maps").read_text().splitlines():
         if "/libnvidia-ml.so" in line:
             return Path(line[line.index("/") :]).parent
     return None
 
 
-def _trouble(error: pynvml.NVMLError) -> Finding:
+def _nvml_trouble(error: pynvml.NVMLError) -> Finding:
+    """Converts an error of NVML to a finding with a remedy."""
     if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
         return Finding(
             "driver-mismatch",

@@ -1,9 +1,8 @@
-"""One suite on each GPU at a time, among all of this user's imagesmiths."""
+"""Lets only one suite use a GPU at a time, among all of this user's imagesmith processes."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import cycle
 
 from filelock import FileLock, Timeout
 
@@ -14,22 +13,31 @@ from imagesmith.model.errors import StoppedError
 
 @contextmanager
 def lock_gpu(
-    gpus: Sequence[Gpu], report: Callable[[str], None], is_aborted: Callable[[], bool] = bool
+    gpus: Sequence[Gpu],
+    report: Callable[[str], None],
+    is_aborted: Callable[[], bool] = lambda: False,
 ) -> Iterator[Gpu | None]:
-    """The first of `gpus` that no suite is using. None if there are none at all."""
+    """Locks and yields the first of `gpus` that no other suite is using, and waits if all are.
+
+    Yields None if `gpus` is empty. Raises StoppedError if `is_aborted` says so during the wait.
+    """
     if not gpus:
         yield None
         return
-    for tries, gpu in enumerate(cycle(gpus), 1):
-        try:
-            held = FileLock(paths.state_dir() / "gpus" / f"{gpu.uuid}.lock").acquire(blocking=False)
-        except Timeout:
-            if is_aborted():
-                raise StoppedError from None
-            if tries == len(gpus):
-                report("waiting for a GPU")
-            time.sleep(0.1 if tries >= len(gpus) else 0)
-            continue
-        with held:
-            yield gpu
-        return
+    is_waiting = False
+    while True:
+        for gpu in gpus:
+            lock = FileLock(paths.state_dir() / "gpus" / f"{gpu.uuid}.lock")
+            try:
+                held_lock = lock.acquire(blocking=False)
+            except Timeout:
+                if is_aborted():
+                    raise StoppedError from None
+                continue
+            with held_lock:
+                yield gpu
+            return
+        if not is_waiting:
+            report("waiting for a GPU")
+            is_waiting = True
+        time.sleep(0.1)
