@@ -1,4 +1,4 @@
-"""Logins and private CAs for a registry, from where Docker and Podman keep them."""
+"""Reads a registry's login and private CAs from where Docker and Podman keep them."""
 
 import os
 from contextlib import suppress
@@ -20,52 +20,77 @@ _CA_FOLDERS = (
 
 @dataclass(frozen=True, repr=False)
 class Login:
+    """The credentials for a registry. It has no repr, which keeps them out of logs."""
+
     user: str = ""
     password: str = ""
     identity_token: str = ""
 
 
 def login_for(host: str, repository: str = "") -> Login:
-    """From Docker's config or its helpers, or else from `podman login`."""
+    """Returns the user's login for a registry, or an empty login if there is none.
+
+    Docker's config and its credential helpers come first, and then the files of `podman login`.
+    """
     from docker import auth, credentials, errors
 
-    host = DOCKER_HUB if host in DOCKER_HUB_NAMES else host
+    if host in DOCKER_HUB_NAMES:
+        host = DOCKER_HUB
     try:
-        found = auth.load_config().resolve_authconfig(host)
-        for path in _podman_files():
-            if not found and os.access(path, os.R_OK):
-                found = _podman_entry(auth.load_config(path), host, repository)
+        entry = auth.load_config().resolve_authconfig(host)
+        for path in _podman_auth_files():
+            if not entry and os.access(path, os.R_OK):
+                entry = _podman_entry(auth.load_config(path), host, repository)
     except (errors.DockerException, credentials.StoreError, ValueError) as error:
         raise HostError(
             f"Could not get Docker's credentials for {host}: {error}", "Run `docker login` again."
         ) from error
-    lower = {key.lower(): value or "" for key, value in (found or {}).items()}
-    return Login(*(lower.get(key, "") for key in ("username", "password", "identitytoken")))
-
-
-def _podman_files() -> list[str]:
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    first = os.environ.get("REGISTRY_AUTH_FILE") or (
-        f"{runtime}/containers/auth.json" if runtime else f"/run/containers/{os.getuid()}/auth.json"
+    if not entry:
+        return Login()
+    fields = {key.lower(): value for key, value in entry.items()}
+    return Login(
+        user=fields.get("username") or "",
+        password=fields.get("password") or "",
+        identity_token=fields.get("identitytoken") or "",
     )
+
+
+def _podman_auth_files() -> list[str]:
+    """Lists the files in which Podman looks for logins, in its order."""
+    if auth_file := os.environ.get("REGISTRY_AUTH_FILE"):
+        first = auth_file
+    elif runtime_folder := os.environ.get("XDG_RUNTIME_DIR"):
+        first = f"{runtime_folder}/containers/auth.json"
+    else:
+        first = f"/run/containers/{os.getuid()}/auth.json"
     settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111
     return [first, f"{settings}/containers/auth.json"]
 
 
 def _podman_entry(config: Any, host: str, repository: str) -> Any:
-    """A login may be for a namespace. The longest that fits counts, and no other may be sent."""
-    namespaces = [key for key in config.auths if "/" in key and "://" not in key]
-    entries = {key: config.auths.pop(key) for key in namespaces}
-    fitting = [key for key in namespaces if f"{host}/{repository}/".startswith(f"{key}/")]
-    if fitting and host not in config.cred_helpers:
-        return entries[max(fitting, key=len)]
+    """Returns the entry for a repository in one of Podman's auth files, or None.
+
+    A login may be for one namespace of a host. The longest namespace that holds the repository
+    wins. The login of another namespace must never be sent, so all such entries are taken out of
+    `config` before the host's own login is looked up.
+    """
+    fitting_entries = {}
+    for key in list(config.auths):
+        is_namespace = "/" in key and "://" not in key
+        if is_namespace:
+            entry = config.auths.pop(key)
+            if f"{host}/{repository}/".startswith(f"{key}/"):
+                fitting_entries[key] = entry
+    if fitting_entries and host not in config.cred_helpers:
+        return fitting_entries[max(fitting_entries, key=len)]
     return config.resolve_authconfig(host)
 
 
-def trusting(network: Network, host: str) -> Network:
-    """With the CAs that the engines have been given for this host."""
-    found = []
+def with_engine_cas(network: Network, host: str) -> Network:
+    """Returns `network`, extended with the CAs that Docker and Podman trust for this host."""
+    certificates = []
     for folder in _CA_FOLDERS:
         with suppress(OSError, RuntimeError, UnicodeDecodeError):
-            found += [path.read_text() for path in Path(folder, host).expanduser().glob("*.crt")]
-    return replace(network, certificates=(*network.certificates, *found))
+            files = Path(folder, host).expanduser().glob("*.crt")
+            certificates += [path.read_text() for path in files]
+    return replace(network, certificates=(*network.certificates, *certificates))

@@ -10,7 +10,9 @@ from imagesmith.model.labels import ENTRYPOINT_LABEL, Origin, read_origin
 
 @dataclass(frozen=True)
 class Image:
-    id: str  # an engine's, or else its config digest if that is known
+    """The identity, settings and layers of a container image."""
+
+    id: str  # the engine's id, or else its config digest if that is known
     platform: str
     tags: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -21,10 +23,14 @@ class Image:
     layers: tuple[str, ...] = ()  # the digest of each uncompressed tar, lowest first
     # Where each layer lies, if that is known: a blob's digest, a member of an archive, or a folder.
     layer_places: tuple[str, ...] = ()
+    working_dir: str = ""
 
     @classmethod
     def from_config(cls, config: Any, places: Sequence[str]) -> "Image":
-        """Reads an OCI config. A malformed one raises KeyError, TypeError or the like."""
+        """Returns the image that an OCI config describes, with its layers at `places`.
+
+        A malformed config raises KeyError, TypeError or the like.
+        """
         layers = tuple(map(str, config["rootfs"]["diff_ids"] or ()))
         if len(layers) != len(places):
             raise ValueError("its manifest and its config list different numbers of layers")
@@ -34,43 +40,56 @@ class Image:
 
     @classmethod
     def from_inspect(cls, data: Mapping[str, Any]) -> "Image":
-        """Reads what Docker's or Podman's `image inspect` prints."""
-        tags = [tag for tag in data.get("RepoTags") or () if "@" not in tag]
+        """Returns the image that Docker's or Podman's `image inspect` describes."""
+        tags = []
+        for tag in data.get("RepoTags") or ():
+            if "@" not in tag:
+                tags.append(tag.removeprefix("localhost/"))  # Podman's prefix for local names
+        digests = data.get("RepoDigests") or ()
+        root_file_system = data.get("RootFS") or {}
         image = cls(
             "sha256:" + data["Id"].removeprefix("sha256:"),
             f"{data['Os']}/{data['Architecture']}",
-            tags=tuple(tag.removeprefix("localhost/") for tag in tags),
-            digests=tuple(
-                each for each in data.get("RepoDigests") or () if not each.startswith("localhost/")
-            ),
-            layers=tuple((data.get("RootFS") or {}).get("Layers") or ()),
+            tags=tuple(tags),
+            digests=tuple(name for name in digests if not name.startswith("localhost/")),
+            layers=tuple(root_file_system.get("Layers") or ()),
             layer_places=_overlay_folders(data.get("GraphDriver") or {}),
         )
         return image._with_settings(data.get("Config") or {})
 
     def _with_settings(self, settings: Any) -> "Image":
+        """Returns a copy with the labels, variables and start settings of a `config` object."""
+        labels = settings.get("Labels") or {}
+        env = {}
+        for assignment in settings.get("Env") or ():
+            name, _, value = assignment.partition("=")
+            env[name] = value
         return replace(
             self,
-            labels={str(key): str(value) for key, value in (settings.get("Labels") or {}).items()},
-            env=dict(pair.partition("=")[::2] for pair in settings.get("Env") or ()),
+            labels={str(key): str(value) for key, value in labels.items()},
+            env=env,
             entrypoint=tuple(settings.get("Entrypoint") or ()),
             user=settings.get("User") or "",
+            working_dir=settings.get("WorkingDir") or "",
         )
 
     @property
     def origin(self) -> Origin | None:
+        """Returns the matrix and cell that the labels name, or None for somebody else's image."""
         return read_origin(self.labels)
 
     @property
     def starts_an_application(self) -> bool:
-        """Whether its entrypoint is known to run no command that it is given."""
+        """Returns True if a label says that the entrypoint runs no command that it is given."""
         return self.labels.get(ENTRYPOINT_LABEL) == json.dumps(list(self.entrypoint))
 
     def with_tags(self, *tags: str) -> "Image":
+        """Returns a copy that also has these tags."""
         return replace(self, tags=(*self.tags, *tags))
 
 
 def _overlay_folders(driver: Mapping[str, Any]) -> tuple[str, ...]:
+    """Returns the folder of each layer, lowest first. It is empty unless `driver` is overlay."""
     if driver.get("Name") not in ("overlay", "overlay2"):
         return ()
     places = driver.get("Data") or {}

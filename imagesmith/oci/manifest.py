@@ -25,30 +25,39 @@ def follow(
     platform: str,
     holds: Callable[[str], bool] | None = None,
 ) -> Image:
-    """From an index or a manifest. `fetch` takes a digest, and whether it is a manifest's.
+    """Returns the image for `platform` that an index or a manifest leads to.
 
-    `holds` tells whether a blob is there: a saved index also lists platforms that were not pulled.
+    `fetch(digest, is_manifest)` returns a parsed document. `holds(digest)` tells whether a blob is
+    at hand, since a saved index also lists platforms that were not pulled.
     """
     for _ in range(MAX_NESTING):
         if "manifests" not in document:
             config = fetch(document["config"]["digest"], False)
             image = Image.from_config(config, [layer["digest"] for layer in document["layers"]])
             return replace(image, id=document["config"]["digest"])
-        listed = images_among(document["manifests"])
-        saved = [each for each in listed if holds and _is_saved(each["digest"], fetch, holds)]
-        document = fetch(platform_digest(saved or listed, platform), True)
+        candidates = images_among(document["manifests"])
+        if holds:
+            saved = [entry for entry in candidates if _is_saved(entry["digest"], fetch, holds)]
+            candidates = saved or candidates
+        document = fetch(platform_digest(candidates, platform), True)
     raise ValueError("its indexes are nested too deep")
 
 
 def is_image(document: Any) -> bool:
-    """A repository may also hold charts, caches and other artifacts."""
+    """Returns True if an index or a manifest is of an image, and not of a chart or the like."""
     if "manifests" in document:
         return bool(images_among(document["manifests"]))
-    kinds = (document.get("artifactType"), document["config"].get("mediaType"))
-    return all((kind or CONFIG) in _CONFIG_TYPES for kind in kinds)
+    config_type = document["config"].get("mediaType")
+    return _is_image_config(document.get("artifactType")) and _is_image_config(config_type)
+
+
+def _is_image_config(media_type: str | None) -> bool:
+    """Returns True if the media type is that of an image's config, or is not given."""
+    return not media_type or media_type in _CONFIG_TYPES
 
 
 def _is_saved(digest: str, fetch: Callable[[str, bool], Any], holds: Callable[[str], bool]) -> bool:
+    """Returns True if the index with this digest is at hand, or the manifest and its config."""
     if not holds(digest):
         return False
     document = fetch(digest, True)
@@ -56,46 +65,62 @@ def _is_saved(digest: str, fetch: Callable[[str, bool], Any], holds: Callable[[s
 
 
 def images_among(descriptors: list[Any]) -> list[Any]:
-    """An index also lists attestations, signatures and whatever else a tool has put there."""
-    return [
-        descriptor
-        for descriptor in descriptors
-        if (descriptor.get("mediaType") or MANIFEST) in (*MANIFEST_TYPES, *INDEX_TYPES)
-        and (descriptor.get("artifactType") or CONFIG) in _CONFIG_TYPES
-        and (descriptor.get("platform") or {}).get("os") != "unknown"
-        and "io.containerd.manifest.subject" not in (descriptor.get("annotations") or {})
-    ]
+    """Returns the entries of an index that are images, without attestations and signatures."""
+    return [descriptor for descriptor in descriptors if _describes_an_image(descriptor)]
+
+
+def _describes_an_image(descriptor: Any) -> bool:
+    """Returns True if an entry of an index points to an image, or to a further index."""
+    media_type = descriptor.get("mediaType") or MANIFEST
+    if media_type not in MANIFEST_TYPES + INDEX_TYPES:
+        return False
+    if not _is_image_config(descriptor.get("artifactType")):
+        return False
+    platform = descriptor.get("platform") or {}
+    annotations = descriptor.get("annotations") or {}
+    return platform.get("os") != "unknown" and "io.containerd.manifest.subject" not in annotations
 
 
 def platform_of(descriptor: Any) -> str | None:
-    """Without its variant."""
-    where = descriptor.get("platform")
-    return f"{where.get('os')}/{where.get('architecture')}" if where else None
+    """Returns the platform of an entry of an index, such as linux/arm64, without its variant."""
+    platform = descriptor.get("platform")
+    if not platform:
+        return None
+    return f"{platform.get('os')}/{platform.get('architecture')}"
 
 
 def platform_digest(descriptors: list[Any], platform: str) -> str:
-    """Of the platform's variants, the one that is named, else the baseline, else the first."""
-    offered = {descriptor["digest"]: descriptor for descriptor in images_among(descriptors)}
-    system, architecture, variant, *_ = *platform.split("/"), "", ""
+    """Returns the digest of the image for `platform` among the entries of an index.
+
+    Of several variants, it takes the variant that `platform` names, else the baseline, else the
+    first. An index with a single image gives that image, whatever its platform.
+    """
+    images = {descriptor["digest"]: descriptor for descriptor in images_among(descriptors)}
+    system, _, rest = platform.partition("/")
+    architecture, _, variant = rest.partition("/")
     baseline = _BASELINES.get(architecture)
+    wanted_variant = variant or baseline
 
-    def distance(digest: str) -> tuple[bool, bool]:
-        own = offered[digest]["platform"].get("variant") or baseline
-        return own != (variant or baseline), own != baseline
+    def distance(descriptor: Any) -> tuple[bool, bool]:
+        """Returns a sort key that is lowest for the wanted variant, and next for the baseline."""
+        its_variant = descriptor["platform"].get("variant") or baseline
+        return its_variant != wanted_variant, its_variant != baseline
 
-    matching = [d for d in offered if platform_of(offered[d]) == f"{system}/{architecture}"]
+    wanted_platform = f"{system}/{architecture}"
+    matching = [entry for entry in images.values() if platform_of(entry) == wanted_platform]
     if matching:
-        return str(min(matching, key=distance))
-    if len(offered) == 1:
-        return str(next(iter(offered)))
-    if names := sorted(set(filter(None, map(platform_of, offered.values())))):
-        raise InputError(
-            f"The image is not for {platform}.", f"Use --platform {' or '.join(names)}."
-        )
-    raise several_images(len(offered))
+        return str(min(matching, key=distance)["digest"])
+    if len(images) == 1:
+        return str(next(iter(images)))
+    other_platforms = set(filter(None, map(platform_of, images.values())))
+    if other_platforms:
+        choices = " or ".join(sorted(other_platforms))
+        raise InputError(f"The image is not for {platform}.", f"Use --platform {choices}.")
+    raise several_images(len(images))
 
 
 def several_images(count: int) -> InputError:
+    """Returns the error for an archive that holds `count` images where one was expected."""
     return InputError(
         f"The archive holds {count} images.", "Save one image to an archive of its own."
     )

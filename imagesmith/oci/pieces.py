@@ -1,4 +1,4 @@
-"""Compressed parts of layers, in the cache. A layer's blob is its pieces, one after the other."""
+"""Keeps compressed parts of layers in the cache. A layer's blob is its pieces, joined."""
 
 import hashlib
 import json
@@ -15,24 +15,28 @@ from imagesmith.model.errors import HostError
 from imagesmith.oci.tar_writer import TarWriter, stable
 
 FOLDER = "blobs"
-CHUNK = 1 << 18  # it stays in the processor's cache from one pass to the next
+CHUNK = 1 << 18  # small enough to stay in the processor's cache from one pass to the next
 _VERSION = 2  # raise it when the same inputs would give other bytes
 
 
 @dataclass(frozen=True)
 class Piece:
-    name: str  # it ends with the checksum of its bytes
+    """A file in the cache that holds a gzip-compressed part of a layer's tar archive."""
+
+    name: str  # ends with the checksum of its bytes
     size: int
-    tar_size: int
+    tar_size: int  # once it is decompressed
 
     @property
     def path(self) -> Path:
         return paths.cache_dir() / FOLDER / "pieces" / self.name
 
     def exists(self) -> bool:
+        """Returns True if the piece's file is in the cache, and has the right size."""
         return self.path.is_file() and self.path.stat().st_size == self.size
 
     def chunks(self) -> Iterator[bytes]:
+        """Yields the compressed bytes. If the checksum is wrong, deletes the file and raises."""
         checksum = 0
         with self.path.open("rb", buffering=0) as file:
             while chunk := file.read(CHUNK):
@@ -42,6 +46,7 @@ class Piece:
                 yield chunk
 
     def damaged(self) -> HostError:
+        """Deletes the piece's file, and returns the error that reports it as damaged."""
         self.path.unlink(missing_ok=True)
         return HostError(
             f"{self.path} was damaged, and has been removed.",
@@ -51,23 +56,28 @@ class Piece:
 
 
 def key_of(*inputs: object) -> str:
+    """Returns a cache key that is a hash of the inputs."""
     return hashlib.sha256(ascii([_VERSION, *inputs]).encode()).hexdigest()[:40]
 
 
 def recall(key: str) -> Any:
+    """Returns the value that `remember` stored under `key`, or None."""
     stored = disk_cache.load(f"{FOLDER}/records/{key}")
     return json.loads(stored) if stored else None
 
 
 def is_remembered(key: str) -> bool:
+    """Returns True if the cache has a value under `key`."""
     return disk_cache.load(f"{FOLDER}/records/{key}") is not None
 
 
 def remember(key: str, value: object) -> None:
+    """Stores a value in the cache under `key`, as JSON."""
     disk_cache.store(f"{FOLDER}/records/{key}", json.dumps(value).encode())
 
 
 def stored_piece(key: str) -> tuple[Piece, Any] | None:
+    """Returns the cached piece for `key` and the facts stored with it, or None if it is gone."""
     record = recall(key)
     if record and (piece := Piece(**record["piece"])).exists():
         return piece, record["facts"]
@@ -77,12 +87,15 @@ def stored_piece(key: str) -> tuple[Piece, Any] | None:
 def piece_for(
     key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any] = stable
 ) -> tuple[Piece, Any]:
-    """Writes it unless it is there. What `write` returns is kept with it, as JSON."""
-    if found := stored_piece(key):
-        return found
+    """Returns the piece for `key` and its facts, and calls `write` only if it is not cached.
+
+    The facts are what `write` returns. They are stored with the piece, as JSON.
+    """
+    if stored := stored_piece(key):
+        return stored
     with FileLock(paths.cache_dir() / FOLDER / "locks" / key):
-        if found := stored_piece(key):
-            return found
+        if stored := stored_piece(key):  # another process wrote it meanwhile
+            return stored
         piece, facts = new_piece(key, write, compressor)
         remember(key, {"piece": vars(piece), "facts": facts})
     return piece, json.loads(json.dumps(facts))
@@ -91,16 +104,19 @@ def piece_for(
 def new_piece(
     key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any]
 ) -> tuple[Piece, Any]:
-    """It gets its name only once it is whole."""
+    """Writes a piece to the cache with `write`, and returns it with the result of `write`.
+
+    The file gets its final name only once it is complete.
+    """
     checksum = 0
     with scratch.scratch_dir() as folder, Path(folder, key).open("wb", CHUNK) as file:
 
-        def put(data: bytes) -> None:
+        def write_to_file(data: bytes) -> None:
             nonlocal checksum
             checksum = isal_zlib.crc32(data, checksum)
             file.write(data)
 
-        writer = TarWriter(put, compressor)
+        writer = TarWriter(write_to_file, compressor)
         facts = write(writer)
         writer.flush()
         file.flush()

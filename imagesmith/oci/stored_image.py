@@ -20,39 +20,49 @@ BAD_GZIP: tuple[Any, ...] = (igzip.BadGzipFile, isal_zlib.error, EOFError)
 
 @dataclass(frozen=True)
 class Layer:
-    name: str  # for people
+    """A layer of a stored image. Its blob is in the cache as pieces, or else in `repository`."""
+
+    name: str  # shown in progress reports
     digest: str
     size: int
-    diff_id: str
+    diff_id: str  # the digest of the uncompressed tar
     pieces: tuple[Piece, ...] = ()
-    repository: str | None = None  # that has it, for a base's layer with no pieces here
+    repository: str | None = None  # where a base's layer lies, if it has no pieces here
     media_type: str = GZIP_LAYER
 
     @classmethod
     def from_json(cls, fields: Any) -> "Layer":
-        return cls(**fields | {"pieces": tuple(Piece(**each) for each in fields["pieces"])})
+        """Returns the layer whose fields were stored as JSON."""
+        layer_pieces = tuple(Piece(**piece_fields) for piece_fields in fields["pieces"])
+        return cls(**fields | {"pieces": layer_pieces})
 
     @property
     def descriptor(self) -> dict[str, Any]:
+        """Returns the layer's entry for a manifest."""
         return {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
 
     @property
     def tar_size(self) -> int:
+        """Returns the size of the layer's pieces once they are decompressed."""
         return sum(piece.tar_size for piece in self.pieces)
 
     def is_whole(self) -> bool:
+        """Returns True if the cache still has every piece of the layer."""
         return all(piece.exists() for piece in self.pieces)
 
     def chunks(self) -> Iterator[bytes]:
+        """Yields the bytes of the layer's compressed blob."""
         for piece in self.pieces:
             yield from piece.chunks()
 
     def tar_chunks(self) -> Iterator[bytes]:
+        """Yields the bytes of the layer's uncompressed tar archive."""
         for piece in self.pieces:
             yield from inflated(piece.chunks())
 
 
 def inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yields the decompressed bytes of a gzip stream, which may have several members."""
     with igzip.IGzipFile(fileobj=ChunkReader(chunks), mode="rb") as file:  # type: ignore[no-untyped-call]
         while chunk := file.read(CHUNK):
             yield chunk
@@ -60,6 +70,8 @@ def inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class StoredImage:
+    """An image in imagesmith's cache: its OCI config and its layers."""
+
     config: bytes
     layers: tuple[Layer, ...]
 
@@ -72,24 +84,32 @@ class StoredImage:
         return self.manifest_with([layer.descriptor for layer in self.layers])
 
     def manifest_with(self, descriptors: list[dict[str, Any]]) -> Manifest:
+        """Returns a manifest of this image's config, with `descriptors` as its layers."""
         config = {"mediaType": CONFIG, "digest": self.config_digest, "size": len(self.config)}
         fields = {"schemaVersion": 2, "mediaType": MANIFEST, "config": config}
         return Manifest(as_bytes(fields | {"layers": descriptors}), MANIFEST)
 
     @property
     def image(self) -> Image:
+        """Returns the read-only view of this image, with its config digest as its id."""
         places = [layer.digest for layer in self.layers]
         return replace(Image.from_config(json.loads(self.config), places), id=self.config_digest)
 
     def save(self, key: str | None = None) -> None:
+        """Records the image in the cache under `key`, or else under its config digest."""
         fields = {"config": self.config.decode(), "layers": list(map(asdict, self.layers))}
         pieces.remember(pieces.key_of("image", key or self.config_digest), fields)
 
 
 def stored_image(key: str) -> StoredImage | None:
-    """`key` is a config digest, or an id. None also if the cache has lost a part of the image."""
+    """Returns the image that was saved under `key`, which is a config digest or an engine's id.
+
+    Returns None if there is no such image, or if the cache has lost a part of it.
+    """
     fields = pieces.recall(pieces.key_of("image", key))
     if fields is None:
         return None
-    found = StoredImage(fields["config"].encode(), tuple(map(Layer.from_json, fields["layers"])))
-    return found if all(layer.is_whole() for layer in found.layers) else None
+    layers = tuple(map(Layer.from_json, fields["layers"]))
+    if not all(layer.is_whole() for layer in layers):
+        return None
+    return StoredImage(fields["config"].encode(), layers)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from imagesmith.config.targets import Kubernetes
-from imagesmith.oci.small_image import FOLDER
+from imagesmith.oci.uploads import FILES_FOLDER
 from imagesmith.runners.backend import State
 from imagesmith.runners.suite_files import HOME, SCRATCH, WATCHER
 from imagesmith.runners.ticket import Ticket
@@ -105,7 +105,7 @@ def _add_watcher(pod: dict[str, Any], container: dict[str, Any], image: str) -> 
         {
             "name": "watcher",
             "image": image,
-            "command": [f"{FOLDER}/{WATCHER}/unpack", FOLDER, "/job", HOME],
+            "command": [f"{FILES_FOLDER}/{WATCHER}/unpack", FILES_FOLDER, "/job", HOME],
             "resources": {"limits": {"cpu": "1", "memory": "128Mi"}},
             "securityContext": container["securityContext"],
             "volumeMounts": [

@@ -27,7 +27,7 @@ from imagesmith.config import targets
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, InputError, StoppedError
 from imagesmith.model.progress import Task
-from imagesmith.oci.small_image import push_files
+from imagesmith.oci.uploads import push_files
 from imagesmith.runners.backend import Backend, State
 from imagesmith.runners.interface import Conclude, Request, Runner
 from imagesmith.runners.job import new_ticket, stage, suite_for
