@@ -53,7 +53,8 @@ class ImageFacts:
 
     def faults(self, setup: Setup) -> Sequence[Finding]:
         """Lists what the scan holds against it on the GPUs of `setup`."""
-        judge = ScanJudge(self._inventory, self._inventory.extensions(()))
+        extensions = self._inventory.extensions(())
+        judge = ScanJudge(self._inventory, extensions, suggests_waivers=False)
         reports = [judge.on(arch, setup.driver_branch) for arch in setup.archs]
         return [finding for report in reports for finding in report.blockers]
 

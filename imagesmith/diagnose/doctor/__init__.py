@@ -1,1 +1,1 @@
-"""Checks this host. `survey` looks, and changes nothing; `checks` judges, and is pure."""
+"""Checks this host. `survey` collects facts and changes nothing; `checks` judges the facts."""

@@ -1,4 +1,7 @@
-"""Finds the engine that `build` would use, and its ways to hand over a GPU. It fetches none."""
+"""Finds the engine that `build` would use, and its ways to give a container a GPU.
+
+No engine is downloaded or set up.
+"""
 
 import os
 import shutil
@@ -35,66 +38,130 @@ _SCRIPT = (
 
 
 def survey_engine(
-    choice: str, host: Host, gpus: Sequence[Gpu], name: str | None
+    choice: str, host: Host, gpus: Sequence[Gpu], image_name: str | None
 ) -> tuple[EngineFacts, Path | None]:
-    """Also where the engine keeps its images. `name` is an image to try the ways in."""
-    facts, engine = EngineFacts(), None
-    for kind in ("docker", "podman", "embedded") if choice == "auto" else (choice,):
-        try:
-            engine, facts.name = _open(kind, must_start=bool(name)), kind
-            break
-        except EngineError as error:
-            facts.refusals[kind] = error.finding
+    """Returns the facts of the engine that `build` would use, and the folder of its images.
+
+    With `image_name`, each way to give a container a GPU is tried in that image.
+    """
+    facts, engine = _find_engine(choice, must_start=bool(image_name))
     if facts.name is None:
         return facts, None
-    facts.builder = "built in"
-    if facts.name == "docker":
-        fetched = str(conda.tool_prefix("buildx")) if conda.is_installed("buildx") else None
-        facts.builder = buildkit_client() or fetched
-    image = engine.image(name) if engine and name else None
-    if name and image is None:
-        raise InputError(f"--image: {facts.name} has no {name}.", "Name one that is already here.")
-    modes = [*(engine.gpu_modes() if engine else ["cdi"]), "direct"]
-    folders = engine.cdi_folders() if engine else CDI_FOLDERS
-    if gpu := next((gpu for gpu in gpus if not gpu.lacks_an_instance), None):
-        offered = passthrough.passthroughs(gpu, modes, host.driver_folder, bool(image), folders)
-        by_mode = {way.mode: way for way in offered}
-        facts.ways = [_way(mode, by_mode.get(mode), engine, image) for mode in _MODES]
-    if engine is None:
-        return facts, launcher().parent if facts.name == "embedded" else None
-    facts.version, facts.is_remote = engine.version(), engine.storage() is None
-    return facts, engine.storage()
+    facts.builder = _docker_builder() if facts.name == "docker" else "built in"
+
+    image = None
+    if image_name:
+        if engine:
+            image = engine.image(image_name)
+        if image is None:
+            message = f"--image: {facts.name} has no {image_name}."
+            raise InputError(message, "Name one that is already here.")
+    usable_gpus = [gpu for gpu in gpus if not gpu.lacks_an_instance]
+    if usable_gpus:
+        facts.ways = _survey_passthroughs(usable_gpus[0], host, engine, image)
+
+    if engine is not None:
+        facts.version = engine.version()
+        facts.is_remote = engine.storage() is None
+        return facts, engine.storage()
+    if facts.name == "embedded":
+        return facts, launcher().parent
+    return facts, None
 
 
-def _open(kind: str, must_start: bool) -> Engine | None:
-    """None for one that would work, but that would set itself up if it were asked."""
+def _find_engine(choice: str, must_start: bool) -> tuple[EngineFacts, Engine | None]:
+    """Tries the engines in the order that `build` does, and returns the first that would work.
+
+    The facts name that engine, and say why each engine before it cannot be used.
+    """
+    facts = EngineFacts()
+    kinds = ["docker", "podman", "embedded"] if choice == "auto" else [choice]
+    for kind in kinds:
+        try:
+            engine = _connect(kind, must_start)
+        except EngineError as error:
+            facts.refusals[kind] = error.finding
+            if kind == "docker":
+                facts.docker_denies_access = _is_caused_by_permissions(error)
+        else:
+            facts.name = kind
+            return facts, engine
+    return facts, None
+
+
+def _is_caused_by_permissions(error: BaseException) -> bool:
+    """Returns True if the error, or any error that led to it, is a PermissionError."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, PermissionError):
+            return True
+        cause = cause.__cause__ or cause.__context__
+    return False
+
+
+def _connect(kind: str, must_start: bool) -> Engine | None:
+    """Connects to an engine of this kind, or raises EngineError if that engine cannot work here.
+
+    Returns None for an engine that would work, but would first set itself up on this host.
+    """
     if kind == "docker":
         return Docker(Network(), Progress())
     if kind == "embedded":
         require_rights()
-        return Podman(str(launcher()), kind) if must_start and launcher().exists() else None
+        if must_start and launcher().exists():
+            return Podman(str(launcher()), kind)
+        return None
     if not shutil.which("podman"):
         raise EngineError("Podman is not installed.", "Install it, or use another --engine.")
-    own = Path("/var/lib") if os.geteuid() == 0 else platformdirs.user_data_path()
-    return Podman() if must_start or (own / "containers/storage").exists() else None
+    data_folder = Path("/var/lib") if os.geteuid() == 0 else platformdirs.user_data_path()
+    if must_start or (data_folder / "containers/storage").exists():
+        return Podman()
+    return None
 
 
-def _way(
-    mode: str, way: GpuPassthrough | None, engine: Engine | None, image: Image | None
-) -> PassthroughFacts:
-    found = PassthroughFacts(mode=mode, offered=way is not None)
-    if way and mode == "cdi":
-        found.stale = passthrough.missing_cdi_files(engine.cdi_folders() if engine else CDI_FOLDERS)
-    if way and engine and image:
-        sandbox = Sandbox(image.id, ["/bin/sh", "-c", _SCRIPT, _START_CUDA], gpu=way)
-        try:
-            printed = "".join(engine.output_of(sandbox))
-        except EngineError as error:
-            printed = str(error)
-        if "no-python" in printed:
-            raise InputError(
-                "--image: it has no Python on its PATH.", "Name an image that has Python."
-            )
-        found.output = last_lines(printed, 2)
-        found.worked = "sees " in printed and "sees 0" not in printed
-    return found
+def _docker_builder() -> str | None:
+    """Returns the client through which Docker would use BuildKit; None if one must be fetched."""
+    client = buildkit_client()
+    if client:
+        return client
+    if conda.is_installed("buildx"):
+        return str(conda.tool_prefix("buildx"))
+    return None
+
+
+def _survey_passthroughs(
+    gpu: Gpu, host: Host, engine: Engine | None, image: Image | None
+) -> list[PassthroughFacts]:
+    """Returns the state of each way to give a container this GPU. With an image, each is tried."""
+    modes = ["cdi", "direct"]  # those of a Podman that has not been started
+    cdi_folders: Sequence[Path] = CDI_FOLDERS
+    if engine:
+        modes = [*engine.gpu_modes(), "direct"]
+        cdi_folders = engine.cdi_folders()
+    offered = passthrough.passthroughs(gpu, modes, host.driver_folder, bool(image), cdi_folders)
+    way_by_mode = {way.mode: way for way in offered}
+
+    surveyed = []
+    for mode in _MODES:
+        way = way_by_mode.get(mode)
+        facts = PassthroughFacts(mode=mode, offered=way is not None)
+        if way and mode == "cdi":
+            facts.stale = passthrough.missing_cdi_files(cdi_folders)
+        if way and engine and image:
+            output = _start_cuda_in_container(engine, image, way)
+            facts.output = last_lines(output, 2)
+            facts.worked = "sees " in output and "sees 0" not in output
+        surveyed.append(facts)
+    return surveyed
+
+
+def _start_cuda_in_container(engine: Engine, image: Image, way: GpuPassthrough) -> str:
+    """Runs _START_CUDA in the image, and returns what it printed, or else the engine's error."""
+    sandbox = Sandbox(image.id, ["/bin/sh", "-c", _SCRIPT, _START_CUDA], gpu=way)
+    try:
+        output = "".join(engine.output_of(sandbox))
+    except EngineError as error:
+        output = str(error)
+    if "no-python" in output:
+        raise InputError("--image: it has no Python on its PATH.", "Name an image that has Python.")
+    return output

@@ -1,4 +1,4 @@
-"""Looks at this host. It installs, loads and writes nothing."""
+"""Collects the facts about this host. Nothing is installed, loaded into the kernel or written."""
 
 import os
 import re
@@ -14,7 +14,8 @@ from imagesmith.diagnose.doctor.host_facts import Driver, Folder, Survey
 from imagesmith.gpu import jetson
 from imagesmith.gpu.discovery import Host, find_gpus, visible
 
-# Loading a library does not start the driver. A process of its own survives a broken one.
+# Loading a library does not start the driver. This runs in another process, because a
+# broken library can crash the process that loads it.
 _LOAD = """
 import ctypes
 for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
@@ -31,6 +32,10 @@ print(open("/proc/self/maps").read())
 
 
 def survey_host(engine_choice: str, image: str | None, root: Path = Path("/")) -> Survey:
+    """Collects the facts about this host's GPUs, driver, engine and disks.
+
+    With `image`, the ways to give a container a GPU are tried in that image.
+    """
     host = find_gpus(root, only_visible=False)
     allowed = visible(host.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
     engine, storage = survey_engine(engine_choice, host, allowed, image)
@@ -40,52 +45,71 @@ def survey_host(engine_choice: str, image: str | None, root: Path = Path("/")) -
         allowed=[gpu.uuid for gpu in allowed],
         trouble=host.trouble,
         l4t=host.l4t,
-        driver=_driver(host, root),
+        driver=_survey_driver(host, root),
         engine=engine,
-        folders=[_folder(role, path) for role, path in places.items() if path],
+        folders=[_survey_folder(role, path) for role, path in places.items() if path],
     )
 
 
-def _driver(host: Host, root: Path) -> Driver:
-    try:
-        command = [sys.executable, "-I", "-c", _LOAD]
-        printed = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
-    except subprocess.TimeoutExpired:
-        printed = ""
-    runs = re.search(r"^runs (\d+)(\d\d)\d$", printed, re.MULTILINE)
-    loaded = re.findall(r" (/.*/(libcuda|libnvidia-ml)\.so[.\d]*)$", printed, re.MULTILINE)
-    banner = jetson.text_of(root / "proc/driver/nvidia/version").partition("\n")[0]
-    module = re.search(r"\s(\d{3,}\.\d+(?:\.\d+)?)\s", banner)
-    driver = Driver(
-        cards=[
-            _holder(device)
-            for device in sorted(root.glob("sys/bus/pci/devices/*"))
-            if _is_gpu(device)
-        ],
-        module=module[1] if module else None,
-        libraries={name: path for path, name in loaded},
-        cuda=f"{runs[1]}.{int(runs[2])}" if runs else None,
-    )
-    # Elsewhere, starting CUDA would load nvidia-uvm.
-    if host.gpus and (host.l4t or any((root / "dev" / n).exists() for n in ("nvidia-uvm", "dxg"))):
+def _survey_driver(host: Host, root: Path) -> Driver:
+    """Returns the state of the driver, and starts CUDA where that changes nothing on the host."""
+    output = _load_driver_libraries()
+    driver = Driver(cards=_modules_holding_gpus(root), module=_kernel_module_version(root))
+    mapped = re.findall(r" (/.*/(libcuda|libnvidia-ml)\.so[.\d]*)$", output, re.MULTILINE)
+    driver.libraries = {name: path for path, name in mapped}
+    cuda = re.search(r"^runs (\d+)(\d\d)\d$", output, re.MULTILINE)
+    if cuda:
+        driver.cuda = f"{cuda[1]}.{int(cuda[2])}"
+
+    # Except on a Jetson, or with one of these files, starting CUDA would load nvidia-uvm.
+    has_device_file = (root / "dev/nvidia-uvm").exists() or (root / "dev/dxg").exists()
+    if host.gpus and (host.l4t or has_device_file):
         try:
             driver.started = bool(jetson.cuda_devices())
         except jetson.NoAnswer as error:
-            driver.started, driver.start_error = False, last_lines(str(error), 1)
+            driver.started = False
+            driver.start_error = last_lines(str(error), 1)
     return driver
 
 
-def _is_gpu(device: Path) -> bool:
-    vendor, kind = (jetson.text_of(device / name) for name in ("vendor", "class"))
-    return vendor.strip() == "0x10de" and kind.startswith("0x03")
+def _load_driver_libraries() -> str:
+    """Runs the script _LOAD in another process, and returns its output, or "" if it hangs."""
+    command = [sys.executable, "-I", "-c", _LOAD]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
+    except subprocess.TimeoutExpired:
+        return ""
 
 
-def _holder(device: Path) -> str:
-    return (device / "driver").resolve().name if (device / "driver").exists() else ""
+def _kernel_module_version(root: Path) -> str | None:
+    """Returns the version of NVIDIA's kernel module, or None if the module is not loaded."""
+    banner = jetson.text_of(root / "proc/driver/nvidia/version").partition("\n")[0]
+    match = re.search(r"\s(\d{3,}\.\d+(?:\.\d+)?)\s", banner)
+    return match[1] if match else None
 
 
-def _folder(role: str, path: Path) -> Folder:
-    """One that is yet to be made goes by the nearest that exists."""
+def _modules_holding_gpus(root: Path) -> list[str]:
+    """Returns the kernel driver that holds each NVIDIA GPU on the PCI bus; "" where none does."""
+    modules = []
+    for device in sorted(root.glob("sys/bus/pci/devices/*")):
+        if _is_nvidia_gpu(device):
+            link = device / "driver"
+            modules.append(link.resolve().name if link.exists() else "")
+    return modules
+
+
+def _is_nvidia_gpu(device: Path) -> bool:
+    """Returns True if a PCI device's folder in sysfs describes an NVIDIA display controller."""
+    vendor = jetson.text_of(device / "vendor").strip()
+    device_class = jetson.text_of(device / "class")
+    return vendor == "0x10de" and device_class.startswith("0x03")
+
+
+def _survey_folder(role: str, path: Path) -> Folder:
+    """Returns a folder's free space, and whether the folder can be written.
+
+    For a folder that does not exist yet, the nearest parent that exists is measured.
+    """
     for folder in (path, *path.parents):
         try:
             free = shutil.disk_usage(folder).free

@@ -1,1 +1,1 @@
-"""From a log to the cause of its error. `log_file` reads files; all else is pure."""
+"""Finds the cause of an error in a log. Only `log_file` reads files; the rest is pure."""

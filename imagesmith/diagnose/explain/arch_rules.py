@@ -1,6 +1,6 @@
-"""Weighs signs that code and GPU do not fit, with the rules that `plan` uses."""
+"""Rules for the symptoms of code that does not fit the GPU. They share their facts with `plan`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from imagesmith.compat import toolkits
@@ -13,202 +13,274 @@ from imagesmith.frameworks.registry import recipes
 from imagesmith.model.arch import split_target
 from imagesmith.model.versions import at_least, major
 
-_SUFFIX_SINCE = {"a": "12.0", "f": "12.9"}
-_SLOW = 45  # seconds; a healthy TensorFlow makes its device in one or two
-_SHIP_PTX = (None, "tensorflow", "jax")
+_SUFFIX_SINCE = {"a": "12.0", "f": "12.9"}  # the first CUDA that knows targets such as sm_90a
+_SLOW_START = 45  # seconds; a healthy TensorFlow makes its device in one or two
+_SHIP_PTX = (None, "tensorflow", "jax")  # the frameworks that may run on PTX; None is any unknown
 
 
-def target(symptom: Symptom, case: Case) -> Iterator[Cause]:
-    """A compiler refuses an arch: either has come too late for the other."""
-    named = "".join(symptom.values).replace(".", "")
-    arch, suffix = split_target(named) if named else (case.setup.arch, "")
-    found = _refusal(arch, suffix, symptom, case)
-    if case.shows("triton-ptxas") and found.finding.code == "toolkit-too-old" and arch:
+def explain_refused_target(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields why a compiler refused an arch: the compiler is too old, or has dropped the arch."""
+    arch = case.setup.arch
+    suffix = ""
+    target = "".join(symptom.values).replace(".", "")
+    if target:
+        arch, suffix = split_target(target)
+    refusal = _why_compiler_refuses(arch, suffix, symptom, case)
+    if refusal.finding.code != "toolkit-too-old":
+        yield refusal
+        return
+    if arch and case.shows("triton-ptxas"):
         message = f"Triton brings a ptxas of its own, which does not know sm_{arch}{suffix}."
         remedy = (
             "Upgrade Triton, or point TRITON_PTXAS_PATH (from Triton 3.6, "
             "TRITON_PTXAS_BLACKWELL_PATH) at the ptxas of a newer CUDA."
         )
-        found = cause("toolkit-too-old", "certain", message, remedy=remedy)
-        found = replace(found, image_helps=False)
-    yield replace(found, arch=arch if found.finding.code == "toolkit-too-old" else None)
+        refusal = cause("toolkit-too-old", "certain", message, remedy=remedy, image_helps=False)
+    yield replace(refusal, arch=arch)
 
 
-def _refusal(arch: int | None, suffix: str, symptom: Symptom, case: Case) -> Cause:
+def _why_compiler_refuses(arch: int | None, suffix: str, symptom: Symptom, case: Case) -> Cause:
+    """Returns why a compiler refused a target, judged by the compiler's CUDA version if known."""
+    if arch is None:
+        message = "The CUDA compiler does not know this GPU's arch."
+        return cause("toolkit-too-old", "likely", message)
     setup = case.setup
     # NVRTC and ptxas come with the framework, and nvcc from the toolkit beside it.
-    fact = "nvcc" if setup.nvcc and ("nvcc" in symptom.quote.text or not setup.cuda) else "cuda"
-    cuda = getattr(setup, fact)
-    facts = (fact,) if symptom.values else (fact, "archs")
-    if arch is None:
-        return cause(
-            "toolkit-too-old", "likely", "The CUDA compiler does not know this GPU's arch."
-        )
-    if cuda and (found := toolkits.against_arch(cuda, arch)):
-        return Cause(found, "certain", facts)
-    if cuda and suffix and not at_least(cuda, since := _SUFFIX_SINCE[suffix]):
-        message = (
-            f"CUDA {cuda} predates the target sm_{arch}{suffix}, which came with CUDA {since}."
-        )
-        remedy = f"Use CUDA {since} or later."
-        return cause("toolkit-too-old", "certain", message, *facts, remedy=remedy)
-    return _by_age(arch, suffix, cuda, case)
+    cuda = setup.cuda
+    facts = ["cuda"]
+    if setup.nvcc and ("nvcc" in symptom.quote.text or not setup.cuda):
+        cuda = setup.nvcc
+        facts = ["nvcc"]
+    if not symptom.values:  # the error names no arch, so the arch comes from the setup
+        facts.append("archs")
+
+    if cuda:
+        finding = toolkits.against_arch(cuda, arch)
+        if finding:
+            return Cause(finding, "certain", tuple(facts))
+        if suffix and not at_least(cuda, _SUFFIX_SINCE[suffix]):
+            since = _SUFFIX_SINCE[suffix]
+            message = (
+                f"CUDA {cuda} predates the target sm_{arch}{suffix}, which came with CUDA {since}."
+            )
+            remedy = f"Use CUDA {since} or later."
+            return cause("toolkit-too-old", "certain", message, *facts, remedy=remedy)
+    return _guess_from_age_of_arch(arch, suffix, cuda, case)
 
 
-def _by_age(arch: int, suffix: str, cuda: str | None, case: Case) -> Cause:
+def _guess_from_age_of_arch(arch: int, suffix: str, cuda: str | None, case: Case) -> Cause:
+    """Guesses why a compiler refused an arch: an old arch was dropped, and a new one is unknown.
+
+    `cuda` is the log's CUDA version, if it has one. That version does support the arch.
+    """
     row = table("archs").get(str(arch), {})
-    other = f" CUDA {cuda} knows it, so another toolkit or tool is in use." if cuda else ""
+    hint = f" CUDA {cuda} knows it, so another toolkit or tool is in use." if cuda else ""
     # Before Python 3.9 there is no software for the toolkits that drop Maxwell to Volta.
-    is_dated = arch >= 50 and not at_least(case.setup.python or "3.9", "3.9")
-    if arch < min(known_archs()) or ("last" in row and not is_dated):
+    predates_the_drop = arch >= 50 and not at_least(case.setup.python or "3.9", "3.9")
+    if arch < min(known_archs()) or ("last" in row and not predates_the_drop):
         last = row.get("last", "8.0")
-        message = f"The compiler refuses sm_{arch}, which was dropped after CUDA {last}.{other}"
+        message = f"The compiler refuses sm_{arch}, which was dropped after CUDA {last}.{hint}"
         remedy = f"Take it out of the list of archs, or use CUDA {last} or earlier."
-        sure: Confidence = "certain" if arch < 50 else "likely"
-        return cause("arch-dropped", sure, message, remedy=remedy)
+        confidence: Confidence = "certain" if arch < 50 else "likely"
+        return cause("arch-dropped", confidence, message, remedy=remedy)
+
+    unknown_target = f"The compiler does not know sm_{arch}{suffix}"
+    if not row:
+        return cause("toolkit-too-old", "likely", f"{unknown_target}.{hint}")
     first = max(row.get("first", "0"), _SUFFIX_SINCE.get(suffix, "0"), key=float)
-    came = f", which came with CUDA {first}" if row else ""
-    message = f"The compiler does not know sm_{arch}{suffix}{came}.{other}"
-    remedy = f"Use CUDA {first} or later, and check which nvcc is first on PATH." if row else ""
+    message = f"{unknown_target}, which came with CUDA {first}.{hint}"
+    remedy = f"Use CUDA {first} or later, and check which nvcc is first on PATH."
     return cause("toolkit-too-old", "likely", message, remedy=remedy)
 
 
-def listed_archs(symptom: Symptom, case: Case) -> Iterator[Cause]:
-    """The framework itself says that it lacks the arch."""
+def explain_unlisted_arch(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the causes for a framework's own warning that it was not built for the GPU."""
+    yield replace(_missing_code_cause(case.setup), confidence="certain")
+    yield from _toolkit_causes(case.setup, "likely")
+
+
+def explain_no_kernel_image(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the causes for "no kernel image": the toolkit or the build lacks the GPU's arch."""
+    yield from _toolkit_causes(case.setup)
+    yield _missing_code_cause(case.setup)
+
+
+def explain_invalid_function(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the causes for "invalid device function", which usually means missing code.
+
+    An extension that was compiled with another CUDA than its framework gives this error too.
+    """
     setup = case.setup
-    yield replace(_not_built(setup, _lacking_arch(setup)), confidence="certain")
-    yield from (replace(found, confidence="likely") for found in _against_toolkit(setup))
-
-
-def no_code(symptom: Symptom, case: Case) -> Iterator[Cause]:
-    yield from _against_toolkit(case.setup)
-    yield _not_built(case.setup, _lacking_arch(case.setup))
-
-
-def no_function(symptom: Symptom, case: Case) -> Iterator[Cause]:
-    """As `no_code`, but an extension from another toolkit than its framework's does this too."""
-    setup = case.setup
-    yield from _against_toolkit(setup)
-    found = _not_built(setup, _lacking_arch(setup))
-    if found.confidence != "certain" and setup.cuda and setup.nvcc and setup.cuda != setup.nvcc:
+    yield from _toolkit_causes(setup)
+    missing_code = _missing_code_cause(setup)
+    has_two_cudas = setup.cuda and setup.nvcc and setup.cuda != setup.nvcc
+    if has_two_cudas and missing_code.confidence != "certain":
         message = f"The framework has CUDA {setup.cuda}, and extensions get nvcc {setup.nvcc}."
         yield cause("library-mismatch", "likely", message, "cuda", "nvcc")
-    yield found
+    yield missing_code
 
 
-def library_arch(symptom: Symptom, case: Case) -> Iterator[Cause]:
+def explain_library_arch(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the causes for a CUDA library's report that it does not support the GPU's arch."""
     setup = case.setup
-    yield from _against_libraries(setup, "certain")
+    yield from _toolkit_and_cudnn_causes(setup, "certain")
     if setup.arch and setup.arch >= 80:
-        yield cause(
-            "toolkit-too-old", "likely", f"A CUDA library predates sm_{setup.arch}.", "archs"
-        )
+        message = f"A CUDA library predates sm_{setup.arch}."
+        yield cause("toolkit-too-old", "likely", message, "archs")
     else:
         message = "A CUDA library needs a feature that this GPU is too old for."
         yield cause("arch-dropped", "likely" if setup.arch else "possible", message, "archs")
 
 
-def bad_ptx(symptom: Symptom, case: Case) -> Iterator[Cause]:
+def explain_bad_ptx(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the causes for PTX that the driver failed to compile."""
     setup = case.setup
-    if toolkits.predates_ptx(driver := setup.driver_branch, setup.toolkit):
-        message = f"Driver {driver} cannot compile the PTX of CUDA {setup.toolkit}."
-        found = cause("driver-too-old", "likely", message, "driver", "cuda", "nvcc")
-        yield replace(found, for_ptx=True)
-    yield from _against_toolkit(setup)
+    if toolkits.predates_ptx(setup.driver_branch, setup.toolkit):
+        message = f"Driver {setup.driver_branch} cannot compile the PTX of CUDA {setup.toolkit}."
+        yield cause("driver-too-old", "likely", message, "driver", "cuda", "nvcc", for_ptx=True)
+    yield from _toolkit_causes(setup)
     message = (
         "No machine code fits this GPU, and the driver could not compile the PTX in its place."
     )
     yield cause("ptx-jit", "possible", message)
 
 
-def library_failure(symptom: Symptom, case: Case) -> Iterator[Cause]:
-    yield from _against_libraries(case.setup, "likely")
-    cuda, arch = case.setup.toolkit, case.setup.arch
-    if cuda and arch and (found := toolkits.against_arch(cuda, arch)):
-        yield Cause(found, "possible", ("cuda", "archs"))
-    built, cudnn = case.shows("cudnn-built"), case.setup.cudnn
-    if built and cudnn and str(major(cudnn)) != built.values[0]:
-        message = f"The build is for cuDNN {built.values[0]}, and cuDNN {cudnn} is installed."
+def explain_library_failure(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the faults of the setup that could explain a general failure of a CUDA library."""
+    setup = case.setup
+    yield from _toolkit_and_cudnn_causes(setup, "likely")
+    if setup.toolkit and setup.arch:
+        finding = toolkits.against_arch(setup.toolkit, setup.arch)
+        if finding:
+            yield Cause(finding, "possible", ("cuda", "archs"))
+    built = case.shows("cudnn-built")
+    if built and setup.cudnn and str(major(setup.cudnn)) != built.values[0]:
+        message = f"The build is for cuDNN {built.values[0]}, and cuDNN {setup.cudnn} is installed."
         yield cause("library-mismatch", "likely", message, "cudnn")
 
 
-def from_facts(case: Case) -> Iterator[Cause]:
-    """What is wrong with the setup, whatever the log shows: a slow start prints no error."""
-    setup, seconds = case.setup, _seconds_to_start(case)
-    recipe, build, arch = recipes().get(setup.framework or ""), setup.build, setup.arch
-    predates = [found for found in _against_toolkit(setup) if found.finding.code != "arch-dropped"]
-    if seconds >= _SLOW and (ready := case.shows("tf-ready")):
+def causes_from_facts(case: Case) -> Iterator[Cause]:
+    """Yields the ways in which the software does not fit the GPU, even if the log has no error."""
+    setup = case.setup
+    yield from _slow_start_causes(case)
+    yield from _toolkit_causes(setup, "likely")
+    recipe = recipes().get(setup.framework or "")
+    build = setup.build
+    if recipe and build and setup.arch:
+        for finding in (*recipe.blockers(build, [setup.arch]), *recipe.flaws(build, setup.arch)):
+            yield Cause(finding, "possible", ("framework_version", "cuda", "archs"))
+    missing_code = _missing_code_cause(setup)
+    if missing_code.confidence == "certain":
+        yield replace(missing_code, confidence="likely")
+
+
+def _slow_start_causes(case: Case) -> Iterator[Cause]:
+    """Yields "ptx-jit" if the start was slow, or if the toolkit is too old to have machine code."""
+    seconds = _seconds_to_start(case)
+    ready = case.shows("tf-ready")
+    if ready and seconds >= _SLOW_START:
         message = f"Making the device took {seconds} s, as when the driver compiles a build's PTX."
         yield replace(cause("ptx-jit", "likely", message, "archs"), evidence=(ready.quote,))
-    if setup.framework in _SHIP_PTX and not case.shows("library-failure"):
-        for found in predates:
-            message = f"{found.finding.message} Its PTX is compiled at the start, for minutes."
-            yield cause("ptx-jit", "likely", message, *found.facts)
-    yield from (replace(found, confidence="likely") for found in _against_toolkit(setup))
-    if recipe and build and arch:
-        for finding in (*recipe.blockers(build, [arch]), *recipe.flaws(build, arch)):
-            yield Cause(finding, "possible", ("framework_version", "cuda", "archs"))
-    if (lacking := _not_built(setup, _lacking_arch(setup))).confidence == "certain":
-        yield replace(lacking, confidence="likely")
+    if case.setup.framework not in _SHIP_PTX or case.shows("library-failure"):
+        return
+    for misfit in _toolkit_causes(case.setup):
+        if misfit.finding.code != "arch-dropped":
+            message = f"{misfit.finding.message} Its PTX is compiled at the start, for minutes."
+            yield cause("ptx-jit", "likely", message, *misfit.facts)
 
 
 def _seconds_to_start(case: Case) -> int:
-    times = [case.shows("tf-opening"), case.shows("tf-ready")]
-    seconds = [sum(int(v) * 60 ** (2 - i) for i, v in enumerate(t.values)) for t in times if t]
-    gap = (seconds[1] - seconds[0]) % 86400 if len(seconds) == 2 else 0
+    """Returns how long TensorFlow took to make its GPU device, or 0 if the log does not show it."""
+    opening = case.shows("tf-opening")
+    ready = case.shows("tf-ready")
+    if not opening or not ready:
+        return 0
+    gap = (_seconds_since_midnight(ready) - _seconds_since_midnight(opening)) % 86400
     return gap if gap < 7200 else 0  # any longer, and the lines are from different runs
 
 
-def _against_toolkit(setup: Setup) -> Iterator[Cause]:
-    """Only where nothing that the toolkit can compile runs on the GPU."""
-    cuda = setup.toolkit or ""
-    for arch in setup.archs if cuda else ():
-        targets = (a for a in known_archs() if not toolkits.against_arch(cuda, a))
-        found = toolkits.against_arch(cuda, arch)
-        if found and not any(sass_runs_on(str(each), arch) for each in targets):
-            # A framework's wheel brings its own toolkit, whatever is installed beside it.
-            is_own = setup.cuda or setup.framework not in ("torch", "jax", "onnxruntime")
-            fact = "cuda" if setup.cuda else "nvcc"
-            yield Cause(found, "certain" if is_own else "likely", (fact, "archs"))
+def _seconds_since_midnight(symptom: Symptom) -> int:
+    """Returns the time of day in a symptom whose values are hours, minutes and seconds."""
+    hours, minutes, seconds = map(int, symptom.values)
+    return hours * 3600 + minutes * 60 + seconds
 
 
-def _against_libraries(setup: Setup, sure: Confidence) -> Iterator[Cause]:
-    yield from (replace(found, confidence=sure) for found in _against_toolkit(setup))
+def _toolkit_causes(setup: Setup, confidence: Confidence | None = None) -> Iterator[Cause]:
+    """Yields a cause for each GPU on which no machine code from the setup's toolkit can run.
+
+    Without `confidence`, a cause is certain unless the framework may bring another toolkit.
+    """
+    cuda = setup.toolkit
+    if not cuda:
+        return
+    if confidence is None:
+        # These frameworks' wheels bring their own toolkit, whatever is installed beside them.
+        may_have_another = not setup.cuda and setup.framework in ("torch", "jax", "onnxruntime")
+        confidence = "likely" if may_have_another else "certain"
+    fact = "cuda" if setup.cuda else "nvcc"
+    for arch in setup.archs:
+        finding = toolkits.against_arch(cuda, arch)
+        if not finding:
+            continue
+        targets = [target for target in known_archs() if not toolkits.against_arch(cuda, target)]
+        if not _has_code_for(targets, arch):
+            yield Cause(finding, confidence, (fact, "archs"))
+
+
+def _toolkit_and_cudnn_causes(setup: Setup, confidence: Confidence) -> Iterator[Cause]:
+    """Yields a cause if the setup's toolkit, or its cuDNN, does not support the GPU."""
+    yield from _toolkit_causes(setup, confidence)
     if setup.toolkit and setup.cudnn and setup.arch:
-        found = toolkits.against_cudnn(setup.toolkit, setup.cudnn, setup.arch)
-        yield from [Cause(found, sure, ("cudnn", "archs"))] if found else ()
+        finding = toolkits.against_cudnn(setup.toolkit, setup.cudnn, setup.arch)
+        if finding:
+            yield Cause(finding, confidence, ("cudnn", "archs"))
+
+
+def _has_code_for(targets: Sequence[int], arch: int) -> bool:
+    """Returns True if machine code for any of the targets runs on the arch."""
+    return any(sass_runs_on(str(target), arch) for target in targets)
 
 
 def _built_for(setup: Setup) -> tuple[int, ...]:
+    """Returns the archs that the framework has machine code for, from the log or from our data."""
+    if setup.built_for:
+        return setup.built_for
     build = setup.build
-    return setup.built_for or (build.sass if build and build.sass and build.sass_confirmed else ())
+    if build and build.sass and build.sass_confirmed:
+        return build.sass
+    return ()
 
 
-def _lacking_arch(setup: Setup) -> int | None:
-    """Of a host's several GPUs, one that the build has no code for."""
-    built = _built_for(setup)
-    lacking = (a for a in setup.archs if not any(sass_runs_on(str(t), a) for t in built))
-    return next(lacking, setup.arch)
+def _arch_without_code(setup: Setup) -> int | None:
+    """Returns the host's first arch that the framework has no code for, or else its first arch."""
+    targets = _built_for(setup)
+    for arch in setup.archs:
+        if not _has_code_for(targets, arch):
+            return arch
+    return setup.arch
 
 
-def _not_built(setup: Setup, arch: int | None) -> Cause:
-    built, name = _built_for(setup), str(setup.build or setup.framework or "The build")
-    listed = ", ".join(map(str, built))
-    facts = ("archs", "built_for") if setup.built_for else ("archs", "framework_version", "cuda")
+def _missing_code_cause(setup: Setup) -> Cause:
+    """Returns the cause for missing machine code, naming the framework if its archs are known."""
+    arch = _arch_without_code(setup)
     if arch is None:
         return cause("arch-not-built", "likely", "A library has no machine code for this GPU.")
-    if built and any(sass_runs_on(str(each), arch) for each in built):
+    targets = _built_for(setup)
+    if not targets:
+        if arch < 50 and not is_tegra(arch):
+            message = f"Few builds still have code for sm_{arch}, and this one has none."
+            return cause("arch-dropped", "likely", message, "archs")
+        message = f"A library has no machine code for sm_{arch}."
+        return cause("arch-not-built", "likely", message, "archs")
+
+    name = str(setup.build or setup.framework or "The build")
+    facts = ("archs", "built_for") if setup.built_for else ("archs", "framework_version", "cuda")
+    if _has_code_for(targets, arch):
         message = f"{name} has code for sm_{arch}, so some other package or extension lacks it."
-        return replace(cause("arch-not-built", "likely", message, *facts), image_helps=False)
-    if built and arch < min(built):
-        message = f"{name} starts at sm_{min(built)}, and no longer has code for sm_{arch}."
+        return cause("arch-not-built", "likely", message, *facts, image_helps=False)
+    if arch < min(targets):
+        message = f"{name} starts at sm_{min(targets)}, and no longer has code for sm_{arch}."
         return cause("arch-dropped", "certain", message, *facts)
-    if built:
-        message = f"{name} has no machine code for sm_{arch}; it is built for {listed}."
-        return cause("arch-not-built", "certain", message, *facts)
-    if arch < 50 and not is_tegra(arch):
-        message = f"Few builds still have code for sm_{arch}, and this one has none."
-        return cause("arch-dropped", "likely", message, "archs")
-    return cause(
-        "arch-not-built", "likely", f"A library has no machine code for sm_{arch}.", "archs"
-    )
+    listed = ", ".join(map(str, targets))
+    message = f"{name} has no machine code for sm_{arch}; it is built for {listed}."
+    return cause("arch-not-built", "certain", message, *facts)

@@ -5,25 +5,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, get_args
 
-from imagesmith.diagnose.explain.arch_rules import from_facts
+from imagesmith.diagnose.explain.arch_rules import causes_from_facts
 from imagesmith.diagnose.explain.cause import Cause, Confidence
 from imagesmith.diagnose.explain.library_rules import hidden_by_system_cuda
 from imagesmith.diagnose.explain.log_file import Piece, piece_of
-from imagesmith.diagnose.explain.matching import find
-from imagesmith.diagnose.explain.rules import RULES, against_driver, known_bugs
+from imagesmith.diagnose.explain.matching import Quote, find
+from imagesmith.diagnose.explain.rules import RULES, check_driver, known_bugs
 from imagesmith.diagnose.explain.setup import Setup, fact_patterns, read_setup
 from imagesmith.diagnose.explain.symptoms import Case, Symptom, read_symptoms, symptom_patterns
 from imagesmith.model.finding import Finding
 
 _SUREST_FIRST: tuple[Confidence, ...] = get_args(Confidence)
-_QUOTES = 5
+_MOST_QUOTES = 5  # for one cause
 # NCCL marks its errors with WARN.
 _WARNING = re.compile(
     r"Warning:|(?<!NCCL )\bWARN(ING)?\b|\bwarning:|\[warning\]|(^|\d: )[WI] \w+/|^[WI]\d{4} "
 )
-_WAIVER = re.compile(r" If you do not use it, pass --waive .*")  # only `certify` has that flag
 _FALLS_BACK = re.compile(r"fall(ing|s)?.?back to (the )?cpu|(using|running on) cpu", re.IGNORECASE)
-# For each code of a scan: the code that it has here, and others whose errors it explains too.
+# For each code of a scan: the code that `explain` gives it, and the other codes that it explains.
 _SCAN_CODES = {
     "arch-not-built": ("arch-not-built", ("arch-dropped", "toolkit-too-old")),
     "ptx-jit": ("ptx-jit", ()),
@@ -33,105 +32,174 @@ _SCAN_CODES = {
     "library-mismatch": ("library-mismatch", ("library-missing",)),
     "abi-mismatch": ("library-mismatch", ()),
 }
+# Programs often print these as warnings, and go on.
 _OFTEN_HARMLESS = ("library-missing", "library-mismatch", "gpu-not-visible", "not-environment")
 
 
 class ScannedImage(Protocol):
-    def setup(self, framework: str | None) -> Setup: ...
+    """What a scan of the failed program's image can tell the diagnosis."""
 
-    def faults(self, setup: Setup) -> Sequence[Finding]: ...
+    def setup(self, framework: str | None) -> Setup:
+        """Returns the versions in the image. `framework` is the one that the log names, if any."""
+
+    def faults(self, setup: Setup) -> Sequence[Finding]:
+        """Returns the faults that the scan finds in the image, for the GPUs of `setup`."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The answer of `explain` for one log."""
+
     setup: Setup
-    causes: tuple[Cause, ...]  # the likeliest first; none when it cannot tell
-    collect: tuple[str, ...]  # what would tell more
+    causes: tuple[Cause, ...]  # the likeliest first; empty if no cause was found
+    collect: tuple[str, ...]  # what the user could add to get a surer answer
 
     @property
     def errors(self) -> list[Cause]:
-        """The causes that an error bears out."""
-        return [each for each in self.causes if each.from_error and each.confidence != "possible"]
+        """Returns the causes that an error in the log shows, and that are likely or certain."""
+        return [cause for cause in self.causes if _is_shown_by_error(cause)]
 
 
 def diagnose(
     pieces: Iterable[Piece], given: Setup | None = None, image: ScannedImage | None = None
 ) -> Diagnosis:
-    """`given` wins over what a scan of the program's `image` shows, and that over the log."""
-    found = find([*dict.fromkeys([*fact_patterns(), *symptom_patterns()])], pieces)
-    given = given or Setup()
+    """Reads a log, and returns its setup and the possible causes of its error, likeliest first.
+
+    A fact in `given` wins over the scan of the program's `image`, and the scan wins over the log.
+    """
+    patterns = list(dict.fromkeys(fact_patterns() + symptom_patterns()))
+    sightings = find(patterns, pieces)
+    stated = given or Setup()
     if image:
-        given = replace(image.setup(read_setup(found, given).framework), **given.known())
-    case = Case(read_setup(found, given), read_symptoms(found))
-    in_log = _after_their_causes(list(_causes(case)))
-    faults = image.faults(case.setup) if image else ()
-    if image and case.setup.arch and not faults:
-        in_log = [_despite_a_clean_scan(each, case.setup.arch) for each in in_log]
-    in_image = _from_scan(faults, in_log, case)
-    ranked = sorted([*in_image, *in_log], key=_rank)
-    causes = _one_for_each_code([_with_facts(each, case.setup) for each in ranked])
-    is_sure = causes and causes[0].confidence == "certain"
-    return Diagnosis(case.setup, causes, () if is_sure else tuple(_to_collect(case)))
+        framework = read_setup(sightings, stated).framework
+        stated = replace(image.setup(framework), **stated.known())
+    case = Case(read_setup(sightings, stated), read_symptoms(sightings))
+
+    causes = _demote_consequences(list(_causes_in_log(case)))
+    if image:
+        causes = _weigh_scan(image.faults(case.setup), causes, case)
+    causes.sort(key=_rank)
+    causes = [_with_quotes_of_facts(cause, case.setup) for cause in causes]
+    causes = _merge_by_code(causes)
+    if causes and causes[0].confidence == "certain":
+        return Diagnosis(case.setup, tuple(causes), ())
+    return Diagnosis(case.setup, tuple(causes), tuple(_what_to_collect(case)))
 
 
 def diagnose_text(text: str, given: Setup | None = None) -> Diagnosis:
+    """Returns the diagnosis of a log that is given as a string."""
     return diagnose([piece_of(text)], given)
 
 
-def _causes(case: Case) -> Iterator[Cause]:
+def _causes_in_log(case: Case) -> Iterator[Cause]:
+    """Yields every cause that the log's symptoms or its setup suggest, before any ranking."""
     yield from known_bugs(case)
     yield from hidden_by_system_cuda(case)
     for symptom in case.symptoms:
-        row = symptom.row
-        stated = [symptom.as_stated()] if "code" in row else []
-        for found in RULES[row["rule"]](symptom, case) if "rule" in row else stated:
-            is_fallback = row.get("fallback") or _FALLS_BACK.search(symptom.quote.text)
-            found = replace(found, evidence=(symptom.quote,), is_fallback=bool(is_fallback))
-            is_aside = found.finding.code in _OFTEN_HARMLESS and _is_warning(symptom, case)
-            if row.get("warning") or is_aside:
-                # The program went on, and what stopped it may be something else.
-                most: Confidence = "possible" if case.shows("traceback") else "certain"
-                found = replace(_at_most(found, most), from_error=False)
-            yield _at_most(found, "likely") if symptom.by_number or is_aside else found
-    is_quiet = not case.shows("any-error") or case.shows("library-failure")
-    too_old = against_driver(case.setup) if case.setup.cuda else None
-    of_driver = [Cause(too_old, "likely", ("driver", "driver_cuda", "cuda"))] if too_old else []
-    for found in (*of_driver, *from_facts(case)):
-        yield replace(found if is_quiet else _at_most(found, "possible"), from_error=False)
+        for cause in _causes_of_symptom(symptom, case):
+            yield _with_evidence(cause, symptom, case)
+    yield from _causes_in_setup(case)
 
 
-def _after_their_causes(causes: list[Cause]) -> list[Cause]:
-    """Ranks a message such as "falling back to cpu" below any error that may have led to it."""
-    errors = [each for each in causes if each.evidence and each.confidence != "possible"]
-    errors = [each for each in errors if each.from_error and not each.is_fallback]
-    if not errors:
+def _causes_of_symptom(symptom: Symptom, case: Case) -> Iterable[Cause]:
+    """Returns what the symptom's rule concludes, or else the cause that its row states, if any."""
+    if "rule" in symptom.row:
+        rule = RULES[symptom.row["rule"]]
+        return rule(symptom, case)
+    if "code" in symptom.row:
+        return [symptom.default_cause()]
+    return []
+
+
+def _with_evidence(cause: Cause, symptom: Symptom, case: Case) -> Cause:
+    """Returns the cause with the symptom's quote, and less sure where that evidence is weak.
+
+    A warning and a bare error number are weak evidence.
+    """
+    is_fallback = symptom.row.get("fallback") or _FALLS_BACK.search(symptom.quote.text)
+    cause = replace(cause, evidence=(symptom.quote,), is_fallback=bool(is_fallback))
+    may_be_harmless = cause.finding.code in _OFTEN_HARMLESS and _is_warning(symptom, case)
+    if symptom.row.get("warning") or may_be_harmless:
+        cause = replace(cause, from_error=False)
+        if case.shows("traceback"):  # the program went on, and something else may have stopped it
+            cause = _at_most(cause, "possible")
+    if symptom.by_number or may_be_harmless:
+        cause = _at_most(cause, "likely")
+    return cause
+
+
+def _causes_in_setup(case: Case) -> Iterator[Cause]:
+    """Yields the faults of the setup itself. Beside an unrelated error, each is only possible."""
+    causes = []
+    if case.setup.cuda:
+        old_driver = check_driver(case.setup)
+        if old_driver:
+            causes.append(Cause(old_driver, "likely", ("driver", "driver_cuda", "cuda")))
+    causes += causes_from_facts(case)
+
+    has_other_error = case.shows("any-error") and not case.shows("library-failure")
+    for cause in causes:
+        if has_other_error:
+            cause = _at_most(cause, "possible")
+        yield replace(cause, from_error=False)
+
+
+def _is_shown_by_error(cause: Cause) -> bool:
+    """Returns True if an error in the log shows the cause, and the cause is likely or certain."""
+    return cause.from_error and cause.confidence != "possible"
+
+
+def _demote_consequences(causes: list[Cause]) -> list[Cause]:
+    """Lowers a cause such as "falling back to cpu" to "possible" if an error came before it."""
+    error_lines = []
+    for cause in causes:
+        if cause.evidence and _is_shown_by_error(cause) and not cause.is_fallback:
+            error_lines.append(cause.evidence[0].line)
+    if not error_lines:
         return causes
-    first_line = min(each.evidence[0].line for each in errors)
-    ranked = []
-    for each in causes:
-        is_consequence = each.is_fallback and first_line <= each.evidence[0].line
-        ranked.append(_at_most(each, "possible") if is_consequence else each)
-    return ranked
+    first_error_line = min(error_lines)
+    weighed = []
+    for cause in causes:
+        if cause.is_fallback and first_error_line <= cause.evidence[0].line:
+            cause = _at_most(cause, "possible")
+        weighed.append(cause)
+    return weighed
 
 
-def _from_scan(faults: Sequence[Finding], in_log: Sequence[Cause], case: Case) -> Iterator[Cause]:
-    """A fault of the image is certain where the log has an error of that kind."""
-    errors = [each for each in in_log if each.from_error]
+def _weigh_scan(faults: Sequence[Finding], log_causes: list[Cause], case: Case) -> list[Cause]:
+    """Returns a cause for each fault that the image's scan found, followed by the log's causes.
+
+    If the scan found no fault, a cause in the log that blames missing code is put in doubt.
+    """
+    if not faults and case.setup.arch:
+        return [_doubt_missing_code(cause, case.setup.arch) for cause in log_causes]
+    scan_causes = []
     for fault in faults:
-        code, kin = _SCAN_CODES.get(fault.code, ("", ()))
-        finding = Finding(code, fault.message, _WAIVER.sub("", fault.remedy))
-        if shown := next((each for each in errors if each.finding.code in (code, *kin)), None):
-            # The scan names the very package, which an image of the bare framework would lack.
+        if fault.code in _SCAN_CODES:
+            scan_causes.append(_cause_from_scan(fault, log_causes, case))
+    return scan_causes + log_causes
+
+
+def _cause_from_scan(fault: Finding, log_causes: Sequence[Cause], case: Case) -> Cause:
+    """Returns a scan's fault as a cause, which is certain if the log has an error of that kind."""
+    code, related_codes = _SCAN_CODES[fault.code]
+    finding = replace(fault, code=code)
+    for cause in log_causes:
+        if cause.from_error and cause.finding.code in (code, *related_codes):
+            # The scan names the exact package, which an image of the bare framework would lack.
             image_helps = None if code == "driver-too-old" else False
-            yield replace(shown, finding=finding, confidence="certain", image_helps=image_helps)
-        elif code:
-            sure: Confidence = "possible" if case.shows("any-error") else "likely"
-            yield Cause(finding, sure, from_error=False)
+            return replace(cause, finding=finding, confidence="certain", image_helps=image_helps)
+    confidence: Confidence = "possible" if case.shows("any-error") else "likely"
+    return Cause(finding, confidence, from_error=False)
 
 
-def _despite_a_clean_scan(found: Cause, arch: int) -> Cause:
-    if found.finding.code != "arch-not-built":
-        return found
+def _doubt_missing_code(cause: Cause, arch: int) -> Cause:
+    """Rewords an "arch-not-built" cause, and lowers it, for an image that has all its code.
+
+    Any other cause is returned unchanged.
+    """
+    if cause.finding.code != "arch-not-built":
+        return cause
     message = (
         f"The error says that code for this GPU is missing, but the image has all for sm_{arch}."
     )
@@ -140,46 +208,76 @@ def _despite_a_clean_scan(found: Cause, arch: int) -> Cause:
         "downloads or compiles."
     )
     finding = Finding("arch-not-built", message, remedy)
-    return replace(found, finding=finding, confidence="possible", image_helps=False)
+    return replace(cause, finding=finding, confidence="possible", image_helps=False)
 
 
 def _is_warning(symptom: Symptom, case: Case) -> bool:
-    looked_for = (each.values for each in case.symptoms if each.name == "looked-for")
-    return symptom.values in looked_for or bool(_WARNING.search(symptom.quote.text))
+    """Returns True if the symptom's line is a warning, or names what a program only probed for."""
+    for other in case.symptoms:
+        if other.name == "looked-for" and other.values == symptom.values:
+            return True
+    return bool(_WARNING.search(symptom.quote.text))
 
 
-def _at_most(found: Cause, most: Confidence) -> Cause:
-    return replace(found, confidence=max(found.confidence, most, key=_SUREST_FIRST.index))
+def _at_most(cause: Cause, limit: Confidence) -> Cause:
+    """Returns the cause with its confidence lowered to `limit`, if it was higher."""
+    return replace(cause, confidence=max(cause.confidence, limit, key=_SUREST_FIRST.index))
 
 
-def _rank(found: Cause) -> tuple[int, ...]:
-    sure = _SUREST_FIRST.index(found.confidence)
-    return found.confidence == "possible", not found.from_error, sure
+def _rank(cause: Cause) -> tuple[int, ...]:
+    """Returns a sort key: "possible" causes last; then errors before warnings; then the surest."""
+    doubt = _SUREST_FIRST.index(cause.confidence)
+    return cause.confidence == "possible", not cause.from_error, doubt
 
 
-def _with_facts(found: Cause, setup: Setup) -> Cause:
-    quotes = (setup.quotes[fact] for fact in found.facts if fact in setup.quotes)
-    return replace(found, evidence=(*found.evidence, *quotes))
+def _with_quotes_of_facts(cause: Cause, setup: Setup) -> Cause:
+    """Returns the cause with more evidence: the log's lines for the facts that it rests on."""
+    quotes = [setup.quotes[fact] for fact in cause.facts if fact in setup.quotes]
+    return replace(cause, evidence=cause.evidence + tuple(quotes))
 
 
-def _one_for_each_code(causes: list[Cause]) -> tuple[Cause, ...]:
+def _merge_by_code(causes: list[Cause]) -> list[Cause]:
+    """Keeps the first cause with each code, and gives it the evidence of the later ones."""
     merged: dict[str, Cause] = {}
-    for found in causes:
-        first = merged.setdefault(found.finding.code, found)
-        quotes = {quote.line: quote for quote in reversed((*first.evidence, *found.evidence))}
-        kept = sorted(list(quotes.values())[-_QUOTES:], key=lambda quote: quote.line)
-        merged[found.finding.code] = replace(first, evidence=tuple(kept))
-    return tuple(merged.values())
+    for cause in causes:
+        first = merged.setdefault(cause.finding.code, cause)
+        evidence = _select_quotes(first.evidence + cause.evidence)
+        merged[cause.finding.code] = replace(first, evidence=evidence)
+    return list(merged.values())
 
 
-def _to_collect(case: Case) -> Iterator[str]:
+def _select_quotes(quotes: Sequence[Quote]) -> tuple[Quote, ...]:
+    """Returns at most five of the quotes, one for each line, in the order of the log.
+
+    Quotes that come earlier in `quotes` are preferred.
+    """
+    by_line = {quote.line: quote for quote in reversed(quotes)}
+    kept = list(by_line.values())[-_MOST_QUOTES:]
+    return tuple(sorted(kept, key=lambda quote: quote.line))
+
+
+def _what_to_collect(case: Case) -> list[str]:
+    """Returns advice on what the user should add to the log to get a surer answer."""
     setup = case.setup
-    yield from dict.fromkeys(s.row["collect"] for s in case.symptoms if "collect" in s.row)
-    known = {"--gpu": setup.archs, "--driver": setup.driver_branch}
-    if lacking := [flag for flag, value in known.items() if not value]:
-        yield f"Add the output of `nvidia-smi`, or give {' and '.join(lacking)}."
-    if not (setup.toolkit and setup.framework_version):
+    advice = []
+    for symptom in case.symptoms:
+        if "collect" in symptom.row and symptom.row["collect"] not in advice:
+            advice.append(symptom.row["collect"])
+
+    missing_flags = []
+    if not setup.archs:
+        missing_flags.append("--gpu")
+    if not setup.driver_branch:
+        missing_flags.append("--driver")
+    if missing_flags:
+        advice.append(f"Add the output of `nvidia-smi`, or give {' and '.join(missing_flags)}.")
+    if not setup.toolkit or not setup.framework_version:
         tools = {"torch": "python -m torch.utils.collect_env", "cupy": "cupy.show_config()"}
         tool = tools.get(setup.framework or "", "pip list")
-        yield f"Add the output of `{tool}` and `nvcc --version`, or give --framework and --cuda."
-    yield "Give the whole log, stdout and stderr, from the start: the first error tells most."
+        advice.append(
+            f"Add the output of `{tool}` and `nvcc --version`, or give --framework and --cuda."
+        )
+    advice.append(
+        "Give the whole log, stdout and stderr, from the start: the first error tells most."
+    )
+    return advice

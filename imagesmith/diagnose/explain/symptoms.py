@@ -1,17 +1,18 @@
-"""The rows of compat/data/symptoms that a log shows."""
+"""Finds the symptoms in a log. Each symptom is a row of a file in compat/data/symptoms."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from imagesmith.compat.tables import bundled
 from imagesmith.diagnose.explain.cause import Cause, cause
-from imagesmith.diagnose.explain.matching import Quote, Sighting
+from imagesmith.diagnose.explain.matching import Quote, Sightings, sightings_of
 from imagesmith.diagnose.explain.setup import Setup
 
 _CALL = r"\bcu(?:da|init|ctx|device|launch|link|mem|module)\w*"
 _END = r"(?:[^\d.]|\.\s|$)"
+# The ways in which programs print one of CUDA's error numbers.
 _NUMBERED = (
     rf"{_CALL}[():]* (?:runtime |driver )?(?:error|failure|failed|returned)(?: with)?"
     rf"(?: error| status)?(?: code| number)?[\s:=(#]*(\d{{1,3}}){_END}",
@@ -23,38 +24,55 @@ _NUMBERED = (
 
 @dataclass(frozen=True)
 class Symptom:
+    """One place where a log matches a row of the table of symptoms."""
+
     name: str
     row: Mapping[str, Any]
-    values: tuple[str, ...]
+    values: tuple[str, ...]  # what the pattern's groups matched
     quote: Quote
-    by_number: bool = False  # a bare number may be some other library's
+    by_number: bool = False  # only an error number shows it, which may be another library's
 
-    def as_stated(self) -> Cause:
-        """What it means when no fact says more."""
-        message = self.row["message"].format(*map(self.as_typed, self.values))
-        found = cause(
-            self.row["code"], self.row["sure"], message, remedy=self.row.get("remedy", "")
+    def default_cause(self) -> Cause:
+        """Returns the cause that the symptom's row states, without weighing any fact."""
+        row = self.row
+        values = [self.original_spelling(value) for value in self.values]
+        return cause(
+            row["code"],
+            row["sure"],
+            row["message"].format(*values),
+            remedy=row.get("remedy", ""),
+            image_helps=row.get("image"),
         )
-        return replace(found, image_helps=self.row.get("image"))
 
-    def as_typed(self, value: str) -> str:
-        """Patterns see only lower case."""
+    def original_spelling(self, value: str) -> str:
+        """Returns a matched value as the log spells it, cut to 80 characters.
+
+        Patterns see the log in lower case, so a matched value has lost its capitals.
+        """
         start = self.quote.text.lower().find(value)
-        return (self.quote.text[start : start + len(value)] if start >= 0 else value)[:80]
+        if start >= 0:
+            value = self.quote.text[start : start + len(value)]
+        return value[:80]
 
 
 @dataclass(frozen=True)
 class Case:
+    """Everything that the rules know about a log: its setup and its symptoms."""
+
     setup: Setup
     symptoms: tuple[Symptom, ...]  # in the order of their rows
 
     def shows(self, name: str) -> Symptom | None:
-        return next((symptom for symptom in self.symptoms if symptom.name == name), None)
+        """Returns the first symptom with this name, or None if the log does not show it."""
+        for symptom in self.symptoms:
+            if symptom.name == name:
+                return symptom
+        return None
 
 
 @cache
 def symptom_rows() -> dict[str, Any]:
-    """Returns all rows by name, those that outrank others first."""
+    """Returns every row of the table of symptoms by name. An earlier row outranks a later one."""
     rows: dict[str, Any] = {}
     for name in ("libraries", "cuda", "program"):
         rows |= bundled(f"symptoms/{name}")
@@ -62,19 +80,27 @@ def symptom_rows() -> dict[str, Any]:
 
 
 def symptom_patterns() -> list[str]:
-    return [*_NUMBERED, *(p for row in symptom_rows().values() for p in row["patterns"])]
+    """Returns every pattern that must be searched for to find the symptoms in a log."""
+    patterns = list(_NUMBERED)
+    for row in symptom_rows().values():
+        patterns += row["patterns"]
+    return patterns
 
 
-def read_symptoms(found: Mapping[str, list[Sighting]]) -> tuple[Symptom, ...]:
-    numbered = [each for pattern in _NUMBERED for each in found.get(pattern, ())]
-    symptoms: list[Symptom] = []
+def read_symptoms(sightings: Sightings) -> tuple[Symptom, ...]:
+    """Returns the symptoms that the matched patterns show, in the order of their rows.
+
+    A bare error number counts for a row only if none of that row's own patterns matched.
+    """
+    error_numbers = sightings_of(_NUMBERED, sightings)
+    symptoms = []
     for name, row in symptom_rows().items():
-        seen = [each for pattern in row["patterns"] for each in found.get(pattern, ())]
-        seen.sort(key=lambda sighting: sighting.quote.line)
-        symptoms += [Symptom(name, row, each.values, each.quote) for each in seen]
-        symptoms += [
-            Symptom(name, row, (), each.quote, by_number=True)
-            for each in numbered
-            if not seen and int(each.values[0]) in row.get("errors", ())
-        ]
+        matches = sightings_of(row["patterns"], sightings)
+        for sighting in sorted(matches, key=lambda sighting: sighting.quote.line):
+            symptoms.append(Symptom(name, row, sighting.values, sighting.quote))
+        if matches:
+            continue
+        for sighting in error_numbers:
+            if int(sighting.values[0]) in row.get("errors", ()):
+                symptoms.append(Symptom(name, row, (), sighting.quote, by_number=True))
     return tuple(symptoms)

@@ -1,12 +1,15 @@
 """The survey of an H100 host, as it is and with one thing changed; and this host for real."""
 
+import errno
 import json
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from imagesmith.diagnose.doctor.checks import examine
+from imagesmith.diagnose.doctor.engines import survey_engine
 from imagesmith.diagnose.doctor.host_facts import Survey
 from imagesmith.diagnose.doctor.survey import survey_host
 from imagesmith.gpu.discovery import find_gpus
@@ -107,6 +110,23 @@ def test_cards_and_the_module_are_read_from_the_kernel(tmp_path):
     )
     driver = survey_host("embedded", None, tmp_path).driver
     assert (driver.cards, driver.module) == (["vfio-pci"], "570.26")
+
+
+@pytest.mark.parametrize(("number", "is_denied"), [(errno.EACCES, True), (errno.ENOENT, False)])
+def test_denied_access_to_docker_is_told_by_the_error_number(
+    tmp_path, monkeypatch, number, is_denied
+):
+    def refuse(self, address):
+        raise OSError(number, "Keine Berechtigung" if is_denied else "Permission denied")
+
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    survey = Survey.model_validate_json(H100.read_text())
+    survey.engine, _ = survey_engine("docker", find_gpus(tmp_path), [], None)
+    details = {check.name: check.detail for check in examine(survey)}
+    assert details["engine"] == "none can run"
+    assert details.get("docker") == ("access denied" if is_denied else None)
+    assert "docker_denies_access" not in survey.model_dump()["engine"]
 
 
 def test_a_cdi_spec_that_is_out_of_date(tmp_path):
