@@ -25,10 +25,14 @@ class Part:
 
     @property
     def is_whole_files(self) -> bool:
+        """Returns True if the part is whole files, and not some kernels or targets in them."""
         return not (self.kernels or self.targets)
 
     def is_unused_on(self, arch: int) -> bool:
-        return self.used_on is not None and not any(a <= arch <= b for a, b in self.used_on)
+        """Returns True if the library never uses this part on the arch."""
+        if self.used_on is None:
+            return False
+        return not any(first <= arch <= last for first, last in self.used_on)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class LibraryRelease:
     needs: Sequence[str] = ()  # NVIDIA's libraries that they use and do not declare
     cudnn: int | None = None
     no_code: Sequence[Sequence[int]] = ()  # ranges of archs on which they cannot run
-    ptx_only: Sequence[Sequence[int]] = ()  # and those on which they need the driver's JIT
+    ptx_only: Sequence[Sequence[int]] = ()  # ranges of archs on which they need the driver's JIT
 
 
 @dataclass(frozen=True)
@@ -48,30 +52,39 @@ class SourceBuild:
     """How a library that comes as CUDA source is compiled."""
 
     env: Mapping[str, str] = field(default_factory=dict)
-    targets: Sequence[int] = ()  # the only archs that it compiles for, if it is choosy
+    targets: Sequence[int] = ()  # the only archs that it compiles for; empty for any arch
     needs: Sequence[str] = ()  # NVIDIA's libraries that it links to
     build_requires: Sequence[str] = ()
     apt: Sequence[str] = ()  # what the image needs to load it
     needs_torch: bool = False
-    torch: Mapping[str, str] = field(default_factory=dict)  # for some releases, those they take
+    torch: Mapping[str, str] = field(default_factory=dict)  # its releases, and the torch for each
     keeps_nvcc: bool = False  # it also compiles at run time
 
     def target_for(self, arch: int) -> int | None:
         """Returns the arch to compile for, so that the code runs on `arch`."""
-        able = [target for target in self.targets or [arch] if sass_runs_on(str(target), arch)]
-        return max(able, default=None)
+        targets = self.targets or [arch]
+        usable = [target for target in targets if sass_runs_on(str(target), arch)]
+        return max(usable, default=None)
 
     def env_for(self, archs: Sequence[int]) -> dict[str, str]:
-        targets = [str(target) for target in dict.fromkeys(map(self.target_for, archs)) if target]
-        lists = {"{archs}": targets, "{real_archs}": [f"{target}-real" for target in targets]}
-        env = dict(self.env)
-        for placeholder, words in lists.items():
-            env = {name: text.replace(placeholder, ";".join(words)) for name, text in env.items()}
+        """Returns the build's variables, with `{archs}` and `{real_archs}` filled in."""
+        targets = []
+        for arch in archs:
+            target = self.target_for(arch)
+            if target and target not in targets:
+                targets.append(target)
+        plain_list = ";".join(map(str, targets))
+        real_list = ";".join(f"{target}-real" for target in targets)
+        env = {}
+        for name, text in self.env.items():
+            env[name] = text.replace("{archs}", plain_list).replace("{real_archs}", real_list)
         return env
 
 
 @dataclass(frozen=True)
 class LibraryFacts:
+    """The contents of one library's data.toml."""
+
     packages: Sequence[str] = ()
     imports: Sequence[str] = ()
     parts: Sequence[Part] = ()
@@ -88,24 +101,33 @@ class LibraryFacts:
     prebuilt: str = ""  # a package that makes those variables needless
 
     def release(self, version: str) -> LibraryRelease | None:
-        earlier = [row for row in self.releases if numbers(row.since) <= numbers(version)]
-        return earlier[-1] if earlier else None
+        """Returns the row of `releases` that covers this version, if any does."""
+        for row in reversed(self.releases):
+            if numbers(row.since) <= numbers(version):
+                return row
+        return None
 
     def opened_by(self, path: str) -> list[str]:
-        return [
-            name for files, names in self.opens.items() if re.search(files, path) for name in names
-        ]
+        """Lists the shared libraries that the file at `path` opens by name at run time."""
+        opened: list[str] = []
+        for pattern, names in self.opens.items():
+            if re.search(pattern, path):
+                opened += names
+        return opened
 
     def parts_of(self, path: str) -> list[Part]:
+        """Lists the optional parts that lie in the file at `path`."""
         return [part for part in self.parts if re.search(part.files, path)]
 
 
-def _read(data: Mapping[str, Any]) -> LibraryFacts:
-    known = {key: data[key] for key in LibraryFacts.__dataclass_fields__ if key in data}
-    known["parts"] = [Part(**part) for part in data.get("parts", ())]
-    known["releases"] = [LibraryRelease(**row) for row in data.get("releases", ())]
-    known["source"] = SourceBuild(**data["source"]) if "source" in data else None
-    facts = LibraryFacts(**known)
+def _parse_facts(data: Mapping[str, Any]) -> LibraryFacts:
+    """Turns a data.toml into facts. Raises TypeError or re.error if the data is malformed."""
+    values = {key: data[key] for key in LibraryFacts.__dataclass_fields__ if key in data}
+    values["parts"] = [Part(**part) for part in data.get("parts", ())]
+    values["releases"] = [LibraryRelease(**row) for row in data.get("releases", ())]
+    if "source" in data:
+        values["source"] = SourceBuild(**data["source"])
+    facts = LibraryFacts(**values)
     for part in facts.parts:
         for pattern in (part.files, part.kernels, part.targets):
             re.compile(pattern)
@@ -114,19 +136,21 @@ def _read(data: Mapping[str, Any]) -> LibraryFacts:
 
 @cache
 def every_library() -> list[LibraryFacts]:
-    found = []
+    """Returns the facts of every library, bundled or from a plugin."""
+    libraries = []
     for plugin in plugins.libraries().values():
         try:
-            found.append(_read(plugin.data))
+            libraries.append(_parse_facts(plugin.data))
         except (TypeError, re.error) as error:
             raise plugin.broken(
                 f"its `parts`, `releases` or `source` are malformed: {error}"
             ) from error
-    return found
+    return libraries
 
 
 @cache
 def library_facts(package: str) -> LibraryFacts:
+    """Returns the facts of the library with this package name. They are empty for any other."""
     for facts in every_library():
         if any(fnmatchcase(package, glob) for glob in facts.packages):
             return facts
@@ -135,4 +159,5 @@ def library_facts(package: str) -> LibraryFacts:
 
 @cache
 def framework_facts(framework: str) -> LibraryFacts:
-    return _read({"parts": scan_rows()[framework].get("parts", ())})
+    """Returns the optional parts of a framework, in the form of a library's facts."""
+    return _parse_facts({"parts": scan_rows()[framework].get("parts", ())})

@@ -5,14 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 from imagesmith.compat.plugins import Plugin
 from imagesmith.compat.tables import table
 from imagesmith.compat.toolkits import toolkits_with
 from imagesmith.model.finding import Finding
-from imagesmith.model.versions import numbers, series
+from imagesmith.model.versions import major, numbers, series
+
+# A release that is newer than the data may have wheels for this many more Pythons.
+_FUTURE_PYTHONS = 2
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,10 @@ class Build:
     pythons: tuple[str, ...]
     sass: tuple[int, ...] | None = None  # archs with machine code; None leaves it to the toolkit
     sass_confirmed: bool = True
-    gaps: tuple[int, ...] = ()  # archs for which one of its libraries has no code
+    gaps: tuple[int, ...] = ()  # archs for which one of the build's libraries has no code
     local: str = ""  # the wheel's local version, such as cu126; empty for the build on PyPI
     on_request: bool = False  # never chosen by `auto` or `latest`
-    doubt: str | None = None  # what the facts cannot vouch for
+    doubt: str | None = None  # what the compatibility data cannot confirm
 
     def __str__(self) -> str:
         return f"{self.framework} {self.version} with CUDA {self.cuda}"
@@ -41,10 +43,23 @@ class Wheel:
 
     name: str
     version: str
-    pythons: tuple[str, ...]  # empty when it fits any
+    pythons: tuple[str, ...]  # empty if the wheel fits any Python
+
+
+@dataclass(frozen=True)
+class WheelFacts:
+    """The CUDA and the cuDNN that the metadata of a framework's wheel leads to."""
+
+    framework: str
+    version: str
+    cuda: str
+    cudnn: str | None = None
+    local: str = ""  # as in `Build`
 
 
 class Recipe(ABC):
+    """Lists the builds of one framework, and says what an image needs for each build."""
+
     aliases: tuple[str, ...] = ()
     compiles_at_run_time = False  # if so, the toolkit itself must know the arch
     needs_cuda_headers = False
@@ -52,114 +67,198 @@ class Recipe(ABC):
     needs_nvcc = False
     optional_debs: tuple[str, ...] = ()  # installed where the build has apt and a network
     uses_cudnn = True
-    runs_on_jetson = False  # from a given wheel
-    source_packages: tuple[str, ...] = ()  # requirements that are published as source alone
-    cache_folder: str | None = None  # of kernels that only a run on a GPU compiles
-    companions: tuple[str, ...] = ()  # packages that are built against one build of it
+    runs_on_jetson = False  # from a wheel that the user supplies
+    source_packages: tuple[str, ...] = ()  # requirements that are published only as source
+    cache_folder: str | None = None  # for kernels that only a run on a GPU compiles
+    companions: tuple[str, ...] = ()  # packages that are built against one build of the framework
     imports_without_driver = True
-    distribution: str | None = None  # its package, if that has another name than the framework
-    stands_in_for: tuple[str, ...] = ()  # packages that hold the same, under another name
-    gpu_is_optional = False  # its package alone runs on the CPU, and a plugin names a CUDA
+    distribution: str | None = None  # the package's name, if it differs from the framework's
+    stands_in_for: tuple[str, ...] = ()  # packages that hold the same code under another name
+    gpu_is_optional = False  # the package alone runs on the CPU, and a plugin names a CUDA
 
     def __init__(self, plugin: Plugin) -> None:
-        self.plugin, self.name = plugin, plugin.name
+        self.plugin = plugin
+        self.name = plugin.name
+
+    @property
+    def package(self) -> str:
+        """Returns the name under which an index publishes the framework."""
+        return self.distribution or self.name
 
     @cached_property
     def releases(self) -> dict[str, Mapping[str, Any]]:
-        """Each known version with its row of facts, newest first."""
-        rows = {v: row for row in table(self.name)["releases"] for v in row["versions"]}
+        """Returns the row of compatibility data for each listed version, newest first."""
+        rows = {}
+        for row in table(self.name)["releases"]:
+            for version in row["versions"]:
+                rows[version] = row
         return {version: rows[version] for version in sorted(rows, key=numbers, reverse=True)}
 
+    @property
+    def newest_release(self) -> str:
+        """Returns the newest version that the compatibility data lists."""
+        return next(iter(self.releases))
+
     def is_package(self, name: str) -> bool:
-        """Whether a package of an index is this framework."""
-        return name in (self.distribution or self.name, *self.stands_in_for)
+        """Returns True if the package with this name is the framework."""
+        return name == self.package or name in self.stands_in_for
 
     def cuda_named_in(self, requirements: Iterable[str]) -> str:
-        """Returns the major version that names such as cupy-cuda12x or jax[cuda12] give."""
+        """Returns the major CUDA version in a name such as cupy-cuda12x or jax[cuda12], or ""."""
         pattern = re.compile(rf"{self.name}[-_\[][\w,-]*?cuda(\d\d)", re.IGNORECASE)
-        return next((found[1] for found in map(pattern.match, requirements) if found), "")
+        for requirement in requirements:
+            match = pattern.match(requirement)
+            if match:
+                return match[1]
+        return ""
 
     def nearest_release(self, version: str) -> str | None:
-        """The known release whose facts stand in for `version`. None if it predates them all."""
-        earlier = [known for known in self.releases if numbers(known) <= numbers(version)]
-        same_series = [known for known in self.releases if series(known) == series(version)]
-        return next(iter(earlier or same_series[::-1]), None)
+        """Returns the listed release whose data stands in for `version`.
+
+        Returns None if `version` is older than every listed series.
+        """
+        for listed in self.releases:
+            if numbers(listed) <= numbers(version):
+                return listed
+        for listed in reversed(self.releases):
+            if series(listed) == series(version):
+                return listed
+        return None
 
     def builds(self, version: str, cuda: str | None = None) -> list[Build]:
-        """Lists the builds of a release, the preferred one first. `cuda` is a toolkit asked for.
+        """Lists the builds of a release, the preferred one first. `cuda` is a requested toolkit.
 
-        This default suits a framework that brings no toolkit, and works with a range of them.
+        This default suits a framework that brings no toolkit, and works with a range of toolkits.
         """
-        known = self.nearest_release(version)
-        if known is None:
+        listed = self.nearest_release(version)
+        if listed is None:
             return []
-        row, toolkits = self.releases[known], toolkits_with(cuda)
+        row = self.releases[listed]
         oldest, newest = row["cuda"]
-        pythons = python_range(row, open_ended=known != version)
+        pythons = python_range(row, open_ended=listed != version)
         builds = []
-        for toolkit in (t for t in reversed(toolkits) if numbers(t) >= numbers(oldest)):
-            untested = numbers(toolkit) > numbers(newest)
-            doubt = f"{self.name} {version} is known to work with CUDA up to {newest}"
-            if known != version:
-                doubt = (
-                    f"{self.name} {version} is not in imagesmith's compatibility data, "
-                    f"so the requirements of {known} are assumed"
-                )
+        for toolkit in reversed(toolkits_with(cuda)):
+            if numbers(toolkit) < numbers(oldest):
+                continue
+            is_untested = numbers(toolkit) > numbers(newest)
+            doubt = unlisted_doubt(self.name, version, listed)
+            if is_untested and not doubt:
+                doubt = f"{self.name} {version} is known to work with CUDA up to {newest}"
             build = Build(self.name, version, toolkit, row.get("cudnn"), pythons)
-            unsure = untested or known != version
-            builds.append(replace(build, on_request=untested, doubt=doubt if unsure else None))
+            builds.append(replace(build, on_request=is_untested, doubt=doubt))
         return builds
 
     def builds_in(self, wheels: Sequence[Wheel]) -> list[Build]:
-        """Lists the builds that a wheelhouse can supply."""
-        own = [wheel for wheel in wheels if wheel.name == (self.distribution or self.name)]
-        found = []
-        for cuda, wheel in product(toolkits_in(wheels), own):
-            for build in self.builds(".".join(map(str, numbers(wheel.version))), cuda):
-                if build.cuda == cuda:
-                    found.append(replace(build, on_request=False))
-        return found
+        """Lists the builds that a wheelhouse with these wheels can supply."""
+        builds = []
+        for cuda in toolkits_in(wheels):
+            for wheel in wheels:
+                if wheel.name == self.package:
+                    version = ".".join(map(str, numbers(wheel.version)))
+                    builds += self.builds_on_toolkit(version, cuda)
+        return builds
+
+    def builds_on_toolkit(
+        self, version: str, cuda: str, pythons: tuple[str, ...] = ()
+    ) -> list[Build]:
+        """Lists the builds of a release for exactly this toolkit, which a wheelhouse holds.
+
+        `pythons` are the Pythons of the wheelhouse's own wheels, if their names say so.
+        """
+        builds = []
+        for build in self.builds(version, cuda):
+            if build.cuda == cuda:
+                builds.append(replace(build, pythons=pythons or build.pythons, on_request=False))
+        return builds
+
+    def wheels_that_name_cuda(self, version: str, assumed: Sequence[Build]) -> dict[str, str]:
+        """Returns a requirement for each wheel of a release whose metadata names its CUDA.
+
+        The keys are local versions, and "" for PyPI's wheel comes first. `assumed` are the builds
+        that the data suggests. The result is empty if imagesmith chooses the toolkit itself.
+        """
+        return {}
+
+    def builds_from_metadata(
+        self, assumed: Sequence[Build], facts: Sequence[WheelFacts]
+    ) -> list[Build]:
+        """Corrects the `assumed` builds of an unlisted release by what its metadata says.
+
+        uv takes the newest toolkit that the metadata allows, so older toolkits of the same major
+        version stay on offer.
+        """
+        wheel = facts[0]
+        builds = [replace(build_like(assumed, wheel.cuda), on_request=False)]
+        for build in assumed:
+            if major(build.cuda) == major(wheel.cuda) and numbers(build.cuda) < numbers(wheel.cuda):
+                builds.append(build)
+        assumed_cudnn = builds[0].cudnn
+        if wheel.cudnn and assumed_cudnn and major(wheel.cudnn) != major(assumed_cudnn):
+            return [replace(build, cudnn=wheel.cudnn) for build in builds]
+        return builds
 
     @abstractmethod
     def requirements(self, build: Build) -> list[str]:
-        """What to install, with the CUDA libraries."""
+        """Lists the requirements that install the build, with its CUDA libraries."""
 
     def env(self, build: Build, archs: Sequence[int]) -> dict[str, str]:
-        """Variables for the image, such as those that set the archs for later compiles."""
+        """Returns variables for the image, such as the archs for later compiles."""
         return {}
 
     def pinned_libraries(self, build: Build) -> tuple[str, ...]:
-        """The parts of the toolkit whose wheels it holds to versions of its own choice."""
+        """Lists the parts of the toolkit whose wheels the framework itself pins to one version."""
         return ()
 
     def on_arm(self, build: Build) -> Build | None:
-        """The same build for arm64, if there is one."""
+        """Returns the same build for arm64, or None if there is none."""
         return build
 
     def blockers(self, build: Build, archs: Sequence[int]) -> list[Finding]:
-        """What keeps a build from working at all, beyond the rules that hold for every one."""
+        """Lists what keeps the build from working, beyond the rules for all frameworks."""
         return []
 
     def flaws(self, build: Build, arch: int) -> list[Finding]:
-        """What lets a build run on an arch, but will keep it from being certified."""
+        """Lists what lets the build run on an arch, but will keep it from being certified."""
         return []
 
     def needs_compiler(self, build: Build) -> bool:
+        """Returns True if the finished image needs a C++ compiler."""
         return False
 
 
+def unlisted_doubt(title: str, version: str, listed: str) -> str | None:
+    """Says that the data of release `listed` stands in for `version`. None if they are the same."""
+    if version == listed:
+        return None
+    return (
+        f"{title} {version} is not in imagesmith's compatibility data, "
+        f"so the requirements of {listed} are assumed"
+    )
+
+
+def build_like(builds: Sequence[Build], cuda: str) -> Build:
+    """Returns the build for this toolkit. If there is none, makes one whose archs are unknown."""
+    for build in builds:
+        if build.cuda == cuda:
+            return build
+    return replace(builds[0], cuda=cuda, sass=None)
+
+
 def toolkit_wheels(cuda: str, parts: str) -> str:
-    """A requirement for some of NVIDIA's wheels, all of one toolkit."""
+    """Returns a requirement for some of NVIDIA's wheels, all from one toolkit."""
     return f"cuda-toolkit[{parts}]=={cuda}.*"
 
 
 def toolkits_in(wheels: Sequence[Wheel]) -> list[str]:
-    """Those whose wheels a wheelhouse has, newest first."""
-    found = {series(wheel.version) for wheel in wheels if wheel.name == "cuda-toolkit"}
-    return sorted(found, key=numbers, reverse=True)
+    """Lists the CUDA toolkits that are among a wheelhouse's wheels, newest first."""
+    toolkits = {series(wheel.version) for wheel in wheels if wheel.name == "cuda-toolkit"}
+    return sorted(toolkits, key=numbers, reverse=True)
 
 
 def python_range(row: Mapping[str, Any], open_ended: bool = False) -> tuple[str, ...]:
-    """The Pythons of a row of facts. A release newer than the facts may add some."""
-    oldest, newest = (numbers(version)[1] for version in row["python"])
-    return tuple(f"3.{minor}" for minor in range(oldest, newest + (3 if open_ended else 1)))
+    """Lists the Pythons of a row of data. `open_ended` adds a few, for a newer release."""
+    oldest, newest = row["python"]
+    last_minor = numbers(newest)[1]
+    if open_ended:
+        last_minor += _FUTURE_PYTHONS
+    return tuple(f"3.{minor}" for minor in range(numbers(oldest)[1], last_minor + 1))

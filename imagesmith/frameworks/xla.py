@@ -10,15 +10,21 @@ LAST_FOR_OLD_GPUS = "12.6"
 
 
 def cudnn_for(cuda: str) -> str:
-    """For a framework that takes any cuDNN 9."""
-    return "9.10" if numbers(cuda) <= numbers(LAST_FOR_OLD_GPUS) else "9"
+    """Returns the cuDNN that goes with a toolkit, for a framework that takes any cuDNN 9."""
+    if numbers(cuda) <= numbers(LAST_FOR_OLD_GPUS):
+        return "9.10"
+    return "9"
 
 
 def cudnn_limit(cuda: str) -> list[str]:
-    return [] if cudnn_for(cuda) == "9" else ["nvidia-cudnn-cu12<9.11"]
+    """Returns the requirement that keeps cuDNN at 9.10, for the toolkits that need one."""
+    if cudnn_for(cuda) == "9":
+        return []
+    return ["nvidia-cudnn-cu12<9.11"]
 
 
 def cudnn_too_new(build: Build, arch: int) -> Finding | None:
+    """Returns a finding if the build gets the newest cuDNN, and that has dropped the arch."""
     if build.cudnn != "9" or arch >= 75:
         return None
     return Finding(
@@ -29,9 +35,10 @@ def cudnn_too_new(build: Build, arch: int) -> Finding | None:
 
 
 def xla_wheels(cuda: str, *more: str) -> list[str]:
-    """Holds the libraries and compilers that XLA uses, and `more` of them, to one toolkit."""
+    """Lists requirements for the parts of one toolkit that XLA uses, and for `more` parts."""
     parts = ["cublas", "cudart", "cufft", "cupti", "cusolver", "cusparse", "nvcc", "nvrtc", *more]
-    parts += ["crt", "nvvm"] if major(cuda) >= 13 else []
+    if major(cuda) >= 13:
+        parts += ["crt", "nvvm"]
     suffix = "-cu12" if major(cuda) == 12 else ""
     return [
         toolkit_wheels(cuda, ",".join(sorted(parts))),

@@ -7,8 +7,7 @@ from functools import partial
 from packaging.requirements import Requirement
 
 from imagesmith.compat.tables import table
-from imagesmith.compat.toolkits import known_toolkits, newest_gcc
-from imagesmith.frameworks.cupy.recipe import OLDEST_TOOLKIT_WHEELS
+from imagesmith.compat.toolkits import OLDEST_TOOLKIT_WHEELS, known_toolkits, newest_gcc
 from imagesmith.model.versions import major, numbers, series
 from tools.fact_checks.outcomes import Outcome, compare, unchecked
 from tools.fact_checks.published import (

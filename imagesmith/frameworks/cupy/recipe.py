@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
-from imagesmith.compat.toolkits import toolkits_with
+from imagesmith.compat.toolkits import OLDEST_TOOLKIT_WHEELS, toolkits_with
 from imagesmith.frameworks.recipe import (
     Build,
     Recipe,
@@ -12,72 +11,71 @@ from imagesmith.frameworks.recipe import (
     python_range,
     toolkit_wheels,
     toolkits_in,
+    unlisted_doubt,
 )
 from imagesmith.model.versions import major, numbers
 
-OLDEST_TOOLKIT_WHEELS = (11, 8)
-
 
 class CuPy(Recipe):
+    """CuPy has one package for each major version of CUDA, and compiles its kernels with NVRTC."""
+
     compiles_at_run_time = True
     uses_cudnn = False
     needs_cuda_headers = True
     runs_on_jetson = True
-    stands_in_for = ("cupy",)  # its source
+    stands_in_for = ("cupy",)  # the source package
 
     def is_package(self, name: str) -> bool:
+        """Returns True for `cupy`, and for its wheels such as cupy-cuda12x."""
         return bool(re.fullmatch(r"cupy(-cuda\d+x?)?", name))
 
     def builds(self, version: str, cuda: str | None = None) -> list[Build]:
-        known = self.nearest_release(version)
-        if known is None:
+        """Lists a build for each toolkit that the release may work with, newest first."""
+        listed = self.nearest_release(version)
+        if listed is None:
             return []
-        row = self.releases[known]
+        row = self.releases[listed]
         oldest, newest = row["cuda"]
+        pythons = python_range(row, open_ended=listed != version)
         builds = []
         for toolkit in reversed(toolkits_with(cuda)):
             if numbers(toolkit) < max(numbers(oldest), OLDEST_TOOLKIT_WHEELS):
                 continue
-            if major(toolkit) > major(newest) and known == version:
+            if major(toolkit) > major(newest) and listed == version:
                 continue
-            untested = numbers(toolkit) > numbers(newest)
-            doubt = None
-            if known != version:
-                doubt = (
-                    f"CuPy {version} is not in imagesmith's compatibility data, "
-                    f"so the requirements of {known} are assumed"
-                )
-            elif untested:
+            is_untested = numbers(toolkit) > numbers(newest)
+            doubt = unlisted_doubt("CuPy", version, listed)
+            if is_untested and not doubt:
                 doubt = f"CuPy {version} is known to support CUDA up to {newest}"
-            pythons = python_range(row, open_ended=known != version)
             builds.append(
-                Build(self.name, version, toolkit, None, pythons, on_request=untested, doubt=doubt)
+                Build(
+                    self.name, version, toolkit, None, pythons, on_request=is_untested, doubt=doubt
+                )
             )
         return builds
 
     def builds_in(self, wheels: Sequence[Wheel]) -> list[Build]:
-        return [
-            replace(build, pythons=wheel.pythons or build.pythons, on_request=False)
-            for cuda in toolkits_in(wheels)
-            for wheel in wheels
-            if wheel.name == _distribution(cuda)
-            for build in self.builds(wheel.version, cuda)
-            if build.cuda == cuda
-        ]
+        """Lists the builds for which a wheelhouse has both a toolkit and CuPy's wheel for it."""
+        builds = []
+        for cuda in toolkits_in(wheels):
+            for wheel in wheels:
+                if wheel.name == _package_for(cuda):
+                    builds += self.builds_on_toolkit(wheel.version, cuda, wheel.pythons)
+        return builds
 
     def requirements(self, build: Build) -> list[str]:
+        """Lists CuPy's wheel, and the parts of the toolkit that CuPy opens."""
         parts = "cublas,cudart,cufft,curand,cusolver,cusparse,nvrtc"
         if major(build.cuda) >= 12:
             parts += ",nvjitlink"
-        return [
-            f"{_distribution(build.cuda)}=={build.version}",
-            toolkit_wheels(build.cuda, parts),
-        ]
+        return [f"{_package_for(build.cuda)}=={build.version}", toolkit_wheels(build.cuda, parts)]
 
     def env(self, build: Build, archs: Sequence[int]) -> dict[str, str]:
-        targets = (f"arch=compute_{arch},code=sm_{arch}" for arch in archs)
+        """Returns the variable that sets the archs for code that CuPy compiles with nvcc."""
+        targets = [f"arch=compute_{arch},code=sm_{arch}" for arch in archs]
         return {"CUPY_NVCC_GENERATE_CODE": ";".join(targets)}
 
 
-def _distribution(cuda: str) -> str:
+def _package_for(cuda: str) -> str:
+    """Returns the name of CuPy's package for a toolkit, such as cupy-cuda12x."""
     return f"cupy-cuda{major(cuda)}x"

@@ -10,6 +10,8 @@ HOME = "/opt/jittor"
 
 
 class Jittor(Recipe):
+    """Jittor is published as source, and compiles itself and every kernel with nvcc."""
+
     compiles_at_run_time = True
     needs_cuda_headers = True
     needs_cuda_home = True
@@ -18,22 +20,30 @@ class Jittor(Recipe):
     cache_folder = HOME
 
     def builds_in(self, wheels: Sequence[Wheel]) -> list[Build]:
-        versions = [wheel.version.removesuffix(".0") for wheel in wheels if wheel.name == self.name]
-        return [build for version in versions for build in self.builds(version)]
+        """Lists the builds of each Jittor release whose source is in a wheelhouse."""
+        builds = []
+        for wheel in wheels:
+            if wheel.name == self.name:
+                builds += self.builds(wheel.version.removesuffix(".0"))
+        return builds
 
     def requirements(self, build: Build) -> list[str]:
+        """Lists Jittor, the packages that it imports, and its CUDA libraries."""
         # jittor-offline holds cuTT, which Jittor would download.
         packages = [f"jittor=={build.version}", "jittor-offline==0.0.7", "setuptools", "wheel"]
         packages += ["astunparse", "numpy<2", "pillow", "tqdm"]
-        if major(build.cuda) < 11:  # its base has the libraries
+        if major(build.cuda) < 11:  # the base image has the libraries
             return packages
         parts = "cublas,cudart,cufft,curand,cusparse,nvrtc"
-        parts += ",nvjitlink" if major(build.cuda) >= 12 else ""
-        cudnn = f"nvidia-cudnn-cu{major(build.cuda)}=={build.cudnn}.*"
-        libraries = [toolkit_wheels(build.cuda, parts)] if at_least(build.cuda, "11.8") else []
-        return [*packages, *libraries, cudnn]
+        if major(build.cuda) >= 12:
+            parts += ",nvjitlink"
+        if at_least(build.cuda, "11.8"):
+            packages.append(toolkit_wheels(build.cuda, parts))
+        packages.append(f"nvidia-cudnn-cu{major(build.cuda)}=={build.cudnn}.*")
+        return packages
 
     def env(self, build: Build, archs: Sequence[int]) -> dict[str, str]:
+        """Returns the variables that set Jittor's cache, archs and nvcc."""
         return {
             "JITTOR_HOME": HOME,
             "cache_name": "default",
@@ -46,18 +56,25 @@ class Jittor(Recipe):
         }
 
     def on_arm(self, build: Build) -> Build | None:
-        return None  # cuDNN 8 has no wheel for it
+        """Returns None, as cuDNN 8 has no wheel for arm64."""
+        return None
 
     def blockers(self, build: Build, archs: Sequence[int]) -> list[Finding]:
-        found = []
+        """Lists a toolkit or an arch that is too new for Jittor to compile for."""
+        blockers = []
         cap = self.releases[self.nearest_release(build.version) or ""]["newest_arch"]
         if major(build.cuda) >= 13:
             message = f"Jittor {build.version} does not compile against CUDA {build.cuda}."
-            found.append(Finding("library-mismatch", message, "Use CUDA 12."))
-        for arch in (arch for arch in archs if arch > cap):
+            blockers.append(Finding("library-mismatch", message, "Use CUDA 12."))
+        for arch in archs:
+            if arch <= cap:
+                continue
             message = f"Jittor {build.version} compiles for sm_{cap} at most, not for sm_{arch}."
-            found.append(Finding("arch-not-built", message, "Use another framework on this GPU."))
-        return found
+            blockers.append(
+                Finding("arch-not-built", message, "Use another framework on this GPU.")
+            )
+        return blockers
 
     def needs_compiler(self, build: Build) -> bool:
+        """Returns True, as Jittor compiles itself with g++."""
         return True

@@ -5,5 +5,7 @@ from imagesmith.compat.user.values import Arch, Cudnn
 
 
 class Release(OnToolkits):
+    """A row of Jittor releases."""
+
     cudnn: Cudnn
     newest_arch: Arch

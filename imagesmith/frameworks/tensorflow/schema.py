@@ -5,6 +5,8 @@ from imagesmith.compat.user.values import Arch, Cudnn, Some
 
 
 class Release(OnToolkits):
+    """A row of TensorFlow releases."""
+
     cudnn: Cudnn | None = None
     sass: Some[Arch]
     ptx: Arch

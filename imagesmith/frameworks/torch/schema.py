@@ -10,6 +10,8 @@ from imagesmith.model.versions import numbers
 
 
 class TorchBuild(Row):
+    """One wheel of a torch release."""
+
     cuda: Cuda
     cudnn: Cudnn
     sass: Some[Arch] | None = None
@@ -19,11 +21,14 @@ class TorchBuild(Row):
 
 
 class Release(ReleaseRow):
+    """A row of torch releases, with their builds."""
+
     default: Cuda
     builds: Some[TorchBuild]
 
     @model_validator(mode="after")
-    def _one_build_for_each_toolkit(self) -> Self:
+    def _check_builds(self) -> Self:
+        """Sorts the builds, and refuses two for one toolkit or a default that is not among them."""
         self.builds.sort(key=lambda build: numbers(build.cuda))
         toolkits = [build.cuda for build in self.builds]
         require_distinct("the build for CUDA", toolkits)

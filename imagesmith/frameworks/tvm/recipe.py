@@ -8,6 +8,8 @@ from imagesmith.model.versions import major
 
 
 class Tvm(Recipe):
+    """TVM compiles every kernel to a cubin with NVRTC."""
+
     distribution = "apache-tvm"
     aliases = ("apache-tvm",)
     compiles_at_run_time = True
@@ -16,6 +18,7 @@ class Tvm(Recipe):
     needs_cuda_home = True
 
     def requirements(self, build: Build) -> list[str]:
+        """Lists TVM, the CUDA bindings, NVRTC and the CUDA headers."""
         return [
             f"apache-tvm[cuda,popen-pool]=={build.version}.*",
             f"cuda-bindings=={major(build.cuda)}.*",
@@ -23,9 +26,11 @@ class Tvm(Recipe):
         ]
 
     def env(self, build: Build, archs: Sequence[int]) -> dict[str, str]:
+        """Returns the variables that give TVM its toolkit and its arch."""
         return {"CUDA_PATH": "/usr/local/cuda", "TVM_CUDA_ARCH": f"sm_{archs[0]}"}
 
     def blockers(self, build: Build, archs: Sequence[int]) -> list[Finding]:
+        """Returns a finding if the image is for more than one arch."""
         if len(archs) == 1:
             return []
         message = (
@@ -34,4 +39,5 @@ class Tvm(Recipe):
         return [Finding("arch-undetected", message, "Do not combine archs for TVM.")]
 
     def needs_compiler(self, build: Build) -> bool:
-        return True  # to link what it exports
+        """Returns True, as TVM needs a linker for the libraries that it exports."""
+        return True
