@@ -24,10 +24,10 @@ import httpx
 from benchmarks import baseline
 from benchmarks.daemon import disk_used, docker, fresh_daemon, fresh_registry
 from imagesmith._util.network import Network
-from imagesmith.builder.base_image import default_base
 from imagesmith.engine.connect import connect
 from imagesmith.model.progress import Progress
 from imagesmith.oci.manifest import MANIFEST
+from imagesmith.resolve.system.base_image import default_base
 
 TORCH, NEXT_TORCH, PYTHONS = "2.14.0", "2.14.1", ["3.12", "3.11", "3.13"]
 BASE, SMALL_PACKAGE = "bare-debian", "humanize"

@@ -11,7 +11,7 @@ from tests.index import Index
 
 pytest_plugins = [
     "tests.engines",
-    "tests.lock.projects",
+    "tests.resolve.projects",
     "tests.registries",
     "tests.user_facts",
     "tests.watcher.stand_ins",

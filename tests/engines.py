@@ -16,11 +16,11 @@ from filelock import FileLock
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.network import Network
-from imagesmith.builder.base_image import default_base
 from imagesmith.engine.connect import connect
 from imagesmith.engine.embedded import launcher
 from imagesmith.engine.interface import BuildJob, EngineError, Sandbox
 from imagesmith.model.progress import Progress
+from imagesmith.resolve.system.base_image import default_base
 from tests.scan.made import library
 from tests.wheels import TORCH
 

@@ -11,9 +11,9 @@ from imagesmith.cli.parser import make_parser
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.matrix_file import load_matrix
 from imagesmith.config.targets import find_target
-from imagesmith.lock.lockfile import read_lock, write_lock
 from imagesmith.model.labels import cell_labels, read_origin
 from imagesmith.publish import keys
+from imagesmith.resolve.lockfile import read_lock, write_lock
 from imagesmith.runners.ticket import read_ticket
 from imagesmith.store.certificate import Certificate
 from imagesmith.suite.user_checks import user_checks

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith.api._environment import certify_environment
-from imagesmith.builder.base_image import find_image
 from imagesmith.builder.warm_cache import cache_folder, warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.environment import is_environment
@@ -28,6 +27,7 @@ from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Words, command, engine_name
 from imagesmith.options.groups import read
 from imagesmith.options.testing import Testing
+from imagesmith.resolve.system.base_image import find_image
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options
 from imagesmith.store.ledger import read_ledger

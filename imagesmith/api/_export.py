@@ -7,7 +7,6 @@ from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
-from imagesmith.builder.base_image import find_image
 from imagesmith.certify import air_gap
 from imagesmith.certify.certifier import make_request
 from imagesmith.certify.result import error_result
@@ -23,6 +22,7 @@ from imagesmith.options.arguments import File, Files, Word, Words, command, engi
 from imagesmith.options.cells import Cells
 from imagesmith.options.groups import read
 from imagesmith.options.testing import Testing
+from imagesmith.resolve.system.base_image import find_image
 from imagesmith.store.projects import ProjectImages, images_of
 from imagesmith.store.tags import build_tag
 from imagesmith.workflows.projects import project_image, project_images

@@ -23,7 +23,7 @@ from imagesmith.model.progress import Progress
 from imagesmith.model.versions import LATEST
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Words, command
-from imagesmith.plan.stated import frameworks_among
+from imagesmith.resolve.candidates.stated import frameworks_among
 from imagesmith.workflows.fleet import named_gpus
 
 _WITHOUT_A_GPU = 80

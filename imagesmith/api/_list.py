@@ -8,7 +8,6 @@ from imagesmith.certify.reuse import checks_behind
 from imagesmith.config.extras_files import read_extras
 from imagesmith.config.flags import read_gpus
 from imagesmith.config.matrix_file import find_matrix, load_matrix
-from imagesmith.lock.lockfile import LockFile
 from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
@@ -18,13 +17,15 @@ from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Words, command
 from imagesmith.pick.rules import Need, against_driver
 from imagesmith.plan.base_image import assume_base
-from imagesmith.plan.expand import Plan, make_plan
 from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.publish.trust import Trust
 from imagesmith.report.audit_page import AUDIT_PAGE
 from imagesmith.report.model import gather
 from imagesmith.report.page import MORE_PAGES, pages, require_ours
 from imagesmith.report.summary import summary
+from imagesmith.resolve.cell import Plan
+from imagesmith.resolve.lockfile import LockFile
+from imagesmith.resolve.resolver import make_plan
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger

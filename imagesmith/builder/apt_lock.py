@@ -2,26 +2,24 @@
 
 import os
 import re
-import shutil
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from imagesmith._util import paths, scratch
+from imagesmith._util import scratch
 from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
-from imagesmith.builder.dockerfile import stage_text
-from imagesmith.builder.secrets import build_secrets
-from imagesmith.builder.steps import BuildPlan, InstallDebs, SetUser, Stage
+from imagesmith.builder.steps import BuildPlan, InstallDebs
 from imagesmith.engine.build_process import BuildError
-from imagesmith.engine.interface import BuildJob, Engine
-from imagesmith.lock.lockfile import Debs, LockFile
+from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import AMD64
 from imagesmith.model.progress import Progress
 from imagesmith.plan.base_image import BaseImage
+from imagesmith.resolve.lockfile import Debs, LockFile
+from imagesmith.resolve.system.apt_job import apt_job
 
 VERSION_IS_GONE = re.compile(r"Version '[^']+' for '[^']+' was not found")
 _INSTALLS = re.compile(r"\bInst (\S+) (?:\[\S+\] )?\((\S+) ")
@@ -88,16 +86,6 @@ class AptLock:
         return sorted(
             {f"{name}={version}" for name, version in _INSTALLS.findall("\n".join(lines))}
         )
-
-
-def apt_job(base: BaseImage, arguments: Sequence[str], folder: Path, network: Network) -> BuildJob:
-    """Prepares in `folder` a build that only runs `apt-get install` on the base."""
-    context = folder / "context"
-    shutil.copytree(paths.bundled("dockerfiles") / "scripts", context / "scripts")
-    stage = Stage(None, base.name, [SetUser("root"), InstallDebs(arguments)])
-    (context / "Dockerfile").write_text(stage_text(stage, offline=False))
-    secrets = build_secrets(folder, network)
-    return BuildJob(context, None, secrets, offline=False, platform=str(base.platform))
 
 
 def _failure(output: str) -> HostError | UnsatisfiableError:

@@ -10,11 +10,11 @@ from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.warm_cache import warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.build_process import BuildError
-from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import Package
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.lockfile import Package
 from imagesmith.store.tags import build_tag
 
 Log = Callable[[str], None]

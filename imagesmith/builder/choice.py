@@ -2,7 +2,7 @@
 
 from imagesmith.model.errors import InputError
 from imagesmith.model.platform import host_platform
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Plan
 
 
 def writes_layers(asked: str, plan: Plan, pushes: bool, has_cache: bool) -> bool:

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from imagesmith._util import conda, paths, scratch
 from imagesmith._util.network import Network
-from imagesmith.builder import contexts
-from imagesmith.builder.debian import own_base
+from imagesmith.engine import contexts
 from imagesmith.engine.connect import connect
 from imagesmith.engine.embedded import launcher
 from imagesmith.engine.interface import Engine, EngineError
@@ -19,6 +18,7 @@ from imagesmith.model.errors import HostError
 from imagesmith.model.platform import AMD64, ARM64
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
+from imagesmith.resolve.system.debian import own_base
 from imagesmith.store.ledger import read_ledger
 from imagesmith.store.tags import certified_arch, has_build_tag, is_chosen_name
 

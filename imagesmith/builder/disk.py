@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import get_args
 
 from imagesmith._util.text import size
-from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import Layer, Package
 from imagesmith.model.errors import HostError
+from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.lockfile import Layer, Package
 
 # Wheels unpack to about twice their size, and the build cache or the engine may hold a copy.
 _GROWTH = 3

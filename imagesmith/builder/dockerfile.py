@@ -10,12 +10,12 @@ from imagesmith.builder import steps
 from imagesmith.config.context_files import MARK
 from imagesmith.config.extras import Extension
 from imagesmith.config.own_dockerfile import quoted
+from imagesmith.engine.secrets import SECRET_MOUNTS
 from imagesmith.model.labels import BASE_NAME_LABEL
 from imagesmith.model.platform import AMD64
 from imagesmith.model.versions import series
 
 _WIDTH = 100
-_SECRETS = "--mount=type=secret,id=network --mount=type=secret,id=ca"
 _TMPFS = "--mount=type=tmpfs,target=/run"  # mounts below a tmpfs leave no trace in the layer
 _TOOLS = f"{_TMPFS} --mount=type=bind,from=tools,source=/out/opt/tools,target=/run/tools"
 
@@ -61,14 +61,14 @@ def _instruction(step: steps.Step, offline: bool) -> str:
             command = (
                 f"sh /opt/scripts/install-jetpack {shlex.join([series(l4t), cuda, *packages])}"
             )
-            return _run(_SECRETS, _bind("scripts", "/opt/scripts"), command)
+            return _run(SECRET_MOUNTS, _bind("scripts", "/opt/scripts"), command)
         case steps.InstallConda(role):
             command = f"sh /opt/conda/install-conda /opt/conda/{role}.sha256 /opt/{role}"
-            return f"COPY locks/{role}.sha256 /opt/conda/\n" + _run(_SECRETS, command)
+            return f"COPY locks/{role}.sha256 /opt/conda/\n" + _run(SECRET_MOUNTS, command)
         case steps.InstallUv(python):
             pip = f"{shlex.quote(python)} -m pip install --require-hashes"
             command = f". /opt/pip/network && {pip} --target /out/opt/tools -r /opt/pip/uv.txt"
-            return "COPY scripts/network locks/uv.txt /opt/pip/\n" + _run(_SECRETS, command)
+            return "COPY scripts/network locks/uv.txt /opt/pip/\n" + _run(SECRET_MOUNTS, command)
         case steps.InstallWheels():
             return _install_wheels(step, offline)
         case steps.InstallBuiltWheel():
@@ -126,7 +126,7 @@ def _instruction(step: steps.Step, offline: bool) -> str:
 
 
 def _install_debs(step: steps.InstallDebs) -> str:
-    mounts = [f"{_TMPFS} {_bind('scripts', '/run/scripts')}", _SECRETS]
+    mounts = [f"{_TMPFS} {_bind('scripts', '/run/scripts')}", SECRET_MOUNTS]
     command = f"sh /run/scripts/install-debs {shlex.join(step.packages)}"
     if step.lock:
         mounts.append(_bind(f"locks/{step.lock}", f"/run/{step.lock}"))
@@ -137,7 +137,7 @@ def _install_debs(step: steps.InstallDebs) -> str:
 
 def _install_wheels(step: steps.InstallWheels, offline: bool) -> str:
     wheels = step.wheels
-    source = f"{_SECRETS} --mount=type=cache,target=/run/uv"
+    source = f"{SECRET_MOUNTS} --mount=type=cache,target=/run/uv"
     if offline or wheels.are_fetched:
         source = _bind(f"wheels/{wheels.name}", "/run/wheels")
     lock = f"/run/{wheels.name}.txt"
@@ -173,7 +173,7 @@ def _build_torch(step: steps.BuildTorch) -> str:
     if step.commit:
         variables += f" TORCH_COMMIT={step.commit}"
     command = f"sh /opt/jetson/build-torch {shlex.join([step.version, '/opt/wheel', *step.edits])}"
-    return _run(_TOOLS, _SECRETS, _bind("jetson", "/opt/jetson"), variables, command)
+    return _run(_TOOLS, SECRET_MOUNTS, _bind("jetson", "/opt/jetson"), variables, command)
 
 
 def _build_extension(extension: Extension, offline: bool) -> str:
@@ -184,7 +184,7 @@ def _build_extension(extension: Extension, offline: bool) -> str:
         copy = f"COPY extensions/{extension.name} {folder}\n"
         return copy + _run(_TOOLS, script, f"{command} {folder}")
     lock = f"extension-{extension.name}.txt"
-    source = _bind("wheels/extensions", "/run/wheels") if offline else _SECRETS
+    source = _bind("wheels/extensions", "/run/wheels") if offline else SECRET_MOUNTS
     command += f" --no-binary :all: --require-hashes -r /opt/src/{lock}"
     return f"COPY locks/{lock} /opt/src/\n" + _run(_TOOLS, source, script, command)
 

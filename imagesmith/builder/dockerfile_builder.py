@@ -9,20 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util import scratch
-from imagesmith.builder import contexts, disk
+from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.dockerfile import stage_text
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
-from imagesmith.builder.secrets import build_secrets
 from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
 from imagesmith.builder.wheel_sets import cuda_stage, shared_wheels
+from imagesmith.engine import contexts
 from imagesmith.engine.interface import BuildJob, Engine
-from imagesmith.lock.locker import Pins
+from imagesmith.engine.secrets import build_secrets
 from imagesmith.model.errors import HostError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.locker import Pins
 from imagesmith.scan.images import list_in_place
 
 

@@ -9,7 +9,7 @@ from imagesmith.builder.settings import users_labels
 from imagesmith.config.context_files import MARK, docker_context
 from imagesmith.config.own_dockerfile import OwnDockerfile, quoted
 from imagesmith.model.labels import CHECKS_FOLDER, DRIVER_FLOOR_LABEL, cell_labels
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
 
 _CHECKS = ".imagesmith-checks"
 

@@ -17,14 +17,14 @@ from imagesmith.builder.pusher import Pusher
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.result import Result, error_result
 from imagesmith.engine.build_process import BuildError
-from imagesmith.lock.locker import Pins, chosen_in
-from imagesmith.lock.passed_over import summary
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.project import Project
 from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.locker import Pins, chosen_in
+from imagesmith.resolve.passed_over import summary
 from imagesmith.store.projects import record_build
 
 

@@ -10,10 +10,10 @@ from imagesmith._util.text import some
 from imagesmith.builder.layered.grouping import groups_of
 from imagesmith.builder.layered.wheel_layers import WheelLayers
 from imagesmith.builder.steps import SITE_PACKAGES
-from imagesmith.lock.lockfile import Package
-from imagesmith.lock.resolve import Target
-from imagesmith.lock.supply import files_of
 from imagesmith.model.finding import Finding
+from imagesmith.resolve.lockfile import Package
+from imagesmith.resolve.supply import files_of
+from imagesmith.resolve.uv import Target
 from imagesmith.scan import cache
 from imagesmith.scan.listing import Listing, Node
 from imagesmith.scan.tree import Tree

@@ -9,7 +9,7 @@ from imagesmith.oci.image import Image
 from imagesmith.oci.registry import Registry, well_formed
 from imagesmith.oci.stored_image import Layer, stored_image
 from imagesmith.oci.uploads import Uploads
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
 from imagesmith.store.tags import pushed_tag
 
 _TASK = "push"

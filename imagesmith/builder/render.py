@@ -12,11 +12,11 @@ from imagesmith.builder.dockerfile import dockerfile
 from imagesmith.builder.steps import BuildPlan
 from imagesmith.config.context_files import Files, project_files, source_files
 from imagesmith.config.extras import Extras
-from imagesmith.lock.local import local_files, local_packages
-from imagesmith.lock.locker import Locker, Pins, files_in
-from imagesmith.lock.lockfile import CondaEnvironment, Package
-from imagesmith.lock.supply import files_of
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.local import local_files, local_packages
+from imagesmith.resolve.locker import Locker, Pins, files_in
+from imagesmith.resolve.lockfile import CondaEnvironment, Package
+from imagesmith.resolve.supply import files_of
 
 # Steps that layers share mount all of `scripts`, so a script that only some cells have is apart.
 _SCRIPTS: dict[type, tuple[str, ...]] = {

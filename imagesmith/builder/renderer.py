@@ -4,19 +4,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from imagesmith.builder.apt_lock import AptLock
-from imagesmith.builder.base_image import require_platform
-from imagesmith.builder.base_lock import BaseLock
 from imagesmith.builder.context import Context
 from imagesmith.builder.own_dockerfile import own_context
 from imagesmith.builder.render import context_of
 from imagesmith.builder.stages import plan_build
 from imagesmith.builder.steps import BuildPlan, InstallDebs
 from imagesmith.engine.interface import Engine
-from imagesmith.lock.locker import Locker, Pins
 from imagesmith.model.errors import HostError
 from imagesmith.plan.base_image import BaseImage
-from imagesmith.plan.cell import Cell
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Cell, Plan
+from imagesmith.resolve.locker import Locker, Pins
+from imagesmith.resolve.system.base_image import require_platform
+from imagesmith.resolve.system.base_lock import BaseLock
 
 
 @dataclass(frozen=True)

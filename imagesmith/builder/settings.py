@@ -8,7 +8,6 @@ from packaging.requirements import Requirement
 
 from imagesmith.compat.libraries import library_facts
 from imagesmith.compat.toolkits import driver_floor_of
-from imagesmith.lock.locker import Pins
 from imagesmith.model.labels import (
     CHECKS_LABEL,
     COMPILED_LABEL,
@@ -22,7 +21,8 @@ from imagesmith.model.labels import (
 )
 from imagesmith.model.versions import numbers
 from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.locker import Pins
 
 
 def arch_env(cell: Cell) -> dict[str, str]:

@@ -40,15 +40,15 @@ from imagesmith.compat.libraries import library_facts
 from imagesmith.config.extras import Extension
 from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.torch import source_build
-from imagesmith.lock import sources
-from imagesmith.lock.local import local_packages
-from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import Layer, Package
 from imagesmith.model.arch import dotted
 from imagesmith.model.labels import BASE_DIGEST_LABEL, CHECKS_FOLDER
 from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
-from imagesmith.plan.cell import Cell
-from imagesmith.plan.needs import Compiles
+from imagesmith.resolve import sources
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.local import local_packages
+from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.lockfile import Layer, Package
+from imagesmith.resolve.needs import Compiles
 
 SHARED_STAGE = "cuda"
 _TOOLS = "/out/opt/tools"

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from imagesmith.lock import sources
-from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import Layer, Package
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.plan.base_image import BaseImage
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve import sources
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.lockfile import Layer, Package
 
 
 @dataclass(frozen=True)

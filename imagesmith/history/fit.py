@@ -6,7 +6,7 @@ from packaging.version import Version
 
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Plan
 
 
 def newer_than(current: str, releases: Iterable[str], every: bool) -> list[str]:

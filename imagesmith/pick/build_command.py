@@ -15,7 +15,7 @@ from imagesmith.model.platform import host_platform, parse_platform
 from imagesmith.model.versions import LATEST
 from imagesmith.pick.rules import Need
 from imagesmith.plan.base_image import assume_base
-from imagesmith.plan.expand import make_plan
+from imagesmith.resolve.resolver import make_plan
 
 
 @dataclass(frozen=True)

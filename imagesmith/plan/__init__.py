@@ -1,1 +1,1 @@
-"""Turns a matrix into cells, and says why the other combinations cannot work."""
+"""Expands a matrix into cells. It chooses no version, and reaches no network."""

@@ -9,8 +9,8 @@ from functools import cached_property
 from imagesmith._util.text import tally
 from imagesmith.model.finding import Finding
 from imagesmith.model.verdict import CheckResult
-from imagesmith.plan.expand import Plan
 from imagesmith.publish.evidence import SignedCertificate
+from imagesmith.resolve.cell import Plan
 from imagesmith.store.certificate import Certificate, read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger

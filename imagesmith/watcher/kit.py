@@ -118,8 +118,8 @@ def _built(platform: Platform, report: Callable[[str], None]) -> bytes:
 
 
 def _wheel(pin: str, platform: Platform, folder: Path, network: Network) -> Path:
-    from imagesmith.lock.fetch import download  # these are slow to import
-    from imagesmith.lock.resolve import Target, resolve
+    from imagesmith.resolve.fetch import download  # these are slow to import
+    from imagesmith.resolve.uv import Target, resolve
 
     (found,) = resolve(
         [pin], Target("3.12", "2.28", platform=platform, dependencies=False), network

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from imagesmith.builder.base_image import require_platform
 from imagesmith.builder.builder import Builder
 from imagesmith.builder.choice import writes_layers
 from imagesmith.builder.dockerfile_builder import DockerfileBuilder
@@ -19,7 +18,8 @@ from imagesmith.model.packages import waived_files
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
 from imagesmith.options.testing import Testing
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Plan
+from imagesmith.resolve.system.base_image import require_platform
 from imagesmith.workflows.selection import Selection
 from imagesmith.workflows.testing import options_of, results_of, runner_for, with_matrix
 

@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from imagesmith._util import paths
-from imagesmith.builder.debian import own_base
 from imagesmith.builder.renderer import Renderer
-from imagesmith.lock.export import write_pylock
-from imagesmith.lock.locker import Pins, chosen_in
-from imagesmith.lock.wheelhouse import fill
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
 from imagesmith.model.platform import Platform
 from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
-from imagesmith.plan.cell import Cell
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Cell, Plan
+from imagesmith.resolve.export import write_pylock
+from imagesmith.resolve.locker import Pins, chosen_in
+from imagesmith.resolve.system.debian import own_base
+from imagesmith.resolve.wheelhouse import fill
 from imagesmith.watcher.kit import watcher_archive
 from imagesmith.workflows.plan import chosen_of, excluded_of
 from imagesmith.workflows.selection import Selection

@@ -14,8 +14,6 @@ from imagesmith._util.text import sentence, suggest
 from imagesmith.config.trial import AXES, Trial
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.history.fit import losses, newer_than, served
-from imagesmith.lock.locker import locked_versions
-from imagesmith.lock.uv_errors import conflict_in
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.model.finding import Finding
@@ -23,7 +21,9 @@ from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.versions import numbers, series
 from imagesmith.options.cells import Cells
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Plan
+from imagesmith.resolve.locker import locked_versions
+from imagesmith.resolve.uv_errors import conflict_in
 from imagesmith.scan.targets import TargetReader, reading
 from imagesmith.workflows.planned import subjects_of
 from imagesmith.workflows.releases import releases

@@ -11,9 +11,8 @@ from imagesmith.model.cell import Axes
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import series
 from imagesmith.options.cells import Cells
-from imagesmith.plan import cell as cells
-from imagesmith.plan import expand
-from imagesmith.plan.needs import Chosen
+from imagesmith.resolve import cell as cells
+from imagesmith.resolve.needs import Chosen
 from imagesmith.store.tags import build_tag
 from imagesmith.workflows.selection import Selection
 
@@ -30,7 +29,7 @@ def plan(options: Cells, engine_name: str, progress: Progress) -> answers.Plan:
     )
 
 
-def excluded_of(planned: expand.Plan) -> tuple[answers.Excluded, ...]:
+def excluded_of(planned: cells.Plan) -> tuple[answers.Excluded, ...]:
     return tuple(
         answers.Excluded(
             **_axes(each.axes), reasons=each.reasons, alternative=_alternative(each.alternative)

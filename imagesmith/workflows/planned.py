@@ -7,15 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith._util.network import Network
-from imagesmith.builder.debian import own_base
 from imagesmith.builder.preview import Preview
 from imagesmith.builder.settings import image_env, image_labels
 from imagesmith.builder.wheel_sets import wheel_sets
 from imagesmith.config.matrix_file import DEFAULT_FILES
 from imagesmith.config.packages import Packages
 from imagesmith.config.project import main_file
-from imagesmith.lock.lockfile import Lock, Stack, read_lock
-from imagesmith.lock.resolve import Target
 from imagesmith.model.errors import ImagesmithError, InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.labels import EXTENSIONS_LABEL
@@ -23,8 +20,10 @@ from imagesmith.model.packages import package_name
 from imagesmith.model.platform import Platform, parse_platform
 from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
-from imagesmith.plan.cell import Cell
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Cell, Plan
+from imagesmith.resolve.lockfile import Lock, Stack, read_lock
+from imagesmith.resolve.system.debian import own_base
+from imagesmith.resolve.uv import Target
 from imagesmith.scan.listing import Report
 from imagesmith.scan.targets import Opened, TargetReader
 from imagesmith.scan.tree import Tree

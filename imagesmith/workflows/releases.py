@@ -4,12 +4,12 @@ from packaging.version import Version
 
 from imagesmith.compat.toolkits import known_toolkits
 from imagesmith.frameworks.registry import recipes
-from imagesmith.lock.releases import releases_of
-from imagesmith.lock.wheelhouse import list_wheels
 from imagesmith.model.platform import host_platform
 from imagesmith.model.versions import numbers
-from imagesmith.plan.planner import newest_python
-from imagesmith.plan.stated import PYTHONS
+from imagesmith.resolve.candidates.planner import newest_python
+from imagesmith.resolve.candidates.stated import PYTHONS
+from imagesmith.resolve.releases import releases_of
+from imagesmith.resolve.wheelhouse import list_wheels
 from imagesmith.workflows.selection import Selection
 
 

@@ -26,18 +26,19 @@ from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
 from imagesmith.plan.base_image import BaseImage, assume_base
-from imagesmith.plan.drivers import drivers_left_out
-from imagesmith.plan.expand import Plan, make_plan
+from imagesmith.resolve.cell import Plan
+from imagesmith.resolve.drivers import drivers_left_out
+from imagesmith.resolve.resolver import make_plan
 from imagesmith.workflows.fleet import named_gpus
 from imagesmith.workflows.overrides import flagged_project, with_flags
 
 if TYPE_CHECKING:
-    from imagesmith.builder.base_lock import BaseLock
     from imagesmith.builder.renderer import Renderer
     from imagesmith.engine.interface import Engine
-    from imagesmith.lock.lockfile import LockFile
-    from imagesmith.lock.metadata import SourceMetadata
-    from imagesmith.lock.refine import Refiner
+    from imagesmith.resolve.lockfile import LockFile
+    from imagesmith.resolve.metadata import SourceMetadata
+    from imagesmith.resolve.refine import Refiner
+    from imagesmith.resolve.system.base_lock import BaseLock
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Selection:
 
     @cached_property
     def lock(self) -> "LockFile":
-        from imagesmith.lock.lockfile import LockFile
+        from imagesmith.resolve.lockfile import LockFile
 
         cells = self.cells
         path = cells.lock or self.file.lock_path
@@ -91,7 +92,7 @@ class Selection:
 
     @cached_property
     def bases(self) -> "BaseLock":
-        from imagesmith.builder.base_lock import BaseLock
+        from imagesmith.resolve.system.base_lock import BaseLock
 
         return BaseLock(
             self.lock,
@@ -103,10 +104,10 @@ class Selection:
 
     @cached_property
     def _metadata(self) -> "SourceMetadata":
-        from imagesmith.lock.metadata import SourceMetadata
+        from imagesmith.resolve.metadata import SourceMetadata
 
         def run_setup(folder: Path) -> str:
-            from imagesmith.builder.setup_runner import SetupRunner
+            from imagesmith.resolve.system.setup_runner import SetupRunner
 
             settings = (self.matrix.base, self.network, self.cells.wheelhouse, self.progress)
             return SetupRunner(lambda: self.engine, *settings)(folder)
@@ -186,7 +187,7 @@ class Selection:
         platform = self.matrix.platform or host_platform()
         if name is None or PLACEHOLDER.search(name) or all(map(is_tegra, self.matrix.arch)):
             return assume_base(name, platform)
-        from imagesmith.builder.base_image import find_image, look_inside
+        from imagesmith.resolve.system.base_image import find_image, look_inside
 
         if self.purpose == "push" and not self.bases.at_hand(name, platform):
             from imagesmith.builder.layered.base import Base
@@ -217,7 +218,7 @@ class Selection:
     def _refiner(self) -> "Refiner | None":
         if self.own.packages.is_empty:
             return None
-        from imagesmith.lock.refine import Refiner
+        from imagesmith.resolve.refine import Refiner
 
         settings = (self.network, self.cells.wheelhouse, self._metadata, self.progress)
         return Refiner(self.lock, *settings, only_plans=self.purpose == "plan")
@@ -230,7 +231,7 @@ class Selection:
                 "None of the GPUs is a Jetson, so `wheel` and `from_source` have no effect."
             )
         if self.cells.wheelhouse:
-            from imagesmith.lock.wheelhouse import list_wheels
+            from imagesmith.resolve.wheelhouse import list_wheels
 
             wheels = list_wheels(self.cells.wheelhouse, base.platform)
         drivers = {gpu.arch: gpu.driver for gpu in self.host.gpus}
@@ -265,7 +266,7 @@ class Selection:
     def renderer(self, plan: Plan) -> "Renderer":
         from imagesmith.builder.apt_lock import AptLock
         from imagesmith.builder.renderer import Renderer
-        from imagesmith.lock.locker import Locker
+        from imagesmith.resolve.locker import Locker
 
         locker = Locker(self.lock, plan.base, self.network, self.cells.wheelhouse, self._metadata)
         return Renderer(plan, locker, self.bases, AptLock(self.lock, self.network, self.progress))

@@ -19,7 +19,7 @@ from imagesmith.model.verdict import Policy
 from imagesmith.options import arguments
 from imagesmith.options.testing import Testing
 from imagesmith.pick.suggest import better_build
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Plan
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.environment import EnvironmentRunner
 from imagesmith.runners.interface import Options, Runner

@@ -20,7 +20,7 @@ from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
 from imagesmith.options.testing import Testing
-from imagesmith.plan.expand import Plan
+from imagesmith.resolve.cell import Plan
 from imagesmith.workflows.building import Building
 from imagesmith.workflows.selection import Selection
 from imagesmith.workflows.testing import options_of, results_of

@@ -11,10 +11,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from imagesmith.builder.debian import OWN_BASE
 from imagesmith.engine.docker import buildkit_client
 from imagesmith.model.platform import AMD64
 from imagesmith.oci.archive import saved_config_digest
+from imagesmith.resolve.system.debian import OWN_BASE
 from tests import wheels
 from tests.cli_runner import codes, imagesmith
 from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE, run_in

@@ -6,11 +6,11 @@ from imagesmith.builder import steps
 from imagesmith.builder.dockerfile import dockerfile
 from imagesmith.builder.stages import plan_build
 from imagesmith.config.matrix import Matrix
-from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import read_lock
 from imagesmith.model.labels import Origin, read_origin
 from imagesmith.plan.base_image import assume_base
-from imagesmith.plan.expand import make_plan
+from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.lockfile import read_lock
+from imagesmith.resolve.resolver import make_plan
 
 (STACK,) = read_lock(Path(__file__).parents[1] / "stored/format-1.lock").stacks.values()
 

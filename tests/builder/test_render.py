@@ -7,10 +7,10 @@ from imagesmith.builder import disk
 from imagesmith.builder.context import Context
 from imagesmith.builder.dockerfile import stage_text
 from imagesmith.builder.steps import SetEnv, Stage
-from imagesmith.lock.locker import Pins
-from imagesmith.lock.lockfile import read_lock
 from imagesmith.model.errors import HostError
 from imagesmith.plan.base_image import assume_base
+from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.lockfile import read_lock
 from tests.cli_runner import imagesmith
 from tests.engines import unavailable
 

@@ -8,7 +8,7 @@ from imagesmith import api
 from imagesmith.builder import disk
 from imagesmith.cli.parser import COMMANDS
 from imagesmith.cli.results import show_outcome
-from imagesmith.lock.lockfile import Package
+from imagesmith.resolve.lockfile import Package
 from tests.certify.records import captured
 from tests.cli_runner import imagesmith
 

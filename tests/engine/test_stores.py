@@ -9,7 +9,7 @@ import pytest
 
 from imagesmith import api
 from imagesmith._util.network import Network
-from imagesmith.builder import contexts
+from imagesmith.engine import contexts
 from imagesmith.engine.docker import Docker
 from imagesmith.engine.interface import BuildJob
 from imagesmith.gpu.discovery import Host

@@ -7,7 +7,7 @@ from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.labels import Origin, cell_labels, read_origin
 from imagesmith.plan.base_image import assume_base
-from imagesmith.plan.expand import make_plan
+from imagesmith.resolve.resolver import make_plan
 from imagesmith.store.tags import build_tag
 from tests.cli_runner import codes, imagesmith
 from tests.suite.checks import checks_for

@@ -4,7 +4,7 @@ import pytest
 
 from imagesmith import api
 from imagesmith.history.fit import newer_than
-from imagesmith.lock.releases import _Links
+from imagesmith.resolve.releases import _Links
 from tests.cli_runner import imagesmith
 from tests.wheels import wheel
 

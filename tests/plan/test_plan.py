@@ -11,7 +11,7 @@ from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.recipe import Wheel
 from imagesmith.frameworks.registry import recipes
 from imagesmith.plan.base_image import BaseImage, BasePython, assume_base
-from imagesmith.plan.expand import make_plan
+from imagesmith.resolve.resolver import make_plan
 from tests.cli_runner import codes
 from tests.config.test_matrix_file import EXAMPLE
 

@@ -24,9 +24,9 @@ from imagesmith.builder.layered.layer import files_of, layer_of, nodes_of
 from imagesmith.builder.layered.venv import make_venv
 from imagesmith.builder.layered.wheel_layers import WheelLayers, joined
 from imagesmith.builder.steps import SITE_PACKAGES, BuildPlan, Step
-from imagesmith.lock.resolve import Target
 from imagesmith.model.errors import HostError
 from imagesmith.oci.stored_image import Layer, StoredImage
+from imagesmith.resolve.uv import Target
 from imagesmith.scan import cache
 from imagesmith.store.tags import temporary_tag
 

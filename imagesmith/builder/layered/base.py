@@ -11,8 +11,6 @@ from hashlib import sha256
 from typing import Any
 
 from imagesmith._util.meter import Meter
-from imagesmith.builder.base_image import read_base
-from imagesmith.builder.base_lock import BaseLock
 from imagesmith.builder.layered.files import Files
 from imagesmith.builder.layered.layer import files_of, is_listed, list_layer
 from imagesmith.builder.layered.probe import probe
@@ -27,6 +25,8 @@ from imagesmith.oci.stored_image import Layer, StoredImage, stored_image
 from imagesmith.oci.tar_writer import TarWriter
 from imagesmith.oci.uploads import blob_of
 from imagesmith.plan.base_image import BaseImage
+from imagesmith.resolve.system.base_image import read_base
+from imagesmith.resolve.system.base_lock import BaseLock
 from imagesmith.scan.archives import tar_members
 from imagesmith.scan.sources import Stream, chunks_of, decompressed
 from imagesmith.scan.targets import reading

@@ -26,14 +26,14 @@ from imagesmith.builder.steps import BuildPlan, InstallWheels
 from imagesmith.builder.warm_cache import warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.interface import Engine
-from imagesmith.lock.locker import Pins
 from imagesmith.model.errors import HostError
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import series
 from imagesmith.oci import pieces
 from imagesmith.oci.image import Image
 from imagesmith.oci.stored_image import Layer, StoredImage, stored_image
-from imagesmith.plan.cell import Cell
+from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.locker import Pins
 
 
 class LayerBuilder(Builder):

@@ -23,13 +23,13 @@ from imagesmith.builder.layered.bytecode import (
 )
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.builder.render import conda_checksums
-from imagesmith.lock import fetch
-from imagesmith.lock.lockfile import CondaEnvironment, CondaPackage
 from imagesmith.model.errors import HostError
 from imagesmith.model.versions import series
 from imagesmith.oci import pieces
 from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter, entry
+from imagesmith.resolve import fetch
+from imagesmith.resolve.lockfile import CondaEnvironment, CondaPackage
 
 # As in the `install-conda` script.
 _LEFT_OUT = (

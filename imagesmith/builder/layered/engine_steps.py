@@ -11,14 +11,14 @@ from pathlib import Path
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.network import Network
-from imagesmith.builder import contexts
 from imagesmith.builder.context import Context
 from imagesmith.builder.dockerfile import changes_text, dockerfile
 from imagesmith.builder.layered.files import Files, folders_above
 from imagesmith.builder.layered.layer import layer_of
-from imagesmith.builder.secrets import build_secrets
 from imagesmith.builder.steps import BuildPlan, Stage, Step
+from imagesmith.engine import contexts
 from imagesmith.engine.interface import BuildJob, Engine
+from imagesmith.engine.secrets import build_secrets
 from imagesmith.oci import pieces, tar_writer
 from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter

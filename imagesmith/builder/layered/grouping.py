@@ -10,11 +10,11 @@ from packaging.utils import parse_wheel_filename
 
 from imagesmith.builder.layered.files import folders_above
 from imagesmith.builder.layered.wheel import InstalledFile
-from imagesmith.lock.lockfile import LockedFile, Package
 from imagesmith.model.errors import HostError
 from imagesmith.model.platform import Platform
 from imagesmith.model.versions import numbers
 from imagesmith.oci.pieces import Piece
+from imagesmith.resolve.lockfile import LockedFile, Package
 
 LARGE = 20_000_000  # compressed bytes, from which a wheel is a layer of its own
 MOST_LARGE = 20  # of those in one part of an image: its CUDA libraries, its framework, its extras

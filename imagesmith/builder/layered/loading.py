@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from imagesmith._util.meter import Meter
-from imagesmith.builder import contexts
 from imagesmith.builder.layered.base import Base
+from imagesmith.engine import contexts
 from imagesmith.engine.delivery import Delivery
 from imagesmith.engine.interface import Engine
 from imagesmith.oci import pieces

@@ -19,15 +19,15 @@ from imagesmith.builder.layered.grouping import LARGE, Wheel, best_file, repeate
 from imagesmith.builder.layered.layer import BadPieceError, layer_of
 from imagesmith.builder.layered.wheel import InstalledFile
 from imagesmith.builder.steps import VENV
-from imagesmith.lock import fetch
-from imagesmith.lock.lockfile import LockedFile, Package
-from imagesmith.lock.resolve import Target
-from imagesmith.lock.supply import locate
 from imagesmith.model.versions import series
 from imagesmith.oci import pieces
 from imagesmith.oci.pieces import CHUNK, Piece
 from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter, entry
+from imagesmith.resolve import fetch
+from imagesmith.resolve.lockfile import LockedFile, Package
+from imagesmith.resolve.supply import locate
+from imagesmith.resolve.uv import Target
 
 _HEADERS = f"{VENV}/include/site/".lstrip("/")
 

@@ -15,13 +15,10 @@ import pytest
 from imagesmith._util import conda
 from imagesmith._util.network import Network
 from imagesmith._util.streams import ChunkReader
-from imagesmith.builder.base_image import look_inside
-from imagesmith.builder.base_lock import BaseLock
 from imagesmith.builder.layered.amend import with_archive
 from imagesmith.builder.layered.base import Base
 from imagesmith.builder.layered.loading import Loader
 from imagesmith.engine.interface import Access, Sandbox
-from imagesmith.lock.lockfile import LockFile
 from imagesmith.model.platform import AMD64
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import as_archive
@@ -29,6 +26,9 @@ from imagesmith.oci.credentials import Login
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
 from imagesmith.oci.uploads import Uploads
+from imagesmith.resolve.lockfile import LockFile
+from imagesmith.resolve.system.base_image import look_inside
+from imagesmith.resolve.system.base_lock import BaseLock
 from tests import wheels
 from tests.builder.test_build import SITE, build
 from tests.builder.test_hostile_text import TEXT

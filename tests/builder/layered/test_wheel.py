@@ -18,13 +18,13 @@ from imagesmith._util.network import Network
 from imagesmith.builder.layered import grouping
 from imagesmith.builder.layered.grouping import Wheel, best_file, groups_of, require_one_owner
 from imagesmith.builder.layered.wheel_layers import WheelLayers
-from imagesmith.lock.fetch import file_sha256
-from imagesmith.lock.lockfile import LockedFile, Package
-from imagesmith.lock.resolve import Target
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.platform import AMD64
 from imagesmith.oci import pieces
 from imagesmith.oci.pieces import Piece
+from imagesmith.resolve.fetch import file_sha256
+from imagesmith.resolve.lockfile import LockedFile, Package
+from imagesmith.resolve.uv import Target
 from imagesmith.scan import cache
 from tests import wheels
 from tests.scan.made import library

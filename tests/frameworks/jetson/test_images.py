@@ -13,7 +13,7 @@ from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.model.labels import L4T_LABEL
 from imagesmith.oci.image import Image
 from imagesmith.plan.base_image import assume_base
-from imagesmith.plan.expand import make_plan
+from imagesmith.resolve.resolver import make_plan
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options, Request
 from tests import wheels

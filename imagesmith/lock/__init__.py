@@ -1,1 +1,0 @@
-"""Pins the packages of each cell by version and hash."""

@@ -1,0 +1,65 @@
+"""How the lock notes what was asked for, with no address, path or password in it."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from imagesmith._util import paths
+from imagesmith._util.addresses import without_login
+from imagesmith.config.packages import Packages, split_extras
+from imagesmith.resolve.fetch import file_sha256, local_path
+from imagesmith.resolve.metadata import fingerprint
+
+
+def noted(text: str) -> str:
+    """Returns a requirement with a hash in place of its address."""
+    requirement = Requirement(text) if "@" in text else None
+    if not (requirement and requirement.url):
+        return text
+    requirement.url = f"sha256:{_address_hash(requirement.url)[:16]}"
+    return str(requirement)
+
+
+def settings_of(files: Packages) -> str | None:
+    """Hashes all that steers a resolution, beside the requirements and the constraints."""
+    indexes = [
+        (_address_hash(index.url), index.packages, index.explicit) for index in files.indexes
+    ]
+    settings = [
+        [*map(noted, files.locked), *map(noted, files.overrides)],
+        files.hashes,
+        indexes,
+        files.uv_flags,
+        files.from_torch_index,
+        sorted(package.name for package in files.folders),
+    ]
+    # A lock has only SHA-256, so it cannot be compared with any other kind of hash.
+    settings += [listed.hashes for listed in files.listed_hashes if not listed.is_all_sha256]
+    return digest_of(settings) if any(settings) else None
+
+
+def all_that_is_asked(files: Packages, more: Iterable[object]) -> str:
+    unnamed = [(_address_hash(url), extras) for url, extras in map(split_extras, files.unnamed)]
+    requirements = list(map(noted, (*files.requirements, *files.constraints)))
+    wishes = [files.python, files.usual_python, files.cuda, files.torch_build]
+    return digest_of([requirements, unnamed, settings_of(files), wishes, *more])
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
+
+
+def proof_file(fact: object) -> Path:
+    """Returns the cache file whose presence says that `fact` was checked and is true."""
+    return paths.cache_dir() / "fetched/checked" / digest_of(fact)
+
+
+def _address_hash(address: str) -> str:
+    """A local file or folder counts by its content, so that the project can move."""
+    path = local_path(address)
+    if path is None:
+        return digest_of(re.sub(r"\?[^#]*", "", without_login(address)))
+    return file_sha256(path) if path.is_file() else fingerprint(path)

@@ -1,0 +1,1 @@
+"""Lists the builds that could serve a cell, and holds them against the rules of fit. Pure."""

@@ -1,0 +1,233 @@
+"""The lock file: names, versions and hashes, and no addresses."""
+
+import json
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from filelock import FileLock
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from imagesmith._util import paths
+from imagesmith._util.text_files import read_text
+from imagesmith.model.errors import InputError, UnsatisfiableError
+from imagesmith.resolve.needs import Compiles, Needs
+
+_MAX_BYTES = 200_000_000
+
+# These reach Dockerfiles and scripts, so each is held to its form.
+Word = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!-]*$")]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+Deb = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9+.:-]*=[\w.+:~-]+$")]
+# source: of a framework that has no wheel. built: any other package that has none.
+# build and extensions: for the stages that compile.
+Layer = Literal["cuda", "framework", "source", "extras", "built", "build", "extensions"]
+# Where the user's files say that a package is. Its address is in those files, and not in the lock.
+Origin = Literal["index", "address", "file", "git"]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class LockedFile(_Strict):
+    name: Word
+    sha256: Sha256
+    size: int | None = None
+
+
+class Package(_Strict):
+    name: Word
+    version: Word
+    layer: Layer
+    torch_index: Word | None = None  # the folder of PyTorch's index that has it, such as cu126
+    origin: Origin | None = None
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    subdirectory: Annotated[str, Field(pattern=r"^[\w./ -]+$")] | None = None
+    compiles: Compiles | None = None
+    build_requires: list[str] | None = None
+    files: list[LockedFile]
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        if not (self.files or self.commit):
+            raise ValueError("has neither files nor a commit")
+        return self
+
+    @property
+    def file_names(self) -> list[str]:
+        """A commit is kept as an archive."""
+        if self.commit:
+            return [git_archive_name(self.name, self.commit)]
+        return [file.name for file in self.files]
+
+
+def git_archive_name(package: str, commit: str) -> str:
+    return f"{package}-git-{commit[:12]}.tar.gz"
+
+
+class Stack(_Strict):
+    """The Python packages of the cells that differ only in arch."""
+
+    requirements: list[str]
+    constraints: list[str] | None = None
+    settings: Sha256 | None = None  # of the indexes, options and other tool's lock in the files
+    is_chosen: bool | None = None  # for what its packages need; format 1 did not look at that
+    platform: str
+    glibc: str
+    packages: list[Package]
+
+
+class CondaPackage(LockedFile):
+    subdir: Word
+
+
+class CondaEnvironment(_Strict):
+    specs: list[str]
+    glibc: str
+    packages: list[CondaPackage]
+
+    def version_of(self, name: str) -> str:
+        parts = (package.name.rsplit("-", 2) for package in self.packages)
+        return next(part[1] for part in parts if part[0] == name)
+
+
+class Choice(_Strict):
+    """What the packages were found to need, for one combination of the matrix."""
+
+    asked: Sha256  # of all that the files ask for
+    needs: Needs
+
+
+class Base(_Strict):
+    digest: Digest | None = None  # in its registry, if it has one
+    content: Sha256  # of its layers and settings, which is the same in every engine
+
+
+class Debs(_Strict):
+    """What apt installs on a base, for the names that are asked for."""
+
+    packages: list[Deb]
+
+
+class Lock(_Strict):
+    format_version: Literal[1, 2] = Field(default=2, alias="schema")
+    bases: dict[str, Base] = Field(default_factory=dict)
+    apt: dict[str, Debs] = Field(default_factory=dict)
+    choices: dict[str, Choice] = Field(default_factory=dict)
+    stacks: dict[str, Stack] = Field(default_factory=dict)
+    conda: dict[str, CondaEnvironment] = Field(default_factory=dict)
+    tools: dict[str, Package] = Field(default_factory=dict)
+
+
+def read_lock(path: Path) -> Lock:
+    if not path.exists():
+        return Lock()
+    remedy = "Restore it from version control, or move it away to make a new one."
+    try:
+        return Lock.model_validate_json(read_text(path, remedy, _MAX_BYTES))
+    except ValidationError as error:
+        first = error.errors()[0]
+    if first["loc"] == ("schema",):
+        raise InputError(
+            f"{path} is in lock format {first['input']}; this imagesmith reads 1 and 2.",
+            "Upgrade imagesmith.",
+        )
+    problem = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
+    raise InputError(f"{path} is not a readable lock: {problem}.", remedy)
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    data = lock.model_dump(by_alias=True, exclude_none=True)
+    for section in ("bases", "apt", "choices", "stacks", "conda", "tools"):
+        data[section] = dict(sorted(data[section].items()))
+    for section in ("bases", "apt", "choices"):
+        if not data[section]:
+            del data[section]
+    paths.write_atomically(path, json.dumps(data, indent=2) + "\n")
+
+
+_Entry = TypeVar("_Entry")
+Section = Callable[[Lock], dict[str, _Entry]]
+
+
+class LockFile:
+    """Reuses the entries that still fit, and writes each new one at once."""
+
+    def __init__(
+        self, path: Path, *, upgrade: bool = False, frozen: bool = False, writes: bool = True
+    ) -> None:
+        """Unless it `writes`, new entries last only as long as this object."""
+        self.path, self.upgrade, self.frozen, self._writes = path, upgrade, frozen, writes
+        self.lock = read_lock(path)
+        self._mutex = threading.Lock()
+        self._written: set[int] = set()  # the hashes of the entries that this run has made
+
+    def get(self, section: Section[_Entry], key: str) -> _Entry | None:
+        """With `upgrade`, only what this run has written counts."""
+        entry = section(self.lock).get(key)
+        return None if self.upgrade and hash((key, repr(entry))) not in self._written else entry
+
+    def entry(
+        self,
+        section: Section[_Entry],
+        key: str,
+        fits: Callable[[_Entry], bool],
+        make: Callable[[_Entry | None], _Entry],
+    ) -> _Entry:
+        """`make` gets the entry that no longer fits."""
+        entry = self.get(section, key)
+        if entry is not None and fits(entry):
+            return entry
+        if self.frozen:
+            raise self.outdated(key)
+        return self.put(section, key, make(entry))
+
+    def put(self, section: Section[_Entry], key: str, entry: _Entry) -> _Entry:
+        with self._changing():
+            section(self.lock)[key] = entry
+        self._written.add(hash((key, repr(entry))))
+        return entry
+
+    def put_choice(self, key: str, choice: Choice) -> None:
+        """The stacks that only the choice before it led to go."""
+        old = self.lock.choices.get(key)
+        if self.get(lambda lock: lock.choices, key) == choice:
+            return
+        self.put(lambda lock: lock.choices, key, choice)
+        if old and old.needs.suffix not in (
+            "",
+            *(each.needs.suffix for each in self.lock.choices.values()),
+        ):
+            with self._changing():
+                stacks = self.lock.stacks.items()
+                self.lock.stacks = {
+                    name: stack for name, stack in stacks if old.needs.suffix not in name
+                }
+
+    def forget_debs(self) -> None:
+        with self._changing():
+            self.lock.apt.clear()
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        if not self._writes:
+            yield
+            return
+        guard = paths.cache_dir() / "locks" / sha256(bytes(self.path.absolute())).hexdigest()
+        with self._mutex, FileLock(guard):  # another imagesmith may have added entries meanwhile
+            self.lock = read_lock(self.path)
+            self.lock.format_version = 2  # which holds all of format 1
+            yield
+            write_lock(self.path, self.lock)
+
+    def outdated(self, key: str) -> UnsatisfiableError:
+        return UnsatisfiableError(
+            f"{self.path} has no up-to-date entry for {key}.",
+            "Run `imagesmith lock` with the same flags, or leave out --locked.",
+            "lock-outdated",
+        )
