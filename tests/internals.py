@@ -4,9 +4,11 @@ When code moves, change this file, and leave `tests/released` as it is. Each fun
 and returns plain data, so the pinned tests know nothing of the classes behind it.
 """
 
+import inspect
 import json
 
 from imagesmith._util.network import Network
+from imagesmith.certify.judge import judge
 from imagesmith.cli.parser import make_parser
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.matrix_file import load_matrix
@@ -16,6 +18,7 @@ from imagesmith.publish import keys
 from imagesmith.resolve.lockfile import read_lock, write_lock
 from imagesmith.runners.ticket import read_ticket
 from imagesmith.store.certificate import Certificate
+from imagesmith.suite.catalog import load_checks
 from imagesmith.suite.user_checks import user_checks
 from tests.scan.made import library
 from tests.suite.cpu_devices import CpuTorch
@@ -27,13 +30,18 @@ def command_parsers():
     return subparsers.choices
 
 
+def parameters(function):
+    """Returns an `inspect.Parameter` for each argument of a function or class of the API."""
+    return inspect.signature(function).parameters.values()
+
+
 def network_setting(name):
     """Returns, as text, the mirror that the environment sets for `index`, `torch_git`, ..."""
     return str(getattr(Network.from_host(), name))
 
 
 def matrix_fields(path):
-    return load_matrix(path).model_dump(mode="json")
+    return load_matrix(path).model_dump(mode="json", warnings=False)
 
 
 def target_fields(name, path=None):
@@ -48,6 +56,12 @@ def copy_lock(source, destination):
 def certificate_fields(path):
     certificate = Certificate.model_validate_json(path.read_bytes())
     return json.loads(certificate.model_dump_json(by_alias=True))
+
+
+def judge_again(path):
+    """Returns the verdict that today's rules give the evidence in a stored certificate."""
+    certificate = Certificate.model_validate_json(path.read_bytes())
+    return judge(certificate.record, certificate.scan, certificate.question()).verdict
 
 
 def ticket_fields(path):
@@ -79,6 +93,19 @@ def run_first_check(path):
     device = CpuTorch()
     first.body(device)
     return first.name, device.readings
+
+
+def plugin_checks(name, package):
+    """Returns, by name, the function and the keywords of each check in a plugin's package."""
+    return {
+        check.name: (check.body, {**check.spec._asdict(), "lane": check.lane})
+        for check in load_checks(name, package)
+    }
+
+
+def trust_host_memory(device):
+    """Lets a plugin's device read arrays although no driver says that they lie on a GPU."""
+    device.is_device_memory = lambda address: True
 
 
 def cpu_torch():

@@ -6,16 +6,19 @@ from tests.engines import PYTHON_BASE
 from tests.released.conftest import KEY_PASSWORD
 from tests.released.interface import json_fields
 
+FLEET = "name, compute_cap, driver_version\nTesla T4, 7.5, 580.65.06\n"
 LOG = "GPU: Tesla T4\nRuntimeError: CUDA error: no kernel image is available for execution\n"
 
 
-def answers(stored, image, repository):
-    """The exit code and the fields of each, by a name for the case."""
-    found = {}
+def answers(stored, image, repository, cases=None):
+    """Returns the exit code and the fields of each case, or of those that `cases` names."""
+    outcomes = {}
 
     def run(case, command, *flags):
+        if cases is not None and case not in cases:
+            return None
         ran = imagesmith(command, "--json", *flags, env={"IMAGESMITH_KEY_PASSWORD": KEY_PASSWORD})
-        found[case] = {"exit_code": ran.code, "fields": sorted(json_fields(ran.json))}
+        outcomes[case] = {"exit_code": ran.code, "fields": sorted(json_fields(ran.json))}
         return ran.json
 
     (stored / "train.log").write_text(LOG)
@@ -31,7 +34,7 @@ def answers(stored, image, repository):
     run("plan for github", "plan", "--format=github")
     run("plan for bake", "plan", "--format=bake")
     run("lock", "lock", *small)
-    run("lock that fails", "lock", *small, "--framework=torch==2.12.0")
+    run("lock that fails", "lock", *small, "--framework=torch==2.10.0")
     run("render", "render", *small, "--out", stored / "rendered")
     run("wheelhouse", "wheelhouse", *small, "--out", stored / "wheels")
     built = run("build", "build", *small)["results"][0]["image"]
@@ -50,6 +53,30 @@ def answers(stored, image, repository):
     run("run", "run", "--dry-run")
     run("list", "list")
     run("report", "report", "--out", stored / "report")
+    _run_audits_and_upgrades(run, stored)
     run("withdraw", "withdraw", image)
     run("clean", "clean", "--dry-run")
-    return found
+    return outcomes
+
+
+def _run_audits_and_upgrades(run, stored):
+    """The index has fast-ops 1.0 to 1.7, and 1.5 is the first with no code for a T4."""
+    old, new, fleet = stored / "old.so", stored / "kernels.so", stored / "fleet.csv"
+    old.write_bytes(internals.cuda_library("75 80"))
+    fleet.write_text(FLEET)
+    (stored / "ops.yaml").write_text(f"pip: [fast-ops==1.4]\narch: T4\nbase: {PYTHON_BASE}")
+    ops = ["--matrix", stored / "ops.yaml"]
+
+    run("plan with packages", "plan", *ops)
+    run("lock with packages", "lock", *ops)
+    run("lock that is outdated", "lock", *ops, "--locked", "--lock", stored / "none.lock")
+    run("build alone", "build", *ops, "--no-certify")
+    run("build that must be certified", "build", *ops, "--require-certified")
+    run("scan that passes", "scan", old, "--fleet", fleet)
+    run("scan of a package", "scan", "--package=fast-ops==1.5", "--arch=75")
+    run("audit", "scan", old, new, stored / "none.so", "--fleet", fleet, "--report", stored / "out")
+    run("diff", "diff", old, new)
+    run("diff with its exit code", "diff", old, new, "--exit-code")
+    run("outdated", "outdated", *ops, "--scan")
+    run("bisect", "bisect", "fast-ops", "--good=1.4", "--bad=1.5", *ops)
+    run("policy", "policy", "--arch=H100@580")

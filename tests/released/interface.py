@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import typing
 
 from imagesmith import api
 from tests import internals
@@ -38,7 +39,8 @@ def names():
 
 def _described(thing):
     if inspect.isfunction(thing):
-        return {"parameters": _parameters(thing)}
+        answer = typing.get_type_hints(thing)["return"]
+        return {"parameters": _parameters(thing), "returns": _type_names(answer)}
     described = {
         "bases": {base.__name__: True for base in thing.__mro__ if base.__name__ in api.__all__},
         "attributes": {name: True for name in dir(thing) if not name.startswith("_")},
@@ -49,9 +51,19 @@ def _described(thing):
     return described
 
 
+def _type_names(hint):
+    """Returns the names of the API's types in a hint such as `Locked[LockedCell]`."""
+    names = {}
+    if getattr(hint, "__name__", None) in api.__all__:
+        names[hint.__name__] = True
+    for argument in typing.get_args(hint):
+        names |= _type_names(argument)
+    return names
+
+
 def _parameters(function):
     found = {}
-    for position, each in enumerate(inspect.signature(function).parameters.values()):
+    for position, each in enumerate(internals.parameters(function)):
         found[each.name] = {
             "position": None if each.kind == each.KEYWORD_ONLY else position,
             "default": "required" if each.default is each.empty else repr(each.default),
@@ -60,9 +72,13 @@ def _parameters(function):
 
 
 def json_fields(value, path=""):
-    """Each path in a JSON object with the type of its value, such as `cells[].id: str`."""
+    """Returns each path in a JSON object, both alone and with a type, as in `.cells[].id: str`."""
+    kind = "number" if type(value) in (int, float) else type(value).__name__
+    fields = {path, f"{path}: {kind}"}
     if isinstance(value, dict):
-        return {f for key, inner in value.items() for f in json_fields(inner, f"{path}.{key}")}
+        for key, inner in value.items():
+            fields |= json_fields(inner, f"{path}.{key}")
     if isinstance(value, list):
-        return {f"{path}: list"}.union(*(json_fields(inner, f"{path}[]") for inner in value))
-    return {f"{path}: {'number' if type(value) in (int, float) else type(value).__name__}"}
+        for inner in value:
+            fields |= json_fields(inner, f"{path}[]")
+    return fields
