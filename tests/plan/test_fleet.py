@@ -101,6 +101,21 @@ def test_a_fleet_from_a_file(matrix, text, encoding):
     assert cudas(fleet=fleet) == cudas(arch="A100@535,B200@580")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,Compute Cap,Driver Version\nA100,8.0,535.183.01",
+        "NAME;COMPUTE_CAP;DRIVER_VERSION\nA100;8;535,183\n;;\n",
+        "GPU Model\tCompute capability\tNVIDIA driver\t\t\nA100\t8,0\t535\t\t",
+        'sep=;\nOur fleet, in May;;\n\nName;GPU name;Driver;Notes\nn1;A100;535;"two\nlines; here"',
+        'Host,Model,Driver,Notes\nn1,A100,="535.183.01"',
+        "name, driver_model.current, power.limit [W], driver_version\nA100, [N/A], 400.00, 535",
+    ],
+)
+def test_a_fleet_as_a_spreadsheet_saves_it(matrix, text):
+    assert cudas(fleet=matrix(text, "fleet")) == cudas(arch="A100@535") != cudas(arch="A100")
+
+
 def test_init_writes_the_fleet(matrix, tmp_path):
     written = api.init(fleet=matrix(CSV, "fleet"), framework="torch", out=tmp_path / "new.yaml")
     assert "arch: [80@535.183.01, 80@580.95.05, 100@580.95.05]" in written.matrix.read_text()
@@ -112,6 +127,10 @@ def test_init_writes_the_fleet(matrix, tmp_path):
         ("NVIDIA A100, 8.0, 535.183.01\n", ":1: no header"),
         ("name, driver_version\nA100, 535\nssh: connection refused\n", ":3: the header has 2"),
         ("name\nVoodoo 3\n", ":2: 'Voodoo 3'"),
+        ("name,Installed driver (May)\nA100,535\n", ":2: '535' in the column 'Installed driver"),
+        ("name,Treiber\nA100,535.183.01\n", "in the column 'Treiber' looks like a driver"),
+        ("name,driver,Driver Version\nA100,535,580\n", "'driver' and 'Driver Version' differ"),
+        ("A100,535\nname,driver\nH100,580\n", ":1: no header"),
         ("name\n", "lists no GPU"),
         ('{"items": [1]}', "not a list of nodes"),
         ('{"items": ', "not a list of nodes"),
