@@ -60,7 +60,7 @@ def audit(subjects: Sequence[Subject], scanner: Scanner, progress: Progress) -> 
 
 def write_page(found: answers.Audit, folder: Path) -> Path:
     from imagesmith.report.audit_page import AUDIT_PAGE, audit_page  # slow to import
-    from imagesmith.report.page import require_ours
+    from imagesmith.report.folder import require_ours
 
     path = folder / AUDIT_PAGE
     require_ours(path)

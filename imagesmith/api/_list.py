@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from imagesmith._util import paths
 from imagesmith.certify.reuse import checks_behind
 from imagesmith.config.extras_files import read_extras
 from imagesmith.config.flags import read_gpus
@@ -20,9 +19,8 @@ from imagesmith.plan.base_image import assume_base
 from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.publish.trust import Trust
 from imagesmith.report.audit_page import AUDIT_PAGE
+from imagesmith.report.folder import write_report
 from imagesmith.report.model import gather
-from imagesmith.report.page import MORE_PAGES, pages, require_ours
-from imagesmith.report.summary import summary
 from imagesmith.resolve.cell import Plan
 from imagesmith.resolve.lockfile import LockFile
 from imagesmith.resolve.resolver import make_plan
@@ -82,8 +80,6 @@ def report(
 ) -> answers.Report:
     """Writes the stored certificates as a page and as a Markdown summary."""
     folder, progress = arguments.file("out", out), progress or Progress()
-    html, markdown = folder / "index.html", folder / "summary.md"
-    require_ours(html)
     ledger = open_ledger(progress).with_environments()
     signed = _trust(progress, key, sources).survey(ledger)
     project = plan = None
@@ -92,12 +88,7 @@ def report(
         plan = _plan_of(arguments.word("matrix", matrix))
     gathered = gather(ledger, signed, project, plan)
     gathered.has_audit = (folder / AUDIT_PAGE).exists()
-    for pattern in ("evidence-*.html", "grid-*.html"):  # an earlier report may have had more
-        for earlier in (folder / MORE_PAGES).glob(pattern):
-            earlier.unlink()
-    for path, text in pages(gathered):
-        paths.write_atomically(folder / path, text)
-    paths.write_atomically(markdown, summary(gathered))
+    html, markdown = write_report(gathered, folder)
     return answers.Report(page=html, summary=markdown, counts=gathered.counts)
 
 

@@ -9,22 +9,20 @@ from imagesmith.report.page import template
 
 AUDIT_PAGE = "audit.html"
 
+Cause = tuple[str, Any]  # a GPU's key, and the cell that some images have for that GPU
+
 
 def audit_page(audit: Any, has_report: bool) -> str:
-    """`audit` is the API's answer. Images that have the same trouble share one explanation."""
-    causes: dict[tuple[str, Any], list[str]] = {}
+    """Returns the API's answer to an audit as HTML. With `has_report`, it links to the report."""
     tallies = {gpu.key: Counter[str]() for gpu in audit.gpus}
     for row in audit.targets:
         for key, cell in row.cells.items():
             tallies[key][cell.verdict] += 1
-            if cell.findings and not row.error:
-                causes.setdefault((key, cell), []).append(row.target)
-    order = list(tallies)
-    causes = dict(sorted(causes.items(), key=lambda each: (order.index(each[0][0]), -len(each[1]))))
+    causes = _images_by_cause(audit)
     page = template("audit.html.j2").render(
         audit=audit,
         columns={gpu.key: gpu for gpu in audit.gpus},
-        repository=_only_repository([row.target for row in audit.targets]),
+        repository=_common_repository([row.target for row in audit.targets]),
         tallies=tallies,
         causes=causes,
         numbers={cause: number for number, cause in enumerate(causes, 1)},
@@ -34,7 +32,31 @@ def audit_page(audit: Any, has_report: bool) -> str:
     return printable(page) + "\n"
 
 
-def _only_repository(targets: list[str]) -> str:
-    """Returns it with its colon, if all the targets are tags of one."""
-    repositories = {"".join(target.rpartition(":")[:2]) for target in targets}
-    return repositories.pop() if len(repositories) == 1 and "@" not in targets[0] else ""
+def _images_by_cause(audit: Any) -> dict[Cause, list[str]]:
+    """Groups the images that have the same findings on a GPU, so they share one explanation.
+
+    The groups are in the order of the GPUs, and for each GPU the largest comes first.
+    """
+    images: dict[Cause, list[str]] = {}
+    for row in audit.targets:
+        for key, cell in row.cells.items():
+            if cell.findings and not row.error:
+                images.setdefault((key, cell), []).append(row.target)
+    gpu_keys = [gpu.key for gpu in audit.gpus]
+
+    def position(cause: Cause) -> tuple[int, int]:
+        """Returns the sort key of a group."""
+        return gpu_keys.index(cause[0]), -len(images[cause])
+
+    return {cause: images[cause] for cause in sorted(images, key=position)}
+
+
+def _common_repository(targets: list[str]) -> str:
+    """Returns `REPOSITORY:` if all targets are tags of that repository, or else an empty text."""
+    repositories = set()
+    for target in targets:
+        repository, colon, _ = target.rpartition(":")
+        repositories.add(repository + colon)
+    if len(repositories) == 1 and "@" not in targets[0]:
+        return repositories.pop()
+    return ""

@@ -7,50 +7,77 @@ from imagesmith.model.packages import waived_packages
 from imagesmith.report.model import GridCell, Report
 
 _MARKS = {"certified": "✅", "failed": "❌", "jit-only": "⚠️", "error": "❗", "withdrawn": "⛔"}
+_BAD_VERDICTS = ("failed", "jit-only", "error", "known bug")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#@$!]|:(?=/)")
+# Every line that `summary` writes. Change the two together, and keep the older forms.
+_WHOLE_SUMMARY = re.compile(
+    r"## .* images\n\n"
+    r"(No certificate is stored|\d+ [a-z -]+(, \d+ [a-z -]+)*)\.\n"
+    r"(\n\| Image \| sm_.*\n(\|.*\n)+)?"
+    r"(\n### (What went wrong|Published)\n\n(- .* on sm\\_\d+: .*\n)+)*"
+)
 
 
 def summary(report: Report) -> str:
+    """Returns the counts, the grid, the failures and the published images, as Markdown."""
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.counts.items())
-    lines = [f"## {_text(report.title)}", "", f"{counts or 'No certificate is stored'}."]
+    lines = [f"## {_escaped(report.title)}", "", f"{counts or 'No certificate is stored'}."]
     if report.squares:
-        lines += ["", "| Image | " + " | ".join(f"sm_{arch}" for arch in report.archs) + " |"]
-        lines += ["|---" * (len(report.archs) + 1) + "|"]
-    archs = report.archs
-    for name in report.names:
-        row = (_verdict(report.squares.get((name, arch))) for arch in archs)
-        lines.append(f"| {_text(name)} | {' | '.join(row)} |")
-    squares = [report.squares[key] for key in sorted(report.squares)]
-    troubled = [
-        f"- **{_text(square.name)}** on sm\\_{square.arch}: {_text(why)}"
-        for square in squares
-        if (why := _trouble(square))
-    ]
-    lines += ["", "### What went wrong", "", *troubled] if troubled else []
-    pulls = [
-        f"- {_text(square.name)} on sm\\_{square.arch}: `docker pull {square.pinned}`"
-        for square in squares
-        if square.pinned and square.is_usable
-    ]
-    lines += ["", "### Published", "", *pulls] if pulls else []
+        lines += ["", *_grid(report)]
+
+    troubles, pulls = [], []
+    for key in sorted(report.squares):
+        cell = report.squares[key]
+        name = _escaped(cell.name)
+        if trouble := _trouble(cell):
+            troubles.append(f"- **{name}** on sm\\_{cell.arch}: {_escaped(trouble)}")
+        if cell.pinned and cell.is_usable:
+            pulls.append(f"- {name} on sm\\_{cell.arch}: `docker pull {cell.pinned}`")
+    if troubles:
+        lines += ["", "### What went wrong", "", *troubles]
+    if pulls:
+        lines += ["", "### Published", "", *pulls]
     return printable("\n".join([*lines, ""]))
 
 
-def _verdict(square: GridCell | None) -> str:
-    return f"{_MARKS.get(square.verdict, '')} {_text(square.verdict)}".strip() if square else ""
+def is_our_summary(text: str) -> bool:
+    """Returns True if `text` is a summary that imagesmith wrote, with nothing added to it."""
+    return bool(_WHOLE_SUMMARY.fullmatch(text))
 
 
-def _trouble(square: GridCell) -> str | None:
-    if square.verdict == "withdrawn" and square.entry:
-        return f"withdrawn: {square.entry.reason or 'no reason was given'}"
-    if square.is_usable and square.entry and (waived := waived_packages(square.entry.waived)):
-        return f"waived: {', '.join(waived)}"
-    is_bad = square.verdict in ("failed", "jit-only", "error", "known bug")
-    findings = square.findings if is_bad else ()
-    return f"{findings[0].code}: {findings[0].message[:400]}" if findings else None
+def _grid(report: Report) -> list[str]:
+    """Returns the lines of a table with a row for each image and a column for each arch."""
+    archs = report.archs
+    titles = " | ".join(f"sm_{arch}" for arch in archs)
+    lines = [f"| Image | {titles} |", "|---" * (len(archs) + 1) + "|"]
+    for name in report.names:
+        verdicts = [_marked_verdict(report.squares.get((name, arch))) for arch in archs]
+        lines.append(f"| {_escaped(name)} | {' | '.join(verdicts)} |")
+    return lines
 
 
-def _text(text: str) -> str:
-    """Whatever an image printed stays text: no markup, link or mention."""
-    return re.sub(
-        r"[\\`*_\[\]<>|&~#@$!]|:(?=/)", lambda m: f"&#{ord(m[0])};", " ".join(text.split())
-    )
+def _marked_verdict(cell: GridCell | None) -> str:
+    """Returns a cell's verdict behind its emoji, or an empty text where there is no cell."""
+    if cell is None:
+        return ""
+    return f"{_MARKS.get(cell.verdict, '')} {_escaped(cell.verdict)}".strip()
+
+
+def _trouble(cell: GridCell) -> str | None:
+    """Returns a line on a cell's withdrawal, waivers or failure, or None if all is well."""
+    if cell.verdict == "withdrawn" and cell.entry:
+        return f"withdrawn: {cell.entry.reason or 'no reason was given'}"
+    if cell.is_usable and cell.entry:
+        waived = waived_packages(cell.entry.waived)
+        if waived:
+            return f"waived: {', '.join(waived)}"
+    if cell.verdict in _BAD_VERDICTS and cell.findings:
+        first = cell.findings[0]
+        return f"{first.code}: {first.message[:400]}"
+    return None
+
+
+def _escaped(text: str) -> str:
+    """Returns `text` as one line in which Markdown sees no markup, link or mention."""
+    one_line = " ".join(text.split())
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", one_line)

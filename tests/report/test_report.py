@@ -12,6 +12,7 @@ from tests.certify.records import store_record
 from tests.cli_runner import imagesmith
 from tests.engines import unavailable
 from tests.report import sample
+from tests.wheels import write_files
 
 HOSTILE = "</code></script><img src=x onerror=alert(1)> | **b** [a](http://x) @all `c`\n# d"
 
@@ -128,6 +129,24 @@ def test_a_matrix_adds_what_was_not_built(out, matrix, tmp_path):
 
 
 @pytest.mark.tools
+@pytest.mark.parametrize("name", ["index.html", "summary.md", "pages/grid-2.html"])
+def test_a_file_of_the_users_is_never_replaced(own_record, tmp_path, name):
+    text = "## CUDA images\n\nMade by imagesmith, and described by me.\n"
+    folder = write_files(tmp_path / "out", {name: text})
+    with pytest.raises(api.InputError, match="is not a report of imagesmith's"):
+        api.report(out=folder)
+    assert [path.read_text() for path in folder.rglob("*.*")] == [text]
+
+
+def test_only_an_unchanged_report_is_replaced(out):
+    write_files(out, {"pages/grid-notes.html": "mine"})
+    summary = api.report(out=out).summary
+    assert (out / "pages/grid-notes.html").read_text() == "mine"
+    summary.write_text(summary.read_text() + "\nMy notes.\n")
+    with pytest.raises(api.InputError, match=r"summary\.md is not"):
+        api.report(out=out)
+
+
 def test_a_large_report_has_pages_that_work_from_files(chromium, own_record, tmp_path, monkeypatch):
     monkeypatch.setattr("imagesmith.report.page._EVIDENCE_A_PAGE", 2)
     monkeypatch.setattr("imagesmith.report.page._CELLS_A_PAGE", 5)
