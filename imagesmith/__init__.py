@@ -4,5 +4,5 @@ The public interface is the command line, the stored formats and `imagesmith.api
 module is internal.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["__version__"]

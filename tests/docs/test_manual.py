@@ -28,7 +28,7 @@ def test_the_generated_pages_are_up_to_date(name):
     assert written == reference.pages()[name], "run `python -m tools.reference`"
 
 
-@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md"])
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"])
 def test_the_links_into_the_manual(name):
     links = re.findall(r"\]\(([^):#]+)(?:#([^)]+))?\)", (ROOT / name).read_text())
     assert links
