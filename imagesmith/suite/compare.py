@@ -1,36 +1,42 @@
-"""Compares flat lists of plain numbers."""
+"""Compares flat lists of plain numbers, and defines the errors that a check raises."""
 
 import math
 from typing import Any, Sequence
 
 
 class WrongValue(Exception):
-    pass
+    """Raised when a result differs from the expected values."""
 
 
 class RanOnCpu(Exception):
-    pass
+    """Raised when work that should run on the GPU ran on the CPU."""
 
 
 class NotComparable(Exception):
-    """An operator of a sweep has no one right answer. No other check may raise this."""
+    """Raised when an operator of a sweep has no single right answer. Only a sweep may raise it."""
 
 
 class Lacks(Exception):
-    """The image lacks an optional part. The check must list it under `needs`."""
+    """Raised when the image lacks an optional part. The check must list the part under `needs`."""
 
 
 def expect(got: Sequence[Any], want: Sequence[Any], what: str, tolerance: float = 0) -> None:
-    """The tolerance is absolute up to a magnitude of 1, and relative above. NaN never passes."""
+    """Raises WrongValue unless `got` matches `want`, value by value. `what` names the values.
+
+    The tolerance is absolute up to a magnitude of 1, and relative above that. NaN never passes, and
+    neither does an empty `want`.
+    """
     if len(got) != len(want) or not want:
         raise WrongValue(f"{what}: got {len(got)} values, expected {len(want)}")
     if got == want:
         return
-    wrong = [
-        index
-        for index, (a, b) in enumerate(zip(got, want))
-        if not (a == b or abs(a - b) <= tolerance * max(1, abs(b)) < math.inf)
-    ]
+    wrong = []
+    for index, (actual, expected) in enumerate(zip(got, want)):
+        if actual == expected:
+            continue
+        allowed_error = tolerance * max(1, abs(expected))
+        if not abs(actual - expected) <= allowed_error < math.inf:  # written so that NaN is wrong
+            wrong.append(index)
     if wrong:
         first = wrong[0]
         raise WrongValue(

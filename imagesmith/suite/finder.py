@@ -1,4 +1,4 @@
-"""Lists the GPUs that the container sees, where no imagesmith on the host has chosen one."""
+"""Finds a GPU from inside the container, when no imagesmith on the host has chosen one."""
 
 import contextlib
 import ctypes
@@ -11,52 +11,70 @@ from typing import Any, Dict, List, Optional
 
 from imagesmith.suite.driver import Devices, DriverError
 
-_ROOMY = 15 << 30  # the largest check, beside a context in each lane
+_MEMORY_FOR_LANES = 15 << 30  # enough for the largest check, and a context in each lane
 
 
-def find(launcher: str, arch: int) -> Dict[str, Any]:
-    """The GPU of that arch, if there is one. A file beside the launcher may name its UUID."""
-    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-    allotted = _text(os.path.join(os.path.dirname(launcher), "gpu")).strip()
+def find_gpu(launcher: str, arch: int) -> Dict[str, Any]:
+    """Lists the GPUs in another process, and returns that report with one GPU as "chosen".
+
+    The chosen GPU is the first of this arch, or None. If a file named "gpu" lies beside the
+    launcher, only the GPU with the UUID in that file counts.
+    """
+    env = dict(os.environ)
+    env.pop("CUDA_VISIBLE_DEVICES", None)
+    allotted = _read_or_empty(os.path.join(os.path.dirname(launcher), "gpu")).strip()
     if allotted.startswith("MIG-"):  # CUDA would list just one instance, perhaps another
         env["CUDA_VISIBLE_DEVICES"] = allotted
     try:
-        printed = subprocess.check_output(
-            [sys.executable, launcher, "finder"], env=env, timeout=120
-        )
-        found: Dict[str, Any] = json.loads(printed.decode().rpartition("\nfound ")[2])
+        output = subprocess.check_output([sys.executable, launcher, "finder"], env=env, timeout=120)
+        report: Dict[str, Any] = json.loads(output.decode().rpartition("\nfound ")[2])
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        found = {"gpus": [], "error": str(error)}
-    found["gpus"] = [gpu for gpu in found["gpus"] if allotted in ("", gpu["uuid"])]
-    found["chosen"] = next((gpu for gpu in found["gpus"] if gpu["arch"] == arch), None)
-    return found
+        report = {"gpus": [], "error": str(error)}
+    if allotted:
+        report["gpus"] = [gpu for gpu in report["gpus"] if gpu["uuid"] == allotted]
+    matching = [gpu for gpu in report["gpus"] if gpu["arch"] == arch]
+    report["chosen"] = matching[0] if matching else None
+    return report
 
 
-def lanes(gpu: Dict[str, Any]) -> int:
-    roomy = not (gpu["exclusive"] or gpu["integrated"]) and gpu["total_memory"] >= _ROOMY
-    return min(4, len(os.sched_getaffinity(0))) if roomy else 1
+def lane_count(gpu: Dict[str, Any]) -> int:
+    """Returns how many processes may run checks side by side on this GPU, from 1 to 4."""
+    if gpu["exclusive"] or gpu["integrated"] or gpu["total_memory"] < _MEMORY_FOR_LANES:
+        return 1
+    return min(4, len(os.sched_getaffinity(0)))
 
 
 def main(launcher: str, arguments: List[str]) -> None:
-    release = re.match(r"# R(\d+) \(\w+\), REVISION: ([\d.]+\d|\d)", _text("/etc/nv_tegra_release"))
-    found: Dict[str, Any] = {"gpus": [], "l4t": release and ".".join(release.groups())}
+    """Prints the visible GPUs, the driver's version and the L4T release as one line of JSON."""
+    report: Dict[str, Any] = {"gpus": [], "l4t": _l4t_release()}
     try:
-        found.update(gpus=Devices().all(), driver=_driver_version())
+        report.update(gpus=Devices().all(), driver=_driver_version())
     except (OSError, AttributeError, DriverError) as error:
-        found["error"] = str(error)
-    print("\nfound", json.dumps(found))
+        report["error"] = str(error)
+    print("\nfound", json.dumps(report))
+
+
+def _l4t_release() -> Optional[str]:
+    """Returns the release of Jetson Linux, such as "36.4.3", or None on any other system."""
+    match = re.match(
+        r"# R(\d+) \(\w+\), REVISION: ([\d.]+\d|\d)", _read_or_empty("/etc/nv_tegra_release")
+    )
+    return ".".join(match.groups()) if match else None
 
 
 def _driver_version() -> Optional[str]:
+    """Returns the driver's version from NVML, or else from the kernel module, or else None."""
     with contextlib.suppress(OSError, AttributeError):
-        nvml, version = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.create_string_buffer(96)
-        if not (nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version))):
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        version = ctypes.create_string_buffer(96)
+        if nvml.nvmlInit_v2() == 0 and nvml.nvmlSystemGetDriverVersion(version, len(version)) == 0:
             return version.value.decode()
-    module = re.search(r"\s(\d{3,}\.[\d.]+)\s", _text("/proc/driver/nvidia/version"))
+    module = re.search(r"\s(\d{3,}\.[\d.]+)\s", _read_or_empty("/proc/driver/nvidia/version"))
     return module.group(1) if module else None
 
 
-def _text(path: str) -> str:
+def _read_or_empty(path: str) -> str:
+    """Returns the text of a file, or "" if the file cannot be read."""
     try:
         with open(path, errors="replace") as file:
             return file.read()

@@ -1,4 +1,4 @@
-"""The hash of an environment's files. The host and the suite each work it out."""
+"""Hashes the files of an environment. The host and the suite each compute this hash."""
 
 import hashlib
 import os
@@ -9,25 +9,34 @@ NOT_ITS_OWN = ("envs", "pkgs")  # in conda's base: other environments, and the i
 
 
 def fingerprint(root: str) -> str:
-    """Covers each file's path and contents, and each link's target. Bytecode comes and goes."""
-    paths = sorted(_paths(root))
+    """Returns one hash of every file's path and contents, and every link's target, below `root`.
+
+    Bytecode is left out, because Python writes and removes it as programs run.
+    """
+    paths = sorted(_relative_paths(root))
+    full_paths = [os.path.join(root, path) for path in paths]
+    digest = hashlib.sha256()
     with ThreadPoolExecutor(8) as pool:
-        contents = pool.map(lambda path: _contents(os.path.join(root, path)), paths)
-        listed = b"".join(os.fsencode(p) + b"\0" + c + b"\0" for p, c in zip(paths, contents))
-    return "sha256:" + hashlib.sha256(listed).hexdigest()
+        for path, summary in zip(paths, pool.map(_summarize_file, full_paths)):
+            digest.update(os.fsencode(path) + b"\0" + summary + b"\0")
+    return "sha256:" + digest.hexdigest()
 
 
-def _paths(root: str) -> Iterator[str]:
-    for folder, folders, files in os.walk(root):
-        skipped = ("__pycache__", *(NOT_ITS_OWN if folder == root else ()))
-        folders[:] = [name for name in folders if name not in skipped]
-        links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+def _relative_paths(root: str) -> Iterator[str]:
+    """Yields the path, relative to `root`, of every file and link that the fingerprint covers."""
+    for folder, subfolders, files in os.walk(root):
+        skipped = {"__pycache__"}
+        if folder == root:
+            skipped.update(NOT_ITS_OWN)
+        subfolders[:] = [name for name in subfolders if name not in skipped]
+        links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
         prefix = os.path.relpath(folder, root) + "/"
         for name in files + links:
             yield prefix + name
 
 
-def _contents(path: str) -> bytes:
+def _summarize_file(path: str) -> bytes:
+    """Returns what stands for a file in the fingerprint: its hash, a link's target, or "unread"."""
     if os.path.islink(path):
         return b"link " + os.fsencode(os.readlink(path))
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):

@@ -12,13 +12,19 @@ _CHUNK = 1 << 20
 
 
 def snapshot(folder: str) -> Snapshot:
-    paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
-    stats = ((path, os.lstat(path)) for path in paths if not os.path.islink(path))
-    return {path: (stat.st_size, int(stat.st_mtime)) for path, stat in stats}
+    """Returns the size and modification time of every file below the folder, links excepted."""
+    states = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            path = os.path.join(parent, name)
+            if not os.path.islink(path):
+                stat = os.lstat(path)
+                states[path] = (stat.st_size, int(stat.st_mtime))
+    return states
 
 
 def additions(folder: str, before: Snapshot) -> Iterator[str]:
-    """The new and changed files, as pieces of a tar archive in base64."""
+    """Yields the files that are new or changed since `before`, as base64 pieces of one tar.gz."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=3) as archive:
         for path, state in sorted(snapshot(folder).items()):

@@ -1,4 +1,4 @@
-"""One process of the load check: it lists the packages, or imports one after its frameworks."""
+"""One process of the load check. It lists the packages, or imports one after its frameworks."""
 
 import ctypes
 import faulthandler
@@ -11,18 +11,22 @@ import subprocess
 import traceback
 from typing import Any, Dict, List, Optional, Set
 
+from imagesmith.suite.driver import mapped_files
 from imagesmith.suite.packages import find_packages
 from imagesmith.suite.worker import fault_of, sender
 
 OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|nvoptix)\.so")
+_DRIVER_SYMBOL = re.compile("cu[A-Zv]|nvml|NvEnc")
 
 
 def main(launcher: str, arguments: List[str]) -> None:
-    task, send = json.loads(arguments[0]), sender(*arguments[1:])
+    """Runs one task of the load check, sends the result to the supervisor, and exits."""
+    task = json.loads(arguments[0])
+    send = sender(*arguments[1:])
     faulthandler.enable()
     try:
         if "package" in task:
-            send("load", status="passed", **_load(task))
+            send("load", status="passed", **_load_package(task))
         else:
             packages, names = find_packages(task, os.path.dirname(launcher))
             send("packages", status="passed", packages=packages, libraries=names)
@@ -31,73 +35,96 @@ def main(launcher: str, arguments: List[str]) -> None:
     os._exit(0)
 
 
-def _load(task: Dict[str, Any]) -> Dict[str, Any]:
+def _load_package(task: Dict[str, Any]) -> Dict[str, Any]:
+    """Imports the task's frameworks and then its package, and returns the faults of each file.
+
+    A fault is a library or a symbol that the file needs and cannot find.
+    """
     for module in task["frameworks"]:
         try:
             importlib.import_module(module)
         except Exception:  # the framework's own check reports that
             traceback.print_exc(limit=-1)
     for module in task["modules"]:
-        _import(module)
-    mapped = _mapped()
+        _import_module(module)
+    mapped = mapped_files()
     files = {}
     for path in task["files"]:
-        found = {} if path in mapped else _unresolved(path, mapped)
-        unopened = [_unopened(path, name) for name in task["opens"].get(path, ())]
-        found["unopened"] = list(filter(None, unopened))
-        if any(found.values()):
-            files[path] = found
+        faults = {}
+        if path not in mapped:
+            faults = _find_unresolved(path, mapped)
+        faults["unopened"] = []
+        for library in task["opens"].get(path, ()):
+            soname = _soname_that_fails(path, library)
+            if soname:
+                faults["unopened"].append(soname)
+        if any(faults.values()):
+            files[path] = faults
     return {"files": files}
 
 
-def _import(module: str) -> None:
+def _import_module(module: str) -> None:
+    """Imports a module. A library that loads but is not a Python module counts as imported."""
     try:
         importlib.import_module(module)
     except ImportError as error:
-        # A library of operators is named like a module and is none. It did load, though.
+        # A library of operators is named like a module but is not one. It did load, though.
         if "does not define module export function" not in str(error):
             raise
 
 
-def _mapped() -> Set[str]:
-    with open("/proc/self/maps", errors="replace") as file:
-        return {line[line.index("/") :].rstrip("\n") for line in file if "/" in line}
-
-
 def _if_loaded(name: str) -> Optional[ctypes.CDLL]:
+    """Returns the library with this name if this process has already loaded it, or else None."""
     try:
         return ctypes.CDLL(name, os.RTLD_NOLOAD)
     except OSError:
         return None
 
 
-def _unresolved(path: str, mapped: Set[str]) -> Dict[str, List[str]]:
-    """Asks the dynamic linker about a file that the import did not load.
+def _find_unresolved(path: str, mapped: Set[str]) -> Dict[str, List[str]]:
+    """Returns the "libraries", or else up to five "symbols", that a file needs and cannot find.
 
-    Loading it would run its constructors, which may count on an order that only the package knows.
+    This is for a file that the import did not load. The file is not loaded here either: that
+    would run its constructors, which may count on an order that only the package knows.
     """
-    linker = next(name for name in mapped if re.search(r"/ld-[\w.-]*\.so", name))
-    env = dict(os.environ, LD_TRACE_LOADED_OBJECTS="1", LD_WARN="1", LD_BIND_NOW="1")
-    done = subprocess.run([linker, path], env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    text = done.stdout.decode(errors="replace")
-    listed = dict(re.findall(r"^\t(\S+) => (.*)", text, re.MULTILINE))
-    loaded = {name: _if_loaded(name) for name in listed}
-    absent = [name for name in listed if listed[name] == "not found" and not loaded[name]]
+    trace = _trace_linking(path, mapped)
+    loaded = []
+    absent = []
+    locations = dict(re.findall(r"^\t(\S+) => (.*)", trace, re.MULTILINE))
+    for name, location in locations.items():
+        library = _if_loaded(name)
+        if library:
+            loaded.append(library)
+        elif location == "not found":
+            absent.append(name)
     missing = [name for name in absent if not OF_THE_DRIVER.match(name)]
     if missing:
         return {"libraries": missing}
-    libraries = [ctypes.CDLL(None), *filter(None, loaded.values())]
-    symbols = [
-        name
-        for name, user in re.findall(r"undefined symbol: ([\w$.]+)[^\t\n]*\t\((.*)\)", text)
-        if user == path
-        and not (absent and re.match("cu[A-Zv]|nvml|NvEnc", name))
-        and not any(_has(library, name) for library in libraries)
-    ]
+
+    providers = [ctypes.CDLL(None), *loaded]
+    symbols = []
+    for symbol, needed_by in re.findall(r"undefined symbol: ([\w$.]+)[^\t\n]*\t\((.*)\)", trace):
+        if needed_by != path:
+            continue
+        if absent and _DRIVER_SYMBOL.match(symbol):  # only the driver's libraries are absent here
+            continue
+        if not any(_has_symbol(library, symbol) for library in providers):
+            symbols.append(symbol)
     return {"symbols": symbols[:5]}
 
 
-def _has(library: ctypes.CDLL, symbol: str) -> bool:
+def _trace_linking(path: str, mapped: Set[str]) -> str:
+    """Returns what the dynamic linker prints when it resolves a file without running the file."""
+    linker = next(name for name in mapped if re.search(r"/ld-[\w.-]*\.so", name))
+    env = dict(os.environ, LD_TRACE_LOADED_OBJECTS="1", LD_WARN="1", LD_BIND_NOW="1")
+    result = subprocess.run(
+        [linker, path], env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    return result.stdout.decode(errors="replace")
+
+
+def _has_symbol(library: ctypes.CDLL, symbol: str) -> bool:
+    """Returns True if the symbol can be looked up in the library."""
     try:
         library[symbol]
     except AttributeError:
@@ -105,14 +132,18 @@ def _has(library: ctypes.CDLL, symbol: str) -> bool:
     return True
 
 
-def _unopened(path: str, library: str) -> Optional[str]:
-    """Opens a library by the name that the file has for it, as the file will."""
+def _soname_that_fails(path: str, library: str) -> Optional[str]:
+    """Opens a library by each soname that the file holds for it, as the file will at run time.
+
+    Returns the last soname if none opens. Returns None if one opens, or if the file holds none.
+    """
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        names = sorted({n.decode() for n in re.findall(library.encode() + rb"\.so\.\d+", data)})
-    for name in names:
+        matches = re.findall(library.encode() + rb"\.so\.\d+", data)
+    sonames = sorted({match.decode() for match in matches})
+    for soname in sonames:
         try:
-            ctypes.CDLL(name)
+            ctypes.CDLL(soname)
         except OSError:
             continue
         return None
-    return names[-1] if names else None
+    return sonames[-1] if sonames else None

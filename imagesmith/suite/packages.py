@@ -10,19 +10,22 @@ from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 Package = Dict[str, Any]
 
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
-_MOST_FOLDERS = 50_000  # below one entry of the path
+_MOST_FOLDERS = 50_000  # the most that are searched below one entry of sys.path
 
 
 def find_packages(settings: Dict[str, Any], suite_folder: str) -> Tuple[List[Package], List[str]]:
-    """Returns them, and the names of all the shared libraries that Python packages bring."""
+    """Returns the packages with GPU code, and the names of all libraries in Python's folders.
+
+    Each package is a dict with its name, its files with GPU code, and the modules to import.
+    """
     packages: Dict[str, Package] = {}
     names: Set[str] = set()
     seen: Set[str] = set()
-    for root in _roots(suite_folder):
-        owners = _owners(root)
-        for name, modules in _known(root, settings["imports"]):
-            packages.setdefault(name, _package(name))["modules"] += modules
-        for relative in _libraries(root):
+    for root in _import_roots(suite_folder):
+        owners = _owners_by_path(root)
+        for name, modules in _packages_known_by_name(root, settings["imports"]):
+            packages.setdefault(name, _new_package(name))["modules"] += modules
+        for relative in _shared_libraries(root):
             path = os.path.realpath(os.path.join(root, relative))
             names.add(os.path.basename(relative))
             is_skipped = re.search(settings["skip"], os.path.join(root, relative))
@@ -30,7 +33,7 @@ def find_packages(settings: Dict[str, Any], suite_folder: str) -> Tuple[List[Pac
                 continue
             seen.add(path)
             name = owners.get(relative) or _normalized(re.split("[/.]", relative)[0])
-            package = packages.setdefault(name, _package(name))
+            package = packages.setdefault(name, _new_package(name))
             package["files"].append(path)
             package["modules"] += _modules_for(root, relative, name, owners)
     for package in packages.values():
@@ -38,35 +41,52 @@ def find_packages(settings: Dict[str, Any], suite_folder: str) -> Tuple[List[Pac
     return [packages[name] for name in sorted(packages)], sorted(names)
 
 
-def _package(name: str) -> Package:
+def _new_package(name: str) -> Package:
+    """Returns the entry for a package that has no modules and no files yet."""
     return {"package": name, "modules": [], "files": []}
 
 
 def _normalized(name: str) -> str:
+    """Returns a package's name in its standard spelling: "Flash_Attn" gives "flash-attn"."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _roots(suite_folder: str) -> List[str]:
-    folders = (os.path.realpath(entry) for entry in sys.path if entry and os.path.isdir(entry))
-    unique = list(dict.fromkeys(folders))
-    return [folder for folder in unique if folder not in ("/", os.path.realpath(suite_folder))]
+def _import_roots(suite_folder: str) -> List[str]:
+    """Returns the real path of each folder on sys.path, once, without "/" and the suite's own."""
+    skipped = ("/", os.path.realpath(suite_folder))
+    roots = []
+    for entry in sys.path:
+        if entry and os.path.isdir(entry):
+            folder = os.path.realpath(entry)
+            if folder not in roots and folder not in skipped:
+                roots.append(folder)
+    return roots
 
 
 def _distributions(root: str) -> Iterator[Tuple[str, str]]:
-    for entry in sorted(os.listdir(root)) if os.access(root, os.R_OK) else []:
+    """Yields the name and the .dist-info folder of each package that is installed in `root`."""
+    if not os.access(root, os.R_OK):
+        return
+    for entry in sorted(os.listdir(root)):
         if entry.endswith(".dist-info"):
             yield _normalized(entry.partition("-")[0]), os.path.join(root, entry)
 
 
-def _known(root: str, imports: Dict[str, List[str]]) -> Iterator[Tuple[str, List[str]]]:
-    """Yields the libraries that compile their kernels at run time, and so show none."""
+def _packages_known_by_name(
+    root: str, imports: Dict[str, List[str]]
+) -> Iterator[Tuple[str, List[str]]]:
+    """Yields the name and the modules of each package in `root` that matches a glob in `imports`.
+
+    Such packages compile their kernels at run time, so their files show no GPU code.
+    """
     for name, _ in _distributions(root):
         for glob, modules in imports.items():
             if fnmatch.fnmatchcase(name, glob):
                 yield name, modules
 
 
-def _owners(root: str) -> Dict[str, str]:
+def _owners_by_path(root: str) -> Dict[str, str]:
+    """Returns the package that installed each shared library and __init__.py in `root`, by path."""
     owners = {}
     for name, folder in _distributions(root):
         try:
@@ -74,30 +94,37 @@ def _owners(root: str) -> Dict[str, str]:
                 paths = [line.rsplit(",", 2)[0] for line in file]
         except OSError:
             continue
-        owners.update({p: name for p in paths if ".so" in p or p.endswith("/__init__.py")})
+        for path in paths:
+            if ".so" in path or path.endswith("/__init__.py"):
+                owners[path] = name
     return owners
 
 
-def _libraries(root: str) -> Iterator[str]:
-    for count, (folder, folders, files) in enumerate(os.walk(root)):
+def _shared_libraries(root: str) -> Iterator[str]:
+    """Yields the path, relative to `root`, of each shared library that a package could hold."""
+    for count, (folder, subfolders, files) in enumerate(os.walk(root)):
         if count > _MOST_FOLDERS:
             return
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name != "__pycache__" and (name.isidentifier() or name.endswith(".libs"))
-        )
+        subfolders[:] = sorted(filter(_may_belong_to_package, subfolders))
         for name in sorted(filter(_LIBRARY.search, files)):
             yield os.path.relpath(os.path.join(folder, name), root)
 
 
+def _may_belong_to_package(folder_name: str) -> bool:
+    """Returns True if the folder could be imported, or holds a wheel's bundled libraries."""
+    if folder_name == "__pycache__":
+        return False
+    return folder_name.isidentifier() or folder_name.endswith(".libs")
+
+
 def _has_gpu_code(path: str) -> bool:
-    """Looks among the names of an ELF file's sections."""
+    """Returns True if the file is a 64-bit ELF file with a .nv_fatbin section."""
     try:
         with open(path, "rb") as file:
             header = file.read(64)
             if header[:6] != b"\x7fELF\2\1":
                 return False
+            # The section table's offset, and the index of the section that lists sections' names.
             table, index = struct.unpack_from("<Q14xH", header, 40)
             file.seek(table + 64 * index + 24)
             start, size = struct.unpack("<QQ", file.read(16))
@@ -108,20 +135,31 @@ def _has_gpu_code(path: str) -> bool:
 
 
 def _modules_for(root: str, relative: str, name: str, owners: Dict[str, str]) -> List[str]:
-    """Returns what a user imports to get this library."""
-    found = _first_package(root, relative)
-    if found:
-        return [found]
+    """Returns the modules that a user imports to load the shared library at `relative`.
+
+    That is the Python package around the library, or else the library itself if it is a module,
+    or else every Python package of the distribution `name`, without its tests and examples.
+    """
+    package = _outermost_package(root, relative)
+    if package:
+        return [package]
     stem, _, suffix = relative.partition(".")
     if suffix.startswith(("cpython-", "abi3.")) or (suffix == "so" and _is_module(root, relative)):
         return [stem.replace("/", ".")]
-    own = (path for path, owner in owners.items() if owner == name and path.endswith(".py"))
-    modules = {_first_package(root, path) for path in own}
-    return [module for module in modules if module and not re.search("test|example", module)]
+    modules = set()
+    for path, owner in owners.items():
+        if owner == name and path.endswith(".py"):
+            module = _outermost_package(root, path)
+            if module and not re.search("test|example", module):
+                modules.add(module)
+    return sorted(modules)
 
 
-def _first_package(root: str, relative: str) -> Optional[str]:
-    """The folders above it may be mere namespaces."""
+def _outermost_package(root: str, relative: str) -> Optional[str]:
+    """Returns the name of the outermost Python package that holds a file, or None.
+
+    Folders above that package, which have no __init__.py, are namespaces and part of the name.
+    """
     parts = relative.split("/")[:-1]
     for depth in range(1, len(parts) + 1):
         if os.path.exists(os.path.join(root, *parts[:depth], "__init__.py")):
@@ -130,5 +168,6 @@ def _first_package(root: str, relative: str) -> Optional[str]:
 
 
 def _is_module(root: str, relative: str) -> bool:
+    """Returns True if the start of a shared library names a Python module's init function."""
     with open(os.path.join(root, relative), "rb") as file:
         return b"PyInit_" in file.read(8 << 20)

@@ -1,4 +1,4 @@
-"""The device of checks that need no framework. It has the driver alone."""
+"""The device for checks that need no framework. It uses only the CUDA driver."""
 
 import itertools
 import struct
@@ -27,35 +27,45 @@ _TYPES = {
 
 
 class GpuArray:
-    """GPU libraries take this by its `__cuda_array_interface__`, and native code by `address`."""
+    """An array in GPU memory.
+
+    GPU libraries take it by its `__cuda_array_interface__`, and native code by its `address`.
+    """
 
     def __init__(self, address: int, shape: Sequence[int], kind: str) -> None:
-        self.address, self.shape = address, tuple(shape)
+        self.address = address
+        self.shape = tuple(shape)
+        byte_order = "|" if kind.endswith("1") else "<"  # a single byte has none
         self.__cuda_array_interface__ = {
             "data": (address, False),
             "shape": self.shape,
-            "typestr": ("|" if kind.endswith("1") else "<") + kind,
+            "typestr": byte_order + kind,
             "strides": None,
             "version": 2,
         }
 
 
 class PlainDevice(Device):
+    """A device that makes and reads arrays through the driver, with no framework."""
+
     driver: Driver
 
     def open(self) -> None:
+        """Starts CUDA through the driver."""
         self.driver = Driver()
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> GpuArray:
+        """Copies the values to the GPU, and returns the array. One size in `shape` may be -1."""
         kind, letter = _TYPES[dtype]
-        known = abs(reduce(mul, shape, 1))
-        sizes = [len(values) // known if size == -1 else size for size in shape]
-        if reduce(mul, sizes, 1) != len(values):
+        fixed_size = abs(_product(shape))
+        sizes = [len(values) // fixed_size if size == -1 else size for size in shape]
+        if _product(sizes) != len(values):
             raise ValueError(f"{len(values)} values do not fill the shape {tuple(shape)}")
         data = struct.pack(f"<{len(values)}{letter}", *values)
         return GpuArray(self.driver.upload(data), sizes, kind)
 
     def address_of(self, array: Any) -> Optional[int]:
+        """Returns the address of any array with the CUDA array interface, or of an OrtValue."""
         interface = getattr(array, "__cuda_array_interface__", None)
         if interface:
             return int(interface["data"][0])
@@ -64,17 +74,32 @@ class PlainDevice(Device):
         return None
 
     def to_list(self, array: Any) -> List[Any]:
+        """Copies an array from the GPU, and returns its values as a flat list, row by row."""
         interface: Optional[Dict[str, Any]] = getattr(array, "__cuda_array_interface__", None)
         if not interface:
             return list(array.numpy().ravel().tolist())
-        letter = "<" + dict(_TYPES.values())[interface["typestr"][1:]]
-        size, shape = struct.calcsize(letter), interface["shape"]
-        packed = [size * reduce(mul, shape[axis + 1 :], 1) for axis in range(len(shape))]
-        strides = interface.get("strides") or packed
-        indices = itertools.product(*map(range, shape))
-        offsets = [sum(map(mul, index, strides)) for index in indices]
+        struct_letters = dict(_TYPES.values())
+        item_format = "<" + struct_letters[interface["typestr"][1:]]
+        item_size = struct.calcsize(item_format)
+        offsets = _byte_offsets(interface["shape"], interface.get("strides"), item_size)
         if not offsets:
             return []
-        low = min(offsets)
-        data = self.driver.download(interface["data"][0] + low, max(offsets) - low + size)
-        return [struct.unpack_from(letter, data, offset - low)[0] for offset in offsets]
+        lowest = min(offsets)  # strides can be negative
+        size = max(offsets) - lowest + item_size
+        data = self.driver.download(interface["data"][0] + lowest, size)
+        return [struct.unpack_from(item_format, data, offset - lowest)[0] for offset in offsets]
+
+
+def _byte_offsets(
+    shape: Sequence[int], strides: Optional[Sequence[int]], item_size: int
+) -> List[int]:
+    """Returns the offset of each element of an array, row by row. No strides means no gaps."""
+    if not strides:
+        strides = [item_size * _product(shape[axis + 1 :]) for axis in range(len(shape))]
+    indices = itertools.product(*map(range, shape))
+    return [sum(map(mul, index, strides)) for index in indices]
+
+
+def _product(sizes: Sequence[int]) -> int:
+    """Returns the sizes multiplied together. Python 3.6 has no math.prod."""
+    return reduce(mul, sizes, 1)

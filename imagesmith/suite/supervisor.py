@@ -3,7 +3,6 @@
 Each event is one line of stdout: the job's token, then JSON.
 """
 
-import fnmatch
 import itertools
 import json
 import os
@@ -16,165 +15,140 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional, Tuple
 
 from imagesmith.suite import environment, finder, harvest, switches
-from imagesmith.suite.catalog import NO_FRAMEWORK, numbers
+from imagesmith.suite.catalog import NO_FRAMEWORK
 from imagesmith.suite.child import Child
 from imagesmith.suite.fingerprint import fingerprint
 from imagesmith.suite.load_check import check_loading
 from imagesmith.suite.selection import checks_of
+from imagesmith.suite.survey import survey_image
 
 Event = Dict[str, Any]
+Lanes = Dict[Tuple[str, bool], List[str]]  # names of checks, by lane and by whether JIT is on
 
-MOST_HANGS = 3  # in one lane; then the rest of it is left unrun
+MOST_HANGS = 3  # after this many hangs, the rest of a lane is not run
 _HEARTBEAT = 20  # seconds
+_TRIED_WITH_JIT = ("wrong", "raised", "crashed", "unstarted")  # the outcomes that get another try
 
 
 class Supervisor:
+    """Runs every check of a job in worker processes, and prints what happens as events."""
+
     def __init__(self, launcher: str, job: Dict[str, Any]) -> None:
-        self._launcher, self._job = launcher, job
+        self._launcher = launcher
+        self._job = job
         self._python = sys.executable
         self._libraries: List[str] = []
         self._extra_seconds: Dict[str, int] = {}  # by check
         self._printing = threading.Lock()
-        self._numbers = itertools.count()
+        self._process_ids = itertools.count()
 
     def emit(self, event: Event) -> None:
+        """Prints an event as one line, which the events of other threads cannot interrupt."""
         line = f"\n{self._job['token']} {json.dumps(event)}\n".encode()
         with self._printing:
             while line:
-                line = line[os.write(1, line) :]
+                written = os.write(1, line)
+                line = line[written:]
 
     def run(self) -> None:
-        job, began = self._job, time.monotonic()
+        """Runs the whole job, from the "hello" event to the "goodbye" event.
+
+        With no GPU, the frameworks and packages are only imported.
+        """
+        job = self._job
+        began = time.monotonic()
         self.emit({"event": "hello"})
-        threading.Thread(target=self._show_life, daemon=True).start()
-        start = os.getcwd(), dict(os.environ)
-        environment.make_habitable(job["scratch"])
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
+        original_folder = os.getcwd()
+        original_variables = dict(os.environ)
+        environment.ensure_home_and_user(job["scratch"])
         hides_gpus = environment.hides_gpus()
-        frameworks = self._survey_image(hides_gpus)
+
+        image = survey_image(job)
+        self.emit(dict(image, hides_gpus=hides_gpus, forces_jit=environment.forces_jit()))
+        self._python = image["python"]
+        self._libraries = list(image["libraries"])
+        frameworks = image["frameworks"]
+
         if os.path.isdir(job["driver_folder"]):
             environment.add_library_folder(job["driver_folder"])
             environment.register_libraries(job["driver_folder"])
         if job.get("find_arch"):
             self._find_gpu()
         if not job["gpu"]:
-            for framework in self._with_plain(frameworks):
-                self._process(framework, [], jit=False)
-            self._load_all(frameworks)
-        elif self._reach_gpu():
+            for framework in self._with_plain_device(frameworks):
+                self._run_worker(framework, [], jit=False)
+            self._check_loading(frameworks)
+        elif self._probe_gpu():
             if not hides_gpus:
                 os.environ["CUDA_VISIBLE_DEVICES"] = job["gpu"]
-            self._test_all(frameworks)
+            self._test_on_gpu(frameworks)
             if job["has_workloads"]:
-                self._run_workloads(*start)
+                self._run_workloads(original_folder, original_variables)
         if job["environment"]:
             prefix = os.path.realpath(job["environment"])
             self.emit({"event": "environment", "digest": fingerprint(prefix), "prefix": prefix})
         self.emit({"event": "goodbye", "seconds": round(time.monotonic() - began, 2)})
 
-    def _show_life(self) -> None:
-        """A check may be given longer than the host would wait in silence."""
+    def _send_heartbeats(self) -> None:
+        """Emits an "alive" event every 20 seconds, forever.
+
+        A check may be given more time than the host would wait without any output.
+        """
         while True:
             time.sleep(_HEARTBEAT)
             self.emit({"event": "alive"})
 
     def _run_workloads(self, folder: str, variables: Dict[str, str]) -> None:
-        """They get the image's own folder and variables, and the driver. `watch` prints events."""
-        paths = [variables.get("LD_LIBRARY_PATH")]
-        paths += [self._job["driver_folder"]] if os.path.isdir(self._job["driver_folder"]) else []
-        if any(paths):
-            variables["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+        """Runs the user's workloads under the watcher, which prints its own events.
+
+        They get the image's own working folder and variables, with only the driver added.
+        """
+        driver_folder = self._job["driver_folder"]
+        if os.path.isdir(driver_folder):
+            path = variables.get("LD_LIBRARY_PATH")
+            variables["LD_LIBRARY_PATH"] = environment.append_to_path(path, driver_folder)
         watch = os.path.join(os.path.dirname(self._launcher), "watcher", "watch")
         command = [watch, "workloads", self._job["gpu"], self._job["scratch"]]
         with self._printing:
             subprocess.call(command, cwd=folder, env=variables)
 
-    def _with_plain(self, frameworks: List[str]) -> List[str]:
-        has_checks = checks_of(self._job, NO_FRAMEWORK, self._libraries)
-        return [*frameworks, NO_FRAMEWORK] if has_checks else frameworks
+    def _with_plain_device(self, frameworks: List[str]) -> List[str]:
+        """Returns the frameworks, followed by NO_FRAMEWORK if any check needs only the driver."""
+        if checks_of(self._job, NO_FRAMEWORK, self._libraries):
+            return [*frameworks, NO_FRAMEWORK]
+        return frameworks
 
-    def _survey_image(self, hides_gpus: bool) -> List[str]:
-        """Chooses the Python, reports what the image has, and returns the frameworks to test."""
-        plugins = self._job["plugins"]
-        modules = {name: plugin["module"] for name, plugin in plugins.items()}
-        pythons = environment.find_pythons(self._job["python"], modules)
-        frameworks = {}  # by Python, the file of each
-        for python, found in pythons.items():
-            files = found.files if found else {}
-            frameworks[python] = {
-                n: file for n, file in files.items() if not plugins[n]["framework"]
-            }
-        with_libraries = [path for path, found in pythons.items() if found and found.files]
-        preferred = [path for path in pythons if frameworks[path]] + with_libraries + list(pythons)
-        self._python = preferred[0]
-        tested = frameworks[self._python]
-        if self._job["only"]:
-            tested = {name: file for name, file in tested.items() if name in self._job["only"]}
-        installed = pythons[self._python] or environment.Installed({}, {})
-        versions = self._choose_libraries(installed, [*tested, NO_FRAMEWORK])
-        untested = {}
-        for python, files in frameworks.items():
-            names = [name for name, file in files.items() if file != tested.get(name)]
-            if names:
-                untested[python] = names
-        self.emit(
-            {
-                "event": "image",
-                "python": self._python,
-                "python_runs": pythons[self._python] is not None,
-                "frameworks": list(tested),
-                "libraries": {name: plugins[name]["framework"] for name in self._libraries},
-                "library_versions": versions,
-                "files": {n: installed.files[n] for n in (*tested, *self._libraries)},
-                "untested": untested,
-                "hides_gpus": hides_gpus,
-                "forces_jit": environment.forces_jit(),
-            }
-        )
-        return list(tested)
+    def _test_on_gpu(self, frameworks: List[str]) -> None:
+        """Runs the checks and the load check, then any sweeps, and emits any harvested cache."""
+        job = self._job
+        cache_folder = job["harvest"]
+        cache_before = harvest.snapshot(cache_folder) if cache_folder else {}
+        swept = []
+        if job["deep"]:
+            swept = [name for name in frameworks if job["plugins"][name]["has_sweep"]]
 
-    def _choose_libraries(
-        self, installed: environment.Installed, frameworks: List[str]
-    ) -> Dict[str, str]:
-        """Notes the libraries whose checks run. Returns the versions of those and of older ones."""
-        versions = {}
-        for name in installed.files:
-            plugin = self._job["plugins"][name]
-            if plugin["framework"] not in frameworks:
-                continue
-            for glob in plugin["packages"]:
-                for package in fnmatch.filter(installed.versions, glob):
-                    versions[name] = installed.versions[package]
-            if numbers(versions.get(name, "0")) >= numbers(plugin["checks_since"]):
-                self._libraries.append(name)
-        return versions
-
-    def _test_all(self, frameworks: List[str]) -> None:
-        folder = self._job["harvest"]
-        before = harvest.snapshot(folder) if folder else {}
-        swept = [
-            n for n in frameworks if self._job["deep"] and self._job["plugins"][n]["has_sweep"]
-        ]
-        with ThreadPoolExecutor(3 if self._job["lanes"] > 1 else 1) as pool:
-            testing = pool.submit(self._test_each, self._with_plain(frameworks))
-            loading = pool.submit(self._load_all, frameworks)
-            listings = [pool.submit(self._process, name, [], False, sweep=True) for name in swept]
+        with ThreadPoolExecutor(3 if job["lanes"] > 1 else 1) as pool:
+            testing = pool.submit(self._test_frameworks, self._with_plain_device(frameworks))
+            loading = pool.submit(self._check_loading, frameworks)
+            listings = [pool.submit(self._list_operators, name) for name in swept]
         testing.result()
         loading.result()
         for framework, listing in zip(swept, listings):
-            self._sweep(framework, listing.result()[0].get("operators", {}))
-        if folder:
-            for piece in harvest.additions(folder, before):
+            self._sweep(framework, listing.result())
+        if cache_folder:
+            for piece in harvest.additions(cache_folder, cache_before):
                 self.emit({"event": "harvest", "piece": piece})
 
-    def _test_each(self, frameworks: List[str]) -> None:
-        for framework in frameworks:
-            self._test(framework)
+    def _check_loading(self, frameworks: List[str]) -> None:
+        """Runs the load check, which imports every package that has GPU code."""
+        check_loading(self._job, frameworks, self._run_loader, self.emit)
 
-    def _load_all(self, frameworks: List[str]) -> None:
-        check_loading(self._job, frameworks, self._ask_loader, self.emit)
+    def _run_loader(self, task: Dict[str, Any]) -> Event:
+        """Runs one task of the load check in a new process, and returns that process's answer.
 
-    def _ask_loader(self, task: Dict[str, Any]) -> Event:
-        """With JIT on, since the scan is what finds PTX in a package."""
+        JIT is left on, because it is the scan's job to find PTX in a package.
+        """
         folder = tempfile.mkdtemp(prefix="load-", dir=self._job["scratch"])
         env = {**os.environ, **environment.worker_defaults(folder)}
         child = Child([self._python, self._launcher, "loader", json.dumps(task)], env)
@@ -184,72 +158,100 @@ class Supervisor:
             child.close()
 
     def _find_gpu(self) -> None:
-        found = finder.find(self._launcher, self._job["find_arch"])
-        self.emit(dict(found, event="found"))
-        gpu = found["chosen"]
-        if gpu:  # no source says that a Jetson takes a UUID
+        """Looks for a GPU of the job's arch, emits the result, and stores the GPU in the job."""
+        report = finder.find_gpu(self._launcher, self._job["find_arch"])
+        self.emit(dict(report, event="found"))
+        gpu = report["chosen"]
+        if gpu:
+            # No source says that a Jetson takes a UUID.
             name = str(gpu["index"]) if gpu["integrated"] else gpu["uuid"]
-            self._job.update(gpu=name, lanes=finder.lanes(gpu))
+            self._job.update(gpu=name, lanes=finder.lane_count(gpu))
 
-    def _reach_gpu(self) -> bool:
-        """Without the framework, to tell trouble with the host from a fault of the image."""
-        start = self._process(None, [], jit=False)[0]
-        if start["status"] == "passed":
-            environment.link_driver(start["gpu"]["libcuda"], self._job["scratch"])
-        return bool(start["status"] == "passed")
+    def _probe_gpu(self) -> bool:
+        """Returns True if CUDA starts with no framework, and then links libcuda.so for workers.
 
-    def _test(self, framework: str) -> None:
-        lanes: Dict[Tuple[str, bool], List[str]] = {}
-        for check in checks_of(self._job, framework, self._libraries):
-            component = check.spec.component
-            lanes.setdefault((component or check.lane, bool(component)), []).append(check.name)
-            self._extra_seconds[check.name] = check.spec.extra_seconds
-        self._run_lanes(framework, lanes, sweep=False)
+        This tells trouble with the host from a fault of the image.
+        """
+        start, _ = self._run_worker(None, [], jit=False)
+        if start["status"] != "passed":
+            return False
+        environment.link_driver(start["gpu"]["libcuda"], self._job["scratch"])
+        return True
+
+    def _test_frameworks(self, frameworks: List[str]) -> None:
+        """Runs all checks of each framework, one framework after the other.
+
+        The checks of a component that uses the JIT by design share a lane in which JIT is on.
+        """
+        for framework in frameworks:
+            lanes: Lanes = {}
+            for check in checks_of(self._job, framework, self._libraries):
+                component = check.spec.component
+                key = (component or check.lane, bool(component))
+                lanes.setdefault(key, []).append(check.name)
+                self._extra_seconds[check.name] = check.spec.extra_seconds
+            self._run_lanes(framework, lanes, sweep=False)
+
+    def _list_operators(self, framework: str) -> Dict[str, Optional[str]]:
+        """Asks a worker for the checks of the framework's sweep, each with its JIT component."""
+        start, _ = self._run_worker(framework, [], jit=False, sweep=True)
+        operators: Dict[str, Optional[str]] = start.get("operators", {})
+        return operators
 
     def _sweep(self, framework: str, operators: Dict[str, Optional[str]]) -> None:
-        lanes: Dict[Tuple[str, bool], List[str]] = {}
-        count = max(self._job["lanes"] - 1, 1)  # one is left for what needs the JIT
+        """Spreads the checks of a framework's operators over the lanes, and runs them."""
+        lanes: Lanes = {}
+        lane_count = max(self._job["lanes"] - 1, 1)  # one is left for what needs the JIT
         for number, (name, component) in enumerate(operators.items()):
-            lanes.setdefault((component or str(number % count), bool(component)), []).append(name)
+            key = (component or str(number % lane_count), bool(component))
+            lanes.setdefault(key, []).append(name)
         self._run_lanes(framework, lanes, sweep=True)
 
-    def _run_lanes(
-        self, framework: str, lanes: Dict[Tuple[str, bool], List[str]], sweep: bool
-    ) -> None:
+    def _run_lanes(self, framework: str, lanes: Lanes, sweep: bool) -> None:
+        """Runs the lanes side by side, and waits for all of them."""
         with ThreadPoolExecutor(self._job["lanes"]) as pool:
-            jobs = [
-                pool.submit(self._lane, framework, names, key[1], sweep)
-                for key, names in lanes.items()
-            ]
-            for lane in jobs:
-                lane.result()
+            futures = []
+            for (_, jit), names in lanes.items():
+                futures.append(pool.submit(self._run_lane, framework, names, jit, sweep))
+            for future in futures:
+                future.result()
 
-    def _lane(self, framework: str, names: List[str], jit: bool, sweep: bool = False) -> None:
-        outcomes = self._run_all(framework, names, jit, sweep)
+    def _run_lane(self, framework: str, names: List[str], jit: bool, sweep: bool = False) -> None:
+        """Runs the named checks, and tries again with JIT on those that fail with JIT off.
+
+        A check that then passes is run once more with JIT off. That tells a need for JIT from a
+        fault that comes and goes.
+        """
+        outcomes = self._run_checks(framework, names, jit, sweep)
         if jit:
             return
-        # What fails with JIT off gets a try with it on. What then passes is tried with it off
-        # once more, to tell a need for JIT from a fault that comes and goes.
-        suspects = [
-            n for n in names if outcomes.get(n) in ("wrong", "raised", "crashed", "unstarted")
-        ]
-        with_jit = self._run_all(framework, suspects, True, sweep)
-        self._run_all(framework, [n for n in suspects if with_jit.get(n) == "passed"], False, sweep)
+        failed = [name for name in names if outcomes.get(name) in _TRIED_WITH_JIT]
+        outcomes_with_jit = self._run_checks(framework, failed, jit=True, sweep=sweep)
+        passed_with_jit = [name for name in failed if outcomes_with_jit.get(name) == "passed"]
+        self._run_checks(framework, passed_with_jit, jit=False, sweep=sweep)
 
-    def _run_all(self, framework: str, names: List[str], jit: bool, sweep: bool) -> Dict[str, str]:
+    def _run_checks(
+        self, framework: str, names: List[str], jit: bool, sweep: bool
+    ) -> Dict[str, str]:
+        """Runs each named check once, and returns the status of each.
+
+        Whenever a worker ends early, a new worker takes the checks that remain.
+        """
         outcomes: Dict[str, str] = {}
         for restarts in range(len(names)):
             waiting = [name for name in names if name not in outcomes]
-            if not waiting or list(outcomes.values()).count("hung") >= MOST_HANGS:
+            hangs = list(outcomes.values()).count("hung")
+            if not waiting or hangs >= MOST_HANGS:
                 break
-            start, results = self._process(framework, waiting, jit, restarts, sweep)
+            start, results = self._run_worker(framework, waiting, jit, restarts, sweep)
             outcomes.update(results)
-            if start["status"] != "passed":
-                retry = start["status"] in ("raised", "crashed")
-                outcomes.update(dict.fromkeys(waiting, "unstarted" if retry else "abandoned"))
+            if start["status"] in ("raised", "crashed"):
+                outcomes.update(dict.fromkeys(waiting, "unstarted"))
+            elif start["status"] != "passed":
+                outcomes.update(dict.fromkeys(waiting, "abandoned"))
         return outcomes
 
-    def _process(
+    def _run_worker(
         self,
         framework: Optional[str],
         names: List[str],
@@ -257,18 +259,21 @@ class Supervisor:
         restarts: int = 0,
         sweep: bool = False,
     ) -> Tuple[Event, Dict[str, str]]:
-        number, timeout = next(self._numbers), self._job["timeout"]
+        """Runs the named checks in one new worker with empty caches, and emits its events.
+
+        Returns the worker's "start" event, and the status of each check that the worker reached.
+        """
+        number = next(self._process_ids)
         folder = tempfile.mkdtemp(prefix=f"p{number}-", dir=self._job["scratch"])
         caches = switches.new_caches(folder)
-        settings = switches.jit_switches(jit, caches["CUDA_CACHE_PATH"])
+        settings = {**caches, **switches.jit_switches(jit, caches["CUDA_CACHE_PATH"])}
         if not framework:
             settings["CUDA_VISIBLE_DEVICES"] = self._job["gpu"]
-        env = {**os.environ, **environment.worker_defaults(folder), **caches, **settings}
         task = {
             "framework": framework,
             "checks": names,
             "on_gpu": bool(self._job["gpu"]),
-            "switches": {**caches, **settings},
+            "switches": settings,
             "restarts": restarts,
             "sweep": sweep,
             "own": self._job.get("own", []),
@@ -276,36 +281,42 @@ class Supervisor:
             "libraries": self._libraries,
             "variables": self._job.get("variables", []),
         }
-        child = Child(
-            [self._python, self._launcher, "worker", json.dumps(task)],
-            {name: value for name, value in env.items() if value is not None},
-        )
-        outcomes = {}
+        variables = {**os.environ, **environment.worker_defaults(folder), **settings}
+        env = {name: value for name, value in variables.items() if value is not None}
+        child = Child([self._python, self._launcher, "worker", json.dumps(task)], env)
         try:
-            start = child.next_event(max(timeout, 120))
+            start = child.next_event(max(self._job["timeout"], 120))
             self.emit(
                 dict(start, event="process", id=number, framework=framework, jit=jit, sweep=sweep)
             )
-            for name in names if start["status"] == "passed" else []:
-                result = child.next_event(timeout + self._extra_seconds.get(name, 0))
-                if result["event"] == "check" and result.get("check") != name:
-                    result = {"event": "end", "status": "crashed", "detail": "it lost its place"}
-                outcomes[name] = result["status"]
-                last = result["event"] == "end" or result.pop("last", False)
-                self.emit(dict(result, event="attempt", check=name, process=number))
-                if last:
-                    break
+            if start["status"] != "passed":
+                return start, {}
+            return start, self._collect_outcomes(child, number, names)
         finally:
             child.close()
-        return start, outcomes
+
+    def _collect_outcomes(self, child: Child, number: int, names: List[str]) -> Dict[str, str]:
+        """Emits an "attempt" event for each check until the worker stops. Returns the statuses."""
+        outcomes = {}
+        for name in names:
+            result = child.next_event(self._job["timeout"] + self._extra_seconds.get(name, 0))
+            if result["event"] == "check" and result.get("check") != name:
+                result = {"event": "end", "status": "crashed", "detail": "it lost its place"}
+            outcomes[name] = result["status"]
+            is_last = result["event"] == "end" or result.pop("last", False)
+            self.emit(dict(result, event="attempt", check=name, process=number))
+            if is_last:
+                break
+        return outcomes
 
 
 def main(launcher: str, arguments: List[str]) -> None:
+    """Reads job.json from the launcher's folder, and runs that job."""
     home = os.path.dirname(launcher)
     with open(os.path.join(home, "job.json")) as file:
         job = json.load(file)
     # Only the node knows where the suite of an environment lies, so paths may start from there.
     job["scratch"] = os.path.normpath(os.path.join(home, job["scratch"]))
-    for own in job["own"]:
-        own["path"] = os.path.join(home, own["path"])
+    for checks_file in job["own"]:
+        checks_file["path"] = os.path.join(home, checks_file["path"])
     Supervisor(launcher, job).run()

@@ -1,4 +1,4 @@
-"""The variables that turn the driver's PTX JIT off, and keep every cache empty."""
+"""Sets the variables that turn the driver's PTX JIT off, and that keep every cache empty."""
 
 import ctypes
 import os
@@ -16,6 +16,7 @@ CACHES = (
 
 
 def new_caches(folder: str) -> Dict[str, str]:
+    """Makes an empty folder in `folder` for each compile cache, and returns their variables."""
     caches = {name: os.path.join(folder, name.lower()) for name in CACHES}
     for path in caches.values():
         os.mkdir(path)
@@ -23,7 +24,11 @@ def new_caches(folder: str) -> Dict[str, str]:
 
 
 def jit_switches(jit: bool, cache: str) -> Switches:
-    """The PTX-specific variables override the general ones, so an image could undo just one."""
+    """Returns the variables that turn the driver's JIT on or off, and disable its cache.
+
+    Both the general and the PTX-specific variables are set. The specific ones override the general
+    ones, so an image could undo a single variable.
+    """
     off = "0" if jit else "1"
     return {
         "CUDA_DISABLE_PTX_JIT": off,
@@ -36,6 +41,7 @@ def jit_switches(jit: bool, cache: str) -> Switches:
 
 
 def apply(switches: Switches) -> None:
+    """Sets each variable in this process's environment, and removes those whose value is None."""
     for name, value in switches.items():
         if value is None:
             os.environ.pop(name, None)
@@ -45,10 +51,15 @@ def apply(switches: Switches) -> None:
 
 
 def intact(switches: Switches) -> bool:
-    """Asks the C library, as the driver does: native code can change it behind Python's back."""
+    """Returns True if every variable still has the value that `switches` gives it.
+
+    The C library is asked, as the driver does. Native code can change a variable without
+    changing os.environ.
+    """
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_char_p
-    return all(
-        getenv(name.encode()) == (None if value is None else os.fsencode(value))
-        for name, value in switches.items()
-    )
+    for name, value in switches.items():
+        expected = None if value is None else os.fsencode(value)
+        if getenv(name.encode()) != expected:
+            return False
+    return True

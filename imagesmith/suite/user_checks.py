@@ -12,52 +12,61 @@ from imagesmith.suite.device import Device
 
 
 class Gpu:
-    """What a check of the user's is handed. This is a public interface."""
+    """The `gpu` argument of a user's check. Its methods are a public interface."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
         self._readings = 0
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        """Returns a new array on the GPU, with these flat values in this shape and type."""
         return self._device.put(list(values), shape, dtype)
 
     def get(self, array: Any) -> List[Any]:
+        """Returns the array's values as a flat list. Raises unless the array is in GPU memory."""
         values = self._device.get(array)
         self._readings += 1
         return values
 
     def expect(self, array: Any, want: Any, what: str = "values", tolerance: float = 0) -> None:
+        """Raises unless the array lies in GPU memory and matches `want`, within the tolerance."""
         self._device.expect(array, want, what, tolerance)
         self._readings += 1
 
 
 def user_checks(files: Sequence[Dict[str, Any]], framework: str) -> List[Check]:
-    """Lists the checks of one framework, and reads no file yet.
+    """Returns the user's checks for one framework. No file is read until a check runs.
 
-    Each file has its name, framework, functions and sha256, and may have its path and component.
+    Each entry of `files` has a name, framework, functions and sha256, and may have a path and a
+    component.
     """
-    found = []
+    checks = []
     for file in files:
         if file["framework"] != framework:
             continue
         for function in file["functions"]:
             spec = CheckSpec(file["name"] + "." + function, component=file.get("component"))
-            body = partial(_run, file.get("path", ""), file["sha256"], function)
-            found.append(Check(spec, body, lane="user"))
-    return found
+            body = partial(_run_user_check, file.get("path", ""), file["sha256"], function)
+            checks.append(Check(spec, body, lane="user"))
+    return checks
 
 
-def _run(path: str, sha256: str, function: str, device: Device) -> None:
+def _run_user_check(path: str, sha256: str, function: str, device: Device) -> None:
+    """Runs one function of a user's checks file.
+
+    Raises WrongValue if an assertion fails, or if the function reads no result from the GPU.
+    """
     gpu = Gpu(device)
     try:
-        getattr(_load(path, sha256), function)(gpu)
+        getattr(_import_checks_file(path, sha256), function)(gpu)
     except AssertionError as error:
         raise WrongValue(f"an assertion failed: {error}".rstrip(": ")) from error
     if not gpu._readings:
         raise WrongValue("it read no result with gpu.expect or gpu.get, so it showed nothing")
 
 
-def compiled(path: str, sha256: str) -> types.CodeType:
+def compile_checks_file(path: str, sha256: str) -> types.CodeType:
+    """Compiles a user's checks file and returns the code. Raises if the file's hash has changed."""
     with open(path, "rb") as file:
         source = file.read()
     if hashlib.sha256(source).hexdigest() != sha256:
@@ -67,9 +76,10 @@ def compiled(path: str, sha256: str) -> types.CodeType:
 
 
 @lru_cache(maxsize=None)
-def _load(path: str, sha256: str) -> types.ModuleType:
+def _import_checks_file(path: str, sha256: str) -> types.ModuleType:
+    """Runs a user's checks file as a module, once in each process, and returns the module."""
     module = types.ModuleType("checks_" + sha256[:12])
     module.__file__ = path
     sys.modules[module.__name__] = module
-    exec(compiled(path, sha256), vars(module))
+    exec(compile_checks_file(path, sha256), vars(module))
     return module

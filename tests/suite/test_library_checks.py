@@ -155,9 +155,9 @@ from tests.suite.cpu_devices import TorchDevice
 device = TorchDevice()
 device.place = "cpu"
 checks = sweep.operators(device)
-on_cpu = sweep._on_cpu
+on_cpu = sweep._run_on_cpu
 for name, factor in (("trace", 1), ("trace", 1.01), ("randn", 1), ("empty", 1)):
-    sweep._on_cpu = lambda *given: on_cpu(*given) * factor
+    sweep._run_on_cpu = lambda *given: on_cpu(*given) * factor
     try:
         checks[name](device)
         print("agrees")

@@ -49,7 +49,7 @@ def lane(tmp_path):
         job = {"scratch": str(tmp_path), "timeout": 3, "gpu": "GPU-1"}
         supervisor, events = Supervisor(str(tmp_path / "worker.py"), job), []
         supervisor.emit = events.append
-        supervisor._lane("torch", list(names), jit=False)
+        supervisor._run_lane("torch", list(names), jit=False)
         return [[e for e in events if e["event"] == kind] for kind in ("process", "attempt")]
 
     return run

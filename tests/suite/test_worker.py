@@ -24,7 +24,7 @@ def open_on_cpu(device, start):
     start["versions"]["cuda"] = "13.0"
     return Mock(free_memory=lambda: 1 << 30)
 
-worker._import, worker._open = lambda framework: CpuTorch(), open_on_cpu
+worker._make_device, worker._start_cuda = lambda framework: CpuTorch(), open_on_cpu
 worker.main(__file__, sys.argv[2:])
 """
 
@@ -43,7 +43,7 @@ def test_one_worker_reports_every_check_in_order(tmp_path, scratch):
     job = json.loads(job_files(Job(gpu="GPU-1"), "token")["job.json"]) | {"scratch": scratch}
     supervisor, events = Supervisor(str(tmp_path / "start.py"), job), []
     supervisor.emit = events.append
-    supervisor._lane("torch", names, jit=False)
+    supervisor._run_lane("torch", names, jit=False)
     attempts = [(e["check"], e["status"], e["process"]) for e in events[1:]]
     assert len(names) > 40
     assert attempts == [(name, "passed", 0) for name in names]

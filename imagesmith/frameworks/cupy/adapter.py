@@ -1,4 +1,4 @@
-"""CuPy, as the checks use it."""
+"""The adapter through which the checks use CuPy."""
 
 import importlib
 from typing import Any, Callable, Dict, List, Optional, Sequence
@@ -8,32 +8,37 @@ from imagesmith.suite.operators import ArrayDevice
 
 
 class CupyDevice(ArrayDevice):
+    """A device that runs the checks with CuPy."""
+
     def __init__(self) -> None:
         super().__init__()
         self.xp: Any = importlib.import_module("cupy")
 
     def module(self, name: str) -> Any:
-        """A part of CuPy's SciPy interface, such as `sparse`."""
+        """Imports and returns a part of CuPy's SciPy interface, such as "sparse"."""
         return importlib.import_module("cupyx.scipy." + name)
 
     def versions(self) -> Dict[str, Any]:
+        """Returns the versions of CuPy and of the CUDA toolkit that it uses."""
         # The runtime is linked in statically, so NVRTC tells which toolkit is in use.
         major, minor = importlib.import_module("cupy_backends.cuda.libs.nvrtc").getVersion()
         version = str(self.xp.__version__)
         return {"version": version, "cuda": f"{major}.{minor}", "cudnn": None, "archs": None}
 
     def open(self) -> None:
+        """Starts CUDA, and makes arrays report their copies to the host from now on."""
         if not self.xp.cuda.is_available():
             raise RanOnCpu("cupy.cuda.is_available() is False")
         original = self.xp.ndarray.get
 
         def watched(array: Any, *arguments: Any, **options: Any) -> Any:
+            """Reports the size of a copy to the host, and then makes that copy."""
             self.forbid_detour(array.size)
             return original(array, *arguments, **options)
 
         try:
             self.xp.ndarray.get = watched
-        except TypeError:  # before CuPy 11 it is a built-in type
+        except TypeError:  # before CuPy 11 ndarray is a built-in type, which cannot be changed
             return
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
@@ -50,7 +55,10 @@ class CupyDevice(ArrayDevice):
         return list(array.get().ravel().tolist())
 
     def capture(self, work: Callable[[], Any]) -> Callable[[], Any]:
-        """Records a CUDA graph. The function that it returns replays it, and gives the result."""
+        """Records `work` as a CUDA graph, and returns a function that replays the graph.
+
+        The returned function gives the result of `work`, which each replay writes again.
+        """
         work()
         with self.xp.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()

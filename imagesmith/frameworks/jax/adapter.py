@@ -1,4 +1,4 @@
-"""JAX, as the checks use it."""
+"""The adapter through which the checks use JAX."""
 
 import importlib
 import os
@@ -14,6 +14,8 @@ _HOST_WORK = r'@xla_\w*python_\w+_callback|@\w+hybrid\w*|_xla_compute_type = "ho
 
 
 class JaxDevice(ArrayDevice):
+    """A device that runs the checks with JAX, with its compile caches off and 64-bit types on."""
+
     def __init__(self) -> None:
         super().__init__()
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # lanes share the GPU
@@ -26,6 +28,7 @@ class JaxDevice(ArrayDevice):
         self.jax.config.update("jax_enable_x64", True)
 
     def versions(self) -> Dict[str, Any]:
+        """Returns the versions of JAX, and of the CUDA and cuDNN that its plugin loads."""
         # The plugin's own module asks the libraries that it loads, and needs no driver for that.
         loaded = importlib.import_module("jax._src.lib").cuda_versions
         cuda = cudnn = None
@@ -35,6 +38,7 @@ class JaxDevice(ArrayDevice):
         return {"version": str(self.jax.__version__), "cuda": cuda, "cudnn": cudnn, "archs": None}
 
     def open(self) -> None:
+        """Makes a first array, and raises RanOnCpu unless JAX put that array on a GPU."""
         if self.address_of(self.put([0])) is None:
             raise RanOnCpu("JAX's default device is not a GPU")
 
@@ -43,7 +47,10 @@ class JaxDevice(ArrayDevice):
         return self.jax.device_put(array.reshape(tuple(shape)))
 
     def run(self, function: Callable[..., Any], *arrays: Any) -> Any:
-        """Compiles it as one program, so that any part which would run on the host shows."""
+        """Compiles the function as one program, runs it on the arrays, and returns its result.
+
+        Raises RanOnCpu if any part of the program would run on the host.
+        """
         program = self.jax.jit(function).lower(*arrays)
         detour = re.search(_HOST_WORK, program.as_text())
         if detour:
@@ -59,7 +66,9 @@ class JaxDevice(ArrayDevice):
 
     def to_list(self, array: Any) -> List[Any]:
         values = self._numpy.asarray(array).ravel()
-        return list((values.astype(float) if values.dtype.name == "bfloat16" else values).tolist())
+        if values.dtype.name == "bfloat16":
+            values = values.astype(float)
+        return list(values.tolist())
 
     def unique(self, data: Any, size: int) -> Any:
         return self.run(lambda x: self.xp.unique(x, return_counts=True, size=size), data)
@@ -80,12 +89,14 @@ class JaxDevice(ArrayDevice):
         return self.run(lambda x, i: self.jax.ops.segment_sum(x, i, bins), data, places)
 
     def uniform(self, seed: int, count: int) -> Any:
-        return self._draw(self.jax.random.uniform, seed, count)
+        return self._draw_random(self.jax.random.uniform, seed, count)
 
     def normal(self, seed: int, count: int) -> Any:
-        return self._draw(self.jax.random.normal, seed, count)
+        return self._draw_random(self.jax.random.normal, seed, count)
 
-    def _draw(self, distribution: Any, seed: int, count: int) -> Any:
+    def _draw_random(self, distribution: Any, seed: int, count: int) -> Any:
+        """Returns `count` float32 values from one of jax.random's distributions."""
+
         def draw(seed: Any) -> Any:
             return distribution(self.jax.random.PRNGKey(seed), (count,), "float32")
 
@@ -105,6 +116,7 @@ class JaxDevice(ArrayDevice):
         return self.run(gradients, image, weight, upstream)
 
     def _convolve(self, image: Any, weight: Any) -> Any:
+        """Returns the convolution of the image and the weight, with stride 1 and no padding."""
         return self.lax.conv(image, weight, (1, 1), "VALID")
 
     def descend(self, w: Any, x: Any, y: Any, rate: float) -> Any:

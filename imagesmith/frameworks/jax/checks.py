@@ -1,7 +1,7 @@
-"""JAX: what XLA compiles at run time, the plugin's own kernels, and NVIDIA's libraries.
+"""Checks of what XLA compiles for JAX, of the plugin's own kernels, and of NVIDIA's libraries.
 
-No check has a conditional (`lax.cond`): XLA puts those in CUDA graphs with a kernel that it
-holds as PTX alone, which the driver has to compile.
+No check has a conditional (`lax.cond`). XLA puts conditionals in CUDA graphs with a kernel that it
+holds only as PTX, which the driver would have to compile.
 """
 
 from itertools import accumulate
@@ -27,11 +27,21 @@ checks.include(shared.training_step, lane="nn")
 
 @checks.define()
 def compiled_loop(t: JaxDevice) -> None:
-    """A loop with state, over each row of a batch."""
+    """Checks a compiled loop that carries a state along each row of a batch."""
     values = ref.ints(16 * 50, 0, 999)
-    want = ref.flat(accumulate(r, lambda a, b: (a * 31 + b) % 1009) for r in ref.rows(values, 50))
+
+    def next_state(state: Any, value: Any) -> Any:
+        return (state * 31 + value) % 1009
+
+    def step(state: Any, value: Any) -> Any:
+        """Returns the next state twice: once to carry on, and once as this step's output."""
+        state = next_state(state, value)
+        return state, state
 
     def hashes(row: Any) -> Any:
-        return t.lax.scan(lambda a, b: ((a * 31 + b) % 1009,) * 2, row[0] * 0, row)[1]
+        """Returns the state after each value of the row, starting from a state of zero."""
+        _, states = t.lax.scan(step, row[0] * 0, row)
+        return states
 
+    want = ref.flat(accumulate(row, next_state) for row in ref.rows(values, 50))
     t.expect(t.run(t.jax.vmap(hashes), t.put(values, (16, 50), "int32")), want, "states")

@@ -1,4 +1,4 @@
-"""Jittor, as the checks use it."""
+"""The adapter through which the checks use Jittor."""
 
 import ctypes
 import importlib
@@ -12,6 +12,8 @@ from imagesmith.suite.operators import ArrayDevice
 
 
 class JittorDevice(ArrayDevice):
+    """A device that runs the checks with Jittor."""
+
     def __init__(self) -> None:
         super().__init__()
         self.jt: Any = importlib.import_module("jittor")
@@ -19,11 +21,13 @@ class JittorDevice(ArrayDevice):
         self._numpy: Any = importlib.import_module("numpy")
 
     def versions(self) -> Dict[str, Any]:
+        """Returns the versions of Jittor, its nvcc and cuDNN, and the archs it compiles for."""
         jt = self.jt
         nvcc = jt.compiler.nvcc_version if jt.compiler.nvcc_path else None
         cudnn = None
-        for path in loaded_libraries("libcudnn.so")[:1]:
-            cudnn = cudnn_version(ctypes.CDLL(path).cudnnGetVersion())
+        cudnn_paths = loaded_libraries("libcudnn.so")
+        if cudnn_paths:
+            cudnn = cudnn_version(ctypes.CDLL(cudnn_paths[0]).cudnnGetVersion())
         return {
             "version": re.sub(r"^(\d+\.\d+\.\d+)\.0$", r"\1", jt.__version__),
             "cuda": f"{nvcc[0]}.{nvcc[1]}" if nvcc else None,
@@ -32,9 +36,10 @@ class JittorDevice(ArrayDevice):
         }
 
     def open(self) -> None:
+        """Tells Jittor to use CUDA, or raises RanOnCpu if Jittor finds no GPU."""
         if not self.jt.has_cuda or self.jt.core.get_device_count() < 1:
             raise RanOnCpu("Jittor finds no GPU")
-        self.jt.flags.use_cuda = 1  # its 2, which forbids the CPU, refuses plain constants too
+        self.jt.flags.use_cuda = 1  # 2 would forbid the CPU, but it refuses plain constants too
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
         data = self._numpy.array(values, dtype=dtype).reshape(tuple(shape))
@@ -45,18 +50,26 @@ class JittorDevice(ArrayDevice):
         self.jt.gc()
 
     def address_of(self, array: Any) -> Optional[int]:
-        """`raw_ptr` would move the values to the CPU first, so this reads Jittor's own account."""
+        """Returns the array's address, or None unless Jittor says that it is on the GPU.
+
+        The address is read from Jittor's debug text, because `raw_ptr` would first move the values
+        to the CPU.
+        """
         array.sync()
-        found = re.search(r",([0-9a-f]{6,})\)", array.debug_msg())
-        return int(found.group(1), 16) if found and array.location() == "device" else None
+        address = re.search(r",([0-9a-f]{6,})\)", array.debug_msg())
+        if address and array.location() == "device":
+            return int(address.group(1), 16)
+        return None
 
     def to_list(self, array: Any) -> List[Any]:
         return list(array.numpy().ravel().tolist())
 
     def has_cutt(self) -> bool:
+        """Returns True if Jittor was built with cuTT, its library for transposes."""
         return bool(getattr(self.jt.compile_extern, "cutt_ops", None))
 
     def has_cudnn(self) -> bool:
+        """Returns True if Jittor has found cuDNN."""
         return bool(self.jt.cudnn)
 
     def argmax(self, data: Any, axis: int) -> Any:

@@ -10,40 +10,52 @@ from pathlib import Path
 
 from edit import edit
 
-HOME = """def home():
+# The text that the edits look for in Jittor's files, and the text that they put there.
+HOME_FROM_VARIABLE = """def home():
     if os.environ.get("JITTOR_HOME"):  # the user's own home may not be writable
         return os.path.abspath(os.environ["JITTOR_HOME"])
 """
 ARCHS = 'os.environ.get("cuda_archs", "").split()'
-TARGETS = f"""    cuda_flags = cuda_flags or "".join(
+GENCODE_FLAGS = f"""    cuda_flags = cuda_flags or "".join(
         f" -gencode=arch=compute_{{arch}},code=sm_{{arch}} " for arch in {ARCHS})
 """
-DETECT = 'sp.getstatusoutput(f"log_v=0 {sys.executable} -m jittor_utils.query_cuda_cc")'
-BEGIN = "    # don't recompile object file in inputs\n"
-LIMITS = "".join(
-    f"#define NPP_MIN_{kind} {low}\n#define NPP_MAX_{kind} {high}\n"
-    for kind, low, high in (
-        ("32S", "INT_MIN", "INT_MAX"),
-        ("32U", "0U", "UINT_MAX"),
-        ("64S", "LLONG_MIN", "LLONG_MAX"),
-        ("64U", "0ULL", "ULLONG_MAX"),
-    )
-)
-ORDERED = """
+QUERY_GPUS = 'sp.getstatusoutput(f"log_v=0 {sys.executable} -m jittor_utils.query_cuda_cc")'
+COMPILE_START = "    # don't recompile object file in inputs\n"
+NPP_LIMITS = """\
+#define NPP_MIN_32S INT_MIN
+#define NPP_MAX_32S INT_MAX
+#define NPP_MIN_32U 0U
+#define NPP_MAX_32U UINT_MAX
+#define NPP_MIN_64S LLONG_MIN
+#define NPP_MAX_64S LLONG_MAX
+#define NPP_MIN_64U 0ULL
+#define NPP_MAX_64U ULLONG_MAX
+"""
+SORTED_LISTINGS = """
 import glob as _glob, os as _os
 def _sorted_glob(*args, **options): return sorted(_glob.glob(*args, **options))
 def _sorted_list(folder): return sorted(_os.listdir(folder))
 def _sorted_walk(top): return sorted((r, d, sorted(f)) for r, d, f in _os.walk(top))
 """
-COUNT = "        cudaGetDeviceCount(&count);\n    return count;"
-NONE = "        if (cudaGetDeviceCount(&count) != cudaSuccess) count = 0;\n    return count;"
+COUNT_GPUS = "        cudaGetDeviceCount(&count);\n    return count;"
+COUNT_GPUS_OR_ZERO = (
+    "        if (cudaGetDeviceCount(&count) != cudaSuccess) count = 0;\n    return count;"
+)
 
 
 def main() -> None:
+    """Edits the installed Jittor, so that it compiles anywhere and its cache suits any host."""
+    _make_cache_portable()
+    _fix_sources()
+    _write_python_config()
+
+
+def _make_cache_portable() -> None:
+    """Makes Jittor's cache independent of the host, its GPUs, and the order of its files."""
     edit(
         "jittor_utils",
         "__init__.py",
-        ("def home():\n", HOME, 1),
+        ("def home():\n", HOME_FROM_VARIABLE, 1),
         ("osv = platform.platform() + platform.node()", 'osv = "linux"', 1),
         ("cpuv = get_cpu_version()", "cpuv = platform.machine()", 1),
     )
@@ -51,16 +63,16 @@ def main() -> None:
         "jittor",
         "compiler.py",
         (" -march=native ", " -march=x86-64 ", 1),
-        (DETECT, f'(0, " ".join({ARCHS})) if {ARCHS} else {DETECT}', 1),
-        (BEGIN, TARGETS + BEGIN, 1),
+        (QUERY_GPUS, f'(0, " ".join({ARCHS})) if {ARCHS} else {QUERY_GPUS}', 1),
+        (COMPILE_START, GENCODE_FLAGS + COMPILE_START, 1),
         ("glob.glob(", "_sorted_glob(", 5),
-        ("\nimport glob\n", "\nimport glob" + ORDERED, 1),
+        ("\nimport glob\n", "\nimport glob" + SORTED_LISTINGS, 1),
     )
     edit(
         "jittor",
         "pyjt_compiler.py",
         ("glob.glob(", "_sorted_glob(", 2),
-        ("\nimport glob\n", "\nimport glob" + ORDERED, 1),
+        ("\nimport glob\n", "\nimport glob" + SORTED_LISTINGS, 1),
     )
     edit(
         "jittor",
@@ -68,24 +80,33 @@ def main() -> None:
         ("glob.glob(", "_sorted_glob(", 3),
         ("os.listdir(", "_sorted_list(", 4),
         ("os.walk(", "_sorted_walk(", 5),
-        ("\nimport platform\nfrom", "\nimport platform" + ORDERED + "from", 1),
+        ("\nimport platform\nfrom", "\nimport platform" + SORTED_LISTINGS + "from", 1),
     )
-    # With no driver it would count -1 GPUs, try to use them, and abort.
-    edit("jittor", "src/misc/cuda_flags.cc", (COUNT, NONE, 1))
+
+
+def _fix_sources() -> None:
+    """Edits Jittor's C++ sources, so that they work with no driver, a new GCC and no NPP."""
+    # With no driver Jittor would count -1 GPUs, try to use them, and abort.
+    edit("jittor", "src/misc/cuda_flags.cc", (COUNT_GPUS, COUNT_GPUS_OR_ZERO, 1))
     # Its FFT does not compile with GCC 12 and later.
     edit(
         "jittor",
         "extern/cuda/cufft/ops/cufft_fft_op.cc",
         ("<complex>\n", "<complex>\n#include <array>\n", 1),
     )
-    # Eight constants are all that it wants of NPP, a library of 150 MB.
+    # Eight constants are all that Jittor needs from NPP, a library of 150 MB.
     edit(
         "jittor",
         "src/misc/cuda_limits.h",
-        ("#include <npp.h>\n", "#include <climits>\n" + LIMITS, 1),
+        ("#include <npp.h>\n", "#include <climits>\n" + NPP_LIMITS, 1),
     )
 
-    # Jittor asks this program for Python's headers, and a virtual environment has none.
+
+def _write_python_config() -> None:
+    """Writes a python3.N-config program beside this Python.
+
+    Jittor asks that program for Python's headers, and a virtual environment does not have it.
+    """
     config = Path(sys.executable).with_name(f"python3.{sys.version_info[1]}-config")
     config.write_text(
         "#!/bin/sh\ncase $1 in\n"

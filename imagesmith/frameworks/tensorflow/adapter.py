@@ -1,4 +1,4 @@
-"""TensorFlow, as the checks use it."""
+"""The adapter through which the checks use TensorFlow."""
 
 import ctypes
 import importlib
@@ -18,6 +18,8 @@ _CACHE_FLAGS = {
 
 
 class TensorflowDevice(ArrayDevice):
+    """A device that runs the checks with TensorFlow, with its compile caches off."""
+
     place = "/GPU:0"
 
     def __init__(self) -> None:
@@ -31,52 +33,65 @@ class TensorflowDevice(ArrayDevice):
         self._numpy: Any = importlib.import_module("numpy")
 
     def versions(self) -> Dict[str, Any]:
+        """Returns the versions of TensorFlow, CUDA and cuDNN, and the archs it is built for."""
         version = str(self.tf.__version__)
         if not self.tf.test.is_built_with_cuda():
             return {"version": version, "cuda": None, "cudnn": None, "archs": None}
-        # It opens the runtime at import, and goes on with the CPU if there is none.
+        # TensorFlow opens the runtime at import, and goes on with the CPU if there is none.
         if not loaded_libraries("libcudart"):
             raise OSError("libcudart: TensorFlow cannot open shared object file")
         built = self.tf.sysconfig.get_build_info()  # from 2.22 on, it names no version and no arch
+        runtimes = runtime_versions()
         return {
             "version": version,
-            "cuda": (runtime_versions() or [built["cuda_version"]])[0],
+            "cuda": runtimes[0] if runtimes else built["cuda_version"],
             "cudnn": _cudnn_version(built),
             "archs": built.get("cuda_compute_capabilities"),
         }
 
     def open(self) -> None:
+        """Pins all operators to the GPU, and makes tensors report their copies to the host."""
         self.tf.config.set_soft_device_placement(False)
         if not self.tf.config.list_logical_devices("GPU"):
             raise RanOnCpu("TensorFlow finds no GPU that it can use")
-        # Outside such a scope, an operator with no GPU kernel runs on the CPU without a word.
+        # Outside such a scope, an operator with no GPU kernel runs on the CPU with no warning.
         self._scope = self.tf.device(self.place)
         self._scope.__enter__()
         tensor_type = type(self.put([0]))
         original = tensor_type.numpy
 
         def watched(tensor: Any) -> Any:
+            """Reports the size of a copy to the host, and then makes that copy."""
             self.forbid_detour(tensor.shape.num_elements())
             return original(tensor)
 
         tensor_type.numpy = watched
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
-        """Not for int32, which TensorFlow keeps in host memory and computes on there."""
+        """Returns a new tensor on the GPU, with these flat values in this shape and type.
+
+        Do not use int32, which TensorFlow keeps in host memory and computes on there.
+        """
         array = self._numpy.asarray(values, dtype=self.tf.as_dtype(dtype).as_numpy_dtype)
         return self.tf.identity(array.reshape(tuple(shape)))
 
     def address_of(self, array: Any) -> Optional[int]:
         # `device` says where the operator was placed, and `backing_device` where the values lie.
-        on_gpu = ":GPU:" in getattr(array, "backing_device", "")
-        return dlpack_address(self.tf.experimental.dlpack.to_dlpack(array)) if on_gpu else None
+        if ":GPU:" not in getattr(array, "backing_device", ""):
+            return None
+        return dlpack_address(self.tf.experimental.dlpack.to_dlpack(array))
 
     def to_list(self, array: Any) -> List[Any]:
         values = self._numpy.ravel(array.numpy())
-        return list((values.astype(float) if values.dtype.name == "bfloat16" else values).tolist())
+        if values.dtype.name == "bfloat16":
+            values = values.astype(float)
+        return list(values.tolist())
 
     def arange(self, count: int, dtype: str = "int64") -> Any:
-        return self.tf.range(*(self.put([bound], (), dtype) for bound in (0, count, 1)))
+        start = self.put([0], (), dtype)
+        limit = self.put([count], (), dtype)
+        step = self.put([1], (), dtype)
+        return self.tf.range(start, limit, step)
 
     def sum(self, data: Any, axis: int) -> Any:
         return self.tf.reduce_sum(data, axis)
@@ -85,8 +100,8 @@ class TensorflowDevice(ArrayDevice):
         return self.tf.argmax(data, axis)
 
     def unique(self, data: Any, size: int) -> Any:
-        found = self.tf.unique_with_counts(self.tf.reshape(data, [-1]), out_idx=self.tf.int64)
-        return found.y, found.count
+        result = self.tf.unique_with_counts(self.tf.reshape(data, [-1]), out_idx=self.tf.int64)
+        return result.y, result.count
 
     def topk(self, rows: Any, k: int) -> Any:
         return self.tf.math.top_k(rows, k)
@@ -125,7 +140,7 @@ class TensorflowDevice(ArrayDevice):
         return self.tf.nn.softmax(rows)
 
     def conv2d(self, image: Any, weight: Any) -> Any:
-        """TensorFlow wants the channels and the filters last."""
+        """Returns the convolution in NCHW layout. TensorFlow itself takes the channels last."""
         x = self.tf.transpose(image, (0, 2, 3, 1))
         w = self.tf.transpose(weight, (2, 3, 1, 0))
         return self.tf.transpose(self.tf.nn.conv2d(x, w, 1, "VALID"), (0, 3, 1, 2))
@@ -145,7 +160,11 @@ class TensorflowDevice(ArrayDevice):
 
 
 def _cudnn_version(built: Dict[str, Any]) -> Optional[str]:
-    """TensorFlow's stub opens the cuDNN that its operators would, and answers 0 for none."""
+    """Returns the version of the cuDNN that TensorFlow loads, or None if it finds none.
+
+    TensorFlow's stub opens the same cuDNN as its operators would. Without such a stub, the version
+    in the build information `built` is returned.
+    """
     for path in loaded_libraries("libtensorflow_framework"):
         get_version = getattr(ctypes.CDLL(path), "cudnnGetVersion", None)
         if get_version:

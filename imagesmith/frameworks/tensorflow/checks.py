@@ -1,4 +1,4 @@
-"""TensorFlow: its own kernels, what XLA compiles at run time, and NVIDIA's libraries.
+"""Checks of TensorFlow's own kernels, of what XLA compiles, and of NVIDIA's libraries.
 
 Integers are int64, because most kernels for int32 run on the host even when placed on the GPU.
 """
@@ -25,23 +25,27 @@ checks.include(shared.conv_forward, shared.conv_backward, shared.conv_fp16, lane
 checks.include(shared.training_step, lane="nn")
 
 
-def _function(t: TensorflowDevice, **options: Any) -> None:
+def _check_tf_function(t: TensorflowDevice, **options: Any) -> None:
+    """Checks the result of a small tf.function that is made with these options."""
+
     def sums_of_sines(x: Any) -> Any:
         with t.tf.device(t.place):  # a traced function does not inherit the caller's scope
             return t.tf.reduce_sum(t.tf.sin(x) * x, 1)
 
     values = ref.fractions(32 * 100)
-    want = [sum(math.sin(value) * value for value in row) for row in ref.rows(values, 100)]
+    terms = [math.sin(value) * value for value in values]
+    want = [sum(row) for row in ref.rows(terms, 100)]
     function = t.tf.function(sums_of_sines, autograph=False, **options)
     t.expect(function(t.put(values, (32, 100))), want, "sums", 1e-4)
 
 
 @checks.define()
 def graph_function(t: TensorflowDevice) -> None:
-    _function(t)
+    """Checks a function that TensorFlow traces into a graph."""
+    _check_tf_function(t)
 
 
 @checks.define(since="2.5")
 def xla_function(t: TensorflowDevice) -> None:
-    """It needs ptxas, and libdevice for the sine."""
-    _function(t, jit_compile=True)
+    """Checks a function that XLA compiles. That needs ptxas, and libdevice for the sine."""
+    _check_tf_function(t, jit_compile=True)

@@ -1,4 +1,4 @@
-"""ThrustRTC, as the checks use it."""
+"""The adapter through which the checks use ThrustRTC."""
 
 import ctypes
 import importlib
@@ -11,12 +11,16 @@ from typing import Any, Dict, List, Optional, Sequence
 from imagesmith.suite.device import Device
 from imagesmith.suite.driver import Driver
 
-NVRTC = "/usr/local/cuda/lib64/libnvrtc.so"  # the one place where it looks
+NVRTC = "/usr/local/cuda/lib64/libnvrtc.so"  # the only place where ThrustRTC looks
 _TYPES = {"int32": "int32_t", "int64": "int64_t", "float32": "float", "float64": "double"}
 
 
 class ThrustrtcDevice(Device):
-    """Importing it starts CUDA, and may end the process with status 0. So `open` does that."""
+    """A device that runs the checks with ThrustRTC.
+
+    Importing ThrustRTC starts CUDA, and may end the process with status 0. So the import waits
+    until `open`, and the constructor only loads ThrustRTC's library and its dependencies.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,7 +31,10 @@ class ThrustrtcDevice(Device):
             importlib.import_module(dependency)
 
     def versions(self) -> Dict[str, Any]:
-        nvrtc, major, minor = ctypes.CDLL(NVRTC), ctypes.c_int(), ctypes.c_int()
+        """Returns the versions of ThrustRTC and of its NVRTC, without importing ThrustRTC."""
+        nvrtc = ctypes.CDLL(NVRTC)
+        major = ctypes.c_int()
+        minor = ctypes.c_int()
         nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
         with open(self._origin, encoding="utf-8") as file:
             (version,) = re.findall(r"__version__ = ['\"]([^'\"]+)", file.read())
@@ -35,24 +42,30 @@ class ThrustrtcDevice(Device):
         return {"version": version, "cuda": cuda, "cudnn": None, "archs": None}
 
     def open(self) -> None:
-        os.chdir(tempfile.mkdtemp())  # its cache of PTX is in the working folder
-        self._driver = Driver()  # it adopts the current context, which CuPy uses too
+        """Starts CUDA through the driver, and then imports ThrustRTC."""
+        os.chdir(tempfile.mkdtemp())  # ThrustRTC's cache of PTX is in the working folder
+        self._driver = Driver()  # ThrustRTC adopts the current context, which CuPy uses too
         self.trtc = importlib.import_module("ThrustRTC")
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        """Returns a new ThrustRTC vector with these values. A vector has no shape."""
         return self.trtc.device_vector_from_list(list(values), _TYPES[dtype])
 
     def put_in_cupy(self, values: Sequence[int]) -> Any:
+        """Returns a ThrustRTC vector whose int32 values lie in a CuPy array."""
         return self.trtc.DVCupyVector(importlib.import_module("cupy").array(values, dtype="int32"))
 
     def address_of(self, array: Any) -> Optional[int]:
-        """Only a kernel can tell."""
-        found = self.put([-1], dtype="int64")
-        self.trtc.For(["v", "found"], "i", "found[i] = (int64_t)&v[0];").launch_n(1, [array, found])
-        return int(found.to_host()[0])
+        """Returns a vector's address, which only a kernel can read, so one is launched."""
+        address = self.put([-1], dtype="int64")
+        kernel = self.trtc.For(["v", "found"], "i", "found[i] = (int64_t)&v[0];")
+        kernel.launch_n(1, [array, address])
+        return int(address.to_host()[0])
 
     def to_list(self, array: Any) -> List[Any]:
-        return list((array.cparr.get() if hasattr(array, "cparr") else array.to_host()).tolist())
+        if hasattr(array, "cparr"):  # the vector wraps a CuPy array
+            return list(array.cparr.get().tolist())
+        return list(array.to_host().tolist())
 
     def has_cupy(self) -> bool:
         return importlib.util.find_spec("cupy") is not None

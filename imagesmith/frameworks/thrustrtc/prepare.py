@@ -1,7 +1,7 @@
 """Lets ThrustRTC size its launches on sm_90 and later.
 
-Its occupancy calculator knows no GPU after sm_8x. On one, Sort, Transform and every other launch
-that it sizes fail with nothing but "An internal error happend".
+Its occupancy calculator knows no GPU after sm_8x. On a later GPU, Sort, Transform and every other
+launch that it sizes fail with nothing but "An internal error happend".
 """
 
 from edit import edit
@@ -39,6 +39,7 @@ _answer = _size_launches_as_on_sm80()
 
 
 def main() -> None:
+    """Edits the installed ThrustRTC, so that it sizes launches on a newer GPU as on sm_80."""
     edit("ThrustRTC", "__init__.py", (STARTED, STARTED + AS_AMPERE, 1))
 
 

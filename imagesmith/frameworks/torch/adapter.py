@@ -1,4 +1,4 @@
-"""PyTorch, as the checks use it."""
+"""The adapter through which the checks use PyTorch."""
 
 import contextlib
 import importlib
@@ -16,6 +16,8 @@ _MATH_BACKEND = 0
 
 
 class TorchDevice(ArrayDevice):
+    """A device that runs the checks with PyTorch."""
+
     place = "cuda"
 
     def __init__(self) -> None:
@@ -25,9 +27,14 @@ class TorchDevice(ArrayDevice):
         self.F: Any = importlib.import_module("torch.nn.functional")
 
     def versions(self) -> Dict[str, Any]:
+        """Returns the versions of torch, CUDA and cuDNN, and the archs that torch is built for."""
         torch = self.torch
-        cudnn = torch.backends.cudnn.version() if torch.version.cuda else None
-        flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
+        cudnn = None
+        if torch.version.cuda:
+            cudnn = torch.backends.cudnn.version()
+        flags = None
+        if hasattr(torch._C, "_cuda_getArchFlags"):
+            flags = torch._C._cuda_getArchFlags()
         return {
             "version": str(torch.__version__),
             "cuda": torch.version.cuda,
@@ -36,17 +43,20 @@ class TorchDevice(ArrayDevice):
         }
 
     def open(self) -> None:
+        """Starts CUDA, and makes tensors report their copies to the host from now on."""
         if not self.torch.cuda.is_available():
             raise RanOnCpu("torch.cuda.is_available() is False")
         self.torch.cuda.init()
         for name in ("cpu", "to", "tolist"):
-            self._watch(name)
+            self._watch_copies(name)
 
-    def _watch(self, name: str) -> None:
+    def _watch_copies(self, name: str) -> None:
+        """Wraps the Tensor method with this name, so that it reports copies from GPU to host."""
         tensor_type = self.torch.Tensor
         original = getattr(tensor_type, name)
 
         def watched(tensor: Any, *arguments: Any, **options: Any) -> Any:
+            """Calls the original method, and reports the size of any copy to the host."""
             result = original(tensor, *arguments, **options)
             from_gpu = type(tensor) is tensor_type and tensor.is_cuda
             if from_gpu and (name == "tolist" or result.device.type == "cpu"):
@@ -72,18 +82,21 @@ class TorchDevice(ArrayDevice):
         return list(array.detach().reshape(-1).cpu().tolist())
 
     def slow_paths(self, on_gpu: bool) -> List[str]:
-        backends, found = self.torch.backends, []
+        """Returns which of "cudnn-off", "no-cudnn" and "math-attention" apply to this torch."""
+        backends = self.torch.backends
         if not self.torch.version.cuda:
             return []
+        names = []
         if not backends.cudnn.enabled:
-            found.append("cudnn-off")
+            names.append("cudnn-off")
         elif not backends.cudnn.is_available():
-            found.append("no-cudnn")
-        if hasattr(self.F, "scaled_dot_product_attention") and self._has_only_math(on_gpu):
-            found.append("math-attention")
-        return found
+            names.append("no-cudnn")
+        if hasattr(self.F, "scaled_dot_product_attention") and self._attention_is_unfused(on_gpu):
+            names.append("math-attention")
+        return names
 
-    def _has_only_math(self, on_gpu: bool) -> bool:
+    def _attention_is_unfused(self, on_gpu: bool) -> bool:
+        """Returns True if attention would use torch's slow math code, and no fused kernel."""
         if on_gpu and hasattr(self.torch, "_fused_sdp_choice"):
             query = self.torch.empty(1, 4, 128, 64, dtype=self.torch.half, device=self.place)
             with contextlib.suppress(RuntimeError):  # with no path at all, the checks fail
@@ -92,23 +105,31 @@ class TorchDevice(ArrayDevice):
         return not (switches.flash_sdp_enabled() or switches.mem_efficient_sdp_enabled())
 
     def has_nccl(self) -> bool:
+        """Imports torch.distributed, and returns True if it has the NCCL backend."""
         distributed = importlib.import_module("torch.distributed")
         return bool(distributed.is_available() and distributed.is_nccl_available())
 
     def has_solvers(self) -> bool:
-        """Before release 2, some of its linear algebra is MAGMA's alone."""
+        """Returns True if torch has GPU code for its linear algebra.
+
+        Before release 2, some of that code comes only from MAGMA.
+        """
         is_old = self.torch.__version__.startswith("1.")
         return bool(self.torch.cuda.has_magma or not is_old)
 
     def has_compiler(self) -> bool:
+        """Returns True if the image has a C compiler and Python.h, which Triton needs."""
         compilers = (os.environ.get("CC"), "gcc", "clang")
         header = os.path.join(sysconfig.get_config_var("INCLUDEPY") or "", "Python.h")
-        return any(name and shutil.which(name) for name in compilers) and os.path.exists(header)
+        has_c_compiler = any(shutil.which(name) for name in compilers if name)
+        return has_c_compiler and os.path.exists(header)
 
     def has_triton(self) -> bool:
+        """Returns True if Triton is installed."""
         return importlib.util.find_spec("triton") is not None
 
     def has_dynamo(self) -> bool:
+        """Returns True if torch.compile is turned on, and works on this Python."""
         if "1" in (os.environ.get("TORCHDYNAMO_DISABLE"), os.environ.get("TORCH_COMPILE_DISABLE")):
             return False
         frames = importlib.import_module("torch._dynamo.eval_frame")
@@ -167,11 +188,14 @@ class TorchDevice(ArrayDevice):
         return self.torch.randn(count, device=self.place)
 
     def jiterator(self, source: str) -> Any:
-        """Compiles an elementwise kernel with NVRTC."""
+        """Returns an elementwise function that NVRTC compiles from this CUDA source."""
         return importlib.import_module("torch.cuda.jiterator")._create_jit_fn(source)
 
     def capture(self, work: Callable[[], Any]) -> Callable[[], Any]:
-        """Records a CUDA graph. The function that it returns replays it, and gives the result."""
+        """Records `work` as a CUDA graph, and returns a function that replays the graph.
+
+        The returned function gives the result of `work`, which each replay writes again.
+        """
         cuda = self.torch.cuda
         side = cuda.Stream()
         side.wait_stream(cuda.current_stream())
@@ -189,6 +213,8 @@ class TorchDevice(ArrayDevice):
         return replay
 
     def scaled_sum(self, factor: float) -> Any:
-        """Returns the reduction that multiplies before it adds. Older releases have none."""
-        make = getattr(self.torch.distributed, "_make_nccl_premul_sum", None)
-        return make(factor) if make and self.torch.cuda.nccl.version() >= (2, 11, 1) else None
+        """Returns NCCL's reduction that multiplies by `factor` before it adds; None if too old."""
+        make_reduction = getattr(self.torch.distributed, "_make_nccl_premul_sum", None)
+        if make_reduction and self.torch.cuda.nccl.version() >= (2, 11, 1):
+            return make_reduction(factor)
+        return None

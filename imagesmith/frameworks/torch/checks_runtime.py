@@ -1,4 +1,4 @@
-"""torch: code compiled at run time, graphs, and work across processes."""
+"""Checks of torch's run-time compilation, CUDA graphs, and work across processes."""
 
 import glob
 import importlib
@@ -18,15 +18,17 @@ checks = Checks()
 
 @checks.define(since="1.12")
 def jiterator(t: TorchDevice) -> None:
+    """Checks an elementwise kernel that torch compiles from source with NVRTC."""
     source = "template <typename T> T mix(T a, T b) { return a * b + T(3) * a; }"
     kernel = t.jiterator(source)
-    a, b = ref.ints(4099, -99, 99), ref.ints(4099, -99, 99, 2)
+    a = ref.ints(4099, -99, 99)
+    b = ref.ints(4099, -99, 99, 2)
     t.expect(kernel(t.put(a), t.put(b)), [x * y + 3 * x for x, y in zip(a, b)], "values")
 
 
 @checks.define()
 def special_functions(t: TorchDevice) -> None:
-    """From torch 1.11 on, these are compiled with NVRTC at first use."""
+    """Checks lgamma and erfc, which torch 1.11 and later compile with NVRTC at first use."""
     values = [value + 2 for value in ref.fractions(1000)]
     t.expect(t.put(values).lgamma(), list(map(math.lgamma, values)), "lgamma", 1e-5)
     t.expect(t.put(values).erfc(), list(map(math.erfc, values)), "erfc", 1e-5)
@@ -34,7 +36,10 @@ def special_functions(t: TorchDevice) -> None:
 
 @checks.define(since="2.0")
 def cuda_graph(t: TorchDevice) -> None:
-    """A replay repeats GPU kernels alone, so work done anywhere else would give stale values."""
+    """Checks that replaying a CUDA graph computes new results from new inputs.
+
+    A replay repeats only GPU kernels, so work that was done anywhere else would give stale values.
+    """
     data = t.put([0] * 1024)
 
     def work() -> Tuple[Any, ...]:
@@ -54,21 +59,27 @@ def cuda_graph(t: TorchDevice) -> None:
 
 @checks.define(since="2.0", min_arch=70, needs=("compiler", "triton", "dynamo"), lane="compile")
 def compile_(t: TorchDevice) -> None:
+    """Checks the result of a function under torch.compile, and that a GPU kernel was made."""
+
     def work(x: Any) -> Any:
         return (x.sin() * 2 + x).sum(1)
 
     values = ref.fractions(64 * 128)
     result = t.torch.compile(work, fullgraph=True)(t.put(values, (64, 128)))
-    want = [sum(2 * math.sin(value) + value for value in row) for row in ref.rows(values, 128)]
+    terms = [2 * math.sin(value) + value for value in values]
+    want = [sum(row) for row in ref.rows(terms, 128)]
     t.expect(result, want, "row sums", 1e-4)
-    made = os.path.join(glob.escape(tempfile.gettempdir()), "**", "*.cubin")
-    if result.is_cuda and not glob.glob(made, recursive=True):
+    cubins = os.path.join(glob.escape(tempfile.gettempdir()), "**", "*.cubin")
+    if result.is_cuda and not glob.glob(cubins, recursive=True):
         raise RanOnCpu("torch.compile made no GPU kernel")
 
 
 @checks.define(version=2, needs=("nccl",), lane="workers")
 def nccl(t: TorchDevice) -> None:
-    """A plain sum over one rank changes nothing, so the reduction also scales the values."""
+    """Checks all_gather and all_reduce through NCCL, with a single rank.
+
+    A plain sum over one rank changes nothing, so the reduction also scales the values.
+    """
     distributed = t.torch.distributed  # `has_nccl` imported it
     store = "file://" + os.path.join(tempfile.mkdtemp(), "rendezvous")
     backend = "nccl" if t.place == "cuda" else "gloo"
@@ -89,7 +100,10 @@ def nccl(t: TorchDevice) -> None:
 
 @checks.define(lane="workers")
 def data_loader(t: TorchDevice) -> None:
-    """Workers hand batches over in shared memory; at 96 MB they outgrow a default /dev/shm."""
+    """Checks that a DataLoader with two worker processes delivers the right batches.
+
+    The workers hand batches over in shared memory. At 96 MB, those outgrow a default /dev/shm.
+    """
     data = importlib.import_module("torch.utils.data")
     samples = t.torch.tensor(list(range(24)), dtype=t.torch.float32)[:, None].expand(24, 1 << 20)
     loader = data.DataLoader(

@@ -1,11 +1,11 @@
 """Gives TVM's CUDA target the arch in TVM_CUDA_ARCH when none is named and no GPU answers.
 
-TVM would take sm_50, which CUDA 13 cannot compile. A GPU that answers still has the last word.
+TVM would take sm_50, which CUDA 13 cannot compile. If a GPU answers, its arch is still used.
 """
 
 from edit import edit
 
-DEFAULT = '''
+WITH_IMAGE_ARCH = '''
 def _with_image_arch(target):
     """Added by imagesmith."""
     import json
@@ -26,18 +26,19 @@ def _with_image_arch(target):
 
 
 '''
-CLASS = '@tvm_ffi.register_object("target.Target")\n'
-FIRST = "        if isinstance(target, dict | str):\n"
-# Its compiler asks for the current target, and without one for the GPU, whatever arch was named.
+TARGET_CLASS = '@tvm_ffi.register_object("target.Target")\n'
+TARGET_INIT_START = "        if isinstance(target, dict | str):\n"
+# TVM's compiler uses the current target. Without one it asks the GPU, and ignores a named arch.
 BUILD = "    return bf(mod, target)\n"
 
 
 def main() -> None:
+    """Edits the installed TVM, so that it uses the image's arch, and any arch that is named."""
     edit(
         "tvm",
         "target/target.py",
-        (CLASS, DEFAULT.lstrip() + CLASS, 1),
-        (FIRST, "        target = _with_image_arch(target)\n" + FIRST, 1),
+        (TARGET_CLASS, WITH_IMAGE_ARCH.lstrip() + TARGET_CLASS, 1),
+        (TARGET_INIT_START, "        target = _with_image_arch(target)\n" + TARGET_INIT_START, 1),
     )
     edit("tvm", "tirx/build.py", (BUILD, "    with target:\n    " + BUILD, 1))
 

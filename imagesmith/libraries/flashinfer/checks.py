@@ -1,4 +1,4 @@
-"""FlashInfer: attention for one new token."""
+"""Checks of FlashInfer's attention for one new token."""
 
 import importlib
 import importlib.util
@@ -13,11 +13,12 @@ checks = Checks()
 
 @checks.define(min_arch=75, needs=("kernels",), extra_seconds=300)
 def decode(t: TorchDevice) -> None:
-    """With a query of zero, attention gives the mean of the values."""
+    """Checks attention for one new token. With a query of zero, that is the mean of the values."""
     if not (importlib.util.find_spec("flashinfer_jit_cache") or t.has_nvcc()):
         raise Lacks("kernels")
     numbers = ref.ints(64 * 128, -9, 9)
-    values, query = t.put(numbers, (64, 1, 128), "float16"), t.put([0] * 128, (1, 128), "float16")
+    values = t.put(numbers, (64, 1, 128), "float16")
+    query = t.put([0] * 128, (1, 128), "float16")
     with t.reading():
         decode = importlib.import_module("flashinfer").single_decode_with_kv_cache
         result = decode(query, values, values)

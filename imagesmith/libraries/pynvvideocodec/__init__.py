@@ -1,1 +1,1 @@
-"""PyNvVideoCodec, which vLLM depends on."""
+"""The facts of PyNvVideoCodec, which vLLM depends on."""

@@ -1,1 +1,1 @@
-"""torchaudio."""
+"""The facts and checks of torchaudio."""

@@ -1,1 +1,1 @@
-"""torchvision."""
+"""The facts and checks of torchvision."""

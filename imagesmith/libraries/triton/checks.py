@@ -1,4 +1,4 @@
-"""Triton: a kernel that it compiles to machine code."""
+"""Checks of a kernel that Triton compiles to machine code."""
 
 import importlib
 from typing import Any
@@ -9,9 +9,10 @@ from imagesmith.suite.catalog import Checks
 from imagesmith.suite.compare import RanOnCpu
 
 checks = Checks()
-tl: Any = None  # Triton looks the names in a kernel up among the module's
+tl: Any = None  # a global, because Triton looks a kernel's names up in the module
 
 
+# The kernel: stores the product of the 32x32 matrices `a` and `b` in `out`.
 def _multiply(a, b, out):  # type: ignore[no-untyped-def]
     places = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
     tl.store(out + places, tl.dot(tl.load(a + places), tl.load(b + places)))
@@ -19,9 +20,12 @@ def _multiply(a, b, out):  # type: ignore[no-untyped-def]
 
 @checks.define(min_arch=80, needs=("compiler",), lane="compile")
 def dot(t: TorchDevice) -> None:
+    """Checks a Triton kernel that multiplies float16 matrices, and that a cubin was made."""
     global tl
     tl = importlib.import_module("triton.language")
-    a, b, out = ref.ints(1024, -9, 9), ref.ints(1024, -9, 9, 2), t.put([0] * 1024)
+    a = ref.ints(1024, -9, 9)
+    b = ref.ints(1024, -9, 9, 2)
+    out = t.put([0] * 1024)
     kernel = importlib.import_module("triton").jit(_multiply)
     compiled = kernel[(1,)](t.put(a, dtype="float16"), t.put(b, dtype="float16"), out)
     if not (compiled and compiled.asm.get("cubin")):

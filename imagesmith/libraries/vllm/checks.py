@@ -1,4 +1,4 @@
-"""vLLM: its kernels, and its engine on a tiny model."""
+"""Checks of vLLM's kernels, and of its engine on a tiny model."""
 
 import importlib
 import json
@@ -14,46 +14,61 @@ from imagesmith.suite.compare import RanOnCpu, expect
 
 checks = Checks()
 
-_WIDTH = 128  # of the model, and also its vocabulary
+_WIDTH = 128  # the model's width, and also the size of its vocabulary
 _PROMPT = [50, 46, 46, 20, 33, 50, 20]  # each next token wins by a clear margin
 
 
 @checks.define()
 def rms_norm(t: TorchDevice) -> None:
-    """Each row holds one number and its negative, so that the norm leaves the signs."""
-    signs, weights = [2 * n - 1 for n in ref.ints(8 * 256, 0, 1)], ref.ints(256, -9, 9, 2)
-    rows = t.put(
-        [sign * (index // 256 + 1) for index, sign in enumerate(signs)], (8, 256), "float16"
-    )
+    """Checks vLLM's RMS norm kernel.
+
+    Each row holds only one number and its negative, so the norm leaves just the signs.
+    """
+    signs = [2 * n - 1 for n in ref.ints(8 * 256, 0, 1)]
+    weights = ref.ints(256, -9, 9, 2)
+    values = [sign * (index // 256 + 1) for index, sign in enumerate(signs)]
+    rows = t.put(values, (8, 256), "float16")
     out = t.put([0] * len(signs), (8, 256), "float16")
     kernels = importlib.import_module("vllm._custom_ops")
     kernels.rms_norm(out, rows, t.put(weights, dtype="float16"), 0.0)
     t.expect(out, [sign * weight for sign, weight in zip(signs, weights * 8)], "values", 1e-3)
 
 
-def _tensors(torch: Any) -> Dict[str, Any]:
-    """Returns the weights of a Llama that counts. `_next_token` says what it gives.
+def _model_weights(torch: Any) -> Dict[str, Any]:
+    """Returns the weights of a one-layer Llama whose output `_next_token` can predict.
 
-    A token's embedding is one at its own place. The queries are zero, so attention gives the mean
-    of all embeddings so far, and that is added eightfold.
+    A token's embedding is one at the token's own place. The queries are zero, so attention gives
+    the mean of all embeddings so far, and eight times that mean is added.
     """
-    eye, ones = torch.eye(_WIDTH), torch.ones(_WIDTH)
-    scales = {"q": 0, "k": 1, "v": 1 / math.sqrt(_WIDTH), "o": 8}
-    tensors = {f"self_attn.{name}_proj": eye * scale for name, scale in scales.items()}
-    tensors.update({f"mlp.{name}_proj": eye * 0 for name in ("gate", "up", "down")})
-    tensors.update(input_layernorm=ones, post_attention_layernorm=ones)
-    tensors = {f"model.layers.0.{name}": tensor for name, tensor in tensors.items()}
-    tensors.update({"model.embed_tokens": eye, "model.norm": ones, "lm_head": eye.roll(13, 0)})
-    return {name + ".weight": tensor.half() for name, tensor in tensors.items()}
+    eye = torch.eye(_WIDTH)
+    ones = torch.ones(_WIDTH)
+    layer = "model.layers.0"
+    weights = {
+        f"{layer}.self_attn.q_proj": eye * 0,
+        f"{layer}.self_attn.k_proj": eye * 1,
+        f"{layer}.self_attn.v_proj": eye * (1 / math.sqrt(_WIDTH)),
+        f"{layer}.self_attn.o_proj": eye * 8,
+        f"{layer}.mlp.gate_proj": eye * 0,
+        f"{layer}.mlp.up_proj": eye * 0,
+        f"{layer}.mlp.down_proj": eye * 0,
+        f"{layer}.input_layernorm": ones,
+        f"{layer}.post_attention_layernorm": ones,
+        "model.embed_tokens": eye,
+        "model.norm": ones,
+        "lm_head": eye.roll(13, 0),
+    }
+    return {name + ".weight": tensor.half() for name, tensor in weights.items()}
 
 
 def _next_token(tokens: List[int]) -> int:
+    """Returns the token that the tiny model must generate after these tokens."""
     scores = [8 * count / len(tokens) for count in ref.counts(tokens, _WIDTH)]
     scores[tokens[-1]] += 1
     return (scores.index(max(scores)) + 13) % _WIDTH
 
 
 def _write_model(torch: Any, folder: str) -> None:
+    """Writes the config and the weights of the tiny Llama model into the folder."""
     sizes = dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), _WIDTH)
     config = dict(
         sizes,
@@ -67,15 +82,17 @@ def _write_model(torch: Any, folder: str) -> None:
     with open(os.path.join(folder, "config.json"), "w") as file:
         json.dump(config, file)
     save = importlib.import_module("safetensors.torch").save_file
-    save(_tensors(torch), os.path.join(folder, "model.safetensors"))
+    save(_model_weights(torch), os.path.join(folder, "model.safetensors"))
 
 
 @checks.define(min_arch=75, needs=("compiler",), extra_seconds=480)
 def generate(t: TorchDevice) -> None:
-    # The engine runs in this process, whose JIT is known to be off, and it calls nobody.
+    """Checks that vLLM's engine generates the right eight tokens with a tiny Llama model."""
+    # The engine runs in this process, whose JIT is known to be off, and it uses no network.
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_NO_USAGE_STATS="1")
     os.environ.update(VLLM_HOST_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo", HF_HUB_OFFLINE="1")
-    vllm, folder = importlib.import_module("vllm"), tempfile.mkdtemp()
+    vllm = importlib.import_module("vllm")
+    folder = tempfile.mkdtemp()
     if not importlib.import_module("vllm.platforms").current_platform.is_cuda():
         raise RanOnCpu("vLLM took another platform than CUDA")
     _write_model(t.torch, folder)

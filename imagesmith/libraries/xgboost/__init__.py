@@ -1,1 +1,1 @@
-"""XGBoost."""
+"""The facts and checks of XGBoost."""

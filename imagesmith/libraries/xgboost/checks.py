@@ -1,4 +1,4 @@
-"""XGBoost: training and prediction."""
+"""Checks of XGBoost's training and prediction."""
 
 import importlib
 import json
@@ -14,8 +14,12 @@ checks = Checks()
 
 @checks.define(needs=("cuda",))
 def stump(t: PlainDevice) -> None:
-    """With no shrinkage and no penalty, a leaf is the mean of its labels."""
-    xgboost, numpy = importlib.import_module("xgboost"), importlib.import_module("numpy")
+    """Checks training a tree with a single split on the GPU, and its predictions.
+
+    With no shrinkage and no penalty, each leaf is the mean of its labels.
+    """
+    xgboost = importlib.import_module("xgboost")
+    numpy = importlib.import_module("numpy")
     if not xgboost.build_info()["USE_CUDA"]:
         raise Lacks("cuda")
     features = ref.ints(512, 0, 9)
@@ -26,8 +30,11 @@ def stump(t: PlainDevice) -> None:
         warnings.simplefilter("always")
         model = xgboost.train(settings, data, 1)
         predicted = model.predict(data).tolist()
-    # With no GPU that it can use, it warns and trains on the CPU.
+    # With no GPU that it can use, XGBoost warns and trains on the CPU.
     device = json.loads(model.save_config())["learner"]["generic_param"]["device"]
     if not device.startswith("cuda"):
-        raise RanOnCpu(" ".join(["XGBoost took the CPU.", *(str(w.message) for w in warned[:1])]))
+        detail = "XGBoost took the CPU."
+        if warned:
+            detail += " " + str(warned[0].message)
+        raise RanOnCpu(detail)
     expect(predicted, labels, "the predictions", 1e-6)

@@ -1,4 +1,4 @@
-"""Layers of neural networks, their gradients, and training."""
+"""Shared checks of the layers of neural networks, their gradients, and training."""
 
 from typing import Any, Callable
 
@@ -11,7 +11,10 @@ from imagesmith.suite.operators import ArrayDevice
 def convolve(
     t: ArrayDevice, dtype: str, backward: bool, arrange: Callable[[Any], Any] = lambda x: x
 ) -> None:
-    """Compares a convolution. `arrange` may give its inputs another layout in memory."""
+    """Checks a 3x3 convolution in this type, and with `backward` its gradients too.
+
+    `arrange` may give the inputs another layout in memory.
+    """
     image = ref.ints(8 * 12 * 12, -2, 2)
     weight = ref.ints(8 * 8 * 9, -2, 2, 2)
     upstream = ref.ints(8 * 10 * 10, -1, 1, 3)
@@ -28,22 +31,28 @@ def convolve(
 
 @check()
 def conv_forward(t: ArrayDevice) -> None:
+    """Checks a convolution's output in float32."""
     convolve(t, "float32", backward=False)
 
 
 @check()
 def conv_backward(t: ArrayDevice) -> None:
+    """Checks a convolution's output and gradients in float32."""
     convolve(t, "float32", backward=True)
 
 
 @check()
 def conv_fp16(t: ArrayDevice) -> None:
+    """Checks a convolution's output in float16."""
     convolve(t, "float16", backward=False)
 
 
 @check(version=2)
 def softmax(t: ArrayDevice) -> None:
-    """Short and long rows take different kernels. Shares are scaled to about 1 to be compared."""
+    """Checks softmax on short rows and on long rows, which take different kernels.
+
+    The results are scaled to about 1 before they are compared.
+    """
     for height, width in ((64, 16), (8, 3000)):
         values = ref.fractions(height * width)
         want = ref.flat(map(ref.softmax, ref.rows(values, width)))
@@ -53,7 +62,10 @@ def softmax(t: ArrayDevice) -> None:
 
 @check()
 def training_step(t: ArrayDevice) -> None:
-    """Least squares through a ReLU. Every product is of small integers, and so exact in TF32."""
+    """Checks the loss and the new weights after one step of least squares through a ReLU.
+
+    Every product is of small integers, and so is exact in TF32.
+    """
     x = ref.ints(32 * 16, -2, 2)
     w = ref.ints(16 * 8, -2, 2, 2)
     y = ref.ints(32 * 8, 0, 9, 3)
@@ -61,5 +73,6 @@ def training_step(t: ArrayDevice) -> None:
     errors = [out - target if out > 0 else 0 for out, target in zip(outputs, y)]
     slopes = ref.matmul(ref.transpose(x, 16), errors, 32)
     loss, updated = t.descend(t.put(w, (16, 8)), t.put(x, (32, 16)), t.put(y, (32, 8)), 1 / 64)
-    t.expect(loss, [sum((max(a, 0) - b) ** 2 for a, b in zip(outputs, y)) / 2], "loss", 1e-5)
+    squared_errors = [(max(out, 0) - target) ** 2 for out, target in zip(outputs, y)]
+    t.expect(loss, [sum(squared_errors) / 2], "loss", 1e-5)
     t.expect(updated, [old - slope / 64 for old, slope in zip(w, slopes)], "weights", 1e-5)
