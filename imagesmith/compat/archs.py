@@ -35,10 +35,10 @@ def generation_of(arch: int) -> str | None:
     return None
 
 
-def generation_pattern(marks: Literal["kernels", "files"]) -> str:
-    """Returns a regex for the generation names that mark a kernel or a file as for one kind of GPU.
+def generation_pattern(marks: Literal["kernels", "files", "logs"]) -> str:
+    """Returns a regex for the generation names that count in kernel names, file names or logs.
 
-    The regex ignores case.
+    The regex ignores case. generations.toml says why some names are left out.
     """
     names = [name for name, row in bundled("generations").items() if marks in row["marks"]]
     return "(?i:" + "|".join(names) + ")"

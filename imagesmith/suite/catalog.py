@@ -48,6 +48,7 @@ def check(**spec: Any) -> Callable[[Callable[..., Any]], Check]:
     """
 
     def to_check(body: Callable[..., Any]) -> Check:
+        """Returns the function as a Check with the given spec."""
         return Check(CheckSpec(body.__name__.rstrip("_"), **spec), body)
 
     return to_check
@@ -68,6 +69,7 @@ class Checks:
         """Returns a decorator that adds a function to the list, as a check with this spec."""
 
         def add_check(body: Callable[..., Any]) -> None:
+            """Adds the function to the list as a check."""
             self.include(check(**spec)(body), lane=lane)
 
         return add_check

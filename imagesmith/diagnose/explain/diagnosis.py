@@ -61,15 +61,15 @@ class Diagnosis:
 
 
 def diagnose(
-    pieces: Iterable[Piece], given: Setup | None = None, image: ScannedImage | None = None
+    pieces: Iterable[Piece], stated: Setup | None = None, image: ScannedImage | None = None
 ) -> Diagnosis:
     """Reads a log, and returns its setup and the possible causes of its error, likeliest first.
 
-    A fact in `given` wins over the scan of the program's `image`, and the scan wins over the log.
+    A fact in `stated` wins over the scan of the program's `image`, and the scan wins over the log.
     """
     patterns = list(dict.fromkeys(fact_patterns() + symptom_patterns()))
     sightings = find(patterns, pieces)
-    stated = given or Setup()
+    stated = stated or Setup()
     if image:
         framework = read_setup(sightings, stated).framework
         stated = replace(image.setup(framework), **stated.known())
@@ -86,9 +86,9 @@ def diagnose(
     return Diagnosis(case.setup, tuple(causes), tuple(_what_to_collect(case)))
 
 
-def diagnose_text(text: str, given: Setup | None = None) -> Diagnosis:
+def diagnose_text(text: str, stated: Setup | None = None) -> Diagnosis:
     """Returns the diagnosis of a log that is given as a string."""
-    return diagnose([piece_of(text)], given)
+    return diagnose([piece_of(text)], stated)
 
 
 def _causes_in_log(case: Case) -> Iterator[Cause]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from imagesmith.compat.archs import generation_pattern
 from imagesmith.compat.tables import bundled
 from imagesmith.diagnose.explain.cause import Cause, cause
 from imagesmith.diagnose.explain.matching import Quote, Sightings, sightings_of
@@ -76,6 +77,10 @@ def symptom_rows() -> dict[str, Any]:
     rows: dict[str, Any] = {}
     for name in ("libraries", "cuda", "program"):
         rows |= bundled(f"symptoms/{name}")
+    generations = generation_pattern("logs")
+    for name, row in rows.items():
+        patterns = [pattern.replace("<generation>", generations) for pattern in row["patterns"]]
+        rows[name] = row | {"patterns": patterns}
     return rows
 
 

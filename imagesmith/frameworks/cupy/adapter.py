@@ -42,16 +42,20 @@ class CupyDevice(ArrayDevice):
             return
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        """Returns a new array on the GPU, with these flat values in this shape and type."""
         return self.xp.asarray(values, dtype=dtype).reshape(tuple(shape))
 
     def release_memory(self) -> None:
+        """Frees the GPU memory that the framework has cached and does not use."""
         self.xp.get_default_memory_pool().free_all_blocks()
 
     def address_of(self, array: Any) -> Optional[int]:
+        """Returns the address of the array's values, or None if the array is not on the GPU."""
         interface = getattr(array, "__cuda_array_interface__", None)
         return int(interface["data"][0]) if interface else None
 
     def to_list(self, array: Any) -> List[Any]:
+        """Copies the array's values to the host, and returns them as a flat list."""
         return list(array.get().ravel().tolist())
 
     def capture(self, work: Callable[[], Any]) -> Callable[[], Any]:
@@ -66,6 +70,7 @@ class CupyDevice(ArrayDevice):
             graph = stream.end_capture()
 
         def replay() -> Any:
+            """Launches the recorded graph again, and returns the result that it writes."""
             graph.launch()
             return result
 

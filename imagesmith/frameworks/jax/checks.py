@@ -31,6 +31,7 @@ def compiled_loop(t: JaxDevice) -> None:
     values = ref.ints(16 * 50, 0, 999)
 
     def next_state(state: Any, value: Any) -> Any:
+        """Returns the running hash after one more value."""
         return (state * 31 + value) % 1009
 
     def step(state: Any, value: Any) -> Any:

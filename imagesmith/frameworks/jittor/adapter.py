@@ -42,11 +42,13 @@ class JittorDevice(ArrayDevice):
         self.jt.flags.use_cuda = 1  # 2 would forbid the CPU, but it refuses plain constants too
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        """Returns a new array on the GPU, with these flat values in this shape and type."""
         data = self._numpy.array(values, dtype=dtype).reshape(tuple(shape))
         with self.jt.flag_scope(auto_convert_64_to_32=0):
             return self.jt.array(data)
 
     def release_memory(self) -> None:
+        """Frees the GPU memory that the framework has cached and does not use."""
         self.jt.gc()
 
     def address_of(self, array: Any) -> Optional[int]:
@@ -62,6 +64,7 @@ class JittorDevice(ArrayDevice):
         return None
 
     def to_list(self, array: Any) -> List[Any]:
+        """Copies the array's values to the host, and returns them as a flat list."""
         return list(array.numpy().ravel().tolist())
 
     def has_cutt(self) -> bool:
@@ -76,18 +79,21 @@ class JittorDevice(ArrayDevice):
         return self.jt.argmax(data, axis)[0]
 
     def topk(self, rows: Any, k: int) -> Any:
+        """Returns the `k` largest values of each row in falling order, and their indices."""
         return self.jt.topk(rows, k)
 
     def cumsum(self, data: Any) -> Any:
         return self.jt.cumsum(data, 0)
 
     def flatnonzero(self, condition: Any, size: int) -> Any:
+        """Returns the indices at which the condition is true. `size` is how many there are."""
         return self.jt.where(condition)[0]
 
     def transpose(self, matrix: Any) -> Any:
         return matrix.transpose()
 
     def uniform(self, seed: int, count: int) -> Any:
+        """Returns `count` random numbers that are spread evenly between 0 and 1."""
         self.jt.set_seed(seed)
         return self.jt.random((count,))
 
@@ -95,9 +101,11 @@ class JittorDevice(ArrayDevice):
         return self.jt.nn.conv2d(image, weight)
 
     def conv2d_gradients(self, image: Any, weight: Any, upstream: Any) -> Any:
+        """Returns the gradients of the image and the weight, given that of the output."""
         return self.jt.grad((self.jt.nn.conv2d(image, weight) * upstream).sum(), [image, weight])
 
     def descend(self, w: Any, x: Any, y: Any, rate: float) -> Any:
+        """Returns the loss of relu(x @ w) against y, and `w` after one gradient step."""
         optimizer = self.jt.optim.SGD([w], rate)
         error = self.jt.nn.relu(self.jt.matmul(x, w)) - y
         loss = (error * error).sum() / 2

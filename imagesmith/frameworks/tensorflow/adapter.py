@@ -76,12 +76,14 @@ class TensorflowDevice(ArrayDevice):
         return self.tf.identity(array.reshape(tuple(shape)))
 
     def address_of(self, array: Any) -> Optional[int]:
+        """Returns the address of the array's values, or None if the array is not on the GPU."""
         # `device` says where the operator was placed, and `backing_device` where the values lie.
         if ":GPU:" not in getattr(array, "backing_device", ""):
             return None
         return dlpack_address(self.tf.experimental.dlpack.to_dlpack(array))
 
     def to_list(self, array: Any) -> List[Any]:
+        """Copies the array's values to the host, and returns them as a flat list."""
         values = self._numpy.ravel(array.numpy())
         if values.dtype.name == "bfloat16":
             values = values.astype(float)
@@ -100,28 +102,34 @@ class TensorflowDevice(ArrayDevice):
         return self.tf.argmax(data, axis)
 
     def unique(self, data: Any, size: int) -> Any:
+        """Returns the distinct values, and the count of each. `size` is how many there are."""
         result = self.tf.unique_with_counts(self.tf.reshape(data, [-1]), out_idx=self.tf.int64)
         return result.y, result.count
 
     def topk(self, rows: Any, k: int) -> Any:
+        """Returns the `k` largest values of each row in falling order, and their indices."""
         return self.tf.math.top_k(rows, k)
 
     def searchsorted(self, edges: Any, data: Any) -> Any:
         return self.tf.searchsorted(edges, data, out_type=self.tf.int64)
 
     def flatnonzero(self, condition: Any, size: int) -> Any:
+        """Returns the indices at which the condition is true. `size` is how many there are."""
         return self.tf.where(condition)
 
     def transpose(self, matrix: Any) -> Any:
         return self.tf.transpose(matrix)
 
     def take(self, data: Any, index: Any) -> Any:
+        """Returns the elements or rows of `data` at the indices in `index`."""
         return self.tf.gather(data, index)
 
     def scatter(self, data: Any, places: Any) -> Any:
+        """Returns a new array that has `data[i]` at index `places[i]`."""
         return self.tf.scatter_nd(self.tf.reshape(places, [-1, 1]), data, list(data.shape))
 
     def segment_sum(self, data: Any, places: Any, bins: int) -> Any:
+        """Returns `bins` sums, in which `data[i]` is added to the sum at index `places[i]`."""
         return self.tf.math.unsorted_segment_sum(data, places, bins)
 
     def fft(self, data: Any) -> Any:
@@ -131,9 +139,11 @@ class TensorflowDevice(ArrayDevice):
         return self.tf.signal.fft2d(data)
 
     def uniform(self, seed: int, count: int) -> Any:
+        """Returns `count` random numbers that are spread evenly between 0 and 1."""
         return self.tf.random.stateless_uniform([count], [seed, 0])
 
     def normal(self, seed: int, count: int) -> Any:
+        """Returns `count` random numbers from the standard normal distribution."""
         return self.tf.random.stateless_normal([count], [seed, 0])
 
     def softmax(self, rows: Any) -> Any:
@@ -146,12 +156,14 @@ class TensorflowDevice(ArrayDevice):
         return self.tf.transpose(self.tf.nn.conv2d(x, w, 1, "VALID"), (0, 3, 1, 2))
 
     def conv2d_gradients(self, image: Any, weight: Any, upstream: Any) -> Any:
+        """Returns the gradients of the image and the weight, given that of the output."""
         with self.tf.GradientTape() as tape:
             tape.watch([image, weight])
             output = self.conv2d(image, weight)
         return tape.gradient(output, [image, weight], upstream)
 
     def descend(self, w: Any, x: Any, y: Any, rate: float) -> Any:
+        """Returns the loss of relu(x @ w) against y, and `w` after one gradient step."""
         weights = self.tf.Variable(w)
         with self.tf.GradientTape() as tape:
             loss = self.tf.nn.l2_loss(self.tf.nn.relu(x @ weights) - y)

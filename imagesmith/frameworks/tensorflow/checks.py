@@ -29,6 +29,7 @@ def _check_tf_function(t: TensorflowDevice, **options: Any) -> None:
     """Checks the result of a small tf.function that is made with these options."""
 
     def sums_of_sines(x: Any) -> Any:
+        """Returns the sum of sin(x) * x along each row."""
         with t.tf.device(t.place):  # a traced function does not inherit the caller's scope
             return t.tf.reduce_sum(t.tf.sin(x) * x, 1)
 

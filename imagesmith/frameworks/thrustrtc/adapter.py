@@ -63,6 +63,7 @@ class ThrustrtcDevice(Device):
         return int(address.to_host()[0])
 
     def to_list(self, array: Any) -> List[Any]:
+        """Copies the array's values to the host, and returns them as a flat list."""
         if hasattr(array, "cparr"):  # the vector wraps a CuPy array
             return list(array.cparr.get().tolist())
         return list(array.to_host().tolist())

@@ -66,6 +66,7 @@ class TorchDevice(ArrayDevice):
         setattr(tensor_type, name, watched)
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        """Returns a new array on the GPU, with these flat values in this shape and type."""
         tensor = self.torch.tensor(values, dtype=getattr(self.torch, dtype))
         return tensor.reshape(tuple(shape)).to(self.place)
 
@@ -73,12 +74,15 @@ class TorchDevice(ArrayDevice):
         return self.torch.arange(count, dtype=getattr(self.torch, dtype), device=self.place)
 
     def release_memory(self) -> None:
+        """Frees the GPU memory that the framework has cached and does not use."""
         self.torch.cuda.empty_cache()
 
     def address_of(self, array: Any) -> Optional[int]:
+        """Returns the address of the array's values, or None if the array is not on the GPU."""
         return int(array.data_ptr()) if array.is_cuda else None
 
     def to_list(self, array: Any) -> List[Any]:
+        """Copies the array's values to the host, and returns them as a flat list."""
         return list(array.detach().reshape(-1).cpu().tolist())
 
     def slow_paths(self, on_gpu: bool) -> List[str]:
@@ -140,6 +144,7 @@ class TorchDevice(ArrayDevice):
         return True
 
     def unique(self, data: Any, size: int) -> Any:
+        """Returns the distinct values, and the count of each. `size` is how many there are."""
         return self.torch.unique(data, return_counts=True)
 
     def sort(self, data: Any) -> Any:
@@ -149,21 +154,25 @@ class TorchDevice(ArrayDevice):
         return self.torch.sort(data)[1]
 
     def topk(self, rows: Any, k: int) -> Any:
+        """Returns the `k` largest values of each row in falling order, and their indices."""
         return self.torch.topk(rows, k)
 
     def cumsum(self, data: Any) -> Any:
         return self.torch.cumsum(data, 0)
 
     def flatnonzero(self, condition: Any, size: int) -> Any:
+        """Returns the indices at which the condition is true. `size` is how many there are."""
         return self.torch.nonzero(condition)
 
     def transpose(self, matrix: Any) -> Any:
         return matrix.t().contiguous()
 
     def scatter(self, data: Any, places: Any) -> Any:
+        """Returns a new array that has `data[i]` at index `places[i]`."""
         return self.torch.zeros_like(data).scatter(0, places, data)
 
     def segment_sum(self, data: Any, places: Any, bins: int) -> Any:
+        """Returns `bins` sums, in which `data[i]` is added to the sum at index `places[i]`."""
         return data.new_zeros(bins).index_add(0, places, data)
 
     def eigvalsh(self, matrix: Any) -> Any:
@@ -176,14 +185,17 @@ class TorchDevice(ArrayDevice):
         return self.F.conv2d(image, weight)
 
     def conv2d_gradients(self, image: Any, weight: Any, upstream: Any) -> Any:
+        """Returns the gradients of the image and the weight, given that of the output."""
         self.F.conv2d(image.requires_grad_(), weight.requires_grad_()).backward(upstream)
         return image.grad, weight.grad
 
     def uniform(self, seed: int, count: int) -> Any:
+        """Returns `count` random numbers that are spread evenly between 0 and 1."""
         self.torch.manual_seed(seed)
         return self.torch.rand(count, device=self.place)
 
     def normal(self, seed: int, count: int) -> Any:
+        """Returns `count` random numbers from the standard normal distribution."""
         self.torch.manual_seed(seed)
         return self.torch.randn(count, device=self.place)
 
@@ -207,6 +219,7 @@ class TorchDevice(ArrayDevice):
             result = work()
 
         def replay() -> Any:
+            """Launches the recorded graph again, and returns the result that it writes."""
             graph.replay()
             return result
 

@@ -18,6 +18,7 @@ def conv_fp16_channels_last(t: TorchDevice) -> None:
     """Checks a float16 convolution and its gradients, with the channels last in memory."""
 
     def channels_last(array: Any) -> Any:
+        """Returns the same tensor with its channels last in memory."""
         return array.contiguous(memory_format=t.torch.channels_last)
 
     shared.convolve(t, "float16", backward=True, arrange=channels_last)

@@ -43,6 +43,7 @@ def cuda_graph(t: TorchDevice) -> None:
     data = t.put([0] * 1024)
 
     def work() -> Tuple[Any, ...]:
+        """Runs the five operators that the graph records, and returns their results."""
         square = data.view(32, 32)
         return data * 2, data.cumsum(0), data.sort()[0], data.topk(5)[0], square @ square
 
@@ -62,6 +63,7 @@ def compile_(t: TorchDevice) -> None:
     """Checks the result of a function under torch.compile, and that a GPU kernel was made."""
 
     def work(x: Any) -> Any:
+        """Returns the sum of 2 sin(x) + x along each row. This is the code to compile."""
         return (x.sin() * 2 + x).sum(1)
 
     values = ref.fractions(64 * 128)

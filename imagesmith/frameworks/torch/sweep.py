@@ -215,6 +215,8 @@ def _run_on_cpu(op: Any, torch: Any, arguments: List[Any], options: Dict[str, An
     drew = []
 
     class Watch(importlib.import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
+        """A dispatch mode that sees every inner call of an operator."""
+
         def __torch_dispatch__(
             self, call: Any, kinds: Any, args: Any = (), kwargs: Any = None
         ) -> Any:

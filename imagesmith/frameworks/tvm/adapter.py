@@ -40,6 +40,7 @@ class TvmDevice(Device):
         return self.tvm.cuda() if self.target == "cuda" else self.tvm.cpu()
 
     def put(self, values: Any, shape: Sequence[int] = (-1,), dtype: str = "float32") -> Any:
+        """Returns a new array on the GPU, with these flat values in this shape and type."""
         data = self._numpy.array(values, dtype=dtype).reshape(tuple(shape))
         return self.tvm.runtime.tensor(data, self._device())
 
@@ -52,7 +53,9 @@ class TvmDevice(Device):
         return self.tvm.compile(schedule.mod, target=self.target)
 
     def address_of(self, array: Any) -> Optional[int]:
+        """Returns the address of the array's values, wherever they lie."""
         return dlpack_address(array.__dlpack__())
 
     def to_list(self, array: Any) -> List[Any]:
+        """Copies the array's values to the host, and returns them as a flat list."""
         return list(array.numpy().ravel().tolist())

@@ -149,6 +149,8 @@ SERVING_AND_TRAINING = [
         "not-environment",
     ),
     ("FlashAttention only supports Ampere GPUs or newer.", "--gpu T4", "not-environment"),
+    ("RuntimeError: this kernel only supports Rubin GPUs", "--gpu H100", "not-environment"),
+    ("ValueError: FP4 attention requires Rubin", "--gpu H100", "not-environment"),
     ("The server socket has failed to listen on any local network address", "", "not-environment"),
     ("OSError: You are trying to access a gated repo.", "", "not-environment"),
     ("error loading model: unknown model architecture: 'new'", "", "not-environment"),
