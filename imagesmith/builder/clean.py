@@ -30,6 +30,8 @@ _CACHES = (
     "ca",
     "configs",
     "contexts",
+    "copied-secrets",
+    "digests",
     "fetched",
     "layers",
     "warm",

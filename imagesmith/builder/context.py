@@ -4,13 +4,18 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from imagesmith._util import paths
+from imagesmith.builder.file_digests import digest_of
 from imagesmith.config.context_files import MARK
+from imagesmith.engine import contexts
 from imagesmith.model.errors import InputError
 
 _LISTING = ".rendered"  # names what a render wrote, so that the next one removes just that
@@ -18,31 +23,81 @@ _LISTING = ".rendered"  # names what a render wrote, so that the next one remove
 _UNLISTED = ("checks", "extensions", "jetson", "locks", "prepare", "scripts", "wheel", "wheels")
 
 
+class FileVersion(NamedTuple):
+    mode: int
+    size: int
+    mtime_ns: int
+    content: str  # a file's digest, or a link's target
+
+
+@dataclass(frozen=True)
+class UsersFolder:
+    """A context that the engine reads where it lies."""
+
+    path: Path
+    ignore_text: str  # of its .dockerignore
+    files: dict[str, Path]  # that the engine will find there
+
+
 @dataclass
 class Context:
-    """Both go by paths in the folder."""
+    """The files of a build, each by its path in the folder."""
 
     written: dict[str, bytes] = field(default_factory=dict)
-    placed: dict[str, Path] = field(default_factory=dict)  # files, links and empty folders
+    placed: dict[str, Path] = field(default_factory=dict)  # files, links and folders
     folders: list[str] = field(default_factory=list)  # these must exist, even if they are empty
+    locked: set[str] = field(default_factory=set)  # placed files whose hashes the lock has
+    users_folder: UsersFolder | None = None  # for the user's own Dockerfile
 
-    def add_folder(self, name: str, files: dict[str, Path]) -> None:
+    def add_folder(self, name: str, files: dict[str, Path], are_locked: bool = False) -> None:
+        placed = {f"{name}/{inner}": path for inner, path in files.items()}
         self.folders.append(name)
-        self.placed |= {f"{name}/{inner}": path for inner, path in files.items()}
+        self.placed |= placed
+        if are_locked:
+            self.locked.update(placed)
+
+    @cached_property
+    def versions(self) -> dict[str, FileVersion]:
+        """Reads each placed file once. Nothing may be placed afterwards."""
+        files = self.users_folder.files if self.users_folder else self.placed
+        return {name: _version_of(path, name in self.locked) for name, path in files.items()}
 
     def fingerprint(self, more: Sequence[str]) -> str:
-        """A placed file counts by its size and time, as for BuildKit."""
+        """Returns a hash of all contents and modes, and of `more`."""
         facts: list[object] = [*more]
-        facts += [
-            (name, hashlib.sha256(data).hexdigest()) for name, data in sorted(self.written.items())
-        ]
-        for name, path in sorted(self.placed.items()):
-            found = path.lstat()
-            facts.append((name, found.st_size, found.st_mtime_ns, found.st_mode))
+        for name, data in sorted(self.written.items()):
+            facts.append((name, hashlib.sha256(data).hexdigest()))
+        for name, version in sorted(self.versions.items()):
+            facts.append((name, version.mode, version.content))
         return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
-    def lay_out(self, folder: Path, linked: Callable[[str], bool] = lambda name: True) -> None:
-        """Files that may be `linked` share their bytes with the originals."""
+    def was_edited(self) -> bool:
+        """Returns whether a file has been saved or removed since the fingerprint was taken."""
+        files = self.users_folder.files if self.users_folder else self.placed
+        try:
+            return any(
+                files[name].lstat().st_mtime_ns != version.mtime_ns
+                for name, version in self.versions.items()
+                if stat.S_ISREG(version.mode)
+            )
+        except FileNotFoundError:
+            return True
+
+    @contextmanager
+    def for_engine(self) -> Iterator[Path]:
+        """Gives a folder with these files, from which an engine builds."""
+        contents = {}
+        for name, version in self.versions.items():
+            contents[f"{name} {version.size} {version.mtime_ns}"] = version.content
+        with contexts.claimed(contents) as folder:
+            if self.users_folder:
+                folder.symlink_to(self.users_folder.path)
+            else:
+                self._lay_out(folder)
+            yield folder
+
+    def _lay_out(self, folder: Path, linked: Callable[[str], bool] = lambda name: True) -> None:
+        """Writes the files into `folder`. Those that may be `linked` become hard links."""
         for name in self.folders:
             _make_folder(folder / name)
         for name, source in self.placed.items():
@@ -71,7 +126,24 @@ class Context:
         _make_folder(folder)
         # It is written first, and whole, so that a render that is cut short can be replaced.
         paths.write_atomically(folder / _LISTING, json.dumps({"schema": 1, "entries": tops}))
-        self.lay_out(folder, lambda name: name.endswith(".whl"))
+        self._lay_out(folder, lambda name: name.endswith(".whl"))
+
+
+def folder_mode(source: Path) -> int:
+    """Returns the mode for a copy of a folder: the same, but its owner can always write to it."""
+    return stat.S_IMODE(source.stat().st_mode) | 0o700
+
+
+def _version_of(path: Path, is_locked: bool) -> FileVersion:
+    status = path.lstat()
+    content = ""
+    if stat.S_ISLNK(status.st_mode):
+        content = str(path.readlink())
+    elif is_locked:
+        content = f"{status.st_size} {status.st_mtime_ns}"
+    elif stat.S_ISREG(status.st_mode):
+        content = digest_of(path, status)
+    return FileVersion(status.st_mode, status.st_size, status.st_mtime_ns, content)
 
 
 def _rendered_entries(folder: Path) -> list[str]:
@@ -94,6 +166,7 @@ def _make_folder(folder: Path) -> None:
 def _place(source: Path, target: Path, may_link: bool) -> None:
     if source.is_dir() and not source.is_symlink():
         _make_folder(target)
+        target.chmod(folder_mode(source))
         return
     if may_link and not source.is_symlink():
         with suppress(OSError):  # as between two file systems

@@ -9,17 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util import scratch
+from imagesmith._util.text import some
 from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
+from imagesmith.builder.context import Context
+from imagesmith.builder.copied_secrets import record_copied_secrets, secrets_among
 from imagesmith.builder.dockerfile import stage_text
+from imagesmith.builder.own_dockerfile import job_in_place
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
 from imagesmith.builder.wheel_sets import cuda_stage, shared_wheels
 from imagesmith.engine import contexts
-from imagesmith.engine.interface import BuildJob, Engine
+from imagesmith.engine.interface import BuildJob, Cache, Engine
 from imagesmith.engine.secrets import build_secrets
-from imagesmith.model.errors import HostError
+from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.resolve.cell import Cell
@@ -59,34 +63,57 @@ class DockerfileBuilder(Builder):
 
     def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
         engine, base, tag = self._engine, cell.base or self.plan.base, self.tag(cell)
-        offline = self.locker.wheelhouse is not None
         with self._locks["bases"]:
-            context, below = self._renderer.for_engine(engine, cell, pins)
-        with contexts.claimed() as folder, scratch.scratch_dir() as private:
-            key = context.fingerprint([engine.name, *below, str(base.platform)])
-            sibling = self._sibling_of(cell, pins)
-            source = target = None
-            if not sibling:
-                source, target = self._cache.for_image(cell.axes.stack or "own", key)
-            if not target and (image := self._made_earlier(key, tag)):
-                log("nothing has changed since the image was built")
-                return image
+            context, base_ids = self._renderer.for_engine(engine, cell, pins)
+        key = context.fingerprint([engine.name, *base_ids, str(base.platform)])
+        secrets = secrets_among(context.users_folder.files) if context.users_folder else {}
+        sibling = self._sibling_of(cell, pins)
+        cache_from = cache_to = None
+        if not sibling:
+            cache_from, cache_to = self._cache.for_image(cell.axes.stack or "own", key)
+        if cache_to and (names := sorted(secrets.keys() - self._waived_files)):
+            raise InputError(
+                f"--cache-to could push a private key or a login of the context: {some(names)}.",
+                "Add each to .dockerignore, or waive a test key with --waive file:PATH.",
+                "secret-in-image",
+            )
+        image = None if cache_to else self._made_earlier(key, tag)
+        if image:
+            log("nothing has changed since the image was built")
+        else:
             with self._locks["builder"]:
                 engine.prepare_to_build()
-            if sibling and (image := self._from_sibling(*sibling, tag, Path(private), log)):
+            if sibling:
+                image = self._from_sibling(*sibling, tag, log)
+            image = image or self._run_build(cell, pins, context, (cache_from, cache_to), log)
+            if not context.was_edited():
                 contexts.remember(key, image.id)
-                return image
-            context.lay_out(folder)
-            secrets = (
-                {} if offline else build_secrets(Path(private), self.locker.network, self._shared)
-            )
-            job = BuildJob(folder, tag, secrets, offline, None, str(base.platform), source, target)
-            job = replace(job, is_users=bool(cell.extras.dockerfile))
-            with self._sharing(cuda_stage(cell, pins, base, offline), job, log):
-                image = engine.built(job, log)
-        contexts.remember(key, image.id)
-        self._cache.export(engine, image, target, log)
+        if secrets:
+            record_copied_secrets(engine, image, secrets, self._waived_files)
+        self._cache.export(engine, image, cache_to, log)
         return image
+
+    def _run_build(
+        self,
+        cell: Cell,
+        pins: Pins,
+        context: Context,
+        caches: tuple[Cache | None, Cache | None],
+        log: Log,
+    ) -> Image:
+        """Has the engine build the context. `caches` are the one to read and the one to write."""
+        base, offline = cell.base or self.plan.base, self.locker.wheelhouse is not None
+        with context.for_engine() as folder, scratch.scratch_dir() as private:
+            secrets = {}
+            if not offline:
+                secrets = build_secrets(Path(private), self.locker.network, self._shared)
+            job = BuildJob(
+                folder, self.tag(cell), secrets, offline, None, str(base.platform), *caches
+            )
+            if context.users_folder:
+                job = job_in_place(job, context, self._engine, Path(private))
+            with self._sharing(cuda_stage(cell, pins, base, offline), job, log):
+                return self._engine.built(job, log)
 
     def _sibling_of(self, cell: Cell, pins: Pins) -> tuple[Image, str] | None:
         """Returns an image with the same layers, and the Dockerfile that derives this one."""
@@ -96,13 +123,15 @@ class DockerfileBuilder(Builder):
         stage = sibling_stage(name, cell, pins, self.plan.matrix)
         return (first, stage_text(stage, offline=True)) if stage else None
 
-    def _from_sibling(
-        self, sibling: Image, text: str, tag: str, folder: Path, log: Log
-    ) -> Image | None:
-        """Quicker than the builder's cache, which also misses at times while other builds run."""
-        (folder / "Dockerfile").write_text(text, "utf-8")
-        job = BuildJob(folder, tag, {}, offline=True, platform=sibling.platform)
-        image = self._engine.built(job, log)
+    def _from_sibling(self, sibling: Image, text: str, tag: str, log: Log) -> Image | None:
+        """Derives the image from its sibling, which is quicker than the builder's cache.
+
+        That cache also misses at times while other builds run.
+        """
+        with scratch.scratch_dir() as folder:
+            Path(folder, "Dockerfile").write_text(text, "utf-8")
+            job = BuildJob(Path(folder), tag, {}, offline=True, platform=sibling.platform)
+            image = self._engine.built(job, log)
         return image if image.layers == sibling.layers else None  # else its name has been moved
 
     def _made_earlier(self, key: str, tag: str) -> Image | None:

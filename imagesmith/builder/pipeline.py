@@ -13,6 +13,7 @@ from imagesmith._util.addresses import masked
 from imagesmith.builder.build_progress import BuildProgress
 from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.failures import explain_failure
+from imagesmith.builder.left_out import left_out_notices
 from imagesmith.builder.pusher import Pusher
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.result import Result, error_result
@@ -22,6 +23,7 @@ from imagesmith.model.progress import Progress, Task
 from imagesmith.model.project import Project
 from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
+from imagesmith.oci.secret_layers import secrets_finding
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins, chosen_in
 from imagesmith.resolve.passed_over import summary
@@ -46,6 +48,9 @@ class Pipeline:
     def run(self, jobs: int, check_disk: bool = True) -> list[Result]:
         """Images are certified while the next ones are built."""
         locked = self._lock()
+        if locked:
+            for notice in left_out_notices(locked[0][0].extras.application):
+                self._progress.notice(notice)
         self._builder.expect(locked, check_disk)
         stacks: defaultdict[str, list[tuple[Cell, Pins]]] = defaultdict(list)
         for cell, pins in locked:
@@ -127,6 +132,8 @@ class Pipeline:
                 for each in cell.warnings
                 if each not in result.findings and each.code not in said
             ]
+            if secrets := secrets_finding(image):
+                warnings.append(secrets)
             floors = filter(None, [cell.driver_floor, result.driver_floor])
             self._results[cell.id] = replace(
                 result,

@@ -10,7 +10,14 @@ from imagesmith.builder import steps
 from imagesmith.builder.context import Context
 from imagesmith.builder.dockerfile import dockerfile
 from imagesmith.builder.steps import BuildPlan
-from imagesmith.config.context_files import Files, project_files, source_files
+from imagesmith.config.application import Exclusions
+from imagesmith.config.context_files import (
+    Files,
+    copied_files,
+    is_secret,
+    project_files,
+    source_files,
+)
 from imagesmith.config.extras import Extras
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.local import local_files, local_packages
@@ -93,7 +100,9 @@ def _add_packages(
         }
         found |= files_of([p for p in packages if not found.get(p.name)], target, locker.network)
         context.add_folder(
-            folder, {path.name: path.resolve() for listed in found.values() for path in listed}
+            folder,
+            {path.name: path.resolve() for listed in found.values() for path in listed},
+            are_locked=True,
         )
     if cell.wheel:
         context.placed[f"wheel/{cell.wheel.path.name}"] = cell.wheel.path.resolve()
@@ -105,31 +114,34 @@ def _add_users_files(context: Context, own: Extras) -> None:
     for extension in own.extensions:
         if extension.folder:
             files = source_files(extension.folder, extension.folder, application.private)
-            context.add_folder(f"extensions/{extension.name}", _followed(files))
+            context.add_folder(
+                f"extensions/{extension.name}", _followed(files, application.private)
+            )
     for package in local_packages(own.packages):
-        context.add_folder(f"sources/{package.name}", _followed(local_files(package, own)))
+        context.add_folder(
+            f"sources/{package.name}", _followed(local_files(package, own), application.private)
+        )
     if project := application.project:
-        context.add_folder("project", project_files(project, project, application.private))
+        context.add_folder("project", project_files(project, project, application.private).files)
     for number, copied in enumerate(application.copy):
         files = {copied.source.name: copied.source.resolve()}
         if copied.is_folder:
-            files = project_files(copied.source, application.root, application.private)
+            files = copied_files(copied.source, application.root, application.private).files
         context.add_folder(f"copy/{number}", files)
 
 
-def _followed(files: Files) -> Files:
-    """A package is built apart from its neighbours, so a link to one of them becomes a copy."""
-    found = {}
+def _followed(files: Files, exclusions: Exclusions) -> Files:
+    """Turns each link into a copy, since a package is built apart from its neighbours."""
+    copies = {}
     for name, path in files.items():
         if not path.is_symlink():
-            found[name] = path
-        elif path.is_file():
-            found[name] = path.resolve()
+            copies[name] = path
+        elif path.is_file() and not is_secret(path.resolve(), exclusions):
+            copies[name] = path.resolve()
         elif path.is_dir() and not path.parent.resolve().is_relative_to(path.resolve()):
-            found |= {
-                f"{name}/{inner}": each for inner, each in project_files(path, path, ()).items()
-            }
-    return found
+            for inner_name, inner_path in project_files(path, path, exclusions).files.items():
+                copies[f"{name}/{inner_name}"] = inner_path
+    return copies
 
 
 def _of_layer(pins: Pins, layer: str) -> tuple[Package, ...]:

@@ -15,6 +15,15 @@ class Copied:
 
 
 @dataclass(frozen=True)
+class Exclusions:
+    """What the matrix adds to the general rules for the files that stay out of an image."""
+
+    outputs: frozenset[Path] = frozenset()  # that imagesmith writes, such as the lock
+    package_lists: frozenset[Path] = frozenset()  # the files that the packages were read from
+    waived: frozenset[Path] = frozenset()  # test keys, which go in
+
+
+@dataclass(frozen=True)
 class Application:
     root: Path = Path()  # the matrix's folder, whose .dockerignore holds for `copy`
     project: Path | None = None
@@ -26,4 +35,5 @@ class Application:
     cmd: tuple[str, ...] | None = None
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     expose: tuple[str, ...] = ()
-    private: tuple[Path, ...] = ()  # files and folders that stay out of the image
+    private: Exclusions = Exclusions()
+    withheld: tuple[Path, ...] = ()  # secrets that a glob under `copy` matched

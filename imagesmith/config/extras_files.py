@@ -6,7 +6,7 @@ import glob
 import re
 import tomllib
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from imagesmith._util import paths
-from imagesmith._util.addresses import has_login, masked
-from imagesmith._util.text_files import read_text
+from imagesmith._util.addresses import masked
 from imagesmith.config import values
-from imagesmith.config.application import Application, Copied
+from imagesmith.config.application import Application, Copied, Exclusions
 from imagesmith.config.checks_file import read_check_files
+from imagesmith.config.context_files import is_secret
 from imagesmith.config.extras import Extension, Extras, GivenWheel
 from imagesmith.config.indexes import with_torch_build
 from imagesmith.config.matrix import CONTENT_KEYS, ExtensionEntry, Matrix
@@ -31,6 +31,7 @@ from imagesmith.config.setup_script import setup_arguments
 from imagesmith.config.workloads import matrix_workloads
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.errors import InputError, Problems
+from imagesmith.model.packages import waived_files
 from imagesmith.model.platform import ARM64, host_platform
 
 _OF_OUR_BUILD = {"base", "pip", "requirements", "extensions", "apt", "env", "wheel", "from_source"}
@@ -66,15 +67,14 @@ def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> E
     for path in located(matrix.wheel):
         with problems.gathering():
             found = replace(found, wheels=(*found.wheels, _wheel(path)))
-    copied = tuple(_copied(matrix, folder, problems))
+    waived = [(project or folder) / name for name in waived_files(matrix.waive)]
+    exclusions = Exclusions(_resolved(private), _resolved(found.packages.files), _resolved(waived))
+    copied, withheld = _copied(matrix, folder, exclusions, problems)
     problems.raise_any()
-    with_login = [path for path in found.packages.files if _has_login(path)]
-    if any("@" in line and has_login(line) for line in matrix.pip):
-        with_login += [path for path in folder.glob("*.y*ml") if _has_login(path)]
     application = Application(
         folder,
         None if matrix.dockerfile else project,
-        copied,
+        tuple(copied),
         matrix.run,
         matrix.workdir,
         matrix.user,
@@ -82,13 +82,14 @@ def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> E
         matrix.cmd,
         matrix.labels,
         matrix.expose,
-        tuple(path.resolve() for path in (*private, *with_login)),
+        exclusions,
+        tuple(withheld),
     )
     return replace(found, application=application)
 
 
-def _has_login(path: Path) -> bool:
-    return has_login(read_text(path, "Remove it.", path.stat().st_size))
+def _resolved(paths: Iterable[Path]) -> frozenset[Path]:
+    return frozenset(path.resolve() for path in paths)
 
 
 def _require_fitting_keys(matrix: Matrix, problems: Problems) -> None:
@@ -133,15 +134,24 @@ def _packages(matrix: Matrix, folder: Path, project: Path | None, problems: Prob
     return with_torch_build(replace(found, folders=tuple(folders.values())), machine)
 
 
-def _copied(matrix: Matrix, folder: Path, problems: Problems) -> Iterator[Copied]:
+def _copied(
+    matrix: Matrix, folder: Path, exclusions: Exclusions, problems: Problems
+) -> tuple[list[Copied], list[Path]]:
+    """Returns what `copy` puts in the image, and the secrets that only a glob of it matched."""
+    copied, withheld = [], []
     for name, target in matrix.copied.items():
         path, place = folder / paths.expanded(name), matrix.place_of("copy", name)
-        found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
-        if not found:
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+        if not matches:
             problems.add(f"{place}: there is no {path}.", "Paths start from the matrix's folder.")
-        elif len(found) > 1 and not target.endswith("/"):
+        elif len(matches) > 1 and not target.endswith("/"):
             problems.add(f"{place}: {name} is several files.", "End their place with '/'.")
-        yield from (Copied(each, target, each.is_dir()) for each in found)
+        for match in matches:
+            if match != path and match.is_file() and is_secret(match.resolve(), exclusions):
+                withheld.append(match)
+            else:
+                copied.append(Copied(match, target, match.is_dir()))
+    return copied, withheld
 
 
 def _extension(entry: ExtensionEntry, matrix_folder: Path) -> Extension:

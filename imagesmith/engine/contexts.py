@@ -1,33 +1,58 @@
 """Folders to build from, and which image each content has given before."""
 
+import json
+import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from imagesmith._util import paths
+from imagesmith._util import disk_cache, paths
+
+_MOST_VERSIONS = 500_000  # to remember for one folder
 
 
 @contextmanager
-def claimed() -> Iterator[Path]:
-    """A folder that nobody else uses. The same paths recur, so BuildKit is sent only changes."""
+def claimed(contents: Mapping[str, str] | None = None) -> Iterator[Path]:
+    """Gives the path for a folder to build from, which no other build uses meanwhile.
+
+    The same paths recur, so that BuildKit is sent only what has changed. For each file that keeps
+    an old time, `contents` maps its name, size and time to a digest of its content.
+    """
     for number in count():
-        folder = paths.cache_dir() / f"contexts/imagesmith-{number}"
+        slot = f"contexts/imagesmith-{number}"
         try:
-            held = FileLock(f"{folder}.lock").acquire(blocking=False)
+            held = FileLock(f"{paths.cache_dir() / slot}.lock").acquire(blocking=False)
         except Timeout:
             continue
         with held:
-            shutil.rmtree(folder, ignore_errors=True)
+            parent = paths.cache_dir() / slot
+            shutil.rmtree(parent, ignore_errors=True)
             try:
-                yield folder
+                parent.mkdir()
+                yield parent / _folder_name(slot, contents or {})
             finally:
-                shutil.rmtree(folder, ignore_errors=True)
+                shutil.rmtree(parent, ignore_errors=True)
         return
+
+
+def _folder_name(slot: str, contents: Mapping[str, str]) -> str:
+    """Returns the name under which BuildKit has no outdated copy of any of these files.
+
+    BuildKit keeps a copy of each folder by its name, and takes a file with the same size and
+    time for unchanged. If other content was ever sent like that, the folder gets a new name.
+    """
+    folder_name, sent = json.loads(disk_cache.load(f"{slot}.json") or b'["", {}]')
+    is_outdated = any(sent.get(key, content) != content for key, content in contents.items())
+    if is_outdated or not folder_name or len(sent) > _MOST_VERSIONS:
+        folder_name, sent = f"imagesmith-{os.urandom(8).hex()}", {}
+    (paths.cache_dir() / f"{slot}.json").unlink(missing_ok=True)  # in case no new one fits
+    disk_cache.store(f"{slot}.json", json.dumps([folder_name, {**sent, **contents}]).encode())
+    return str(folder_name)
 
 
 def remember(key: str, image_id: str) -> None:

@@ -1,8 +1,9 @@
 """Remembers which layers hold a secret from a build's context, so that none is ever pushed.
 
-The record goes by layer, and so it also covers every image that is built on such an image.
+A record is for a stack of layers, so it also covers every image that is built on that stack.
 """
 
+import hashlib
 import json
 import re
 from collections.abc import Sequence
@@ -15,19 +16,19 @@ from imagesmith.model.finding import Finding
 from imagesmith.oci.image import Image
 
 
-def record_secrets(layer: str, names: Sequence[str]) -> None:
-    """Stores which secret files of the context the layer holds, in place of an earlier record."""
+def record_secrets(image: Image, names: Sequence[str]) -> None:
+    """Stores which secret files of the context the image holds, in place of an earlier record."""
     if names:
-        paths.write_atomically(_record_of(layer), json.dumps({"schema": 1, "files": names}))
+        paths.write_atomically(_record_of(image.layers), json.dumps({"schema": 1, "files": names}))
     else:
-        _record_of(layer).unlink(missing_ok=True)
+        _record_of(image.layers).unlink(missing_ok=True)
 
 
 def secrets_finding(image: Image) -> Finding | None:
     """Returns why the image must not be pushed, or None if no layer is known to hold a secret."""
     names: list[str] = []
-    for layer in image.layers:
-        record = _record_of(layer)
+    for count in range(1, len(image.layers) + 1):
+        record = _record_of(image.layers[:count])
         if not record.exists():
             continue
         try:
@@ -56,9 +57,10 @@ def require_no_secrets(image: Image) -> None:
 
 def ignore_pattern(name: str) -> str:
     """Returns the line of a .dockerignore that matches just this path."""
-    escaped = re.sub(r"[*?\[\\]", r"\\\g<0>", name)
+    escaped = re.sub(r"[*?\[\\]", r"\\\g<0>", name).replace("\n", "?")
     return f"/{escaped}" if name.startswith(("#", "!")) else escaped
 
 
-def _record_of(layer: str) -> Path:
-    return paths.state_dir() / "secret-layers" / f"{layer.partition(':')[2]}.json"
+def _record_of(layers: Sequence[str]) -> Path:
+    key = hashlib.sha256(" ".join(layers).encode()).hexdigest()
+    return paths.state_dir() / "secret-layers" / f"{key}.json"

@@ -2,7 +2,6 @@
 
 import pytest
 
-from imagesmith.config.context_files import project_files
 from imagesmith.config.extras_files import read_extras
 from imagesmith.config.matrix import Matrix
 from imagesmith.config.matrix_file import load_matrix
@@ -217,24 +216,6 @@ variables: {A: b}
     assert "left out: libpng, unheard-of, _libgcc_mutex, cudnn." in found.notices[0]
     with pytest.raises(InputError, match=r"(?s)yml:2: .*yml:4: "):
         read({"environment.yml": "dependencies:\n- a=1|2\n- pip:\n  - b c"})
-
-
-def test_what_stays_out_of_the_image(tmp_path):
-    kept = ["a.py", "docs/keep.md", "src/b.py", "src/data.key"]
-    left = [
-        ".git/HEAD",
-        ".env",
-        "src/.env.local",
-        "env/pyvenv.cfg",
-        "env/x",
-        "docs/x.md",
-        "a.lock",
-        "b/c.log",
-    ]
-    ignore = {".dockerignore": "# why\n/docs\n!docs/keep.md\n**/*.log\n.dockerignore\n"}
-    secret = {"team.key": "-----BEGIN ENCRYPTED SIGSTORE PRIVATE KEY-----"}
-    write_files(tmp_path, dict.fromkeys([*kept, *left], "") | ignore | secret)
-    assert list(project_files(tmp_path, tmp_path, [tmp_path / "a.lock"])) == kept
 
 
 @pytest.mark.parametrize(

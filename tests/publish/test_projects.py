@@ -6,7 +6,7 @@ from imagesmith.config.matrix_file import load_matrix
 from imagesmith.model.project import Project
 from imagesmith.store.projects import images_of, record_build, record_successor
 from tests.certify.records import store_record
-from tests.cli_runner import imagesmith
+from tests.cli_runner import codes, imagesmith
 from tests.wheels import write_files
 
 MATRIX = "dockerfile: Dockerfile\narch: 90\n"
@@ -85,3 +85,25 @@ def test_a_warmed_image_stays_the_projects(own_record):
     assert images_of(project).latest == {"tag": "warm"}
     assert images_of(project).can_claim("warm") and not images_of(namesake).can_claim("warm")
     assert not images_of(project).can_claim("loaded from another host")
+
+
+@pytest.mark.engine
+def test_an_image_that_got_a_key_from_its_context_stays_here(world, tmp_path):
+    folder = make_project(tmp_path / "app")
+    assert imagesmith("keygen", "--out", folder / "team").code == 0
+    stages = "FROM scratch AS all\nCOPY . /\nFROM scratch\nCOPY --from=all /team.* /etc/renamed/\n"
+    write_files(folder, {"Dockerfile": stages, ".netrc": "machine a password b"})
+    push = ("--no-certify", "--push", world.repository)
+
+    pushed = world.run("build", *push, cwd=folder)
+    assert pushed.code == 2 and "Add `team.key` to .dockerignore" in pushed.err
+    assert ".netrc" not in pushed.err  # it stayed in the first stage
+    cached = world.run("build", "--no-certify", "--cache-to", world.repository, cwd=folder)
+    assert cached.code == 2 and ".netrc, team.key" in cached.err
+    build_and_certify(world, folder)
+    (refused,) = publish(world, folder).json["refused"]
+    assert codes(refused) == ["secret-in-image"] and not world.client.tags()
+
+    assert world.run("build", *push, "--waive=file:team.key", cwd=folder).code == 0
+    write_files(folder, {".dockerignore": "team.key"})
+    assert world.run("build", *push, cwd=folder).code == 0

@@ -7,7 +7,7 @@ import stat
 import tarfile
 from pathlib import Path
 
-from imagesmith.builder.context import Context
+from imagesmith.builder.context import Context, folder_mode
 from imagesmith.builder.layered.files import Files, is_worth_a_note, node_of, note_of, parents_of
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.model.errors import HostError
@@ -71,7 +71,7 @@ class Changes:
         elif source.is_symlink():
             self.link(place, os.readlink(source), owner)  # noqa: PTH115
         elif source.is_dir():
-            self.folder(place, owner)
+            self.folder(place, owner, folder_mode(source))
         else:
             self.write(place, source, stat.S_IMODE(source.stat().st_mode), owner)
 

@@ -16,7 +16,6 @@ from imagesmith.builder.dockerfile import changes_text, dockerfile
 from imagesmith.builder.layered.files import Files, folders_above
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.builder.steps import BuildPlan, Stage, Step
-from imagesmith.engine import contexts
 from imagesmith.engine.interface import BuildJob, Engine
 from imagesmith.engine.secrets import build_secrets
 from imagesmith.oci import pieces, tar_writer
@@ -67,8 +66,7 @@ class EngineSteps:
     def _build(self, context: Context, private: Path) -> Path:
         offline, out = self.plan.offline, private / "out"
         secrets = {} if offline else build_secrets(private, self.network)
-        with contexts.claimed() as folder:
-            context.lay_out(folder)
+        with context.for_engine() as folder:
             job = BuildJob(folder, None, secrets, offline, platform=str(self.plan.base.platform))
             self.engine.build(replace(job, output=out), self.log)
         return out
@@ -85,6 +83,7 @@ def _used_by(text: str, whole: Context) -> Context:
         {name: data for name, data in whole.written.items() if is_used(name)},
         {name: path for name, path in whole.placed.items() if is_used(name)},
         list(filter(is_used, whole.folders)),
+        whole.locked,
     )
 
 

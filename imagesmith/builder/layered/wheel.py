@@ -11,7 +11,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -25,6 +25,7 @@ from installer.utils import Scheme, construct_record_file, fix_shebang
 
 from imagesmith.builder.steps import SITE_PACKAGES, VENV
 from imagesmith.model.errors import HostError
+from imagesmith.model.packages import package_name
 from imagesmith.oci import tar_writer
 from imagesmith.oci.pieces import CHUNK
 from imagesmith.oci.tar_writer import TarWriter
@@ -97,6 +98,16 @@ class _Source(WheelFile):
             is_data = posixpath.normpath(name).partition("/")[0] == self.data_dir
             if is_data and not name.startswith(f"{self.data_dir}/"):  # the installer would hang
                 raise ValueError(f"{name} is not in a valid .data folder")
+
+    @cached_property
+    def data_dir(self) -> str:
+        """Returns the wheel's .data folder, whose name may be spelled unlike the wheel's own."""
+        expected = self.dist_info_dir.removesuffix(".dist-info") + ".data"
+        tops = {name.partition("/")[0] for name in self._archive.namelist()}
+        spellings = [top for top in tops if package_name(top) == package_name(expected)]
+        if len(spellings) > 1:
+            raise ValueError("it has several .data folders")
+        return spellings[0] if spellings else super().data_dir
 
     def get_contents(self) -> Iterator[WheelContentElement]:
         entries = (each for each in self._archive.infolist() if not each.is_dir())

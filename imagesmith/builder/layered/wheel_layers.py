@@ -150,7 +150,7 @@ def is_cached(package: Package) -> bool:
 
 
 def _key(file: LockedFile, python: str | None = None) -> str:
-    return pieces.key_of("wheel", file.sha256, python)
+    return pieces.key_of("installed wheel", file.sha256, python)
 
 
 def _serves(rows: Sequence[InstalledFile], python: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from imagesmith._util import paths, scratch
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
+from imagesmith.config.application import Exclusions
 from imagesmith.config.context_files import source_files
 from imagesmith.config.packages import name_in
 from imagesmith.config.toml_file import read_toml
@@ -50,7 +51,7 @@ class SetupRunner:
             f"Running the setup script of {folder} in a container, to learn what it needs."
         )
         image, base, python = self._python
-        sources = source_files(folder, folder, ())
+        sources = source_files(folder, folder, Exclusions())
         files = {
             f"{_HOME}/source/{name}": path.read_bytes()
             for name, path in sources.items()

@@ -234,3 +234,9 @@ def test_groups_are_few_and_stable():
     with_one_more = groups_of([sized("new", 1), *large, *small])
     assert len([group for group in with_one_more if group not in groups]) == 1
     assert len(groups_of([sized(str(n), 10**9) for n in range(200)])) == grouping.MOST_LARGE + 4
+
+
+@pytest.mark.parametrize("folder", ["MyPkg-1.0.data", "mypkg-1.0.data"])
+def test_the_data_folder_may_be_spelled_otherwise(make, folder):
+    installed = members(layer_of(make("mypkg", {f"{folder}/purelib/mypkg/core.py": "A = 1"})))
+    assert installed[f"{SITE}/mypkg/core.py"] == b"A = 1"
