@@ -4,12 +4,22 @@ import re
 import subprocess
 import tomllib
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from packaging.pylock import (
+    Package,
+    PackageArchive,
+    PackageSdist,
+    PackageWheel,
+    Pylock,
+    PylockValidationError,
+)
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
 from imagesmith._util.addresses import masked, without_login
@@ -20,8 +30,11 @@ from imagesmith.config.packages import ListedHashes, LocalPackage, Packages, app
 from imagesmith.config.toml_file import TomlFile, read_toml
 from imagesmith.model.errors import InputError
 
-_CHOICE = re.compile(r"""['"]([\w.-]+)['"] (not )?in (extras|dependency_groups)""")
+_CHOICE = re.compile(r'"([\w.-]+)" (not )?in (extras|dependency_groups)')
 _PYTHONS = [f"3.{minor}" for minor in range(8, 17)]
+# Stand-ins for what a lock does not list.
+_NO_HASH = {"none": ""}
+_NO_SDIST = "unlisted:"
 
 
 def is_our_export(path: Path) -> bool:
@@ -35,16 +48,17 @@ def is_our_export(path: Path) -> bool:
 def export_uv_lock(
     lock: Path, project: Path, extras: Iterable[str], groups: Iterable[str]
 ) -> TomlFile:
-    """Has uv write its lock as a pylock.toml. It resolves nothing, and needs no network."""
+    """Has uv convert a uv.lock to a pylock.toml. uv resolves nothing, and needs no network."""
     command = [find_uv_bin(), "export", "--frozen", "--offline", "--no-cache", "--quiet"]
     command += ["--format=pylock.toml", "--no-default-groups", "--no-emit-project"]
     command += ["--no-config", "--color=never", f"--project={project}"]
-    command += [f"--extra={name}" for name in extras] + [f"--group={name}" for name in groups]
-    done = subprocess.run(command, cwd=lock.parent, env={}, capture_output=True, text=True)
-    if done.returncode:
-        message = masked(f"uv cannot read {lock}: {last_lines(done.stderr, 3)}")
+    command += [f"--extra={name}" for name in extras]
+    command += [f"--group={name}" for name in groups]
+    process = subprocess.run(command, cwd=lock.parent, env={}, capture_output=True, text=True)
+    if process.returncode:
+        message = masked(f"uv cannot read {lock}: {last_lines(process.stderr, 3)}")
         raise InputError(message, "Run `uv lock` in that project.")
-    return TomlFile(lock, "", tomllib.loads(done.stdout))
+    return TomlFile(lock, "", tomllib.loads(process.stdout))
 
 
 def read_pylock(
@@ -54,98 +68,181 @@ def read_pylock(
     machine: str,
     indexes: Iterable[Any] = (),
 ) -> Packages:
-    """`indexes` are those of the project, whose names lead to their credentials."""
-    if not str(file.data.get("lock-version", "")).startswith("1."):
-        raise InputError(f"{file.path} has no lock-version 1.", "Name a pylock.toml.")
-    chosen = {"extras": extras, "dependency_groups": [*groups, *file.table("default-groups")]}
-    logins = {without_login(each["url"]).rstrip("/"): with_uv_login(each) for each in indexes}
-    python = file.data.get("requires-python")
-    found = Packages(python=(python,) if python else (), files=(file.path,))
-    for package in file.data.get("packages", []):
-        marker = _CHOICE.sub(lambda match: _decided(match, chosen), package.get("marker", ""))
-        suffix = f" ; {marker}" if marker else ""
-        if any(applies(Requirement(f"any{suffix}"), machine, each) for each in _PYTHONS):
-            found += _package(package, suffix, file.path.parent, logins)
-            found += _listed_hashes(package, suffix, file.path)
-    return found
+    """Returns the packages of a pylock.toml that an image needs, with these extras and groups.
+
+    The image's Python is not known yet, so each package keeps its marker. `indexes` are the
+    project's [[tool.uv.index]] entries, whose names lead to their credentials.
+    """
+    lock = _parse(file)
+    choices = {"extras": extras, "dependency_groups": [*groups, *(lock.default_groups or ())]}
+    logins = {without_login(index["url"]).rstrip("/"): with_uv_login(index) for index in indexes}
+    packages = Packages(files=(file.path,))
+    if lock.requires_python:
+        packages += Packages(python=(file.data["requires-python"],))  # a lock hashes it as typed
+    for package in lock.packages:
+        marker = _marker_suffix(package, choices)
+        if any(applies(Requirement(f"any{marker}"), machine, python) for python in _PYTHONS):
+            packages += _pin_of(package, marker, file.path.parent, logins)
+            packages += _hashes_of(package, marker, file.path)
+    return packages
 
 
 def require_choices(file: TomlFile, extras: Iterable[str], groups: Iterable[str]) -> None:
+    """Raises InputError if a pylock.toml does not offer one of the extras or groups."""
     for kind, key, names in (("extra", "extras", extras), ("group", "dependency-groups", groups)):
-        known = list(map(canonicalize_name, file.table(key)))
-        for name in (name for name in names if canonicalize_name(name) not in known):
-            remedy = suggest(name, known) if known else "Leave it out, or export the lock with it."
+        offered = list(map(canonicalize_name, file.table(key)))
+        for name in names:
+            if canonicalize_name(name) in offered:
+                continue
+            remedy = "Leave it out, or export the lock with it."
+            if offered:
+                remedy = suggest(name, offered)
             raise InputError(f"{file.path} has no {kind} '{name}'.", remedy)
 
 
-def _decided(match: re.Match[str], chosen: dict[str, Collection[str]]) -> str:
-    is_chosen = canonicalize_name(match[1]) in map(canonicalize_name, chosen[match[3]])
-    return "os_name == 'posix'" if is_chosen != bool(match[2]) else "os_name == 'never'"
-
-
-def _package(package: Any, marker: str, folder: Path, logins: dict[str, str]) -> Packages:
-    name = canonicalize_name(package["name"], validate=True)
-    if "directory" in package:
-        path = (folder / package["directory"]["path"]).resolve()
-        return Packages(folders=(LocalPackage(name, path, package.get("version", "")),))
-    source = package.get("vcs") or package.get("archive")
-    files = [*package.get("wheels", []), *filter(None, [package.get("sdist"), source])]
-    hashes = tuple(
-        (_file_name(file), file["hashes"]["sha256"])
-        for file in files
-        if "sha256" in file.get("hashes", {})
-    )
-    if source:
-        address = source.get("url") or (folder / source["path"]).resolve().as_uri()
-        if "vcs" in package:
-            address = f"git+{address}@{source['commit-id']}"
-        if "subdirectory" in source:
-            address += f"#subdirectory={source['subdirectory']}"
-        return Packages(locked=(str(Requirement(f"{name} @ {address}{marker}")),), hashes=hashes)
-    pin = str(Requirement(f"{name}=={package['version']}{marker}"))
-    found = Packages(locked=(pin,), hashes=hashes)
-    if index := package.get("index"):
-        address = logins.get(index.rstrip("/"), index)
-        return found + index_at(address, folder, packages=(name,), explicit=True)
-    if files and "path" in files[0]:
-        links = str(Path(files[0]["path"]).parent)
-        return found + index_at(links, folder, packages=(name,), explicit=True, flat=True)
-    return found
-
-
-def _listed_hashes(package: Any, marker: str, lock: Path) -> Packages:
-    """Returns the hashes of a locked package, so that no file that the lock lacks is taken."""
-    files = [*package.get("wheels", []), package.get("sdist"), package.get("archive")]
-    hashes = []
-    for file in filter(None, files):
-        known = [name for name in ("sha256", "sha512", "sha384") if name in file.get("hashes", {})]
-        if not known:
-            return Packages()
-        hashes.append(f"{known[0]}:{file['hashes'][known[0]].lower()}")
-    if not hashes:
-        return Packages()
-    version = package.get("version", "")
-    listed = ListedHashes(package["name"] + marker, tuple(hashes), str(lock), version)
-    return Packages(listed_hashes=(listed,))
-
-
-def _file_name(file: Any) -> str:
-    return str(
-        file.get("name") or Path(unquote(urlsplit(file.get("url") or file["path"]).path)).name
-    )
-
-
 def unmet(requirements: Iterable[str], locked: Packages, machine: str) -> list[str]:
-    """Lists the requirements that a lock does not satisfy, as when it is out of date."""
-    pins = [Requirement(text) for text in locked.locked]
+    """Returns the requirements that another tool's lock does not satisfy.
+
+    A requirement that holds only for some Pythons is not checked.
+    """
+    versions: dict[str, list[str]] = {}
+    for pin in map(Requirement, locked.locked):
+        versions.setdefault(pin.name, []).extend(clause.version for clause in pin.specifier)
     folders = {package.name for package in locked.folders}
-    found = []
-    for wanted in map(Requirement, requirements):
-        name = canonicalize_name(wanted.name)
-        if name in folders or not all(applies(wanted, machine, each) for each in _PYTHONS):
+    unmet_requirements = []
+    for requirement in map(Requirement, requirements):
+        name = canonicalize_name(requirement.name)
+        always_applies = all(applies(requirement, machine, python) for python in _PYTHONS)
+        if name in folders or not always_applies:
             continue
-        same = [pin for pin in pins if pin.name == name]
-        versions = [each.version for pin in same for each in pin.specifier]
-        if not same or not all(wanted.specifier.contains(each, True) for each in versions):
-            found.append(str(wanted))
-    return found
+        allowed = requirement.specifier
+        fits = all(allowed.contains(version, True) for version in versions.get(name, ()))
+        if name not in versions or not fits:
+            unmet_requirements.append(str(requirement))
+    return unmet_requirements
+
+
+def _parse(file: TomlFile) -> Pylock:
+    """Validates the parts of a pylock.toml that imagesmith uses, and returns them."""
+    if not str(file.data.get("lock-version", "")).startswith("1."):
+        raise InputError(f"{file.path} has no lock-version 1.", "Name a pylock.toml.")
+    entries = file.data.get("packages", [])
+    data = {
+        "lock-version": "1.0",
+        "created-by": "",
+        "requires-python": file.data.get("requires-python"),
+        "default-groups": file.data.get("default-groups"),
+        "packages": [_completed(entry) for entry in entries],
+    }
+    try:
+        lock = Pylock.from_dict(data)
+    except PylockValidationError as error:
+        message = masked(f"{file.path} is not a valid pylock.toml: {error}.")
+        raise InputError(message, "Correct that file.") from None
+    packages = []
+    for package, entry in zip(lock.packages, entries, strict=True):
+        version = Version(entry["version"]) if "version" in entry else None
+        packages.append(replace(package, version=version))
+    return replace(lock, packages=packages)
+
+
+def _completed(entry: Any) -> dict[str, Any]:
+    """Fills in what the standard demands of a [[packages]] entry, and real locks often lack.
+
+    Locks have entries with no files, files with no hash, and old archives with irregular names.
+    The version is left out, since a wheel's may differ from it by a local part such as +cu126.
+    """
+    name = canonicalize_name(entry["name"], validate=True)
+    completed = {"name": name, "marker": entry.get("marker") or None, "index": entry.get("index")}
+    if "directory" in entry:
+        return completed | {"directory": entry["directory"]}
+    if "vcs" in entry:
+        return completed | {"vcs": {"type": "git", **entry["vcs"]}}
+    if "archive" in entry:
+        return completed | {"archive": _completed_file(entry["archive"])}
+    sdist = _completed_file(entry.get("sdist") or {"url": _NO_SDIST})
+    completed["sdist"] = sdist | {"name": f"{name.replace('-', '_')}-0.tar.gz"}
+    completed["wheels"] = [_completed_file(wheel) for wheel in entry.get("wheels", [])]
+    return completed
+
+
+def _completed_file(entry: Any) -> dict[str, Any]:
+    """Returns a file's entry with a stand-in for missing hashes, and without its upload time."""
+    return {**entry, "hashes": entry.get("hashes") or _NO_HASH, "upload-time": None}
+
+
+def _marker_suffix(package: Package, choices: dict[str, Collection[str]]) -> str:
+    """Returns ` ; MARKER` or nothing. A test for an extra or a group is replaced by its result."""
+
+    def decide(match: re.Match[str]) -> str:
+        """Returns a marker that always holds in an image, or one that never does."""
+        name, negation, kind = match.groups()
+        is_chosen = canonicalize_name(name) in map(canonicalize_name, choices[kind])
+        return "os_name == 'posix'" if is_chosen != bool(negation) else "os_name == 'never'"
+
+    return f" ; {_CHOICE.sub(decide, str(package.marker))}" if package.marker else ""
+
+
+def _pin_of(package: Package, marker: str, folder: Path, logins: dict[str, str]) -> Packages:
+    """Returns a locked package as an exact requirement, with the index that it comes from.
+
+    Paths start from `folder`. `logins` maps the address of an index to the same with credentials.
+    """
+    name = package.name
+    if package.directory:
+        path = (folder / package.directory.path).resolve()
+        return Packages(folders=(LocalPackage(name, path, str(package.version or "")),))
+    if source := package.vcs or package.archive:
+        address = source.url or (folder / str(source.path)).resolve().as_uri()
+        if package.vcs:
+            address = f"git+{address}@{package.vcs.commit_id}"
+        if source.subdirectory:
+            address += f"#subdirectory={source.subdirectory}"
+        return Packages(locked=(str(Requirement(f"{name} @ {address}{marker}")),))
+    if package.version is None:
+        raise KeyError("version")
+    pin = Packages(locked=(str(Requirement(f"{name}=={package.version}{marker}")),))
+    if package.index:
+        address = logins.get(package.index.rstrip("/"), package.index)
+        return pin + index_at(address, folder, packages=(name,), explicit=True)
+    files = _files_of(package)
+    if files and files[0].path:
+        links = str(Path(files[0].path).parent)
+        return pin + index_at(links, folder, packages=(name,), explicit=True, flat=True)
+    return pin
+
+
+def _hashes_of(package: Package, marker: str, lock: Path) -> Packages:
+    """Returns the hashes of a locked package, so that no file that the lock lacks is taken."""
+    files = _files_of(package)
+    by_file_name, allowed = [], []
+    for file in files:
+        if "sha256" in file.hashes:
+            by_file_name.append((_file_name(file), file.hashes["sha256"]))
+        for algorithm in ("sha256", "sha512", "sha384"):
+            if algorithm in file.hashes:
+                allowed.append(f"{algorithm}:{file.hashes[algorithm].lower()}")
+                break
+    packages = Packages(hashes=tuple(by_file_name))
+    if not files or len(allowed) < len(files):
+        return packages
+    version = str(package.version or "")
+    listed = ListedHashes(package.name + marker, tuple(allowed), str(lock), version)
+    return packages + Packages(listed_hashes=(listed,))
+
+
+def _files_of(package: Package) -> list[PackageWheel | PackageSdist | PackageArchive]:
+    """Returns the wheels, the source archive and the direct archive that a lock lists."""
+    files: list[PackageWheel | PackageSdist | PackageArchive] = list(package.wheels or ())
+    if package.sdist and package.sdist.url != _NO_SDIST:
+        files.append(package.sdist)
+    if package.archive:
+        files.append(package.archive)
+    return files
+
+
+def _file_name(file: PackageWheel | PackageSdist | PackageArchive) -> str:
+    """Returns the name of a locked file."""
+    if isinstance(file, PackageWheel) and file.name:
+        return file.name
+    return Path(unquote(urlsplit(file.url or file.path or "").path)).name

@@ -1,9 +1,10 @@
 """Reads what a pyproject.toml asks for, with its extras, groups and uv's sources."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from packaging.dependency_groups import DependencyGroupResolver
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -18,7 +19,10 @@ from imagesmith.model.errors import InputError
 
 
 def declares_dependencies(file: TomlFile) -> bool:
-    """Whether they can be read from it, or from the files that it names."""
+    """Returns True if a pyproject.toml tells its dependencies without a build.
+
+    They may be in the file itself, or in the files that it names for setuptools.
+    """
     project = file.table("project")
     if "dependencies" in project.get("dynamic", ()):
         return "dependencies" in file.table("tool", "setuptools", "dynamic")
@@ -27,143 +31,189 @@ def declares_dependencies(file: TomlFile) -> bool:
 
 
 def is_installable(file: TomlFile) -> bool:
-    """As for uv, a project with no build system is only a list of what it needs."""
+    """Returns True if the project is a package to install, and not only a list of dependencies.
+
+    As in uv, that takes a build system, unless `tool.uv.package` decides.
+    """
     has_build = "build-system" in file.data or file.path.with_name("setup.py").is_file()
     return bool(file.table("tool", "uv").get("package", has_build))
 
 
 def local_package(file: TomlFile) -> LocalPackage:
+    """Returns the name, folder and version of the package that a pyproject.toml describes."""
     project = file.table("project")
     name = canonicalize_name(project["name"], validate=True)
     return LocalPackage(name, file.path.parent.resolve(), str(project.get("version", "")))
 
 
 class Pyproject:
+    """Reads the requirements and uv's settings of one project, for images of one CPU."""
+
     def __init__(self, file: TomlFile, reader: RequirementsReader, machine: str) -> None:
-        self._file, self._reader, self._machine = file, reader, machine
+        self._file = file
+        self._reader = reader
+        self._machine = machine
         self._name = local_package(file).name
         self.workspace = _workspace_of(file)
-        self._extras: set[str] = set()
-        self._groups: set[str] = set()
+        self._taken_extras: set[str] = set()
+        self._taken_groups: set[str] = set()
 
     def default_groups(self) -> list[str]:
-        """Those that uv installs unasked, but for `dev`, which has no place in an image."""
+        """Returns the groups that uv installs by default. `dev` has no place in an image."""
         groups = self._file.table("tool", "uv").get("default-groups", [])
-        return [name for name in groups if name != "dev"] if isinstance(groups, list) else []
+        if not isinstance(groups, list):
+            return []
+        return [name for name in groups if name != "dev"]
 
     def requirements(self, extras: Iterable[str], groups: Iterable[str]) -> Packages:
+        """Returns the project's dependencies with these extras and groups, and its Pythons."""
         project = self._file.table("project")
-        texts = self._listed(project.get("dependencies", []), "dependencies")
+        texts = self._with_dynamic(project.get("dependencies", []), "dependencies")
         for extra in extras:
-            texts += self._extra(extra)
+            texts += self._take_extra(extra)
         for group in groups:
-            texts += self._group(group)
-        found = Packages(files=(self._file.path,))
-        for text in texts:  # it grows, where the project asks for its own extras
+            texts += self._take_group(group)
+        packages = Packages(files=(self._file.path,))
+        for text in texts:  # the list grows where the project asks for its own extras
             try:
-                parsed = Requirement(text)
+                requirement = Requirement(text)
             except InvalidRequirement:
-                found += self._lines([text])
+                packages += self._read_lines([text])
                 continue
-            if canonicalize_name(parsed.name) == self._name:
-                texts += [each for extra in parsed.extras for each in self._extra(extra)]
+            if canonicalize_name(requirement.name) == self._name:
+                for extra in requirement.extras:
+                    texts += self._take_extra(extra)
             else:
-                found += self._from_its_source(parsed, text)
-        python = str(SpecifierSet(project.get("requires-python", "")))
-        return found + Packages(python=(python,) if python else ())
+                packages += self._with_source(requirement, text)
+        if python := str(SpecifierSet(project.get("requires-python", ""))):
+            packages += Packages(python=(python,))
+        return packages
 
     def settings(self) -> Packages:
-        """Those that hold for the whole environment, which the root of a workspace has."""
+        """Returns uv's constraints, overrides, indexes and options, from the workspace's root."""
         uv = self.workspace.table("tool", "uv")
-        found = Packages(
-            constraints=self._lines(uv.get("constraint-dependencies", [])).requirements,
-            overrides=self._lines(uv.get("override-dependencies", [])).requirements,
+        packages = Packages(
+            constraints=self._read_lines(uv.get("constraint-dependencies", [])).requirements,
+            overrides=self._read_lines(uv.get("override-dependencies", [])).requirements,
         )
-        found += uv_indexes(self.workspace.path.parent)
+        packages += uv_indexes(self.workspace.path.parent)
         flags = [f"--{key}={uv[key]}" for key in ("prerelease", "exclude-newer") if key in uv]
         flags += [f"--no-binary={name}" for name in uv.get("no-binary-package", [])]
-        return found + Packages(uv_flags=tuple(flags))
+        return packages + Packages(uv_flags=tuple(flags))
 
-    def _listed(self, texts: list[str], *dynamic: str) -> list[str]:
-        """Adds the lines of the files from which setuptools would take them."""
-        names = self._file.table("tool", "setuptools", "dynamic", *dynamic).get("file", [])
-        names = [names] if isinstance(names, str) else names
+    def _with_dynamic(self, texts: list[str], *keys: str) -> list[str]:
+        """Returns `texts`, plus the lines of the files under tool.setuptools.dynamic.KEYS."""
+        file_names = self._file.table("tool", "setuptools", "dynamic", *keys).get("file", [])
+        if isinstance(file_names, str):
+            file_names = [file_names]
         if not isinstance(texts, list):
-            raise TypeError(f"{dynamic[0]} is not a list")
-        files = (self._reader.file(self._file.path.parent / name) for name in names)
-        return [*texts, *(text for found in files for text in found.requirements)]
+            raise TypeError(f"{keys[0]} is not a list")
+        requirements = list(texts)
+        for name in file_names:
+            requirements += self._reader.file(self._file.path.parent / name).requirements
+        return requirements
 
-    def _extra(self, name: str) -> list[str]:
-        known = self._file.table("tool", "setuptools", "dynamic", "optional-dependencies")
+    def _take_extra(self, name: str) -> list[str]:
+        """Marks an extra as chosen, and returns its requirements. A second call returns none."""
+        dynamic = self._file.table("tool", "setuptools", "dynamic", "optional-dependencies")
         static = self._file.table("project", "optional-dependencies")
-        key = self._key(name, [*static, *known], "extra", self._extras)
-        return self._listed(static.get(key, []), "optional-dependencies", key) if key else []
+        key = self._find_key(name, [*static, *dynamic], "extra")
+        if canonicalize_name(name) in self._taken_extras:
+            return []
+        self._taken_extras.add(canonicalize_name(name))
+        return self._with_dynamic(static.get(key, []), "optional-dependencies", key)
 
-    def _group(self, name: str) -> list[str]:
-        known = self._file.table("dependency-groups")
-        key = self._key(name, list(known), "group", self._groups)
-        texts: list[str] = []
-        for entry in known[key] if key else ():
-            texts += [entry] if isinstance(entry, str) else self._group(entry["include-group"])
+    def _take_group(self, name: str) -> list[str]:
+        """Marks a group and the groups that it includes as chosen, and returns their requirements.
+
+        A group that was chosen before adds nothing.
+        """
+        groups = self._file.table("dependency-groups")
+        self._find_key(name, list(groups), "group")
+        if canonicalize_name(name) in self._taken_groups:
+            return []
+        self._taken_groups.add(canonicalize_name(name))
+        try:
+            entries = DependencyGroupResolver(groups).lookup(name)
+        except ExceptionGroup as errors:
+            problem = str(errors.exceptions[0]).partition("\n")[0]
+            raise ValueError(f"{problem}, in the group '{name}'") from None
+        texts = []
+        for entry in entries:
+            if isinstance(entry, Requirement):
+                texts.append(str(entry))
+            else:
+                texts += self._take_group(entry.include_group)
         return texts
 
-    def _key(self, name: str, keys: list[str], kind: str, taken: set[str]) -> str | None:
-        """Returns the key that `name` stands for, unless it was taken before."""
-        wanted = canonicalize_name(name)
-        key = next((key for key in keys if canonicalize_name(key) == wanted), None)
-        if key is None:
-            remedy = suggest(name, keys) if keys else f"Leave it out: it has no {kind}s."
-            raise InputError(f"{self._file.path} has no {kind} '{name}'.", remedy)
-        is_new = wanted not in taken
-        taken.add(wanted)
-        return key if is_new else None
+    def _find_key(self, name: str, keys: list[str], kind: str) -> str:
+        """Returns the spelling that an extra or a group has among `keys`, or raises InputError."""
+        for key in keys:
+            if canonicalize_name(key) == canonicalize_name(name):
+                return key
+        remedy = suggest(name, keys) if keys else f"Leave it out: it has no {kind}s."
+        raise InputError(f"{self._file.path} has no {kind} '{name}'.", remedy)
 
-    def _from_its_source(self, parsed: Requirement, text: str) -> Packages:
-        name = canonicalize_name(parsed.name)
-        owner, source = next(self._sources(name), (self._file, None))
+    def _with_source(self, requirement: Requirement, text: str) -> Packages:
+        """Reads a requirement, with the index, repository or path that [tool.uv.sources] gives."""
+        name = canonicalize_name(requirement.name)
+        declaring_file, source = self._source_of(name)
         if source is None:
-            return self._lines([text])
+            return self._read_lines([text])
         if "index" in source:
+            packages = self._read_lines([text])
             index = self._named_index(source["index"])
-            return self._lines([text]) + _index_entry(index, self.workspace.path.parent, (name,))
+            return packages + _index_entry(index, self.workspace.path.parent, (name,))
+        folder = declaring_file.path.parent
+        extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+        line = f"{name}{extras} @ {self._location_of(name, source, folder)}"
+        packages = self._reader.lines([(declaring_file.place_of(requirement.name), line)], folder)
+        return with_marker(packages, str(requirement.marker or ""))
+
+    def _location_of(self, name: str, source: Any, folder: Path) -> str:
+        """Returns the address or the path that a source names. A path starts from `folder`."""
         if "git" in source:
-            revision = next((source[key] for key in ("rev", "tag", "branch") if key in source), "")
-            place = f"git+{source['git'].removeprefix('git+')}@{revision}".rstrip("@")
+            revision = source.get("rev") or source.get("tag") or source.get("branch") or ""
+            location = f"git+{source['git'].removeprefix('git+')}@{revision}".rstrip("@")
         elif source.get("workspace"):
-            place = str(self._member(name))
+            location = str(self._member_folder(name))
         else:
-            place = source.get("url") or str(owner.path.parent.resolve() / source["path"])
+            location = source.get("url") or str(folder.resolve() / source["path"])
         if "subdirectory" in source:
-            place += f"#subdirectory={source['subdirectory']}"
-        extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
-        line = (owner.place_of(parsed.name), f"{name}{extras} @ {place}")
-        found = self._reader.lines([line], owner.path.parent)
-        return with_marker(found, str(parsed.marker or ""))
+            location += f"#subdirectory={source['subdirectory']}"
+        return location
 
-    def _sources(self, name: str) -> Iterator[tuple[TomlFile, Any]]:
-        """Yields those that hold in an image, with the extras and groups that were chosen."""
-        for owner in (self._file, self.workspace):
-            for key, listed in owner.table("tool", "uv", "sources").items():
-                for source in [listed] if isinstance(listed, dict) else listed:
-                    if canonicalize_name(key) == name and self._holds(source):
-                        yield owner, source
+    def _source_of(self, name: str) -> tuple[TomlFile, Any]:
+        """Returns the file with a package's first source that applies, and that source or None."""
+        for file in (self._file, self.workspace):
+            for key, sources in file.table("tool", "uv", "sources").items():
+                if canonicalize_name(key) != name:
+                    continue
+                for source in [sources] if isinstance(sources, dict) else sources:
+                    if self._source_applies(source):
+                        return file, source
+        return self._file, None
 
-    def _holds(self, source: Any) -> bool:
-        for kind, chosen in (("extra", self._extras), ("group", self._groups)):
-            if kind in source and canonicalize_name(source[kind]) not in chosen:
+    def _source_applies(self, source: Any) -> bool:
+        """Returns True if a source's extra and group were chosen, and its marker holds."""
+        for kind, taken in (("extra", self._taken_extras), ("group", self._taken_groups)):
+            if kind in source and canonicalize_name(source[kind]) not in taken:
                 return False
-        marked = Requirement(f"any ; {source['marker']}") if "marker" in source else None
-        return marked is None or applies(marked, self._machine, "3.12")
+        if "marker" not in source:
+            return True
+        return applies(Requirement(f"any ; {source['marker']}"), self._machine, "3.12")
 
     def _named_index(self, name: str) -> Any:
-        for owner in (self._file, self.workspace):
-            for index in owner.table("tool", "uv").get("index", []):
+        """Returns the [[tool.uv.index]] entry of this name, from the project or its workspace."""
+        for file in (self._file, self.workspace):
+            for index in file.table("tool", "uv").get("index", []):
                 if index.get("name") == name:
                     return index
         message = f"{self._file.place_of(name)}: no [[tool.uv.index]] is named '{name}'."
         raise InputError(message, "Add it.")
 
-    def _member(self, name: str) -> Path:
+    def _member_folder(self, name: str) -> Path:
+        """Returns the folder of the workspace's member that has this package name."""
         root = self.workspace.path.parent
         for pattern in [".", *self.workspace.table("tool", "uv", "workspace").get("members", [])]:
             for path in root.glob(f"{pattern}/pyproject.toml"):
@@ -172,16 +222,10 @@ class Pyproject:
         message = f"{self._file.place_of(name)}: {name} is not a member of the workspace."
         raise InputError(message, "Correct its source.")
 
-    def _lines(self, texts: list[str]) -> Packages:
+    def _read_lines(self, texts: list[str]) -> Packages:
+        """Reads requirements of this pyproject.toml, so that an error names their line in it."""
         lines = [(self._file.place_of(text), text) for text in texts]
         return self._reader.lines(lines, self._file.path.parent)
-
-
-def _workspace_of(file: TomlFile) -> TomlFile:
-    """Returns the root of the uv workspace that has this project, or else the project itself."""
-    folder = file.path.parent.resolve()
-    root = workspace_root(folder)
-    return file if root == folder else read_toml(root / "pyproject.toml")
 
 
 def uv_indexes(folder: Path) -> Packages:
@@ -219,3 +263,10 @@ def _index_entry(index: Any, folder: Path, packages: tuple[str, ...]) -> Package
         explicit=bool(packages),
         flat=index.get("format") == "flat",
     )
+
+
+def _workspace_of(file: TomlFile) -> TomlFile:
+    """Returns the pyproject.toml at the root of the project's uv workspace, or else `file`."""
+    folder = file.path.parent.resolve()
+    root = workspace_root(folder)
+    return file if root == folder else read_toml(root / "pyproject.toml")

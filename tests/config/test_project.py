@@ -238,3 +238,40 @@ def test_init_writes_a_matrix_for_what_it_finds(tmp_path, files, expected):
 def test_a_matrix_must_say_what_to_install(matrix):
     ran = imagesmith("plan", "--matrix", matrix("arch: 80"))
     assert ran.code == 2 and "vision.yaml:1: the key 'frameworks' is missing" in ran.err
+
+
+def test_a_pylock_that_bends_the_standard_is_read(read):
+    sha256 = "ab" * 32
+    text = f"""
+        lock-version = "1.1"
+        [[packages]]
+        name = "Old_Style"
+        version = "1.0"
+        sdist = {{url = "https://h/OldStyle-1.0.tar.bz2", hashes = {{sha256 = "{sha256}"}}}}
+        [[packages]]
+        name = "built"
+        version = "2.0"
+        wheels = [{{url = "https://h/built-2.0%2Bcpu-py3-none-any.whl", hashes = {{}}}}]
+    """
+    packages = read({"pylock.toml": text})
+    assert packages.locked == ("old-style==1.0", "built==2.0")
+    assert packages.hashes == (("OldStyle-1.0.tar.bz2", sha256),)
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (
+            {"pylock.toml": 'lock-version = "1.0"\npackages = [{name = "a", marker = "?"}]'},
+            r"(?s)not a valid pylock\.toml.*packages\[0\]\.marker",
+        ),
+        (
+            {"pyproject.toml": "project = {name = 'a'}\ndependency-groups = {g = [{b = 1}]}"},
+            r"Invalid dependency group item.*in the group 'g'",
+        ),
+    ],
+)
+def test_a_malformed_lock_or_group_is_named(read, files, words):
+    groups = ["g"] if "pyproject.toml" in files else None
+    with pytest.raises(InputError, match=words):
+        read(files, project={"groups": groups} if groups else ".")
