@@ -26,7 +26,10 @@ def solve(
     tarballs: bool = False,
     platform: Platform = AMD64,
 ) -> list["RepoDataRecord"]:
-    """`tarballs` asks for the older package format, which plain tar can unpack."""
+    """Returns the exact conda-forge packages that satisfy `specs` on this glibc and platform.
+
+    `tarballs` asks for the older package format, which plain tar can unpack.
+    """
     import asyncio  # these are slow to import, and most commands do without them
 
     import rattler
@@ -38,6 +41,7 @@ def solve(
         )
         for name, version in (("__glibc", glibc), ("__linux", "4.18"), ("__unix", "0"))
     ]
+    formats = rattler.PackageFormatSelection.ONLY_TAR_BZ2 if tarballs else None
     try:
         gateway = rattler.Gateway(paths.cache_dir() / "fetched/conda", client=_client(network))
         job = rattler.solve(
@@ -46,9 +50,7 @@ def solve(
             gateway,
             [platform.conda, "noarch"],
             virtual_packages=system,
-            package_format_selection=rattler.PackageFormatSelection.ONLY_TAR_BZ2
-            if tarballs
-            else None,
+            package_format_selection=formats,
         )
         return asyncio.run(job)
     except SolverError as error:
@@ -63,13 +65,14 @@ def solve(
 
 
 def unpack(spec: str, glibc: str, platform: Platform, folder: Path, network: Network) -> Path:
-    """Puts one package's files in a folder, without what it depends on."""
+    """Downloads one conda package, without its dependencies, into the `folder` it returns."""
     import asyncio
 
     from rattler.package_streaming import download_and_extract
 
+    name = spec.split()[0]
     records = solve([spec], glibc, network, platform=platform)
-    (record,) = [each for each in records if each.name.normalized == spec.split()[0]]
+    (record,) = [record for record in records if record.name.normalized == name]
     try:
         asyncio.run(download_and_extract(_client(network), record.url, folder, record.sha256))
     except Exception as error:
@@ -79,61 +82,70 @@ def unpack(spec: str, glibc: str, platform: Platform, folder: Path, network: Net
 
 
 def tool_prefix(name: str) -> Path:
+    """Returns the folder in the cache that a tool is installed into."""
     return paths.cache_dir() / "tools" / name
 
 
 def tools() -> list[Path]:
-    """The prefixes that `install` has filled, or begun to."""
+    """Returns the folders of all tools that `install` has installed, or has begun to install."""
     return [lock.with_suffix("") for lock in sorted(tool_prefix("").glob("*.lock"))]
 
 
 def is_installed(name: str) -> bool:
-    """And whole: its programs have the sizes that they were installed with."""
+    """Returns True if a tool is installed, and its programs still have their original sizes."""
     try:
-        return (tool_prefix(name) / ".complete").read_bytes() in (b"", _programs(name))
+        return (tool_prefix(name) / ".complete").read_bytes() in (b"", _program_sizes(name))
     except OSError:
         return False
 
 
-def _programs(name: str) -> bytes:
-    found = (path for top in ("bin", "libexec") for path in (tool_prefix(name) / top).rglob("*"))
-    return os.fsencode(
-        "".join(f"{p.lstat().st_size} {p.name}\n" for p in sorted(found) if p.is_file())
-    )
+def _program_sizes(name: str) -> bytes:
+    """Returns a listing of the size and the name of each program in a tool's folder."""
+    prefix = tool_prefix(name)
+    listing = ""
+    for path in sorted([*(prefix / "bin").rglob("*"), *(prefix / "libexec").rglob("*")]):
+        if path.is_file():
+            listing += f"{path.lstat().st_size} {path.name}\n"
+    return os.fsencode(listing)
 
 
 def install(name: str, specs: Sequence[str], network: Network) -> Path:
-    """The private prefix that holds `specs`. It is filled on first use."""
-    import asyncio
-
+    """Installs conda packages into the tool's own folder, if need be, and returns that folder."""
     from filelock import FileLock
 
     prefix = tool_prefix(name)
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(prefix.with_suffix(".lock")):
         if not is_installed(name):
-            import rattler
-
-            cache = paths.cache_dir() / "fetched/conda/packages"
-            if prefix.exists():  # it is damaged, and its files are links to those in the cache
-                shutil.rmtree(cache, ignore_errors=True)
-                shutil.rmtree(prefix, ignore_errors=True)
-            glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "glibc 2.17").split()[1]
-            records = solve(specs, glibc, network, platform=host_platform())
-            try:
-                job = rattler.install(
-                    records, prefix, cache, show_progress=False, client=_client(network)
-                )
-                asyncio.run(job)
-            except Exception as error:
-                reason = masked(str(error))
-                raise HostError(f"Could not install {name}: {reason}", _REMEDY) from error
-            shutil.rmtree(prefix / "conda-meta")  # it records the channel, credentials and all
-            paths.write_atomically(prefix / ".complete", _programs(name))
+            _install_afresh(name, specs, network)
     return prefix
 
 
+def _install_afresh(name: str, specs: Sequence[str], network: Network) -> None:
+    """Fills a tool's folder, in place of any damaged one, and marks the folder as complete."""
+    import asyncio
+
+    import rattler
+
+    prefix = tool_prefix(name)
+    cache = paths.cache_dir() / "fetched/conda/packages"
+    if prefix.exists():  # its files are links into the cache, so the cache is damaged too
+        shutil.rmtree(cache, ignore_errors=True)
+        shutil.rmtree(prefix, ignore_errors=True)
+    glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "glibc 2.17").split()[1]
+    records = solve(specs, glibc, network, platform=host_platform())
+    try:
+        job = rattler.install(records, prefix, cache, show_progress=False, client=_client(network))
+        asyncio.run(job)
+    except Exception as error:
+        reason = masked(str(error))
+        raise HostError(f"Could not install {name}: {reason}", _REMEDY) from error
+    shutil.rmtree(prefix / "conda-meta")  # it records the channel, with its credentials
+    paths.write_atomically(prefix / ".complete", _program_sizes(name))
+
+
 def _client(network: Network) -> "Client":
+    """Returns rattler's HTTP client, set to trust the host's certificates."""
     import rattler
 
     if trusted := network.trusted():  # rattler takes a CA bundle from the environment alone

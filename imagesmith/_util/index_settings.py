@@ -5,7 +5,8 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 from imagesmith._util.text_files import read_text
 from imagesmith.model.errors import InputError
 
-SYSTEM_FOLDER = Path("/etc")
+_ETC = Path("/etc")
 PYPI_ADDRESS = re.compile(r"https?://pypi\.(python\.)?org/(simple|pypi)/?")
 
 
@@ -128,12 +129,9 @@ class _UvIndexes:
     def add_file(self, path: Path) -> None:
         """Adds the indexes of a uv.toml, or of the [tool.uv] table of a pyproject.toml."""
         table = _uv_table(path) or {}
-        try:
+        with _well_formed(path):
             self.add_table(table.get("pip", {}), path.parent)
             self.add_table(table, path.parent)
-        except (TypeError, AttributeError, KeyError):
-            message = f"{path} has an index setting of the wrong kind."
-            raise InputError(message, "Correct that file.") from None
 
     def add_table(self, table: dict[str, Any], folder: Path) -> None:
         """Adds the indexes of one table of settings, whose paths start from `folder`."""
@@ -184,9 +182,11 @@ def _index_entry(word: str, settings_files: list[Path]) -> dict[str, Any]:
     if named:
         return {"name": named[1], "url": named[2]}
     for path in settings_files:
-        for index in (_uv_table(path) or {}).get("index", []):
-            if index.get("name") == word:
-                return {**index, "url": as_address(index["url"], path.parent), "explicit": False}
+        with _well_formed(path):
+            for index in (_uv_table(path) or {}).get("index", []):
+                if index.get("name") == word:
+                    url = as_address(index["url"], path.parent)
+                    return {**index, "url": url, "explicit": False}
     return {"url": word}
 
 
@@ -216,9 +216,10 @@ def workspace_root(folder: Path) -> Path:
     """Returns the root of the uv workspace that `folder` is a member of, or else `folder`."""
     for parent in folder.parents:
         if (parent / "pyproject.toml").is_file():
-            workspace = (_uv_table(parent / "pyproject.toml") or {}).get("workspace", {})
-            patterns = workspace.get("members", [])
-            is_member = any(folder in parent.glob(pattern) for pattern in patterns)
+            with _well_formed(parent / "pyproject.toml"):
+                workspace = (_uv_table(parent / "pyproject.toml") or {}).get("workspace", {})
+                patterns = workspace.get("members", [])
+                is_member = any(folder in parent.glob(pattern) for pattern in patterns)
             return parent if is_member else folder
     return folder
 
@@ -229,7 +230,19 @@ def _uv_table(path: Path) -> Any:
         data = tomllib.loads(read_text(path, "Correct uv's settings."))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not TOML: {error}.", "Correct that file.") from None
-    return data.get("tool", {}).get("uv") if path.name == "pyproject.toml" else data
+    if path.name != "pyproject.toml":
+        return data
+    with _well_formed(path):
+        return data.get("tool", {}).get("uv")
+
+
+@contextmanager
+def _well_formed(path: Path) -> Iterator[None]:
+    """Turns the errors that a wrong value in uv's settings causes into an InputError."""
+    try:
+        yield
+    except (TypeError, AttributeError, KeyError, ValueError):
+        raise InputError(f"{path} has a uv setting of the wrong kind.", "Correct it.") from None
 
 
 def _pip_settings_files() -> list[Path]:
@@ -238,7 +251,7 @@ def _pip_settings_files() -> list[Path]:
     if named_file == os.devnull:
         return []
     files = [system / "pip/pip.conf" for system in _system_folders("pip")]
-    files.append(SYSTEM_FOLDER / "pip.conf")
+    files.append(_ETC / "pip.conf")
     if not (named_file and Path(named_file).exists()):
         files += [Path.home() / ".pip/pip.conf", _user_folder() / "pip/pip.conf"]
     files.append(Path(os.environ.get("VIRTUAL_ENV") or sys.prefix, "pip.conf"))
@@ -264,9 +277,9 @@ def _user_folder() -> Path:
 
 def _system_folders(tool: str) -> list[Path]:
     """Returns the folders in which `tool` looks for the settings of the whole system."""
-    listed = os.environ.get("XDG_CONFIG_DIRS") or str(SYSTEM_FOLDER / "xdg")
+    listed = os.environ.get("XDG_CONFIG_DIRS") or str(_ETC / "xdg")
     folders = [Path(folder) for folder in listed.split(":") if folder]
-    return [*folders, SYSTEM_FOLDER] if tool == "uv" else folders
+    return [*folders, _ETC] if tool == "uv" else folders
 
 
 def _first_file(candidates: Iterable[Path]) -> list[Path]:

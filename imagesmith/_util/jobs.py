@@ -13,34 +13,39 @@ _C_LIBRARY = ctypes.CDLL(None)
 
 
 class Jobs:
-    """They start in the order given. One may wait for an earlier one, and never for a later one."""
+    """Runs jobs in the order given. A job may wait for an earlier job, never for a later job."""
 
     def __init__(self, at_once: int) -> None:
         self._pool = ThreadPoolExecutor(at_once)
-        self._known: dict[Hashable, Future[Any]] = {}
+        self._futures: dict[Hashable, Future[Any]] = {}
         self._mutex = threading.Lock()
         self._is_closed = False
 
     def start(self, name: Hashable, job: Callable[[], _T]) -> Future[_T]:
+        """Queues a job, and returns its future. A name that was queued before is not run again."""
         with self._mutex:
             self.require_open()
-            if name not in self._known:
-                self._known[name] = self._pool.submit(_tidily, job)
-            return self._known[name]
+            if name not in self._futures:
+                self._futures[name] = self._pool.submit(_run_and_free_memory, job)
+            return self._futures[name]
 
     def require_open(self) -> None:
-        """A long job calls this now and then, so that it ends soon after `close`."""
+        """Raises StoppedError after `close`. A long job calls this often, so that it ends soon."""
         if self._is_closed:
             raise StoppedError
 
     def close(self, wait: bool = False) -> None:
+        """Cancels the jobs that have not started. With `wait`, waits for the running jobs."""
         with self._mutex:
             self._is_closed = True
         self._pool.shutdown(wait=wait, cancel_futures=True)
 
 
-def _tidily(job: Callable[[], _T]) -> _T:
-    """glibc keeps what each thread has freed, which adds up to more than the jobs ever need."""
+def _run_and_free_memory(job: Callable[[], _T]) -> _T:
+    """Runs a job, and then returns freed memory to the system.
+
+    glibc keeps what each thread has freed, which adds up to more than the jobs ever need.
+    """
     try:
         return job()
     finally:

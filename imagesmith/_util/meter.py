@@ -10,40 +10,43 @@ _PAUSE = 0.2  # seconds between two reports
 
 
 class Meter:
-    """Several threads may feed one."""
+    """Reports the progress of one step, such as a download. Several threads may share a meter."""
 
     def __init__(
         self, step: str, report: Callable[[str], None], clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._step, self._report, self._clock = step, report, clock
         self._mutex = threading.Lock()
-        self._total = self._done = 0
+        self._total = self._count = 0
         self._began = self._reported = clock()
 
     def expect(self, count: int) -> None:
+        """Adds `count` bytes to the total that is to come."""
         with self._mutex:
-            if self._done >= self._total:  # a pause between two jobs does not count for the rate
-                self._total = self._done = 0
+            if self._count >= self._total:  # a pause between two jobs does not count for the rate
+                self._total = self._count = 0
                 self._began = self._reported = self._clock()
             self._total += count
 
     def advance(self, name: str, count: int) -> None:
+        """Counts `count` more bytes of the item `name`, and reports progress if a report is due."""
         with self._mutex:
-            self._done += count
+            self._count += count
             now = self._clock()
             if now - self._reported < _PAUSE:
                 return
             self._reported = now
-            figures = _figures(self._done, self._total, now - self._began)
+            figures = _progress_text(self._count, self._total, now - self._began)
         self._report(f"{self._step} {name}: {figures}")
 
 
-def _figures(done: int, total: int, seconds: float) -> str:
-    if not done:
-        return f"{size(done)} of {size(max(done, total))}"
-    rate = done / seconds
-    if done > total:  # not every size was known
-        return f"{size(done)}, {size(rate)}/s"
-    left = round((total - done) / rate)
-    when = f"{left} s" if left < 120 else f"{round(left / 60)} min"
-    return f"{size(done)} of {size(total)}, {size(rate)}/s, {when} left"
+def _progress_text(count: int, total: int, seconds: float) -> str:
+    """Returns text such as '1.0 MB of 4.0 MB, 500.0 kB/s, 6 s left', for `count` bytes so far."""
+    if not count:
+        return f"{size(count)} of {size(max(count, total))}"
+    rate = count / seconds
+    if count > total:  # not every size was known
+        return f"{size(count)}, {size(rate)}/s"
+    seconds_left = round((total - count) / rate)
+    time_left = f"{seconds_left} s" if seconds_left < 120 else f"{round(seconds_left / 60)} min"
+    return f"{size(count)} of {size(total)}, {size(rate)}/s, {time_left} left"

@@ -29,6 +29,9 @@ DEBIAN = "http://deb.debian.org/debian"
 
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert.pem")
 _PEM = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_DEBIAN_SOURCE = re.compile(
+    r"^(?:deb|URIs:) +(?:\[.*?\] +)?(https?://\S+/debian)/?\s", re.MULTILINE
+)
 _TORCH_BUILDS = re.compile(
     r"torch.*/(cu\d{2,3}|cpu|rocm[\d.]+|torch_stable\.html)/?$|/download\.pytorch\.org/"
 )
@@ -36,8 +39,10 @@ _TORCH_BUILDS = re.compile(
 
 @dataclass(frozen=True, repr=False)  # the addresses may hold credentials
 class Network:
+    """Where to download from, and with which proxies, certificates and credentials."""
+
     index: str = PYPI
-    extra_indexes: tuple[str, ...] = ()  # those of `searched` that a build downloads from itself
+    extra_indexes: tuple[str, ...] = ()  # the part of `searched` that a build can use
     torch_index: str = TORCH_INDEX
     conda_channel: str = CONDA_FORGE
     apt_mirror: str = DEBIAN
@@ -51,6 +56,7 @@ class Network:
     pages: dict[str, Any] = field(default_factory=dict, compare=False)  # of indexes, once read
 
     def __post_init__(self) -> None:
+        """Registers the credentials in every address, so that all output hides them."""
         mirrors = [self.index, self.torch_index, *self.extra_indexes, self.conda_channel]
         mirrors += [self.apt_mirror, self.ubuntu_mirror, self.torch_git, *self.proxies.values()]
         mirrors += [index.url for index in self.searched]
@@ -65,11 +71,6 @@ class Network:
 
         Without `indexes`, the settings for Python packages are not looked at.
         """
-        env = os.environ
-
-        def first(*names: str) -> str:
-            return next((env[name] for name in names if env.get(name)), "")
-
         settings = read_index_settings(folder) if indexes else IndexSettings()
         main = checked_address(settings.main or PYPI)
         searched = _extra_indexes(settings, main) if indexes else ()
@@ -78,19 +79,13 @@ class Network:
             extra_indexes=tuple(index.url for index in searched if _serves_builds(index)),
             searched=searched,
             project_index=settings.of_project,
-            torch_index=checked_address(first("IMAGESMITH_TORCH_INDEX_URL") or TORCH_INDEX),
-            conda_channel=checked_address(first("IMAGESMITH_CONDA_CHANNEL") or CONDA_FORGE),
-            apt_mirror=checked_address(first("IMAGESMITH_APT_MIRROR") or _host_debian_mirror()),
-            ubuntu_mirror=checked_address(ubuntu)
-            if (ubuntu := first("IMAGESMITH_UBUNTU_MIRROR"))
-            else "",
-            torch_git=checked_address(git) if (git := first("IMAGESMITH_TORCH_GIT_URL")) else "",
-            certificates=_certificates(_pip_bundle()),
-            proxies={
-                name: value
-                for name in ("http_proxy", "https_proxy", "no_proxy")
-                if (value := first(name, name.upper()))
-            },
+            torch_index=_mirror("IMAGESMITH_TORCH_INDEX_URL", TORCH_INDEX),
+            conda_channel=_mirror("IMAGESMITH_CONDA_CHANNEL", CONDA_FORGE),
+            apt_mirror=_mirror("IMAGESMITH_APT_MIRROR", _host_debian_mirror()),
+            ubuntu_mirror=_mirror("IMAGESMITH_UBUNTU_MIRROR"),
+            torch_git=_mirror("IMAGESMITH_TORCH_GIT_URL"),
+            certificates=_trusted_certificates(),
+            proxies=_proxies(),
         )
 
     @property
@@ -114,18 +109,21 @@ class Network:
         )
 
     def login_for(self, url: str) -> tuple[str, str] | None:
-        """An address's credentials go to that address's host alone."""
+        """Returns the user and password for `url`, or None.
+
+        They come from a known address with the same scheme, host and port, so they go to no other.
+        """
         target = urlsplit(url)
         origin = (target.scheme, target.hostname, target.port)
         known = (url, self.index, self.torch_index, *self.extra_indexes, *self.others)
         known += tuple(index.url for index in self.searched)
-        for each in map(urlsplit, known):
-            if each.username and (each.scheme, each.hostname, each.port) == origin:
-                return unquote(each.username), unquote(each.password or "")
+        for parts in map(urlsplit, known):
+            if parts.username and (parts.scheme, parts.hostname, parts.port) == origin:
+                return unquote(parts.username), unquote(parts.password or "")
         return None
 
     def as_shell(self) -> str:
-        """The `network` build secret, which the scripts of a rendered folder source."""
+        """Returns the settings as shell assignments. That is the `network` secret of a build."""
         settings = {
             "INDEX_URL": self.index,
             "EXTRA_INDEX_URL": " ".join(self.extra_indexes),
@@ -133,19 +131,24 @@ class Network:
             "CONDA_CHANNEL": self.conda_channel,
             "APT_MIRROR": "" if self.apt_mirror == DEBIAN else self.apt_mirror,
             "UBUNTU_MIRROR": self.ubuntu_mirror,
-            **({"TORCH_GIT_URL": self.torch_git} if self.torch_git else {}),
-            **self.proxies,
         }
+        if self.torch_git:
+            settings["TORCH_GIT_URL"] = self.torch_git
+        settings |= self.proxies
         return "".join(f"{name}={shlex.quote(value)}\n" for name, value in settings.items())
 
     def tool_env(self) -> dict[str, str]:
-        """The environment for a download tool on the host."""
-        trusted = self.trusted()
-        names = ("SSL_CERT_FILE", "GIT_SSL_CAINFO") if trusted else ()
-        return {**os.environ, "GIT_TERMINAL_PROMPT": "0", **dict.fromkeys(names, str(trusted))}
+        """Returns the environment in which a tool such as uv or git downloads on the host."""
+        env = {**os.environ, "GIT_TERMINAL_PROMPT": "0"}
+        if bundle := self.trusted():
+            env["SSL_CERT_FILE"] = env["GIT_SSL_CAINFO"] = str(bundle)
+        return env
 
     def trusted(self) -> Path | None:
-        """Every certificate that the host trusts, in one file, as most tools take just one."""
+        """Returns a file with every certificate that the host trusts, or None if there are none.
+
+        The bundles are joined in the cache, because most tools take only one file.
+        """
         if not self.certificates:
             return None
         text = "\n".join([*self.certificates, ""])
@@ -153,6 +156,21 @@ class Network:
         if not joined.is_file() or joined.read_bytes() != text.encode():
             paths.write_atomically(joined, text)
         return joined
+
+
+def _mirror(variable: str, default: str = "") -> str:
+    """Returns the checked address in an environment variable, or else `default`."""
+    address = os.environ.get(variable) or default
+    return checked_address(address) if address else ""
+
+
+def _proxies() -> dict[str, str]:
+    """Returns the proxy variables that are set in either letter case, by lower-case name."""
+    proxies = {}
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        if value := os.environ.get(name) or os.environ.get(name.upper()):
+            proxies[name] = value
+    return proxies
 
 
 def _extra_indexes(settings: IndexSettings, main: str) -> tuple[ExtraIndex, ...]:
@@ -180,45 +198,67 @@ def _serves_builds(index: ExtraIndex) -> bool:
 
 
 def checked_address(url: str) -> str:
-    """A checked address, with the credentials that .netrc has for its host."""
-    try:
-        parts = urlsplit(url.strip().rstrip("/"))
-        host = parts.hostname if parts.scheme in ("http", "https") and parts.port != 0 else None
-    except ValueError:
-        host = None
+    """Returns an http or https address with the login that .netrc has for its host.
+
+    A slash at the end is removed. Any other kind of address raises InputError.
+    """
+    host = _http_host(url.strip().rstrip("/"))
     if not host:
         raise InputError(
             f"The mirror address '{url.rpartition('@')[2]}' is not an http or https URL.",
             "Correct the setting, and percent-encode any password in it. "
             "To build from a local folder, use --wheelhouse.",
         )
+    parts = urlsplit(url.strip().rstrip("/"))
     if not parts.username and (login := _netrc_login(host)):
         parts = parts._replace(netloc=f"{login}@{parts.netloc}")
     return parts.geturl()
 
 
-def _certificates(of_pip: str | None) -> tuple[str, ...]:
-    def read(path: str | None) -> list[str]:
-        readable = path and Path(path).is_file() and os.access(path, os.R_OK)
-        return _PEM.findall(Path(path).read_text(errors="replace")) if path and readable else []
+def _http_host(url: str) -> str | None:
+    """Returns the host of a valid http or https address, or None for any other text."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.port != 0:
+            return parts.hostname
+    except ValueError:
+        pass
+    return None
 
-    own = os.environ.get("IMAGESMITH_CA_BUNDLE")
-    if own and not read(own):
+
+def _trusted_certificates() -> tuple[str, ...]:
+    """Returns every CA certificate that the variables, pip or the system name, in PEM form."""
+    private_bundle = os.environ.get("IMAGESMITH_CA_BUNDLE")
+    if private_bundle and not _certificates_in(private_bundle):
         raise InputError(
-            f"IMAGESMITH_CA_BUNDLE is {own}, which is not a readable file of PEM certificates.",
+            f"IMAGESMITH_CA_BUNDLE is {private_bundle}, "
+            "which is not a readable file of PEM certificates.",
             "Correct it. `openssl x509 -inform der` converts a binary certificate.",
         )
     named = map(os.environ.get, ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT"))
-    bundles = dict.fromkeys([own, *named, of_pip, *_SYSTEM_BUNDLES])
-    return tuple(dict.fromkeys(certificate for path in bundles for certificate in read(path)))
+    certificates = []
+    for bundle in dict.fromkeys([private_bundle, *named, _pip_bundle(), *_SYSTEM_BUNDLES]):
+        certificates += _certificates_in(bundle)
+    return tuple(dict.fromkeys(certificates))
+
+
+def _certificates_in(bundle: str | None) -> list[str]:
+    """Returns the PEM certificates in a file, or none if the file cannot be read."""
+    if not (bundle and Path(bundle).is_file() and os.access(bundle, os.R_OK)):
+        return []
+    return _PEM.findall(Path(bundle).read_text(errors="replace"))
 
 
 def _netrc_login(host: str) -> str | None:
+    """Returns USER:PASSWORD for a host from .netrc, percent-encoded, or None if it has none."""
     try:
         entry = netrc.netrc(os.environ.get("NETRC") or Path.home() / ".netrc").hosts.get(host)
     except (OSError, netrc.NetrcParseError):
         return None
-    return f"{quote(entry[0], safe='')}:{quote(entry[2], safe='')}" if entry else None
+    if entry is None:
+        return None
+    user, _, password = entry
+    return f"{quote(user, safe='')}:{quote(password, safe='')}"
 
 
 def _pip_bundle() -> str | None:
@@ -230,11 +270,11 @@ def _pip_bundle() -> str | None:
 
 
 def _host_debian_mirror() -> str:
-    """The mirror that serves the host's own Debian, if it runs Debian."""
+    """Returns the Debian mirror in the host's apt sources, or else Debian's own."""
     apt = Path("/etc/apt")
     for path in (apt / "sources.list", apt / "sources.list.d/debian.sources"):
-        sources = path.read_text(errors="replace") if os.access(path, os.R_OK) else ""
-        pattern = r"^(?:deb|URIs:) +(?:\[.*?\] +)?(https?://\S+/debian)/?\s"
-        if found := re.search(pattern, sources, re.MULTILINE):
-            return found[1]
+        if not os.access(path, os.R_OK):
+            continue
+        if match := _DEBIAN_SOURCE.search(path.read_text(errors="replace")):
+            return match[1]
     return DEBIAN

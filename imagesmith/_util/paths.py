@@ -13,27 +13,28 @@ _PARTIAL = ".partial"
 
 
 def state_dir() -> Path:
-    """Certificates, logs and the locks of bundled matrices."""
-    return _home("state") or platformdirs.user_state_path("imagesmith")
+    """Returns the folder for certificates, logs and the locks of bundled matrices."""
+    return _under_home("state") or platformdirs.user_state_path("imagesmith")
 
 
 def cache_dir() -> Path:
-    """Whatever can be made again."""
-    return _home("cache") or platformdirs.user_cache_path("imagesmith")
+    """Returns the folder for everything that can be made again."""
+    return _under_home("cache") or platformdirs.user_cache_path("imagesmith")
 
 
 def config_dir() -> Path:
-    """What the user writes for imagesmith to read."""
-    return _home("config") or platformdirs.user_config_path("imagesmith")
+    """Returns the folder for the files that the user writes for imagesmith to read."""
+    return _under_home("config") or platformdirs.user_config_path("imagesmith")
 
 
-def _home(part: str) -> Path | None:
+def _under_home(part: str) -> Path | None:
+    """Returns the folder `part` under IMAGESMITH_HOME, or None if that variable is not set."""
     home = os.environ.get("IMAGESMITH_HOME")
     return expanded(home).absolute() / part if home else None
 
 
 def expanded(text: str) -> Path:
-    """With `~` as a shell reads it: that of no user is an ordinary name."""
+    """Returns a path with `~` expanded. As in a shell, `~name` stays if there is no such user."""
     try:
         return Path(text).expanduser()
     except RuntimeError:
@@ -41,22 +42,29 @@ def expanded(text: str) -> Path:
 
 
 def bundled(folder: str) -> Path:
-    """A top-level folder of the project: inside the package when installed, else beside it."""
+    """Returns a folder that ships with imagesmith, such as `matrices`.
+
+    The folder is inside the package when installed, and beside the package in a clone.
+    """
     package = Path(__file__).parents[1]
     installed = package / "bundled" / folder
     return installed if installed.is_dir() else package.parent / folder
 
 
 def write_atomically(path: Path, content: str | bytes, mode: int | None = None) -> None:
+    """Writes a whole file, so that readers see the old content or the new, and never a part."""
     with replacing(path, mode) as file:
-        file.write(
-            content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        )
+        if isinstance(content, str):
+            content = content.encode(errors="backslashreplace")
+        file.write(content)
 
 
 @contextmanager
 def replacing(path: Path, mode: int | None = None) -> Iterator[BinaryIO]:
-    """Readers see the old file or the new one, never a part. An exception keeps the old one."""
+    """Yields a temporary file to write, which replaces `path` when the block ends.
+
+    Readers never see a part of the new file. An exception keeps the old file.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:50]}.{os.urandom(4).hex()}{_PARTIAL}")
     try:
@@ -77,7 +85,10 @@ def replacing(path: Path, mode: int | None = None) -> Iterator[BinaryIO]:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Those that a killed process left. One that is being written has a recent time."""
+    """Removes temporary files that a killed process left in `folder`.
+
+    Recent files are kept, since they may still be in use.
+    """
     for path in folder.glob(f".*.{'[0-9a-f]' * 8}{_PARTIAL}"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > 600:

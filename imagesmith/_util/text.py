@@ -9,7 +9,7 @@ from imagesmith._util.addresses import masked
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """The next step after an unknown word: the nearest valid one, or else all of them."""
+    """Returns advice after an unknown word: the nearest valid word, or else a list of them all."""
     words = list(valid)
     if near := difflib.get_close_matches(word.lower(), words, n=1):
         return f"Did you mean '{near[0]}'?"
@@ -17,6 +17,7 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 
 def size(count: float) -> str:
+    """Returns a number of bytes as text such as '1.5 GB'."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
@@ -24,29 +25,34 @@ def size(count: float) -> str:
 
 
 def some(names: Iterable[str], most: int = 4) -> str:
-    """A list of names, cut short if it is long."""
+    """Joins names with commas. Beyond `most` names, ends with 'and N more'."""
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
 
 
 def last_lines(output: str, count: int = 6) -> str:
-    return "\n".join([line.rstrip() for line in output.splitlines() if line.strip()][-count:])
+    """Returns the last `count` lines of `output` that are not blank."""
+    lines = [line.rstrip() for line in output.splitlines() if line.strip()]
+    return "\n".join(lines[-count:])
 
 
 def printable(text: str) -> str:
-    """All output passes here. It loses its secrets, and what would steer a terminal or a CI job."""
+    """Returns text that is safe to print. All output passes through here.
+
+    Secrets are masked. Control characters and the commands of CI systems are broken up with '?'.
+    """
     text = re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "?", masked(text))
     return re.sub(r"(?m)^([^\S\n]*):(?=:[\w-]+(?: .*)?::)|#(?=#(?:vso)?\[)", r"\1?", text)
 
 
 def one_line(text: str) -> str:
-    """For a name, which may have been stored with a line break."""
+    """Replaces each line break with '?'. A stored name may have one."""
     return text.replace("\n", "?")
 
 
 def without_tokens(text: str) -> str:
-    """Masks what a line of somebody's log sets a password, token or key to."""
+    """Masks the value that follows a word such as `token=` or `password:` in a log."""
     return re.sub(
         r"(?i)((?:token|password|secret|api.?key)\w*[\"']?[=:] ?|bearer )\S+", r"\1****", text
     )

@@ -9,12 +9,13 @@ from imagesmith.model.errors import InputError
 
 MAX_BYTES = 1_000_000
 NOT_TEXT = "\ufffd"
-# Format 1 allows the byte order mark of each file that was joined, and the Ctrl-Z of DOS.
+# Format 1 allows a byte order mark on any line, as joined files have, and DOS's final Ctrl-Z.
 _MARKS = re.compile(r"^\ufeff|\x1a+\Z", re.MULTILINE)
 _NOT_TEXT_BEFORE_COMMENT = re.compile(f"^[^#\n]*{NOT_TEXT}", re.MULTILINE)
 
 
 def read_bytes(path: Path, remedy: str, most: int = MAX_BYTES) -> bytes:
+    """Returns a file's bytes. Raises InputError if it is unreadable or has more than `most`."""
     try:
         with path.open("rb") as file:
             data = file.read(most + 1)
@@ -27,10 +28,13 @@ def read_bytes(path: Path, remedy: str, most: int = MAX_BYTES) -> bytes:
 
 
 def read_text(path: Path, remedy: str, most: int = MAX_BYTES) -> str:
-    """Lines end in LF. A byte that is no text becomes NOT_TEXT, which only a comment may hold."""
+    """Returns a UTF-8 or UTF-16 file as text with LF line ends, or raises InputError.
+
+    A byte that is not text becomes NOT_TEXT, which is allowed only in a # comment.
+    """
     data = read_bytes(path, remedy, most)
     text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
-    if found := _NOT_TEXT_BEFORE_COMMENT.search(text):
-        line = text.count("\n", 0, found.end()) + 1
+    if match := _NOT_TEXT_BEFORE_COMMENT.search(text):
+        line = text.count("\n", 0, match.end()) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 or UTF-16 text.", "Save it as UTF-8.")
     return _MARKS.sub("", text)

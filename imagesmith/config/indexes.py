@@ -1,4 +1,4 @@
-"""Reads what the address of an index in a user's file stands for. Pure but for .netrc."""
+"""Reads what the address of an index in a user's file stands for. Pure, except for .netrc."""
 
 import re
 from pathlib import Path
@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from imagesmith._util.index_settings import PYPI_ADDRESS, as_address
 from imagesmith._util.network import checked_address
 from imagesmith.config.packages import Index, Packages, applies
 
-_PYPI = re.compile(r"https?://pypi\.(python\.)?org/(simple|pypi)/?")
-_TORCH_BUILD = re.compile(r"(.*)/(cu\d{2,3}|cpu)(/torch_stable\.html)?/?")
+_TORCH_BUILD = re.compile(r"(?P<root>.*)/(?P<local>cu\d{2,3}|cpu)(/torch_stable\.html)?/?")
+_LOCAL_VERSION = re.compile(r"\d(?:\+|%2B)(cu\d{2,3}|cpu)(-|$)")
 _TORCH_HOST = "download.pytorch.org"
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 # PyTorch builds these too for each CUDA. The rest of its index is a stale copy of PyPI.
@@ -19,7 +20,7 @@ _ALSO_BUILT = ("xformers",)
 
 
 def index_at(
-    address: str,
+    location: str,
     folder: Path,
     *,
     packages: tuple[str, ...] = (),
@@ -27,46 +28,62 @@ def index_at(
     explicit: bool = False,
     flat: bool = False,
 ) -> Packages:
-    """PyPI and PyTorch's index are known, so that the host's mirrors can stand in for them."""
-    if "://" not in address:
-        address = (folder / Path(address).expanduser()).resolve().as_uri()
-    if _PYPI.fullmatch(address):
+    """Returns the settings that an index stands for. A relative path starts from `folder`.
+
+    PyPI and PyTorch's index are recognised, so that the host's mirrors can stand in for them.
+    A `default` index replaces PyPI. The other keywords are those of `Index`.
+    """
+    address = as_address(location, folder)
+    if PYPI_ADDRESS.fullmatch(address):
         return Packages()
     is_official = urlsplit(address).hostname == _TORCH_HOST
     if is_official and address.endswith("/whl/torch_stable.html"):  # a pin names the build
         return Packages()
-    found = _TORCH_BUILD.fullmatch(address)
-    if found and re.search(r"/whl$|torch[\w-]*$", found[1]) and _serves_torch(address, packages):
-        mirror = "" if is_official else checked_address(found[1])
-        return torch_build(found[2], packages or _ALSO_BUILT) + Packages(torch_index=mirror)
+    match = _TORCH_BUILD.fullmatch(address)
+    if match and _is_torch_index(match["root"], address, packages):
+        mirror = "" if is_official else checked_address(match["root"])
+        return torch_build(match["local"], packages or _ALSO_BUILT) + Packages(torch_index=mirror)
     if not address.startswith("file:"):
-        address = checked_address(address) + ("/" if address.endswith("/") else "")
-    if default and not address.startswith("file:"):
-        return Packages(index_url=address.rstrip("/"))
+        slash = "/" if address.endswith("/") else ""
+        address = checked_address(address) + slash
+        if default:
+            return Packages(index_url=address.rstrip("/"))
     return Packages(indexes=(Index(address, packages, explicit, flat),))
 
 
-def _serves_torch(address: str, packages: tuple[str, ...]) -> bool:
-    """Other projects lay their wheels out as PyTorch does."""
-    return "torch" in packages or "torch" in re.sub(r"^\w+://([^/]*@)?", "", address)
+def _is_torch_index(root: str, address: str, packages: tuple[str, ...]) -> bool:
+    """Returns True if an address of the form ROOT/cu126 serves torch.
+
+    The form alone does not tell, because other projects lay their wheels out as PyTorch does.
+    """
+    if not re.search(r"/whl$|torch[\w-]*$", root):
+        return False
+    host_and_path = re.sub(r"^\w+://([^/]*@)?", "", address)
+    return "torch" in packages or "torch" in host_and_path
 
 
 def torch_build(local: str, packages: tuple[str, ...] = ()) -> Packages:
-    """`local` is the part of torch's version after the plus, such as cu121."""
-    found = re.fullmatch(r"cu(\d+)(\d)", local)
-    cuda = f"{found[1]}.{found[2]}" if found else ""
+    """Returns the settings that choose one of PyTorch's builds, for torch and for `packages`.
+
+    `local` is the part of torch's version after the plus, such as cu121.
+    """
+    match = re.fullmatch(r"cu(\d+)(\d)", local)
+    cuda = f"{match[1]}.{match[2]}" if match else ""
     return Packages(cuda=cuda, torch_build=local, from_torch_index=packages)
 
 
-def with_torch_build(found: Packages, machine: str) -> Packages:
-    """A pin such as torch==2.4.1+cu121 names the build, whatever index the files give."""
-    pins = [*found.locked, *found.requirements, *found.constraints]
+def with_torch_build(packages: Packages, machine: str) -> Packages:
+    """Chooses the build that a pin such as torch==2.4.1+cu121 names, whatever the index says."""
     builds: dict[str, str] = {}
-    for pin in (Requirement(text) for text in pins if re.search(r"(\+|%2B)c", text)):
-        named = re.search(r"\d(?:\+|%2B)(cu\d{2,3}|cpu)(-|$)", pin.url or str(pin.specifier))
-        if named and applies(pin, machine, "3.12"):
-            builds[canonicalize_name(pin.name)] = named[1]
-    local = next((builds[name] for name in TORCH_FAMILY if name in builds), None)
-    if local is None:
-        return found
-    return torch_build(local, tuple(name for name in _ALSO_BUILT if name in builds)) + found
+    for text in (*packages.locked, *packages.requirements, *packages.constraints):
+        if not re.search(r"(\+|%2B)c", text):
+            continue
+        pin = Requirement(text)
+        match = _LOCAL_VERSION.search(pin.url or str(pin.specifier))
+        if match and applies(pin, machine, "3.12"):
+            builds[canonicalize_name(pin.name)] = match[1]
+    also_built = tuple(name for name in _ALSO_BUILT if name in builds)
+    for name in TORCH_FAMILY:
+        if name in builds:
+            return torch_build(builds[name], also_built) + packages
+    return packages

@@ -36,9 +36,13 @@ _RUN = WithJsonSchema({"type": ["string", "array"]})
 
 
 def _read(parse: Callable[[str], object], as_typed: bool = False) -> BeforeValidator:
-    """With `as_typed`, `null` is a word like any other."""
+    """Returns a validator that applies `parse` to a single value.
+
+    `null` is refused, unless `as_typed` makes it a word like any other.
+    """
 
     def read(value: object) -> object:
+        """Parses one value, and refuses a list or a mapping."""
         if not isinstance(value, str):
             raise ValueError("expected a single value")
         if is_written_null(value) and not as_typed:
@@ -49,37 +53,56 @@ def _read(parse: Callable[[str], object], as_typed: bool = False) -> BeforeValid
 
 
 def _listed(value: object) -> object:
+    """Returns a list as it is, and a single value as a list of one. Refuses an empty value."""
     if value in ([], ""):
         raise ValueError("it is empty; give a value, or leave the key out")
     return value if isinstance(value, list) else [value]
 
 
 def _axis(value: object) -> object:
-    """`80, 90` is a list too, as it is in a flag."""
+    """Returns the values of an axis as a list. As in a flag, `80, 90` is a list too."""
     if isinstance(value, str) and "," in value:
         return values.split_at_commas(value)
     return _listed(value)
 
 
 def _listed_or_empty(value: object) -> object:
+    """Returns a list as it is, a single value as a list of one, and nothing as an empty list."""
     return [] if value in ([], "") else _listed(value)
 
 
 def _framework_map(value: object) -> object:
-    """A list will do too, as `[torch==2.9.1, cupy]`. No version means the latest."""
-    pairs: list[tuple[str, object]] = []
-    for item in cast(list[object], _axis(value)) if value else ():
-        if isinstance(item, dict):
-            pairs += item.items()
-        elif isinstance(item, str):
-            pairs.append((item.partition("=")[0].strip(), item.partition("=")[2].lstrip("=")))
-        else:
-            raise ValueError("expected lines such as 'torch: latest'")
-    if len({aliases().get(n.lower(), n.lower()) for n, _ in pairs}) < len(pairs):
+    """Returns the versions by framework, from a mapping or a list such as `[torch==2.9.1, cupy]`.
+
+    A framework with no version gets the latest.
+    """
+    pairs = _framework_pairs(value)
+    distinct_names = {aliases().get(name.lower(), name.lower()) for name, _ in pairs}
+    if len(distinct_names) < len(pairs):
         raise ValueError("a framework is named twice; list its versions, as 'torch: [2.9, 2.11]'")
     if not pairs:
         raise ValueError("it is empty; name one, such as 'torch: latest'")
-    return {n: LATEST if v == "" or isinstance(v, Null) else v for n, v in pairs}
+    versions_by_name = {}
+    for name, versions in pairs:
+        is_missing = versions == "" or isinstance(versions, Null)
+        versions_by_name[name] = LATEST if is_missing else versions
+    return versions_by_name
+
+
+def _framework_pairs(value: object) -> list[tuple[str, object]]:
+    """Returns each framework under `frameworks` with its versions, both as they were typed."""
+    if not value:
+        return []
+    pairs: list[tuple[str, object]] = []
+    for item in cast(list[object], _axis(value)):
+        if isinstance(item, dict):
+            pairs += item.items()
+        elif isinstance(item, str):
+            name, _, version = item.partition("=")
+            pairs.append((name.strip(), version.lstrip("=")))
+        else:
+            raise ValueError("expected lines such as 'torch: latest'")
+    return pairs
 
 
 Axis = Annotated[tuple[T, ...], BeforeValidator(_axis)]
@@ -111,10 +134,11 @@ class Entry(_Strict):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        return {key: value for key, value in given.items() if not is_written_null(value)}
+    def _without_nulls(cls, entry: object) -> object:
+        """Drops the keys whose value was typed as `null`."""
+        if not isinstance(entry, dict):
+            return entry
+        return {key: value for key, value in entry.items() if not is_written_null(value)}
 
 
 class Exclusion(Entry):
@@ -144,6 +168,7 @@ class ExtensionEntry(Entry):
 
 
 def _extension_entry(value: object) -> object:
+    """Expands an extension that is given as one string to {source: STRING}."""
     return {"source": value} if isinstance(value, str) else value
 
 
@@ -159,16 +184,16 @@ class ProjectEntry(Entry):
 
 
 def project_entry(value: object) -> object:
-    """`.[gpu]` names an extra, as it does for pip."""
+    """Expands a project that is given as one string. As in pip, `.[gpu]` names an extra."""
     if not isinstance(value, str):
         return value
-    if found := re.fullmatch(r"(.+)\[([\w.,\s-]+)\]", value):
-        return {"path": found[1], "extras": found[2]}
+    if match := re.fullmatch(r"(.+)\[([\w.,\s-]+)\]", value):
+        return {"path": match[1], "extras": match[2]}
     return {"path": value}
 
 
 def _command(value: object) -> object:
-    """One line is split into words as a shell would, and no shell runs it."""
+    """Splits a command that is given as one line into words, as a shell would. No shell runs it."""
     return shlex.split(value) if isinstance(value, str) else value
 
 
@@ -176,28 +201,34 @@ Command = Annotated[tuple[Annotated[str, _SCALAR], ...], BeforeValidator(_comman
 
 
 def _variable_lines(value: object) -> object:
-    """`NAME: VALUE` will do too. A name with no value is taken from the host."""
-    if isinstance(value, dict):
-        if any(isinstance(text, list | dict) for text in value.values()):
+    """Returns a workload's variables as NAME=VALUE lines, from a list or a mapping.
+
+    A name with no value stays alone, and takes the host's value.
+    """
+    if not isinstance(value, dict):
+        return _listed_or_empty(value)
+    lines = []
+    for name, text in value.items():
+        if isinstance(text, list | dict):
             raise ValueError("a variable has a single value")
-        return [
-            name if isinstance(text, Null) else f"{name}={text}" for name, text in value.items()
-        ]
-    return _listed_or_empty(value)
+        lines.append(name if isinstance(text, Null) else f"{name}={text}")
+    return lines
 
 
 def _mount_lines(value: object) -> object:
-    """`PATH: PLACE` will do too, as under `copy`."""
+    """Returns a workload's mounts as PATH:PLACE lines, from a list or a mapping."""
     if isinstance(value, dict):
         return [f"{path}:{place}" for path, place in value.items()]
     return _listed_or_empty(value)
 
 
 def _workload_words(value: object) -> object:
+    """Splits a workload that is given as one line into words. Refuses shell operators."""
     return values.command_line(value) if isinstance(value, str) else value
 
 
 def _no_zero_byte(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the words of a command, unless one holds a zero byte."""
     if any("\0" in word for word in words):
         raise ValueError("a command cannot hold a zero byte")
     return words
@@ -227,10 +258,12 @@ class WorkloadEntry(Entry):
 
 
 def _workload_entry(value: object) -> object:
+    """Expands a workload that is given as a line or a list to {command: VALUE}."""
     return value if isinstance(value, dict) else {"command": value}
 
 
 def _run_step(value: object) -> object:
+    """Returns an entry under `run`: a line for the shell, or a tuple of words."""
     if isinstance(value, str) and value.strip() and not is_written_null(value):
         return value
     if value and isinstance(value, list) and all(isinstance(word, str) for word in value):
@@ -328,41 +361,49 @@ class Matrix(_Strict):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def arch(self) -> tuple[int, ...]:
+        """Returns the distinct archs of the matrix's GPUs."""
         return archs_of(self.gpus)
 
     @property
     def drivers(self) -> dict[int, str]:
-        """The oldest one that must run the images, for each arch that has one."""
+        """Returns the oldest driver that must run the images, for each arch that has one."""
         return drivers_by_arch(self.gpus_with_drivers)
 
     @property
     def gpus_with_drivers(self) -> tuple[FleetGpu, ...]:
+        """Returns the matrix's GPUs, with the matrix's `driver` for each that names none."""
         return with_driver(self.gpus, self.driver)
 
     def place_of(self, *keys: str | int) -> str:
-        """Names the file and the line of a key, for an error."""
+        """Returns FILE:LINE of the value under the nested `keys`, for an error message."""
         return self._lines.get(keys) or self._lines.get(keys[:1]) or "".join(map(str, keys[:1]))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Matrix) and vars(self) == vars(other)  # wherever it was read
+        """Compares the values of two matrices, and ignores where they were read from."""
+        return isinstance(other, Matrix) and vars(self) == vars(other)
 
     @field_validator("frameworks")
     @classmethod
-    def _names_real_releases(cls, given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-        for name, versions in given.items():
+    def _names_real_releases(
+        cls, frameworks: dict[str, tuple[str, ...]]
+    ) -> dict[str, tuple[str, ...]]:
+        """Refuses a version that is far beyond its framework's releases."""
+        for name, versions in frameworks.items():
             for version in versions:
                 values.release_of(name, version)
-        return given
+        return frameworks
 
     @field_validator("env")
     @classmethod
     def _keeps_python_on_the_path(cls, env: dict[str, str]) -> dict[str, str]:
+        """Refuses a PATH under `env` that lacks /opt/venv/bin, or that expects $ to be expanded."""
         if "PATH" in env and ("$" in env["PATH"] or "/opt/venv/bin" not in env["PATH"].split(":")):
             raise ValueError("PATH is not expanded; write it out, with /opt/venv/bin in it")
         return env
 
 
 def json_schema() -> dict[str, Any]:
+    """Returns the JSON Schema of a matrix file, with all the short forms that are accepted."""
     schema: dict[str, Any] = _allow_single_values(Matrix.model_json_schema())
     frameworks = schema["properties"]["frameworks"]
     names = frameworks["propertyNames"] = {"enum": [*recipes(), *aliases()]}
@@ -384,10 +425,17 @@ def json_schema() -> dict[str, Any]:
 
 
 def _allow_single_values(node: Any) -> Any:
+    """Returns a schema in which a single item is valid wherever a list is.
+
+    Titles and defaults are removed.
+    """
     if not isinstance(node, dict):
         return node
-    node = {k: _allow_single_values(v) for k, v in node.items() if k not in ("title", "default")}
-    if node.get("type") == "array":
-        items = node.pop("items")
-        node["anyOf"] = [{"type": node.pop("type"), "items": items}, items]
-    return node
+    schema = {}
+    for key, value in node.items():
+        if key not in ("title", "default"):
+            schema[key] = _allow_single_values(value)
+    if schema.get("type") == "array":
+        items = schema.pop("items")
+        schema["anyOf"] = [{"type": schema.pop("type"), "items": items}, items]
+    return schema

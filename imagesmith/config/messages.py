@@ -1,4 +1,4 @@
-"""Words what a model finds wrong with a YAML file, with the line of each."""
+"""Turns pydantic's errors about a YAML file into messages that name the line."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,21 +19,27 @@ def problems(
     within: Place = (),
     hints: Mapping[str, str] | None = None,
 ) -> str:
-    """`model_at` gives the model that has the keys at a place. `hints` are for unknown keys."""
+    """Returns a line of text for each problem in `error`, with its file and line number.
+
+    `within` is the place of the part that was validated. `model_at` returns the model that has
+    the keys at a place. `hints` has the advice for some unknown keys.
+    """
+    # A misspelt key comes before the missing key that it stands for.
+    details = sorted(error.errors(), key=lambda detail: detail["type"] == "missing")
     lines = []
-    # A misspelt key comes before the missing one that it stands for.
-    for detail in sorted(error.errors(), key=lambda each: each["type"] == "missing")[
-        : Problems.MOST
-    ]:
-        problem = _problem(detail, model_at, hints or {})
-        problem = problem if len(problem) < 400 else f"{problem[:200]}...{problem[-150:]}"
-        lines.append(f"{path}:{document.line_of((*within, *detail['loc']))}: {sentence(problem)}")
+    for detail in details[: Problems.MOST]:
+        problem = _describe(detail, model_at, hints or {})
+        if len(problem) >= 400:
+            problem = f"{problem[:200]}...{problem[-150:]}"
+        line = document.line_of((*within, *detail["loc"]))
+        lines.append(f"{path}:{line}: {sentence(problem)}")
     return "\n".join(lines)
 
 
-def _problem(
+def _describe(
     detail: ErrorDetails, model_at: Callable[[Place], type[BaseModel]], hints: Mapping[str, str]
 ) -> str:
+    """Returns one of pydantic's errors in the words of someone who writes the YAML file."""
     place = detail["loc"]
     keys = ".".join(part for part in place if isinstance(part, str) and part != "[key]")
     if detail["type"] == "extra_forbidden":

@@ -14,9 +14,11 @@ _HASH_FRAGMENT = re.compile(r"(?<=[#&])(md5|sha1|sha224|sha256|sha384|sha512)=([
 
 @dataclass(frozen=True)
 class Index:
+    """A package index, or a page or folder of links, that the user's files name."""
+
     url: str = field(repr=False)
-    packages: tuple[str, ...] = ()  # those that come from it alone
-    explicit: bool = False  # no others come from it
+    packages: tuple[str, ...] = ()  # these come only from this index
+    explicit: bool = False  # no other package comes from this index
     flat: bool = False  # a page or a folder of links
 
 
@@ -40,11 +42,14 @@ class ListedHashes:
 
     @property
     def is_all_sha256(self) -> bool:
+        """Returns True if no hash is of another kind than SHA-256."""
         return all(text.startswith("sha256:") for text in self.hashes)
 
 
 @dataclass(frozen=True, repr=False)  # the addresses may hold credentials
 class Packages:
+    """All that some of the user's files say about Python packages. `+` joins two of these."""
+
     requirements: tuple[str, ...] = ()
     unnamed: tuple[str, ...] = ()  # addresses that do not say which package they hold
     folders: tuple[LocalPackage, ...] = ()  # what these need is among the requirements
@@ -66,18 +71,21 @@ class Packages:
     apt: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     notices: tuple[str, ...] = ()  # about what was passed over
-    files: tuple[Path, ...] = ()  # those that were read
+    files: tuple[Path, ...] = ()  # the files that were read
 
     def __add__(self, other: "Packages") -> "Packages":
-        """Joins the lists. Of a single value, the first one stands."""
+        """Joins the lists of both. For a single value, this object's wins unless it is empty."""
         joined: dict[str, Any] = {}
-        for each in fields(self):
-            mine, theirs = getattr(self, each.name), getattr(other, each.name)
-            joined[each.name] = mine + theirs if isinstance(mine, tuple) else mine or theirs
+        for name in (attribute.name for attribute in fields(self)):
+            first, second = getattr(self, name), getattr(other, name)
+            if isinstance(first, tuple):
+                joined[name] = first + second
+            else:
+                joined[name] = first or second
         return Packages(**joined)
 
     def named(self, names: Sequence[str]) -> "Packages":
-        """Turns the addresses without a name into requirements, given the name of each."""
+        """Turns the `unnamed` addresses into requirements. `names` has the package of each."""
         if not names:
             return self
         texts = {}
@@ -107,14 +115,18 @@ class Packages:
 
     @property
     def is_empty(self) -> bool:
+        """Returns True if nothing is to be installed."""
         return not (self.requirements or self.unnamed or self.folders or self.locked)
 
     @property
     def addresses(self) -> list[str]:
-        named = (
-            Requirement(text).url for text in (*self.requirements, *self.locked) if "@" in text
-        )
-        urls = [*filter(None, named), *self.unnamed, *(index.url for index in self.indexes)]
+        """Returns the address of every file, repository and index. They may hold credentials."""
+        urls = []
+        for text in (*self.requirements, *self.locked):
+            if "@" in text and (url := Requirement(text).url):
+                urls.append(url)
+        urls += self.unnamed
+        urls += [index.url for index in self.indexes]
         return [url.removeprefix("git+") for url in urls]
 
 
@@ -130,16 +142,20 @@ def without_address_hashes(text: str) -> str:
 
 
 def split_extras(address: str) -> tuple[str, str]:
-    found = re.search(r"\[[\w.,\s-]*\]$", address)
-    return (address[: found.start()], found[0]) if found else (address, "")
+    """Splits `ADDRESS[a,b]` into the address and `[a,b]`. The second part may be empty."""
+    match = re.search(r"\[[\w.,\s-]*\]$", address)
+    if match is None:
+        return address, ""
+    return address[: match.start()], match[0]
 
 
 def name_in(requirement: str) -> str:
+    """Returns the normalised name of the package that a requirement asks for."""
     return canonicalize_name(Requirement(requirement).name)
 
 
 def applies(requirement: Requirement, machine: str, python: str) -> bool:
-    """Whether its marker holds in an image."""
+    """Returns True if a requirement's marker holds in a Linux image with this CPU and Python."""
     image = {
         "os_name": "posix",
         "sys_platform": "linux",

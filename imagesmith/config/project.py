@@ -1,12 +1,13 @@
 """Finds the files in which a project says what it needs, and reads each by its kind."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from imagesmith._util.addresses import masked
+from imagesmith._util.index_settings import workspace_root
 from imagesmith._util.text import some
 from imagesmith._util.text_files import read_text
 from imagesmith.config import pylock
@@ -56,15 +57,19 @@ def main_file(folder: Path) -> Path | None:
 
 
 class ProjectReader:
-    """`root` is the matrix's folder, and `machine` the CPU of the images."""
+    """Reads the packages of projects and of single files.
+
+    `root` is the matrix's folder, and `machine` is the CPU of the images.
+    """
 
     def __init__(self, root: Path, machine: str, problems: Problems) -> None:
-        self._machine, self._problems = machine, problems
-        self.requirements = RequirementsReader(root, problems, self._dependency)
-        self._seen: set[tuple[Path, tuple[str, ...]]] = set()
+        self._machine = machine
+        self._problems = problems
+        self.requirements = RequirementsReader(root, problems, self._read_package_folder)
+        self._read_folders: set[tuple[Path, tuple[str, ...]]] = set()
 
     def project(self, folder: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
-        """Returns what it needs, and its own package if it has one."""
+        """Returns what the project in `folder` needs, and the project itself if it is a package."""
         if not folder.is_dir():
             raise InputError(f"The project {folder} is not a folder.", "Name the project's folder.")
         path = main_file(folder)
@@ -75,110 +80,134 @@ class ProjectReader:
             )
         if path.name in _LISTS and (extras or groups):
             raise InputError(f"{path} has no extras or groups.", "Leave them out.")
-        found = self._usual_python(folder)
+        packages = _python_version_file(folder)
         if path.name in _LISTS and (folder / "uv.toml").is_file():
-            return found + self.file(path) + uv_indexes(folder)
+            return packages + self.file(path) + uv_indexes(folder)
         if path.name not in ("pyproject.toml", "setup.py"):
-            return found + self.file(path, extras, groups)
-        if not (file := _static(folder)):
+            return packages + self.file(path, extras, groups)
+
+        file = _static_pyproject(folder)
+        if file is None:
             if groups:
                 raise InputError(f"{path} has no groups.", "Leave them out.")
-            return found + self._dependency(folder.resolve(), tuple(extras))
-        found += self._pyproject(file, extras, groups, _lock_of)
+            return packages + self._read_package_folder(folder.resolve(), tuple(extras))
+        packages += self._read_pyproject(file, extras, groups, _lock_of(folder))
         with file.well_formed():
-            return found + Packages(folders=(local_package(file),) if is_installable(file) else ())
+            if is_installable(file):
+                packages += Packages(folders=(local_package(file),))
+        return packages
 
     def file(self, path: Path, extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Packages:
-        """Returns what one file asks for. The package that it describes is not installed."""
+        """Returns what one file asks for. The package that the file describes is not installed."""
         if path.suffix in (".yml", ".yaml"):
             return read_environment(path, self.requirements, self._problems)
         if path.suffix == ".toml" and "pylock" in path.name:
-            return self._pylock(path, extras, groups)
-        if path.suffix != ".toml" and path.name != "uv.lock":
-            if path.name in ("poetry.lock", "Pipfile", "Pipfile.lock", "pdm.lock", "setup.py"):
-                remedy = "Name its folder as `project`, or export it as a requirements file."
-                raise InputError(f"{path} is of a kind that imagesmith does not read.", remedy)
-            return self.requirements.file(path)
-        file = read_toml(path.with_name("pyproject.toml") if path.name == "uv.lock" else path)
-        with file.well_formed():
-            if not declares_dependencies(file):
-                message = f"{file.path} does not list its dependencies under [project]."
-                raise InputError(message, "Name its folder as `project`.")
-        lock = path if path.name == "uv.lock" else None
-        return self._pyproject(file, extras, groups, lambda *_: lock)
+            file = read_toml(path)
+            with file.well_formed():
+                pylock.require_choices(file, extras, groups)
+                return pylock.read_pylock(file, extras, groups, self._machine)
+        if path.name == "uv.lock":
+            file = _require_dependencies(path.with_name("pyproject.toml"))
+            return self._read_pyproject(file, extras, groups, path)
+        if path.suffix == ".toml":
+            return self._read_pyproject(_require_dependencies(path), extras, groups, None)
+        if path.name in ("poetry.lock", "Pipfile", "Pipfile.lock", "pdm.lock", "setup.py"):
+            remedy = "Name its folder as `project`, or export it as a requirements file."
+            raise InputError(f"{path} is of a kind that imagesmith does not read.", remedy)
+        return self.requirements.file(path)
 
-    def _pyproject(
-        self,
-        file: TomlFile,
-        extras: Sequence[str],
-        groups: Sequence[str],
-        find_lock: Callable[[Path, Path], Path | None],
+    def _read_pyproject(
+        self, file: TomlFile, extras: Sequence[str], groups: Sequence[str], lock: Path | None
     ) -> Packages:
+        """Returns what a pyproject.toml needs. With a `lock`, that is exactly the lock's pins."""
         with file.well_formed():
             project = Pyproject(file, self.requirements, self._machine)
-            chosen = [*groups, *project.default_groups()]
-            asked, settings = project.requirements(extras, chosen), project.settings()
-            lock = find_lock(file.path.parent, project.workspace.path.parent)
-            indexes = project.workspace.table("tool", "uv").get("index", [])
+            all_groups = [*groups, *project.default_groups()]
+            declared = project.requirements(extras, all_groups)
+            settings = project.settings()
             if lock is None:
                 if file.path.with_name("poetry.lock").exists():
                     notice = "poetry.lock is not read, so its versions are not kept."
-                    return asked + settings + Packages(notices=(notice,))
-                return asked + settings
+                    settings += Packages(notices=(notice,))
+                return declared + settings
+            indexes = project.workspace.table("tool", "uv").get("index", [])
             if lock.name == "uv.lock":
-                exported = pylock.export_uv_lock(lock, file.path.parent.resolve(), extras, chosen)
+                folder = file.path.parent.resolve()
+                exported = pylock.export_uv_lock(lock, folder, extras, all_groups)
                 locked = pylock.read_pylock(exported, (), (), self._machine, indexes)
             else:
-                with (exported := read_toml(lock)).well_formed():
-                    locked = pylock.read_pylock(exported, extras, chosen, self._machine, indexes)
-        overridden = set(map(name_in, settings.overrides))
-        binding = [text for text in asked.requirements if name_in(text) not in overridden]
+                lock_file = read_toml(lock)
+                with lock_file.well_formed():
+                    locked = pylock.read_pylock(
+                        lock_file, extras, all_groups, self._machine, indexes
+                    )
+        self._require_up_to_date(lock, locked, declared + Packages(overrides=settings.overrides))
+        by_name = [text for text in declared.requirements if not Requirement(text).url]
+        return locked + Packages(
+            requirements=tuple(by_name),
+            python=declared.python,
+            overrides=settings.overrides,
+            files=declared.files,
+        )
+
+    def _require_up_to_date(self, lock: Path, locked: Packages, declared: Packages) -> None:
+        """Raises InputError if the lock does not satisfy a requirement that is not overridden."""
+        overridden = set(map(name_in, declared.overrides))
+        binding = [text for text in declared.requirements if name_in(text) not in overridden]
         if unmet := pylock.unmet(binding, locked, self._machine):
             message = f"{lock} is out of date: it does not satisfy {masked(some(unmet))}."
             raise InputError(message, "Lock the project again, with the tool that wrote that file.")
-        kept = Packages(
-            tuple(text for text in asked.requirements if not Requirement(text).url),
-            python=asked.python,
-            overrides=settings.overrides,
-            files=asked.files,
-        )
-        return locked + kept
 
-    def _pylock(self, path: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
-        with (file := read_toml(path)).well_formed():
-            pylock.require_choices(file, extras, groups)
-            return pylock.read_pylock(file, extras, groups, self._machine)
+    def _read_package_folder(self, folder: Path, extras: tuple[str, ...]) -> Packages:
+        """Returns a folder that is to be installed, as in `-e .`, and what the folder needs.
 
-    def _dependency(self, folder: Path, extras: tuple[str, ...]) -> Packages:
-        """A folder that is to be installed, as in `-e .`."""
-        if (folder, extras) in self._seen:
+        If only its build can tell that, the folder is returned as an address with no name.
+        """
+        if (folder, extras) in self._read_folders:
             return Packages()
-        self._seen.add((folder, extras))
-        if not (file := _static(folder)):
-            return Packages(
-                unnamed=(folder.as_uri() + (f"[{','.join(extras)}]" if extras else ""),)
-            )
+        self._read_folders.add((folder, extras))
+        file = _static_pyproject(folder)
+        if file is None:
+            suffix = f"[{','.join(extras)}]" if extras else ""
+            return Packages(unnamed=(folder.as_uri() + suffix,))
         with file.well_formed():
-            found = Pyproject(file, self.requirements, self._machine).requirements(extras, ())
-            return found + Packages(folders=(local_package(file),))
-
-    def _usual_python(self, folder: Path) -> Packages:
-        path = folder / ".python-version"
-        text = read_text(path, "Remove it.") if path.is_file() else ""
-        found = re.search(r"^[^#\n]*?\b(3\.\d+)", text, re.MULTILINE)
-        return Packages(usual_python=found[1] if found else "")
+            packages = Pyproject(file, self.requirements, self._machine).requirements(extras, ())
+            return packages + Packages(folders=(local_package(file),))
 
 
-def _static(folder: Path) -> TomlFile | None:
-    """Returns its pyproject.toml, unless only its build can tell what it needs."""
+def _python_version_file(folder: Path) -> Packages:
+    """Returns the Python that the folder's .python-version prefers, if there is such a file."""
+    path = folder / ".python-version"
+    if not path.is_file():
+        return Packages()
+    match = re.search(r"^[^#\n]*?\b(3\.\d+)", read_text(path, "Remove it."), re.MULTILINE)
+    return Packages(usual_python=match[1] if match else "")
+
+
+def _static_pyproject(folder: Path) -> TomlFile | None:
+    """Returns the folder's pyproject.toml, or None if only a build can tell the dependencies."""
     if not (folder / "pyproject.toml").is_file():
         return None
-    with (file := read_toml(folder / "pyproject.toml")).well_formed():
+    file = read_toml(folder / "pyproject.toml")
+    with file.well_formed():
         return file if declares_dependencies(file) else None
 
 
-def _lock_of(folder: Path, workspace: Path) -> Path | None:
+def _require_dependencies(path: Path) -> TomlFile:
+    """Reads a pyproject.toml, and raises InputError unless it lists its dependencies."""
+    file = read_toml(path)
+    with file.well_formed():
+        if not declares_dependencies(file):
+            message = f"{file.path} does not list its dependencies under [project]."
+            raise InputError(message, "Name its folder as `project`.")
+    return file
+
+
+def _lock_of(folder: Path) -> Path | None:
     """Returns the lock that the project's own tool wrote. An export of imagesmith's is none."""
+    workspace = workspace_root(folder.resolve())
+    if workspace == folder.resolve():
+        workspace = folder  # errors show the path as the user gave it
     if (workspace / "uv.lock").is_file():
         return workspace / "uv.lock"
     lock = folder / "pylock.toml"

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,272 +14,297 @@ from packaging.utils import parse_wheel_filename
 from imagesmith._util import paths
 from imagesmith._util.addresses import masked
 from imagesmith._util.text_files import read_text
+from imagesmith.config.hash_options import HashCheck, checked_hashes, hashes_of
 from imagesmith.config.indexes import index_at
-from imagesmith.config.packages import ListedHashes, Packages, hash_in_address, name_in
+from imagesmith.config.packages import Packages, hash_in_address
 from imagesmith.model.errors import InputError, Problems
 
-_MAX_BYTES, _MAX_FILES = 10_000_000, 100  # one with hashes can be long
+_MAX_BYTES = 10_000_000  # a file with hashes can be long
+_MAX_FILES = 100
 _ARCHIVES = (".whl", ".tar.gz", ".zip", ".tgz", ".tar.bz2")
-_NAME, _EXTRAS = r"[A-Za-z0-9][\w.-]*", r"\[[\w.,\s-]*\]"
-_LOCATED = re.compile(
+_NAME = r"[A-Za-z0-9][\w.-]*"
+_EXTRAS = r"\[[\w.,\s-]*\]"
+# [NAME[EXTRAS] @] PATH_OR_ADDRESS[EXTRAS] [; MARKER]
+_WITH_LOCATION = re.compile(
     rf"(?:(?P<name>{_NAME})\s*(?P<extras>{_EXTRAS})?\s*@\s*)?"
-    rf"(?P<place>.+?)(?P<last>{_EXTRAS})?(?:\s*(?P<marker>(?<=\s);.*|;\s.*))?"
+    rf"(?P<location>.+?)(?P<last_extras>{_EXTRAS})?(?:\s*(?P<marker>(?<=\s);.*|;\s.*))?"
 )
-_INDEX_OPTIONS = ("index_url", "extra_index_urls", "find_links")
-# The lock takes a wheel wherever there is one, and builds as it must.
-_PASSED_OVER = {"prefer_binary", "features_enabled"}
-_HASH = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
-_GIT_COMMIT = re.compile(r"git\+\S+@[0-9a-f]{40}\b")
+_EGG = re.compile(rf"[#&]egg=({_NAME})({_EXTRAS})?[^&]*")
+# These change nothing: a lock takes a wheel wherever there is one, and builds as it must.
+_IGNORED_OPTIONS = {"prefer_binary", "features_enabled"}
 _NO_ISOLATION = re.compile(r"(^|\s)--no-build-isolation\b")
 
 ReadFolder = Callable[[Path, tuple[str, ...]], Packages]  # a package's source, and its extras
 
 
+@dataclass(frozen=True, repr=False)  # the address may hold credentials
+class _DirectRequirement:
+    """A requirement that is given by a path or an address. A part that it lacks is empty."""
+
+    location: str
+    name: str
+    extras: str  # with their brackets
+    marker: str  # with its semicolon
+
+
 class RequirementsReader:
-    """A relative path starts from the file that has it, or else from `root`."""
+    """Reads requirements. A relative path starts from the file that has it, or else from `root`."""
 
     def __init__(self, root: Path, problems: Problems, read_folder: ReadFolder) -> None:
-        self._root, self._problems, self._read_folder = root, problems, read_folder
-        self._seen: set[tuple[Path, bool]] = set()
-        self._within: list[Path] = []
-        self._hash_check: _HashCheck | None = None  # for the list of lines that is being read
+        self._root = root
+        self._problems = problems
+        self._read_folder = read_folder
+        self._read_files: set[tuple[Path, bool]] = set()
+        self._open_files: list[Path] = []  # each includes the next
+        self._hash_check: HashCheck | None = None  # for the outermost lines that are being read
 
     def file(self, path: Path, constrains: bool = False) -> Packages:
+        """Reads a requirements file, or with `constrains` a constraints file, with its includes.
+
+        A file that was read before adds nothing.
+        """
         import pip_requirements_parser as pip  # slow to import
 
-        if path.resolve() in self._within:
+        if path.resolve() in self._open_files:
             raise InputError(f"{path} includes itself.", "Remove that line.")
-        if (path.resolve(), constrains) in self._seen:
+        if (path.resolve(), constrains) in self._read_files:
             return Packages()
-        self._seen.add((path.resolve(), constrains))
-        if len(self._seen) > _MAX_FILES:
-            message = f"{(self._within or [path])[0]} includes more than {_MAX_FILES} files."
-            raise InputError(message, "Join some.")
+        self._read_files.add((path.resolve(), constrains))
+        if len(self._read_files) > _MAX_FILES:
+            outermost = self._open_files[0] if self._open_files else path
+            raise InputError(f"{outermost} includes more than {_MAX_FILES} files.", "Join some.")
         text = read_text(path, "Name a requirements file.", _MAX_BYTES)
-        lines = pip.preprocess("\n".join(map(str.rstrip, text.splitlines())))
-        self._within.append(path.resolve())
-        found = self.lines(
-            (
-                (f"{path}:{line.line_number}", line.line)
-                for line in lines
-                if not isinstance(line, pip.CommentLine)
-            ),
-            path.parent,
-            constrains,
-        )
-        self._within.pop()
-        return found + Packages(files=(path,))
+        lines = []
+        for line in pip.preprocess("\n".join(map(str.rstrip, text.splitlines()))):
+            if not isinstance(line, pip.CommentLine):
+                lines.append((f"{path}:{line.line_number}", line.line))
+        self._open_files.append(path.resolve())
+        packages = self.lines(lines, path.parent, constrains)
+        self._open_files.pop()
+        return packages + Packages(files=(path,))
 
     def lines(
         self, lines: Iterable[tuple[str, str]], folder: Path, constrains: bool = False
     ) -> Packages:
-        """Each line comes with its place, for errors. No error repeats a line's password."""
+        """Reads lines in pip's format, each given as its place (for errors) and its text.
+
+        A bad line is added to the problems, without any password that it holds.
+        """
         outer_check = self._hash_check
-        check = self._hash_check = outer_check or _HashCheck()
-        found = Packages()
+        check = self._hash_check = outer_check or HashCheck()
+        packages = Packages()
         for place, line in lines:
             with self._problems.gathering():
                 try:
-                    found += self._line(place, line, folder, constrains, check)
+                    packages += self._read_line(place, line, folder, constrains, check)
                 except ValueError as error:
                     message = masked(f"{place}: {error}.")
                     raise InputError(message, "Correct the lines that are named.") from None
         self._hash_check = outer_check
         if outer_check is None and check.is_on:
-            check.report(found, self._problems)
-            found += Packages(fully_hashed=(*found.requirements, *found.unnamed))
-        return found
+            check.report(packages, self._problems)
+            packages += Packages(fully_hashed=(*packages.requirements, *packages.unnamed))
+        return packages
 
-    def _line(
-        self, place: str, line: str, folder: Path, constrains: bool, check: "_HashCheck"
+    def _read_line(
+        self, place: str, line: str, folder: Path, constrains: bool, check: HashCheck
     ) -> Packages:
-        line = _NO_ISOLATION.sub("", re.sub(r"\$\{(\w+)\}", _variable, line)).strip()
-        text, options = _split(line)
-        hashes = _checked_hashes(options.pop("hashes", ()))
+        """Reads the requirement and the options of one line, or raises ValueError."""
+        line = re.sub(r"\$\{(\w+)\}", _variable_value, line)
+        text, options = _split_options(_NO_ISOLATION.sub("", line).strip())
+        hashes = checked_hashes(options.pop("hashes", ()))
         if options.pop("require_hashes", False) or hashes:
             check.is_on = True
-        found = Packages()
-        for each in filter(None, [text, *options.pop("editables", ())]):
-            packages, is_folder = self._requirement(each, folder)
+        packages = Packages()
+        for requirement_text in filter(None, [text, *options.pop("editables", ())]):
+            required, is_folder = self._read_requirement(requirement_text, folder)
+            packages += required
             if is_folder and hashes:
                 raise ValueError("a folder has no hash")
             if not is_folder:
-                (requirement,) = packages.requirements or packages.unnamed
-                packages += _hashes_of(requirement, hashes, place)
+                (requirement,) = required.requirements or required.unnamed
+                packages += hashes_of(requirement, hashes, place)
                 if not constrains:
                     check.lines.append((place, requirement))
-            found += packages
         if constrains:
-            found = Packages(constraints=found.requirements, listed_hashes=found.listed_hashes)
+            packages = Packages(
+                constraints=packages.requirements, listed_hashes=packages.listed_hashes
+            )
+        packages += self._take_includes(options, folder, constrains)
+        packages += self._take_indexes(options, folder)
+        return packages + Packages(uv_flags=_uv_flags(options))
+
+    def _take_includes(self, options: dict[str, Any], folder: Path, constrains: bool) -> Packages:
+        """Removes -r and -c from `options`, and reads the files that they name."""
+        packages = Packages()
         for kind in ("requirements", "constraints"):
             for name in options.pop(kind, ()):
                 if "://" in name:
                     raise ValueError("it includes an address; keep a copy of that file beside it")
-                found += self.file(folder / name, constrains or kind == "constraints")
-        for kind in _INDEX_OPTIONS:
-            given = options.pop(kind, [])
-            for address in [given] if isinstance(given, str) else given:
-                start = folder if "://" in address or (folder / address).exists() else self._root
+                packages += self.file(folder / name, constrains or kind == "constraints")
+        return packages
+
+    def _take_indexes(self, options: dict[str, Any], folder: Path) -> Packages:
+        """Removes -i, --extra-index-url and -f from `options`, and returns those indexes."""
+        packages = Packages()
+        for kind in ("index_url", "extra_index_urls", "find_links"):
+            locations = options.pop(kind, [])
+            if isinstance(locations, str):
+                locations = [locations]
+            for location in locations:
+                is_from_folder = "://" in location or (folder / location).exists()
+                start = folder if is_from_folder else self._root
                 is_default, is_flat = kind == "index_url", kind == "find_links"
-                found += index_at(address, start, default=is_default, flat=is_flat)
-        return found + Packages(uv_flags=_uv_flags(options))
+                packages += index_at(location, start, default=is_default, flat=is_flat)
+        return packages
 
-    def _requirement(self, text: str, folder: Path) -> tuple[Packages, bool]:
-        try:
-            parsed = Requirement(text)
-            if not (parsed.url or parsed.name.endswith(_ARCHIVES)):
-                return Packages(requirements=(str(parsed),)), False
-        except InvalidRequirement:
-            pass
-        parts = _LOCATED.fullmatch(text)
-        place = parts["place"] if parts else ""
-        if not parts or not (re.search(r"[/\\]|^\.|^file:", place) or place.endswith(_ARCHIVES)):
-            if not (folder / place).is_dir():
-                raise ValueError(f"{text!r} is not a requirement such as 'pillow>=10'")
-            assert parts
-        egg = re.search(rf"[#&]egg=({_NAME})({_EXTRAS})?[^&]*", place)
-        name = parts["name"] or (egg[1] if egg else "")
-        extras = parts["extras"] or parts["last"] or (egg and egg[2]) or ""
-        place = re.sub(r"egg=[^&]*&?", "", place).rstrip("#&") if egg else place
+    def _read_requirement(self, text: str, folder: Path) -> tuple[Packages, bool]:
+        """Reads a name, an address or a path. The second result is True for a package's folder."""
+        if by_name := _requirement_by_name(text):
+            return Packages(requirements=(by_name,)), False
+        direct = _parse_direct(text, folder)
+        location = direct.location
+        if "://" in location and not location.startswith("file:"):
+            _require_known_scheme(location)
+            return _at_address(location, direct), False
         fragment = ""
-        if place.startswith("file:") and hash_in_address(place):
-            place, _, fragment = place.partition("#")
-        if "://" in place and not place.startswith("file:"):
-            address = _checked(place)
-        elif (path := self._path(place, folder)).is_dir():
-            outer_check, self._hash_check = self._hash_check, None  # its files are not this one
-            try:
-                found = self._read_folder(path, tuple(re.findall(r"[\w.-]+", extras)))
-            finally:
-                self._hash_check = outer_check
-            return with_marker(found, (parts["marker"] or "").lstrip("; ")), True
-        else:
-            address = path.as_uri() + (f"#{fragment}" if fragment else "")
-        if (file := unquote(urlsplit(address).path).rpartition("/")[2]).endswith(".whl"):
-            name = name or parse_wheel_filename(file)[0]
-        if not name:
-            return Packages(unnamed=(f"{address}{extras}",)), False
-        named = Requirement(f"{name}{extras} @ {address} {parts['marker'] or ''}".strip())
-        return Packages(requirements=(str(named),)), False
+        if location.startswith("file:") and hash_in_address(location):
+            location, separator, fragment = location.partition("#")
+            fragment = separator + fragment
+        path = self._find_path(location, folder)
+        if path.is_dir():
+            return self._read_package_folder(path, direct), True
+        return _at_address(path.as_uri() + fragment, direct), False
 
-    def _path(self, place: str, folder: Path) -> Path:
-        if place.startswith("file:"):
-            place = unquote(place.removeprefix("file:").removeprefix("//"))
-        relative = paths.expanded(place.replace("\\", "/"))
+    def _read_package_folder(self, path: Path, direct: _DirectRequirement) -> Packages:
+        """Returns a folder that is to be installed, and what it needs, under the line's marker."""
+        outer_check = self._hash_check
+        self._hash_check = None  # the folder's own files are not part of this one
+        try:
+            packages = self._read_folder(path, tuple(re.findall(r"[\w.-]+", direct.extras)))
+        finally:
+            self._hash_check = outer_check
+        return with_marker(packages, direct.marker.lstrip("; "))
+
+    def _find_path(self, location: str, folder: Path) -> Path:
+        """Returns the file or the package's folder that a path or a file: address names."""
+        if location.startswith("file:"):
+            location = unquote(location.removeprefix("file:").removeprefix("//"))
+        relative = paths.expanded(location.replace("\\", "/"))
         for path in (folder / relative, self._root / relative):
             if path.is_file() or is_package_folder(path):
                 return path.resolve()
-        raise ValueError(f"{place} is neither a file, nor a folder with pyproject.toml or setup.py")
-
-
-@dataclass
-class _HashCheck:
-    """pip's rule for a file and the files that it includes: if one line has a hash, all need one.
-
-    The user's own folders and git commits need none, since they have no file to hash.
-    """
-
-    is_on: bool = False
-    lines: list[tuple[str, str]] = field(default_factory=list)  # each place, with its requirement
-
-    def report(self, packages: Packages, problems: Problems) -> None:
-        """Adds a problem for each line that has no hash, or that pins no version."""
-        hashed = {_subject(listed.requirement) for listed in packages.listed_hashes}
-        pinned = set()
-        for text in (*packages.requirements, *packages.constraints):
-            if re.match(r"[^;]*(==[^;*]*($|[;,])|@)", text):
-                pinned.add(name_in(text))
-        remedy = "Pin and hash every line, as `uv pip compile --generate-hashes` does."
-        for place, text in self.lines:
-            if hash_in_address(text) or _GIT_COMMIT.search(text):
-                continue
-            if ";" in text and text not in packages.unnamed:
-                continue  # whether its marker holds shows only when an image is locked
-            subject = _subject(text)
-            if subject not in hashed:
-                message = f"{place}: {subject} has no --hash, and this file requires hashes."
-                problems.add(masked(message), remedy)
-            elif subject not in pinned and text not in packages.unnamed:
-                problems.add(f"{place}: {subject} has a hash, but is not pinned with ==.", remedy)
-
-
-def _subject(text: str) -> str:
-    """Returns the name in a requirement. An address that names no package is returned as it is."""
-    return text if re.match(r"[\w+]+://", text) else name_in(text)
-
-
-def _checked_hashes(texts: Iterable[str]) -> tuple[str, ...]:
-    """Returns the values of a line's --hash options in lower case, or raises ValueError."""
-    hashes = tuple(text.lower() for text in texts)
-    if not all(map(_HASH.fullmatch, hashes)):
-        raise ValueError("--hash takes sha256, sha384 or sha512, a colon, and the whole digest")
-    return hashes
-
-
-def _hashes_of(requirement: str, hashes: tuple[str, ...], place: str) -> Packages:
-    """Returns the hashes that a line lists for its requirement."""
-    if not hashes:
-        return Packages()
-    if re.search(r"(^|@ )git\+", requirement):
-        raise ValueError("a git repository has no hash; pin its commit instead")
-    return Packages(listed_hashes=(ListedHashes(requirement, hashes, place),))
+        message = f"{location} is neither a file, nor a folder with pyproject.toml or setup.py"
+        raise ValueError(message)
 
 
 def is_package_folder(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    """Returns True if `path` is a folder with a pyproject.toml or a setup.py."""
+    return (path / "pyproject.toml").is_file() or (path / "setup.py").is_file()
 
 
-def with_marker(found: Packages, marker: str) -> Packages:
-    """Makes each requirement hold only where the marker does."""
-
-    def marked(text: str) -> str:
-        parsed = Requirement(text)
-        both = f"({parsed.marker}) and ({marker})" if parsed.marker else marker
-        parsed.marker = None
-        return str(Requirement(f"{parsed} ; {both}"))
-
-    return replace(found, requirements=tuple(map(marked, found.requirements))) if marker else found
-
-
-def _variable(found: re.Match[str]) -> str:
-    if found[1] not in os.environ:
-        raise ValueError(f"the variable {found[1]} is not set")
-    return os.environ[found[1]]
+def with_marker(packages: Packages, marker: str) -> Packages:
+    """Adds a marker to each requirement, so that it holds only where the marker does."""
+    if not marker:
+        return packages
+    marked = []
+    for requirement in map(Requirement, packages.requirements):
+        both = f"({requirement.marker}) and ({marker})" if requirement.marker else marker
+        requirement.marker = None
+        marked.append(str(Requirement(f"{requirement} ; {both}")))
+    return replace(packages, requirements=tuple(marked))
 
 
-def _split(line: str) -> tuple[str, dict[str, Any]]:
-    """Returns a line's requirement, and its options."""
+def _requirement_by_name(text: str) -> str | None:
+    """Returns a requirement such as `pillow>=10` in normal form, or None for a path or address."""
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        return None
+    if requirement.url or requirement.name.endswith(_ARCHIVES):
+        return None
+    return str(requirement)
+
+
+def _parse_direct(text: str, folder: Path) -> _DirectRequirement:
+    """Splits a requirement with a path or an address into its parts, or raises ValueError."""
+    match = _WITH_LOCATION.fullmatch(text)
+    if not (match and _is_location(match["location"], folder)):
+        raise ValueError(f"{text!r} is not a requirement such as 'pillow>=10'")
+    location = match["location"]
+    name = match["name"] or ""
+    extras = match["extras"] or match["last_extras"] or ""
+    if egg := _EGG.search(location):
+        name = name or egg[1]
+        extras = extras or egg[2] or ""
+        location = re.sub(r"egg=[^&]*&?", "", location).rstrip("#&")
+    return _DirectRequirement(location, name, extras, match["marker"] or "")
+
+
+def _is_location(text: str, folder: Path) -> bool:
+    """Returns True if `text` looks like a path or an address, or names a folder in `folder`."""
+    if re.search(r"[/\\]|^\.|^file:", text) or text.endswith(_ARCHIVES):
+        return True
+    return (folder / text).is_dir()
+
+
+def _at_address(address: str, direct: _DirectRequirement) -> Packages:
+    """Returns the requirement for an address. A wheel's file name gives a missing package name."""
+    name = direct.name
+    file_name = unquote(urlsplit(address).path).rpartition("/")[2]
+    if not name and file_name.endswith(".whl"):
+        name = parse_wheel_filename(file_name)[0]
+    if not name:
+        return Packages(unnamed=(f"{address}{direct.extras}",))
+    requirement = Requirement(f"{name}{direct.extras} @ {address} {direct.marker}".strip())
+    return Packages(requirements=(str(requirement),))
+
+
+def _variable_value(match: re.Match[str]) -> str:
+    """Returns the value of the environment variable in a match of ${NAME}."""
+    if match[1] not in os.environ:
+        raise ValueError(f"the variable {match[1]} is not set")
+    return os.environ[match[1]]
+
+
+def _split_options(line: str) -> tuple[str, dict[str, Any]]:
+    """Returns a line's requirement, and its options under the names that pip gives them."""
     if not re.search(r"(^|\s)-", line):
         return line, {}
-    import pip_requirements_parser as pip
+    import pip_requirements_parser as pip  # slow to import
 
     try:
-        text, parsed, rest = pip.get_line_parser()(line)
+        text, parsed, other_words = pip.get_line_parser()(line)
     except (pip.OptionParsingError, ValueError):
         raise ValueError("pip has no such option") from None
     options = {name: value for name, value in vars(parsed).items() if value}
     for kind in options.keys() & {"requirements", "constraints", "editables"}:
-        options[kind][-1] = " ".join([options[kind][-1], *rest])  # a name may have spaces
-        rest = []
-    if rest:
+        options[kind][-1] = " ".join([options[kind][-1], *other_words])  # a path may have spaces
+        other_words = []
+    if other_words:
         raise ValueError("it has words after its options")
     return text, options
 
 
-def _checked(address: str) -> str:
+def _require_known_scheme(address: str) -> None:
+    """Raises ValueError unless an address is of a kind that can be locked."""
     scheme = address.partition("://")[0]
     if scheme not in ("http", "https", "git+http", "git+https", "git+ssh", "git+file"):
         raise ValueError(f"{scheme} addresses cannot be locked; use https, git+https or git+ssh")
-    return address
 
 
 def _uv_flags(options: dict[str, Any]) -> tuple[str, ...]:
-    flags = ["--prerelease=allow"] if options.pop("pre", None) else []
-    flags += ["--no-index"] if options.pop("no_index", None) else []
-    flags += [f"--allow-insecure-host={host}" for host in options.pop("trusted_hosts", ())]
+    """Translates pip's remaining options to uv's flags. Raises ValueError for any that has none."""
+    flags = []
+    if options.pop("pre", None):
+        flags.append("--prerelease=allow")
+    if options.pop("no_index", None):
+        flags.append("--no-index")
+    for host in options.pop("trusted_hosts", ()):
+        flags.append(f"--allow-insecure-host={host}")
     for kind in ("no_binary", "only_binary"):
         for name in re.findall(r"[^,\s]+", ",".join(options.pop(kind, ()))):
             flags.append(f"--{kind.replace('_', '-')}={name}")
-    if others := sorted(options.keys() - _PASSED_OVER):
-        raise ValueError(f"--{others[0].replace('_', '-').rstrip('s')} cannot be locked")
+    if unknown := sorted(options.keys() - _IGNORED_OPTIONS):
+        raise ValueError(f"--{unknown[0].replace('_', '-').rstrip('s')} cannot be locked")
     return tuple(flags)

@@ -9,15 +9,21 @@ from imagesmith.gpu.discovery import Host
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.versions import numbers
 
+_FOR_JETSONS = """
+# A Jetson takes a wheel that is built for its JetPack, or hours to build torch.
+# wheel: [torch-2.5.0-cp310-cp310-linux_aarch64.whl]
+from_source: true
+"""
+
 
 @dataclass(frozen=True)
 class Found:
-    """What a folder holds. Paths start from the matrix."""
+    """What `init` has found in a folder. Paths start from the matrix."""
 
     project: str | None = None
     main_file: str | None = None
     dockerfile: str | None = None
-    frameworks: tuple[str, ...] = ()  # those that its files name, or else that its code imports
+    frameworks: tuple[str, ...] = ()  # named in the folder's files, or else imported by its code
     extras: tuple[str, ...] = ()
 
 
@@ -26,23 +32,18 @@ def starter_matrix(
     fleet: tuple[FleetGpu, ...],
     frameworks: dict[str, list[str]],
     host: Host,
-    found: Found,
+    folder: Found,
 ) -> str:
-    """`host` has no GPUs if the archs are not its own. `frameworks` are those to name outright."""
-    gpus = ", ".join(dict.fromkeys(" ".join(gpu.name.split()) for gpu in host.gpus))
-    whose = f"This host has: {gpus}." if gpus else "Name those that the images must run on."
-    branch = min((numbers(gpu.driver)[0] for gpu in host.gpus if numbers(gpu.driver)), default=None)
-    driver = f"driver: {branch}" if branch else "# driver: 535"
-    jetson = (
-        "\n# A Jetson takes a wheel that is built for its JetPack, or hours to build torch.\n"
-        "# wheel: [torch-2.5.0-cp310-cp310-linux_aarch64.whl]\nfrom_source: true\n"
-    )
-    is_own = found.dockerfile and not (found.project or frameworks)
-    contents = (
-        _own_dockerfile(found)
-        if is_own
-        else _stack(frameworks, found, jetson * any(is_tegra(gpu.arch) for gpu in fleet))
-    )
+    """Returns the commented YAML that `imagesmith init` writes.
+
+    `host` has no GPUs if the fleet is not the host's. `frameworks` are listed in the matrix, each
+    with its versions.
+    """
+    if folder.dockerfile and not (folder.project or frameworks):
+        contents = _dockerfile_section(folder)
+    else:
+        has_jetson = any(is_tegra(gpu.arch) for gpu in fleet)
+        contents = _packages_section(frameworks, folder, has_jetson)
     return f"""\
 # Each combination of these values is an image. `imagesmith plan` lists them, and says why any
 # is left out. `imagesmith build` builds them, and tests those for which this host has the GPU.
@@ -51,34 +52,50 @@ schema: 1
 # Part of every tag.
 name: "{name}"
 
-# GPUs, as 80, 8.0, sm_80 or A100. {whose}
+# GPUs, as 80, 8.0, sm_80 or A100. {_gpu_comment(host)}
 arch: [{", ".join(map(str, fleet))}]
 
 # The oldest driver that must run the images.
-{driver}
+{_driver_line(host)}
 
 {contents}"""
 
 
-def _own_dockerfile(found: Found) -> str:
+def _gpu_comment(host: Host) -> str:
+    """Returns a sentence that names the host's GPUs, or that asks for some if it has none."""
+    names = dict.fromkeys(" ".join(gpu.name.split()) for gpu in host.gpus)
+    gpus = ", ".join(names)
+    return f"This host has: {gpus}." if gpus else "Name those that the images must run on."
+
+
+def _driver_line(host: Host) -> str:
+    """Returns the `driver` line with the host's oldest driver branch, or else an example."""
+    branches = [numbers(gpu.driver)[0] for gpu in host.gpus if numbers(gpu.driver)]
+    oldest = min(branches, default=None)
+    return f"driver: {oldest}" if oldest else "# driver: 535"
+
+
+def _dockerfile_section(folder: Found) -> str:
+    """Returns the part of the matrix that builds the folder's own Dockerfile."""
     return f"""\
 # It is built once for each set of arguments that it takes, such as CUDA_VERSION and CUDA_ARCH.
-dockerfile: {json.dumps(found.dockerfile)}
+dockerfile: {json.dumps(folder.dockerfile)}
 
 # cuda: [12.6.3, 12.8.1]
 # args: {{BASE: "nvidia/cuda:{{cuda}}-runtime-ubuntu24.04"}}
 """
 
 
-def _stack(frameworks: dict[str, list[str]], found: Found, jetson: str) -> str:
-    text = _project(found) if found.project else ""
+def _packages_section(frameworks: dict[str, list[str]], folder: Found, has_jetson: bool) -> str:
+    """Returns the part of the matrix that names the project, the frameworks and the versions."""
+    text = _project_section(folder) if folder.project else ""
     if frameworks:
         text += f"# Each with its versions, or latest. There are: {', '.join(recipes())}.\n"
         text += "frameworks:\n"
-        text += (
-            "".join(f"  {name}: [{', '.join(listed)}]\n" for name, listed in frameworks.items())
-            + "\n"
-        )
+        for name, versions in frameworks.items():
+            text += f"  {name}: [{', '.join(versions)}]\n"
+        text += "\n"
+    jetson = _FOR_JETSONS if has_jetson else ""
     return f"""\
 {text}# auto follows the framework. Or list versions, as in [3.10, 3.12].
 python: auto
@@ -91,15 +108,16 @@ cuda: auto
 """
 
 
-def _project(found: Found) -> str:
-    names = f", which names {' and '.join(found.frameworks)}" if found.frameworks else ""
-    lines = [f"# The packages come from {found.main_file}{names}. The code goes to /app."]
-    lines.append(f"project: {json.dumps(found.project)}")
-    if found.extras:
-        lines.append(
-            f"# project: {{path: {json.dumps(found.project)}, extras: [{', '.join(found.extras)}]}}"
-        )
+def _project_section(folder: Found) -> str:
+    """Returns the `project` line of the matrix, with comments on the keys that go with it."""
+    source = str(folder.main_file)
+    if folder.frameworks:
+        source += f", which names {' and '.join(folder.frameworks)}"
+    path = json.dumps(folder.project)
+    lines = [f"# The packages come from {source}. The code goes to /app.", f"project: {path}"]
+    if folder.extras:
+        lines.append(f"# project: {{path: {path}, extras: [{', '.join(folder.extras)}]}}")
     lines += ["# user: 1000", "# entrypoint: [python, main.py]"]
-    if found.dockerfile:
-        lines.append(f"# Or build your own: dockerfile: {json.dumps(found.dockerfile)}")
+    if folder.dockerfile:
+        lines.append(f"# Or build your own: dockerfile: {json.dumps(folder.dockerfile)}")
     return "\n".join([*lines, "", ""])

@@ -20,7 +20,7 @@ from imagesmith._util.text import suggest
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.config.matrix import Arch, Axis, Entry, Items, Text
 from imagesmith.config.messages import problems
-from imagesmith.config.yaml_file import Place, read_document
+from imagesmith.config.yaml_file import Document, Place, read_document
 from imagesmith.model.errors import InputError
 from imagesmith.oci.reference import Reference
 
@@ -29,69 +29,78 @@ _REMEDY = "Correct it; see 'Test on a cluster' in the manual."
 _HOST = r"^((ssh|tcp|unix)://[^\s-][^\s]*|\w[\w.+-]*)$"
 
 
-def _seconds(text: object) -> int:
-    if not (found := re.fullmatch(r"([1-9]\d{0,5}) ?(s|m|min|h)", str(text).strip())):
+def _parse_seconds(text: object) -> int:
+    """Returns the seconds in a time such as 90s, 30m or 2h."""
+    match = re.fullmatch(r"([1-9]\d{0,5}) ?(s|m|min|h)", str(text).strip())
+    if not match:
         raise ValueError(f"'{text}' is not a time such as 90s, 30m or 2h")
-    return int(found[1]) * {"s": 1, "h": 3600}.get(found[2], 60)
+    return int(match[1]) * {"s": 1, "m": 60, "min": 60, "h": 3600}[match[2]]
 
 
-def _for_this_cluster(option: str) -> str:
+def _refuse_cluster_option(option: str) -> str:
+    """Returns an option of sbatch, unless it sends the job to another cluster."""
     if option.startswith(("-M", "--cluster")):
         raise ValueError("set SLURM_CLUSTERS instead, so that the jobs are found again")
     return option
 
 
-def _for_slurm(folder: str) -> str:
+def _refuse_backslash(folder: str) -> str:
+    """Returns a folder's path, unless it has a backslash, which Slurm cannot write to."""
     if "\\" in folder:
         raise ValueError("Slurm cannot write to a path that has a backslash")
     return folder
 
 
-def _repository(text: object) -> str:
+def _parse_repository(text: object) -> str:
+    """Returns the full name of a repository in a registry."""
     try:
         return Reference.of_repository("", str(text)).name
     except InputError:
         raise ValueError("give a host and a path, such as registry.example.com/staging") from None
 
 
-def _once_for_each_arch(given: Any, read: ValidatorFunctionWrapHandler) -> Any:
-    """Refuses two names of one arch, such as RTX 3090 and A40, if their values differ."""
-    whole = read(given)
-    for name, value in given.items():
-        ((arch, own),) = read({name: value}).items()
-        if own != whole[arch]:
-            same = " and ".join(each for each in given if parse_arch(each) == arch)
-            raise ValueError(f"{same} have one arch, sm_{arch}; keep one, or give each a target")
-    return whole
+def _require_one_value_per_arch(by_gpu_name: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Returns the values by arch. Two names of one arch, such as RTX 3090 and A40, must agree."""
+    by_arch = validate(by_gpu_name)
+    for name, raw_value in by_gpu_name.items():
+        ((arch, value),) = validate({name: raw_value}).items()
+        if value != by_arch[arch]:
+            names = " and ".join(other for other in by_gpu_name if parse_arch(other) == arch)
+            raise ValueError(f"{names} have one arch, sm_{arch}; keep one, or give each a target")
+    return by_arch
 
 
-def _with_all_hosts(given: Any, read: ValidatorFunctionWrapHandler) -> Any:
-    """Joins the hosts under two names of one arch."""
-    joined: dict[int, tuple[str, ...]] = dict.fromkeys(read(given), ())
-    for name, value in given.items():
-        ((arch, hosts),) = read({name: value}).items()
-        joined[arch] = tuple(dict.fromkeys([*joined[arch], *hosts]))
-    return joined
+def _join_hosts_per_arch(by_gpu_name: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Returns the hosts by arch. The hosts under two names of one arch are joined."""
+    by_arch: dict[int, tuple[str, ...]] = dict.fromkeys(validate(by_gpu_name), ())
+    for name, raw_hosts in by_gpu_name.items():
+        ((arch, hosts),) = validate({name: raw_hosts}).items()
+        by_arch[arch] = tuple(dict.fromkeys([*by_arch[arch], *hosts]))
+    return by_arch
 
 
 T = TypeVar("T")
-ByArch = Annotated[dict[Arch, T], WrapValidator(_once_for_each_arch)]
+ByArch = Annotated[dict[Arch, T], WrapValidator(_require_one_value_per_arch)]
 Hosts = Axis[Annotated[Text, Field(pattern=_HOST)]]
-Seconds = Annotated[int, BeforeValidator(_seconds)]
-Repository = Annotated[str, BeforeValidator(_repository)]
+Seconds = Annotated[int, BeforeValidator(_parse_seconds)]
+Repository = Annotated[str, BeforeValidator(_parse_repository)]
 Line = Annotated[Text, Field(pattern=r"^[^\x00-\x1f]+$")]
-Option = Annotated[Line, AfterValidator(_for_this_cluster)]
+Option = Annotated[Line, AfterValidator(_refuse_cluster_option)]
 Runtime = Literal["apptainer", "pyxis", "podman", "docker"]
 
 
 class _Target(Entry):
+    """The settings that every kind of target has."""
+
     deadline: Seconds = 3600  # for a job to start
-    time_limit: Seconds = 3600  # for it to run, with the pull of its image
+    time_limit: Seconds = 3600  # for a job to run, with the pull of its image
     max_jobs: int = Field(16, ge=1, le=500)
     poll: Seconds = 10
 
 
 class Partition(Entry):
+    """How to ask Slurm for a GPU of one arch."""
+
     partition: Line | None = None
     constraint: Line | None = None
     gres: Line = "gpu:1"
@@ -99,16 +108,20 @@ class Partition(Entry):
 
 
 class Slurm(_Target):
+    """A Slurm cluster."""
+
     kind: Literal["slurm"]
     registry: Repository | None = None  # these two are for images; an environment needs neither
     runtime: Runtime | None = None
-    folder: Annotated[Line, AfterValidator(_for_slurm)]  # that this host and the nodes share
+    folder: Annotated[Line, AfterValidator(_refuse_backslash)]  # shared by this host and the nodes
     archs: ByArch[Partition]
     options: Items[Option] = ()
     setup: str = ""  # shell lines, such as `module load apptainer`
 
 
 class Toleration(Entry):
+    """A taint of Kubernetes nodes that the test pods tolerate."""
+
     key: str | None = None
     operator: Literal["Equal", "Exists"] | None = None
     value: str | None = None
@@ -116,11 +129,13 @@ class Toleration(Entry):
 
 
 class Kubernetes(_Target):
+    """A Kubernetes cluster."""
+
     kind: Literal["kubernetes"]
     registry: Repository
     context: str | None = None
     namespace: str | None = None
-    archs: ByArch[dict[str, Text]] = Field(default_factory=dict)  # each one's node labels
+    archs: ByArch[dict[str, Text]] = Field(default_factory=dict)  # the labels of its nodes
     tolerations: Items[Toleration] = (Toleration(key="nvidia.com/gpu", operator="Exists"),)
     pull_secrets: Items[Text] = ()
     runtime_class: str | None = None
@@ -131,8 +146,10 @@ class Kubernetes(_Target):
 
 
 class Engines(_Target):
+    """Hosts that run Docker or Podman, listed by arch."""
+
     kind: Literal["engines"]
-    archs: Annotated[dict[Arch, Hosts], WrapValidator(_with_all_hosts)]
+    archs: Annotated[dict[Arch, Hosts], WrapValidator(_join_hosts_per_arch)]
     registry: Repository | None = None  # without one, images go over the connection
     gpu_flags: Items[Line] | None = None  # for `docker create`, in place of the toolkit's
     poll: Seconds = 3
@@ -143,24 +160,19 @@ _KINDS: dict[str, type[Target]] = {"slurm": Slurm, "kubernetes": Kubernetes, "en
 
 
 def find_target(name: str, file: Path | None, archs: list[int], for_images: bool = True) -> Target:
-    """An ssh:// address needs no file: it stands for a host that has all of `archs`."""
+    """Returns the target that --on names, from the targets file.
+
+    An ssh:// address needs no file: it stands for a host that has all of `archs`. With
+    `for_images`, a Slurm target must name a registry and a runtime.
+    """
     if name.startswith("ssh://") and re.fullmatch(_HOST, name):
-        return Engines.model_validate({"kind": "engines", "archs": {str(a): name for a in archs}})
+        hosts = {str(arch): name for arch in archs}
+        return Engines.model_validate({"kind": "engines", "archs": hosts})
     path = file or Path(os.environ.get("IMAGESMITH_TARGETS") or DEFAULT_FILE)
     if not path.exists():
         raise InputError(f"--on: there is no targets file {path}.", "Name one with --targets.")
     document = read_document(path, _REMEDY, free_text="setup")
-    keys = document.value if isinstance(document.value, dict) else {}
-    targets = keys.get("targets")
-    if keys.get("schema", "1") != "1":
-        message = f"{path} is in format {keys['schema']}; this imagesmith reads format 1."
-        raise InputError(message, "Upgrade imagesmith.")
-    unknown = [key for key in keys if key not in ("schema", "targets") and key[:2] != "x-"]
-    if unknown and not targets:
-        message = f"{path}:{document.line_of((unknown[0],))}: unknown key '{unknown[0]}'."
-        raise InputError(message, suggest(unknown[0], ["targets"]))
-    if not (targets and isinstance(targets, dict)):
-        raise InputError(f"{path}:1: it has nothing under `targets`.", _REMEDY)
+    targets = _raw_targets(path, document)
     if name not in targets:
         raise InputError(f"--on: {path} has no target '{name}'.", suggest(name, targets))
     kind = str(targets[name].get("kind")) if isinstance(targets[name], dict) else ""
@@ -172,12 +184,32 @@ def find_target(name: str, file: Path | None, archs: list[int], for_images: bool
     except ValidationError as error:
         text = problems(path, document, error, partial(_model_at, kind), ("targets", name))
         raise InputError(text, _REMEDY) from None
-    for key in ("registry", "runtime") if kind == "slurm" and for_images else ():
-        if getattr(target, key) is None:
-            line = document.line_of(("targets", name))
-            raise InputError(f"{path}:{line}: the key '{key}' is missing.", _REMEDY)
+    if kind == "slurm" and for_images:
+        for key in ("registry", "runtime"):
+            if getattr(target, key) is None:
+                line = document.line_of(("targets", name))
+                raise InputError(f"{path}:{line}: the key '{key}' is missing.", _REMEDY)
     return target
 
 
+def _raw_targets(path: Path, document: Document) -> dict[str, Any]:
+    """Checks the top level of a targets file, and returns its targets, not yet validated."""
+    top = document.value if isinstance(document.value, dict) else {}
+    if top.get("schema", "1") != "1":
+        message = f"{path} is in format {top['schema']}; this imagesmith reads format 1."
+        raise InputError(message, "Upgrade imagesmith.")
+    targets = top.get("targets")
+    if targets and isinstance(targets, dict):
+        return targets
+    for key in top:
+        if not (targets or key in ("schema", "targets") or key.startswith("x-")):
+            message = f"{path}:{document.line_of((key,))}: unknown key '{key}'."
+            raise InputError(message, suggest(key, ["targets"]))
+    raise InputError(f"{path}:1: it has nothing under `targets`.", _REMEDY)
+
+
 def _model_at(kind: str, place: Place) -> type[BaseModel]:
-    return (Partition if place[0] == "archs" else Toleration) if place else _KINDS[kind]
+    """Returns the model whose keys are valid at a place within a target of this kind."""
+    if not place:
+        return _KINDS[kind]
+    return Partition if place[0] == "archs" else Toleration

@@ -16,24 +16,30 @@ _MAX_BYTES = 50_000_000  # a lock can be long
 
 @dataclass(frozen=True)
 class TomlFile:
+    """A parsed TOML file, with its text."""
+
     path: Path
     text: str
     data: dict[str, Any]
 
     def table(self, *keys: str) -> Any:
-        """Returns an empty one if it is absent."""
-        found = self.data
+        """Returns the table under the nested `keys`, or an empty table if there is none."""
+        table = self.data
         for key in keys:
-            found = found.get(key, {})
-        return found
+            table = table.get(key, {})
+        return table
 
     def place_of(self, value: str) -> str:
-        """Names the file, and the first line that has the value."""
-        at = self.text.find(value)
-        return f"{self.path}:{self.text.count(chr(10), 0, at) + 1}" if at >= 0 else str(self.path)
+        """Returns PATH:LINE for the first line that has `value`, or only the path if none has."""
+        position = self.text.find(value)
+        if position < 0:
+            return str(self.path)
+        line = self.text.count("\n", 0, position) + 1
+        return f"{self.path}:{line}"
 
     @contextmanager
     def well_formed(self) -> Iterator[None]:
+        """Turns the errors that a missing key or a wrong value causes into an InputError."""
         try:
             yield
         except (TypeError, AttributeError, KeyError, ValueError) as error:
@@ -43,6 +49,7 @@ class TomlFile:
 
 
 def read_toml(path: Path) -> TomlFile:
+    """Reads a TOML file, or raises InputError."""
     text = read_text(path, "Name a TOML file.", _MAX_BYTES)
     try:
         return TomlFile(path, text, tomllib.loads(text))

@@ -1,4 +1,4 @@
-"""Workloads as a matrix or the flags give them."""
+"""Reads workloads, the user's commands that must run natively, from a matrix or from flags."""
 
 import re
 from collections.abc import Sequence
@@ -17,16 +17,23 @@ _OF_THE_SYSTEM = re.compile(
     r"^/((imagesmith-\w+|proc|dev|sys|bin|usr/local/cuda[^/]*|etc/ld\.so[^/]*)(/|$)|(usr(/local)?|etc|opt)?$)"
     r"|^/(usr/(local/)?)?lib(64)?(/|$)|/lib(64)?$|-packages(/|$)|\.so[.\d]*$"
 )
+_INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba)?sh|torchrun|uv|pytest)")
 
 
 def read_inputs(variables: Sequence[str], mounts: Sequence[str], folder: Path) -> Inputs:
-    """Reads `NAME[=VALUE]` and `PATH:PLACE`. A path starts from `folder`."""
-    return Inputs(dict(map(_variable, variables)), dict(_mount(text, folder) for text in mounts))
+    """Parses a workload's variables (NAME or NAME=VALUE) and its mounts (PATH:PLACE).
+
+    A relative path starts from `folder`.
+    """
+    values_by_name = dict(map(_parse_variable, variables))
+    paths_by_place = dict(_parse_mount(text, folder) for text in mounts)
+    return Inputs(values_by_name, paths_by_place)
 
 
-def _variable(text: str) -> tuple[str, str | None]:
+def _parse_variable(text: str) -> tuple[str, str | None]:
+    """Returns a variable's name and value. The value is None if it is to be the host's."""
     name, has_value, value = text.partition("=")
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):  # it is not shown: it may be a secret
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):  # not shown: it may be a secret
         raise InputError("A workload's variable is not given as NAME or NAME=VALUE.", "Correct it.")
     if "\0" in value:
         raise InputError(f"The value of {name} has a zero byte.", "Correct it.")
@@ -37,7 +44,8 @@ def _variable(text: str) -> tuple[str, str | None]:
     return name, value if has_value else None
 
 
-def _mount(text: str, folder: Path) -> tuple[str, str]:
+def _parse_mount(text: str, folder: Path) -> tuple[str, str]:
+    """Returns a mount's place in the container, and its absolute path on the host."""
     source, _, place = text.removesuffix(":ro").partition(":")
     path = str((folder / paths.expanded(source)).absolute())
     if not (source and place.startswith("/")) or re.search(r'[:,"\x00-\x1f]', path + place):
@@ -61,37 +69,50 @@ def ready(
     name: str | None = None,
     timeout: int | None = None,
 ) -> ReadyWorkload:
-    needs = (tuple(sorted(inputs.variables)), tuple(sorted(inputs.mounts)))
-    workload = Workload(name or _name_of(command), tuple(command), tuple(exercise), *needs, timeout)
+    """Returns a workload with its inputs, ready to run. By default it is named after its script."""
+    workload = Workload(
+        name or _default_name(command),
+        tuple(command),
+        tuple(exercise),
+        tuple(sorted(inputs.variables)),
+        tuple(sorted(inputs.mounts)),
+        timeout,
+    )
     return ReadyWorkload(workload, inputs)
 
 
-def _name_of(command: Sequence[str]) -> str:
-    """Names it after its script, or else its program."""
+def _default_name(command: Sequence[str]) -> str:
+    """Returns a name for a command: that of its first script, or else of its program."""
     scripts = [word for word in command if re.fullmatch(r"[\w/.-]+\.(py|sh)", word)]
-    stem = PurePosixPath([*scripts, *command][0]).stem
+    stem = PurePosixPath((scripts or command)[0]).stem
     return stem if re.fullmatch(r"\w[\w-]{0,40}", stem, re.ASCII) else "command"
 
 
 def matrix_workloads(matrix: Matrix, folder: Path, problems: Problems) -> tuple[ReadyWorkload, ...]:
-    found: dict[str, ReadyWorkload] = {}
-    first = matrix.workloads[0].command if len(matrix.workloads) > 1 else ()
-    if len(first) == 1 and re.fullmatch(
-        r"(.*/)?(python[\d.]*|(ba)?sh|torchrun|uv|pytest)", first[0]
-    ):
-        message = (
-            f"{matrix.place_of('workloads')}: `{first[0]}` alone would be a workload, and each "
-            "next word another."
-        )
-        problems.add(message, "Put each command in a list of its own, as in [[python, train.py]].")
+    """Returns a matrix's workloads, each with a unique name. Bad ones go to `problems`."""
+    _check_for_split_command(matrix, problems)
+    workloads: dict[str, ReadyWorkload] = {}
     for index, entry in enumerate(matrix.workloads):
         try:
             inputs = read_inputs(entry.env, entry.mounts, folder)
         except InputError as error:
             problems.add(f"{matrix.place_of('workloads', index)}: {error}", error.finding.remedy)
             continue
-        name = entry.name or _name_of(entry.command)
-        while name in found:
+        name = entry.name or _default_name(entry.command)
+        while name in workloads:
             name += f"-{index + 1}"
-        found[name] = ready(entry.command, entry.exercise, inputs, name, entry.timeout)
-    return tuple(found.values())
+        workloads[name] = ready(entry.command, entry.exercise, inputs, name, entry.timeout)
+    return tuple(workloads.values())
+
+
+def _check_for_split_command(matrix: Matrix, problems: Problems) -> None:
+    """Adds a problem for `workloads: [python, train.py]`, which would be two workloads."""
+    if len(matrix.workloads) < 2:
+        return
+    first = matrix.workloads[0].command
+    if len(first) == 1 and _INTERPRETER.fullmatch(first[0]):
+        message = (
+            f"{matrix.place_of('workloads')}: `{first[0]}` alone would be a workload, and each "
+            "next word another."
+        )
+        problems.add(message, "Put each command in a list of its own, as in [[python, train.py]].")

@@ -31,42 +31,57 @@ class GridCell:
 
     @property
     def is_usable(self) -> bool:
+        """Returns True if the image is certified on this arch."""
         return self.verdict == "certified"
 
     @cached_property
     def checks(self) -> tuple[list[CheckResult], list[CheckResult]]:
-        """Those that passed, and the others."""
-        every, good = self.certificate.checks if self.certificate else [], ("native", "runtime-ptx")
-        return [c for c in every if c.status in good], [c for c in every if c.status not in good]
+        """Returns the checks that passed, and all other checks."""
+        passed, others = [], []
+        for check in self.certificate.checks if self.certificate else ():
+            if check.status in ("native", "runtime-ptx"):
+                passed.append(check)
+            else:
+                others.append(check)
+        return passed, others
 
     @property
     def names_passed(self) -> str:
+        """Returns the names of the checks that passed, joined with commas."""
         return ", ".join(check.name for check in self.checks[0]) or "none"
 
     @cached_property
     def tally(self) -> str:
-        return tally(check.status for check in self.certificate.checks) if self.certificate else ""
+        """Returns how many checks had each status, as in '64 native, 2 runtime-ptx'."""
+        if self.certificate is None:
+            return ""
+        return tally(check.status for check in self.certificate.checks)
 
 
 @dataclass
 class Report:
+    """A grid of images by arch. `squares` has each cell, by its image's name and its arch."""
+
     title: str
     squares: dict[tuple[str, int], GridCell] = field(default_factory=dict)
-    has_audit: bool = False  # a page that `scan` has put beside it
+    has_audit: bool = False  # whether `scan` has put its page in the same folder
     damaged: list[str] = field(default_factory=list)
     created: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
     def names(self) -> list[str]:
+        """Returns the names of the images, which are the rows of the grid."""
         return sorted({name for name, _ in self.squares})
 
     @property
     def archs(self) -> list[int]:
+        """Returns the archs, which are the columns of the grid."""
         return sorted({arch for _, arch in self.squares})
 
     @property
     def counts(self) -> dict[str, int]:
-        return dict(Counter(square.verdict for square in self.squares.values()).most_common())
+        """Returns how many cells have each verdict, the most common first."""
+        return dict(Counter(cell.verdict for cell in self.squares.values()).most_common())
 
 
 def gather(
@@ -75,59 +90,81 @@ def gather(
     project: ProjectImages | None,
     plan: Plan | None,
 ) -> Report:
-    """Of the images that have had one name, a cell shows the one that was tested last.
+    """Builds the grid from the stored and the signed certificates, and from the matrix's plan.
 
-    It reads no certificate whole. `with_evidence` does that.
+    If several images have had one name, the cell shows the image that was tested last. Only the
+    ledger's short entries are read; `with_evidence` reads whole certificates.
     """
     matrix = project.name if project else None
-    report = Report(
-        f"{matrix} images" if matrix else "CUDA images", damaged=[p.name for p in ledger.damaged]
-    )
-    signed = {(found.entry.config_digest, found.entry.arch): found for found in remote}
-    standing = ledger.standing(found.entry for found in signed.values())
-    tested = {
-        (e.config_digest, e.arch): e.created
-        for e in sorted(ledger.entries, key=lambda e: e.created)
-    }
-    entries = [entry for by_arch in standing.values() for entry in by_arch.values()]
-    entries.sort(key=lambda entry: tested.get((entry.config_digest, entry.arch), entry.created))
-    for out in plan.excluded if plan else ():
-        name = f"{matrix}-{out.axes.stack}"
-        report.squares[name, out.axes.arch] = GridCell(name, out.axes.arch, "excluded", out.reasons)
-    for cell in plan.cells if plan else ():
-        name = f"{matrix}-{cell.axes.stack}"
-        report.squares[name, cell.axes.arch] = GridCell(
-            name, cell.axes.arch, "not built", cell.warnings
-        )
-    latest = {(e.name, e.arch): e for e in entries if not project or project.includes(e)}
+    report = Report(f"{matrix or 'CUDA'} images", damaged=[path.name for path in ledger.damaged])
+    if plan:
+        _add_planned_cells(report, plan, matrix)
+    signed = {(copy.entry.config_digest, copy.entry.arch): copy for copy in remote}
+    latest = {}
+    for entry in _entries_by_test_time(ledger, signed.values()):
+        if not project or project.includes(entry):
+            latest[entry.name, entry.arch] = entry
     for key, entry in latest.items():
-        found = signed.get((entry.config_digest, entry.arch))
-        certificate = found.certificate if found and not entry.path else None
-        places = [found.entry.remote] if found else [p.pinned for p in ledger.published(entry)]
-        pinned = places[0] if places and entry.verdict == "certified" else None
-        findings: list[Finding] = []
-        verdict = entry.verdict
-        if verdict == "certified" and entry.blocking_bugs:  # found after it was certified
-            verdict, findings, pinned = "known bug", entry.blocking_bugs, None
-        report.squares[key] = GridCell(*key, verdict, findings, entry, certificate, pinned)
+        signed_copy = signed.get((entry.config_digest, entry.arch))
+        report.squares[key] = _tested_cell(entry, signed_copy, ledger)
     return report
 
 
-def with_evidence(report: Report, keys: Iterable[tuple[str, int]]) -> Iterator[GridCell]:
-    """Reads these cells' certificates one by one. The report keeps the first finding of each.
+def _add_planned_cells(report: Report, plan: Plan, matrix: str | None) -> None:
+    """Adds the plan's cells as `excluded` or `not built`. Certificates replace them later."""
+    for excluded in plan.excluded:
+        name, arch = f"{matrix}-{excluded.axes.stack}", excluded.axes.arch
+        report.squares[name, arch] = GridCell(name, arch, "excluded", excluded.reasons)
+    for cell in plan.cells:
+        name, arch = f"{matrix}-{cell.axes.stack}", cell.axes.arch
+        report.squares[name, arch] = GridCell(name, arch, "not built", cell.warnings)
 
-    A cell whose certificate is damaged leaves the report.
+
+def _entries_by_test_time(ledger: Ledger, signed: Iterable[SignedCertificate]) -> list[Entry]:
+    """Returns the entry that counts for each image and arch. The one tested last comes last."""
+    last_tested = {}
+    for entry in sorted(ledger.entries, key=lambda entry: entry.created):
+        last_tested[entry.config_digest, entry.arch] = entry.created
+    entries: list[Entry] = []
+    for by_arch in ledger.standing(copy.entry for copy in signed).values():
+        entries += by_arch.values()
+    entries.sort(
+        key=lambda entry: last_tested.get((entry.config_digest, entry.arch), entry.created)
+    )
+    return entries
+
+
+def _tested_cell(entry: Entry, signed: SignedCertificate | None, ledger: Ledger) -> GridCell:
+    """Returns the cell for an entry. `signed` is the entry's copy in a registry, if it has one."""
+    cell = GridCell(entry.name, entry.arch, entry.verdict, [], entry)
+    if signed and not entry.path:
+        cell = replace(cell, certificate=signed.certificate)
+    if entry.verdict != "certified":
+        return cell
+    if entry.blocking_bugs:  # these became known after the image was certified
+        return replace(cell, verdict="known bug", findings=entry.blocking_bugs)
+    if signed:
+        return replace(cell, pinned=signed.entry.remote)
+    publications = ledger.published(entry)
+    return replace(cell, pinned=publications[0].pinned) if publications else cell
+
+
+def with_evidence(report: Report, keys: Iterable[tuple[str, int]]) -> Iterator[GridCell]:
+    """Yields these cells with their certificates, which are read one at a time.
+
+    The report keeps only the first finding of each. A cell whose certificate is damaged is removed.
     """
     for key in keys:
         cell = report.squares[key]
-        if entry := cell.entry:
-            certificate = read_certificate(entry.path) if entry.path else cell.certificate
-            if not certificate:
-                report.damaged.append(entry.path.name if entry.path else entry.name)
-                del report.squares[key]
-                continue
-            cell = replace(
-                cell, certificate=certificate, findings=[*cell.findings, *certificate.findings]
-            )
-            report.squares[key] = replace(cell, certificate=None, findings=cell.findings[:1])
-        yield cell
+        entry = cell.entry
+        if entry is None:
+            yield cell
+            continue
+        certificate = read_certificate(entry.path) if entry.path else cell.certificate
+        if not certificate:
+            report.damaged.append(entry.path.name if entry.path else entry.name)
+            del report.squares[key]
+            continue
+        findings = [*cell.findings, *certificate.findings]
+        report.squares[key] = replace(cell, certificate=None, findings=findings[:1])
+        yield replace(cell, certificate=certificate, findings=findings)
