@@ -1,9 +1,10 @@
 """`clean`."""
 
-from imagesmith.builder.clean import free_space
 from imagesmith.model import answers
 from imagesmith.model.progress import Progress
-from imagesmith.options.arguments import command, engine_name
+from imagesmith.options.arguments import engine_name
+from imagesmith.options.command import command
+from imagesmith.workflows import clean as workflow
 
 
 @command
@@ -15,7 +16,4 @@ def clean(
     progress: Progress | None = None,
 ) -> answers.Cleaned:
     """Removes the images that imagesmith built, and its caches. `all` includes certified ones."""
-    freed = free_space(engine_name(engine), all, dry_run, progress or Progress())
-    images = [answers.CleanedImage(**vars(image)) for image in freed.images]
-    folders = [answers.CleanedFolder(path=path, bytes=size) for path, size in freed.folders.items()]
-    return answers.Cleaned(dry_run=dry_run, images=tuple(images), folders=tuple(folders))
+    return workflow.clean(all, dry_run, engine_name(engine), progress or Progress())

@@ -1,30 +1,21 @@
 """`pick`."""
 
-from imagesmith.api._picker import Picker
+from typing import Unpack
+
 from imagesmith.model import answers
 from imagesmith.model.progress import Progress
-from imagesmith.options.arguments import File, Files, Word, Words, command, engine_name
-from imagesmith.options.groups import read
-from imagesmith.options.picking import Wish
+from imagesmith.options.arguments import engine_name
+from imagesmith.options.command import command
+from imagesmith.options.picking import PickKeywords, read_wish
+from imagesmith.workflows import pick as workflow
 
 
 @command
 def pick(
     *,
-    gpu: Words = None,
-    driver: Word | None = None,
-    platform: str | None = None,
-    jetpack: Word | None = None,
-    framework: Words = None,
-    cuda: Word | None = None,
-    python: str | None = None,
-    matrix: File | None = None,
-    sources: Words = None,
-    key: Files = None,
-    explain: bool = False,
     engine: str | None = None,
     progress: Progress | None = None,
+    **options: Unpack[PickKeywords],
 ) -> answers.Pick:
     """Finds the best certified image for this host, or for one with `gpu`. `sources` is --from."""
-    picker = Picker(read(Wish, locals()), engine_name(engine), progress or Progress())
-    return picker.answer(picker.pick())
+    return workflow.pick(read_wish(options), engine_name(engine), progress or Progress())

@@ -13,28 +13,46 @@ from imagesmith.model.progress import Progress
 _Answer = TypeVar("_Answer")
 
 
-def call(function: Callable[..., _Answer], options: Namespace, **more: Any) -> _Answer:
-    """Passes each flag that was given as the keyword of that name."""
-    keywords = inspect.signature(function).parameters
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    return function(**{name: given[name] for name in keywords if name in given} | more)
+def call(function: Callable[..., _Answer], options: Namespace, **extra_keywords: Any) -> _Answer:
+    """Calls an API function, and passes each flag that the user gave as the keyword of that name.
+
+    Flags that only shape the output have no keyword, and are left out.
+    """
+    keywords = {}
+    for name in inspect.signature(function).parameters:
+        value = getattr(options, name, None)
+        if value is not None:
+            keywords[name] = value
+    keywords.update(extra_keywords)
+    return function(**keywords)
 
 
 def call_with_progress(
-    function: Callable[..., _Answer], options: Namespace, quiet_for: float = 0, **more: Any
+    function: Callable[..., _Answer],
+    options: Namespace,
+    quiet_for: float = 0,
+    **extra_keywords: Any,
 ) -> _Answer:
+    """Calls an API function with the flags, and shows its progress on stderr meanwhile.
+
+    Outside a terminal, a task that ends within `quiet_for` seconds prints nothing.
+    """
     from imagesmith.cli.display import Display  # slow to import
 
     with Display(quiet_for) as display:
-        return call(function, options, progress=display, **more)
+        return call(function, options, progress=display, **extra_keywords)
 
 
 class Notices(Progress):
-    """Prints notices alone, for a command that must answer at once."""
+    """Prints notices and no other progress, for a command that must answer at once."""
 
     def notice(self, message: str) -> None:
+        """Prints the message on stderr."""
         print(printable(message), file=sys.stderr)
 
 
 def ask_password(prompt: str) -> str | None:
-    return getpass.getpass(prompt) if sys.stdin and sys.stdin.isatty() else None
+    """Asks for a password on the terminal. Returns None if stdin is not a terminal."""
+    if sys.stdin and sys.stdin.isatty():
+        return getpass.getpass(prompt)
+    return None

@@ -1,244 +1,154 @@
-"""Kinds of value, and the groups of flags that several commands share."""
+"""Turns the groups of options into flags, and lays them out in the sections of a command's help."""
 
-import argparse
-from collections.abc import Callable, Sequence
+from argparse import ArgumentParser, ArgumentTypeError, _ActionsContainer
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from imagesmith._util import paths
 from imagesmith._util.text import suggest
-from imagesmith.model.choices import ENGINES, ENTRYPOINT, GPU_ACCESS
+from imagesmith.model.choices import ENGINES
+from imagesmith.options import cells, kinds, testing
+
+# A parser, or one section of its help.
+Section = _ActionsContainer
 
 
 def positive(text: str) -> int:
+    """Reads a flag's value as a whole number above 0."""
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+        raise ArgumentTypeError(f"'{text}' is not a whole number above 0")
     return int(text)
 
 
 def path(text: str) -> Path:
+    """Reads a flag's value as an absolute path. Refuses an empty value."""
     if not text:
-        raise argparse.ArgumentTypeError("it is empty; give a path, or leave the flag out")
+        raise ArgumentTypeError("it is empty; give a path, or leave the flag out")
     return paths.expanded(text).absolute()
 
 
 def file_to_write(text: str) -> Path:
+    """Reads a flag's value as the path of a file to write. Refuses a folder."""
     if path(text).is_dir():
-        raise argparse.ArgumentTypeError(f"'{text}' is a folder; give the name of a file")
+        raise ArgumentTypeError(f"'{text}' is a folder; give the name of a file")
     return path(text)
 
 
 def choice(choices: Sequence[str]) -> dict[str, Any]:
-    """Returns the keywords for a flag with fixed values. A wrong one gets the nearest right one."""
+    """Returns argparse's settings for a flag with fixed values. The error suggests the nearest."""
 
-    def read(text: str) -> str:
+    def read_choice(text: str) -> str:
         if text not in choices:
-            raise argparse.ArgumentTypeError(f"there is no '{text}'. {suggest(text, choices)}")
+            raise ArgumentTypeError(f"there is no '{text}'. {suggest(text, choices)}")
         return text
 
-    return {"type": read, "choices": choices}
+    return {"type": read_choice, "choices": choices}
 
 
-def add_engine(parser: argparse.ArgumentParser) -> None:
-    about = "the container engine; default: IMAGESMITH_ENGINE, else the first that works"
-    parser.add_argument("--engine", **choice(ENGINES), help=about)
+def add_group(section: Section, group: type, **other_help: str) -> None:
+    """Adds a flag for each option of the group. `other_help` replaces help texts, by keyword."""
+    for name, option in kinds.options_in(group).items():
+        if not isinstance(option, kinds.CommandOption):
+            add_option(section, name, option, other_help.get(name))
 
 
-def add_gpu_access(add: Callable[..., object]) -> None:
-    about = "how the container gets the GPU; default: the first of these that works"
-    add("--gpu-access", **choice(GPU_ACCESS), default="auto", help=about)
+def add_option(
+    section: Section, name: str, option: kinds.Option, other_help: str | None = None
+) -> None:
+    """Adds the flag of one option. `name` is the option's keyword in the API."""
+    flags = option.flags or ["--" + name.replace("_", "-")]
+    section.add_argument(*flags, dest=name, help=other_help or option.help, **_settings_of(option))
 
 
-def add_junit(add: Callable[..., object]) -> None:
-    add("--junit", type=file_to_write, metavar="FILE", help="also write the results as JUnit XML")
+def _settings_of(option: kinds.Option) -> dict[str, Any]:
+    """Returns the keywords for `add_argument` that make a flag take this kind of value."""
+    if isinstance(option, kinds.SwitchOption):
+        return {"action": "store_true"}
+    if isinstance(option, kinds.ChoiceOption):
+        return choice(option.choices)
+    settings: dict[str, Any] = {"metavar": option.metavar}
+    if isinstance(option, kinds.WordsOption | kinds.FilesOption):
+        settings["action"] = "append"
+    if isinstance(option, kinds.FileOption | kinds.FilesOption):
+        settings["type"] = path
+    if isinstance(option, kinds.NumberOption):
+        settings["type"] = positive
+    return settings
 
 
-def add_out(parser: argparse.ArgumentParser, about: str = "the folder to write to") -> None:
-    parser.add_argument("--out", type=path, required=True, metavar="DIR", help=about)
-
-
-def add_gpus(add: Callable[..., object], default: str = "this host's") -> None:
-    about = f"a GPU, as A100, 80 or sm_80, or with its driver A100@535; default: {default}"
-    add("--arch", "--gpu", action="append", help=about)
-    about = "more GPUs, from nvidia-smi's CSV or kubectl's JSON"
-    add("--fleet", type=path, metavar="FILE", help=about)
-
-
-def add_cells(parser: argparse.ArgumentParser, wheelhouse: bool = True) -> None:
-    group = parser.add_argument_group(
+def add_images_section(parser: ArgumentParser, group: type = cells.PlanKeywords) -> None:
+    """Adds --matrix and the group's flags under "choosing images", and then --engine."""
+    section = parser.add_argument_group(
         "choosing images",
-        "Each combination of these values is an image. "
-        "A flag replaces that\nkey of imagesmith.yaml. Repeat a flag, or use commas.",
+        "Each combination of these values is an image. A flag replaces that\n"
+        "key of imagesmith.yaml. Repeat a flag, or use commas.",
     )
-    add = group.add_argument
-    add(
-        "--matrix",
-        metavar="FILE_OR_NAME",
-        help="the list of images; default: imagesmith.yaml, else PyTorch and CuPy",
-    )
-    add("--project", metavar="DIR", help="build this project, from its own files")
-    add("--extra", action="append", metavar="NAME", help="also install this extra of the project")
-    add("--group", action="append", metavar="NAME", help="also install this dependency group")
-    add("--dockerfile", type=path, metavar="FILE", help="build this Dockerfile of your own")
-    add_gpus(add)
-    add("--framework", action="append", metavar="NAME[==VERSION]", help="such as torch or jax")
-    add("--cuda", action="append", metavar="VERSION", help="such as 12.8, auto or latest")
-    add("--cudnn", action="append", metavar="VERSION", help="such as 9, or auto")
-    add("--python", action="append", metavar="VERSION", help="such as 3.12, auto or latest")
-    add("--driver", metavar="VERSION", help="the oldest driver that must run the images")
-    add(
-        "--only",
-        action="append",
-        metavar="GLOB",
-        default=[],
-        help="only the images whose id matches",
-    )
-    add("--base", metavar="IMAGE", help="build on this image, in place of Debian's slim one")
-    add(
-        "--combine",
-        action="append",
-        metavar="AXIS",
-        help="`frameworks` or `arch` puts them all in one image; `fewest` makes the fewest images",
-    )
-    add("--platform", help="linux/amd64 or linux/arm64; default: the host's")
-    add("--jetpack", action="append", metavar="VERSION", help="for a Jetson, such as 6.1")
-    add("--wheel", action="append", type=path, metavar="FILE", help="a Jetson's own torch or CuPy")
-    add("--from-source", action="store_true", help="build torch for a Jetson from source")
-    if wheelhouse:
-        add("--wheelhouse", type=path, metavar="DIR", help="use these wheels, and no network")
+    add_option(section, "matrix", cells.MATRIX)
+    add_group(section, group)
     add_engine(parser)
 
 
-def add_lock(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the lock file")
-    group.add_argument("--lock", type=path, metavar="FILE", help="default: beside the matrix file")
-    either = group.add_mutually_exclusive_group()
-    either.add_argument("--upgrade", action="store_true", help="choose the newest packages again")
-    either.add_argument("--locked", action="store_true", help="fail if the lock needs a change")
+def add_lock_section(parser: ArgumentParser) -> None:
+    """Adds --lock, --upgrade and --locked under "the lock file"."""
+    section = parser.add_argument_group("the lock file")
+    add_group(section, cells.LockFileKeywords)
+    add_group(section.add_mutually_exclusive_group(), cells.LockUpdateKeywords)
 
 
-def add_extensions(parser: argparse.ArgumentParser) -> None:
+def add_certifying_section(parser: ArgumentParser, *groups: type, has_junit: bool = True) -> None:
+    """Adds the flags of the groups under "certifying", and --junit unless `has_junit` is False."""
+    section = parser.add_argument_group("certifying")
+    for group in groups:
+        add_group(section, group)
+    if has_junit:
+        add_junit(section)
+
+
+def add_workloads_section(parser: ArgumentParser, *groups: type) -> None:
+    """Adds the flags of the groups under "workloads".
+
+    A workload's command has no flag, so its help becomes the description of the section.
+    """
+    section = parser.add_argument_group("workloads")
+    for group in groups:
+        add_group(section, group)
+        workload = kinds.options_in(group).get("workload")
+        if workload:
+            section.description = workload.help
+
+
+def add_remote_section(parser: ArgumentParser) -> None:
+    """Adds --on, --targets and --entrypoint under "on other hosts"."""
+    add_group(parser.add_argument_group("on other hosts"), testing.RemoteKeywords)
+
+
+def add_engine(parser: ArgumentParser) -> None:
+    """Adds the flag --engine."""
+    parser.add_argument(
+        "--engine",
+        **choice(ENGINES),
+        help="the container engine; default: IMAGESMITH_ENGINE, else the first that works",
+    )
+
+
+def add_junit(section: Section) -> None:
+    """Adds the flag --junit."""
+    section.add_argument(
+        "--junit", type=file_to_write, metavar="FILE", help="also write the results as JUnit XML"
+    )
+
+
+def add_out(parser: ArgumentParser, help: str = "the folder to write to") -> None:
+    """Adds the required flag --out, which names a folder."""
+    parser.add_argument("--out", type=path, required=True, metavar="DIR", help=help)
+
+
+def add_extension(parser: ArgumentParser) -> None:
+    """Adds the flag --extension."""
     parser.add_argument(
         "--extension",
         action="append",
-        default=[],
         metavar="PACKAGE_OR_GLOB",
         help="also require that this has machine code for the GPU",
     )
-
-
-def add_certifying(parser: argparse.ArgumentParser, policy: bool = True, runs: bool = True) -> None:
-    add = parser.add_argument_group("certifying").add_argument
-    if policy and runs:
-        add("--force", action="store_true", help="run the checks even if their results are stored")
-    if policy:
-        add(
-            "--strict",
-            action="store_true",
-            help="also refuse libraries that always use the driver's JIT, such as cuFFT",
-        )
-        add(
-            "--waive",
-            action="append",
-            default=[],
-            metavar="BUG|package:NAME",
-            help="accept a known bug, or leave a package out",
-        )
-    add(
-        "--checks",
-        action="append",
-        type=path,
-        default=[],
-        metavar="FILE",
-        help="also run the checks in this Python file",
-    )
-    add(
-        "--timeout",
-        type=positive,
-        default=120,
-        metavar="SECONDS",
-        help="limit for one check or workload (120)",
-    )
-    if policy:
-        add(
-            "--deep", action="store_true", help="also compare all of torch's operators with the CPU"
-        )
-    if runs:
-        add_gpu_access(add)
-        add_junit(add)
-
-
-def add_workloads(
-    parser: argparse.ArgumentParser, command: bool = False, wheelhouse: bool = False
-) -> None:
-    about = (
-        "A workload is a command of yours, given after `--`. It must pass, "
-        "and\nuse the GPU with no JIT compiling by the driver."
-        if command
-        else None
-    )
-    add = parser.add_argument_group("workloads", about).add_argument
-    if command:
-        add(
-            "--exercise",
-            metavar="COMMAND",
-            help="if the workload is a server: a command to run against it",
-        )
-    add("--env", action="append", metavar="NAME[=VALUE]", help="a variable for a workload")
-    add("--mount", action="append", metavar="PATH:PLACE", help="files that a workload may read")
-    if wheelhouse:
-        add(
-            "--wheelhouse",
-            type=path,
-            metavar="DIR",
-            help="with no network: a folder from `imagesmith wheelhouse`",
-        )
-
-
-def add_fleet(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("on other hosts").add_argument
-    add("--on", metavar="TARGET", help="certify there: a name in the targets file, or ssh://HOST")
-    add("--targets", type=path, metavar="FILE", help="default: imagesmith-targets.yaml")
-    add_entrypoint(add)
-
-
-def add_entrypoint(add: Callable[..., object]) -> None:
-    about = "whether the checks start through the image's entrypoint"
-    add("--entrypoint", **choice(ENTRYPOINT), default="auto", help=about)
-
-
-def add_keys(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--key",
-        action="append",
-        metavar="FILE",
-        help="a public key to trust; default: IMAGESMITH_PUBLIC_KEY, else keygen's",
-    )
-
-
-def add_sources(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--from",
-        dest="sources",
-        action="append",
-        default=[],
-        metavar="REGISTRY/REPO",
-        help="also use the signed certificates there",
-    )
-    add_keys(parser)
-    parser.add_argument("--matrix", metavar="FILE_OR_NAME", help="only this matrix's images")
-
-
-def add_narrowing(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--framework",
-        action="append",
-        metavar="NAME[==VERSION]",
-        help="a framework that the image must have",
-    )
-    add("--cuda", metavar="VERSION", help="such as 12 or 12.8")
-    add("--python", metavar="VERSION", help="such as 3.12")
-    add("--explain", action="store_true", help="say why each other image was not chosen")
-    add_sources(parser)
-    add_engine(parser)

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from imagesmith import api
 from imagesmith._util import paths
-from imagesmith.cli.output import (
-    STYLES,
+from imagesmith.cli.details import (
     checks_summary,
     covers_lines,
     finding_lines,
-    say,
     show_chosen,
     show_excluded,
     show_findings,
-    show_json,
-    show_table,
     workload_lines,
 )
+from imagesmith.cli.output import VERDICT_STYLES, say, say_lines, show_json, show_table
 
 _MEANINGS = {
     "certified": "It works on {}: all that was tested ran on the GPU, and passed.",
@@ -33,25 +30,32 @@ _MEANINGS = {
 
 
 def show_locked(options: Namespace, locked: api.Locked[object]) -> int:
+    """Prints the answer of `lock`, `render` or `wheelhouse`, and returns the exit code."""
     if options.json:
         show_json(locked)
     else:
         if locked.cells:
-            header = ["IMAGE" if key == "id" else key.upper() for key in vars(locked.cells[0])]
-            show_table(header, [list(map(str, vars(cell).values())) for cell in locked.cells])
+            _show_locked_cells(locked.cells)
             say(f"\nLock: {locked.lock}")
         show_chosen(locked.chosen)
         show_findings("Warnings for", locked.warnings)
         show_findings("Error for", {error.id: error.findings for error in locked.errors})
         show_excluded(locked.excluded)
-    return max((error.exit_code for error in locked.errors), default=0 if locked.cells else 1)
+    if locked.errors:
+        return max(error.exit_code for error in locked.errors)
+    return 0 if locked.cells else 1
+
+
+def _show_locked_cells(cells: Sequence[object]) -> None:
+    """Prints a table with a row for each cell, and a column for each field of the cells."""
+    header = ["IMAGE" if name == "id" else name.upper() for name in vars(cells[0])]
+    rows = [list(map(str, vars(cell).values())) for cell in cells]
+    show_table(header, rows)
 
 
 def show_outcome(options: Namespace, outcome: api.Outcome, require_certified: bool = True) -> int:
-    if options.junit:
-        from imagesmith.cli.junit import junit_xml  # slow to import
-
-        paths.write_atomically(options.junit, junit_xml(outcome.results))
+    """Prints the results of testing images, writes --junit if given, and returns the exit code."""
+    write_junit(options, outcome.results)
     if options.json:
         show_json(outcome)
     else:
@@ -61,72 +65,70 @@ def show_outcome(options: Namespace, outcome: api.Outcome, require_certified: bo
         return 1
     if "error" in verdicts:
         return 3
-    return 1 if require_certified and verdicts & {"inspected", "built"} else 0
+    if require_certified and verdicts & {"inspected", "built"}:
+        return 1
+    return 0
+
+
+def write_junit(options: Namespace, results: Sequence[api.Result]) -> None:
+    """Writes the results to the file that --junit names. Does nothing without that flag."""
+    if options.junit:
+        from imagesmith.cli.junit import junit_xml  # slow to import
+
+        paths.write_atomically(options.junit, junit_xml(results))
 
 
 def _show_results(outcome: api.Outcome) -> None:
-    for index, result in enumerate(outcome.results):
+    """Prints each result in full, the excluded cells, and a summary if there are several."""
+    separator = ""
+    for result in outcome.results:
         name = result.cell or result.image
-        say("\n" * (index > 0) + f"{name}: {result.verdict}", STYLES[result.verdict])
-        say("\n".join([f"  {_meaning(result)}", *_next_steps(result), *_details(result)]))
+        say(f"{separator}{name}: {result.verdict}", VERDICT_STYLES[result.verdict])
+        say_lines([f"  {_explain_verdict(result)}", *_next_steps(result), *_detail_lines(result)])
+        separator = "\n"
     show_excluded(outcome.excluded)
     if len(outcome.results) > 1:
         say()
-        show_table(("IMAGE", "ARCH", "VERDICT", "OLDEST DRIVER", "CHECKS"), _rows(outcome))
+        rows = [_summary_row(result) for result in outcome.results]
+        show_table(("IMAGE", "ARCH", "VERDICT", "OLDEST DRIVER", "CHECKS"), rows)
     if not outcome.results:
         say("\nNothing to build.")
 
 
-def _rows(outcome: api.Outcome) -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = []
-    for each in outcome.results:
-        name, floor = each.cell or each.image or "", each.driver_floor or "unknown"
-        checks = checks_summary(each.checks) or "none run"
-        rows.append((name, f"sm_{each.arch}", each.verdict, floor, checks))
-    return rows
+def _summary_row(result: api.Result) -> tuple[str, ...]:
+    """Returns the result's image, arch, verdict, oldest driver and count of checks."""
+    name = result.cell or result.image or ""
+    oldest_driver = result.driver_floor or "unknown"
+    checks = checks_summary(result.checks) or "none run"
+    return name, f"sm_{result.arch}", result.verdict, oldest_driver, checks
 
 
-def _meaning(result: api.Result) -> str:
+def _explain_verdict(result: api.Result) -> str:
+    """Returns one sentence that says what the result's verdict means."""
     if result.verdict == "error" and not result.image:
         return "It could not be built."
     return _MEANINGS[result.verdict].format(f"sm_{result.arch}")
 
 
-def _next_steps(result: api.Result) -> Iterator[str]:
-    findings = [each for each in result.findings if each.needs_action]
+def _next_steps(result: api.Result) -> list[str]:
+    """Returns lines with the findings that need action, and any command for a better image."""
+    problems = [finding for finding in result.findings if finding.needs_action]
     if result.verdict == "failed":  # a build for another CUDA often fixes the rest too
-        findings.sort(key=lambda finding: finding.code != "driver-too-old")
-    yield from finding_lines(findings)
+        problems.sort(key=lambda finding: finding.code != "driver-too-old")
+    lines = finding_lines(problems)
     if result.build:
-        yield f"  To build an image that works: {result.build}"
+        lines.append(f"  To build an image that works: {result.build}")
+    return lines
 
 
-def _details(result: api.Result) -> Iterator[str]:
-    if result.image:
-        yield f"  {'environment' if result.environment else 'image'}: {result.image}"
-    if result.pushed:
-        yield f"  pushed: {result.pushed}"
-    if result.certified_tags:
-        yield f"  certified as: {' '.join(result.certified_tags)}"
-    if gpu := result.gpu:
-        own = f" with the image's libcuda {result.own_driver}" if result.own_driver else ""
-        yield f"  tested on: {gpu.name}, driver {gpu.driver}{own}, in {result.seconds:.1f} s"
-    if result.checks:
-        yield f"  checks: {checks_summary(result.checks)}"
-    if result.driver_floor:
-        yield f"  needs: driver {result.driver_floor} or later"
-    if result.ran_on:
-        yield f"  node: {result.ran_on.node} ({result.ran_on.kind})"
-    if result.ran_at:
-        when = f"{result.ran_at:%Y-%m-%d %H:%M} UTC"
-        yield f"  reused: the run of {when}; --force runs it again"
-    if result.certificate:
-        word = "certificate" if result.verdict == "certified" else "record"
-        yield f"  {word}: {result.certificate}"
-    if result.log:
-        yield f"  log: {result.log}"
+def _detail_lines(result: api.Result) -> Iterator[str]:
+    """Yields the lines about the image and its run, then what was tested, then the notes."""
+    yield from _image_lines(result)
+    yield from _run_lines(result)
     yield from covers_lines(result.covers)
     yield from _library_lines(result)
+    if result.environment:
+        yield from _loaded_library_lines(result.cuda_libraries)
     yield from workload_lines(result.workloads)
     for check in result.checks:
         if check.name.endswith(".operators"):
@@ -134,16 +136,57 @@ def _details(result: api.Result) -> Iterator[str]:
     for check in result.checks:
         if check.status == "not-applicable":
             yield f"  skipped: {check.name}, as {check.detail}"
-    yield from finding_lines([each for each in result.findings if not each.needs_action])
+    notes = [finding for finding in result.findings if not finding.needs_action]
+    yield from finding_lines(notes)
+
+
+def _image_lines(result: api.Result) -> Iterator[str]:
+    """Yields lines with the image's name, where it was pushed, and its certified tags."""
+    if result.image:
+        kind = "environment" if result.environment else "image"
+        yield f"  {kind}: {result.image}"
+    if result.pushed:
+        yield f"  pushed: {result.pushed}"
+    if result.certified_tags:
+        yield f"  certified as: {' '.join(result.certified_tags)}"
+
+
+def _run_lines(result: api.Result) -> Iterator[str]:
+    """Yields lines that say where and when the checks ran, and where their records are."""
+    if result.gpu:
+        driver = result.gpu.driver
+        if result.own_driver:
+            driver += f" with the image's libcuda {result.own_driver}"
+        yield f"  tested on: {result.gpu.name}, driver {driver}, in {result.seconds:.1f} s"
+    if result.checks:
+        yield f"  checks: {checks_summary(result.checks)}"
+    if result.driver_floor:
+        yield f"  needs: driver {result.driver_floor} or later"
+    if result.ran_on:
+        yield f"  node: {result.ran_on.node} ({result.ran_on.kind})"
+    if result.ran_at:
+        yield f"  reused: the run of {result.ran_at:%Y-%m-%d %H:%M} UTC; --force runs it again"
+    if result.certificate:
+        kind = "certificate" if result.verdict == "certified" else "record"
+        yield f"  {kind}: {result.certificate}"
+    if result.log:
+        yield f"  log: {result.log}"
 
 
 def _library_lines(result: api.Result) -> Iterator[str]:
+    """Yields a line for each library that has checks, with their outcome and total time."""
     for name, version in result.libraries.items():
-        if checks := [check for check in result.checks if check.name.startswith(f"{name}.")]:
-            outcome, seconds = checks_summary(checks), sum(c.seconds for c in checks)
-            yield f"  {f'{name} {version}'.strip()}: {outcome}, in {seconds:.1f} s"
-    folders: dict[Path, list[str]] = {}
-    for path in map(Path, result.cuda_libraries if result.environment else ()):
-        folders.setdefault(path.parent, []).append(path.name)
-    for folder, names in folders.items():
+        checks = [check for check in result.checks if check.name.startswith(f"{name}.")]
+        if checks:
+            release = f"{name} {version}".strip()
+            seconds = sum(check.seconds for check in checks)
+            yield f"  {release}: {checks_summary(checks)}, in {seconds:.1f} s"
+
+
+def _loaded_library_lines(library_paths: Sequence[str]) -> Iterator[str]:
+    """Yields a line for each folder from which CUDA libraries were loaded, with their names."""
+    names_by_folder: dict[Path, list[str]] = {}
+    for path in map(Path, library_paths):
+        names_by_folder.setdefault(path.parent, []).append(path.name)
+    for folder, names in names_by_folder.items():
         yield f"  loaded from {folder}: {', '.join(names)}"

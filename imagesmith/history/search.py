@@ -10,11 +10,11 @@ _PASSES = ("native", "runtime-ptx")
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     """What testing one release gave."""
 
     verdict: str
-    checks: Mapping[str, str]  # the status of each, also of workloads
+    checks: Mapping[str, str]  # the status of each check and workload, by name
     codes: Sequence[str]  # of its findings, the gravest first
 
 
@@ -22,42 +22,61 @@ class Seen:
 class Symptom:
     """How the bad release fails. A release that fails in another way says nothing about this."""
 
-    checks: tuple[str, ...]
-    code: str  # counts only if no check failed
+    checks: tuple[str, ...]  # the names of the checks that fail
+    code: str  # of the first finding; it counts only if no check failed
 
     def __str__(self) -> str:
+        """Returns the names of the failing checks, or else the finding's code."""
         return ", ".join(self.checks) or self.code
 
-    def outcome_of(self, seen: Seen) -> Outcome:
-        statuses = [seen.checks.get(name) for name in self.checks]
-        is_fault = seen.verdict in _FAULTS
-        if not self.checks:
-            if is_fault:
-                return "bad" if self.code in seen.codes else "skipped"
-            was_asked = seen.verdict in ("certified", "inspected")
-            return "good" if was_asked else "skipped"
-        if is_fault and any(status in _FAULTS for status in statuses):
+    def outcome_of(self, observation: Observation) -> Outcome:
+        """Returns `bad` if a release shows this symptom, `good` if it does not, else `skipped`."""
+        if self.checks:
+            return self._outcome_by_checks(observation)
+        return self._outcome_by_code(observation)
+
+    def _outcome_by_checks(self, observation: Observation) -> Outcome:
+        """Judges a release by the symptom's checks: `bad` if any fails, `good` if all pass."""
+        statuses = [observation.checks.get(name) for name in self.checks]
+        if observation.verdict in _FAULTS and any(status in _FAULTS for status in statuses):
             return "bad"
-        has_passed = all(status in _PASSES for status in statuses)
-        return "good" if has_passed and seen.verdict != "error" else "skipped"
+        if observation.verdict != "error" and all(status in _PASSES for status in statuses):
+            return "good"
+        return "skipped"
+
+    def _outcome_by_code(self, observation: Observation) -> Outcome:
+        """Judges a release by its findings: `bad` if it fails with the symptom's code."""
+        if observation.verdict in _FAULTS and self.code in observation.codes:
+            return "bad"
+        if observation.verdict in ("certified", "inspected"):
+            return "good"
+        return "skipped"
 
 
-def symptom_of(seen: Seen, own: Sequence[str]) -> Symptom | None:
-    """Returns None unless it is at fault. `own` are how the names of the user's checks start."""
-    if seen.verdict not in _FAULTS:
+def symptom_of(observation: Observation, user_prefixes: Sequence[str]) -> Symptom | None:
+    """Returns how a release fails, or None if its verdict is not a failure.
+
+    If any of the user's own checks fail, only they count. Their names start with `user_prefixes`.
+    """
+    if observation.verdict not in _FAULTS:
         return None
-    failed = [name for name, status in seen.checks.items() if status in _FAULTS]
-    users = [name for name in failed if name.startswith(tuple(own))]
-    return Symptom(tuple(users or failed), seen.codes[0])
+    failed = [name for name, status in observation.checks.items() if status in _FAULTS]
+    users_failed = [name for name in failed if name.startswith(tuple(user_prefixes))]
+    return Symptom(tuple(users_failed or failed), observation.codes[0])
 
 
-def narrowed(releases: Sequence[str], outcomes: Mapping[str, Outcome]) -> Sequence[str]:
-    """Returns those from the last good one to the first bad one."""
-    bad = next(n for n, each in enumerate(releases) if outcomes.get(each) == "bad")
-    good = max(n for n, each in enumerate(releases[:bad]) if outcomes.get(each) == "good")
-    return releases[good : bad + 1]
+def remaining_range(releases: Sequence[str], outcomes: Mapping[str, Outcome]) -> Sequence[str]:
+    """Returns the releases from the last good release to the first bad release, with both."""
+    known = [outcomes.get(release) for release in releases]
+    first_bad = known.index("bad")
+    last_good = max(index for index in range(first_bad) if known[index] == "good")
+    return releases[last_good : first_bad + 1]
 
 
 def next_release(releases: Sequence[str], outcomes: Mapping[str, Outcome]) -> str | None:
-    untried = [each for each in narrowed(releases, outcomes) if each not in outcomes]
-    return untried[len(untried) // 2] if untried else None
+    """Returns the middle of the untried releases between good and bad. None if all are tried."""
+    remaining = remaining_range(releases, outcomes)
+    untried = [release for release in remaining if release not in outcomes]
+    if not untried:
+        return None
+    return untried[len(untried) // 2]

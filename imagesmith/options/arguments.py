@@ -1,31 +1,86 @@
-"""Turns a program's arguments into the words that flags would have, and OSError into ours."""
+"""Converts the values that a program passes into the strings and paths that flags would give.
+
+In each function, `name` is the name of the argument, for the error message.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ParamSpec, TypeVar
 
 from imagesmith._util import paths
 from imagesmith._util.text import suggest
-from imagesmith.model.errors import InputError, as_error
+from imagesmith.model.errors import InputError
 
-_Arguments = ParamSpec("_Arguments")
-_Answer = TypeVar("_Answer")
 Word = str | int
 Words = Word | Iterable[Word] | None
 File = str | os.PathLike[str]
 Files = File | Iterable[File] | None
-_MAY_BE_EMPTY = ("reason", "password", "image", "target", "old", "new", "reference")
 
 
-def words(name: str, given: Words | Files) -> tuple[str, ...]:
-    if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping):
-        return tuple(word(name, each) for each in given)
-    return () if given is None else (word(name, given),)
+def word(name: str, value: object) -> str:
+    """Converts a string, a whole number or a path to a string. Refuses any other value."""
+    if isinstance(value, float):
+        remedy = "Give it as a string: as a number, 3.10 is 3.1."
+        raise InputError(f"{name}: {value} is a float.", remedy)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if not isinstance(value, str | int) or isinstance(value, bool) or "\0" in str(value):
+        raise InputError(
+            f"{name}: {value!r} is not a word or a number.",
+            "Give it as the flag takes it, such as 'torch==2.9.1'.",
+        )
+    return str(value)
+
+
+def optional_word(name: str, value: object) -> str | None:
+    """Converts a value to a string as `word` does, but lets None through."""
+    if value is None:
+        return None
+    return word(name, value)
+
+
+def words(name: str, value: object) -> tuple[str, ...]:
+    """Converts one value, or a list of values, to a tuple of strings. None gives an empty tuple."""
+    if value is None:
+        return ()
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        return tuple(word(name, item) for item in value)
+    return (word(name, value),)
+
+
+def file(name: str, value: object) -> Path:
+    """Converts a value to an absolute path, with `~` expanded."""
+    return paths.expanded(word(name, value)).absolute()
+
+
+def optional_file(name: str, value: object) -> Path | None:
+    """Converts a value to an absolute path as `file` does, but lets None through."""
+    if value is None:
+        return None
+    return file(name, value)
+
+
+def files(name: str, value: object) -> tuple[Path, ...]:
+    """Converts one value, or a list of values, to a tuple of absolute paths."""
+    return tuple(file(name, text) for text in words(name, value))
+
+
+def positive(name: str, value: object) -> int:
+    """Returns the value if it is a whole number above 0. Raises an InputError otherwise."""
+    if type(value) is not int or value < 1:
+        raise InputError(f"{name}: {value!r} is not a whole number above 0.", "Give one.")
+    return value
+
+
+def one_of(name: str, value: str, choices: Sequence[str]) -> str:
+    """Returns the value if it is among `choices`. Otherwise the error suggests the nearest."""
+    if value not in choices:
+        raise InputError(f"{name}: there is no '{value}'.", suggest(value, choices))
+    return value
 
 
 def command_line(name: str, line: str) -> list[str]:
+    """Splits a command line into words, as a shell would."""
     from imagesmith.config import values  # slow to import
 
     try:
@@ -34,66 +89,6 @@ def command_line(name: str, line: str) -> list[str]:
         raise InputError(f"{name}: {error}.", "Quote it as a shell would take it.") from None
 
 
-def files(name: str, given: Files) -> tuple[Path, ...]:
-    return tuple(paths.expanded(text).absolute() for text in words(name, given))
-
-
-def positive(name: str, given: int) -> int:
-    if type(given) is not int or given < 1:
-        raise InputError(f"{name}: {given!r} is not a whole number above 0.", "Give one.")
-    return given
-
-
-def word(name: str, given: object) -> str:
-    if isinstance(given, float):
-        remedy = "Give it as a string: as a number, 3.10 is 3.1."
-        raise InputError(f"{name}: {given} is a float.", remedy)
-    if isinstance(given, os.PathLike):
-        return os.fsdecode(given)
-    if not isinstance(given, str | int) or isinstance(given, bool) or "\0" in str(given):
-        raise InputError(
-            f"{name}: {given!r} is not a word or a number.",
-            "Give it as the flag takes it, such as 'torch==2.9.1'.",
-        )
-    return str(given)
-
-
-def file(name: str, given: File) -> Path:
-    return paths.expanded(word(name, given)).absolute()
-
-
-def engine_name(given: str | None) -> str:
-    return word("engine", given or os.environ.get("IMAGESMITH_ENGINE") or "auto")
-
-
-def one_of(name: str, given: str, choices: Sequence[str]) -> str:
-    if given not in choices:
-        raise InputError(f"{name}: there is no '{given}'.", suggest(str(given), choices))
-    return given
-
-
-def command(function: Callable[_Arguments, _Answer]) -> Callable[_Arguments, _Answer]:
-    """Refuses an empty value, which an unset variable gives, and would switch a check off."""
-
-    @wraps(function)
-    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Answer:
-        for name, value in keywords.items():
-            if isinstance(value, str) and not value.strip() and name not in _MAY_BE_EMPTY:
-                flag = f"--{name.replace('_', '-')}"
-                raise InputError(f"{flag} is empty.", "Give it a value, or leave it out.")
-        return function(*arguments, **keywords)
-
-    return with_host_errors(call)
-
-
-def with_host_errors(function: Callable[_Arguments, _Answer]) -> Callable[_Arguments, _Answer]:
-    """Makes what the system refuses a HostError."""
-
-    @wraps(function)
-    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Answer:
-        try:
-            return function(*arguments, **keywords)
-        except OSError as error:
-            raise as_error(error) from error
-
-    return call
+def engine_name(engine: str | None) -> str:
+    """Returns the name of the engine to use: the argument, else IMAGESMITH_ENGINE, else `auto`."""
+    return word("engine", engine or os.environ.get("IMAGESMITH_ENGINE") or "auto")

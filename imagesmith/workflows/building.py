@@ -1,4 +1,4 @@
-"""Puts a builder, a certifier and a pusher together, and takes a plan through them."""
+"""The steps of `build`: puts a builder, a certifier and a pusher together, and runs a plan."""
 
 import sys
 from collections.abc import Sequence
@@ -11,21 +11,72 @@ from imagesmith.builder.dockerfile_builder import DockerfileBuilder
 from imagesmith.builder.pipeline import Pipeline
 from imagesmith.builder.pusher import Pusher
 from imagesmith.builder.registry_cache import RegistryCache
+from imagesmith.builder.renderer import Renderer
 from imagesmith.certify.certifier import Certifier
 from imagesmith.model import answers
-from imagesmith.model.errors import HostError
+from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.packages import waived_files
+from imagesmith.model.progress import Progress
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import Registry
+from imagesmith.options.building import BuildSettings
+from imagesmith.options.cells import Cells
 from imagesmith.options.testing import Testing
 from imagesmith.resolve.cell import Plan
 from imagesmith.resolve.system.base_image import require_platform
+from imagesmith.workflows.plan import excluded_of
 from imagesmith.workflows.selection import Selection
 from imagesmith.workflows.testing import options_of, results_of, runner_for, with_matrix
 
 
+def build(
+    cells: Cells, testing: Testing, settings: BuildSettings, engine_name: str, progress: Progress
+) -> answers.Outcome:
+    """Plans the chosen images, and then locks, builds, certifies and pushes each."""
+    waivers = options_of(testing).policy.waive  # a wrong flag is refused before any work
+    cache_from = _parse_repository("--cache-from", settings.cache_from)
+    cache_to = _parse_repository("--cache-to", settings.cache_to)
+    push = _parse_repository("--push", settings.push)
+    if settings.no_certify and testing.on:
+        raise InputError("--on certifies, and --no-certify rules that out.", "Leave one out.")
+    only_pushes = bool(push) and settings.no_certify
+    may_lack_engine = only_pushes and settings.builder != "dockerfile"
+    selection = Selection(
+        cells,
+        engine_name,
+        progress,
+        "push" if may_lack_engine else "build",
+        testing.checks,
+        is_for_here=not (testing.on or only_pushes),
+    )
+    building = Building(
+        selection,
+        None if settings.no_certify else testing,
+        builder=settings.builder,
+        push=push,
+        cache_from=cache_from,
+        cache_to=cache_to,
+        jobs=settings.jobs,
+        check_disk=not settings.no_disk_check,
+        waive=waivers,
+    )
+    plan = selection.plan()
+    selection.notice_old_drivers(plan)
+    results = building.run(plan) if plan.cells else ()
+    return answers.Outcome(results=results, excluded=excluded_of(plan))
+
+
+def _parse_repository(flag: str, text: str | None) -> Reference | None:
+    """Parses a flag's value as a repository in a registry. Returns None if there is no value."""
+    if text is None:
+        return None
+    return Reference.of_repository(flag, text)
+
+
 @dataclass(frozen=True)
 class Building:
+    """The settings with which the cells of a plan are built, certified and pushed."""
+
     selection: Selection
     testing: Testing | None  # None to only build
     builder: str = "auto"
@@ -37,6 +88,7 @@ class Building:
     waive: Sequence[str] = ()  # beside the matrix's; they also count if nothing is certified
 
     def __post_init__(self) -> None:
+        """Refuses to build on any system but Linux."""
         if sys.platform != "linux":
             raise HostError(
                 "imagesmith builds on Linux only.",
@@ -44,44 +96,71 @@ class Building:
             )
 
     def run(self, plan: Plan) -> tuple[answers.Result, ...]:
-        selection, progress = self.selection, self.selection.progress
+        """Builds, certifies and pushes each cell of the plan, and returns a result for each."""
+        selection = self.selection
         has_cache = bool(self.cache_from or self.cache_to)
         uses_layers = writes_layers(self.builder, plan, bool(self.push), has_cache=has_cache)
-        with ExitStack() as stack:
-            pusher = None
-            if self.push:
-                registry = Registry(self.push, selection.network, pushes=True)
-                stack.callback(registry.close)
-                pusher = stack.enter_context(
-                    closing(Pusher(registry, lambda: selection.engine, progress))
-                )
-            certifier = self._certifier(self.testing, plan, stack) if self.testing else None
+        with ExitStack() as cleanup:
+            pusher = self._open_pusher(cleanup)
+            certifier = self._open_certifier(plan, cleanup)
             renderer = selection.renderer(self._with_default_base(plan))
-            chosen: Builder
             if uses_layers:
-                from imagesmith.builder.layered.builder import LayerBuilder  # slow to import
-
-                on_layer, loads = pusher.begin if pusher else None, selection.purpose != "push"
-                chosen = LayerBuilder(renderer, lambda: selection.engine, loads, on_layer, progress)
-                stack.callback(chosen.close)
+                builder = self._open_layer_builder(renderer, pusher, cleanup)
             else:
-                cache = RegistryCache(self.cache_from, self.cache_to, selection.network, progress)
-                test_keys = waived_files([*self.waive, *plan.matrix.waive])
-                chosen = DockerfileBuilder(renderer, selection.engine, cache, test_keys, progress)
+                builder = self._make_dockerfile_builder(renderer, plan)
             project = None if selection.trial else selection.file.project(plan.matrix.name)
-            pipeline = Pipeline(chosen, certifier, pusher, progress, project)
+            pipeline = Pipeline(builder, certifier, pusher, selection.progress, project)
             results = pipeline.run(self.jobs, self.check_disk)
         return results_of(results)
 
-    def _certifier(self, testing: Testing, plan: Plan, stack: ExitStack) -> Certifier:
-        selection, archs = self.selection, [cell.axes.arch for cell in plan.cells]
-        runner = runner_for(testing, archs, selection.engine, selection.host, selection.network)
-        stack.callback(runner.close)
+    def _open_pusher(self, cleanup: ExitStack) -> Pusher | None:
+        """Returns the pusher for --push, or None without that flag. `cleanup` will close it."""
+        if not self.push:
+            return None
+        selection = self.selection
+        registry = Registry(self.push, selection.network, pushes=True)
+        cleanup.callback(registry.close)
+        pusher = Pusher(registry, lambda: selection.engine, selection.progress)
+        return cleanup.enter_context(closing(pusher))
+
+    def _open_certifier(self, plan: Plan, cleanup: ExitStack) -> Certifier | None:
+        """Returns the certifier, or None if nothing is tested. `cleanup` will close its runner."""
+        if not self.testing:
+            return None
+        selection = self.selection
+        archs = [cell.axes.arch for cell in plan.cells]
+        runner = runner_for(
+            self.testing, archs, selection.engine, selection.host, selection.network
+        )
+        cleanup.callback(runner.close)
         # The checks go into the image, as the matrix's do, so that no later run is without them.
-        options = replace(options_of(testing), checks=())
+        options = replace(options_of(self.testing), checks=())
         return Certifier(selection.engine, runner, with_matrix(options, plan))
 
+    def _open_layer_builder(
+        self, renderer: Renderer, pusher: Pusher | None, cleanup: ExitStack
+    ) -> Builder:
+        """Returns the builder that writes layers straight from wheels. `cleanup` will close it."""
+        from imagesmith.builder.layered.builder import LayerBuilder  # slow to import
+
+        selection = self.selection
+        on_layer = pusher.begin if pusher else None
+        loads_into_engine = selection.purpose != "push"
+        builder = LayerBuilder(
+            renderer, lambda: selection.engine, loads_into_engine, on_layer, selection.progress
+        )
+        cleanup.callback(builder.close)
+        return builder
+
+    def _make_dockerfile_builder(self, renderer: Renderer, plan: Plan) -> Builder:
+        """Returns the builder that has the engine run a Dockerfile."""
+        selection = self.selection
+        cache = RegistryCache(self.cache_from, self.cache_to, selection.network, selection.progress)
+        test_keys = waived_files([*self.waive, *plan.matrix.waive])
+        return DockerfileBuilder(renderer, selection.engine, cache, test_keys, selection.progress)
+
     def _with_default_base(self, plan: Plan) -> Plan:
+        """Returns the plan with the default base image fetched, if any cell is built on that."""
         if plan.matrix.base or plan.matrix.dockerfile or all(cell.base for cell in plan.cells):
             return plan
         engine, platform = self.selection.engine, plan.base.platform

@@ -14,20 +14,28 @@ from imagesmith.scan.binary import count_targets
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ArchReport, Judged, ScanJudge, worst
 from imagesmith.scan.listing import Report
+from imagesmith.scan.slow_paths import VERBS_LIBRARY
 from imagesmith.scan.targets import Opened
 from imagesmith.workflows.subjects import Subject
 
-Keys = Mapping[FleetGpu, str]
+# The key under which an answer has each GPU, such as "80" or "80@535".
+GpuKeys = Mapping[FleetGpu, str]
 
 
-def keys_of(gpus: Sequence[FleetGpu]) -> Keys:
-    """A GPU goes by its arch, and by its driver too only if that arch is there with several."""
+def keys_of(gpus: Sequence[FleetGpu]) -> GpuKeys:
+    """Returns each GPU's key in an answer: its arch, with its driver if several share the arch."""
     archs = [gpu.arch for gpu in gpus]
-    return {gpu: str(gpu if archs.count(gpu.arch) > 1 else gpu.arch) for gpu in gpus}
+    keys = {}
+    for gpu in gpus:
+        if archs.count(gpu.arch) > 1:
+            keys[gpu] = str(gpu)
+        else:
+            keys[gpu] = str(gpu.arch)
+    return keys
 
 
 def counting(show: Callable[[str], None]) -> Report:
-    """Returns a report that shows how much has been read."""
+    """Returns a callback for a scan, which passes the bytes read so far and the path to `show`."""
     total = 0
 
     def report(path: str, count: int) -> None:
@@ -40,84 +48,110 @@ def counting(show: Callable[[str], None]) -> Report:
 
 @dataclass(frozen=True)
 class Scanner:
+    """The settings of a scan that hold for every target."""
+
     platform: str | None
     extensions: Sequence[str]
     waive: Sequence[str]
 
     def scan(
-        self, subject: Subject, opened: Opened, keys: Keys, report: Report
+        self, subject: Subject, opened: Opened, keys: GpuKeys, report: Report
     ) -> answers.AuditedTarget:
+        """Reads the opened target's files, and returns its verdict on each of its GPUs."""
         inventory = Inventory(opened.read(report), self.platform)
         waived = waived_packages([*self.waive, *subject.waive])
         judge = ScanJudge(inventory, inventory.extensions(self.extensions), waived)
         reports = {keys[gpu]: judge.on(gpu.arch, gpu.driver) for gpu in subject.gpus}
-        cells = {key: _cell(each, subject) for key, each in reports.items()}
-        findings = [f for each in reports.values() for f in (*each.blockers, *each.warnings)]
-        warnings = judge.warnings
-        if subject.kind:  # a build has apt add that
-            warnings = [each for each in warnings if "libibverbs" not in each.message]
-        floors = [floor.driver for each in reports.values() for floor in each.floors]
-        rows = zip(*(each.files for each in reports.values()), strict=True)
+
+        cells = {}
+        findings: list[Finding] = []
+        driver_floors = []
+        for key, arch_report in reports.items():
+            cells[key] = _audit_cell(arch_report, subject)
+            findings += arch_report.blockers
+            findings += arch_report.warnings
+            driver_floors += [floor.driver for floor in arch_report.floors]
+        findings += subject.unread
+        for warning in judge.warnings:
+            is_added_by_the_build = subject.kind and warning.subject == VERBS_LIBRARY
+            if not is_added_by_the_build:
+                findings.append(warning)
+        verdicts = {key: cell.verdict for key, cell in cells.items()}
         return answers.AuditedTarget(
             target=subject.name,
             kind=subject.kind or inventory.tree.kind,
-            verdict=worst(cell.verdict for cell in cells.values()),
-            archs={key: cell.verdict for key, cell in cells.items()},
-            files=tuple(_file(dict(zip(reports, row, strict=True))) for row in rows),
-            findings=tuple(dict.fromkeys([*findings, *subject.unread, *warnings])),
-            driver_floor=max(floors, key=numbers, default=None),
+            verdict=worst(verdicts.values()),
+            archs=verdicts,
+            files=_scanned_files(reports),
+            findings=tuple(dict.fromkeys(findings)),
+            driver_floor=max(driver_floors, key=numbers, default=None),
             cells=cells,
         )
 
 
-def refused(subject: Subject, keys: Keys) -> answers.AuditedTarget:
-    """The answer for an image that cannot be built."""
-    row = unscanned(subject, keys, "unsupported", subject.refusals)
+def unbuildable_row(subject: Subject, keys: GpuKeys) -> answers.AuditedTarget:
+    """Returns the audit's row for an image that cannot be built: unsupported on each GPU."""
+    row = unscanned_row(subject, keys, "unsupported", subject.refusals)
     return replace(row, kind=subject.kind)
 
 
-def unscanned(
-    subject: Subject, keys: Keys, verdict: ScanVerdict, findings: tuple[Finding, ...]
+def unscanned_row(
+    subject: Subject, keys: GpuKeys, verdict: ScanVerdict, findings: tuple[Finding, ...]
 ) -> answers.AuditedTarget:
-    """Gives a target that was not read the same answer on each of its GPUs."""
+    """Returns the audit's row for a target that was not read, with one verdict on all its GPUs."""
     cell = answers.AuditCell(verdict=verdict, at_fault=(), findings=findings)
+    gpu_keys = [keys[gpu] for gpu in subject.gpus]
     return answers.AuditedTarget(
         target=subject.name,
         verdict=verdict,
-        archs={keys[gpu]: verdict for gpu in subject.gpus},
+        archs=dict.fromkeys(gpu_keys, verdict),
         files=(),
         findings=findings,
-        cells={keys[gpu]: cell for gpu in subject.gpus},
+        cells=dict.fromkeys(gpu_keys, cell),
     )
 
 
-def _cell(report: ArchReport, subject: Subject) -> answers.AuditCell:
-    verdict: ScanVerdict = worst([report.verdict, "unknown"]) if subject.unread else report.verdict
-    # What no newer driver would mend comes first.
-    blockers = sorted(report.blockers, key=lambda finding: finding.code == "driver-too-old")
-    findings = () if verdict == "native" else (*blockers, *subject.unread)
+def _audit_cell(report: ArchReport, subject: Subject) -> answers.AuditCell:
+    """Returns the verdict and its reasons on one GPU. A subject with unread parts is not native."""
+    verdict = report.verdict
+    if subject.unread:
+        verdict = worst([verdict, "unknown"])
+    findings: tuple[Finding, ...] = ()
+    if verdict != "native":
+        # The faults that no newer driver would mend come first.
+        blockers = sorted(report.blockers, key=lambda finding: finding.code == "driver-too-old")
+        findings = (*blockers, *subject.unread)
     return answers.AuditCell(verdict=verdict, at_fault=report.at_fault, findings=findings)
 
 
-def _file(row: Mapping[str, Judged]) -> answers.ScannedFile:
-    """`row` has one file, as judged for each GPU."""
-    file = next(iter(row.values())).file
+def _scanned_files(reports: Mapping[str, ArchReport]) -> tuple[answers.ScannedFile, ...]:
+    """Joins the reports of all GPUs into one entry for each file. Each has the same files."""
+    file_lists = [report.files for report in reports.values()]
+    files = []
+    for judgements in zip(*file_lists, strict=True):
+        files.append(_scanned_file(dict(zip(reports, judgements, strict=True))))
+    return tuple(files)
+
+
+def _scanned_file(judged_by_gpu: Mapping[str, Judged]) -> answers.ScannedFile:
+    """Returns the answer for one file: the GPU code that it holds, and its verdict on each GPU."""
+    file = next(iter(judged_by_gpu.values())).file
     binary = file.binary
+    on_archs = {}
+    for key, judged in judged_by_gpu.items():
+        on_archs[key] = answers.FileOnArch(
+            verdict=judged.verdict, via=judged.assessment.via, role=judged.role, note=judged.note
+        )
     return answers.ScannedFile(
         path=file.path,
         package=file.package,
         format=binary.format,
         size=binary.size,
-        verdict=worst(judged.verdict for judged in row.values()),
+        verdict=worst(judged.verdict for judged in judged_by_gpu.values()),
         sass=count_targets(binary.modules, "sass"),
         ptx=count_targets(binary.modules, "ptx"),
         lto=count_targets(binary.modules, "lto"),
         extra={kind: count_targets(binary.extra, kind) for kind in ("sass", "ptx", "lto")},
         needs=binary.needs,
-        archs={
-            key: answers.FileOnArch(
-                verdict=each.verdict, via=each.assessment.via, role=each.role, note=each.note
-            )
-            for key, each in row.items()
-        },
+        archs=on_archs,
     )

@@ -1,4 +1,4 @@
-"""What the commands that read the store share."""
+"""What the commands that read the store of certificates share."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,18 +12,21 @@ from imagesmith.store.ledger import Ledger, read_ledger
 
 
 def open_ledger(progress: Progress) -> Ledger:
+    """Reads this host's certificates and publications, and warns of files that are damaged."""
     ledger = read_ledger()
     warn_of_damage(ledger.damaged, progress)
     return ledger
 
 
 def warn_of_damage(files: Sequence[Path], progress: Progress) -> None:
+    """Tells the user that these stored files were skipped. Says nothing if there are none."""
     if files:
         names = some(map(str, files), 2)
         progress.notice(f"Skipped, as damaged or written by a newer imagesmith: {names}.")
 
 
 def certificate_of(entry: Entry) -> answers.Certificate:
+    """Converts an entry of the store to the API's description of a certificate."""
     contents = entry.contents
     frameworks = {
         name: answers.LoadedFramework(version=version, cuda=contents.cuda_of(name))
@@ -51,4 +54,5 @@ def certificate_of(entry: Entry) -> answers.Certificate:
 
 
 def checks_of(checks: Iterable[CheckResult]) -> tuple[answers.Check, ...]:
+    """Converts the results of checks to the API's type for them."""
     return tuple(answers.Check(**vars(check)) for check in checks)

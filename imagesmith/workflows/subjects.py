@@ -27,20 +27,22 @@ _LIST_OF_PACKAGES = re.compile(r"uv\.lock|poetry\.lock|environment.*\.ya?ml|.*\.
 
 @dataclass(frozen=True)
 class Subject:
-    """One row of an audit. It can be opened, unless it has refusals or an error."""
+    """One thing to scan: one row of an audit. With refusals or an error, it has no `open`."""
 
     name: str
     gpus: tuple[FleetGpu, ...]
     open: Callable[[], Opened] | None = None
-    kind: str = ""  # if it is yet to be built
-    waive: tuple[str, ...] = ()  # by its matrix
-    unread: tuple[Finding, ...] = ()  # what only a build can show
+    kind: str = ""  # such as "matrix" or "package"; empty unless the image is yet to be built
+    waive: tuple[str, ...] = ()  # what its matrix waives
+    unread: tuple[Finding, ...] = ()  # the parts that only a build can show
     refusals: tuple[Finding, ...] = ()  # why no such image can be built
     error: ImagesmithError | None = None
-    is_match: bool = False  # of a glob
+    is_match: bool = False  # a glob matched the name
 
 
 class Subjects:
+    """Finds the things to scan for each name that a user gives. Close it after the scans."""
+
     def __init__(
         self,
         gpus: Sequence[FleetGpu],
@@ -49,24 +51,28 @@ class Subjects:
         engine_name: str,
         progress: Progress,
     ) -> None:
-        self._named, self._driver, self._platform = with_driver(gpus, driver), driver, platform
-        self._engine_name, self._progress = engine_name, progress
-        self._reader = TargetReader(platform or "linux/amd64", self._engine_if_any)
+        """Stores the settings. `driver` is for each GPU that names no driver of its own."""
+        self._named_gpus = with_driver(gpus, driver)
+        self._driver = driver
+        self._platform = platform
+        self._engine_name = engine_name
+        self._progress = progress
+        self._reader = TargetReader(platform or "linux/amd64", self._connect_if_possible)
 
     def close(self) -> None:
+        """Releases the connections and files that the reader of targets has opened."""
         self._reader.close()
 
     def require_gpus(self) -> tuple[FleetGpu, ...]:
-        """Returns those that are named, or else this host's."""
-        return self._named or self._of_this_host
-
-    @cached_property
-    def _of_this_host(self) -> tuple[FleetGpu, ...]:
-        from imagesmith.gpu.discovery import find_gpus  # slow to import
-
-        return with_driver(map(FleetGpu, find_gpus().default_archs()), self._driver)
+        """Returns the GPUs that the user named, or else this host's. Raises if there are none."""
+        return self._named_gpus or self._host_gpus
 
     def of_target(self, target: str, needs_gpus: bool = True) -> list[Subject]:
+        """Returns the things to scan for a target: an image, a glob, a package, a file or a folder.
+
+        A glob, a matrix or a lock may give several. Without `needs_gpus`, an image or a file is
+        returned even if no GPU is known.
+        """
         path = paths.expanded(target)
         if path.is_file() and _LIST_OF_PACKAGES.fullmatch(path.name):
             return self._of_cells(target, "project", Cells(requirements=(path.absolute(),)))
@@ -74,18 +80,18 @@ class Subjects:
             return self._of_cells(target, "matrix", Cells(matrix=target))
         if "==" in target and not path.exists():
             return self.of_package(target)
-        gpus = self.require_gpus() if needs_gpus else self._named
+        gpus = self.require_gpus() if needs_gpus else self._named_gpus
         if path.is_file() and path.suffix == ".lock":
             return self._planned(gpus).of_lock(target, path)
         if is_glob(target):
-            names = self._reader.matches_of(target)
             return [
                 Subject(name, gpus, partial(self._reader.open_remote, name), is_match=True)
-                for name in names
+                for name in self._reader.matches_of(target)
             ]
         return [Subject(target, gpus, partial(self._reader.open, target))]
 
     def of_package(self, text: str) -> list[Subject]:
+        """Returns a subject for each image that would be built for one requirement."""
         try:
             requirement = values.requirement(text)
         except ValueError as error:
@@ -93,18 +99,29 @@ class Subjects:
         return self._of_cells(text, "package", Cells(pip=(requirement,)))
 
     def of_project(self, folder: str) -> list[Subject]:
+        """Returns a subject for each image that would be built for the project in the folder."""
         return self._of_cells(folder, "project", Cells(project=folder))
 
     def _of_cells(self, name: str, kind: str, cells: Cells) -> list[Subject]:
+        """Returns a subject for each image that `build` would make with these options."""
         cells = replace(cells, driver=self._driver)
-        return self._planned(self._named).of_cells(name, kind, cells)
+        return self._planned(self._named_gpus).of_cells(name, kind, cells)
 
     def _planned(self, gpus: Sequence[FleetGpu]) -> "Planned":
+        """Returns the helper that finds the subjects of images which are yet to be built."""
         from imagesmith.workflows.planned import Planned  # slow to import
 
         return Planned(self._reader, gpus, self._platform, self._engine_name, self._progress)
 
-    def _engine_if_any(self) -> "Engine | None":
+    @cached_property
+    def _host_gpus(self) -> tuple[FleetGpu, ...]:
+        """Returns one GPU for each arch in this host. Raises if the host shows none."""
+        from imagesmith.gpu.discovery import find_gpus  # slow to import
+
+        return with_driver(map(FleetGpu, find_gpus().default_archs()), self._driver)
+
+    def _connect_if_possible(self) -> "Engine | None":
+        """Connects to the engine. Returns None if none answers, unless the user named one."""
         from imagesmith.engine.connect import connect  # slow to import
 
         try:
@@ -115,10 +132,13 @@ class Subjects:
             return None
 
 
-def targets_in(path: Path) -> list[str]:
+def read_target_list(path: Path) -> list[str]:
     """Reads a file with one target on each line. `#` starts a comment."""
-    lines = read_text(path, "Give a file with one target on each line.").splitlines()
-    targets = [re.sub(r"(^|\s)#.*", "", line).strip() for line in lines]
-    if not any(targets):
+    targets = []
+    for line in read_text(path, "Give a file with one target on each line.").splitlines():
+        target = re.sub(r"(^|\s)#.*", "", line).strip()
+        if target:
+            targets.append(target)
+    if not targets:
         raise InputError(f"{path} lists no target.", "Put one on each line.")
-    return list(filter(None, targets))
+    return targets

@@ -13,7 +13,6 @@ from imagesmith.config.workloads import read_inputs, ready
 from imagesmith.engine.interface import Engine
 from imagesmith.gpu.discovery import Host
 from imagesmith.model import answers
-from imagesmith.model.choices import ENTRYPOINT, GPU_ACCESS
 from imagesmith.model.errors import InputError
 from imagesmith.model.verdict import Policy
 from imagesmith.options import arguments
@@ -26,52 +25,76 @@ from imagesmith.runners.interface import Options, Runner
 from imagesmith.workflows.store import checks_of
 
 
-def options_of(asked: Testing) -> Options:
-    inputs = read_inputs(asked.env, asked.mount, Path.cwd())
-    exercise = arguments.command_line("--exercise", asked.exercise) if asked.exercise else []
-    if exercise and not asked.workload:
+def options_of(testing: Testing) -> Options:
+    """Parses the user's testing options, reads the files they name, and returns a run's options."""
+    inputs = read_inputs(testing.env, testing.mount, Path.cwd())
+    exercise = []
+    if testing.exercise:
+        exercise = arguments.command_line("--exercise", testing.exercise)
+    if exercise and not testing.workload:
         message = "--exercise runs against a server, and none is named."
         raise InputError(message, "Give the server's command after `--`.")
+    waivers = read_flag("waive", values.waiver, testing.waive)
+    checks = read_check_files(testing.checks)
+    workloads = []
+    if testing.workload:
+        workloads.append(ready(testing.workload, exercise, inputs))
     return Options(
-        Policy(asked.strict, read_flag("waive", values.waiver, asked.waive), deep=asked.deep),
-        arguments.one_of("gpu_access", asked.gpu_access, GPU_ACCESS),
-        asked.timeout,
-        checks=read_check_files(asked.checks),
-        entrypoint=arguments.one_of("entrypoint", asked.entrypoint, ENTRYPOINT),
-        reuse=not asked.force,
-        workloads=(ready(asked.workload, exercise, inputs),) if asked.workload else (),
+        Policy(testing.strict, waivers, deep=testing.deep),
+        testing.gpu_access,
+        testing.timeout,
+        checks=checks,
+        entrypoint=testing.entrypoint,
+        reuse=not testing.force,
+        workloads=tuple(workloads),
         inputs=inputs,
-        wheelhouse=asked.wheelhouse,
+        wheelhouse=testing.wheelhouse,
     )
 
 
 def with_matrix(options: Options, plan: Plan) -> Options:
-    """Adds what a matrix demands of its images, what it waives, and what its workloads get."""
-    matrix = plan.matrix
-    workloads = [each for cell in plan.cells[:1] for each in cell.extras.workloads]
-    options = replace(options, workloads=(*workloads, *options.workloads))
-    waive = tuple(dict.fromkeys([*options.policy.waive, *matrix.waive]))
-    return replace(options, policy=replace(options.policy, waive=waive), drivers=matrix.drivers)
+    """Returns the options with the matrix's workloads, waivers and oldest drivers added."""
+    workloads = options.workloads
+    if plan.cells:  # every cell has the same workloads
+        workloads = (*plan.cells[0].extras.workloads, *workloads)
+    waivers = tuple(dict.fromkeys([*options.policy.waive, *plan.matrix.waive]))
+    policy = replace(options.policy, waive=waivers)
+    return replace(options, workloads=workloads, policy=policy, drivers=plan.matrix.drivers)
 
 
 def runner_for(
-    asked: Testing, archs: Sequence[int], engine: Engine | None, host: Host, network: Network
+    testing: Testing, archs: Sequence[int], engine: Engine | None, host: Host, network: Network
 ) -> Runner:
-    """With no engine, it is for an environment."""
-    if not asked.on:
-        return ContainerRunner(engine, host) if engine else EnvironmentRunner(host)
-    from imagesmith.config.targets import find_target  # these are slow to import
-    from imagesmith.runners.remote import RemoteRunner, backend_for
+    """Returns the runner of the suite: on the target of --on, or else on this host.
 
-    target = find_target(asked.on, asked.targets, list(archs), for_images=engine is not None)
-    return RemoteRunner(asked.on, target, backend_for(target, engine), engine, network)
+    With no engine, the runner is for a Python environment and not for an image.
+    """
+    if testing.on:
+        from imagesmith.config.targets import find_target  # these are slow to import
+        from imagesmith.runners.remote import RemoteRunner, backend_for
+
+        for_images = engine is not None
+        target = find_target(testing.on, testing.targets, list(archs), for_images=for_images)
+        return RemoteRunner(testing.on, target, backend_for(target, engine), engine, network)
+    if engine:
+        return ContainerRunner(engine, host)
+    return EnvironmentRunner(host)
 
 
 def results_of(results: Iterable[Result]) -> tuple[answers.Result, ...]:
-    return tuple(map(_result, results))
+    """Converts the certifier's results to the API's type for them."""
+    return tuple(map(_convert_result, results))
 
 
-def _result(result: Result) -> answers.Result:
+def _convert_result(result: Result) -> answers.Result:
+    """Converts one result to the API's type, and adds a command for a better image if one helps."""
+    gpu = place = build_command = None
+    if result.gpu:
+        gpu = answers.Gpu(**result.gpu.model_dump())
+    if result.ran_on:
+        place = answers.Place(**result.ran_on.model_dump())
+    if not result.is_environment:
+        build_command = better_build(result)
     return answers.Result(
         cell=result.cell,
         image=result.image,
@@ -80,15 +103,15 @@ def _result(result: Result) -> answers.Result:
         verdict=result.verdict,
         certified_tags=result.certified_tags,
         driver_floor=result.driver_floor,
-        gpu=answers.Gpu(**result.gpu.model_dump()) if result.gpu else None,
+        gpu=gpu,
         own_driver=result.own_driver,
         seconds=result.seconds,
         certificate=result.certificate,
         log=result.log,
         findings=result.findings,
         checks=checks_of(result.checks),
-        build=None if result.is_environment else better_build(result),
-        ran_on=answers.Place(**result.ran_on.model_dump()) if result.ran_on else None,
+        build=build_command,
+        ran_on=place,
         reused=result.ran_at is not None,
         ran_at=result.ran_at,
         covers=result.covers,

@@ -9,7 +9,7 @@ from imagesmith import api
 from imagesmith.config.matrix import Matrix
 from imagesmith.config.packages import Packages
 from imagesmith.config.trial import Trial
-from imagesmith.history.search import Seen, narrowed, next_release, symptom_of
+from imagesmith.history.search import Observation, next_release, remaining_range, symptom_of
 from tests.certify.records import captured
 from tests.cli_runner import codes, imagesmith
 from tests.engines import PYTHON_BASE
@@ -18,7 +18,7 @@ from tests.engines import PYTHON_BASE
 def seen(record):
     certificate = captured(record)
     statuses = {check.name: check.status for check in certificate.checks}
-    return Seen(certificate.verdict, statuses, [each.code for each in certificate.findings])
+    return Observation(certificate.verdict, statuses, [each.code for each in certificate.findings])
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_what_a_run_says_of_the_symptom(record, outcome):
 
 def test_an_error_is_never_bad():
     fault = seen("wrong-topk")
-    error = Seen("error", fault.checks, fault.codes)
+    error = Observation("error", fault.checks, fault.codes)
     assert symptom_of(error, []) is None and symptom_of(fault, []).outcome_of(error) == "skipped"
 
 
@@ -39,7 +39,7 @@ def test_only_the_users_own_failure_counts_if_there_is_one():
     symptom = symptom_of(seen("own-faulty"), ["faulty."])
     assert str(symptom).startswith("faulty.check_wrong")
     passed = dict.fromkeys(symptom.checks, "native") | {"torch.sort": "failed"}
-    assert symptom.outcome_of(Seen("failed", passed, ["wrong-value"])) == "good"
+    assert symptom.outcome_of(Observation("failed", passed, ["wrong-value"])) == "good"
     assert symptom.outcome_of(seen("wrong-topk")) == "skipped"
 
 
@@ -53,7 +53,7 @@ def test_the_search_closes_in_on_the_first_bad_one(seed):
     while version := next_release(releases, outcomes):
         truth = "bad" if int(version) >= first else "good"
         outcomes[version] = "skipped" if version in broken else truth
-    good, *between, bad = narrowed(releases, outcomes)
+    good, *between, bad = remaining_range(releases, outcomes)
     assert int(good) < first <= int(bad) and set(between) <= broken
     assert broken or len(outcomes) <= 2 + math.ceil(math.log2(len(releases) - 1))
 

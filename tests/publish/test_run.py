@@ -21,8 +21,8 @@ pytestmark = pytest.mark.engine
 def command(world, monkeypatch, capfd):
     tested = captured("torch").gpu
     host = Host((Gpu(0, tested.uuid, tested.name, 90, "590.1", 0, 1, 1),), world.folder)
-    for module in ("_need", "_certify"):
-        monkeypatch.setattr(f"imagesmith.api.{module}.find_gpus", lambda: host)
+    for module in ("need", "certify"):
+        monkeypatch.setattr(f"imagesmith.workflows.{module}.find_gpus", lambda: host)
 
     def run(verb, *words):
         capfd.readouterr()

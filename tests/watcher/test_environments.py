@@ -24,7 +24,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def certify(own_record, stand_ins, stand_in_watcher, folder, monkeypatch):
-    monkeypatch.setattr("imagesmith.api._certify.find_gpus", lambda: Host((GPU,)))
+    monkeypatch.setattr("imagesmith.workflows.certify.find_gpus", lambda: Host((GPU,)))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_ins))
     monkeypatch.setenv("PATH", f"{stand_ins}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")

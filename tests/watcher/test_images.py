@@ -26,8 +26,10 @@ pytestmark = [pytest.mark.engine, PODMAN_IS_SLOW]
 
 @pytest.fixture
 def certify(engine, stand_ins, stand_in_watcher, monkeypatch):
-    for module in ("_certify", "_selection"):
-        monkeypatch.setattr(f"imagesmith.api.{module}.find_gpus", lambda: Host((GPU,), stand_ins))
+    for module in ("certify", "selection"):
+        monkeypatch.setattr(
+            f"imagesmith.workflows.{module}.find_gpus", lambda: Host((GPU,), stand_ins)
+        )
     monkeypatch.setattr("imagesmith.gpu.passthrough._load_uvm", lambda: None)
     monkeypatch.setenv("IMAGESMITH_ENGINE", "docker" if engine.name == "docker" else "embedded")
 

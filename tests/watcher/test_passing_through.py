@@ -35,7 +35,9 @@ def certify(engine, stand_ins, stand_in_watcher, monkeypatch):
     monkeypatch.setattr("imagesmith.gpu.passthrough._load_uvm", lambda: None)
 
     def run(image, gpu=GPU):
-        monkeypatch.setattr("imagesmith.api._certify.find_gpus", lambda: Host((gpu,), stand_ins))
+        monkeypatch.setattr(
+            "imagesmith.workflows.certify.find_gpus", lambda: Host((gpu,), stand_ins)
+        )
         (result,) = api.certify(image, workload="/app/program add", engine="docker").results
         return result
 

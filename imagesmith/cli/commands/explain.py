@@ -10,9 +10,14 @@ from typing import Any, BinaryIO
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call, call_with_progress
-from imagesmith.cli.output import say, show_json
+from imagesmith.cli.output import say, say_lines, show_json
+from imagesmith.options import facts
 
-_LABELS = {
+SUMMARY = "Name the cause of an error, from its log."
+EXAMPLE = "train.log --gpu 'RTX 3090'"
+
+
+_FACT_FORMATS = {
     "driver": "driver {}",
     "driver_cuda": "a driver for CUDA up to {}",
     "cuda": "CUDA {}",
@@ -24,29 +29,27 @@ _LABELS = {
     "package": "{}",
 }
 
-SUMMARY = "Name the cause of an error, from its log."
-EXAMPLE = "train.log --gpu 'RTX 3090'"
-
 
 def add_flags(parser: ArgumentParser) -> None:
+    """Adds the flags of `explain` to its parser."""
     parser.add_argument("log", nargs="?", default="-", metavar="LOG", help="default: stdin")
-    add = parser.add_argument_group(
+    section = parser.add_argument_group(
         "facts that the log lacks", "These override what the log says."
-    ).add_argument
-    add("--gpu", metavar="NAME", help="such as A100 or 'RTX 3090'")
-    add("--arch", help="80, 8.0 or sm_80")
-    add("--driver", metavar="VERSION", help="such as 535 or 535.104.05")
-    add("--cuda", metavar="VERSION", help="that of the program, not the one in nvidia-smi")
-    add("--cudnn", metavar="VERSION", help="such as 8.9")
-    add("--python", metavar="VERSION", help="such as 3.10")
-    add("--framework", metavar="NAME[==VERSION]", help="such as torch==1.12.0+cu116")
-    about = "the image or environment that it ran in, which is scanned for versions and faults"
-    add("--image", metavar="IMAGE", help=about)
+    )
+    flags.add_group(section, facts.FactKeywords)
+    section.add_argument(
+        "--image",
+        metavar="IMAGE",
+        help="the image or environment that it ran in, which is scanned for versions and faults",
+    )
     flags.add_engine(parser)
 
 
 def run(options: Namespace) -> int:
-    log = _stdin() if options.log == "-" else options.log
+    """Prints the likely causes of the error in a log. Returns 1 if no cause was found."""
+    log = options.log
+    if log == "-":
+        log = _open_stdin()
     if options.image:
         explanation = call_with_progress(api.explain, options, quiet_for=2, log=log)
     else:
@@ -54,11 +57,12 @@ def run(options: Namespace) -> int:
     if options.json:
         show_json(explanation)
     else:
-        _show(explanation)
+        _show_explanation(explanation)
     return 0 if explanation.findings else 1
 
 
-def _stdin() -> BinaryIO:
+def _open_stdin() -> BinaryIO:
+    """Returns stdin as a binary file. In a terminal, first asks the user to paste the log."""
     if sys.stdin is None:
         raise api.InputError("There is no log: stdin is closed.", "Name a file.")
     if sys.stdin.isatty():
@@ -66,26 +70,38 @@ def _stdin() -> BinaryIO:
     return sys.stdin.buffer
 
 
-def _show(explanation: api.Explanation) -> None:
+def _show_explanation(explanation: api.Explanation) -> None:
+    """Prints the causes, the known facts, and what to collect for a surer answer."""
     for cause in explanation.findings:
-        say(f"{cause.code} ({cause.confidence})", "bold")
-        quotes = [f"{quote.line:>6} | {quote.text}" for quote in cause.evidence]
-        lines = [cause.message, *quotes, cause.remedy]
-        if cause.command:
-            lines += ["To build an image without this fault:", f"  {cause.command}"]
-        say("".join(f"  {line}\n" for line in lines))
+        _show_cause(cause)
     if not explanation.findings:
         say("The log does not show the cause.", "bold")
-    if known := _describe(explanation.facts):
-        say(f"Known: {known}")
+    known_facts = _describe_facts(explanation.facts)
+    if known_facts:
+        say(f"Known: {known_facts}")
     if explanation.collect:
-        say("\n".join(["For a surer answer:", *(f"  - {step}" for step in explanation.collect)]))
+        say("For a surer answer:")
+        say_lines([f"  - {step}" for step in explanation.collect])
 
 
-def _describe(facts: Mapping[str, Any]) -> str:
-    parts = [facts.get("gpu"), *(f"sm_{arch}" for arch in facts.get("archs", ()))]
-    for name, label in _LABELS.items():
-        if name in facts and not (name == "driver_cuda" and "driver" in facts):
-            parts.append(label.format(facts[name]))
-    parts.append(f"{facts.get('framework', '')} {facts.get('framework_version', '')}".strip())
+def _show_cause(cause: api.Cause) -> None:
+    """Prints one cause, with the lines of the log that show it, and the remedy."""
+    say(f"{cause.code} ({cause.confidence})", "bold")
+    quotes = [f"{quote.line:>6} | {quote.text}" for quote in cause.evidence]
+    lines = [cause.message, *quotes, cause.remedy]
+    if cause.command:
+        lines += ["To build an image without this fault:", f"  {cause.command}"]
+    say("".join(f"  {line}\n" for line in lines))
+
+
+def _describe_facts(known: Mapping[str, Any]) -> str:
+    """Returns the facts on one line, such as 'A100, sm_80, driver 535, torch 2.9.1'."""
+    parts = [known.get("gpu")]
+    for arch in known.get("archs", ()):
+        parts.append(f"sm_{arch}")
+    for name, text_format in _FACT_FORMATS.items():
+        is_implied = name == "driver_cuda" and "driver" in known
+        if name in known and not is_implied:
+            parts.append(text_format.format(known[name]))
+    parts.append(f"{known.get('framework', '')} {known.get('framework_version', '')}".strip())
     return ", ".join(filter(None, parts))

@@ -14,13 +14,21 @@ EXAMPLE = "/media/usb"
 
 
 def add_flags(parser: ArgumentParser) -> None:
+    """Adds the flags of `import` to its parser."""
     parser.add_argument(
         "results", nargs="+", type=flags.path, metavar="RESULT", help="a result file, or its folder"
     )
-    flags.add_junit(parser.add_argument)
+    flags.add_junit(parser)
     flags.add_engine(parser)
 
 
 def run(options: Namespace) -> int:
+    """Judges the result files, prints the verdicts, and returns the exit code.
+
+    If every verdict is good but a file could not be read, the exit code is 2.
+    """
     imported = call_with_progress(api.import_, options)
-    return show_outcome(options, imported) or (2 if imported.unreadable else 0)
+    exit_code = show_outcome(options, imported)
+    if exit_code == 0 and imported.unreadable:
+        return 2
+    return exit_code

@@ -14,6 +14,7 @@ EXAMPLE = "--out team"
 
 
 def add_flags(parser: ArgumentParser) -> None:
+    """Adds the flags of `keygen` to its parser."""
     parser.add_argument(
         "--out",
         type=flags.path,
@@ -23,17 +24,21 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    pair = call(api.keygen, options, password=_new_password)
+    """Makes a pair of keys, prints their paths, and returns 0."""
+    pair = call(api.keygen, options, password=_ask_new_password)
     if options.json:
         show_json(pair)
-    else:
-        warning = "" if pair.has_password else " It has no password."
-        say(f"Private key: {pair.key}\n  Keep it secret.{warning}")
-        say(f"Public key: {pair.public_key}\n  Give it to whoever will verify or pick your images.")
+        return 0
+    advice = "Keep it secret."
+    if not pair.has_password:
+        advice += " It has no password."
+    say(f"Private key: {pair.key}\n  {advice}")
+    say(f"Public key: {pair.public_key}\n  Give it to whoever will verify or pick your images.")
     return 0
 
 
-def _new_password() -> str | None:
+def _ask_new_password() -> str | None:
+    """Asks twice for the new key's password. Returns None if there is no terminal to ask on."""
     password = ask_password("Password for the new key (may be empty): ")
     if password and password != ask_password("The same again: "):
         raise api.InputError("The passwords differ.", "Try again.")

@@ -8,27 +8,30 @@ from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
 from imagesmith.cli.output import say, show_json, show_table
-
-_HEADER = ("IMAGE", "ID", "ARCH", "VERDICT", "WHEN (UTC)", "DRIVER", "CHECKS", "PUBLISHED IN")
+from imagesmith.options import picking
 
 SUMMARY = "List the images that were tested, with their verdicts."
 EXAMPLE = "--arch 80"
 
 
+_HEADER = ("IMAGE", "ID", "ARCH", "VERDICT", "WHEN (UTC)", "DRIVER", "CHECKS", "PUBLISHED IN")
+
+
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--arch", action="append", help="only the verdicts for this GPU")
-    parser.add_argument(
-        "--all", action="store_true", help="every run, not only the one that decides"
-    )
-    flags.add_sources(parser)
+    """Adds the flags of `list` to its parser."""
+    add = parser.add_argument
+    add("--arch", action="append", help="only the verdicts for this GPU")
+    add("--all", action="store_true", help="every run, not only the one that decides")
+    flags.add_group(parser, picking.SourceKeywords)
 
 
 def run(options: Namespace) -> int:
+    """Prints a table of the stored certificates, and returns 0."""
     listing = call_with_progress(api.list_, options)
     if options.json:
         show_json(listing)
     elif listing.images:
-        show_table(_HEADER, list(map(_row, listing.images)))
+        show_table(_HEADER, [_table_row(image) for image in listing.images])
         if any(image.behind for image in listing.images):
             say(
                 "\nbehind: checks were added or changed since. The certificate is still valid; "
@@ -39,15 +42,25 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _row(image: api.StoredCertificate) -> tuple[str, ...]:
-    suite = f"behind by {len(image.behind)}" if image.behind else "current"
+def _table_row(image: api.StoredCertificate) -> tuple[str, ...]:
+    """Returns the texts of one certificate's row in the table."""
+    name = image.name
+    if image.environment:
+        name += " (environment)"
+    if image.verdict != "certified":
+        checks = "-"
+    elif image.behind:
+        checks = f"behind by {len(image.behind)}"
+    else:
+        checks = "current"
+    repositories = [reference.partition("@")[0] for reference in image.published]
     return (
-        f"{image.name} (environment)" if image.environment else image.name,
+        name,
         image.config_digest[7:19],
         f"sm_{image.arch}",
         image.verdict,
         f"{image.created:%Y-%m-%d %H:%M}",
         image.driver or "-",
-        suite if image.verdict == "certified" else "-",
-        " ".join(pinned.partition("@")[0] for pinned in image.published),
+        checks,
+        " ".join(repositories),
     )

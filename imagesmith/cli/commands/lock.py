@@ -14,11 +14,17 @@ EXAMPLE = "--arch 80 --upgrade"
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    about = "also export it as this pylock.toml, or as several in this folder"
-    parser.add_argument("--pylock", type=flags.path, metavar="PATH", help=about)
-    flags.add_cells(parser)
-    flags.add_lock(parser)
+    """Adds the flags of `lock` to its parser."""
+    parser.add_argument(
+        "--pylock",
+        type=flags.path,
+        metavar="PATH",
+        help="also export it as this pylock.toml, or as several in this folder",
+    )
+    flags.add_images_section(parser)
+    flags.add_lock_section(parser)
 
 
 def run(options: Namespace) -> int:
+    """Locks the images, prints what was locked, and returns the exit code."""
     return show_locked(options, call_with_progress(api.lock, options))

@@ -8,21 +8,22 @@ from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import Notices, call
 from imagesmith.cli.output import show_json
+from imagesmith.options import picking
 
 SUMMARY = "Print the best certified image for a host."
 EXAMPLE = "--gpu A100 --driver 535"
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("another host").add_argument
-    add("--gpu", "--arch", action="append", help="A100, 80, 8.0 or sm_80; default: this host's")
-    add("--driver", metavar="VERSION", help="its driver")
-    add("--platform", help="linux/amd64 or linux/arm64")
-    add("--jetpack", metavar="VERSION", help="a Jetson's, such as 6.1")
-    flags.add_narrowing(parser)
+    """Adds the flags of `pick` to its parser."""
+    flags.add_group(parser.add_argument_group("another host"), picking.OtherHostKeywords)
+    flags.add_group(parser, picking.ContentKeywords)
+    flags.add_group(parser, picking.SourceKeywords)
+    flags.add_engine(parser)
 
 
 def run(options: Namespace) -> int:
+    """Prints the reference of the best certified image. Returns 1 if no image fits."""
     picked = call(api.pick, options, progress=Notices())
     if options.json:
         show_json(picked)

@@ -11,14 +11,16 @@ from typing import Any
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
-from imagesmith.cli.output import (
-    say,
+from imagesmith.cli.details import (
     show_chosen,
     show_excluded,
     show_findings,
-    show_json,
-    show_table,
 )
+from imagesmith.cli.output import say, show_json, show_table
+
+SUMMARY = "List the images that `build` would make, and why not others."
+EXAMPLE = "--arch A100 --driver 535"
+
 
 _MOST_JOBS = 256  # in one of GitHub's matrices
 _JOB_KEYS = (
@@ -34,81 +36,98 @@ _JOB_KEYS = (
     "image",
 )
 
-SUMMARY = "List the images that `build` would make, and why not others."
-EXAMPLE = "--arch A100 --driver 535"
-
 
 def add_flags(parser: ArgumentParser) -> None:
+    """Adds the flags of `plan` to its parser."""
     parser.add_argument(
         "--format",
         **flags.choice(("github", "bake")),
         help="print the plan as a GitHub Actions matrix or a docker buildx bake file",
     )
-    flags.add_cells(parser)
+    flags.add_images_section(parser)
 
 
 def run(options: Namespace) -> int:
+    """Prints the plan. Returns 1 if the plan has no image to build."""
     gc.disable()  # a large plan makes many objects, and next to no garbage
     try:
         plan = call_with_progress(api.plan, options)
         if options.format:
-            _export(plan, options)
+            _show_in_format(plan, options.format, options.json)
         elif options.json:
             show_json(plan)
         else:
-            _show(plan)
+            _show_plan(plan)
     finally:
         gc.freeze()
         gc.enable()
     return 0 if plan.cells else 1
 
 
-def _show(plan: api.Plan) -> None:
+def _show_plan(plan: api.Plan) -> None:
+    """Prints the images, their versions and warnings, the excluded cells, and the totals."""
     if plan.cells:
-        show_table(("IMAGE", "OLDEST DRIVER"), [(cell.id, _floor(cell)) for cell in plan.cells])
+        rows = [(cell.id, _oldest_driver(cell)) for cell in plan.cells]
+        show_table(("IMAGE", "OLDEST DRIVER"), rows)
     show_chosen({cell.id: cell.chosen for cell in plan.cells})
     show_findings("Warnings for", {cell.id: cell.warnings for cell in plan.cells})
     show_excluded(plan.excluded)
-    images: dict[str, list[str]] = {}
+    archs_by_image: dict[str, list[str]] = {}
     for cell in plan.cells:
-        images.setdefault(cell.image, []).append(f"sm_{cell.arch}")
-    if len(images) < len(plan.cells):
+        archs_by_image.setdefault(cell.image, []).append(f"sm_{cell.arch}")
+    if len(archs_by_image) < len(plan.cells):
         say()
-        show_table(
-            ("BUILT ONCE AS", "FOR"), [(name, ", ".join(archs)) for name, archs in images.items()]
-        )
-    say(f"\n{len(images)} to build, {len(plan.excluded)} excluded.")
+        rows = [(image, ", ".join(archs)) for image, archs in archs_by_image.items()]
+        show_table(("BUILT ONCE AS", "FOR"), rows)
+    say(f"\n{len(archs_by_image)} to build, {len(plan.excluded)} excluded.")
 
 
-def _floor(cell: api.Cell) -> str:
-    return f"L4T {cell.l4t}" if cell.l4t else cell.driver_floor or "unknown"
+def _oldest_driver(cell: api.Cell) -> str:
+    """Returns the oldest driver that runs the cell's image. For a Jetson, that is its L4T."""
+    if cell.l4t:
+        return f"L4T {cell.l4t}"
+    return cell.driver_floor or "unknown"
 
 
-def _export(plan: api.Plan, options: Namespace) -> None:
-    exported = _for_github(plan) if options.format == "github" else _for_bake(plan)
-    if options.json:
-        show_json({options.format: exported})
-    else:  # GitHub takes an output in one line
-        print(json.dumps(exported, indent=2 if options.format == "bake" else None))
+def _show_in_format(plan: api.Plan, format_name: str, wants_json: bool) -> None:
+    """Prints the plan as a GitHub Actions matrix, or as a bake file."""
+    if format_name == "github":
+        document, indent = _github_matrix(plan), None  # GitHub takes an output in one line
+    else:
+        document, indent = _bake_file(plan), 2
+    if wants_json:
+        show_json({format_name: document})
+    else:
+        print(json.dumps(document, indent=indent))
 
 
-def _for_github(plan: api.Plan) -> dict[str, Any]:
+def _github_matrix(plan: api.Plan) -> dict[str, Any]:
+    """Returns a GitHub Actions matrix with a job for each cell. Refuses too many cells."""
     if len(plan.cells) > _MOST_JOBS:
         message = f"The plan has {len(plan.cells)} images, and GitHub takes {_MOST_JOBS}."
         raise api.InputError(message, "Choose fewer, with --only or --arch.")
-    rows = []
+    jobs = []
     for cell in plan.cells:
-        row = {key: value for key in _JOB_KEYS if (value := getattr(cell, key))}
-        script = f"{cell.image.partition(':')[2]}/certify-sm{cell.arch}.sh"
-        rows.append(row | {"runner": f"sm{cell.arch}", "script": script})
-    return {"include": rows}
+        job = {}
+        for key in _JOB_KEYS:
+            if getattr(cell, key):
+                job[key] = getattr(cell, key)
+        tag = cell.image.partition(":")[2]
+        job["runner"] = f"sm{cell.arch}"
+        job["script"] = f"{tag}/certify-sm{cell.arch}.sh"
+        jobs.append(job)
+    return {"include": jobs}
 
 
-def _for_bake(plan: api.Plan) -> dict[str, Any]:
-    """The variable RENDERED names the folder that `render --out` wrote."""
+def _bake_file(plan: api.Plan) -> dict[str, Any]:
+    """Returns a `docker buildx bake` file with a target for each image.
+
+    The file's variable RENDERED names the folder that `render --out` wrote.
+    """
     targets = {}
     for cell in plan.cells:
-        targets[re.sub(r"[^\w-]", "_", cell.folder)] = {
+        name = re.sub(r"[^\w-]", "_", cell.folder)
+        targets[name] = {
             "context": f"${{RENDERED}}/{cell.folder}",
             "tags": [cell.image],
             "platforms": [cell.platform],

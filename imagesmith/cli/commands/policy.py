@@ -8,15 +8,17 @@ from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import Notices, call
 from imagesmith.cli.output import show_json
+from imagesmith.options import gpus, picking
 
 SUMMARY = "Print a Kubernetes policy that admits only certified images."
 EXAMPLE = "--arch A100,H100 --key team.pub > policy.yaml"
 
 
 def add_flags(parser: ArgumentParser) -> None:
+    """Adds the flags of `policy` to its parser."""
     add = parser.add_argument
-    flags.add_gpus(add, default="none")
-    flags.add_keys(parser)
+    flags.add_group(parser, gpus.GpuKeywords, arch=gpus.arch_help(default="none"))
+    flags.add_option(parser, "key", picking.PUBLIC_KEY)
     add("--allow", action="append", metavar="GLOB", help="images that need no certificate")
     add("--namespace", action="append", metavar="NAME", help="default: all")
     add("--name", help="the policy's name (imagesmith-certified)")
@@ -24,6 +26,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    """Prints the admission policy, and returns 0."""
     answer = call(api.policy, options, progress=Notices())
     if options.json:
         show_json(answer)

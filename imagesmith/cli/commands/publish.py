@@ -8,53 +8,66 @@ from functools import partial
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import ask_password, call_with_progress
-from imagesmith.cli.output import finding_lines, say, show_json
+from imagesmith.cli.details import (
+    finding_lines,
+)
+from imagesmith.cli.output import say, say_lines, show_json
+from imagesmith.options import cells
 
 SUMMARY = "Push certified images, with signed certificates."
 EXAMPLE = "--to registry.example.com/cuda"
 
 
 def add_flags(parser: ArgumentParser) -> None:
+    """Adds the flags of `publish` to its parser."""
     add = parser.add_argument
     add("images", nargs="*", metavar="IMAGE", help="default: the images of the matrix")
     add("--to", required=True, metavar="REGISTRY/REPO", help="the repository to push them to")
     add("--key", metavar="FILE", help="the private key; default: IMAGESMITH_KEY, else keygen's")
-    add(
-        "--matrix",
-        metavar="FILE_OR_NAME",
-        help="the list of images; default: imagesmith.yaml, else PyTorch and CuPy",
-    )
+    flags.add_option(parser, "matrix", cells.MATRIX)
     add("--arch", action="append", help="only for this GPU; default: each that it was tested on")
-    add(
-        "--only",
-        action="append",
-        metavar="GLOB",
-        default=[],
-        help="only the images whose id matches",
-    )
+    flags.add_option(parser, "only", cells.ONLY)
     add("--dry-run", action="store_true", help="show the steps, and change nothing")
     flags.add_engine(parser)
 
 
 def run(options: Namespace) -> int:
+    """Publishes the images and prints the outcome. Returns the highest exit code of a refusal."""
     password = partial(ask_password, "Password of the private key: ")
-    answer = call_with_progress(api.publish, options, password=password)
+    publication = call_with_progress(api.publish, options, password=password)
     if options.json:
-        show_json(answer)
+        show_json(publication)
     else:
-        _show(answer)
-    return max((each.exit_code for each in answer.refused), default=0)
+        for image in publication.published:
+            _show_published(image, publication.dry_run)
+        for refused in publication.refused:
+            _show_refused(refused)
+    return max((refused.exit_code for refused in publication.refused), default=0)
 
 
-def _show(answer: api.Publication) -> None:
-    state = "would be published" if answer.dry_run else "published"
-    for image in answer.published:
-        say(f"{image.name}: {state if image.steps else 'already published'}", "bold")
-        lines = image.steps if answer.dry_run else [f"tags: {' '.join(image.tags)}"]
-        say("\n".join(f"  {line}" for line in (image.reference, *lines) if line))
-        if image.findings:
-            say("\n".join(finding_lines(image.findings)))
-    for refused in answer.refused:
-        where = f" on sm_{refused.arch}" if refused.arch else ""
-        say(f"{refused.image}{where}: not published", "bold red")
-        say("\n".join(finding_lines(refused.findings)))
+def _show_published(image: api.PublishedImage, dry_run: bool) -> None:
+    """Prints a published image's reference and tags. For a dry run, prints the steps instead."""
+    if not image.steps:
+        state = "already published"
+    elif dry_run:
+        state = "would be published"
+    else:
+        state = "published"
+    say(f"{image.name}: {state}", "bold")
+    lines = [image.reference]
+    if dry_run:
+        lines += image.steps
+    else:
+        lines.append(f"tags: {' '.join(image.tags)}")
+    say_lines([f"  {line}" for line in lines if line])
+    if image.findings:
+        say_lines(finding_lines(image.findings))
+
+
+def _show_refused(refused: api.RefusedImage) -> None:
+    """Prints why an image was not published."""
+    name = refused.image
+    if refused.arch:
+        name += f" on sm_{refused.arch}"
+    say(f"{name}: not published", "bold red")
+    say_lines(finding_lines(refused.findings))

@@ -13,10 +13,11 @@ EXAMPLE = "> matrix.schema.json"
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    """It has none of its own."""
+    """Adds nothing, as `schema` has no flags of its own."""
 
 
 def run(options: Namespace) -> int:
+    """Prints the JSON Schema of a matrix, and returns 0."""
     if options.json:
         show_json({"json_schema": api.schema()})
     else:

@@ -1,0 +1,49 @@
+"""The options that say how images are built, and where they go."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+from imagesmith.model.choices import BUILDERS
+from imagesmith.options.kinds import (
+    ChoiceOption,
+    NumberOption,
+    SwitchOption,
+    WordOption,
+    convert_group,
+)
+
+
+class BuilderKeywords(TypedDict, total=False):
+    """How images are built, and where they go."""
+
+    jobs: Annotated[int, NumberOption("builds at a time", "N", default=2)]
+    push: Annotated[
+        str | None, WordOption("push each image there, with its id as the tag", "REGISTRY/REPO")
+    ]
+    no_certify: Annotated[bool, SwitchOption("only build; scan and test nothing")]
+    builder: Annotated[
+        str,
+        ChoiceOption("write layers straight from the wheels, or run a Dockerfile (auto)", BUILDERS),
+    ]
+    no_disk_check: Annotated[bool, SwitchOption("build even if space is short")]
+    cache_from: Annotated[str | None, WordOption("take layers from a cache there", "REGISTRY/REPO")]
+    cache_to: Annotated[str | None, WordOption("put layers in a cache there", "REGISTRY/REPO")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildSettings:
+    """The converted values of `BuilderKeywords`."""
+
+    jobs: int
+    push: str | None
+    no_certify: bool
+    builder: str
+    no_disk_check: bool
+    cache_from: str | None
+    cache_to: str | None
+
+
+def read_build_settings(keywords: Mapping[str, object]) -> BuildSettings:
+    """Converts those keywords of an API call that say how images are built."""
+    return BuildSettings(**convert_group(BuilderKeywords, keywords))
