@@ -46,6 +46,7 @@ def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> E
         return [folder / paths.expanded(name) for name in names]
 
     _require_fitting_keys(matrix, problems)
+    _refuse_secrets(matrix, problems)
     project = located((matrix.project.path,))[0] if matrix.project else None
     with problems.gathering():
         found = replace(found, checks=read_check_files(located(matrix.checks)))
@@ -90,6 +91,28 @@ def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> E
 
 def _resolved(paths: Iterable[Path]) -> frozenset[Path]:
     return frozenset(path.resolve() for path in paths)
+
+
+def _refuse_secrets(matrix: Matrix, problems: Problems) -> None:
+    """Refuses a token or a password under a key whose text anybody can read in the image."""
+    texts: list[tuple[tuple[str | int, ...], Sequence[str]]] = []
+    for key in ("env", "labels", "args"):
+        for name, value in getattr(matrix, key).items():
+            texts.append(((key, name), [f"{name}={value}"]))
+    for number, command in enumerate(matrix.run):
+        texts.append((("run", number), [command] if isinstance(command, str) else command))
+    for key in ("entrypoint", "cmd"):
+        if getattr(matrix, key):
+            texts.append(((key,), getattr(matrix, key)))
+    for place, words in texts:
+        from imagesmith.config.secret_files import has_secret  # slow to import
+
+        if has_secret(words):
+            problems.add(
+                f"{matrix.place_of(*place)}: `{place[0]}` has a token or a password, "
+                "which anybody who gets the image could read.",
+                "Take it out, and give it when the image runs, as with `docker run --env NAME`.",
+            )
 
 
 def _require_fitting_keys(matrix: Matrix, problems: Problems) -> None:

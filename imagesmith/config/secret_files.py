@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -38,8 +39,11 @@ _SECRET_WORD = (
 # In a file with such a name, a value need not look random to count.
 _FILE_OF_SECRETS = re.compile(
     r"/(\.env[^/]*|[^/]*\.env|\.pypirc|\.npmrc|\.my\.cnf|\.s3cfg|\.boto|\.dockercfg|rclone\.conf"
-    r"|\.?(secrets?|credentials)(\.\w+)?|\.docker/config\.json|\.kube/config|kubeconfig)$"
+    r"|\.?(secrets?|credentials)(\.(cfg|conf|ini|json|sh|toml|txt|ya?ml))?"
+    r"|\.docker/config\.json|\.kube/config|kubeconfig)$"
 )
+_MODULES_OF_SECRETS = ("secret.py", "secrets.py", "credentials.py")
+_SECRET_CONSTANT = re.compile(rf"""(?im)^\w*{_SECRET_WORD} *= *["'][^"'\s<$]+["']""")
 _TEMPLATE = re.compile(r"[._-](example|sample|template|dist)\b")
 _NAMED_FOR_A_SECRET = re.compile(rf"(?i)(.*[._-])?{_SECRET_WORD}(\.txt)?")
 _SETTINGS_SUFFIXES = (
@@ -56,12 +60,12 @@ _PLACEHOLDER = re.compile(
 
 _PACKAGE_LIST = re.compile(
     r"/((requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)|[^/]*requirements\.(txt|in)|Pipfile"
-    r"|(pyproject|uv|pixi|pylock[^/]*)\.toml|[^/]*\.lock|(environment|conda)[^/]*\.ya?ml"
+    r"|(pyproject|uv|pixi|pylock[^/]*)\.toml|(uv|poetry|pdm|pixi|Pipfile|requirements[^/]*)\.lock|(environment|conda)[^/]*\.ya?ml"
     r"|pip\.(conf|ini)|\.condarc)$"
 )
 _ADDRESS = re.compile(r"https?://[^\s\"'\],]+")
 # A comment, or a line such as `Homepage = "https://…"`, names no index.
-_PLAIN_LINK = re.compile(r"""\s*(#|(?!.*(url|index|registry|links)["']? *=)[\w "'-]+= *["']h)""")
+_BEFORE_A_LINK = re.compile(r"""(.*\s)?#|(?!.*(url|index|registry|links)\b)[\w "'-]+= *["']$""")
 _NAME_OF_AN_ID = re.compile(r"(?!.*(access|refresh|api|auth).?token)[a-z_]*token")
 _PUBLIC_HOSTS = ("pypi.org", "pythonhosted.org", "pytorch.org", "github.com")
 
@@ -74,6 +78,15 @@ def holds_secret(path: Path) -> bool:
     return _holds_secret(path, status.st_size, status.st_ctime_ns)
 
 
+def has_secret(words: Sequence[str]) -> bool:
+    """Returns whether a command, or a `NAME=VALUE`, spells out a token, a key or a password."""
+    text = re.sub(r"(--[\w-]+) ", r"\1=", " ".join(words))
+    data = text.encode(errors="replace")
+    if _has_private_key(data) or _has_service_token(data):
+        return True
+    return _has_login(data.decode(), is_any_value_secret=False, is_json=False)
+
+
 def may_hold_index_token(path: Path, is_package_list: bool = False) -> bool:
     """Returns whether a list of packages has an address of which any part could be a token.
 
@@ -82,8 +95,9 @@ def may_hold_index_token(path: Path, is_package_list: bool = False) -> bool:
     if not (is_package_list or _PACKAGE_LIST.search(str(path))):
         return False
     for line in path.read_text(errors="replace").splitlines():
-        for address in _ADDRESS.findall(line):
-            if _may_hold_token(address, is_only_a_link=bool(_PLAIN_LINK.match(line))):
+        for address in _ADDRESS.finditer(line):
+            is_only_a_link = bool(_BEFORE_A_LINK.match(line, endpos=address.start()))
+            if _may_hold_token(address[0], is_only_a_link):
                 return True
     return False
 
@@ -114,6 +128,8 @@ def _holds_secret(path: Path, size: int, changed_ns: int) -> bool:
         data = head + file.read()
     if _ANY_SIGN.search(data) and (_has_private_key(data) or _has_service_token(data)):
         return True
+    if path.name in _MODULES_OF_SECRETS:
+        return bool(_SECRET_CONSTANT.search(data.decode(errors="replace")))
     is_file_of_secrets = bool(_FILE_OF_SECRETS.search(str(path)))
     if not is_file_of_secrets and path.suffix not in _SETTINGS_SUFFIXES:
         return False

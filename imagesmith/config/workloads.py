@@ -70,6 +70,13 @@ def ready(
     timeout: int | None = None,
 ) -> ReadyWorkload:
     """Returns a workload with its inputs, ready to run. By default it is named after its script."""
+    from imagesmith.config.secret_files import has_secret  # slow to import
+
+    if has_secret([*command, *exercise]):
+        raise InputError(
+            "A workload's command has a token or a password, which its certificate would show.",
+            "Give it in a variable, with --env NAME or the workload's `env`.",
+        )
     workload = Workload(
         name or _default_name(command),
         tuple(command),

@@ -43,6 +43,7 @@ LOGINS = {
     "prod.env": "DATABASE_URL=postgres://app:hunter2@db/app",
     ".streamlit/secrets.toml": 'db_password = "hunter2"',
     "conf/service.yaml": f"openai_api_key: {TOKEN}",
+    "secrets.py": 'DB_PASSWORD = "hunter2"',
     "requirements-dev.txt": "--extra-index-url https://me:hunter2@pkgs.corp/simple",
 }
 MAY_HOLD_LOGINS = {
@@ -62,12 +63,14 @@ HARMLESS = {
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     ),
     "src/data.key": "1",
+    "credentials.py": "def create(private_key: str): token = read(private_key)",
+    "Cargo.lock": 'source = "registry+https://git.corp/rust/index"',
     "tokenizer.json": '{"pad_token": "[PAD]", "eos_token": "<|endoftext|>", "password": 28712}',
     "scenes.json": '{"sample_token": "ca9a282c9e77460f8360f564131a8af5"}',
     "compose.yaml": "POSTGRES_PASSWORD: postgres\nHF_TOKEN: ${HF_TOKEN}",
     "env.example": "API_KEY=your-key",
     ".docker/entrypoint.sh": "exec python",
-    "pyproject.toml": '[project.urls]\nDocs = "https://app.example/en/latest?a=1"',
+    "pyproject.toml": '[project.urls]\nDocs = "https://app.example/en/latest?a=1"\nb = 1 # https://b.example/c',
     "requirements-ci.txt": "-i https://download.pytorch.org/whl/cu128\n-i https://${T}@corp/a",
 }
 
@@ -179,3 +182,25 @@ def test_copy_and_waive_put_a_file_in_and_the_rest_is_named(tmp_path, monkeypatc
         "Left out, as .gitignore lists them: big.bin (12.0 MB), run.log. "
         "To put a file in anyway, name it under `copy`.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (f"env: {{HF_TOKEN: hf_{TOKEN}}}", "vision.yaml:2: `env` has a token"),
+        (f"labels: {{api_key: {TOKEN}}}", "`labels` has a token"),
+        ("run: [curl https://me:hunter2@files.corp/a]", "`run` has a token"),
+        (f"cmd: serve --api-key {TOKEN}", "`cmd` has a token"),
+        (f"workloads: [[python, a.py, --token, {TOKEN}]]", "its certificate would show"),
+    ],
+)
+def test_a_secret_that_the_image_would_show_is_refused(matrix, tmp_path, line, expected):
+    with pytest.raises(InputError, match=expected) as raised:
+        read_extras(load_matrix(matrix(f"pip: tiny\n{line}")), tmp_path)
+    assert TOKEN not in str(raised.value) and "hunter2" not in str(raised.value)
+
+
+def test_a_setting_that_only_names_a_secret_is_taken(matrix, tmp_path):
+    text = "pip: tiny\nenv: {HF_TOKEN_PATH: /run/token, EOS_TOKEN: end, PYTORCH_SECRET: ''}\n"
+    text += "cmd: serve --tokenizer Qwen2.5-7B-Instruct-AWQ --api-key $KEY"
+    assert read_extras(load_matrix(matrix(text)), tmp_path).application.cmd[0] == "serve"
