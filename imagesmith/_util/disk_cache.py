@@ -12,7 +12,9 @@ def load(name: str) -> bytes | None:
         checksum, _, data = (paths.cache_dir() / name).read_bytes().partition(b"\n")
     except OSError:
         return None
-    return data if checksum == _checksum(name, data) else None
+    if checksum == _checksum(name, data):
+        return data
+    return None
 
 
 def store(name: str, data: bytes) -> None:

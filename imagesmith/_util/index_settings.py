@@ -30,6 +30,7 @@ class ExtraIndex:
 
     @property
     def is_local(self) -> bool:
+        """Returns True if the index is a folder or a file on this host."""
         return self.url.startswith("file:")
 
 
@@ -62,15 +63,10 @@ def read_index_settings(folder: Path | None) -> IndexSettings:
         main = of_environment.main or of_project.main
     else:
         main = mirror or of_environment.main or of_project.main or of_host.main
-    extras = [
-        *of_environment.named,
-        *of_environment.others,
-        *of_project.named,
-        *of_host.named,
-        *of_project.others,
-        *of_host.others,
-        *_pip_extras(pip),
-    ]
+    extras = of_environment.named + of_environment.others
+    extras += of_project.named + of_host.named
+    extras += of_project.others + of_host.others
+    extras += _pip_extras(pip)
     return IndexSettings(main or pip.get("index-url", ""), of_project.main, tuple(extras))
 
 
@@ -199,7 +195,9 @@ def _uv_settings_files(folder: Path | None) -> tuple[list[Path], list[Path]]:
     host_files = _first_file([_user_folder() / "uv/uv.toml"])
     if not _is_true("UV_NO_SYSTEM_CONFIG"):
         host_files += _first_file(system / "uv/uv.toml" for system in _system_folders("uv"))
-    return _project_settings_file(folder) if folder else [], host_files
+    if folder is None:
+        return [], host_files
+    return _project_settings_file(folder), host_files
 
 
 def _project_settings_file(folder: Path) -> list[Path]:
@@ -220,7 +218,9 @@ def workspace_root(folder: Path) -> Path:
                 workspace = (_uv_table(parent / "pyproject.toml") or {}).get("workspace", {})
                 patterns = workspace.get("members", [])
                 is_member = any(folder in parent.glob(pattern) for pattern in patterns)
-            return parent if is_member else folder
+            if is_member:
+                return parent
+            return folder
     return folder
 
 
@@ -272,6 +272,7 @@ def _pip_extras(settings: dict[str, str]) -> list[ExtraIndex]:
 
 
 def _user_folder() -> Path:
+    """Returns the folder of the user's settings, which is usually ~/.config."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
@@ -279,7 +280,9 @@ def _system_folders(tool: str) -> list[Path]:
     """Returns the folders in which `tool` looks for the settings of the whole system."""
     listed = os.environ.get("XDG_CONFIG_DIRS") or str(_ETC / "xdg")
     folders = [Path(folder) for folder in listed.split(":") if folder]
-    return [*folders, _ETC] if tool == "uv" else folders
+    if tool == "uv":
+        return [*folders, _ETC]
+    return folders
 
 
 def _first_file(candidates: Iterable[Path]) -> list[Path]:

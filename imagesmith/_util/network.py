@@ -161,7 +161,9 @@ class Network:
 def _mirror(variable: str, default: str = "") -> str:
     """Returns the checked address in an environment variable, or else `default`."""
     address = os.environ.get(variable) or default
-    return checked_address(address) if address else ""
+    if address:
+        return checked_address(address)
+    return ""
 
 
 def _proxies() -> dict[str, str]:

@@ -30,7 +30,9 @@ def config_dir() -> Path:
 def _under_home(part: str) -> Path | None:
     """Returns the folder `part` under IMAGESMITH_HOME, or None if that variable is not set."""
     home = os.environ.get("IMAGESMITH_HOME")
-    return expanded(home).absolute() / part if home else None
+    if home:
+        return expanded(home).absolute() / part
+    return None
 
 
 def expanded(text: str) -> Path:
@@ -48,7 +50,9 @@ def bundled(folder: str) -> Path:
     """
     package = Path(__file__).parents[1]
     installed = package / "bundled" / folder
-    return installed if installed.is_dir() else package.parent / folder
+    if installed.is_dir():
+        return installed
+    return package.parent / folder
 
 
 def write_atomically(path: Path, content: str | bytes, mode: int | None = None) -> None:

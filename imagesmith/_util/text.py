@@ -65,4 +65,6 @@ def tally(words: Iterable[str]) -> str:
 
 def sentence(text: str) -> str:
     """Adds a full stop, unless the text has an ending."""
-    return text if text.endswith((".", "?")) else f"{text}."
+    if text.endswith((".", "?")):
+        return text
+    return f"{text}."

@@ -73,7 +73,9 @@ def _why_it_cannot_run(
         return None
     most_arguments = len(node.args.posonlyargs) + len(node.args.args)
     fewest_arguments = most_arguments - len(node.args.defaults)
-    return None if fewest_arguments <= 1 <= most_arguments else "must take one argument"
+    if fewest_arguments <= 1 <= most_arguments:
+        return None
+    return "must take one argument"
 
 
 def _framework_of(path: Path, tree: ast.Module) -> str:

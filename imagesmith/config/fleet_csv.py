@@ -94,7 +94,9 @@ class _Header:
         if len(values) > 1:
             titles = " and ".join(f"'{self._titles[column]}'" for column in columns)
             raise InputError(f"{place}: the columns {titles} differ.", "Keep one of them.")
-        return values.pop() if values else ""
+        if values:
+            return values.pop()
+        return ""
 
     def _refuse_unknown_driver_column(self, place: str, cells: list[str]) -> None:
         """Raises InputError if a column that is not read seems to hold the driver.
@@ -153,7 +155,9 @@ def _unwrapped(cell: str) -> str:
 def _as_capability(cell: str) -> str:
     """Undoes a spreadsheet's number format: 8,6 is 8.6, and both 8 and 8.00 are 8.0."""
     number = re.fullmatch(r"(1?\d)(?:[.,](\d)0*)?", cell)
-    return f"{number[1]}.{number[2] or 0}" if number else cell
+    if number:
+        return f"{number[1]}.{number[2] or 0}"
+    return cell
 
 
 def _names_a_gpu(cell: str) -> bool:

@@ -46,7 +46,9 @@ class HashCheck:
 
 def _subject(text: str) -> str:
     """Returns the name in a requirement. An address that names no package is returned as it is."""
-    return text if re.match(r"[\w+]+://", text) else name_in(text)
+    if re.match(r"[\w+]+://", text):
+        return text
+    return name_in(text)
 
 
 def checked_hashes(texts: Iterable[str]) -> tuple[str, ...]:

@@ -56,7 +56,9 @@ def _listed(value: object) -> object:
     """Returns a list as it is, and a single value as a list of one. Refuses an empty value."""
     if value in ([], ""):
         raise ValueError("it is empty; give a value, or leave the key out")
-    return value if isinstance(value, list) else [value]
+    if isinstance(value, list):
+        return value
+    return [value]
 
 
 def _axis(value: object) -> object:
@@ -68,7 +70,9 @@ def _axis(value: object) -> object:
 
 def _listed_or_empty(value: object) -> object:
     """Returns a list as it is, a single value as a list of one, and nothing as an empty list."""
-    return [] if value in ([], "") else _listed(value)
+    if value in ([], ""):
+        return []
+    return _listed(value)
 
 
 def _framework_map(value: object) -> object:
@@ -169,7 +173,9 @@ class ExtensionEntry(Entry):
 
 def _extension_entry(value: object) -> object:
     """Expands an extension that is given as one string to {source: STRING}."""
-    return {"source": value} if isinstance(value, str) else value
+    if isinstance(value, str):
+        return {"source": value}
+    return value
 
 
 class ProjectEntry(Entry):
@@ -194,7 +200,9 @@ def project_entry(value: object) -> object:
 
 def _command(value: object) -> object:
     """Splits a command that is given as one line into words, as a shell would. No shell runs it."""
-    return shlex.split(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return shlex.split(value)
+    return value
 
 
 Command = Annotated[tuple[Annotated[str, _SCALAR], ...], BeforeValidator(_command)]
@@ -224,7 +232,9 @@ def _mount_lines(value: object) -> object:
 
 def _workload_words(value: object) -> object:
     """Splits a workload that is given as one line into words. Refuses shell operators."""
-    return values.command_line(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return values.command_line(value)
+    return value
 
 
 def _no_zero_byte(words: tuple[str, ...]) -> tuple[str, ...]:
@@ -259,7 +269,9 @@ class WorkloadEntry(Entry):
 
 def _workload_entry(value: object) -> object:
     """Expands a workload that is given as a line or a list to {command: VALUE}."""
-    return value if isinstance(value, dict) else {"command": value}
+    if isinstance(value, dict):
+        return value
+    return {"command": value}
 
 
 def _run_step(value: object) -> object:

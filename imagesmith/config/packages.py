@@ -133,7 +133,9 @@ class Packages:
 def hash_in_address(text: str) -> str | None:
     """Returns ALGORITHM:DIGEST if the address in `text` has a fragment such as #sha256=DIGEST."""
     fragment = _HASH_FRAGMENT.search(text)
-    return f"{fragment[1]}:{fragment[2].lower()}" if fragment else None
+    if fragment:
+        return f"{fragment[1]}:{fragment[2].lower()}"
+    return None
 
 
 def without_address_hashes(text: str) -> str:

@@ -190,7 +190,9 @@ def _static_pyproject(folder: Path) -> TomlFile | None:
         return None
     file = read_toml(folder / "pyproject.toml")
     with file.well_formed():
-        return file if declares_dependencies(file) else None
+        if declares_dependencies(file):
+            return file
+        return None
 
 
 def _require_dependencies(path: Path) -> TomlFile:
@@ -211,4 +213,6 @@ def _lock_of(folder: Path) -> Path | None:
     if (workspace / "uv.lock").is_file():
         return workspace / "uv.lock"
     lock = folder / "pylock.toml"
-    return lock if lock.is_file() and not pylock.is_our_export(lock) else None
+    if lock.is_file() and not pylock.is_our_export(lock):
+        return lock
+    return None

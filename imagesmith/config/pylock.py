@@ -178,9 +178,13 @@ def _marker_suffix(package: Package, choices: dict[str, Collection[str]]) -> str
         """Returns a marker that always holds in an image, or one that never does."""
         name, negation, kind = match.groups()
         is_chosen = canonicalize_name(name) in map(canonicalize_name, choices[kind])
-        return "os_name == 'posix'" if is_chosen != bool(negation) else "os_name == 'never'"
+        if is_chosen != bool(negation):
+            return "os_name == 'posix'"
+        return "os_name == 'never'"
 
-    return f" ; {_CHOICE.sub(decide, str(package.marker))}" if package.marker else ""
+    if package.marker:
+        return f" ; {_CHOICE.sub(decide, str(package.marker))}"
+    return ""
 
 
 def _pin_of(package: Package, marker: str, folder: Path, logins: dict[str, str]) -> Packages:

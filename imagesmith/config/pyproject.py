@@ -269,4 +269,6 @@ def _workspace_of(file: TomlFile) -> TomlFile:
     """Returns the pyproject.toml at the root of the project's uv workspace, or else `file`."""
     folder = file.path.parent.resolve()
     root = workspace_root(folder)
-    return file if root == folder else read_toml(root / "pyproject.toml")
+    if root == folder:
+        return file
+    return read_toml(root / "pyproject.toml")

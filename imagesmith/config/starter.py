@@ -65,14 +65,18 @@ def _gpu_comment(host: Host) -> str:
     """Returns a sentence that names the host's GPUs, or that asks for some if it has none."""
     names = dict.fromkeys(" ".join(gpu.name.split()) for gpu in host.gpus)
     gpus = ", ".join(names)
-    return f"This host has: {gpus}." if gpus else "Name those that the images must run on."
+    if gpus:
+        return f"This host has: {gpus}."
+    return "Name those that the images must run on."
 
 
 def _driver_line(host: Host) -> str:
     """Returns the `driver` line with the host's oldest driver branch, or else an example."""
     branches = [numbers(gpu.driver)[0] for gpu in host.gpus if numbers(gpu.driver)]
     oldest = min(branches, default=None)
-    return f"driver: {oldest}" if oldest else "# driver: 535"
+    if oldest:
+        return f"driver: {oldest}"
+    return "# driver: 535"
 
 
 def _dockerfile_section(folder: Found) -> str:

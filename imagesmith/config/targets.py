@@ -212,4 +212,6 @@ def _model_at(kind: str, place: Place) -> type[BaseModel]:
     """Returns the model whose keys are valid at a place within a target of this kind."""
     if not place:
         return _KINDS[kind]
-    return Partition if place[0] == "archs" else Toleration
+    if place[0] == "archs":
+        return Partition
+    return Toleration

@@ -44,7 +44,9 @@ def cuda(text: str) -> str:
 def cuda_release(text: str) -> str:
     """Parses a CUDA version, and keeps a third number, which the name of a base image needs."""
     patch = re.fullmatch(r"\D*\d+\.\d+(\.\d+)\s*", text, re.ASCII)
-    return cuda(text) + (patch[1] if patch else "")
+    if patch:
+        return cuda(text) + patch[1]
+    return cuda(text)
 
 
 def cudnn(text: str) -> str:
@@ -73,7 +75,9 @@ def release(text: str) -> str:
         "framework",
         "2.11.0",
     )
-    return LATEST if version == AUTO else version
+    if version == AUTO:
+        return LATEST
+    return version
 
 
 def driver(text: str) -> str:
@@ -214,7 +218,9 @@ def pip_line(text: str) -> str:
     if re.match(r"\s*-(?!e|-editable)", text):
         raise ValueError("an option is not a requirement; put it in a file under `requirements`")
     is_location = re.search(r"^\s*[-.~]|[/@]|\.(whl|tar\.gz|zip)$", text)
-    return one_line(text) if is_location else requirement(text)
+    if is_location:
+        return one_line(text)
+    return requirement(text)
 
 
 def one_line(text: str) -> str:

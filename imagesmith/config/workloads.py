@@ -92,7 +92,9 @@ def _default_name(command: Sequence[str]) -> str:
     """Returns a name for a command: that of its first script, or else of its program."""
     scripts = [word for word in command if re.fullmatch(r"[\w/.-]+\.(py|sh)", word)]
     stem = PurePosixPath((scripts or command)[0]).stem
-    return stem if re.fullmatch(r"\w[\w-]{0,40}", stem, re.ASCII) else "command"
+    if re.fullmatch(r"\w[\w-]{0,40}", stem, re.ASCII):
+        return stem
+    return "command"
 
 
 def matrix_workloads(matrix: Matrix, folder: Path, problems: Problems) -> tuple[ReadyWorkload, ...]:

@@ -146,7 +146,9 @@ def _tested_cell(entry: Entry, signed: SignedCertificate | None, ledger: Ledger)
     if signed:
         return replace(cell, pinned=signed.entry.remote)
     publications = ledger.published(entry)
-    return replace(cell, pinned=publications[0].pinned) if publications else cell
+    if publications:
+        return replace(cell, pinned=publications[0].pinned)
+    return cell
 
 
 def with_evidence(report: Report, keys: Iterable[tuple[str, int]]) -> Iterator[GridCell]:
