@@ -73,9 +73,3 @@ def _with_masked_path(address: re.Match[str]) -> str:
 def without_login(address: str) -> str:
     """Removes `USER:PASSWORD@` from an address."""
     return _USERINFO.sub("", address, count=1)
-
-
-def has_login(text: str) -> bool:
-    """Returns True if a text has an address with a password or a token. ${NAME} is neither."""
-    logins = re.findall(r"https?://([^/\s]+)@", text)
-    return any("${" not in login for login in logins)

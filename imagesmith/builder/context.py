@@ -50,6 +50,7 @@ class Context:
     users_folder: UsersFolder | None = None  # for the user's own Dockerfile
 
     def add_folder(self, name: str, files: dict[str, Path], are_locked: bool = False) -> None:
+        """Places the files below the folder `name`."""
         placed = {f"{name}/{inner}": path for inner, path in files.items()}
         self.folders.append(name)
         self.placed |= placed
@@ -110,22 +111,22 @@ class Context:
             (folder / name).chmod(0o644)  # the mode is part of the build cache's key
 
     def render(self, folder: Path) -> None:
-        """Replaces what an earlier render left, and nothing else."""
-        tops = sorted(
-            {name.partition("/")[0] for name in (*self.written, *self.placed, *self.folders)}
-        )
+        """Writes the files for the user. It replaces what an earlier render left, and no more."""
+        tops = {name.partition("/")[0] for name in (*self.written, *self.placed, *self.folders)}
         earlier = _rendered_entries(folder)
-        if any(os.path.lexists(folder / name) and name not in earlier for name in tops):
-            message = f"{folder} holds files that imagesmith did not render."
-            raise InputError(message, "Choose another --out.")
-        for path in (folder / name for name in earlier):
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
+        for name in tops.difference(earlier):
+            if os.path.lexists(folder / name):
+                message = f"{folder} holds files that imagesmith did not render."
+                raise InputError(message, "Choose another --out.")
+        for name in earlier:
+            if (folder / name).is_dir() and not (folder / name).is_symlink():
+                shutil.rmtree(folder / name)
             else:
-                path.unlink(missing_ok=True)
+                (folder / name).unlink(missing_ok=True)
         _make_folder(folder)
         # It is written first, and whole, so that a render that is cut short can be replaced.
-        paths.write_atomically(folder / _LISTING, json.dumps({"schema": 1, "entries": tops}))
+        listing = json.dumps({"schema": 1, "entries": sorted(tops)})
+        paths.write_atomically(folder / _LISTING, listing)
         self._lay_out(folder, lambda name: name.endswith(".whl"))
 
 
@@ -135,6 +136,7 @@ def folder_mode(source: Path) -> int:
 
 
 def _version_of(path: Path, is_locked: bool) -> FileVersion:
+    """Reads a file's mode, size, time and digest. A locked file needs no digest."""
     status = path.lstat()
     content = ""
     if stat.S_ISLNK(status.st_mode):
@@ -147,6 +149,7 @@ def _version_of(path: Path, is_locked: bool) -> FileVersion:
 
 
 def _rendered_entries(folder: Path) -> list[str]:
+    """Lists the names at the top of a folder that an earlier render wrote."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         listed = json.loads((folder / _LISTING).read_bytes())["entries"]
         return [path.name for path in folder.iterdir() if path.name in listed]
@@ -157,6 +160,7 @@ def _rendered_entries(folder: Path) -> list[str]:
 
 
 def _make_folder(folder: Path) -> None:
+    """Makes a folder and its parents with mode 755, whatever the umask is."""
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -164,6 +168,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _place(source: Path, target: Path, may_link: bool) -> None:
+    """Copies a file, a link or a folder without its contents. A file may become a hard link."""
     if source.is_dir() and not source.is_symlink():
         _make_folder(target)
         target.chmod(folder_mode(source))

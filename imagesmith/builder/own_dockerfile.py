@@ -27,7 +27,10 @@ _MOST_NAMED = 200  # an engine tries every line on every file
 
 
 def own_context(cell: Cell, file: OwnDockerfile, matrix: str, bases: Mapping[str, str]) -> Context:
-    """`bases` has the name to build on, for each base that the file names."""
+    """Returns the user's folder and Dockerfile, with a cell's arguments and labels filled in.
+
+    `bases` has the name to build on, for each base that the file names.
+    """
     users_folder = _users_folder(file, cell.extras.application.private)
     context = Context(placed=dict(users_folder.files), users_folder=users_folder)
     if "Dockerfile" not in context.placed:
@@ -42,15 +45,16 @@ def own_context(cell: Cell, file: OwnDockerfile, matrix: str, bases: Mapping[str
         context.placed.pop(name, None)
 
     labels = cell_labels(matrix, cell.axes) | {DRIVER_FLOOR_LABEL: cell.driver_floor or ""}
-    entrypoint = _last(file, "ENTRYPOINT")
-    labels |= users_labels(cell, entrypoint, _last(file, "CMD"))
+    entrypoint = _words_of_last(file, "ENTRYPOINT")
+    labels |= users_labels(cell, entrypoint, _words_of_last(file, "CMD"))
     pairs = (f"{name}={quoted(value, file.escape)}" for name, value in labels.items())
     lines = [
         file.filled(cell.arguments, bases),
         f"# {MARK} from {quoted(file.path.name)}, with its arguments filled in.",
     ]
     if cell.extras.checks:
-        context.written |= {f"{_CHECKS}/{each.name}.py": each.source for each in cell.extras.checks}
+        for check in cell.extras.checks:
+            context.written[f"{_CHECKS}/{check.name}.py"] = check.source
         lines.append(f"COPY {_CHECKS} {CHECKS_FOLDER}")
     lines.append("LABEL " + f" {file.escape}\n      ".join(pairs))
     context.written["Dockerfile"] = "\n".join([*lines, ""]).encode()
@@ -109,9 +113,9 @@ def _image_of_checks(checks: dict[str, bytes], engine: Engine, platform: str | N
     return tag
 
 
-def _last(file: OwnDockerfile, name: str) -> list[str] | None:
-    """Returns the words of the last such instruction, if it is written as a list."""
-    texts = [each.arguments for each in file.instructions if each.name == name]
+def _words_of_last(file: OwnDockerfile, name: str) -> list[str] | None:
+    """Returns the words of the last instruction with this name, if it is written as a list."""
+    texts = [step.arguments for step in file.instructions if step.name == name]
     with suppress(ValueError, IndexError, TypeError):
         return list(map(str, json.loads(texts[-1])))
     return None

@@ -41,6 +41,7 @@ class MatrixFile:
     implied: bool = False  # by --project or --dockerfile, with no matrix
 
     def load(self) -> Matrix:
+        """Reads the matrix. An implied matrix has only a name, which is its folder's."""
         if not self.implied:
             return load_matrix(self.path)
         return Matrix.model_validate(
@@ -55,22 +56,26 @@ class MatrixFile:
 
     @property
     def lock_path(self) -> Path:
+        """Returns where the lock lies: beside the file, or in the state folder if it is bundled."""
         if self.bundled:
             return paths.state_dir() / "locks" / f"{self.path.stem}.lock"
         return self.path.with_suffix(".lock")
 
 
 def matrix_beside(folder: Path, key: str) -> MatrixFile:
-    """For --project or --dockerfile: the folder's own matrix if it has that key, or else none."""
-    for path in (folder / name for name in DEFAULT_FILES):
+    """Returns the folder's own matrix if that has `key`, or else an implied matrix there."""
+    for name in DEFAULT_FILES:
+        path = folder / name
         if path.is_file() and getattr(load_matrix(path), key):
             return MatrixFile(path)
     return MatrixFile(folder / DEFAULT_FILES[0], implied=True)
 
 
 def find_matrix(file_or_name: str | None) -> MatrixFile:
+    """Finds a matrix by its path or bundled name. The default is this folder's, or `default`."""
     if file_or_name is None:
-        file_or_name = next((str(path) for path in DEFAULT_FILES if path.exists()), "default")
+        present = list(filter(Path.exists, DEFAULT_FILES))
+        file_or_name = str(present[0]) if present else "default"
     bundled = {path.stem: path for path in paths.bundled("matrices").glob("*.yaml")}
     path = paths.expanded(file_or_name)
     if file_or_name in bundled and not path.is_file():
@@ -85,7 +90,7 @@ def find_matrix(file_or_name: str | None) -> MatrixFile:
 
 
 def name_from(text: str) -> str:
-    """What a tag can hold of it, which may be nothing."""
+    """Turns any text into a name that a tag can hold. The result may be empty."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
 
 
@@ -97,59 +102,70 @@ def _default_name(path: Path) -> str:
 
 
 def load_matrix(path: Path) -> Matrix:
+    """Reads and validates a matrix file. Each error names the line at fault."""
     document = read_document(path, _REMEDY, free_text="env")
     if not isinstance(document.value, dict):
         raise InputError(
             f"{path}:1: the matrix has no keys.",
             "Start with a line such as 'frameworks: [torch]', or run `imagesmith init`.",
         )
-    name = _default_name(path)
-    keys = {
-        key: value
-        for key, value in document.value.items()
-        if not (key.startswith("x-") or (is_written_null(value) and key != "name"))
-    }
+    keys: dict[str, object] = {}
+    if name := _default_name(path):
+        keys["name"] = name
+    for key, value in document.value.items():
+        is_left_out = is_written_null(value) and key != "name"  # a matrix may be named "null"
+        if not key.startswith("x-") and not is_left_out:
+            keys[key] = value
     try:
-        matrix = Matrix.model_validate({**({"name": name} if name else {}), **keys})
+        matrix = Matrix.model_validate(keys)
     except ValidationError as error:
         raise InputError(
             problems(path, document, error, _model_at, hints=_HINTS), _REMEDY
         ) from None
-    found = Problems()
+    for place, line in document.lines.items():
+        if len(place) < 3:
+            matrix._lines[place] = f"{path}:{line}"
+    _check_exclusions(matrix)
+    return matrix
+
+
+def _check_exclusions(matrix: Matrix) -> None:
+    """Refuses a rule under `exclude` that would match every image, or that can match none."""
+    faults = Problems()
     for index, rule in enumerate(matrix.exclude):
-        place = f"{path}:{document.line_of(('exclude', index))}"
+        place = matrix.place_of("exclude", index)
         if not rule.model_fields_set:
-            found.add(f"{place}: an empty rule would exclude every image.", _REMEDY)
+            faults.add(f"{place}: an empty rule would exclude every image.", _REMEDY)
         for key, word in _words_not_in_use(rule, matrix):
             message = f"{place}: `{key}: {word}` matches nothing, as the matrix asks for no {word}."
-            found.add(message, "Give the version's number.")
-    found.raise_any()
-    matrix._lines = {
-        place: f"{path}:{line}" for place, line in document.lines.items() if len(place) < 3
-    }
-    return matrix
+            faults.add(message, "Give the version's number.")
+    faults.raise_any()
 
 
 def _words_not_in_use(rule: Exclusion, matrix: Matrix) -> Iterator[tuple[str, str]]:
     """Finds each `auto` or `latest` of a rule that the matrix does not have under that key."""
-    frameworks = rule.framework or tuple(matrix.frameworks)
-    releases = [version for name in frameworks for version in matrix.frameworks.get(name, ())]
+    releases: tuple[str, ...] = ()
+    for name in rule.framework or matrix.frameworks:
+        releases += matrix.frameworks.get(name, ())
     in_use = {
         "cuda": matrix.cuda,
         "cudnn": matrix.cudnn,
         "python": matrix.python,
-        "framework_version": tuple(releases),
+        "framework_version": releases,
     }
-    for key, asked in in_use.items():
+    for key, matrix_words in in_use.items():
         for word in getattr(rule, key):
-            if word in (AUTO, LATEST) and word not in asked:
+            if word in (AUTO, LATEST) and word not in matrix_words:
                 yield key, word
 
 
 def _model_at(place: Place) -> type[BaseModel]:
+    """Returns the model whose keys are valid at this place in a matrix."""
+    if not place:
+        return Matrix
     models: dict[object, type[BaseModel]] = {
         "extensions": ExtensionEntry,
         "project": ProjectEntry,
         "workloads": WorkloadEntry,
     }
-    return models.get(place[0], Exclusion) if place else Matrix
+    return models.get(place[0], Exclusion)
