@@ -127,6 +127,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        """Imports a public function or type at its first use, and returns it."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = f"{__name__}.{_MODULES[name]}" if name in _MODULES else "imagesmith.model.answers"
@@ -134,6 +135,7 @@ else:
 
 
 def __dir__() -> list[str]:
+    """Lists the public names, also those that are not yet imported."""
     return __all__
 
 

@@ -15,7 +15,9 @@ _STEERS_CUDA = re.compile(
 )
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
 _FAULTS = ("failed", "jit-only", "error")
-_TIMES, _SECONDS = 2, 0.5  # a check's time has changed if by both of these
+# A check's time counts as changed only if it differs by both of these.
+_LEAST_FACTOR = 2
+_LEAST_SECONDS = 0.5
 # Among the changes that could explain a failure, the likeliest kinds come first.
 _KINDS = (
     "check",
@@ -35,77 +37,115 @@ _KINDS = (
 
 @dataclass(frozen=True)
 class Change:
+    """One thing that differs between an old and a new target."""
+
     kind: str
     name: str
     before: str | None  # None if it was not there
     after: str | None
-    suspect: bool  # it could explain a failure of the second
+    suspect: bool  # it could explain a failure of the new target
     note: str = ""
 
 
 def changes(old: Snapshot, new: Snapshot) -> list[Change]:
-    found = [*_of_gpus(old, new), *_of_contents(old, new), *_of_variables(old.env, new.env)]
+    """Returns all that differs. Changes that could explain a failure come first, by likelihood."""
+    differences = [
+        *_gpu_changes(old, new),
+        *_presence_changes("fault", old.faults, new.faults),
+        *_presence_changes("known-bug", old.bugs, new.bugs),
+        *_content_changes(old, new),
+        *_variable_changes(old.env, new.env),
+    ]
     for arch in old.checks.keys() & new.checks.keys():
-        found += _of_checks(arch, old.checks[arch], new.checks[arch])
-    return sorted(found, key=lambda each: (not each.suspect, _KINDS.index(each.kind)))
+        differences += _check_changes(arch, old.checks[arch], new.checks[arch])
+    return sorted(differences, key=lambda change: (not change.suspect, _KINDS.index(change.kind)))
 
 
-def _differing(
+def _differing_values(
     old: Mapping[str, str], new: Mapping[str, str]
 ) -> Iterator[tuple[str, str | None, str | None]]:
+    """Yields the key, old value and new value wherever two mappings differ. None means absent."""
     for name in sorted(old.keys() | new.keys()):
         if old.get(name) != new.get(name):
             yield name, old.get(name), new.get(name)
 
 
-def _of_gpus(old: Snapshot, new: Snapshot) -> Iterator[Change]:
+def _gpu_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
+    """Yields the changes in where a target runs: platform, verdict on each GPU, oldest driver."""
     if old.platform and new.platform and old.platform != new.platform:
-        yield Change("platform", "platform", old.platform, new.platform, True)
+        yield Change("platform", "platform", old.platform, new.platform, suspect=True)
     for gpu, after in new.verdicts.items():
-        if (before := old.verdicts[gpu]) != after:
-            is_lost = before == "native" or after == "unsupported"
-            why = new.reasons[gpu] if is_lost else ""
-            yield Change("arch", f"sm_{gpu}", before, after, is_lost, why)
-    for kind, was, now in (("fault", old.faults, new.faults), ("known-bug", old.bugs, new.bugs)):
-        for name in now.keys() - was.keys():
-            yield Change(kind, name, None, "present", True, now[name])
-        for name in was.keys() - now.keys():
-            yield Change(kind, name, "present", None, False)
+        before = old.verdicts[gpu]
+        if before == after:
+            continue
+        if before == "native" or after == "unsupported":
+            yield Change("arch", f"sm_{gpu}", before, after, suspect=True, note=new.reasons[gpu])
+        else:
+            yield Change("arch", f"sm_{gpu}", before, after, suspect=False)
     if old.driver_floor != new.driver_floor:
         is_higher = numbers(new.driver_floor or "") > numbers(old.driver_floor or "")
         yield Change("driver-floor", "driver", old.driver_floor, new.driver_floor, is_higher)
 
 
-def _of_contents(old: Snapshot, new: Snapshot) -> Iterator[Change]:
-    for name, before, after in _differing(old.packages, new.packages):
-        yield Change("package", name, before, after, name in old.for_gpu | new.for_gpu)
-    for name, before, after in _differing(old.cuda_libraries, new.cuda_libraries):
-        yield Change("cuda-library", name, before, after, True)
+def _presence_changes(
+    kind: str, old: Mapping[str, str], new: Mapping[str, str]
+) -> Iterator[Change]:
+    """Yields a change for each fault or bug that is new or gone. The mappings hold its message."""
+    for name in new.keys() - old.keys():
+        yield Change(kind, name, None, "present", suspect=True, note=new[name])
+    for name in old.keys() - new.keys():
+        yield Change(kind, name, "present", None, suspect=False)
+
+
+def _content_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
+    """Yields the changes of packages, CUDA libraries, Python and size."""
+    gpu_packages = old.for_gpu | new.for_gpu
+    for name, before, after in _differing_values(old.packages, new.packages):
+        yield Change("package", name, before, after, suspect=name in gpu_packages)
+    for name, before, after in _differing_values(old.cuda_libraries, new.cuda_libraries):
+        yield Change("cuda-library", name, before, after, suspect=True)
     if old.python != new.python:
-        yield Change("python", "python", old.python or None, new.python or None, False)
+        yield Change("python", "python", old.python or None, new.python or None, suspect=False)
     if size(old.size) != size(new.size):
-        yield Change("size", "size", size(old.size), size(new.size), False)
+        yield Change("size", "size", size(old.size), size(new.size), suspect=False)
 
 
-def _of_variables(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
-    for name, before, after in _differing(old, new):
+def _variable_changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
+    """Yields the changes of environment variables. The value of a secret is masked."""
+    for name, before, after in _differing_values(old, new):
         if _SECRET.search(name):
-            before, after = before and "****", after and "****"
-        yield Change("variable", name, before, after, bool(_STEERS_CUDA.fullmatch(name)))
+            before, after = _mask(before), _mask(after)
+        yield Change("variable", name, before, after, suspect=bool(_STEERS_CUDA.fullmatch(name)))
 
 
-def _of_checks(
+def _mask(value: str | None) -> str | None:
+    """Replaces a secret's value with stars. An empty or absent value stays as it is."""
+    return "****" if value else value
+
+
+def _check_changes(
     arch: int, old: Sequence[CheckResult], new: Sequence[CheckResult]
 ) -> Iterator[Change]:
-    was, now = ({check.name: check for check in each} for each in (old, new))
-    for name in dict.fromkeys([*now, *was]):
-        before, after, label = was.get(name), now.get(name), f"{name} on sm_{arch}"
-        statuses = (before.status if before else None, after.status if after else None)
-        if statuses[0] != statuses[1]:
-            is_fault = statuses[1] in _FAULTS
-            yield Change("check", label, *statuses, is_fault, after.detail if after else "")
-        elif before and after:
-            short, long = sorted([before.seconds, after.seconds])
-            if long >= _TIMES * short and long - short >= _SECONDS:
-                times = (f"{before.seconds:.2f} s", f"{after.seconds:.2f} s")
-                yield Change("time", label, *times, after.seconds == long)
+    """Yields a change for each check whose status differs between two runs, or whose time does."""
+    old_checks = {check.name: check for check in old}
+    new_checks = {check.name: check for check in new}
+    for name, after in new_checks.items():
+        label = f"{name} on sm_{arch}"
+        before = old_checks.get(name)
+        old_status = before.status if before else None
+        if old_status != after.status:
+            is_fault = after.status in _FAULTS
+            yield Change("check", label, old_status, after.status, is_fault, after.detail)
+        elif before and _times_differ(before.seconds, after.seconds):
+            is_slower = after.seconds > before.seconds
+            old_time, new_time = f"{before.seconds:.2f} s", f"{after.seconds:.2f} s"
+            yield Change("time", label, old_time, new_time, is_slower)
+    for name, before in old_checks.items():
+        if name not in new_checks:
+            yield Change("check", f"{name} on sm_{arch}", before.status, None, suspect=False)
+
+
+def _times_differ(first: float, second: float) -> bool:
+    """Returns True if two durations, in seconds, differ by more than noise would explain."""
+    short, long = sorted([first, second])
+    return long >= _LEAST_FACTOR * short and long - short >= _LEAST_SECONDS

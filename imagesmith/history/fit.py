@@ -6,49 +6,68 @@ from packaging.version import Version
 
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
-from imagesmith.resolve.cell import Plan
+from imagesmith.resolve.cell import Cell, Plan
 
 
 def newer_than(current: str, releases: Iterable[str], every: bool) -> list[str]:
-    """The newest comes first. Unless `every` one is wanted, it has the last of each series."""
-    newer = sorted((each for each in releases if Version(each) > Version(current)), key=Version)
-    if every:
-        return newer[::-1]
-    by_series = {_series(Version(each)): each for each in newer}
-    return list(by_series.values())[::-1]
+    """Returns the releases newer than `current`, the newest first.
+
+    Unless `every` is set, only the last release of each series is returned.
+    """
+    newer = [release for release in releases if Version(release) > Version(current)]
+    newer.sort(key=Version)
+    if not every:
+        last_by_series = {_series(Version(release)): release for release in newer}
+        newer = list(last_by_series.values())
+    return newer[::-1]
 
 
 def _series(version: Version) -> tuple[int, ...]:
-    """Where the first numbers are zero, as in 0.0.31, a later one marks a series."""
-    return version.release[: 3 if version.release[:2] == (0, 0) else 2]
+    """Returns the first two numbers of a version, or three for a version such as 0.0.31."""
+    if version.release[:2] == (0, 0):
+        return version.release[:3]
+    return version.release[:2]
 
 
 def losses(today: Plan, trial: Plan) -> dict[int, Sequence[Finding]]:
-    """Returns the archs on which a framework works today and would not, each with the reasons."""
-    before = _obstacles(today)
-    return {
-        arch: reasons
-        for (framework, arch), reasons in _obstacles(trial).items()
-        if reasons and not before.get((framework, arch), True)
-    }
+    """Returns the archs on which a framework works today but not in the trial, with the reasons."""
+    obstacles_today = _obstacles(today)
+    lost = {}
+    for (framework, arch), reasons in _obstacles(trial).items():
+        works_today = (framework, arch) in obstacles_today and not obstacles_today[framework, arch]
+        if reasons and works_today:
+            lost[arch] = reasons
+    return lost
 
 
 def served(plan: Plan) -> set[int]:
+    """Returns the archs for which the plan has an image that is likely to work."""
     return {arch for (_, arch), reasons in _obstacles(plan).items() if not reasons}
 
 
 def _obstacles(plan: Plan) -> dict[tuple[str, int], Sequence[Finding]]:
-    """For each framework and arch, why it gets no image that is likely to work."""
-
-    def key(axes: Axes) -> tuple[str, int]:
-        return axes.framework if plan.matrix.frameworks else "", axes.arch
-
-    found: dict[tuple[str, int], Sequence[Finding]] = {}
-    for out in plan.excluded:
-        found[key(out.axes)] = out.reasons
+    """Returns, by framework and arch, why no image is likely to work. Empty if any image is."""
+    obstacles: dict[tuple[str, int], Sequence[Finding]] = {}
+    for excluded in plan.excluded:
+        obstacles[_framework_and_arch(excluded.axes, plan)] = excluded.reasons
     for cell in plan.cells:
-        bugs = [each for each in cell.warnings if each.code == "known-bug"]
-        own = [cell.unresolved.finding] if cell.unresolved else [*cell.obstacles, *bugs]
-        if found.get(key(cell.axes), True):
-            found[key(cell.axes)] = own
-    return found
+        key = _framework_and_arch(cell.axes, plan)
+        has_working_image = key in obstacles and not obstacles[key]
+        if not has_working_image:
+            obstacles[key] = _cell_obstacles(cell)
+    return obstacles
+
+
+def _framework_and_arch(axes: Axes, plan: Plan) -> tuple[str, int]:
+    """Returns a cell's framework and arch. The framework is '' if the matrix names none."""
+    if plan.matrix.frameworks:
+        return axes.framework, axes.arch
+    return "", axes.arch
+
+
+def _cell_obstacles(cell: Cell) -> list[Finding]:
+    """Returns why the cell's image is not likely to work, with its known bugs."""
+    if cell.unresolved:
+        return [cell.unresolved.finding]
+    bugs = [warning for warning in cell.warnings if warning.code == "known-bug"]
+    return [*cell.obstacles, *bugs]

@@ -15,73 +15,124 @@ from imagesmith.model.platform import host_platform, parse_platform
 from imagesmith.model.versions import LATEST
 from imagesmith.pick.rules import Need
 from imagesmith.plan.base_image import assume_base
+from imagesmith.resolve.cell import Plan
 from imagesmith.resolve.resolver import make_plan
 
 
 @dataclass(frozen=True)
 class Offer:
+    """A `build` command to suggest, or the reasons why there is none."""
+
     command: str | None  # None if nothing works
     findings: Sequence[Finding]  # what stands in the way
     is_nearest: bool = False  # the command builds something else, which comes nearest
-    axes: Sequence[Axes] = ()  # of the images that it builds
+    axes: Sequence[Axes] = ()  # of the images that the command builds
 
 
 def build_command(need: Need, matrix: str | None) -> Offer:
+    """Offers a command that builds an image for the need, or else the nearest image that works."""
     # Unless it is asked for, an imagesmith.yaml here could add things that do not plan.
     build = f"imagesmith build --matrix {shlex.quote(matrix or 'default')}"
-    releases = need.contents.releases or (("torch", ""),)
-    frameworks = {name: version or LATEST for name, version in releases}
+    frameworks = {name: version or LATEST for name, version in need.contents.releases}
+    if not frameworks:
+        frameworks = {"torch": LATEST}
     keys = _matrix_keys(need)
-    base = assume_base(None, parse_platform(need.platform))
-    on_jetson = any(map(is_tegra, need.archs))
-    for from_source in (False, True) if on_jetson else (False,):
-        settings = {**keys, "frameworks": frameworks, "from_source": str(from_source)}
-        plan = make_plan(Matrix.model_validate(settings), base)
-        if plan.cells and not plan.excluded:
-            warnings = list(dict.fromkeys(w for cell in plan.cells for w in cell.warnings))
-            if any(cell.obstacles for cell in plan.cells):
-                return Offer(None, warnings)
-            command = f"{build} {_flags(frameworks, from_source, keys)}"
-            return Offer(command, warnings, axes=[cell.axes for cell in plan.cells])
+    from_source = False
+    plan = _plan_for(need, frameworks, keys, from_source)
+    if not _is_complete(plan) and _is_for_jetson(need):
+        from_source = True
+        plan = _plan_for(need, frameworks, keys, from_source)
+    if _is_complete(plan):
+        return _offer_for_plan(plan, f"{build} {_keys_as_flags(frameworks, from_source, keys)}")
 
     excluded = plan.excluded[0]
     if excluded.alternative is None:
         return Offer(None, excluded.reasons)
-    flags = excluded.alternative.flags()
-    if driver := oldest_driver(map(need.driver_on, need.archs)) if need.drivers else None:
-        keys["driver"] = driver
-    for key in ("driver", "platform"):
-        if key in keys and f"--{key}" not in flags:
-            flags += f" --{key} {keys[key]}"
-    if len(need.archs) > 1:
-        flags += " --combine arch"
+    flags = _add_host_flags(excluded.alternative.flags(), need, keys)
     return Offer(f"{build} {flags}", excluded.reasons, is_nearest=True)
 
 
+def _is_for_jetson(need: Need) -> bool:
+    """Returns True if any GPU of the need is a Jetson's."""
+    return any(is_tegra(arch) for arch in need.archs)
+
+
+def _plan_for(
+    need: Need, frameworks: Mapping[str, str], keys: Mapping[str, Any], from_source: bool
+) -> Plan:
+    """Plans a matrix with these frameworks and keys, on the default base of the need's platform."""
+    settings = {**keys, "frameworks": frameworks, "from_source": str(from_source)}
+    base = assume_base(None, parse_platform(need.platform))
+    return make_plan(Matrix.model_validate(settings), base)
+
+
+def _is_complete(plan: Plan) -> bool:
+    """Returns True if the plan has cells, and excludes none."""
+    return bool(plan.cells) and not plan.excluded
+
+
+def _offer_for_plan(plan: Plan, command: str) -> Offer:
+    """Offers the command with the plan's warnings. Offers none if a cell is likely to fail."""
+    warnings: list[Finding] = []
+    for cell in plan.cells:
+        warnings += cell.warnings
+    warnings = list(dict.fromkeys(warnings))
+    if any(cell.obstacles for cell in plan.cells):
+        return Offer(None, warnings)
+    return Offer(command, warnings, axes=[cell.axes for cell in plan.cells])
+
+
+def _add_host_flags(flags: str, need: Need, keys: Mapping[str, Any]) -> str:
+    """Adds the need's --driver and --platform to the flags, and --combine for several archs."""
+    driver = keys.get("driver")
+    if need.drivers:
+        driver = oldest_driver(map(need.driver_on, need.archs)) or driver
+    if driver and "--driver" not in flags:
+        flags += f" --driver {driver}"
+    if "platform" in keys and "--platform" not in flags:
+        flags += f" --platform {keys['platform']}"
+    if len(need.archs) > 1:
+        flags += " --combine arch"
+    return flags
+
+
 def _matrix_keys(need: Need) -> dict[str, Any]:
+    """Returns the keys of a matrix that describe the need, apart from its frameworks."""
     wanted = need.contents
+    is_for_jetson = _is_for_jetson(need)
     keys: dict[str, Any] = {
         "arch": [str(FleetGpu(arch, need.drivers.get(arch))) for arch in need.archs],
         "cuda": wanted.cuda,
         "python": wanted.python,
     }
-    on_jetson = any(map(is_tegra, need.archs))
-    if not on_jetson:
+    if not is_for_jetson:
         keys["driver"] = need.driver
-    if wanted.l4t and (jetpack := jetpack_of(wanted.l4t)):
-        keys["jetpack"] = jetpack.version
-    axes = {"frameworks": wanted.releases, "arch": need.archs}
-    keys["combine"] = [axis for axis, values in axes.items() if len(values) > 1]
-    if not on_jetson and need.platform != str(host_platform()):
+    if wanted.l4t:
+        jetpack = jetpack_of(wanted.l4t)
+        if jetpack:
+            keys["jetpack"] = jetpack.version
+    keys["combine"] = []
+    if len(wanted.releases) > 1:
+        keys["combine"].append("frameworks")
+    if len(need.archs) > 1:
+        keys["combine"].append("arch")
+    if not is_for_jetson and need.platform != str(host_platform()):
         keys["platform"] = need.platform
     return {key: value for key, value in keys.items() if value}
 
 
-def _flags(frameworks: Mapping[str, str], from_source: bool, keys: Mapping[str, Any]) -> str:
-    named = (f"{name}=={version}" for name, version in frameworks.items())
-    words = ["--framework", ",".join(each.removesuffix(f"=={LATEST}") for each in named)]
+def _keys_as_flags(
+    frameworks: Mapping[str, str], from_source: bool, keys: Mapping[str, Any]
+) -> str:
+    """Returns the flags of `build` that stand for these frameworks and keys, quoted for a shell."""
+    releases = []
+    for name, version in frameworks.items():
+        releases.append(f"{name}=={version}".removesuffix(f"=={LATEST}"))
+    words = ["--framework", ",".join(releases)]
     if from_source:
         words.append("--from-source")
     for key, value in keys.items():
-        words += [f"--{key}", ",".join(value) if isinstance(value, list) else str(value)]
+        if isinstance(value, list):
+            value = ",".join(value)
+        words += [f"--{key}", str(value)]
     return shlex.join(words)

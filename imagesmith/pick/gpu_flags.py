@@ -1,12 +1,12 @@
 """The engine's command line that starts an image with this host's GPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from imagesmith._util.text import last_lines
 from imagesmith.compat.forward import takes_over
 from imagesmith.engine.interface import SHARED_MEMORY, Engine, EngineError, Sandbox
 from imagesmith.gpu.access import GpuPassthrough
-from imagesmith.gpu.discovery import Host
+from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs, with_compat_driver
 from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.errors import HostError
@@ -21,23 +21,28 @@ def gpu_flags(
     proven: str | None,
     compat: CompatDriver | None = None,
 ) -> list[str]:
-    """`proven` is a way that has worked before, which is tried first."""
-    modes = [mode for mode in (*engine.gpu_modes(), "direct") if access in ("auto", mode)]
-    gpus, refusal = [gpu for gpu in host.gpus if not gpu.lacks_an_instance], ""
-    for mode in sorted(modes, key=lambda mode: mode != proven):
-        ways = [
-            way
-            for gpu in gpus
-            for way in passthroughs(gpu, [mode], host.driver_folder, True, engine.cdi_folders())
-        ]
-        if not ways or len(ways) < len(gpus):
+    """Returns the flags for the engine's `run` that give a container all of the host's GPUs.
+
+    `access` is the value of --gpu-access. `proven` is a mode of access that has worked before,
+    which is tried first. `compat` is the image's own libcuda. Raises a HostError if no mode works.
+    """
+    gpus = [gpu for gpu in host.gpus if not gpu.lacks_an_instance]
+    refusal = ""
+    for mode in _modes_to_try(engine, access, proven):
+        handovers: list[GpuPassthrough] = []
+        for gpu in gpus:
+            handovers += passthroughs(gpu, [mode], host.driver_folder, True, engine.cdi_folders())
+        if not handovers or len(handovers) < len(gpus):
             continue
-        if mode == "cdi" and image and (refusal := _cdi_refusal(engine, image, ways[0])):
-            continue
-        if mode == "direct" and all(takes_over(compat, g.driver, g.arch, g.name) for g in gpus):
-            ways = [with_compat_driver(way, image.env if image else {}) for way in ways]
+        if mode == "cdi" and image:
+            refusal = _cdi_error(engine, image, handovers[0])
+            if refusal:
+                continue
+        if mode == "direct" and _takes_over_all(compat, gpus):
+            image_env = image.env if image else {}
+            handovers = [with_compat_driver(handover, image_env) for handover in handovers]
         uuids = [gpu.uuid for gpu in gpus]
-        return as_flags(ways, uuids, image, engine.name != "docker", bool(host.l4t))
+        return as_flags(handovers, uuids, image, engine.name != "docker", bool(host.l4t))
     message = f"This host cannot give a GPU to {engine.name} with --gpu-access {access}."
     raise HostError(
         f"{message} {refusal}".strip(),
@@ -46,44 +51,91 @@ def gpu_flags(
     )
 
 
-def _cdi_refusal(engine: Engine, image: Image, way: GpuPassthrough) -> str:
-    """A spec may be in a version that the engine cannot parse. Only a start shows that."""
-    try:
-        printed = "".join(engine.output_of(Sandbox(image.id, ["true"], gpu=way)))
-    except EngineError as error:
-        printed = str(error)
-    return last_lines(printed, 1) if "CDI" in printed else ""
-
-
 def as_flags(
-    ways: Sequence[GpuPassthrough],
+    handovers: Sequence[GpuPassthrough],
     uuids: Sequence[str],
     image: Image | None,
     is_podman: bool,
     is_jetson: bool,
 ) -> list[str]:
-    """`ways` has one handover for each GPU, all of one mode."""
-    first, env = ways[0], dict(ways[0].env)
+    """Joins the handovers of several GPUs, all of one mode, into flags for the engine's `run`."""
+    first = handovers[0]
     flags = [f"--shm-size={SHARED_MEMORY}"]
+    if first.gpu_request:
+        flags.append(f'--gpus="device={",".join(uuids)}"')
+    if first.runtime:
+        flags.append(f"--runtime={first.runtime}")
+    flags += _device_flags(handovers, is_podman)
+    flags += _driver_mount_flags(first)
+    image_env = image.env if image else {}
+    for name, value in _variables(first, uuids, image_env, is_jetson).items():
+        flags.append(f"--env={name}={value}")
+    return flags
+
+
+def _modes_to_try(engine: Engine, access: str, proven: str | None) -> list[str]:
+    """Lists the engine's modes of GPU access that `access` allows, with the proven mode first."""
+    modes = [mode for mode in (*engine.gpu_modes(), "direct") if access in ("auto", mode)]
+    return sorted(modes, key=lambda mode: mode != proven)
+
+
+def _takes_over_all(compat: CompatDriver | None, gpus: Sequence[Gpu]) -> bool:
+    """Returns True if the image's own libcuda is used in place of the host's on every GPU."""
+    return all(takes_over(compat, gpu.driver, gpu.arch, gpu.name) for gpu in gpus)
+
+
+def _cdi_error(engine: Engine, image: Image, handover: GpuPassthrough) -> str:
+    """Starts a trial container with a CDI device, and returns the engine's error about CDI, or ''.
+
+    A CDI spec may be in a version that the engine cannot parse, and only a start shows that.
+    """
+    try:
+        output = "".join(engine.output_of(Sandbox(image.id, ["true"], gpu=handover)))
+    except EngineError as error:
+        output = str(error)
+    if "CDI" in output:
+        return last_lines(output, 1)
+    return ""
+
+
+def _device_flags(handovers: Sequence[GpuPassthrough], is_podman: bool) -> list[str]:
+    """Returns the flags that pass the GPUs' devices through, and that let the user open them."""
+    devices: list[str] = []
+    groups: set[str] = set()
+    for handover in handovers:
+        devices += handover.devices
+        if handover.cdi_device:
+            devices.append(handover.cdi_device)
+        groups.update(handover.groups)
+    flags = [f"--device={device}" for device in dict.fromkeys(devices)]
+    if devices and is_podman:
+        flags.append("--security-opt=label=disable")
+    flags += [f"--group-add={group}" for group in sorted(groups)]
+    return flags
+
+
+def _driver_mount_flags(handover: GpuPassthrough) -> list[str]:
+    """Returns the flags that mount the host's driver files read-only, also as libcuda.so."""
+    mounts = dict(handover.mounts)
+    libcuda = mounts.get(f"{DRIVER_FOLDER}/libcuda.so.1")
+    if libcuda:
+        mounts.setdefault(f"{DRIVER_FOLDER}/libcuda.so", libcuda)
+    return [f"--volume={source}:{target}:ro" for target, source in mounts.items()]
+
+
+def _variables(
+    handover: GpuPassthrough, uuids: Sequence[str], image_env: Mapping[str, str], is_jetson: bool
+) -> dict[str, str]:
+    """Returns the variables that show the container all the GPUs, and any mounted driver files."""
+    env = dict(handover.env)
     if env.get("NVIDIA_VISIBLE_DEVICES") in uuids:
         env["NVIDIA_VISIBLE_DEVICES"] = ",".join(uuids)
     env.pop("NVIDIA_DRIVER_CAPABILITIES", None)  # the image may want more than the suite does
-    if first.gpu_request:
-        flags.append(f'--gpus="device={",".join(uuids)}"')
-    flags += [f"--runtime={first.runtime}"] if first.runtime else []
-    if first.cdi_device and first.cdi_device.endswith("=all") and not is_jetson:
+    if handover.cdi_device and handover.cdi_device.endswith("=all") and not is_jetson:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
-    devices = [name for way in ways for name in (*way.devices, way.cdi_device) if name]
-    flags += [f"--device={name}" for name in dict.fromkeys(devices)]
-    flags += ["--security-opt=label=disable"] if devices and is_podman else []
-    flags += [f"--group-add={group}" for group in sorted({g for way in ways for g in way.groups})]
-    if first.mounts:
-        mounts = dict(first.mounts)
-        if libcuda := mounts.get(f"{DRIVER_FOLDER}/libcuda.so.1"):
-            mounts.setdefault(f"{DRIVER_FOLDER}/libcuda.so", libcuda)
-        flags += [f"--volume={path}:{to}:ro" for to, path in mounts.items()]
+    if handover.mounts:
         for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH"):
-            own = env.get(name) or (image.env.get(name) if image else "")
-            env[name] = ":".join(filter(None, [own, DRIVER_FOLDER]))
+            search_path = env.get(name) or image_env.get(name)
+            env[name] = ":".join(filter(None, [search_path, DRIVER_FOLDER]))
         env["TRITON_LIBCUDA_PATH"] = DRIVER_FOLDER
-    return flags + [f"--env={name}={value}" for name, value in env.items()]
+    return env

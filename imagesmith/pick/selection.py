@@ -1,79 +1,106 @@
 """Picks the best image that can really be had: from an engine here, or from a registry."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from imagesmith.model.finding import Finding
 from imagesmith.pick.rules import Candidate, Need, rank, violations, why_outranked
 from imagesmith.store.entry import Entry
-from imagesmith.store.ledger import Ledger, Publication
+from imagesmith.store.ledger import Ledger
 
-Loss = tuple[Candidate, list[Finding]]
+# An image that was not picked, with the reasons.
+Loser = tuple[Candidate, list[Finding]]
 
 
 @dataclass(frozen=True)
 class Sources:
+    """Where certificates come from, and how to find out whether an image is still there."""
+
     ledger: Ledger
     is_local: Callable[[Entry], bool]
-    confirm: Callable[[str, Sequence[int]], Finding | None]  # that a pinned image is still signed
+    # Returns None if the image at a pinned reference is still signed for the archs, else why not.
+    confirm: Callable[[str, Sequence[int]], Finding | None]
     remote: Sequence[Entry] = ()  # what registries hold, with signatures that verify
 
 
 @dataclass
 class Picked:
+    """The outcome of a pick. If nothing fits, there is no winner and no reference."""
+
     need: Need
     winner: Candidate | None = None
     reference: str | None = None  # pinned by digest
-    losers: list[Loss] = field(default_factory=list)
+    losers: list[Loser] = field(default_factory=list)  # those that fit come first
 
 
 def pick(need: Need, sources: Sources) -> Picked:
-    picked, fitting = Picked(need), []
+    """Returns the best image that fits the need and is still there, and why each other lost."""
+    fitting = []
+    unfit: list[Loser] = []
     for digest, standing in sources.ledger.standing(sources.remote).items():
         candidate = Candidate(digest, standing)
-        if against := violations(candidate, need):
-            picked.losers.append((candidate, against))
+        reasons = violations(candidate, need)
+        if reasons:
+            unfit.append((candidate, reasons))
         else:
             fitting.append(candidate)
-    runners_up: list[Loss] = []
+
+    picked = Picked(need)
     for candidate in sorted(fitting, key=lambda candidate: rank(candidate, need), reverse=True):
         if picked.winner:
-            runners_up.append((candidate, [why_outranked(candidate, picked.winner, need)]))
-        elif isinstance(found := _reference(candidate, need, sources), Finding):
-            runners_up.append((candidate, [found]))
+            picked.losers.append((candidate, [why_outranked(candidate, picked.winner, need)]))
+            continue
+        reference_or_reason = _find_reference(candidate, need, sources)
+        if isinstance(reference_or_reason, Finding):
+            picked.losers.append((candidate, [reference_or_reason]))
         else:
-            picked = replace(picked, winner=candidate, reference=found)
-    picked.losers[:0] = runners_up
+            picked.winner = candidate
+            picked.reference = reference_or_reason
+    picked.losers += unfit
     return picked
 
 
-def _reference(candidate: Candidate, need: Need, sources: Sources) -> str | Finding:
-    """A registry's name serves any host. The engine's id serves this one, and needs no network."""
+def _find_reference(candidate: Candidate, need: Need, sources: Sources) -> str | Finding:
+    """Returns a reference by which the image can be run, or a finding that says why there is none.
+
+    A reference in a --from registry comes first, as it serves any host.
+    """
+    for entry in sources.remote:
+        if entry.config_digest == candidate.config_digest and entry.arch == need.archs[0]:
+            if entry.remote:
+                return entry.remote
+            break
     entries = [candidate.standing[arch] for arch in need.archs]
-    signed = [entry for entry in sources.remote if entry.config_digest == candidate.config_digest]
-    if remote := next((e.remote for e in signed if e.arch == need.archs[0]), None):
-        return remote
-    found = _from_the_store(entries, need, sources)
-    if isinstance(found, str) and not all(map(Entry.is_intact_pass, entries)):
+    reference = _reference_from_store(entries, need, sources)
+    if isinstance(reference, str) and not all(entry.is_intact_pass() for entry in entries):
         return Finding("unreadable", "Its certificate is damaged.", "Certify it again.")
-    return found
+    return reference
 
 
-def _from_the_store(entries: Sequence[Entry], need: Need, sources: Sources) -> str | Finding:
-    first = entries[0]
-    places: dict[str, list[tuple[Entry, Publication]]] = {}
-    if need.is_here and sources.is_local(first):
-        return first.image_id
+def _reference_from_store(entries: Sequence[Entry], need: Need, sources: Sources) -> str | Finding:
+    """Returns the engine's id of an image, or a place where this host published it, or why neither.
+
+    `entries` are the image's, one for each arch. For this host the id comes first, as it needs no
+    network. For another host a published reference does.
+    """
+    first_entry = entries[0]
+    if need.is_here and sources.is_local(first_entry):
+        return first_entry.image_id
+    archs_by_reference: dict[str, list[int]] = {}
+    published_since_last_pass = set()
     for entry in entries:
-        for found in sources.ledger.published(entry):
-            places.setdefault(found.pinned, []).append((entry, found))
-    trouble = None
-    for pinned, pairs in places.items():
-        if not (trouble := sources.confirm(pinned, [entry.arch for entry, _ in pairs])):
-            return pinned
-        if trouble.code == "no-certificate" and any(e.created < p.created for e, p in pairs):
-            return trouble  # it was withdrawn after its last pass
-    if sources.is_local(first):
-        return first.image_id
+        for publication in sources.ledger.published(entry):
+            archs_by_reference.setdefault(publication.pinned, []).append(entry.arch)
+            if entry.created < publication.created:
+                published_since_last_pass.add(publication.pinned)
+    problem = None
+    for reference, archs in archs_by_reference.items():
+        problem = sources.confirm(reference, archs)
+        if not problem:
+            return reference
+        if problem.code == "no-certificate" and reference in published_since_last_pass:
+            return problem  # it was withdrawn after its last pass
+    if sources.is_local(first_entry):
+        return first_entry.image_id
     message = "The engine here no longer has it, and it was not published."
-    return trouble or Finding("image-missing", message, "Build it again.")
+    return problem or Finding("image-missing", message, "Build it again.")

@@ -21,11 +21,7 @@ def project_images(file_or_name: str | None) -> ProjectImages:
     try:
         file = find_matrix(file_or_name)
     except InputError:
-        if (
-            file_or_name
-            and "/" not in file_or_name
-            and not file_or_name.endswith((".yaml", ".yml"))
-        ):
+        if file_or_name and not _looks_like_a_path(file_or_name):
             return _images_named(file_or_name)
         raise
     if file_or_name is None and file.bundled:
@@ -45,8 +41,17 @@ def project_image(engine: Engine, project: ProjectImages, tag: str) -> Image | N
     return None
 
 
+def _looks_like_a_path(text: str) -> bool:
+    """Returns True if the text has a slash, or ends like a YAML file."""
+    return "/" in text or text.endswith((".yaml", ".yml"))
+
+
 def _images_named(name: str) -> ProjectImages:
-    """Prefers the project of the current folder, where several have the name."""
+    """Returns the images of the project with this name.
+
+    If several projects have the name, that of the current folder is taken. If that leaves none or
+    several, the images are known by the name alone.
+    """
     named_here = [project for project in _projects_here() if project.name == name]
     projects = named_here or _projects_named(name)
     if len(projects) == 1:
@@ -57,14 +62,18 @@ def _images_named(name: str) -> ProjectImages:
 def require_one_project(images: ProjectImages) -> None:
     """Refuses a name that stands for several projects, before their images leave this host."""
     is_only_a_name = not (images.builds or images.namesakes)
-    if is_only_a_name and (projects := _projects_named(images.name)):
+    if not is_only_a_name:
+        return
+    projects = _projects_named(images.name)
+    if projects:
         raise InputError(
-            f"Several projects are named {images.name}: {some(map(_place, projects))}.",
+            f"Several projects are named {images.name}: {some(map(_describe_location, projects))}.",
             "Give the matrix's file with --matrix, or name the images.",
         )
 
 
 def _projects_named(name: str) -> list[Project]:
+    """Lists the projects of this name that have built an image on this host."""
     return [builds.project for builds in all_builds() if builds.project.name == name]
 
 
@@ -95,5 +104,8 @@ def _projects_here() -> list[Project]:
     return lying_here + built_from_here
 
 
-def _place(project: Project) -> str:
-    return str(Path(project.path).parent) if project.path else "the bundled matrix"
+def _describe_location(project: Project) -> str:
+    """Returns the project's folder for a message, or 'the bundled matrix' if it has none."""
+    if project.path:
+        return str(Path(project.path).parent)
+    return "the bundled matrix"

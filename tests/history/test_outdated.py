@@ -3,8 +3,11 @@
 import pytest
 
 from imagesmith import api
+from imagesmith._util.network import Network
+from imagesmith.config.packages import Index, Packages
 from imagesmith.history.fit import newer_than
-from imagesmith.resolve.releases import _Links
+from imagesmith.model.platform import AMD64
+from imagesmith.resolve.releases import releases_of
 from tests.cli_runner import imagesmith
 from tests.wheels import wheel
 
@@ -25,10 +28,13 @@ def test_the_last_of_each_series():
     assert newer_than("1.9", releases, True) == ["1.10.1", "1.10.0"]
 
 
-def test_a_yanked_file_is_no_release():
-    links = _Links()
-    links.feed('<a href="x/a-1%2B2.whl#sha256=0">a</a><a data-yanked="" href="a-2.whl">a</a>')
-    assert links.files == ["a-1+2.whl"]
+def test_a_yanked_file_is_no_release(tmp_path):
+    (tmp_path / "index.html").write_text(
+        '<a href="x/a-1%2B2-py3-none-any.whl#sha256=0">a</a>'
+        '<a data-yanked="" href="a-2-py3-none-any.whl">a</a>'
+    )
+    files = Packages(indexes=(Index(tmp_path.as_uri(), packages=("a",), flat=True),))
+    assert releases_of("a", files, AMD64, Network()) == ["1"]
 
 
 def test_which_gpu_a_frameworks_release_would_lose(project, matrix, publish):
