@@ -35,30 +35,49 @@ def export(
     network: Network,
     report: Callable[[str], None],
 ) -> list[Path]:
-    """Writes a script for each request. Their one image goes to `repository`, or beside them."""
-    image, folder = requests[0].image, out / folder_of(requests[0].reference)
+    """Writes a script for each request, to be run on another host. Returns the scripts' paths.
+
+    All requests are for one image. That image is pushed to `repository`, or else saved beside the
+    scripts.
+    """
+    image = requests[0].image
+    folder = out / folder_of(requests[0].reference)
     folder.mkdir(parents=True, exist_ok=True)
-    for script in folder.glob("certify-sm*.sh"):  # what is left of another image would mislead
-        if image.id.encode() not in script.read_bytes():
-            (folder / f"result-{script.stem.removeprefix('certify-')}.log").unlink(missing_ok=True)
-            script.unlink()
-    archive = None if repository else _save_image(engine, image, folder / "image.tar")
+    _remove_exports_of_other_images(folder, image)
+    archive_hash = None
+    if not repository:
+        archive_hash = _save_image(engine, image, folder / "image.tar")
     scripts = []
     for request in requests:
         ticket = new_ticket(request, "another host", "export")
         suite = suite_for(request, ticket, report)
         stage(engine, image, ticket, suite, repository, network, report)
-        ticket.archive = archive
+        ticket.archive = archive_hash
         ticket.save(ticket_path("exports", ticket.name))
         script = folder / f"certify-sm{request.arch}.sh"
         text = node_script(ticket, suite, "auto")
-        has_values = any(any(each.inputs.variables.values()) for each in request.workloads)
-        paths.write_atomically(script, text, mode=0o700 if has_values else 0o755)
+        mode = 0o700 if _may_hold_secrets(request) else 0o755
+        paths.write_atomically(script, text, mode=mode)
         scripts.append(script)
     return scripts
 
 
+def _remove_exports_of_other_images(folder: Path, image: Image) -> None:
+    """Deletes the scripts and results in `folder` that are for another image, as they mislead."""
+    for script in folder.glob("certify-sm*.sh"):
+        if image.id.encode() not in script.read_bytes():
+            arch_name = script.stem.removeprefix("certify-")
+            (folder / f"result-{arch_name}.log").unlink(missing_ok=True)
+            script.unlink()
+
+
+def _may_hold_secrets(request: Request) -> bool:
+    """Returns True if the request's script will hold the value of any workload's variable."""
+    return any(any(workload.inputs.variables.values()) for workload in request.workloads)
+
+
 def _save_image(engine: Engine, image: Image, path: Path) -> str:
+    """Saves the image as a tar archive at `path`, and returns the archive's SHA-256."""
     digest = hashlib.sha256()
     paths.remove_partial_files(path.parent)
     with paths.replacing(path) as file, closing(engine.save(image.id)) as chunks:
@@ -69,43 +88,62 @@ def _save_image(engine: Engine, image: Image, path: Path) -> str:
 
 
 def read_result(path: Path) -> tuple[Ticket, bytes]:
+    """Reads the file that an exported script wrote. Returns the export's ticket and the output."""
     try:
         output = read_output(path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Name a result.") from None
-    named = re.search(rb"(?m)^[0-9a-f]{32} job (imagesmith-[0-9a-f]{16})\r?$", output)
-    if not named:
+    job_line = re.search(rb"(?m)^[0-9a-f]{32} job (imagesmith-[0-9a-f]{16})\r?$", output)
+    if not job_line:
         raise InputError(f"{path} is not a result.", "Give the file that certify-smNN.sh wrote.")
-    if not (ticket := read_ticket(ticket_path("exports", named[1].decode()))):
+    ticket = read_ticket(ticket_path("exports", job_line[1].decode()))
+    if not ticket:
         remedy = "Import it where it was exported, with the same IMAGESMITH_HOME."
         raise InputError(f"{path} belongs to no export that was made here.", remedy)
     return ticket, output
 
 
 def import_result(engine: Engine, ticket: Ticket, output: bytes, network: Network) -> Result:
-    """Judges it on the terms of the export. A second import changes nothing."""
-    if (named := engine.image(ticket.reference)) and named.id != ticket.image_id:
+    """Judges an exported run's output on the terms of the export, and stores the certificate.
+
+    A second import of the same output changes nothing.
+    """
+    current_image = engine.image(ticket.reference)
+    if current_image and current_image.id != ticket.image_id:
         message = f"{ticket.reference} has been rebuilt or retagged since it was exported."
         raise HostError(message, "Export it again.", "wrong-digest")
-    image = engine.image(ticket.image_id) or _fetch(engine, ticket, network)
+    image = engine.image(ticket.image_id) or _pull_exported_image(engine, ticket, network)
     fingerprint = hashlib.sha256(output).hexdigest()
     if fingerprint == ticket.imported:
-        return _imported_before(engine, image, ticket)
+        return _result_of_first_import(engine, image, ticket)
 
-    checks = tuple(CheckFile(c.name, c.framework, c.functions, c.sha256) for c in ticket.own_checks)
+    checks = tuple(
+        CheckFile(file.name, file.framework, file.functions, file.sha256)
+        for file in ticket.own_checks
+    )
     options = Options(ticket.policy, interpreter=ticket.interpreter, extensions=ticket.extensions)
-    workloads = tuple(ReadyWorkload(each, Inputs()) for each in ticket.workloads)
+    workloads = tuple(ReadyWorkload(workload, Inputs()) for workload in ticket.workloads)
     run = read_run(image, ticket, from_script(output, ticket))
     scan = scan_image(engine, image, ticket.arch, options)
-    named_as = (ticket.reference, ticket.config_digest)
-    request = Request(image, *named_as, ticket.arch, options, checks, lambda: scan, workloads)
+    request = Request(
+        image,
+        ticket.reference,
+        ticket.config_digest,
+        ticket.arch,
+        options,
+        checks,
+        lambda: scan,
+        workloads,
+    )
     saved = save(engine, image, issue_certificate(request, run, scan), None, run.asked)
-    ticket.certificate, ticket.imported = saved.path, fingerprint
+    ticket.certificate = saved.path
+    ticket.imported = fingerprint
     ticket.save(ticket_path("exports", ticket.name))
     return result_of(saved, image)
 
 
-def _imported_before(engine: Engine, image: Image, ticket: Ticket) -> Result:
+def _result_of_first_import(engine: Engine, image: Image, ticket: Ticket) -> Result:
+    """Returns the result of an output that was imported before, unless a later verdict exists."""
     certificate, path = latest_certificate(ticket.config_digest, ticket.arch) or (None, None)
     if not certificate or path != ticket.certificate:
         message = "This result was imported before, and the image has a later verdict."
@@ -114,7 +152,8 @@ def _imported_before(engine: Engine, image: Image, ticket: Ticket) -> Result:
     return replace(result_of(saved, image), ran_at=certificate.created)
 
 
-def _fetch(engine: Engine, ticket: Ticket, network: Network) -> Image:
+def _pull_exported_image(engine: Engine, ticket: Ticket, network: Network) -> Image:
+    """Pulls the image back from the repository that the export pushed it to, and tags it again."""
     if not ticket.pinned:
         remedy = "Load the export's image.tar into the engine, and import again."
         raise HostError(f"{ticket.reference} has been removed here.", remedy, "image-missing")

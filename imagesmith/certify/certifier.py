@@ -26,22 +26,31 @@ from imagesmith.store.certificate import Certificate, latest_certificate
 from imagesmith.store.ledger import next_time
 from imagesmith.store.save import Saved, save
 
-_SCANS = threading.Semaphore(2)  # hundreds of images may be waiting for a cluster
+_SCANS = threading.Semaphore(2)  # limits scans, since hundreds of images may wait for a cluster
 
 
 @dataclass(frozen=True)
 class Certifier:
-    engine: Engine  # the one that holds the image
+    """Certifies images with one runner and one set of options."""
+
+    engine: Engine  # the engine that holds the image
     runner: Runner
     options: Options
 
     def certify(self, image: Image, reference: str, arch: int, task: Task) -> Result:
+        """Tests, scans and judges an image on one arch, and stores the certificate.
+
+        With `options.reuse`, an earlier run is judged again if a new run would be the same.
+        """
         request = make_request(self.engine, image, reference, arch, self.options)
-        if self.options.reuse and (result := self._judge_again(request)):
-            return result
+        if self.options.reuse:
+            result = self._judge_earlier_run(request)
+            if result:
+                return result
         start_in_background(request.scan)
 
         def conclude(run: Run) -> Saved:
+            """Waits for the scan, and then issues and saves the certificate of the finished run."""
             task.detail("scanning")
             certificate = issue_for(self.runner, request, run, request.scan())
             return save(self.engine, image, certificate, None, run.asked)
@@ -51,31 +60,38 @@ class Certifier:
     def certify_side_by_side(
         self, image: Image, reference: str, archs: Sequence[int], progress: Progress
     ) -> list[Result]:
+        """Certifies an image on several archs at the same time. Returns a result for each arch."""
         certify = partial(self.certify, image, reference)
         return side_by_side(certify, reference, image.id, archs, progress, self.engine.abort)
 
-    def _judge_again(self, request: Request) -> Result | None:
-        """Judges the last run's raw results, if a new run would be the same one."""
+    def _judge_earlier_run(self, request: Request) -> Result | None:
+        """Judges the record of the image's last run again, in place of a new run.
+
+        Returns None if a new run is needed, because it would differ or the verdict is `error`.
+        """
         image, digest, arch = request.image, request.config_digest, request.arch
-        earlier, path = latest_certificate(digest, arch) or (None, None)
-        if not (earlier and path and asks_the_same(request, earlier)):
+        latest = latest_certificate(digest, arch)
+        if latest is None:
+            return None
+        earlier, path = latest
+        if not asks_the_same(request, earlier):
             return None
         if not self.runner.would_repeat(request, earlier, path):
             return None
         scan = earlier.scan if earlier.terms == terms_of(self.options) else request.scan()
         # A fault that was found after the earlier run still stands.
-        asked = earlier.created + timedelta(microseconds=1)
-        run = Run(earlier.record, earlier.gpu, earlier.engine, asked, earlier.ran_on)
+        started = earlier.created + timedelta(microseconds=1)
+        run = Run(earlier.record, earlier.gpu, earlier.engine, started, earlier.ran_on)
         again = issue_for(self.runner, request, run, scan)
-        if again.verdict == "error":  # that says nothing of the image, so it is asked anew
+        if again.verdict == "error":  # that says nothing about the image, so it is tested again
             return None
         times = {"created": earlier.created, "judged": earlier.judged}
-        if again.model_copy(update=times) == earlier:
+        if again.model_copy(update=times) == earlier:  # nothing but the time has changed
             saved = save(self.engine, image, earlier, path, earlier.created)
         else:
             again.judged = again.created
             again.created = next_time(digest, arch, earlier.created)  # it keeps its run's time
-            saved = save(self.engine, image, again, None, asked)
+            saved = save(self.engine, image, again, None, started)
         return replace(result_of(saved, image), ran_at=saved.certificate.created)
 
 
@@ -87,9 +103,14 @@ def side_by_side(
     progress: Progress,
     abort: Callable[[], None],
 ) -> list[Result]:
-    """One arch's trouble is its `error` result, and stops no other."""
+    """Calls `certify` for each arch in a thread of its own, and returns the results in order.
 
-    def on(arch: int) -> Result:
+    Trouble with the host gives that arch an `error` result, and does not stop the other archs. Any
+    other exception, such as Ctrl-C, calls `abort` and is raised again.
+    """
+
+    def certify_on(arch: int) -> Result:
+        """Certifies on one arch, and turns trouble with the host into an `error` result."""
         task = Task(progress, f"{reference} on sm_{arch}")
         try:
             result = certify(arch, task)
@@ -100,25 +121,31 @@ def side_by_side(
 
     with ThreadPoolExecutor(len(archs)) as pool:
         try:
-            return list(pool.map(on, archs))
+            return list(pool.map(certify_on, archs))
         except BaseException:
             abort()
             raise
 
 
 def issue_for(runner: Runner, request: Request, run: Run, scan: ScanSummary) -> Certificate:
+    """Issues the certificate of a run. If the run had no GPU, adds the runner's reason for that."""
     certificate = issue_certificate(request, run, scan)
-    is_inspected = certificate.verdict == "inspected" and not run.gpu
-    if is_inspected and (why := runner.why_no_gpu(request.arch)):
-        certificate.findings.insert(0, why)
+    if certificate.verdict == "inspected" and not run.gpu:
+        reason = runner.why_no_gpu(request.arch)
+        if reason:
+            certificate.findings.insert(0, reason)
     return certificate
 
 
 def make_request(
     engine: Engine, image: Image, reference: str, arch: int, options: Options
 ) -> Request:
+    """Gathers what a runner needs to test an image: its digest, checks, workloads and scan.
+
+    The scan is not done yet. It runs when `request.scan` is first called.
+    """
     require_whole(engine, image)
-    checks = user_check_files(image, options)
+    checks = _user_check_files(image, options)
     scan = scanned_once(partial(scan_image, engine, image, arch, options))
     workloads = workloads_for(read_workloads_label(image.labels), options)
     require_harmless_mounts(workloads, image.env)
@@ -126,8 +153,8 @@ def make_request(
     return Request(image, reference, digest, arch, options.on(arch), checks, scan, workloads)
 
 
-def user_check_files(image: Image, options: Options) -> tuple[CheckFile, ...]:
-    """Joins the checks that the image carries and those that the user gives."""
+def _user_check_files(image: Image, options: Options) -> tuple[CheckFile, ...]:
+    """Returns the check files that the image carries, and the check files that the user gives."""
     files = {file.name: file for file in read_checks_label(image.labels)}
     for file in options.checks:
         if files.setdefault(file.name, file) != file:
@@ -137,21 +164,23 @@ def user_check_files(image: Image, options: Options) -> tuple[CheckFile, ...]:
 
 
 def scanned_once(scan: Callable[[], ScanSummary]) -> Callable[[], ScanSummary]:
-    """The first thread to ask does the work, and the others wait for it."""
-    lock, cached = threading.Lock(), cache(scan)
+    """Wraps `scan` so that it runs only once: one thread scans, and other callers wait for that."""
+    lock = threading.Lock()
+    cached_scan = cache(scan)
 
-    def result() -> ScanSummary:
+    def scan_or_wait() -> ScanSummary:
+        """Returns the result of the scan. Scans first, if no other thread has done so."""
         with lock, _SCANS:
-            return cached()
+            return cached_scan()
 
-    return result
+    return scan_or_wait
 
 
 def start_in_background(scan: Callable[[], ScanSummary]) -> None:
-    """Unlike a pool's thread, this one does not hold up the exit after Ctrl-C."""
+    """Starts `scan` in a daemon thread. A pool's thread would hold up the exit after Ctrl-C."""
 
-    def run() -> None:
+    def scan_ignoring_errors() -> None:
         with suppress(BaseException):  # whoever needs the result meets the error again
             scan()
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=scan_ignoring_errors, daemon=True).start()

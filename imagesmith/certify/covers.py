@@ -2,45 +2,89 @@
 
 from collections.abc import Sequence
 
-from imagesmith.certify.judge import judged_frameworks
+from imagesmith.certify.judge_framework import judged_frameworks
 from imagesmith.compat import plugins
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.record import Record
 from imagesmith.model.scan_summary import ScanSummary
-from imagesmith.model.verdict import CheckResult, Covers, LeftOut, Question
+from imagesmith.model.verdict import PASSED_STATUSES, CheckResult, Covers, LeftOut, Question
 
 
 def covers_of(
     record: Record, scan: ScanSummary, question: Question, checks: Sequence[CheckResult]
 ) -> Covers:
+    """Sorts the image's packages by their evidence: tested, loaded, only scanned, or left out."""
     waived = waived_packages(question.policy.waive)
     frameworks = judged_frameworks(record, question)
-    ran = {each.name.partition(".")[0] for each in checks if each.status != "not-applicable"}
-    tested = [name for name in (*frameworks, *record.libraries) if name in ran]
-    started = [name for name in frameworks if record.versions(name)]
-    imported = [load.package for load in record.loads if load.status == "passed" and load.modules]
-    imported += [file.package for file in scan.files if f"/{file.path}" in record.linked]
-    with_checks = {
-        p
-        for p in (*imported, *(f.package for f in scan.files))
-        if any(plugins.is_among(name, [p]) for name in tested)
-    }
-    loaded = {*started, *imported} - {*tested, *with_checks, *waived}
+    tested = _tested_names([*frameworks, *record.libraries], checks)
+    imported = _imported_packages(record, scan)
+    started_frameworks = {name for name in frameworks if record.versions(name)}
 
-    left_out = dict.fromkeys(waived, "it is waived")
-    for name in set(record.frameworks) - set(frameworks):
-        left_out.setdefault(name, "it is built for the CPU alone")
-    for python, names in record.untested.items():
-        why = "--framework leaves it out" if python == record.python else f"it is for {python}"
-        left_out |= {name: f"it was not run, as {why}" for name in names if name not in frameworks}
+    # A tested library goes by its plugin's name, so its packages are not listed a second time.
+    covered = set(tested)
+    for package in imported | {file.package for file in scan.files}:
+        if any(plugins.is_among(name, [package]) for name in tested):
+            covered.add(package)
 
+    loaded = (started_frameworks | imported) - covered - set(waived)
+    covered |= loaded
+
+    reasons = _reasons_not_run(record, frameworks, waived)
     counting = {file.package for file in scan.files if file.role != "optional"}
     counting |= {load.package for load in record.loads}
-    scanned = counting - {*tested, *with_checks, *loaded, *left_out, ""}
+    scanned = counting - covered - set(reasons) - {""}
+    covered |= scanned
+
     for file in scan.files:
-        if file.package and file.package not in {*tested, *with_checks, *loaded, *scanned}:
-            left_out.setdefault(file.package, file.note)
-    reasons = tuple(LeftOut(name, left_out[name]) for name in sorted(left_out))
-    passed = {each.name for each in checks if each.status in ("native", "runtime-ptx")}
-    workloads = tuple(each.name for each in question.workloads if each.check_name in passed)
-    return Covers(tuple(tested), tuple(sorted(loaded)), tuple(sorted(scanned)), reasons, workloads)
+        if file.package and file.package not in covered:
+            reasons.setdefault(file.package, file.note)
+    return Covers(
+        tested=tuple(tested),
+        loaded=tuple(sorted(loaded)),
+        scanned=tuple(sorted(scanned)),
+        left_out=tuple(LeftOut(name, reasons[name]) for name in sorted(reasons)),
+        workloads=_passed_workloads(question, checks),
+    )
+
+
+def _tested_names(names: Sequence[str], checks: Sequence[CheckResult]) -> list[str]:
+    """Returns the frameworks and libraries among `names` to which at least one check applied."""
+    with_a_check = set()
+    for check in checks:
+        if check.status != "not-applicable":
+            with_a_check.add(check.name.partition(".")[0])
+    return [name for name in names if name in with_a_check]
+
+
+def _imported_packages(record: Record, scan: ScanSummary) -> set[str]:
+    """Returns the packages that were imported, or whose files the dynamic linker checked."""
+    packages = set()
+    for load in record.loads:
+        if load.status == "passed" and load.modules:
+            packages.add(load.package)
+    for file in scan.files:
+        if f"/{file.path}" in record.linked:
+            packages.add(file.package)
+    return packages
+
+
+def _reasons_not_run(
+    record: Record, frameworks: Sequence[str], waived: Sequence[str]
+) -> dict[str, str]:
+    """Returns the reason why each waived package, and each untested framework, was left out."""
+    reasons = dict.fromkeys(waived, "it is waived")
+    for name in record.frameworks:
+        if name not in frameworks:
+            reasons.setdefault(name, "it is built for the CPU alone")
+    for python, names in record.untested.items():
+        why = "--framework leaves it out" if python == record.python else f"it is for {python}"
+        for name in names:
+            if name not in frameworks:
+                reasons[name] = f"it was not run, as {why}"
+    return reasons
+
+
+def _passed_workloads(question: Question, checks: Sequence[CheckResult]) -> tuple[str, ...]:
+    """Returns the names of the workloads that passed."""
+    passed = {check.name for check in checks if check.status in PASSED_STATUSES}
+    return tuple(workload.name for workload in question.workloads if workload.check_name in passed)

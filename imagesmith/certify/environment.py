@@ -19,21 +19,26 @@ from imagesmith.suite.fingerprint import fingerprint
 
 
 def is_environment(folder: Path) -> bool:
+    """Returns True if the folder is a virtual environment or a conda environment."""
     return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
 
 
 @dataclass(frozen=True)
 class EnvironmentCertifier:
-    path: str  # on the host that runs it
-    files: Path  # the same here, or a copy
+    """Certifies one environment with one runner and one set of options."""
+
+    path: str  # of the environment, on the host that runs the suite
+    files: Path  # the environment on this host: the same folder, or a copy
     runner: Runner
     options: Options
 
     @cached_property
     def digest(self) -> str:
+        """Returns the hash of the environment's files, which stands in for an image's digest."""
         return fingerprint(str(self.files.resolve()))
 
     def certify(self, arch: int, task: Task) -> Result:
+        """Tests, scans and judges the environment on one arch, and stores the certificate."""
         scan = scanned_once(partial(scan_environment, self.files, arch, self.options, {}))
         start_in_background(scan)
         task.stage("hashing")
@@ -51,12 +56,14 @@ class EnvironmentCertifier:
         )
 
         def conclude(run: Run) -> Saved:
-            outside = run.record.listed.outside if run.record.listed else {}
-            if outside and self.files == Path(self.path):
-                whole = scan_environment(self.files, arch, self.options, outside)
+            """Completes the scan, and then issues and stores the certificate of the run."""
+            listed = run.record.listed
+            if listed and listed.outside and self.files == Path(self.path):
+                # The run found binaries outside the environment, and this host can read them.
+                summary = scan_environment(self.files, arch, self.options, listed.outside)
             else:
-                whole = scan()
-            certificate = issue_for(self.runner, request, run, whole)
+                summary = scan()
+            certificate = issue_for(self.runner, request, run, summary)
             with store_lock():
                 return Saved(certificate, store(certificate))
 

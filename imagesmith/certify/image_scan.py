@@ -20,7 +20,7 @@ from imagesmith.scan.binary import count_targets
 from imagesmith.scan.folder import list_folder, read_file
 from imagesmith.scan.images import from_engine, list_saved
 from imagesmith.scan.inventory import Inventory
-from imagesmith.scan.judge import ScanJudge
+from imagesmith.scan.judge import Judged, ScanJudge
 from imagesmith.scan.names import is_shared_library
 from imagesmith.scan.targets import reading
 from imagesmith.scan.tree import Tree
@@ -28,11 +28,16 @@ from imagesmith.suite.fingerprint import NOT_ITS_OWN
 
 
 def scan_image(engine: Engine, image: Image, arch: int, options: Options) -> ScanSummary:
-    return _scan("the image", lambda: from_engine(engine, image, _ignore), arch, options)
+    """Scans an image of the engine for one arch, and returns the summary for a certificate."""
+    read = partial(from_engine, engine, image, _ignore_progress)
+    return _scan("the image", read, arch, options)
 
 
 def config_digest(engine: Engine, image: Image) -> str:
-    """Where the engine has to save the image for this, the same pass serves the scan."""
+    """Returns the digest of the image's config, which names the image in every engine.
+
+    If the engine has to save the image for this, the same pass lists the layers for the scan.
+    """
     with _reading("the image"):
         return engine.config_digest(image, partial(list_saved, image))
 
@@ -40,25 +45,31 @@ def config_digest(engine: Engine, image: Image) -> str:
 def scan_environment(
     folder: Path, arch: int, options: Options, outside: Mapping[str, str]
 ) -> ScanSummary:
-    """`outside` has files of editable installs and the like, each with its package."""
+    """Scans a virtual or conda environment for one arch, and returns the summary.
+
+    `outside` maps each binary that lies elsewhere, such as in an editable install, to its package.
+    """
     readable = [path for path in outside if os.access(path, os.R_OK)]
 
     def read() -> Tree:
-        listing = list_folder(folder, _ignore, NOT_ITS_OWN)
+        """Lists the environment's folder, together with the readable binaries outside it."""
+        listing = list_folder(folder, _ignore_progress, NOT_ITS_OWN)
         for path in readable:
             name = f"outside/site-packages/{outside[path]}{path}"  # this tells the scan whose it is
             listing.add(name, read_file(Path(path), name))
         return Tree("folder").apply(listing)
 
-    return _scan("the environment", read, arch, options).model_copy(update={"outside": readable})
+    summary = _scan("the environment", read, arch, options)
+    return summary.model_copy(update={"outside": readable})
 
 
-def _ignore(path: str, size: int) -> None:
-    pass
+def _ignore_progress(path: str, size: int) -> None:
+    """Takes a reader's report of progress, and does nothing."""
 
 
 @contextmanager
 def _reading(what: str) -> Iterator[None]:
+    """Turns damaged data that is read in the block into a HostError that names `what`."""
     try:
         with reading(what):
             yield
@@ -67,6 +78,7 @@ def _reading(what: str) -> Iterator[None]:
 
 
 def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> ScanSummary:
+    """Reads a tree with `read`, judges it for `arch`, and returns the summary for a certificate."""
     with _reading(what):
         inventory = Inventory(read())
     extensions = inventory.extensions(options.extensions)
@@ -76,34 +88,43 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
     judge = ScanJudge(
         inventory, extensions, waived, only=options.policy.frameworks, borrows=borrows
     )
-    judged = judge.on(arch)
+    report = judge.on(arch)
+    libraries = []
+    if not has_python:
+        libraries = sorted(name for name in inventory.by_name if is_shared_library(name))
     return ScanSummary(
-        verdict=judged.verdict,
-        required=judged.required,
+        verdict=report.verdict,
+        required=report.required,
         extensions=list(extensions),
-        blockers=[*judged.blockers, *_without_gpu_code(inventory, waived)],
-        warnings=[*judged.warnings, *judge.warnings, *_for_other_archs(inventory)],
-        floors=list(judged.floors),
+        blockers=[*report.blockers, *_extensions_without_gpu_code(inventory, waived)],
+        warnings=[*report.warnings, *judge.warnings, *_extensions_with_extra_archs(inventory)],
+        floors=list(report.floors),
         compat_driver=judge.compat_driver,
         has_python=has_python,
-        libraries=[] if has_python else sorted(filter(is_shared_library, inventory.by_name)),
-        files=[
-            ScannedFile(
-                path=each.file.path,
-                role=each.role,
-                verdict=each.verdict,
-                package=each.file.framework or each.file.package,
-                note=each.note,
-                sass=count_targets(each.file.binary.modules, "sass"),
-                ptx=count_targets(each.file.binary.modules, "ptx"),
-            )
-            for each in judged.files
-        ],
+        libraries=libraries,
+        files=[_scanned_file(judged) for judged in report.files],
     )
 
 
-def _without_gpu_code(inventory: Inventory, waived: Sequence[str]) -> Iterator[Finding]:
-    """A setup script that sees no GPU often leaves its kernels out, and says nothing."""
+def _scanned_file(judged: Judged) -> ScannedFile:
+    """Converts a judged file to the form that a certificate stores."""
+    file = judged.file
+    return ScannedFile(
+        path=file.path,
+        role=judged.role,
+        verdict=judged.verdict,
+        package=file.framework or file.package,
+        note=judged.note,
+        sass=count_targets(file.binary.modules, "sass"),
+        ptx=count_targets(file.binary.modules, "ptx"),
+    )
+
+
+def _extensions_without_gpu_code(inventory: Inventory, waived: Sequence[str]) -> Iterator[Finding]:
+    """Yields a finding for each extension that imagesmith compiled, and that has no GPU code.
+
+    A setup script that sees no GPU often leaves its kernels out, and says nothing.
+    """
     for name in inventory.tree.labels.get(COMPILED_LABEL, "").split():
         has_code = any(file.binary.code for file in inventory.declared(name))
         if not has_code and package_name(name) not in waived:
@@ -112,16 +133,27 @@ def _without_gpu_code(inventory: Inventory, waived: Sequence[str]) -> Iterator[F
                 f"The extension {name} was compiled, but has no GPU code.",
                 "Make it build its kernels with no GPU present: see `env` of an extension. "
                 "A package without kernels goes under `pip`.",
+                subject=name,
+                package=package_name(name),
             )
 
 
-def _for_other_archs(inventory: Inventory) -> Iterator[Finding]:
-    own = set(re.findall(r"\d+", inventory.tree.labels.get(ARCH_LABEL, "")))
+def _extensions_with_extra_archs(inventory: Inventory) -> Iterator[Finding]:
+    """Warns of each compiled extension with machine code that none of the image's archs runs."""
+    image_archs = set(re.findall(r"\d+", inventory.tree.labels.get(ARCH_LABEL, "")))
     for name in inventory.tree.labels.get(COMPILED_LABEL, "").split():
-        built = {
-            t for file in inventory.declared(name) for t in count_targets(file.binary.code, "sass")
-        }
-        unused = {t for t in built if not any(sass_runs_on(t, int(arch)) for arch in own)}
-        if others := sorted({target.rstrip("af") for target in unused} - own, key=int):
-            message = f"The extension {name} also has code for sm_{', '.join(others)}."
-            yield Finding("other-archs", message, "Its setup script names archs of its own.")
+        extra_archs = set()
+        for file in inventory.declared(name):
+            for target in count_targets(file.binary.code, "sass"):
+                if not any(sass_runs_on(target, int(arch)) for arch in image_archs):
+                    extra_archs.add(target.rstrip("af"))
+        extra_archs -= image_archs
+        if extra_archs:
+            listed = ", ".join(sorted(extra_archs, key=int))
+            yield Finding(
+                "other-archs",
+                f"The extension {name} also has code for sm_{listed}.",
+                "Its setup script names archs of its own.",
+                subject=name,
+                package=package_name(name),
+            )

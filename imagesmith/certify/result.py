@@ -20,7 +20,7 @@ from imagesmith.store.save import Saved
 
 @dataclass(frozen=True)
 class Result:
-    """A cell that could not be built has no image."""
+    """The verdict for one image on one arch. A cell that could not be built has no image."""
 
     arch: int
     verdict: Verdict | Literal["built"]
@@ -48,13 +48,16 @@ class Result:
 
 
 def error_result(arch: int, error: ImagesmithError | OSError, image: str | None = None) -> Result:
-    """Makes a result of trouble that says nothing about the image."""
+    """Returns an `error` result for trouble that says nothing about the image."""
     return Result(arch, "error", (as_error(error).finding,), image=image)
 
 
 def result_of(saved: Saved, image: Image) -> Result:
-    certificate, subject = saved.certificate, saved.certificate.image
-    arch, findings = int(certificate.arch), list(certificate.findings)
+    """Returns the result of a saved certificate. Warns if a refused image is still published."""
+    certificate = saved.certificate
+    subject = certificate.image
+    arch = int(certificate.arch)
+    findings = list(certificate.findings)
     if certificate.verdict in ("failed", "jit-only"):
         findings += read_ledger().still_published(subject.config_digest, arch)
     started = [process for process in certificate.record.processes if process.versions]

@@ -9,7 +9,10 @@ Release = tuple[str, str]  # a framework and its version
 
 @dataclass(frozen=True)
 class Contents:
-    """An empty version is unknown or, in a request, stands for any."""
+    """The frameworks, CUDA, cuDNN and Python of an image.
+
+    An empty version is unknown. In a request, an empty version stands for any version.
+    """
 
     releases: tuple[Release, ...] = ()  # the main framework comes first
     cuda: str = ""
@@ -22,27 +25,37 @@ class Contents:
 
     @property
     def framework(self) -> str:
-        """The main one. It is empty if the image has none."""
-        return self.releases[0][0] if self.releases else ""
+        """Returns the name of the main framework, or '' if the image has no framework."""
+        if not self.releases:
+            return ""
+        name, _ = self.releases[0]
+        return name
 
     @property
     def framework_version(self) -> str:
-        return self.releases[0][1] if self.releases else ""
+        """Returns the version of the main framework, or '' if the image has no framework."""
+        if not self.releases:
+            return ""
+        _, version = self.releases[0]
+        return version
 
     @property
     def frameworks(self) -> tuple[str, ...]:
+        """Returns the names of all the frameworks, with the main framework first."""
         return tuple(name for name, _ in self.releases)
 
     def version_of(self, framework: str) -> str:
+        """Returns the version of a framework. Raises KeyError if the image lacks the framework."""
         return dict(self.releases)[framework]
 
     def cuda_of(self, framework: str) -> str:
+        """Returns the CUDA version that a framework uses."""
         return dict(self.other_cudas).get(framework, self.cuda)
 
 
 def stored_form(contents: Contents) -> dict[str, Any]:
-    """Returns it as format 1 of a certificate spells what an image declares."""
-    return {
+    """Converts the contents to the JSON object that a certificate of format 1 stores."""
+    fields: dict[str, Any] = {
         "framework": contents.framework or None,
         "framework_version": contents.framework_version or None,
         "cuda": contents.cuda,
@@ -50,13 +63,24 @@ def stored_form(contents: Contents) -> dict[str, Any]:
         "python": contents.python,
         "others": contents.releases[1:],
         "l4t": contents.l4t,
-        **({"own_dockerfile": True} if contents.own_dockerfile else {}),
     }
+    if contents.own_dockerfile:
+        fields["own_dockerfile"] = True
+    return fields
 
 
 def from_stored_form(fields: Mapping[str, Any]) -> Contents:
-    releases = [(fields["framework"], fields["framework_version"])] if fields["framework"] else []
-    releases += [(name, version) for name, version in fields.get("others", ())]
-    versions = (fields["cuda"], fields["cudnn"], fields["python"])
-    is_own = bool(fields.get("own_dockerfile"))
-    return Contents(tuple(releases), *versions, l4t=fields.get("l4t"), own_dockerfile=is_own)
+    """Reads the contents from the JSON object that a certificate of format 1 stores."""
+    releases = []
+    if fields["framework"]:
+        releases.append((fields["framework"], fields["framework_version"]))
+    for name, version in fields.get("others", ()):
+        releases.append((name, version))
+    return Contents(
+        tuple(releases),
+        fields["cuda"],
+        fields["cudnn"],
+        fields["python"],
+        l4t=fields.get("l4t"),
+        own_dockerfile=bool(fields.get("own_dockerfile")),
+    )

@@ -7,11 +7,16 @@ from imagesmith.model.finding import Finding
 
 @dataclass(frozen=True)
 class DriverFloor:
+    """The oldest driver that can run a binary, or that an image's variables admit."""
+
     driver: str
     why: str
-    cuda: str | None = None  # whose major version the driver must have, if it is a binary's floor
+    # The CUDA that the binary is built with. The driver must support that major version. It is
+    # None if the floor comes from the image's variables.
+    cuda: str | None = None
 
     def against(self, driver: str) -> Finding:
+        """Returns the finding that tells the user that `driver` is older than this floor."""
         remedy = "Use a build from an older CUDA, or a newer driver."
         if not self.cuda:
             remedy = "Use an older base, or set NVIDIA_DISABLE_REQUIRE=1 in the image."
@@ -24,4 +29,4 @@ class CompatDriver:
     """The libcuda that an image has for forward compatibility."""
 
     version: str
-    branches: tuple[int, ...] = ()  # of the host's driver, over which it runs; none if not known
+    branches: tuple[int, ...] = ()  # the host drivers that it works with; empty if not known

@@ -10,6 +10,8 @@ FREE_SPACE = "Free some space, as with `imagesmith clean`, and run the command a
 
 
 class ImagesmithError(Exception):
+    """The base of all errors for the user. `finding` has the cause and the next step."""
+
     exit_code = 3
     code = "could-not-run"
 
@@ -37,14 +39,14 @@ class HostError(ImagesmithError):
 
 
 class StoppedError(HostError):
-    """What a thread raises once another has been interrupted."""
+    """Ends a thread's work after another thread has been interrupted."""
 
     def __init__(self) -> None:
         super().__init__("Interrupted.", "Run the command again.")
 
 
 def as_error(error: ImagesmithError | OSError) -> ImagesmithError:
-    """What the system refuses is trouble with the host."""
+    """Converts an OSError to a HostError with a next step. Returns our own errors unchanged."""
     if isinstance(error, ImagesmithError):
         return error
     where = f"{error.filename}: " if error.filename else ""
@@ -61,23 +63,28 @@ class Problems:
     MOST = 50
 
     def __init__(self) -> None:
-        self._found: list[Finding] = []
+        self._findings: list[Finding] = []
 
     def add(self, message: str, remedy: str) -> None:
-        self._found.append(Finding(InputError.code, message, remedy))
+        """Records one problem, to be raised later by `raise_any`."""
+        self._findings.append(Finding(InputError.code, message, remedy))
 
     @contextmanager
     def gathering(self) -> Iterator[None]:
+        """Catches an InputError in the block, and records the error as one more problem."""
         try:
             yield
         except InputError as error:
-            self._found.append(error.finding)
+            self._findings.append(error.finding)
 
     def raise_any(self) -> None:
-        found = list(dict.fromkeys(self._found))
-        if found:
-            lines = [finding.message for finding in found[: self.MOST]]
-            if len(found) > self.MOST:
-                lines.append(f"There are {len(found) - self.MOST} more problems.")
-            remedies = dict.fromkeys(finding.remedy for finding in found[: self.MOST])
-            raise InputError("\n".join(lines), " ".join(remedies))
+        """Raises one InputError that lists the recorded problems. Does nothing if there is none."""
+        findings = list(dict.fromkeys(self._findings))
+        if not findings:
+            return
+        shown = findings[: self.MOST]
+        lines = [finding.message for finding in shown]
+        if len(findings) > self.MOST:
+            lines.append(f"There are {len(findings) - self.MOST} more problems.")
+        remedies = dict.fromkeys(finding.remedy for finding in shown)
+        raise InputError("\n".join(lines), " ".join(remedies))

@@ -17,13 +17,25 @@ CELL_LABEL = _PREFIX + "cell"
 CHECKS_LABEL = _PREFIX + "checks"
 COMPILED_LABEL = _PREFIX + "compiled"  # extensions that were compiled for the image's archs
 DRIVER_FLOOR_LABEL = _PREFIX + "driver-floor"
-ENTRYPOINT_LABEL = _PREFIX + "entrypoint"  # one that starts an application, and no other command
+ENTRYPOINT_LABEL = _PREFIX + "entrypoint"  # set if the entrypoint can only start an application
 EXTENSIONS_LABEL = _PREFIX + "extensions"
 L4T_LABEL = _PREFIX + "l4t"
 WARMED_LABEL = _PREFIX + "warmed"
 WORKLOADS_LABEL = _PREFIX + "workloads"
 BASE_NAME_LABEL = "org.opencontainers.image.base.name"
 BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
+
+# The base of a user's Dockerfile may be an image of ours. Its claims in these labels must not stay.
+_CLEARED_FOR_OWN_DOCKERFILE = (
+    "with",
+    "variant",
+    "l4t",
+    "checks",
+    "compiled",
+    "extensions",
+    "driver-floor",
+    "workloads",
+)
 
 
 @dataclass(frozen=True)
@@ -35,11 +47,12 @@ class Origin:
 
     @property
     def name(self) -> str:
-        """The image's name without an arch."""
+        """Returns the image's name without an arch."""
         return f"{self.matrix}-{self.axes.stack}".rstrip("-")
 
 
 def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
+    """Returns the labels that say which matrix and cell an image is built from."""
     values = {
         "matrix": matrix,
         "cell": axes.image,
@@ -50,20 +63,11 @@ def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
         "python": axes.python,
         "arch": " ".join(map(str, axes.image_archs)),
     }
-    if axes.own_dockerfile:  # its base may be an image of ours, whose claims must not stay
-        stale = (
-            "with",
-            "variant",
-            "l4t",
-            "checks",
-            "compiled",
-            "extensions",
-            "driver-floor",
-            "workloads",
-        )
-        values |= dict.fromkeys(stale, "") | {"dockerfile": "own"}
+    if axes.own_dockerfile:
+        values |= dict.fromkeys(_CLEARED_FOR_OWN_DOCKERFILE, "")
+        values["dockerfile"] = "own"
     if len(axes.releases) > 1:
-        values["with"] = " ".join(map("==".join, axes.releases[1:]))
+        values["with"] = " ".join(f"{name}=={version}" for name, version in axes.releases[1:])
     if axes.variant:
         values["variant"] = axes.variant
     if axes.l4t:
@@ -72,12 +76,17 @@ def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
 
 
 def read_origin(labels: Mapping[str, str]) -> Origin | None:
+    """Reads the matrix and the cell from an image's labels. Returns None if they name no cell."""
+
     def get(key: str) -> str:
+        """Returns the value of the label `imagesmith.KEY`, or '' if the label is not set."""
         return labels.get(_PREFIX + key, "")
 
     if not (get("cell") and re.fullmatch(r"\d+( \d+)*", get("arch"))):
         return None
-    releases = [(get("framework"), get("framework-version"))] if get("framework") else []
+    releases = []
+    if get("framework"):
+        releases.append((get("framework"), get("framework-version")))
     for release in get("with").split():
         name, _, version = release.partition("==")
         releases.append((name, version))
@@ -97,12 +106,13 @@ def read_origin(labels: Mapping[str, str]) -> Origin | None:
 
 
 def checks_label(files: Sequence[CheckFile]) -> str:
+    """Returns the value of the label that lists the user's check files, or '' for no files."""
     rows = [[file.name, file.framework, file.functions, file.sha256] for file in files]
     return json.dumps(rows, separators=(",", ":")) if rows else ""
 
 
 def read_checks_label(labels: Mapping[str, str]) -> list[CheckFile]:
-    """The checks that an image carries in CHECKS_FOLDER."""
+    """Returns the check files that an image carries in CHECKS_FOLDER, as its label lists them."""
     try:
         rows = json.loads(labels.get(CHECKS_LABEL) or "[]")
         return [
@@ -114,23 +124,34 @@ def read_checks_label(labels: Mapping[str, str]) -> list[CheckFile]:
 
 
 def workloads_label(workloads: Sequence[Workload]) -> str:
-    return json.dumps(list(map(astuple, workloads)), separators=(",", ":")) if workloads else ""
+    """Returns the value of the label that lists the workloads, or '' for no workloads."""
+    rows = [astuple(workload) for workload in workloads]
+    return json.dumps(rows, separators=(",", ":")) if rows else ""
 
 
 def read_workloads_label(labels: Mapping[str, str]) -> list[Workload]:
-    found = []
+    """Returns the workloads that an image's label lists. Raises InputError for a bad label."""
+    text = labels.get(WORKLOADS_LABEL) or "[]"
+    workloads = []
     try:
-        for name, *lists, timeout in json.loads(labels.get(WORKLOADS_LABEL) or "[]"):
-            command, exercise, variables, mounts = (tuple(map(str, each)) for each in lists)
-            limit = int(timeout) if timeout else None
-            found.append(Workload(str(name), command, exercise, variables, mounts, limit))
+        for name, command, exercise, variables, mounts, timeout in json.loads(text):
+            workload = Workload(
+                name=str(name),
+                command=tuple(map(str, command)),
+                exercise=tuple(map(str, exercise)),
+                variables=tuple(map(str, variables)),
+                mounts=tuple(map(str, mounts)),
+                timeout=int(timeout) if timeout else None,
+            )
+            workloads.append(workload)
     except (ValueError, TypeError, OverflowError):
         raise _malformed(WORKLOADS_LABEL) from None
-    if "\\u0000" in labels.get(WORKLOADS_LABEL, "") or not all(each.command for each in found):
+    if "\\u0000" in text or not all(workload.command for workload in workloads):
         raise _malformed(WORKLOADS_LABEL)
-    return found
+    return workloads
 
 
 def _malformed(label: str) -> InputError:
+    """Returns the error for a label whose value cannot be read."""
     message = f"The image's label {label} is not as imagesmith wrote it."
     return InputError(message, "Build the image again from its matrix.")

@@ -8,12 +8,18 @@ FILE_WAIVER = "file:"
 
 
 def package_name(text: str) -> str:
+    """Returns the normalized name of a Python package: 'Flash_Attn' gives 'flash-attn'."""
     return re.sub(r"[-_.]+", "-", text).lower()
 
 
 def waived_packages(waivers: Iterable[str]) -> list[str]:
-    named = (each for each in waivers if each.startswith(PACKAGE_WAIVER))
-    return [package_name(each.removeprefix(PACKAGE_WAIVER).strip("/")) for each in named]
+    """Returns the normalized package names of the waivers that have the form `package:NAME`."""
+    packages = []
+    for waiver in waivers:
+        if waiver.startswith(PACKAGE_WAIVER):
+            name = waiver.removeprefix(PACKAGE_WAIVER).strip("/")
+            packages.append(package_name(name))
+    return packages
 
 
 def waived_files(waivers: Iterable[str]) -> list[str]:
@@ -22,6 +28,9 @@ def waived_files(waivers: Iterable[str]) -> list[str]:
 
 
 def component(package: str) -> str | None:
-    """'nvidia-cublas-cu12' gives 'cublas'."""
-    found = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", package)
-    return found[1] if found else None
+    """Returns the CUDA library in one of NVIDIA's wheels: 'nvidia-cublas-cu12' gives 'cublas'.
+
+    Returns None for any other package.
+    """
+    match = re.fullmatch(r"nvidia-(.+?)(-cu\d+)?", package)
+    return match[1] if match else None

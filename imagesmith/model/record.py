@@ -14,6 +14,7 @@ Status = Literal["passed", "inapplicable", "wrong", "cpu", "raised", "crashed", 
 
 
 def _without_defaults(spec: CheckSpec) -> dict[str, object]:
+    """Converts a check's spec to a dict, without the fields that have their default value."""
     defaults = CheckSpec._field_defaults
     return {key: value for key, value in spec._asdict().items() if value != defaults.get(key)}
 
@@ -41,6 +42,8 @@ class SeenGpu(BaseModel):
 
 
 class Versions(BaseModel):
+    """The versions that a framework reported after it was imported."""
+
     version: str = Field(pattern=r"^\d")
     python: str
     cuda: str | None = Field(pattern=r"^\d+\.\d")
@@ -50,6 +53,8 @@ class Versions(BaseModel):
 
 
 class Outcome(BaseModel):
+    """How one step of the suite ended, such as an import or a check."""
+
     status: Status
     seconds: float
     detail: str = ""
@@ -57,11 +62,11 @@ class Outcome(BaseModel):
     exit_code: int | None = None
     cuda_error: int | None = None
     intact: bool = False  # the JIT and cache variables were still as set
-    starved: float = 0  # of a hang's seconds, those in which it waited for a core
+    starved: float = 0  # the seconds in which a step that hung waited for a CPU core
 
 
 class Process(Outcome):
-    """How a process started. The one with no framework asks the driver alone."""
+    """How a process started. The process with no framework, the probe, only asks the driver."""
 
     id: int
     framework: str | None
@@ -70,13 +75,15 @@ class Process(Outcome):
     canary: int | None = None
     gpu: SeenGpu | None = None
     versions: Versions | None = None
-    variables: dict[str, str] = Field(default_factory=dict)  # those that can make it slow
+    variables: dict[str, str] = Field(default_factory=dict)  # the ones that can slow it down
     slow_paths: list[str] = Field(default_factory=list)
     sweep: bool = False
     operators: dict[str, str | None] | None = None  # the sweep's checks, each with its component
 
 
 class Attempt(Outcome):
+    """One run of one check, in the process with the id `process`."""
+
     check: str
     process: int
     lacks: str | None = None
@@ -84,11 +91,11 @@ class Attempt(Outcome):
 
 
 class Unresolved(BaseModel):
-    """What one file of a package lacks, once that is imported."""
+    """The libraries and symbols that one file lacks, after its package is imported."""
 
-    missing: list[str] = Field(default_factory=list)  # libraries
-    off_path: list[str] = Field(default_factory=list)  # ones that a package has, out of reach
-    unopened: list[str] = Field(default_factory=list)  # ones that it opens by name
+    missing: list[str] = Field(default_factory=list)  # libraries that it links to
+    off_path: list[str] = Field(default_factory=list)  # installed, but not on the loader's path
+    unopened: list[str] = Field(default_factory=list)  # libraries that it opens by name
     symbols: list[str] = Field(default_factory=list)
 
 
@@ -108,7 +115,9 @@ class Listed(Outcome):
 
 
 class Record(BaseModel):
-    suite: str  # the hash of its files
+    """Everything that one run of the suite saw."""
+
+    suite: str  # the hash of the suite's files
     suite_checks: SuiteChecks | None = None  # the judge demands these, whatever came later
     gpu_access: str
     refused_access: dict[str, str] = Field(default_factory=dict)  # ways tried first, with why
@@ -131,38 +140,57 @@ class Record(BaseModel):
     files: dict[str, str] = Field(default_factory=dict)  # where each framework and library lies
     cuda_libraries: list[str] = Field(default_factory=list)  # all that were loaded
     has_python: bool = True
-    linked: dict[str, str] = Field(
-        default_factory=dict
-    )  # with none: the linker's word on each file
+    # For an image with no Python: what the dynamic linker printed about each file.
+    linked: dict[str, str] = Field(default_factory=dict)
     canaries: list[Watched] = Field(default_factory=list)
     workloads: list[Watched] = Field(default_factory=list)
-    environment: str | None = None  # its hash, after the run
-    prefix: str | None = None  # and its real path on the host that ran it
+    environment: str | None = None  # the environment's hash, after the run
+    prefix: str | None = None  # the environment's real path on the host that ran it
 
     @property
     def probe(self) -> Process | None:
-        return next((process for process in self.processes if not process.framework), None)
+        """Returns the process that only asked the driver about the GPU, if that process ran."""
+        for process in self.processes:
+            if not process.framework:
+                return process
+        return None
+
+    @property
+    def seen_gpu(self) -> SeenGpu | None:
+        """Returns the GPU that the probe saw, or None if the probe did not run or saw no GPU."""
+        probe = self.probe
+        return probe.gpu if probe else None
 
     @property
     def checked_libraries(self) -> dict[str, str]:
-        """Each with its version, if that is known."""
+        """Returns the version of each library that has checks, or '' for an unknown version."""
         return {name: self.library_versions.get(name, "") for name in self.libraries}
 
     def versions(self, framework: str) -> Versions | None:
-        loaded = (p.versions for p in self.processes if p.framework == framework and p.versions)
-        return next(loaded, None)
+        """Returns the versions that a framework reported, or None if it was never imported."""
+        for process in self.processes:
+            if process.framework == framework and process.versions:
+                return process.versions
+        return None
 
     def checks_of(self, name: str) -> list[CheckSpec]:
         """Lists the checks that this run's suite had for a framework or a library."""
-        return (_first_suite() if self.suite_checks is None else self.suite_checks).get(name, [])
+        if self.suite_checks is None:
+            return _first_suite().get(name, [])
+        return self.suite_checks.get(name, [])
 
     def checks_on(self, framework: str) -> list[CheckSpec]:
-        """Lists the framework's checks, and those of the libraries that were found for it."""
-        libraries = [name for name, base in self.libraries.items() if base == framework]
-        return [spec for name in (framework, *libraries) for spec in self.checks_of(name)]
+        """Lists the framework's checks, and the checks of the libraries that run on it."""
+        specs = list(self.checks_of(framework))
+        for library, its_framework in self.libraries.items():
+            if its_framework == framework:
+                specs += self.checks_of(library)
+        return specs
 
 
 class TestedGpu(BaseModel):
+    """The GPU that a run used, as the host describes it."""
+
     name: str
     uuid: str
     driver: str

@@ -8,6 +8,8 @@ from imagesmith.model.verdict import Role, ScanVerdict
 
 
 class ScannedFile(BaseModel):
+    """One binary, with its verdict and the number of its fatbins for each target."""
+
     path: str
     role: Role
     verdict: ScanVerdict
@@ -18,6 +20,8 @@ class ScannedFile(BaseModel):
 
 
 class ScanSummary(BaseModel):
+    """The result of scanning an image or an environment for one arch."""
+
     verdict: ScanVerdict
     required: ScanVerdict  # of the required libraries alone
     extensions: list[str]

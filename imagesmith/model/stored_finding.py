@@ -5,6 +5,7 @@ change when today's messages are reworded.
 """
 
 import re
+from posixpath import basename
 from typing import Any
 
 # The codes under which a scan reported one file. The message starts with the file's path, which
@@ -60,4 +61,6 @@ def _file_fields(message: str) -> dict[str, Any]:
     libraries = _MISSING_LIBRARIES.match(message, start.end("file"))
     if libraries:
         fields["missing"] = libraries["names"].split(" or ")
+    elif message.startswith((" is empty", " links to"), start.end("file")):
+        fields["missing"] = [basename(start["file"])]
     return fields

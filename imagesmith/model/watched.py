@@ -4,9 +4,11 @@ from pydantic import BaseModel
 
 
 class Launches(BaseModel):
+    """The kernel launches that one library made."""
+
     library: str  # or the program; empty if the stack could not be read
     count: int
-    kernels: int  # different ones
+    kernels: int  # how many different kernels
     first_kernel: str
     first_seconds: float
 
@@ -19,7 +21,7 @@ class Refusal(BaseModel):
     library: str
     kernel: str
     count: int
-    replaced: bool = False  # of a module: its library went on to load another
+    replaced: bool = False  # the call loaded a module, and the library then loaded another
 
 
 class Exercise(BaseModel):
@@ -33,21 +35,23 @@ class Exercise(BaseModel):
 
 
 class Watched(BaseModel):
+    """One run of a command, with the GPU calls that the watcher saw."""
+
     name: str
     command: list[str]
     cupti: str
     jit: bool
     seconds: float
-    starved: float  # of those, the seconds in which it waited for a core
-    idle: float | None = None  # and those since it last launched, printed or computed
-    left_processes: bool = False  # that had to be killed
+    starved: float  # the seconds in which the command waited for a CPU core
+    idle: float | None = None  # the seconds since the command last launched, printed or computed
+    left_processes: bool = False  # it left processes running, which had to be killed
     output: str
     exit_code: int | None = None  # None if its time ran out
-    processes: int  # that started CUDA
-    intact: bool  # each had the JIT and cache variables as they were set
-    trouble: str  # that kept the watcher out of one
+    processes: int  # how many processes started CUDA
+    intact: bool  # every process had the JIT and cache variables as they were set
+    trouble: str  # what kept the watcher out of a process
     unwatched: str  # a program that used the GPU with no watcher
-    overflowed: bool
+    overflowed: bool  # there were more different kernels or failures than the watcher keeps
     launches: list[Launches]
     refusals: list[Refusal]
     gpus: list[str]
@@ -57,4 +61,5 @@ class Watched(BaseModel):
 
     @property
     def launch_count(self) -> int:
-        return sum(each.count for each in self.launches)
+        """Returns the number of kernel launches, over all libraries."""
+        return sum(launches.count for launches in self.launches)

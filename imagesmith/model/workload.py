@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Workload:
-    """As a label and a certificate hold it: with no value of a variable, and no host's path."""
+    """A workload as a label or a certificate stores it, with no variable's value or host path."""
 
     name: str
     command: tuple[str, ...]
@@ -17,12 +17,13 @@ class Workload:
 
     @property
     def check_name(self) -> str:
+        """Returns the name under which the workload is listed among the checks."""
         return f"workload.{self.name}"
 
 
 @dataclass(frozen=True, repr=False)  # the values may be secrets
 class Inputs:
-    """What a workload is given."""
+    """The values of a workload's variables, and the host paths of its mounts."""
 
     variables: Mapping[str, str | None] = field(default_factory=dict, hash=False)  # None: inherited
     mounts: Mapping[str, str] = field(default_factory=dict, hash=False)  # by place in the container
@@ -30,12 +31,16 @@ class Inputs:
 
 @dataclass(frozen=True)
 class ReadyWorkload:
+    """A workload together with the inputs that it needs to run."""
+
     workload: Workload
     inputs: Inputs
 
 
 @dataclass(frozen=True)
 class WorkloadResult:
+    """How a workload ran, as a certificate reports it."""
+
     name: str
     command: tuple[str, ...]  # as it was started, with the entrypoint if that took it
     exercise: tuple[str, ...]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from posixpath import basename
 
 from imagesmith.compat.tables import scan_rows
 from imagesmith.model.finding import Finding
@@ -72,6 +73,7 @@ def _hollow_libraries(inventory: Inventory, for_gpu: list[Package]) -> Iterator[
                 subject=owner,
                 package=owner,
                 file=path,
+                missing=(basename(path),),
             )
             yield Fault(owner, finding)
 

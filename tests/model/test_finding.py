@@ -34,7 +34,7 @@ def test_an_old_finding_gets_its_severity(remedy, severity):
     [
         (f"ops: {OPS} needs libcublas.so.12, which is not here.", "ops", ("libcublas.so.12",)),
         (f"{OPS} opens a.so.1 or a.so; there is only a.so.2.", "", ("a.so.1", "a.so")),
-        (f"ops: {OPS} is empty.", "ops", ()),
+        (f"ops: {OPS} is empty.", "ops", ("_C.so",)),
     ],
 )
 def test_an_old_finding_of_a_scan_gets_its_file(message, package, missing):
