@@ -3,27 +3,34 @@
 import hashlib
 from functools import cache
 
+from imagesmith.certify import image_scan
 from imagesmith.model.packages import waived_packages
 from imagesmith.runners.interface import Options, Request
 from imagesmith.runners.suite_files import suite_checks, suite_hash
-from imagesmith.scan.cache import scanner_hash
+from imagesmith.scan.cache import rules_hash
 from imagesmith.store.certificate import Certificate, Terms
 
 
 def terms_of(options: Options) -> Terms:
+    """Returns the interpreter, and a hash of all the code and options that a scan depends on."""
     policy = options.policy
-    asked = [list(options.extensions), waived_packages(policy.waive), list(policy.frameworks)]
-    scanner = hashlib.sha256(_scanner() + ascii(asked).encode())
+    scan_options = [
+        list(options.extensions),
+        waived_packages(policy.waive),
+        list(policy.frameworks),
+    ]
+    scanner = hashlib.sha256(_scanner() + ascii(scan_options).encode())
     return Terms(interpreter=options.interpreter, scanner=scanner.hexdigest())
 
 
 @cache
 def _scanner() -> bytes:
-    return scanner_hash("certify/image_scan.py")
+    """Returns the hash of the code and the data that scan an image for a certificate."""
+    return rules_hash(image_scan.__name__)
 
 
 def asks_the_same(request: Request, earlier: Certificate) -> bool:
-    """Whether the earlier run had today's suite, and the same checks and Python."""
+    """Returns True if the earlier run had today's suite, and the request's checks and Python."""
     return (
         earlier.record.suite == suite_hash()
         and earlier.own_checks == request.user_checks
@@ -36,10 +43,14 @@ def asks_the_same(request: Request, earlier: Certificate) -> bool:
 
 
 def checks_behind(certificate: Certificate) -> list[str]:
-    """Names the checks that are new or changed since a certificate's run. It stays valid."""
-    record, behind = certificate.record, []
+    """Names the checks that are new or changed since a certificate's run, which stays valid."""
+    record = certificate.record
+    behind = []
     for name in (*certificate.loaded, *record.libraries):
         ran = {(spec.name, spec.version) for spec in record.checks_of(name)}
-        today = suite_checks().get(name, [])
-        behind += [spec.name for spec in today if (spec.name, spec.version) not in ran]
-    return behind if record.listed or not certificate.loaded else [*behind, "load-check"]
+        for spec in suite_checks().get(name, []):
+            if (spec.name, spec.version) not in ran:
+                behind.append(spec.name)
+    if certificate.loaded and not record.listed:
+        behind.append("load-check")
+    return behind

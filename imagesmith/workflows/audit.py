@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 
 from imagesmith._util import disk_cache, paths
 from imagesmith._util.jobs import Jobs
-from imagesmith.compat.tables import table
 from imagesmith.model import answers
 from imagesmith.model.errors import ImagesmithError, InputError, as_error
 from imagesmith.model.fleet import FleetGpu
@@ -19,7 +18,7 @@ from imagesmith.model.progress import Progress, Task
 from imagesmith.model.verdict import ScanVerdict
 from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
-from imagesmith.scan.cache import scanner_hash
+from imagesmith.scan.cache import rules_hash
 from imagesmith.scan.targets import NoImageError, reading
 from imagesmith.workflows.scanner import (
     GpuKeys,
@@ -152,5 +151,4 @@ class _Auditor:
 @cache
 def _rules_fingerprint() -> bytes:
     """Returns bytes that change whenever the code or the tables behind a scan's verdict change."""
-    code = scanner_hash("workflows/scanner.py", "model/*.py")
-    return code + ascii([table("archs"), table("toolkits"), table("scan")]).encode()
+    return rules_hash(Scanner.__module__)
