@@ -5,114 +5,188 @@ Libraries for ELF want to seek, and a layer of an image is a stream.
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from imagesmith.scan.fatbin import Entry
+from imagesmith.scan.fatbin import UNKNOWN_ENTRY, Entry
 from imagesmith.scan.window import DamagedError, Window
 
 MAGIC = b"\x7fELF"
 # Linkers put the dynamic strings near the start, and patchelf moves them to the end.
 _KEPT_AT_EACH_END = 32 << 20
-_MOST_OF_A_TABLE = 16 << 20
+_MAX_TABLE_SIZE = 16 << 20
 _LONGEST_SYMBOL = 1024  # what follows is cut off, in every file alike
+
+# The numbers and sizes that the ELF format defines.
+_HEADER_SIZE, _SECTION_ROW_SIZE, _SEGMENT_ROW_SIZE, _SYMBOL_ROW_SIZE = 64, 64, 56, 24
 _CUDA_MACHINE = 190
 _MACHINES = {21: "ppc64le", 62: "amd64", 183: "arm64"}
-_OBJECT, _GLOBAL = 1, 1
-_LOAD, _DYNAMIC, _NO_BITS = 1, 2, 8
-_NEEDED, _STRINGS, _SONAME = 1, 5, 14
+_OBJECT_FILE = 1
+_GLOBAL_BINDING = 1
+_LOAD_SEGMENT, _DYNAMIC_SEGMENT = 1, 2
+_NO_BITS_SECTION = 8
+_NEEDED_TAG, _STRINGS_TAG, _SONAME_TAG = 1, 5, 14
+_INDEX_IN_FIRST_ROW = 0xFFFF
 
 
 @dataclass(frozen=True)
 class Section:
+    """A section, with the range of file offsets that it takes up."""
+
     name: bytes
     start: int
     end: int
 
 
+class _SectionRow(NamedTuple):
+    """A row of the table of sections."""
+
+    name_offset: int
+    kind: int
+    start: int
+    size: int
+
+
+class _Segment(NamedTuple):
+    """A row of the table of segments. `start` and `size` are in the file, `address` in memory."""
+
+    kind: int
+    start: int
+    address: int
+    size: int
+
+
 class Elf:
-    """Make it at the start of a window, and ask it when the window has been passed over."""
+    """Reads an ELF file's tables through a window.
+
+    Create this object while the window is at the start of the file, so that the window keeps the
+    tables. Call the methods after the window has passed over the whole file.
+    """
 
     def __init__(self, window: Window) -> None:
         self._window = window
-        self._header = window.at(0, 64)
-        if len(self._header) < 64:
+        self._header = window.at(0, _HEADER_SIZE)
+        if len(self._header) < _HEADER_SIZE:
             raise DamagedError("it is cut short")
-        fields = struct.unpack_from("<HIQQQIHHHHHH", self._header, 18)
-        machine, _, _, programs_at, self._sections_at, self._flags = fields[:6]
-        programs, _, self._sections, self._names_index = fields[8:]
+        (machine,) = struct.unpack_from("<H", self._header, 18)
+        self._segments_at, self._sections_at, self._flags = struct.unpack_from(
+            "<QQI", self._header, 32
+        )
+        segment_count, self._section_count, self._names_index = struct.unpack_from(
+            "<H2xHH", self._header, 56
+        )
+        self._segments_size = segment_count * _SEGMENT_ROW_SIZE
         self.is_cubin = machine == _CUDA_MACHINE
-        self.is_object = self._header[16] == _OBJECT
+        self.is_object = self._header[16] == _OBJECT_FILE
         self.machine = _MACHINES.get(machine, f"machine {machine}")
+        self._keep_tables()
+
+    def _keep_tables(self) -> None:
+        """Tells the window to keep each range of the file in which a needed table may lie."""
+        window = self._window
         window.keep(0, _KEPT_AT_EACH_END)
         window.keep(window.size - _KEPT_AT_EACH_END, window.size)
         # The names of the sections come just before their table.
-        window.keep(self._sections_at - (1 << 20), self._sections_at + _MOST_OF_A_TABLE)
-        self._programs = (programs_at, programs * 56)
-        if programs_at + programs * 56 <= 1 << 20:
-            head = window.at(0, programs_at + programs * 56)
-            dynamic = (
-                start for kind, start, _, _ in _segments(head[programs_at:]) if kind == _DYNAMIC
-            )
-            if start := next(dynamic, None):
-                window.keep(start - _MOST_OF_A_TABLE, start + _MOST_OF_A_TABLE)
+        window.keep(self._sections_at - (1 << 20), self._sections_at + _MAX_TABLE_SIZE)
+        segments_end = self._segments_at + self._segments_size
+        if segments_end <= 1 << 20:
+            head = window.at(0, segments_end)
+            dynamic = _dynamic_segment(_parse_segments(head[self._segments_at :]))
+            if dynamic and dynamic.start:
+                window.keep(dynamic.start - _MAX_TABLE_SIZE, dynamic.start + _MAX_TABLE_SIZE)
 
     def sections(self) -> list[Section]:
-        """Raises DamagedError if the file is shorter than its own tables say."""
-        window, count, index = self._window, self._sections, self._names_index
-        if self._sections_at and (not count or index == 0xFFFF):  # the first row has the real ones
-            first = struct.unpack_from("<32xQI", window.recall(self._sections_at, 64).ljust(64))
-            count, index = count or first[0], first[1] if index == 0xFFFF else index
-        if max(self._sections_at + count * 64, sum(self._programs)) > window.size:
+        """Returns the sections that have bytes in the file.
+
+        Raises DamagedError if the file is shorter than its own tables say.
+        """
+        rows, names_index = self._section_rows()
+        if self._end_of_contents(rows) > self._window.size:
             raise DamagedError("it is cut short")
-        table = window.recall(self._sections_at, min(count * 64, _MOST_OF_A_TABLE))
-        rows = list(struct.iter_unpack("<II16xQQ24x", table[: len(table) // 64 * 64]))
-        ends = [start + size for _, kind, start, size in rows[1:] if kind != _NO_BITS and size]
-        if not rows:
-            ends = [start + size for _, start, _, size in self._segments()]
-        if max(ends, default=0) > window.size:
+        names = b""
+        if names_index < len(rows):
+            names_row = rows[names_index]
+            names = self._window.recall(names_row.start, min(names_row.size, _MAX_TABLE_SIZE))
+        sections = []
+        for name_offset, kind, start, size in rows:
+            if kind != _NO_BITS_SECTION:
+                name = names[name_offset : name_offset + 32].partition(b"\0")[0]
+                sections.append(Section(name, start, start + size))
+        return sections
+
+    def _section_rows(self) -> tuple[list[_SectionRow], int]:
+        """Returns the table of sections, and the index of the section that holds their names."""
+        window = self._window
+        count, names_index = self._section_count, self._names_index
+        if self._sections_at and (not count or names_index == _INDEX_IN_FIRST_ROW):
+            # The numbers are too large for the header, so the first row holds them.
+            first_row = window.recall(self._sections_at, _SECTION_ROW_SIZE).ljust(_SECTION_ROW_SIZE)
+            large_count, large_index = struct.unpack_from("<32xQI", first_row)
+            count = count or large_count
+            if names_index == _INDEX_IN_FIRST_ROW:
+                names_index = large_index
+        size = count * _SECTION_ROW_SIZE
+        if max(self._sections_at + size, self._segments_at + self._segments_size) > window.size:
             raise DamagedError("it is cut short")
-        names = (
-            window.recall(rows[index][2], min(rows[index][3], _MOST_OF_A_TABLE))
-            if index < len(rows)
-            else b""
-        )
-        return [
-            Section(names[name : name + 32].partition(b"\0")[0], start, start + size)
-            for name, kind, start, size in rows
-            if kind != _NO_BITS
-        ]
+        table = window.recall(self._sections_at, min(size, _MAX_TABLE_SIZE))
+        return list(map(_SectionRow._make, _unpack_rows("<II16xQQ24x", table))), names_index
+
+    def _end_of_contents(self, rows: Sequence[_SectionRow]) -> int:
+        """Returns the offset at which the last section ends, or else the last segment."""
+        if rows:
+            ends = [
+                start + size
+                for _, kind, start, size in rows[1:]
+                if kind != _NO_BITS_SECTION and size
+            ]
+        else:
+            ends = [segment.start + segment.size for segment in self._segments()]
+        return max(ends, default=0)
 
     def links(self) -> tuple[str | None, tuple[str, ...] | None]:
-        """The soname, and the libraries that it needs: None if they cannot be read."""
+        """Returns the file's soname, and the libraries that the file links to.
+
+        The libraries are None if their names cannot be read.
+        """
         segments = self._segments()
-        dynamic = next((segment for segment in segments if segment[0] == _DYNAMIC), None)
-        if dynamic is None or not dynamic[3]:
+        dynamic = _dynamic_segment(segments)
+        if dynamic is None or not dynamic.size:
             return None, ()
-        table = self._window.recall(dynamic[1], min(dynamic[3], 1 << 16))
-        tags = list(struct.iter_unpack("<QQ", table[: len(table) // 16 * 16]))
-        tags = tags[: next((n for n, (tag, _) in enumerate(tags) if not tag), len(tags))]
-        address = next((value for tag, value in tags if tag == _STRINGS), -1)
-        starts = [
-            start + address - base
-            for kind, start, base, size in segments
-            if kind == _LOAD and base <= address < base + size
-        ]
-        if not starts:
+        tags = self._dynamic_tags(dynamic)
+        strings_at = _offset_of_strings(tags, segments)
+        if strings_at is None:
             return None, None
-        names = [
-            (tag, self._window.recall(starts[0] + value, 256).partition(b"\0")[0])
-            for tag, value in tags
-            if tag in (_NEEDED, _SONAME)
-        ]
-        if not all(name for tag, name in names if tag == _NEEDED):
+        soname = None
+        needs = []
+        for tag, value in tags:
+            if tag == _SONAME_TAG and soname is None:
+                soname = self._string_at(strings_at + value)
+            elif tag == _NEEDED_TAG:
+                needs.append(self._string_at(strings_at + value))
+        if not all(needs):
             return None, None
-        text = [(tag, name.decode(errors="replace")) for tag, name in names]
-        soname = next((name for tag, name in text if tag == _SONAME), None)
-        return soname, tuple(name for tag, name in text if tag == _NEEDED)
+        return soname, tuple(needs)
+
+    def _dynamic_tags(self, dynamic: _Segment) -> list[tuple[int, int]]:
+        """Returns each tag of the dynamic segment with its value, up to the closing tag of 0."""
+        table = self._window.recall(dynamic.start, min(dynamic.size, 1 << 16))
+        tags = []
+        for tag, value in _unpack_rows("<QQ", table):
+            if not tag:
+                break
+            tags.append((tag, value))
+        return tags
+
+    def _string_at(self, offset: int) -> str:
+        """Returns the C string at an offset in the file, or '' if those bytes were not kept."""
+        return self._window.recall(offset, 256).partition(b"\0")[0].decode(errors="replace")
 
     def symbols(self, sections: Sequence[Section]) -> tuple[list[bytes], list[bytes]] | None:
-        """The symbols that it defines, and those that it cannot load without."""
+        """Returns the symbols that the file defines, and the symbols that it cannot load without.
+
+        Returns None if the tables of symbols cannot be read whole.
+        """
         tables = {}
         for section in sections:
             if section.name in (b".dynsym", b".dynstr"):
@@ -120,34 +194,68 @@ class Elf:
                 tables[section.name] = self._window.recall(section.start, min(size, 32 << 20))
                 if len(tables[section.name]) < size:
                     return None
-        if len(tables) < 2 or len(tables[b".dynsym"]) % 24:
+        if len(tables) < 2 or len(tables[b".dynsym"]) % _SYMBOL_ROW_SIZE:
             return None
+
         strings = tables[b".dynstr"]
-        rows = list(struct.iter_unpack("<IBxH16x", tables[b".dynsym"]))
-
-        def names(offsets: list[int]) -> list[bytes]:
-            return [strings[at : at + _LONGEST_SYMBOL].partition(b"\0")[0] for at in offsets]
-
-        # A weak symbol may stay undefined.
-        undefined = [at for at, info, home in rows if not home and info >> 4 == _GLOBAL]
-        return names([at for at, _, home in rows if home]), names(undefined)
+        defined = []
+        undefined = []
+        for offset, info, section_index in struct.iter_unpack("<IBxH16x", tables[b".dynsym"]):
+            name = strings[offset : offset + _LONGEST_SYMBOL].partition(b"\0")[0]
+            if section_index:
+                defined.append(name)
+            elif info >> 4 == _GLOBAL_BINDING:  # a weak symbol may stay undefined
+                undefined.append(name)
+        return defined, undefined
 
     def cubin_entry(self) -> Entry:
+        """Returns the target and format of a file that is a cubin, as a fatbin would list them."""
         abi = self._header[8]
-        if abi not in (7, 8):
-            return Entry("unknown", "", "")
-        arch = self._flags & 0xFF if abi == 7 else self._flags >> 8 & 0xFF
-        suffix = "a" if self._flags & (0x800 if abi == 7 else 0x8) else ""
+        if abi == 7:
+            arch, is_arch_specific = self._flags & 0xFF, self._flags & 0x800
+        elif abi == 8:
+            arch, is_arch_specific = self._flags >> 8 & 0xFF, self._flags & 0x8
+        else:
+            return UNKNOWN_ENTRY
+        suffix = "a" if is_arch_specific else ""
         # From CUDA 13 on, only the recorded assembler options have the suffix.
         head = self._window.recall(0, _KEPT_AT_EACH_END)
-        if named := re.search(rb"-arch[ =]sm_%d([af])\b" % arch, head):
-            suffix = named[1].decode()
+        option = re.search(rb"-arch[ =]sm_%d([af])\b" % arch, head)
+        if option:
+            suffix = option[1].decode()
         return Entry("sass", f"{arch}{suffix}", f"1.{abi}")
 
-    def _segments(self) -> list[tuple[int, int, int, int]]:
-        return _segments(self._window.recall(*self._programs))
+    def _segments(self) -> list[_Segment]:
+        """Returns the file's table of segments."""
+        return _parse_segments(self._window.recall(self._segments_at, self._segments_size))
 
 
-def _segments(table: bytes) -> list[tuple[int, int, int, int]]:
-    """The kind, file offset, address and size in the file of each."""
-    return list(struct.iter_unpack("<I4xQQ8xQ16x", table[: len(table) // 56 * 56]))
+def _unpack_rows(row_format: str, table: bytes) -> Iterator[tuple[int, ...]]:
+    """Unpacks each row of a table with `struct`. An incomplete last row is ignored."""
+    row_size = struct.calcsize(row_format)
+    return struct.iter_unpack(row_format, table[: len(table) // row_size * row_size])
+
+
+def _parse_segments(table: bytes) -> list[_Segment]:
+    """Converts the bytes of a table of segments to its rows."""
+    return list(map(_Segment._make, _unpack_rows("<I4xQQ8xQ16x", table)))
+
+
+def _dynamic_segment(segments: Sequence[_Segment]) -> _Segment | None:
+    """Returns the segment that tells the loader which libraries to link, if there is one."""
+    for segment in segments:
+        if segment.kind == _DYNAMIC_SEGMENT:
+            return segment
+    return None
+
+
+def _offset_of_strings(tags: Sequence[tuple[int, int]], segments: Sequence[_Segment]) -> int | None:
+    """Returns the file offset of the dynamic strings, for which a tag gives only an address."""
+    addresses = [value for tag, value in tags if tag == _STRINGS_TAG]
+    if not addresses:
+        return None
+    for segment in segments:
+        offset_in_segment = addresses[0] - segment.address
+        if segment.kind == _LOAD_SEGMENT and 0 <= offset_in_segment < segment.size:
+            return segment.start + offset_in_segment
+    return None

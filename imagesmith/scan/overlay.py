@@ -16,45 +16,81 @@ from imagesmith.scan.listing import (
     is_worth_opening,
 )
 
+# Overlayfs puts these marks on a file or folder whose contents lie in another layer.
+_MARKS_OF_BORROWED_CONTENTS = {"metacopy", "redirect", "whiteout"}
+
 
 def list_overlay(root: Path, report: Report) -> Listing | None:
-    """None if the folder is not a whole layer by itself, or cannot be read."""
-    listing = Listing()
-    seen: dict[int, str] = {}  # the first path of each file that has hard links
-    folders = [""]
+    """Returns the listing of a layer's folder, as the layer's tar archive would give it.
+
+    Returns None if the folder cannot be read, or if some of its contents lie in another layer.
+    """
+    reader = _OverlayReader(report)
     try:
-        while folders:
-            folder = folders.pop()
+        while reader.pending_folders:
+            folder = reader.pending_folders.pop()
             for entry in sorted(os.scandir(root / folder), key=lambda entry: entry.name):
-                path, facts = folder + entry.name, entry.stat(follow_symlinks=False)
-                listing.size += (
-                    facts.st_size // facts.st_nlink if stat.S_ISREG(facts.st_mode) else 0
-                )
-                if stat.S_ISCHR(facts.st_mode) and not facts.st_rdev:
-                    listing.add(folder + WHITEOUT + entry.name, PLAIN)
-                elif entry.is_symlink():
-                    listing.add(path, Node("symlink", str(Path(entry).readlink())))
-                elif not (entry.is_dir() or (entry.is_file() and is_worth_opening(path))):
-                    listing.add(path, PLAIN)
-                elif (marks := _marks(entry.path)) & {"metacopy", "redirect", "whiteout"}:
-                    return None  # its contents lie in another layer
-                elif entry.is_dir():
-                    folders.append(f"{listing.admit(path)}/")
-                    listing.add(path, FOLDER)
-                    if "opaque" in marks:
-                        listing.add(f"{path}/{OPAQUE}", PLAIN)
-                elif facts.st_nlink > 1 and seen.setdefault(facts.st_ino, path) != path:
-                    listing.add(path, Node("hardlink", seen[facts.st_ino]))
-                else:
-                    report(path, facts.st_size)
-                    listing.add(path, read_file(Path(entry), path))
+                if not reader.add(folder, entry):
+                    return None
     except OSError:
         return None
-    return listing
+    return reader.listing
 
 
-def _marks(path: str) -> set[str]:
-    names = os.listxattr(path, follow_symlinks=False)
-    marks = {name.partition(".overlay.")[2] for name in names}
-    # Marks of another kind of overlay, which this does not read.
-    return marks | ({"redirect"} if any("fuseoverlayfs" in name for name in names) else set())
+class _OverlayReader:
+    """Builds the listing of one layer from the entries of its folders."""
+
+    def __init__(self, report: Report) -> None:
+        self.listing = Listing()
+        self.pending_folders = [""]
+        self._report = report
+        self._first_paths: dict[int, str] = {}  # of each file that has hard links, by inode
+
+    def add(self, folder: str, entry: os.DirEntry[str]) -> bool:
+        """Adds a folder's entry to the listing. Returns False if its contents lie elsewhere."""
+        listing = self.listing
+        path = folder + entry.name
+        status = entry.stat(follow_symlinks=False)
+        if stat.S_ISREG(status.st_mode):
+            listing.size += status.st_size // status.st_nlink
+
+        if stat.S_ISCHR(status.st_mode) and not status.st_rdev:  # overlayfs's form of a whiteout
+            listing.add(folder + WHITEOUT + entry.name, PLAIN)
+            return True
+        if entry.is_symlink():
+            listing.add(path, Node("symlink", str(Path(entry).readlink())))
+            return True
+        if not entry.is_dir() and not (entry.is_file() and is_worth_opening(path)):
+            listing.add(path, PLAIN)
+            return True
+
+        marks = _overlay_marks(entry.path)
+        if marks & _MARKS_OF_BORROWED_CONTENTS:
+            return False
+        if entry.is_dir():
+            self.pending_folders.append(f"{listing.admit(path)}/")
+            listing.add(path, FOLDER)
+            if "opaque" in marks:
+                listing.add(f"{path}/{OPAQUE}", PLAIN)
+        else:
+            listing.add(path, self._file_node(entry, path, status))
+        return True
+
+    def _file_node(self, entry: os.DirEntry[str], path: str, status: os.stat_result) -> Node:
+        """Reads a file into a node, or returns a hard link if the file has been read before."""
+        if status.st_nlink > 1:
+            first_path = self._first_paths.setdefault(status.st_ino, path)
+            if first_path != path:
+                return Node("hardlink", first_path)
+        self._report(path, status.st_size)
+        return read_file(Path(entry), path)
+
+
+def _overlay_marks(path: str) -> set[str]:
+    """Returns the marks that overlayfs keeps in a file's extended attributes, such as 'opaque'."""
+    marks = set()
+    for name in os.listxattr(path, follow_symlinks=False):
+        marks.add(name.partition(".overlay.")[2])
+        if "fuseoverlayfs" in name:  # we do not read its marks, so assume the worst
+            marks.add("redirect")
+    return marks

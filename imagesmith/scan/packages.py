@@ -11,6 +11,8 @@ from imagesmith.scan.names import why_unused
 
 @dataclass(eq=False)
 class Package:
+    """An installed Python package, as its metadata describes it."""
+
     name: str
     site: str  # the folder that it is installed in
     version: str = ""
@@ -19,21 +21,37 @@ class Package:
 
 
 def read_packages(entries: Iterable[tuple[str, Node]]) -> list[Package]:
-    found: dict[str, Package] = {}
+    """Returns the packages whose .dist-info or .egg-info is among a tree's files."""
+    by_folder: dict[str, Package] = {}
     for path, node in entries:
         folder = path if path.endswith(".egg-info") else dirname(path)
-        if not (node.lines and folder.endswith((".dist-info", ".egg-info"))) or why_unused(path):
+        is_metadata = node.lines and folder.endswith((".dist-info", ".egg-info"))
+        if not is_metadata or why_unused(path):
             continue
-        name = package_name(basename(folder).rpartition(".")[0].partition("-")[0])
-        package = found.setdefault(folder, Package(name, dirname(folder)))
+        name_and_version = basename(folder).rpartition(".")[0]
+        name = package_name(name_and_version.partition("-")[0])
+        package = by_folder.setdefault(folder, Package(name, dirname(folder)))
         if path.endswith("/RECORD"):
-            for name, _, size in (line.rpartition(",") for line in node.lines):
-                is_number = size.isdecimal() and len(size) < 20
-                package.sizes[normpath(join(package.site, name))] = int(size) if is_number else None
-            continue
-        for key, _, value in (line.partition(":") for line in node.lines):
-            if key == "Version":
-                package.version = value.strip()
-            elif key == "Requires-Dist":
-                package.requires.append(value.strip())
-    return list(found.values())
+            _add_file_sizes(package, node.lines)
+        else:
+            _add_version_and_requirements(package, node.lines)
+    return list(by_folder.values())
+
+
+def _add_file_sizes(package: Package, record_lines: Iterable[str]) -> None:
+    """Fills in the package's files and their sizes, from lines of the form 'PATH,SIZE'."""
+    for line in record_lines:
+        relative_path, _, size = line.rpartition(",")
+        path = normpath(join(package.site, relative_path))
+        is_number = size.isdecimal() and len(size) < 20
+        package.sizes[path] = int(size) if is_number else None
+
+
+def _add_version_and_requirements(package: Package, header_lines: Iterable[str]) -> None:
+    """Fills in the package's version and requirements, from the headers of its metadata."""
+    for line in header_lines:
+        key, _, value = line.partition(":")
+        if key == "Version":
+            package.version = value.strip()
+        elif key == "Requires-Dist":
+            package.requires.append(value.strip())

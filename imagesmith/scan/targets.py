@@ -42,7 +42,7 @@ class NoImageError(InputError):
 
 @dataclass(frozen=True)
 class Opened:
-    """A target that has been found, and is yet to be read."""
+    """A target that has been located. Calling `read` reads its files."""
 
     read: Callable[[Report], Tree]
     image: Image | None = None  # if an engine or a registry has described it
@@ -52,6 +52,7 @@ class Opened:
 
 @contextmanager
 def reading(target: str) -> Iterator[None]:
+    """Turns damaged data that is read in the block into an InputError that names the target."""
     try:
         yield
     except (DamagedError, BrokenStreamError) as error:
@@ -61,19 +62,22 @@ def reading(target: str) -> Iterator[None]:
 
 
 def is_glob(target: str) -> bool:
+    """Returns True if a target is a repository with a pattern for tags, and not a local path."""
     return bool(_GLOB.fullmatch(target)) and not paths.expanded(target).exists()
 
 
 class TargetReader:
-    """It connects to each engine and repository once, for any number of threads."""
+    """Locates targets. It connects to each engine and repository once, for all threads."""
 
     def __init__(self, platform: str, engine: Callable[[], "Engine | None"]) -> None:
-        self._platform, self._engine = platform, cache(engine)
+        self._platform = platform
+        self._engine = cache(engine)
         self._network = cache(partial(Network.from_host, indexes=False))
         self._registries: dict[str, Registry] = {}
         self._mutex = threading.Lock()
 
     def close(self) -> None:
+        """Closes the connection to each registry that was used."""
         for registry in self._registries.values():
             registry.close()
 
@@ -84,15 +88,18 @@ class TargetReader:
         repository, _, pattern = glob.rpartition(":")
         reference = Reference.parse(repository.removeprefix(REGISTRY))
         with well_formed(reference):
-            tags = self._registry(reference).tags()
-        tags = [tag for tag in tags if fnmatchcase(tag, pattern) and not _ATTACHMENT.fullmatch(tag)]
+            every_tag = self._registry(reference).tags()
+        tags = []
+        for tag in every_tag:
+            if fnmatchcase(tag, pattern) and not _ATTACHMENT.fullmatch(tag):
+                tags.append(tag)
         if not tags:
             raise InputError(f"No tag of {reference.name} matches {pattern}.", "Check the name.")
-        tags.sort(key=lambda tag: re.sub(r"\d+", lambda number: number[0].zfill(20), tag))
+        tags.sort(key=_with_padded_numbers)
         return [f"{repository}:{tag}" for tag in tags]
 
     def open(self, target: str) -> Opened:
-        """A path if there is one, else an image of the engine's, else one in a registry."""
+        """Locates a target: as a path, else as an image in the engine, else in a registry."""
         path = paths.expanded(target)
         if target and path.exists():
             return Opened(partial(_read_path, path, self._platform))
@@ -100,10 +107,9 @@ class TargetReader:
             return self.open_remote(target)
         if not target or (_LIKE_A_PATH.search(target) and ":" not in target):
             raise InputError(f"There is no file or folder '{target}'.", "Check the path.")
-        with self._mutex:
-            local = self._engine() if re.fullmatch(r"[\w.:/@-]+", target, re.ASCII) else None
-        if local and (image := local.image(target)):
-            return Opened(partial(images.from_engine, local, image), image, engine=local)
+        local = self._open_local(target)
+        if local:
+            return local
         try:
             return self.open_remote(target)
         except HostError as error:
@@ -115,17 +121,32 @@ class TargetReader:
                 )
             raise HostError(message, remedy) from error
 
+    def _open_local(self, target: str) -> Opened | None:
+        """Locates an image in the engine. Returns None if there is no engine, or no such image."""
+        if not re.fullmatch(r"[\w.:/@-]+", target, re.ASCII):
+            return None
+        with self._mutex:
+            engine = self._engine()
+        if engine is None:
+            return None
+        image = engine.image(target)
+        if image is None:
+            return None
+        return Opened(partial(images.from_engine, engine, image), image, engine=engine)
+
     def open_remote(self, target: str) -> Opened:
+        """Locates an image in its registry. Raises NoImageError if the tag holds no image."""
         reference = Reference.parse(target.removeprefix(REGISTRY))
         registry = self._registry(reference)
-        found = images.find_in_registry(registry, reference.version, self._platform)
-        if found is None:
+        described = images.find_in_registry(registry, reference.version, self._platform)
+        if described is None:
             raise NoImageError(f"{target} is not an image.", "Check the tag.")
-        manifest, image = found
+        manifest, image = described
         read = partial(images.from_registry, registry, image)
         return Opened(read, image, remote=(registry, manifest))
 
     def _registry(self, reference: Reference) -> "Registry":
+        """Returns the connection to a reference's repository, and opens it on first use."""
         from imagesmith.oci.registry import Registry  # slow to import
 
         with self._mutex:
@@ -134,14 +155,21 @@ class TargetReader:
             return self._registries[reference.name]
 
 
+def _with_padded_numbers(tag: str) -> str:
+    """Pads each number in a tag with zeros, so that 'v9' sorts before 'v10'."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), tag)
+
+
 def read_target(
     target: str, platform: str, engine: Callable[[], "Engine | None"], report: Report
 ) -> Tree:
+    """Locates one target, whether a path or an image, and reads its files into a tree."""
     with closing(TargetReader(platform, engine)) as reader, reading(target):
         return reader.open(target).read(report)
 
 
 def _read_path(path: Path, platform: str, report: Report) -> Tree:
+    """Reads an OCI folder, a plain folder, an archive or a single binary into a tree."""
     if (path / "oci-layout").is_file():
         return images.from_layout(path, platform, report)
     if path.is_dir():
