@@ -26,7 +26,7 @@ class Builder(ABC):
         self._renderer, self._progress = renderer, progress
 
     @abstractmethod
-    def expect(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
+    def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
         """Is told of all the cells before the first is made."""
 
     @abstractmethod
@@ -34,9 +34,9 @@ class Builder(ABC):
         """Ends the work in flight."""
 
     @abstractmethod
-    def _make(self, cell: Cell, pins: Pins, log: Log) -> Image: ...
+    def _build(self, cell: Cell, pins: Pins, log: Log) -> Image: ...
 
-    def _announce(
+    def _announce_needs(
         self, packages: Sequence[Package], needs: Mapping[Path | None, int], check_disk: bool
     ) -> None:
         """Says what will be downloaded and stored, and refuses a build that would not fit."""
@@ -54,7 +54,7 @@ class Builder(ABC):
 
     def make(self, cell: Cell, pins: Pins, log: Log) -> Image:
         try:
-            return self._make(cell, pins, log)
+            return self._build(cell, pins, log)
         except BuildError as error:
             is_ours = not (self.locker.lock.frozen or cell.extras.dockerfile)
             if not (is_ours and VERSION_IS_GONE.search(error.output)):
@@ -63,4 +63,4 @@ class Builder(ABC):
             "The mirror no longer has a locked apt package, so the apt packages are locked again."
         )
         self.locker.lock.forget_debs()
-        return self._make(cell, pins, log)
+        return self._build(cell, pins, log)

@@ -47,21 +47,21 @@ class DockerfileBuilder(Builder):
         self._begun: set[str] = set()  # CUDA stages
         self._firsts: dict[str, tuple[str, Image]] = {}  # by stack, with its tag
 
-    def expect(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
+    def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
         new = [pins for cell, pins in cells if not self._engine.image(self.tag(cell))]
         needs = {self._engine.storage(): disk.space_needed(new)} if new else {}
-        self._announce(disk.distinct_packages(new), needs, check_disk)
+        self._announce_needs(disk.distinct_packages(new), needs, check_disk)
         self._shared = shared_wheels(cells, self.plan.base)
 
     def abort(self) -> None:
         self._engine.abort()
 
-    def _make(self, cell: Cell, pins: Pins, log: Log) -> Image:
-        image = self._build(cell, pins, log)
+    def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
+        image = self._reuse_or_build(cell, pins, log)
         self._firsts.setdefault(cell.stack, (self.tag(cell), image))
         return image
 
-    def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
+    def _reuse_or_build(self, cell: Cell, pins: Pins, log: Log) -> Image:
         engine, base, tag = self._engine, cell.base or self.plan.base, self.tag(cell)
         with self._locks["bases"]:
             context, base_ids = self._renderer.for_engine(engine, cell, pins)

@@ -51,7 +51,7 @@ class Pipeline:
         if locked:
             for notice in left_out_notices(locked[0][0].extras.application):
                 self._progress.notice(notice)
-        self._builder.expect(locked, check_disk)
+        self._builder.prepare(locked, check_disk)
         stacks: defaultdict[str, list[tuple[Cell, Pins]]] = defaultdict(list)
         for cell, pins in locked:
             stacks[cell.stack].append((cell, pins))

@@ -12,20 +12,26 @@ from imagesmith._util.jobs import Jobs
 from imagesmith._util.meter import Meter
 from imagesmith.builder import steps
 from imagesmith.builder.context import Context
-from imagesmith.builder.layered import accounts, loader_cache, route
+from imagesmith.builder.layered import host_steps, loader_cache, route
 from imagesmith.builder.layered.base import Base
 from imagesmith.builder.layered.bytecode import Compiler, Python
 from imagesmith.builder.layered.changes import Changes
 from imagesmith.builder.layered.conda_layer import CondaLayer
-from imagesmith.builder.layered.engine_steps import EngineSteps
-from imagesmith.builder.layered.grouping import bytecode_groups, groups_of, require_one_owner
+from imagesmith.builder.layered.engine_steps import EngineSteps, StartingPoint
+from imagesmith.builder.layered.files import Files
+from imagesmith.builder.layered.grouping import (
+    Wheel,
+    bytecode_groups,
+    groups_of,
+    require_no_conflicts,
+)
 from imagesmith.builder.layered.image_config import ImageConfig, Setting
 from imagesmith.builder.layered.layer import files_of, layer_of, nodes_of
-from imagesmith.builder.layered.venv import make_venv
-from imagesmith.builder.layered.wheel_layers import WheelLayers, joined
+from imagesmith.builder.layered.wheel_layers import WheelLayers, pieces_of_group
 from imagesmith.builder.steps import SITE_PACKAGES, BuildPlan, Step
 from imagesmith.model.errors import HostError
 from imagesmith.oci.stored_image import Layer, StoredImage
+from imagesmith.resolve.lockfile import Package
 from imagesmith.resolve.uv import Target
 from imagesmith.scan import cache
 from imagesmith.store.tags import temporary_tag
@@ -35,228 +41,325 @@ MOST_LAYERS = 110  # Docker takes 125, and an image should leave room for one th
 
 @dataclass(frozen=True)
 class Workers:
-    """What the images of one run share."""
+    """The background workers that all the images of one run share."""
 
     wheels: WheelLayers
     compiler: Compiler
-    others: Jobs  # for conda and apt
-    on_layer: Callable[[Layer], object]
+    conda_and_apt: Jobs
+    on_layer: Callable[[Layer], object]  # is called with each layer as soon as it is complete
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """All that is needed to assemble one image."""
+
     plan: BuildPlan
     context: Context
     target: Target
     base: Base
     conda: dict[str, CondaLayer]  # by role
     python: Python
-    engine_steps: EngineSteps | None  # None if no step must run
-    load: Callable[[StoredImage, str], object]  # into the engine, under a tag
+    engine_steps: EngineSteps | None  # None if no step needs an engine
+    load: Callable[[StoredImage, str], object]  # puts an image into the engine, under a tag
     report: Callable[[str], None]
 
 
 class Assembly:
+    """Makes the layers of one image, and stacks them in the order of the plan's steps."""
+
     def __init__(self, inputs: Inputs, workers: Workers) -> None:
-        """Starts all the work that waits for no other step."""
-        self._inputs, self._workers = inputs, workers
+        """Starts all the work that waits for no other step: conda, apt, wheels and bytecode."""
+        self._inputs = inputs
+        self._workers = workers
         self._steps = route.image_steps(inputs.plan)
+
         meter = Meter("compiling", inputs.report)
-        self._conda = {
-            each.stage: self._start_conda(inputs.conda[each.stage], meter)
-            for each in self._steps
-            if isinstance(each, steps.Copy) and each.stage and each.stage in route.CONDA_ROLES
-        }
-        self._debs = [each for each in self._steps if isinstance(each, steps.InstallDebs)]
-        self._system = self._start_system()
-        sets = [
-            each.wheels
-            for each in self._steps
-            if isinstance(each, steps.InstallWheels) and route.is_only_wheels(each)
-        ]
-        # Those with bytecode come first, so that compiling goes on beside the other downloads.
-        ordered = sorted(sets, key=lambda each: each.layer == "cuda")
-        at_hand = {
-            Path(n).name: at for n, at in inputs.context.placed.items() if n.startswith("wheels/")
-        }
-        packages = [package for each in ordered for package in each.packages]
-        self._wheels = workers.wheels.start(packages, inputs.target, at_hand, inputs.report)
-        self._bytecode = {
-            package.name: workers.compiler.start(self._wheels[package.name], inputs.python, meter)
-            for package in packages
-            if package.layer != "cuda"
-        }
+        self._conda_jobs = self._start_conda_layers(meter)
+        self._apt_steps = [step for step in self._steps if isinstance(step, steps.InstallDebs)]
+        self._apt_jobs = self._start_apt_layers()
+        packages = _wheel_packages(self._steps)
+        local_wheels = _wheel_files_in(inputs.context)
+        self._wheel_jobs = workers.wheels.start(
+            packages, inputs.target, local_wheels, inputs.report
+        )
+        self._bytecode_jobs = self._start_compiling(packages, meter)
+
         base = inputs.base
         self._config = ImageConfig(base.config, base.name)
         self._changes = Changes(base.files())
         self._layers = list(base.image.layers)
-        self._sonames: dict[str, str] = {}
-        self._loader_settings: str | None = None
+        self._sonames: dict[str, str] = {}  # of the CUDA wheels' libraries, by path
+        self._loader_conf: str | None = None  # lists their folders; None with no such wheels
         for layer in self._layers:
             workers.on_layer(layer)
 
-    def image(self) -> StoredImage:
-        self._require_plain_opt()
-        require_one_owner([each.result() for each in self._wheels.values()])
-        # They lie right on the base, so that a change to anything else makes no host pull them.
-        libraries = [s for s in self._steps if isinstance(s, steps.InstallWheels) and s.python]
-        self._add_libraries(libraries)
-        rest = [step for step in self._steps if step not in libraries]
-        for is_run, group in groupby(rest, lambda step: isinstance(step, steps.Run)):
-            if is_run:
-                self._run(list(group))
-                continue
-            for step in group:
-                self._do(step)
-        image = self._so_far()
+    def finish(self) -> StoredImage:
+        """Does every step of the plan, waiting for the background work, and returns the image."""
+        self._require_no_link_above_site_packages()
+        require_no_conflicts([job.result() for job in self._wheel_jobs.values()])
+
+        # The CUDA libraries lie right on the base, so no other change makes a host pull them again.
+        library_steps = []
+        other_steps = []
+        for step in self._steps:
+            if isinstance(step, steps.InstallWheels) and step.python:
+                library_steps.append(step)
+            else:
+                other_steps.append(step)
+        if library_steps:
+            self._add_cuda_libraries(library_steps)
+
+        for are_commands, group in groupby(other_steps, lambda step: isinstance(step, steps.Run)):
+            if are_commands:  # the user's commands share one layer
+                self._run_in_engine(list(group))
+            else:
+                for step in group:
+                    self._do_step(step)
+
+        image = self._image_so_far()
         if len(image.layers) > MOST_LAYERS:
             message = f"The image would have {len(image.layers)} layers, with those of its base."
             raise HostError(message, "Pass --builder dockerfile.", "build-failed")
         return image
 
-    def _do(self, step: Step) -> None:
-        changes = self._changes
-        if isinstance(step, Setting):
-            self._config.apply(step)
-            if isinstance(step, steps.SetWorkdir) and not changes.files.is_folder(
-                self._config.workdir
-            ):
-                changes.folder(self._config.workdir)
-        elif isinstance(step, steps.InstallDebs):
-            self._add(self._system[self._debs.index(step)].result())
-            self._update_loader()
-        elif isinstance(step, steps.InstallWheels):
-            self._install(step)
-        elif route.must_run(step):
-            self._run([step])
-        elif isinstance(step, steps.AddUser):
-            accounts.add_user(changes, step.user, step.folder)
-        elif isinstance(step, steps.Copy) and step.stage:
-            self._add(self._conda[step.stage].result())
-        elif isinstance(step, steps.Copy):
-            self._copy(step)
+    def _start_conda_layers(self, meter: Meter) -> dict[str, Future[Layer]]:
+        """Starts a job for each conda environment that the image copies. Returns them by role."""
+        jobs = {}
+        for step in self._steps:
+            if isinstance(step, steps.Copy) and step.stage and step.stage in route.CONDA_ROLES:
+                conda = self._inputs.conda[step.stage]
+                make_layer = partial(self._make_conda_layer, conda, meter)
+                jobs[step.stage] = self._workers.conda_and_apt.start(conda.key, make_layer)
+        return jobs
 
-    def _copy(self, step: steps.Copy) -> None:
-        """The user's files get layers of their own, since they change most."""
-        is_users = step.sources[0].startswith(("project", "copy/"))
-        if is_users:
-            self._flush()
-        owner = accounts.owner_of(self._changes.files, step.owner)
-        target = posixpath.join(self._config.workdir, step.target)
-        for source in step.sources:
-            self._changes.copy(self._inputs.context, source, target, owner)
-        if is_users:
-            self._flush(target)
+    def _make_conda_layer(self, conda: CondaLayer, meter: Meter) -> Layer:
+        """Makes the layer of a conda environment, and passes it to `on_layer`."""
+        layer = conda.make(self._workers.compiler, meter)
+        self._workers.on_layer(layer)
+        return layer
 
-    def _install(self, step: steps.InstallWheels) -> None:
-        if step.new_venv:
-            make_venv(self._changes, step.new_venv, self._inputs.target.python)
-        if not route.is_only_wheels(step):
-            self._run([replace(step, new_venv=None)])
-            return
-        names = [package.name for package in step.wheels.packages]
-        groups = groups_of([self._wheels[name].result() for name in names])
-        started = list(map(self._workers.wheels.layer, groups))
-        compiled = [[self._bytecode[each.name].result() for each in group] for group in groups]
-        for layer in started:
-            self._add(layer.result())
-        for group in bytecode_groups(compiled):
-            self._add(layer_of("bytecode", joined(group)))
-        self._keep_lock(step)
+    def _start_apt_layers(self) -> list[Future[Layer | None]]:
+        """Starts a job for each apt step, and returns the jobs in the order of the steps."""
+        jobs: list[Future[Layer | None]] = []
+        for index in range(len(self._apt_steps)):
+            steps_so_far = self._apt_steps[: index + 1]
+            job_name = (self._inputs.base.name, repr(steps_so_far))
+            make_layer = partial(self._make_apt_layer, steps_so_far, list(jobs))
+            jobs.append(self._workers.conda_and_apt.start(job_name, make_layer))
+        return jobs
 
-    def _add_libraries(self, found: Sequence[steps.InstallWheels]) -> None:
-        wheels = [self._wheels[p.name].result() for step in found for p in step.wheels.packages]
-        for started in list(map(self._workers.wheels.layer, groups_of(wheels))):
-            self._add(layer := started.result())
-            self._sonames |= _sonames(layer)
-        for step in found:
-            self._keep_lock(step)
-        if found:
-            nodes, site = self._changes.files.nodes, SITE_PACKAGES.lstrip("/")
-            folders = (at for at in nodes if at.startswith(site) and at.endswith("/lib"))
-            text = "".join(f"/{at}\n" for at in sorted(folders) if nodes[at].kind == "folder")
-            self._loader_settings = text
-            self._update_loader()
-
-    def _update_loader(self) -> None:
-        if self._loader_settings is not None:
-            changes, platform = self._changes, self._inputs.plan.base.platform
-            path = f"{loader_cache.SETTINGS}/{loader_cache.OUR_SETTINGS}"
-            changes.write(path, self._loader_settings.encode())
-            data = loader_cache.with_wheels(changes.files, self._sonames, platform)
-            changes.write(loader_cache.CACHE, data)
-
-    def _keep_lock(self, step: steps.InstallWheels) -> None:
-        name = f"locks/{step.wheels.name}.txt"
-        self._changes.write(f"/opt/{name}", self._inputs.context.written[name])
-
-    def _start_conda(self, conda: CondaLayer, meter: Meter) -> Future[Layer]:
-        def job() -> Layer:
-            self._workers.on_layer(layer := conda.layer(self._workers.compiler, meter))
-            return layer
-
-        return self._workers.others.start(conda.key, job)
-
-    def _start_system(self) -> list[Future[Layer | None]]:
-        started: list[Future[Layer | None]] = []
-        for count in range(1, len(self._debs) + 1):
-            debs = self._debs[:count]
-            job = partial(self._system_layer, debs, list(started))
-            started.append(self._workers.others.start((self._inputs.base.name, repr(debs)), job))
-        return started
-
-    def _system_layer(
-        self, debs: Sequence[steps.InstallDebs], earlier: Sequence[Future[Layer | None]]
+    def _make_apt_layer(
+        self, apt_steps: Sequence[steps.InstallDebs], earlier_jobs: Sequence[Future[Layer | None]]
     ) -> Layer | None:
-        inputs = self._inputs
-        assert inputs.engine_steps
-        below = list(filter(None, (each.result() for each in earlier)))
-        files = partial(files_of, [*inputs.base.image.layers, *below])
-        stages = [route.system_stage(debs[:-1])]
-        layer = inputs.engine_steps.layer(
-            "system packages", stages, debs[-1:], (inputs.base.key, lambda: None), files
+        """Runs the last of `apt_steps` in the engine, on the base and the earlier apt layers.
+
+        Returns the new layer, or None if apt changed nothing.
+        """
+        base = self._inputs.base
+        assert self._inputs.engine_steps
+        earlier_layers = []
+        for job in earlier_jobs:
+            if earlier_layer := job.result():
+                earlier_layers.append(earlier_layer)
+        start = StartingPoint(
+            stages=[route.system_stage(apt_steps[:-1])],
+            image_key=base.key,
+            get_files=partial(files_of, [*base.image.layers, *earlier_layers]),
         )
+        layer = self._inputs.engine_steps.run("system packages", apt_steps[-1:], start)
         if layer:
             self._workers.on_layer(layer)
         return layer
 
-    def _run(self, group: Sequence[Step]) -> None:
-        inputs, before = self._inputs, self._so_far()
-        assert inputs.engine_steps
-        tag = temporary_tag(before.config_digest)
-        stages = route.stages_for(inputs.plan, group[0], tag)
-        below = before.config_digest, partial(inputs.load, before, tag)
-        name = route.name_of(group[0])
-        self._add(
-            inputs.engine_steps.layer(name, stages, group, below, lambda: self._changes.files)
-        )
+    def _start_compiling(
+        self, packages: Sequence[Package], meter: Meter
+    ) -> dict[str, Future[Wheel]]:
+        """Starts a bytecode job for each package but the CUDA libraries. Returns them by name."""
+        jobs = {}
+        for package in packages:
+            if package.layer != "cuda":
+                wheel = self._wheel_jobs[package.name]
+                jobs[package.name] = self._workers.compiler.start(wheel, self._inputs.python, meter)
+        return jobs
 
-    def _add(self, layer: Layer | None) -> None:
+    def _do_step(self, step: Step) -> None:
+        """Applies one step to the image: on this host if possible, or else in the engine."""
+        if isinstance(step, Setting):
+            self._apply_setting(step)
+        elif isinstance(step, steps.InstallDebs):
+            job = self._apt_jobs[self._apt_steps.index(step)]
+            self._add_layer(job.result())
+            self._update_loader_cache()
+        elif isinstance(step, steps.InstallWheels):
+            self._install_packages(step)
+        elif route.needs_engine(step):
+            self._run_in_engine([step])
+        elif isinstance(step, steps.AddUser):
+            host_steps.add_user(self._changes, step.user, step.folder)
+        elif isinstance(step, steps.Copy) and step.stage:
+            self._add_layer(self._conda_jobs[step.stage].result())
+        elif isinstance(step, steps.Copy):
+            self._copy_from_context(step)
+
+    def _apply_setting(self, step: Setting) -> None:
+        """Changes the image's config. A new working folder is also created, as WORKDIR does."""
+        self._config.apply(step)
+        workdir = self._config.workdir
+        if isinstance(step, steps.SetWorkdir) and not self._changes.files.is_folder(workdir):
+            self._changes.make_folder(workdir)
+
+    def _copy_from_context(self, step: steps.Copy) -> None:
+        """Copies files from the build context into the image.
+
+        The user's files get layers of their own, since they change most often.
+        """
+        copies_user_files = step.sources[0].startswith(("project", "copy/"))
+        if copies_user_files:
+            self._flush_changes()
+        owner = host_steps.owner_of(self._changes.files, step.owner)
+        target = posixpath.join(self._config.workdir, step.target)
+        for source in step.sources:
+            self._changes.copy(self._inputs.context, source, target, owner)
+        if copies_user_files:
+            self._flush_changes(layer_name=target)
+
+    def _install_packages(self, step: steps.InstallWheels) -> None:
+        """Adds the layers of a step's wheels and bytecode. Source packages go to the engine."""
+        if step.new_venv:
+            host_steps.make_venv(self._changes, step.new_venv, self._inputs.target.python)
+        if not route.installs_only_wheels(step):
+            self._run_in_engine([replace(step, new_venv=None)])
+            return
+
+        groups = groups_of(self._wait_for_wheels(step))
+        layer_jobs = [self._workers.wheels.layer(group) for group in groups]
+        bytecode = []
+        for group in groups:
+            bytecode.append([self._bytecode_jobs[wheel.name].result() for wheel in group])
+        for job in layer_jobs:
+            self._add_layer(job.result())
+        for group in bytecode_groups(bytecode):
+            self._add_layer(layer_of("bytecode", pieces_of_group(group)))
+        self._write_lock_file(step)
+
+    def _add_cuda_libraries(self, library_steps: Sequence[steps.InstallWheels]) -> None:
+        """Adds the layers of the CUDA wheels, and makes their libraries known to the loader."""
+        wheels = []
+        for step in library_steps:
+            wheels += self._wait_for_wheels(step)
+        layer_jobs = [self._workers.wheels.layer(group) for group in groups_of(wheels)]
+        for job in layer_jobs:
+            layer = job.result()
+            self._add_layer(layer)
+            self._sonames |= _sonames_in(layer)
+        for step in library_steps:
+            self._write_lock_file(step)
+        folders = _wheel_library_folders(self._changes.files)
+        self._loader_conf = "".join(f"/{folder}\n" for folder in folders)
+        self._update_loader_cache()
+
+    def _wait_for_wheels(self, step: steps.InstallWheels) -> list[Wheel]:
+        """Returns the step's wheels, once they are downloaded and installed into pieces."""
+        return [self._wheel_jobs[package.name].result() for package in step.wheels.packages]
+
+    def _update_loader_cache(self) -> None:
+        """Adds the CUDA wheels' libraries, if there are any, to the image's /etc/ld.so.cache."""
+        if self._loader_conf is None:
+            return
+        self._changes.write(loader_cache.OUR_CONF, self._loader_conf.encode())
+        platform = self._inputs.plan.base.platform
+        content = loader_cache.with_wheels(self._changes.files, self._sonames, platform)
+        self._changes.write(loader_cache.CACHE, content)
+
+    def _write_lock_file(self, step: steps.InstallWheels) -> None:
+        """Copies the list of the step's locked packages to /opt/locks in the image."""
+        name = f"locks/{step.wheels.name}.txt"
+        self._changes.write(f"/opt/{name}", self._inputs.context.written[name])
+
+    def _run_in_engine(self, group: Sequence[Step]) -> None:
+        """Runs steps in the engine on the image so far, and adds their changes as one layer."""
+        inputs = self._inputs
+        assert inputs.engine_steps
+        image = self._image_so_far()
+        tag = temporary_tag(image.config_digest)
+        start = StartingPoint(
+            stages=route.stages_for(inputs.plan, group[0], tag),
+            image_key=image.config_digest,
+            get_files=lambda: self._changes.files,
+            load_image=partial(inputs.load, image, tag),
+        )
+        self._add_layer(inputs.engine_steps.run(route.layer_name(group[0]), group, start))
+
+    def _add_layer(self, layer: Layer | None) -> None:
+        """Puts a layer on top of the image, and passes it to `on_layer`. Ignores None."""
         if layer:
             self._layers.append(layer)
             self._changes.files.apply(nodes_of(layer))
             self._workers.on_layer(layer)
 
-    def _flush(self, name: str = "settings and locks") -> None:
-        self._add(self._changes.take_layer(name))
+    def _flush_changes(self, layer_name: str = "settings and locks") -> None:
+        """Adds the pending small changes, if there are any, to the image as one layer."""
+        self._add_layer(self._changes.take_layer(layer_name))
 
-    def _so_far(self) -> StoredImage:
-        self._flush()
+    def _image_so_far(self) -> StoredImage:
+        """Turns the pending changes into a layer, and returns the image as it is now."""
+        self._flush_changes()
         return StoredImage(self._config.as_bytes(self._layers), tuple(self._layers))
 
-    def _require_plain_opt(self) -> None:
-        """A wheel's layer is the same on every base, so it cannot follow a link."""
+    def _require_no_link_above_site_packages(self) -> None:
+        """Raises if the base has a symbolic link in the path to site-packages.
+
+        A wheel's layer is the same on every base, so it cannot follow such a link.
+        """
         if self._changes.files.resolve(SITE_PACKAGES) != SITE_PACKAGES.lstrip("/"):
             message = f"The base {self._inputs.base.name} has a link on the way to {SITE_PACKAGES}."
             raise HostError(message, "Pass --builder dockerfile.", "build-failed")
 
 
-def _sonames(layer: Layer) -> dict[str, str]:
+def _wheel_packages(image_steps: Sequence[Step]) -> list[Package]:
+    """Returns the packages that the layer builder installs itself, in the order to fetch them.
+
+    The CUDA libraries have no bytecode. They come last, and download while the rest compiles.
+    """
+    with_bytecode: list[Package] = []
+    cuda_libraries: list[Package] = []
+    for step in image_steps:
+        if isinstance(step, steps.InstallWheels) and route.installs_only_wheels(step):
+            if step.wheels.layer == "cuda":
+                cuda_libraries += step.wheels.packages
+            else:
+                with_bytecode += step.wheels.packages
+    return with_bytecode + cuda_libraries
+
+
+def _wheel_files_in(context: Context) -> dict[str, Path]:
+    """Returns the wheels that the build context already has on this host, by file name."""
+    wheel_files = {}
+    for name, path in context.placed.items():
+        if name.startswith("wheels/"):
+            wheel_files[Path(name).name] = path
+    return wheel_files
+
+
+def _wheel_library_folders(files: Files) -> list[str]:
+    """Returns the sorted paths of the folders named `lib` below site-packages."""
+    site_packages = SITE_PACKAGES.lstrip("/")
+    folders = []
+    for path, node in files.nodes.items():
+        if path.startswith(site_packages) and path.endswith("/lib") and node.kind == "folder":
+            folders.append(path)
+    return sorted(folders)
+
+
+def _sonames_in(layer: Layer) -> dict[str, str]:
+    """Returns the soname of each shared library in the layer's `lib` folders, by its path."""
     listing = cache.load(layer.diff_id)
-    found = {}
-    for path, node in listing.entries.items() if listing else ():
+    if not listing:
+        return {}
+    sonames = {}
+    for path, node in listing.entries.items():
         folder, name = posixpath.split(path)
         is_library = name.startswith("lib") and ".so" in name and folder.endswith("/lib")
         if is_library and node.binary and node.binary.format == "elf":
-            found[path] = node.binary.soname or name
-    return found
+            sonames[path] = node.binary.soname or name
+    return sonames

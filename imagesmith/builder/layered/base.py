@@ -1,4 +1,4 @@
-"""A base image as layers to build on. Those that a registry has stay there."""
+"""Reads a base image as layers to build on. Layers that a registry has are not stored here."""
 
 import json
 import re
@@ -32,11 +32,15 @@ from imagesmith.scan.sources import Stream, chunks_of, decompressed
 from imagesmith.scan.targets import reading
 from imagesmith.scan.window import Slice, Source
 
-_SAVED_PART = re.compile(r"blobs/\w+/\w+|.*\.(tar|tar\.gz|json)")
+# The members of a `docker save` archive that are layers or JSON documents.
+_LAYER_OR_DOCUMENT = re.compile(r"blobs/\w+/\w+|.*\.(tar|tar\.gz|json)")
+_LAYER_NAME = "the base"
 
 
 @dataclass
 class Base:
+    """A base image, which is read from its registry or from an engine when first needed."""
+
     name: str
     platform: Platform
     bases: BaseLock
@@ -46,158 +50,199 @@ class Base:
 
     @property
     def image(self) -> StoredImage:
-        """Its layers are listed: from the engine if that has it, or else read in the registry."""
+        """Returns the base's config and layers, and makes sure that their file lists are cached."""
         with self._mutex, reading(self.name):
             if self._image is None:
-                found = self._in_registry() or self._from_engine()
-                if lacking := [layer for layer in found.layers if not is_listed(layer.diff_id)]:
-                    self._list(lacking)
-                self._image = found
+                image = self._find_in_registry() or self._copy_from_engine()
+                if unlisted := _unlisted_layers(image):
+                    self._list_layers(unlisted)
+                self._image = image
             return self._image
 
     @cached_property
     def config(self) -> Any:
+        """Returns the base's parsed OCI config. Raises if the base has ONBUILD steps."""
         config = json.loads(self.image.config)
-        if (config.get("config") or {}).get("OnBuild"):
+        settings = config.get("config") or {}
+        if settings.get("OnBuild"):
             message = f"The base {self.name} has ONBUILD steps, which only an engine can run."
             raise HostError(message, "Pass --builder dockerfile.", "build-failed")
         return config
 
     @property
     def key(self) -> str:
-        return pieces.key_of(self.image.image.layers, self.image.image.env)
+        """Returns a cache key that depends on the base's layers and environment variables."""
+        image = self.image.image
+        return pieces.key_of(image.layers, image.env)
 
     def files(self) -> Files:
+        """Returns a new copy of the base's file tree."""
         return files_of(self.image.layers)
 
     def look_inside(self) -> BaseImage:
-        """For a host with no engine that has it."""
+        """Returns what the base has (glibc, Pythons, CUDA and so on), judging by its files.
+
+        This starts no container, so it works on a host where no engine has the base.
+        """
         image = self.image.image
         if image.platform != str(self.platform):
             message = f"The base {self.name} is for {image.platform}."
             raise InputError(message, f"Use one for {self.platform}.")
-        found = read_base(self.name, probe(self.files(), image.env), image.env, image.user)
-        return replace(found, platform=self.platform)
+        probe_output = probe(self.files(), image.env)
+        description = read_base(self.name, probe_output, image.env, image.user)
+        return replace(description, platform=self.platform)
 
-    def read(self, layer: Layer, meter: Meter) -> Source:
-        """Returns the layer's tar archive."""
+    def open_layer(self, layer: Layer, meter: Meter) -> Source:
+        """Returns a stream of the layer's uncompressed tar, from the cache or from its registry."""
 
-        def chunks() -> Iterator[bytes]:
+        def metered_chunks() -> Iterator[bytes]:
             for chunk in blob_of(layer, self.bases.network):
                 meter.advance(self.name, len(chunk))
                 yield chunk
 
-        return decompressed(Stream(chunks()))
+        return decompressed(Stream(metered_chunks()))
 
-    def _in_registry(self) -> StoredImage | None:
-        pinned = self.bases.pinned_name(self.name, self.platform)
-        if "@" not in pinned or self.bases.offline:
+    def check_diff_id(self, layer: Layer, actual_diff_id: str) -> None:
+        """Raises if the digest of what was read is not the one that the layer should have."""
+        if actual_diff_id != layer.diff_id:
+            message = f"A layer of the base {self.name} does not match its digest."
+            raise HostError(message, "Check the registry and any mirror of it.", "wrong-digest")
+
+    def _find_in_registry(self) -> StoredImage | None:
+        """Returns the base as its registry describes it, or None if it must come from an engine."""
+        pinned_name = self.bases.pinned_name(self.name, self.platform)
+        if "@" not in pinned_name or self.bases.offline:
             return None
-        key = f"{pinned} {self.platform}"
-        if found := stored_image(key):
-            return found
+        key = f"{pinned_name} {self.platform}"
+        if cached := stored_image(key):
+            return cached
         try:
-            found = self._describe(Reference.parse(pinned))
+            image = self._fetch_description(Reference.parse(pinned_name))
         except ImagesmithError:
             if self.bases.engine() is None:
                 raise
             return None
-        found.save(key)
-        return found
+        image.save(key)
+        return image
 
-    def _describe(self, reference: Reference) -> StoredImage:
+    def _fetch_description(self, reference: Reference) -> StoredImage:
+        """Fetches the manifest and config of an image from its registry, but none of its layers."""
         with opened(reference, self.bases.network) as registry:
             manifest = registry.document(reference.version, True)
-            if "manifests" in manifest:
+            if "manifests" in manifest:  # it is an index of several platforms
                 digest = platform_digest(manifest["manifests"], str(self.platform))
                 manifest = registry.document(digest, True)
             config = registry.document(manifest["config"]["digest"], False)
-            pairs = zip(manifest["layers"], config["rootfs"]["diff_ids"], strict=True)
-            layers = tuple(
-                Layer(
-                    "the base",
-                    each["digest"],
-                    each["size"],
+            diff_ids = config["rootfs"]["diff_ids"]
+            layers = []
+            for descriptor, diff_id in zip(manifest["layers"], diff_ids, strict=True):
+                layer = Layer(
+                    _LAYER_NAME,
+                    descriptor["digest"],
+                    descriptor["size"],
                     diff_id,
-                    (),
-                    reference.name,
-                    _type(each),
+                    repository=reference.name,
+                    media_type=_oci_media_type(descriptor),
                 )
-                for each, diff_id in pairs
-            )
-        return StoredImage(as_bytes(config), layers)
+                layers.append(layer)
+        return StoredImage(as_bytes(config), tuple(layers))
 
-    def _list(self, layers: list[Layer]) -> None:
-        engine, held = self.bases.engine(), self.bases.at_hand(self.name, self.platform)
-        if engine and held:
-            self._read_saved(engine, held[1].id, list_layer)
-        layers = [layer for layer in layers if not is_listed(layer.diff_id)]
+    def _list_layers(self, layers: list[Layer]) -> None:
+        """Caches the layers' file lists. Downloads the layers only if no engine has the base."""
+        if local_copy := self.find_in_engine():
+            engine, image_id = local_copy
+            self._export_from_engine(engine, image_id, list_layer)
+        unlisted = [layer for layer in layers if not is_listed(layer.diff_id)]
         meter = Meter("reading", self.report)
-        meter.expect(sum(layer.size for layer in layers))
-        for layer in layers:
-            if list_layer(chunks_of(self.read(layer, meter))) != layer.diff_id:
-                message = f"A layer of the base {self.name} does not match its digest."
-                raise HostError(message, "Check the registry and any mirror of it.", "wrong-digest")
+        meter.expect(sum(layer.size for layer in unlisted))
+        for layer in unlisted:
+            diff_id = list_layer(chunks_of(self.open_layer(layer, meter)))
+            self.check_diff_id(layer, diff_id)
 
-    def _from_engine(self) -> StoredImage:
+    def find_in_engine(self) -> tuple[Engine, str] | None:
+        """Returns the engine and the base's image id in it, or None if no engine has the base."""
+        engine = self.bases.engine()
+        name_and_image = self.bases.at_hand(self.name, self.platform)
+        if not engine or not name_and_image:
+            return None
+        _, image = name_and_image
+        return engine, image.id
+
+    def _copy_from_engine(self) -> StoredImage:
+        """Returns the base with its layers copied from the engine into the cache."""
         engine = self.bases.engine()
         if engine is None:
             raise HostError(
                 f"The base {self.name} was found in no registry, and no engine answers.",
                 "Check its name, and your access to its registry.",
             )
-        _, image = self.bases.fetch(engine, self.name, self.platform)
-        key = f"base {image.id}"
-        found = stored_image(key)
-        if found and all(is_listed(layer.diff_id) for layer in found.layers):
-            return found
-        layers: dict[str, Layer] = {}
+        _, engine_image = self.bases.fetch(engine, self.name, self.platform)
+        key = f"base {engine_image.id}"
+        cached = stored_image(key)
+        if cached and not _unlisted_layers(cached):
+            return cached
 
-        def keep(chunks: Iterator[bytes]) -> None:
-            layer = _stored_layer(chunks)
-            layers[layer.diff_id] = layer
+        layers_by_diff_id: dict[str, Layer] = {}
 
-        config = self._read_saved(engine, image.id, keep)
-        found = StoredImage(config, tuple(layers[diff_id] for diff_id in image.layers))
-        found.save(key)
-        return found
+        def store(tar_chunks: Iterator[bytes]) -> None:
+            layer = _store_layer(tar_chunks)
+            layers_by_diff_id[layer.diff_id] = layer
 
-    def _read_saved(
-        self, engine: Engine, image_id: str, take: Callable[[Iterator[bytes]], object]
+        config = self._export_from_engine(engine, engine_image.id, store)
+        layers = tuple(layers_by_diff_id[diff_id] for diff_id in engine_image.layers)
+        image = StoredImage(config, layers)
+        image.save(key)
+        return image
+
+    def _export_from_engine(
+        self, engine: Engine, image_id: str, on_layer: Callable[[Iterator[bytes]], object]
     ) -> bytes:
-        """Gives each uncompressed layer to `take`, and returns the config."""
+        """Passes each uncompressed layer of an engine's image to `on_layer`. Returns the config."""
         self.report(f"reading {self.name}")
         documents = {}
         with closing(engine.save(image_id)) as saved:
             for member, data in tar_members(Stream(saved), needs_end=False):
-                if not (member.isreg() and _SAVED_PART.fullmatch(member.name)):
+                if not member.isreg() or not _LAYER_OR_DOCUMENT.fullmatch(member.name):
                     continue
                 head = data.read(512)
-                whole = Slice(data, member.size, head)
-                if head.lstrip().startswith((b"{", b"[")) and b"\0" not in head:
-                    documents[member.name] = whole.read(member.size)
+                content = Slice(data, member.size, head)
+                is_json = head.lstrip().startswith((b"{", b"[")) and b"\0" not in head
+                if is_json:
+                    documents[member.name] = content.read(member.size)
                 else:
-                    take(chunks_of(decompressed(whole)))
-        return documents[json.loads(documents["manifest.json"])[0]["Config"]]
+                    on_layer(chunks_of(decompressed(content)))
+        manifest = json.loads(documents["manifest.json"])
+        return documents[manifest[0]["Config"]]
 
 
-def _stored_layer(chunks: Iterator[bytes]) -> Layer:
-    def write(tar: TarWriter) -> str:
-        def copied() -> Iterator[bytes]:
-            for chunk in chunks:
+def _unlisted_layers(image: StoredImage) -> list[Layer]:
+    """Returns the image's layers whose file lists are not in the cache."""
+    return [layer for layer in image.layers if not is_listed(layer.diff_id)]
+
+
+def _store_layer(tar_chunks: Iterator[bytes]) -> Layer:
+    """Compresses a layer into the cache, lists its files in the same pass, and returns it."""
+
+    def write_and_list(tar: TarWriter) -> str:
+        def written_chunks() -> Iterator[bytes]:
+            for chunk in tar_chunks:
                 tar.write(chunk)
                 yield chunk
 
-        return list_layer(copied())
+        return list_layer(written_chunks())
 
-    piece, diff_id = pieces.new_piece(pieces.key_of("base"), write, tar_writer.fast)
+    piece, diff_id = pieces.new_piece(pieces.key_of("base"), write_and_list, tar_writer.fast)
     digest = sha256()
     for chunk in piece.chunks():
         digest.update(chunk)
-    return Layer("the base", f"sha256:{digest.hexdigest()}", piece.size, diff_id, (piece,))
+    return Layer(_LAYER_NAME, f"sha256:{digest.hexdigest()}", piece.size, diff_id, (piece,))
 
 
-def _type(descriptor: Any) -> str:
-    """Docker's name for a layer's type has an equal among OCI's."""
-    kind = str(descriptor["mediaType"])
-    return GZIP_LAYER if kind.endswith("gzip") else ZSTD_LAYER if kind.endswith("zstd") else kind
+def _oci_media_type(descriptor: Any) -> str:
+    """Returns the media type of a manifest's layer, with Docker's names changed to OCI's."""
+    media_type = str(descriptor["mediaType"])
+    if media_type.endswith("gzip"):
+        return GZIP_LAYER
+    if media_type.endswith("zstd"):
+        return ZSTD_LAYER
+    return media_type

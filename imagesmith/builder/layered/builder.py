@@ -1,6 +1,9 @@
-"""Makes each cell's image from layers that it writes itself."""
+"""Makes each cell's image from layers that imagesmith writes itself."""
 
+import io
+import json
 import os
+import tarfile
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,18 +14,20 @@ from imagesmith._util.jobs import Jobs
 from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.layered import route
-from imagesmith.builder.layered.amend import with_archive
 from imagesmith.builder.layered.assembly import Assembly, Inputs, Workers
 from imagesmith.builder.layered.base import Base
-from imagesmith.builder.layered.base_python import run_unpacked
-from imagesmith.builder.layered.bytecode import Compiler, Python, run_in_engine
+from imagesmith.builder.layered.base_python import compile_with_unpacked_python
+from imagesmith.builder.layered.bytecode import Compiler, Python, compile_in_engine
+from imagesmith.builder.layered.changes import Changes
 from imagesmith.builder.layered.conda_layer import CondaLayer
 from imagesmith.builder.layered.engine_steps import EngineSteps
+from imagesmith.builder.layered.image_config import ImageConfig
+from imagesmith.builder.layered.layer import files_of
 from imagesmith.builder.layered.loading import Loader
 from imagesmith.builder.layered.wheel_layers import WheelLayers, is_cached
 from imagesmith.builder.render import context_of
 from imagesmith.builder.renderer import Renderer
-from imagesmith.builder.steps import BuildPlan, InstallWheels
+from imagesmith.builder.steps import BuildPlan, InstallWheels, SetLabels
 from imagesmith.builder.warm_cache import warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.interface import Engine
@@ -35,129 +40,191 @@ from imagesmith.oci.stored_image import Layer, StoredImage, stored_image
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins
 
+_MOST_WHEEL_JOBS = 6
+_CONDA_AND_APT_JOBS = 4
+
 
 class LayerBuilder(Builder):
+    """Builds images as layers in the cache, and uses an engine only where it must."""
+
     def __init__(
         self,
         renderer: Renderer,
-        engine: Callable[[], Engine],
-        loads: bool,
+        connect: Callable[[], Engine],
+        loads_into_engine: bool,
         on_layer: Callable[[Layer], object] | None,
         progress: Progress,
     ) -> None:
-        """`engine` is called only if a step must run, or if it `loads` each image into one."""
+        """Sets up the workers. `on_layer` is called with each layer as soon as it is complete.
+
+        `connect` is called only if a step must run in an engine, or if `loads_into_engine` is set.
+        """
         super().__init__(renderer, progress)
-        self._connect, self._loads = engine, loads
+        self._connect = connect
+        self._loads_into_engine = loads_into_engine
         self._engine_in_use: Engine | None = None
         self._bases: dict[str, Base] = {}
-        self._failed: set[str] = set()
+        self._failed_cell_ids: set[str] = set()
         self._mutex = threading.Lock()
         self._loader = Loader()
-        on_layer = on_layer or (lambda layer: None)
-        downloads = Jobs(min(len(os.sched_getaffinity(0)) + 1, 6))
-        wheels = WheelLayers(downloads, self.locker.network, on_layer)
-        self._workers = Workers(wheels, Compiler(), Jobs(4), on_layer)
 
-    def expect(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
+        on_layer = on_layer or (lambda layer: None)
+        processor_count = len(os.sched_getaffinity(0))
+        wheel_jobs = Jobs(min(processor_count + 1, _MOST_WHEEL_JOBS))
+        wheels = WheelLayers(wheel_jobs, self.locker.network, on_layer)
+        self._workers = Workers(wheels, Compiler(), Jobs(_CONDA_AND_APT_JOBS), on_layer)
+
+    def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
+        """Announces what the cells will download and store, and checks the free disk space."""
         packages = disk.distinct_packages(pins for _, pins in cells)
-        lacking = [package for package in packages if not is_cached(package)]
-        needs: dict[Path | None, int] = {paths.cache_dir(): disk.space_for_layers(lacking)}
-        if self._loads:
+        uncached = [package for package in packages if not is_cached(package)]
+        space_needs: dict[Path | None, int] = {paths.cache_dir(): disk.space_for_layers(uncached)}
+        if self._loads_into_engine:
             engine = self._engine()
-            new = [pins for cell, pins in cells if not engine.image(self.tag(cell))]
-            needs[engine.storage()] = disk.space_needed(new)
-        self._announce(lacking, needs, check_disk)
+            unbuilt = [pins for cell, pins in cells if not engine.image(self.tag(cell))]
+            space_needs[engine.storage()] = disk.space_needed(unbuilt)
+        self._announce_needs(uncached, space_needs, check_disk)
 
     def close(self) -> None:
-        """A cell that has failed may have left work behind."""
+        """Stops the workers, and waits for any job that a failed cell has left running."""
         self._stop_workers()
         self._workers.wheels.jobs.close(wait=True)
-        self._workers.others.close(wait=True)
-
-    def _stop_workers(self) -> None:
-        self._workers.wheels.jobs.close()
-        self._workers.compiler.close()
-        self._workers.others.close()
+        self._workers.conda_and_apt.close(wait=True)
 
     def abort(self) -> None:
+        """Stops the workers and any build in the engine, without waiting for them."""
         self._stop_workers()
         if self._engine_in_use:
             self._engine_in_use.abort()
 
     def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Image:
+        """Runs the image's workloads, and returns it with the kernels they compiled as a layer."""
+
         def add_files(archive: bytes, labels: dict[str, str]) -> Image:
-            if not (below := stored_image(image.id)):
+            cold_image = stored_image(image.id)
+            if not cold_image:
                 raise HostError("The cache has lost the image's layers.", "Build it again.")
-            stored = with_archive(below, archive, labels)
-            stored.save()
-            return self._load(cell, stored, self.tag(cell))
+            warmed_image = with_archive(cold_image, archive, labels)
+            warmed_image.save()
+            return self._load(cell, warmed_image, self.tag(cell))
 
         return warm_image(certifier, image, self.tag(cell), log, add_files)
 
-    def _load(self, cell: Cell, image: StoredImage, tag: str) -> Image:
-        return self._loader.load(self._engine(), self._base(cell), image, tag, self._report(cell))
-
-    def _engine(self) -> Engine:
-        self._engine_in_use = self._connect()
-        return self._engine_in_use
-
-    def _report(self, cell: Cell) -> Callable[[str], None]:
-        def report(text: str) -> None:
-            if cell.id not in self._failed:  # its jobs go on, since other cells may share them
-                self._progress.detail(cell.id, text)
-
-        return report
-
-    def _base(self, cell: Cell) -> Base:
-        described = cell.base or self.plan.base
-        new = Base(described.name, described.platform, self._renderer.bases, self._report(cell))
-        return self._bases.setdefault(described.name, new)
-
-    def _make(self, cell: Cell, pins: Pins, log: Log) -> Image:
-        report = self._report(cell)
-        inputs = self._inputs(cell, pins, log, report)
-        self._failed.discard(cell.id)
+    def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
+        """Assembles the cell's image in the cache, and loads it into the engine if that is set."""
+        inputs = self._gather_inputs(cell, pins, log)
+        self._failed_cell_ids.discard(cell.id)
         try:
-            stored = Assembly(inputs, self._workers).image()
+            stored = Assembly(inputs, self._workers).finish()
         except BaseException:
-            self._failed.add(cell.id)
+            self._failed_cell_ids.add(cell.id)
             raise
         stored.save()
         for layer in stored.layers:
             log(f"layer {layer.digest} {layer.size:>11} {layer.name}")
-        if not self._loads:
+        if not self._loads_into_engine:
             return stored.image
         return self._load(cell, stored, self.tag(cell))
 
-    def _inputs(self, cell: Cell, pins: Pins, log: Log, report: Callable[[str], None]) -> Inputs:
-        renderer, network = self._renderer, self.locker.network
-        plan, engine_steps = renderer.for_layers(cell, pins, None), None
-        must_run = any(map(route.must_run, route.image_steps(plan)))
+    def _gather_inputs(self, cell: Cell, pins: Pins, log: Log) -> Inputs:
+        """Returns all that is needed to assemble the cell's image: plan, files, base and tools."""
+        network = self.locker.network
+        plan = self._renderer.for_layers(cell, pins, None)
+        runs_steps = any(route.needs_engine(step) for step in route.image_steps(plan))
         with self._mutex:
-            if must_run or self._loads:
-                plan = renderer.for_layers(cell, pins, self._engine())
-            if must_run:
+            if runs_steps or self._loads_into_engine:
+                plan = self._renderer.for_layers(cell, pins, self._engine())
+            if runs_steps:
                 self._engine().prepare_to_build()
-            base = self._base(cell)
+            base = self._base_of(cell)
         context = context_of(plan, cell, pins, self.locker)
-        if must_run:
+        engine_steps = None
+        if runs_steps:
             engine_steps = EngineSteps(self._engine(), plan, context, network, log)
-        conda = {
-            role: CondaLayer(role, pins.conda[role], network)
-            for role in route.CONDA_ROLES
-            if role in pins.conda
-        }
-        python = conda["python"].python if "python" in conda else self._python_of(base, plan, pins)
-        load = partial(self._load, cell)
-        target = self.locker.target(cell, pins.python)
-        return Inputs(plan, context, target, base, conda, python, engine_steps, load, report)
 
-    def _python_of(self, base: Base, plan: BuildPlan, pins: Pins) -> Python:
-        """The base's Python runs in a container, where an engine has the base."""
-        (program,) = filter(None, (step.new_venv for step in plan.steps_of(InstallWheels)))
-        bases, version = self._renderer.bases, series(pins.python)
-        engine, held = bases.engine(), bases.at_hand(base.name, base.platform)
-        run = partial(run_unpacked, base, program, version)
-        if engine and held:
-            run = partial(run_in_engine, engine, held[1].id, program)
-        return Python(pieces.key_of(base.key, program), version, run)
+        conda = {}
+        for role in route.CONDA_ROLES:
+            if role in pins.conda:
+                conda[role] = CondaLayer(role, pins.conda[role], network)
+        python = conda["python"].python if "python" in conda else _base_python(base, plan, pins)
+        return Inputs(
+            plan=plan,
+            context=context,
+            target=self.locker.target(cell, pins.python),
+            base=base,
+            conda=conda,
+            python=python,
+            engine_steps=engine_steps,
+            load=partial(self._load, cell),
+            report=self._reporter_for(cell),
+        )
+
+    def _load(self, cell: Cell, image: StoredImage, tag: str) -> Image:
+        """Loads a stored image of the cell into the engine under `tag`, and returns it."""
+        engine = self._engine()
+        return self._loader.load(engine, self._base_of(cell), image, tag, self._reporter_for(cell))
+
+    def _engine(self) -> Engine:
+        """Connects to the engine, and remembers it so that `abort` can stop its work."""
+        self._engine_in_use = self._connect()
+        return self._engine_in_use
+
+    def _stop_workers(self) -> None:
+        """Cancels the jobs that have not started. Does not wait for those that are running."""
+        self._workers.wheels.jobs.close()
+        self._workers.compiler.close()
+        self._workers.conda_and_apt.close()
+
+    def _reporter_for(self, cell: Cell) -> Callable[[str], None]:
+        """Returns a function that shows the cell's progress, until the cell fails.
+
+        The jobs of a failed cell go on, since other cells may share them.
+        """
+
+        def report(text: str) -> None:
+            if cell.id not in self._failed_cell_ids:
+                self._progress.detail(cell.id, text)
+
+        return report
+
+    def _base_of(self, cell: Cell) -> Base:
+        """Returns the cell's base. Cells with the same base share it, so it is read only once."""
+        described = cell.base or self.plan.base
+        report = self._reporter_for(cell)
+        base = Base(described.name, described.platform, self._renderer.bases, report)
+        return self._bases.setdefault(described.name, base)
+
+
+def _base_python(base: Base, plan: BuildPlan, pins: Pins) -> Python:
+    """Returns the base's Python, for compiling bytecode.
+
+    It runs in a container if an engine has the base. Otherwise it is unpacked on this host.
+    """
+    (program,) = [step.new_venv for step in plan.steps_of(InstallWheels) if step.new_venv]
+    version = series(pins.python)
+    if local_copy := base.find_in_engine():
+        engine, image_id = local_copy
+        compile_batch = partial(compile_in_engine, engine, image_id, program)
+    else:
+        compile_batch = partial(compile_with_unpacked_python, base, program, version)
+    return Python(pieces.key_of(base.key, program), version, compile_batch)
+
+
+def with_archive(image: StoredImage, archive: bytes, labels: dict[str, str]) -> StoredImage:
+    """Returns the image with `labels` added, and with the archive's files as one more layer.
+
+    `archive` is an uncompressed tar that has only plain files and folders.
+    """
+    changes = Changes(files_of(image.layers))
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as source:
+        for member in source:
+            if file := source.extractfile(member):
+                changes.write(member.name, file.read(), member.mode)
+            else:
+                changes.make_folder(member.name, mode=member.mode)
+    layers = image.layers
+    if new_layer := changes.take_layer("compiled kernels"):
+        layers = (*layers, new_layer)
+    config = ImageConfig(json.loads(image.config), "")
+    config.apply(SetLabels(labels))
+    return StoredImage(config.as_bytes(layers), layers)

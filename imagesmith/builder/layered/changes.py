@@ -8,7 +8,7 @@ import tarfile
 from pathlib import Path
 
 from imagesmith.builder.context import Context, folder_mode
-from imagesmith.builder.layered.files import Files, is_worth_a_note, node_of, note_of, parents_of
+from imagesmith.builder.layered.files import Files, needs_note, node_of, note_of, parents_of
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.model.errors import HostError
 from imagesmith.oci import pieces
@@ -16,111 +16,130 @@ from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter, entry
 from imagesmith.scan.listing import WHITEOUT
 
-Owner = tuple[int, int]
+Owner = tuple[int, int]  # a user id and a group id
 ROOT = (0, 0)
+Content = bytes | Path  # a file's bytes, or the path on this host to read them from
 
 
 class Changes:
-    """Each change shows in `files` at once."""
+    """The pending changes for an image's next layer. Each change shows in `files` at once."""
 
     def __init__(self, files: Files) -> None:
         self.files = files
-        self._entries: dict[str, tuple[tarfile.TarInfo, bytes | Path]] = {}
+        self._entries: dict[str, tuple[tarfile.TarInfo, Content]] = {}
 
-    def folder(self, path: str, owner: Owner = ROOT, mode: int | None = None) -> None:
-        """One that exists keeps its owner."""
-        real = self.files.resolve(path)
-        for folder in [*reversed(list(parents_of(real))), *filter(None, [real])]:
+    def make_folder(self, path: str, owner: Owner = ROOT, mode: int | None = None) -> None:
+        """Creates a folder and its parents in the image. A folder that exists keeps its owner."""
+        real_path = self.files.resolve(path)
+        folders = list(parents_of(real_path))[::-1]
+        if real_path:  # the root folder has no entry
+            folders.append(real_path)
+        for folder in folders:
             if self.files.kind_at(folder) == "file":
-                raise _in_the_way(folder, "a file", "a folder")
+                raise _path_taken_error(folder, "a file", "a folder")
             if folder not in self._entries:
-                self._note(self.files.folder_entry(folder, owner), b"")
+                self._record(self.files.folder_entry(folder, owner), b"")
         if mode is not None:
-            info = self.files.folder_entry(real)
+            info = self.files.folder_entry(real_path)
             info.mode = mode
-            self._note(info, b"")
+            self._record(info, b"")
 
-    def write(
-        self, path: str, content: bytes | Path, mode: int = 0o644, owner: Owner = ROOT
-    ) -> None:
-        self._note(entry(self._place(path, owner), tarfile.REGTYPE, mode, owner), content)
+    def write(self, path: str, content: Content, mode: int = 0o644, owner: Owner = ROOT) -> None:
+        """Creates or replaces a file in the image, and creates its parent folders."""
+        real_path = self._prepare_path(path, owner)
+        self._record(entry(real_path, tarfile.REGTYPE, mode, owner), content)
 
     def link(self, path: str, target: str, owner: Owner = ROOT) -> None:
-        self._note(entry(self._place(path, owner), tarfile.SYMTYPE, 0o777, owner, target), b"")
+        """Creates a symbolic link at `path` in the image, which points to `target`."""
+        real_path = self._prepare_path(path, owner)
+        self._record(entry(real_path, tarfile.SYMTYPE, 0o777, owner, target), b"")
 
     def copy(self, context: Context, pattern: str, target: str, owner: Owner) -> None:
-        """Does what COPY does with one source. `target` is absolute."""
-        every: dict[str, bytes | Path] = {**context.placed, **context.written}
-        prefix = f"{pattern.rstrip('/')}/"
-        inner = {
-            name.removeprefix(prefix): every[name] for name in every if name.startswith(prefix)
-        }
-        if inner or pattern.rstrip("/") in context.folders:
-            self.folder(target, owner)
-            for name in sorted(inner):
-                self._copy_one(inner[name], posixpath.join(target, name), owner)
+        """Copies from the build context into the image, as COPY does with one source.
+
+        `pattern` is the name of a folder, or a glob of files. `target` is an absolute path.
+        """
+        sources: dict[str, Content] = {**context.placed, **context.written}
+        folder = pattern.rstrip("/")
+        prefix = f"{folder}/"
+        names_in_folder = sorted(name for name in sources if name.startswith(prefix))
+        if names_in_folder or folder in context.folders:
+            self.make_folder(target, owner)
+            for name in names_in_folder:
+                path = posixpath.join(target, name.removeprefix(prefix))
+                self._copy_entry(sources[name], path, owner)
             return
-        for name in sorted(fnmatch.filter(every, pattern)):
-            is_into = target.endswith("/") or self.files.is_folder(target)
-            place = posixpath.join(target, posixpath.basename(name)) if is_into else target
-            self._copy_one(every[name], place, owner)
 
-    def _copy_one(self, source: bytes | Path, place: str, owner: Owner) -> None:
-        if isinstance(source, bytes):
-            self.write(place, source, owner=owner)
-        elif source.is_symlink():
-            self.link(place, os.readlink(source), owner)  # noqa: PTH115
-        elif source.is_dir():
-            self.folder(place, owner, folder_mode(source))
-        else:
-            self.write(place, source, stat.S_IMODE(source.stat().st_mode), owner)
-
-    def _place(self, path: str, owner: Owner) -> str:
-        folder, name = posixpath.split(path)
-        self.folder(folder, owner)
-        place = posixpath.join(self.files.resolve(folder), name)
-        if self.files.kind_at(place) == "folder":
-            raise _in_the_way(place, "a folder", "a file")
-        if name.startswith(WHITEOUT):
-            message = f"In a layer, the name /{place} would remove a file."
-            raise HostError(message, "Rename it, or list it in .dockerignore.", "build-failed")
-        return place
-
-    def _note(self, info: tarfile.TarInfo, content: bytes | Path) -> None:
-        note = ""
-        if info.isreg() and is_worth_a_note(info.name):
-            note = note_of(
-                info.name, content if isinstance(content, bytes) else content.read_bytes()
-            )
-        self._entries[info.name] = info, content
-        self.files.nodes[info.name] = node_of(info, note)
+        for name in sorted(fnmatch.filter(sources, pattern)):
+            path = target
+            if target.endswith("/") or self.files.is_folder(target):
+                path = posixpath.join(target, posixpath.basename(name))
+            self._copy_entry(sources[name], path, owner)
 
     def take_layer(self, name: str) -> Layer | None:
-        """None if nothing has changed since the last one was taken."""
-        entries, self._entries = sorted(self._entries.items()), {}
+        """Returns the pending changes as a layer, and clears them. Returns None for no changes."""
+        entries = sorted(self._entries.items())
+        self._entries = {}
         if not entries:
             return None
 
-        def write(tar: TarWriter) -> None:
+        def write_entries(tar: TarWriter) -> None:
             for _, (info, content) in entries:
                 if isinstance(content, bytes):
                     tar.add_bytes(info, content)
                 else:
                     tar.add_file(info, content)
 
-        facts = [(at, node_of(info), _version(content)) for at, (info, content) in entries]
-        piece, _ = pieces.piece_for(pieces.key_of("changes", facts), write)
+        facts = [(path, node_of(info), _fingerprint(content)) for path, (info, content) in entries]
+        piece, _ = pieces.piece_for(pieces.key_of("changes", facts), write_entries)
         return layer_of(name, [piece])
 
+    def _copy_entry(self, source: Content, path: str, owner: Owner) -> None:
+        """Copies one file, link or folder (without its content) to `path` in the image."""
+        if isinstance(source, bytes):
+            self.write(path, source, owner=owner)
+        elif source.is_symlink():
+            self.link(path, os.readlink(source), owner)  # noqa: PTH115
+        elif source.is_dir():
+            self.make_folder(path, owner, folder_mode(source))
+        else:
+            self.write(path, source, stat.S_IMODE(source.stat().st_mode), owner)
 
-def _version(content: bytes | Path) -> object:
+    def _prepare_path(self, path: str, owner: Owner) -> str:
+        """Creates the parent folders for a new file or link, and returns its real path.
+
+        Raises if a folder is at that path, or if the name would be read as a whiteout.
+        """
+        folder, name = posixpath.split(path)
+        self.make_folder(folder, owner)
+        real_path = posixpath.join(self.files.resolve(folder), name)
+        if self.files.kind_at(real_path) == "folder":
+            raise _path_taken_error(real_path, "a folder", "a file")
+        if name.startswith(WHITEOUT):
+            message = f"In a layer, the name /{real_path} would remove a file."
+            raise HostError(message, "Rename it, or list it in .dockerignore.", "build-failed")
+        return real_path
+
+    def _record(self, info: tarfile.TarInfo, content: Content) -> None:
+        """Adds a tar entry to the pending changes, and to the image's file tree."""
+        note = ""
+        if info.isreg() and needs_note(info.name):
+            data = content if isinstance(content, bytes) else content.read_bytes()
+            note = note_of(info.name, data)
+        self._entries[info.name] = info, content
+        self.files.nodes[info.name] = node_of(info, note)
+
+
+def _fingerprint(content: Content) -> object:
+    """Returns a value for a cache key that changes when the content does, and reads no file."""
     if isinstance(content, bytes):
         return content
-    found = content.stat()
-    return str(content), found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    status = content.stat()
+    return str(content), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _in_the_way(path: str, present: str, wanted: str) -> HostError:
+def _path_taken_error(path: str, present: str, wanted: str) -> HostError:
+    """Returns the error for a file that is where a folder must go, or the other way round."""
     return HostError(
         f"The image has {present} at /{path}, where {wanted} is to go.",
         "Choose another target under `copy`, or another `workdir`.",

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -17,9 +17,9 @@ from imagesmith.builder.layered.bytecode import (
     Compiler,
     Python,
     Source,
-    is_compiled,
-    kept_python,
-    run_on_host,
+    cached_python,
+    compile_on_host,
+    should_compile,
 )
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.builder.render import conda_checksums
@@ -31,60 +31,87 @@ from imagesmith.oci.tar_writer import TarWriter, entry
 from imagesmith.resolve import fetch
 from imagesmith.resolve.lockfile import CondaEnvironment, CondaPackage
 
-# As in the `install-conda` script.
+# The `install-conda` script leaves out the same files.
 _LEFT_OUT = (
-    *("conda-meta", "share/doc", "share/info", "share/man", "lib/*.a", "lib/python3.*/test"),
-    *("lib/libcudart.so*", "targets/*/lib/libcudart.so*", "CACHEDIR.TAG"),
+    "conda-meta",
+    "share/doc",
+    "share/info",
+    "share/man",
+    "lib/*.a",
+    "lib/python3.*/test",
+    "lib/libcudart.so*",
+    "targets/*/lib/libcudart.so*",
+    "CACHEDIR.TAG",
 )
+_DOWNLOADS_AT_ONCE = 6
 
 
 @dataclass(frozen=True)
 class CondaLayer:
-    role: str
+    """Makes the layer that holds a conda environment in /opt/ROLE."""
+
+    role: str  # python or nvcc
     environment: CondaEnvironment
     network: Network
 
     @property
     def key(self) -> str:
+        """Returns the cache key of the environment, which depends on its role and its packages."""
         return pieces.key_of("conda", self.role, conda_checksums(self.environment))
 
     @property
     def python(self) -> Python:
-        def run(batch: bytes) -> tuple[bytes, bytes]:
-            prefix = self._kept()
-            return run_on_host([prefix / "bin/python"], prefix, batch)
+        """Returns the environment's Python, which compiles bytecode on this host."""
 
-        return Python(self.key, series(self.environment.version_of("python")), run)
+        def compile_batch(batch: bytes) -> tuple[bytes, bytes]:
+            prefix = self._cached_prefix()
+            return compile_on_host([prefix / "bin/python"], prefix, batch)
 
-    def layer(self, compiler: Compiler, meter: Meter) -> Layer:
-        def write(tar: TarWriter) -> None:
+        return Python(self.key, series(self.environment.version_of("python")), compile_batch)
+
+    def make(self, compiler: Compiler, meter: Meter) -> Layer:
+        """Returns the environment's layer, and installs the environment if that is not cached."""
+
+        def install_and_write(tar: TarWriter) -> None:
             if self.role == "python":
-                self._write_python(tar, self._kept(), compiler, meter)
-            else:
-                with scratch.scratch_dir() as folder:
-                    self._write(tar, dict(self._walk(self._install(Path(folder)))))
+                self._write_with_bytecode(tar, self._cached_prefix(), compiler, meter)
+                return
+            with scratch.scratch_dir() as folder:
+                prefix = self._install(Path(folder))
+                self._write_files(tar, self._list_files(prefix))
 
-        return layer_of(self.role, [pieces.piece_for(self.key, write)[0]])
+        piece, _ = pieces.piece_for(self.key, install_and_write)
+        return layer_of(self.role, [piece])
 
-    def _kept(self) -> Path:
-        """A Python stays in the cache, to compile the packages that are added later."""
-        return kept_python(self.key, self._install)
+    def _cached_prefix(self) -> Path:
+        """Returns the folder of the installed environment in the cache, installing it if needed.
 
-    def _write_python(self, tar: TarWriter, prefix: Path, compiler: Compiler, meter: Meter) -> None:
-        files, python = dict(self._walk(prefix)), self.python
-        sources = [
-            Source(name, path.stat().st_size, path.read_bytes)
-            for name, path in files.items()
-            if name.startswith("opt/python/lib/") and is_compiled(name) and not path.is_symlink()
-        ]
-        compiled = {python.bytecode_of(source.path) for source in sources}
-        caches = {path.rpartition("/")[0] for path in compiled}
-        self._write(tar, {name: path for name, path in files.items() if name not in compiled})
-        for folder in sorted(caches - files.keys()):
+        A Python stays in the cache, so that it can compile the packages that are added later.
+        """
+        return cached_python(self.key, self._install)
+
+    def _write_with_bytecode(
+        self, tar: TarWriter, prefix: Path, compiler: Compiler, meter: Meter
+    ) -> None:
+        """Writes a Python environment to the layer, with new bytecode for its own modules."""
+        files = self._list_files(prefix)
+        python = self.python
+        sources = []
+        for name, path in files.items():
+            is_module = name.startswith("opt/python/lib/") and should_compile(name)
+            if is_module and not path.is_symlink():
+                sources.append(Source(name, path.stat().st_size, path.read_bytes))
+
+        bytecode_paths = {python.bytecode_path(source.path) for source in sources}
+        other_files = {name: path for name, path in files.items() if name not in bytecode_paths}
+        self._write_files(tar, other_files)
+        bytecode_folders = {path.rpartition("/")[0] for path in bytecode_paths}
+        for folder in sorted(bytecode_folders - files.keys()):
             tar.add(entry(folder, tarfile.DIRTYPE, 0o755))
-        compiler.write(tar, "Python's own modules", sources, python, meter)
+        compiler.write_bytecode(tar, "Python's own modules", sources, python, meter)
 
-    def _write(self, tar: TarWriter, files: dict[str, Path]) -> None:
+    def _write_files(self, tar: TarWriter, files: dict[str, Path]) -> None:
+        """Writes /opt/ROLE and `files` to the layer. The keys of `files` are paths in the image."""
         for folder in ("opt", f"opt/{self.role}"):
             tar.add(entry(folder, tarfile.DIRTYPE, 0o755))
         for name, path in files.items():
@@ -96,28 +123,43 @@ class CondaLayer:
             else:
                 tar.add(entry(name, tarfile.DIRTYPE, 0o755))
 
-    def _walk(self, prefix: Path) -> Iterator[tuple[str, Path]]:
-        found = []
-        for folder, folders, names in os.walk(prefix):
-            found += [Path(folder, name) for name in (*folders, *names)]
-        for path in sorted(found):
-            yield f"opt/{self.role}/{path.relative_to(prefix)}", path
+    def _list_files(self, prefix: Path) -> dict[str, Path]:
+        """Returns everything below the host folder `prefix`, sorted, by its path in the image."""
+        host_paths = []
+        for folder, folder_names, file_names in os.walk(prefix):
+            for name in folder_names + file_names:
+                host_paths.append(Path(folder, name))
+        return {f"opt/{self.role}/{path.relative_to(prefix)}": path for path in sorted(host_paths)}
 
     def _install(self, folder: Path) -> Path:
+        """Downloads and installs the environment inside `folder`, and returns its prefix."""
+        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+            archives = list(pool.map(partial(self._download, folder), self.environment.packages))
+        prefix = folder / "prefix"
+        self._install_archives(archives, prefix, folder / "unpacked")
+        _remove_left_out_files(prefix)
+        paths.write_atomically(prefix / "packages.sha256", conda_checksums(self.environment), 0o644)
+        return prefix
+
+    def _download(self, folder: Path, package: CondaPackage) -> Path:
+        """Downloads a conda package into `folder`, checks its hash, and returns its path."""
+        address = f"{self.network.conda_channel}/{package.subdir}/{package.name}"
+        archive = folder / package.name
+        fetch.download(address, archive, package.sha256, self.network)
+        return archive
+
+    def _install_archives(self, archives: Sequence[Path], prefix: Path, unpack_to: Path) -> None:
+        """Installs downloaded conda packages into `prefix`, set up to run from /opt/ROLE."""
         import asyncio  # these are slow to import
 
         import rattler
 
-        with ThreadPoolExecutor(6) as pool:
-            archives = list(pool.map(partial(self._fetch, folder), self.environment.packages))
-        prefix = folder / "prefix"
-
         async def install() -> None:
-            read = rattler.RepoDataRecord.from_package_archive
+            read_record = rattler.RepoDataRecord.from_package_archive
             await rattler.install(
-                [await read(archive) for archive in archives],
+                [await read_record(archive) for archive in archives],
                 prefix,
-                folder / "unpacked",
+                unpack_to,
                 execute_link_scripts=False,
                 show_progress=False,
                 alternative_target_prefix=f"/opt/{self.role}",
@@ -128,15 +170,13 @@ class CondaLayer:
         except Exception as error:  # rattler's errors share no base class
             message = f"Could not install conda-forge's {self.role}: {error}"
             raise HostError(message, "Pass --builder dockerfile.", "build-failed") from error
-        for path in [path for pattern in _LEFT_OUT for path in prefix.glob(pattern)]:
+
+
+def _remove_left_out_files(prefix: Path) -> None:
+    """Deletes from an installed environment what stays out of images, such as manuals and tests."""
+    for pattern in _LEFT_OUT:
+        for path in list(prefix.glob(pattern)):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
-        paths.write_atomically(prefix / "packages.sha256", conda_checksums(self.environment), 0o644)
-        return prefix
-
-    def _fetch(self, folder: Path, package: CondaPackage) -> Path:
-        address = f"{self.network.conda_channel}/{package.subdir}/{package.name}"
-        fetch.download(address, folder / package.name, package.sha256, self.network)
-        return folder / package.name

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 import tarfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,98 +23,142 @@ from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter
 from imagesmith.scan.listing import WHITEOUT
 
-_SCRIPT = "steps/export-changes"
-_INPUTS = re.compile(r"--mount=type=bind,source=([^,\s]+)|^COPY (?!--from)(.*) \S+$", re.MULTILINE)
+_EXPORT_SCRIPT = "steps/export-changes"
+# Matches the paths that a Dockerfile reads from its context: by a bind mount, or by COPY.
+_CONTEXT_PATHS = re.compile(
+    r"--mount=type=bind,source=([^,\s]+)|^COPY (?!--from)(.*) \S+$", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """What an engine runs steps on top of. The functions are called only if the steps must run."""
+
+    stages: Sequence[Stage]  # the steps run on the last, which is named `before`
+    image_key: str  # identifies the image that the stages start from
+    get_files: Callable[[], Files]  # returns the files of the stage `before`
+    load_image: Callable[[], object] = lambda: None  # puts that image into the engine
 
 
 @dataclass(frozen=True)
 class EngineSteps:
+    """Runs in an engine the steps of one build plan that the layer builder cannot do itself."""
+
     engine: Engine
     plan: BuildPlan
     context: Context
     network: Network
     log: Callable[[str], None]
 
-    def layer(
-        self,
-        name: str,
-        stages: Sequence[Stage],
-        steps: Sequence[Step],
-        below: tuple[str, Callable[[], object]],
-        files: Callable[[], Files],
-    ) -> Layer | None:
-        """Runs `steps` on the last of `stages`, which is named `before`.
+    def run(self, layer_name: str, steps: Sequence[Step], start: StartingPoint) -> Layer | None:
+        """Runs the steps, and returns their changes as a layer, or None if they change nothing.
 
-        `below` is a key for the image that the stages start from, and a function that gets it
-        into the engine. `files` gives those of `before`. None if the steps change nothing.
+        The layer is cached, so the same steps with the same inputs do not run again.
         """
-        plan = replace(self.plan, stages=[*stages, Stage("after", "before", steps)])
-        text = dockerfile(replace(plan, description=name))
-        context = _used_by(text, self.context)
-        context.written[_SCRIPT] = (paths.bundled("dockerfiles") / _SCRIPT).read_bytes()
-        key = pieces.key_of("steps", below[0], text, context.fingerprint([]))
+        stages = [*start.stages, Stage("after", "before", steps)]
+        text = dockerfile(replace(self.plan, stages=stages, description=layer_name))
+        context = _context_used_by(text, self.context)
+        export_script = paths.bundled("dockerfiles") / _EXPORT_SCRIPT
+        context.written[_EXPORT_SCRIPT] = export_script.read_bytes()
+        key = pieces.key_of("steps", start.image_key, text, context.fingerprint([]))
         context.written["Dockerfile"] = f"{text}\n{changes_text(key)}".encode()
 
-        def write(tar: TarWriter) -> None:
-            below[1]()
+        def build_and_write(tar: TarWriter) -> None:
+            start.load_image()
             with scratch.scratch_dir() as folder:
-                _repack(self._build(context, Path(folder)), files(), tar)
+                exported = self._build(context, Path(folder))
+                _write_changes(exported, start.get_files(), tar)
 
-        piece, _ = pieces.piece_for(key, write, tar_writer.fast)
-        return layer_of(name, [piece]) if piece.size else None
+        piece, _ = pieces.piece_for(key, build_and_write, tar_writer.fast)
+        if not piece.size:
+            return None
+        return layer_of(layer_name, [piece])
 
-    def _build(self, context: Context, private: Path) -> Path:
-        offline, out = self.plan.offline, private / "out"
-        secrets = {} if offline else build_secrets(private, self.network)
+    def _build(self, context: Context, private_folder: Path) -> Path:
+        """Builds the context's Dockerfile, and returns the folder with its last stage's files."""
+        offline = self.plan.offline
+        output = private_folder / "out"
+        secrets = {} if offline else build_secrets(private_folder, self.network)
         with context.for_engine() as folder:
-            job = BuildJob(folder, None, secrets, offline, platform=str(self.plan.base.platform))
-            self.engine.build(replace(job, output=out), self.log)
-        return out
+            platform = str(self.plan.base.platform)
+            job = BuildJob(folder, None, secrets, offline, platform=platform, output=output)
+            self.engine.build(job, self.log)
+        return output
 
 
-def _used_by(text: str, whole: Context) -> Context:
-    """So a change to any other file repeats no step."""
-    words = {word.rstrip("/") for pair in _INPUTS.findall(text) for word in "".join(pair).split()}
+def _context_used_by(dockerfile_text: str, context: Context) -> Context:
+    """Returns the part of the context that the Dockerfile reads.
+
+    With only this part in the cache key, a change to any other file repeats no step.
+    """
+    used_paths = set()
+    for mounted, copied in _CONTEXT_PATHS.findall(dockerfile_text):
+        for path in (mounted or copied).split():
+            used_paths.add(path.rstrip("/"))
+    used_folders = tuple(f"{path}/" for path in used_paths)
 
     def is_used(name: str) -> bool:
-        return any(name == word or name.startswith(f"{word}/") for word in words)
+        return name in used_paths or name.startswith(used_folders)
 
     return Context(
-        {name: data for name, data in whole.written.items() if is_used(name)},
-        {name: path for name, path in whole.placed.items() if is_used(name)},
-        list(filter(is_used, whole.folders)),
-        whole.locked,
+        {name: data for name, data in context.written.items() if is_used(name)},
+        {name: path for name, path in context.placed.items() if is_used(name)},
+        [folder for folder in context.folders if is_used(folder)],
+        context.locked,
     )
 
 
-def _repack(folder: Path, before: Files, tar: TarWriter) -> None:
-    """Writes what `export-changes` left there, with its parent folders and its whiteouts."""
-    removed = set(map(os.fsdecode, (folder / "removed").read_bytes().split(b"\0")[:-1]))
-    with tarfile.open(folder / "changed.tar", "r:") as archive:
+def _write_changes(exported: Path, files_before: Files, tar: TarWriter) -> None:
+    """Writes as a layer the changes that the `export-changes` script left in a folder.
+
+    The layer also gets the parent folders of the changes, and a whiteout for each removed path.
+    """
+    removed_names = (exported / "removed").read_bytes().split(b"\0")[:-1]
+    removed = {os.fsdecode(name) for name in removed_names}
+    with tarfile.open(exported / "changed.tar", "r:") as archive:
         members = {posixpath.normpath(member.name): member for member in archive}
-        replaced = {name for name, member in members.items() if not member.isdir()}
-        whiteouts = [
-            posixpath.join(parent, WHITEOUT + name)
-            for parent, name in map(posixpath.split, sorted(removed))
-            if parent not in removed and parent not in replaced
-        ]
-        folders = {*folders_above([*members, *whiteouts]), *members.keys() - replaced}
-        for name in sorted(folders):
-            tar.add(_plain(name, members[name]) if name in members else before.folder_entry(name))
-        for name in whiteouts:
-            tar.add(tar_writer.entry(name, tarfile.REGTYPE, 0))
-        for name, member in members.items():
+        non_folders = {path for path, member in members.items() if not member.isdir()}
+        whiteouts = _whiteouts_for(removed, non_folders)
+
+        folders = set(folders_above([*members, *whiteouts]))
+        folders |= members.keys() - non_folders
+        for path in sorted(folders):
+            if path in members:
+                tar.add(_reproducible_entry(path, members[path]))
+            else:
+                tar.add(files_before.folder_entry(path))
+        for path in whiteouts:
+            tar.add(tar_writer.entry(path, tarfile.REGTYPE, 0))
+        for path, member in members.items():
             if member.isreg() and (file := archive.extractfile(member)):
-                tar.add(_plain(name, member), iter(partial(file.read, pieces.CHUNK), b""))
-            elif name in replaced:
-                tar.add(_plain(name, member))
+                chunks = iter(partial(file.read, pieces.CHUNK), b"")
+                tar.add(_reproducible_entry(path, member), chunks)
+            elif path in non_folders:
+                tar.add(_reproducible_entry(path, member))
 
 
-def _plain(name: str, member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """Without the times of access and change, which differ in every build."""
+def _whiteouts_for(removed: Collection[str], non_folders: Collection[str]) -> list[str]:
+    """Returns the paths of the whiteout files that delete the `removed` paths from an image.
+
+    A path needs no whiteout if its folder is removed too, or is now among `non_folders`.
+    """
+    whiteouts = []
+    for path in sorted(removed):
+        folder, name = posixpath.split(path)
+        if folder not in removed and folder not in non_folders:
+            whiteouts.append(posixpath.join(folder, WHITEOUT + name))
+    return whiteouts
+
+
+def _reproducible_entry(path: str, member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Returns a copy of a tar entry without the access and change times, which differ by build."""
     link = posixpath.normpath(member.linkname) if member.islnk() else member.linkname
-    info = tar_writer.entry(name, member.type, member.mode, (member.uid, member.gid), link)
-    info.size, info.mtime = member.size, int(member.mtime)
-    info.devmajor, info.devminor = member.devmajor, member.devminor
-    info.pax_headers = {k: v for k, v in member.pax_headers.items() if k.startswith("SCHILY.xattr")}
+    info = tar_writer.entry(path, member.type, member.mode, (member.uid, member.gid), link)
+    info.size = member.size
+    info.mtime = int(member.mtime)
+    info.devmajor = member.devmajor
+    info.devminor = member.devminor
+    info.pax_headers = {
+        key: value for key, value in member.pax_headers.items() if key.startswith("SCHILY.xattr")
+    }
     return info

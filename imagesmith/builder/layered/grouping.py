@@ -1,4 +1,4 @@
-"""Which file of a package is installed, and which wheels share a layer. Pure."""
+"""Chooses which file of a package is installed, and which wheels share a layer. Pure."""
 
 import re
 import zlib
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packaging import tags
-from packaging.utils import parse_wheel_filename
+from packaging.utils import BuildTag, parse_wheel_filename
 
 from imagesmith.builder.layered.files import folders_above
 from imagesmith.builder.layered.wheel import InstalledFile
@@ -16,13 +16,14 @@ from imagesmith.model.versions import numbers
 from imagesmith.oci.pieces import Piece
 from imagesmith.resolve.lockfile import LockedFile, Package
 
-LARGE = 20_000_000  # compressed bytes, from which a wheel is a layer of its own
-MOST_LARGE = 20  # of those in one part of an image: its CUDA libraries, its framework, its extras
-_SPLIT_FROM, _GROUPS = 60_000_000, 4
-_OLD_NAMES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+LARGE = 20_000_000  # a wheel of this many compressed bytes gets a layer of its own
+MOST_LARGE = 20  # such layers in each part of an image: CUDA libraries, framework and extras
+_MOST_IN_ONE_GROUP = 60_000_000  # bytes of small wheels; more are split into several groups
+_SMALL_WHEEL_GROUPS = 4
+_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}  # by glibc 2.N
 # Parts of a source tree that wheels pack by mistake, and that no program uses. Two of vLLM's
 # dependencies each have a build_backend.py.
-_STRAY = re.compile(
+_STRAY_FILE = re.compile(
     r"opt/venv/(lib/python3/site-packages/)?"
     r"((build_backend|setup|conftest)\.py|(tests?|docs?|examples?|benchmarks?)/.*|pyproject\.toml"
     r"|(README|LICEN[CS]E|NOTICE|COPYING|CHANGELOG|AUTHORS)(\.md|\.rst|\.txt)?)"
@@ -31,7 +32,7 @@ _STRAY = re.compile(
 
 @dataclass(frozen=True)
 class Wheel:
-    """An installed wheel."""
+    """A wheel that is installed into a piece of a layer."""
 
     name: str
     piece: Piece
@@ -39,43 +40,68 @@ class Wheel:
 
 
 def best_file(package: Package, python: str, glibc: str, platform: Platform) -> LockedFile:
-    """A lock has every wheel that fits. An installer takes the one with the most exact tags."""
+    """Returns the locked wheel that an installer would take: the one with the most exact tags.
+
+    A lock lists every wheel of the package that fits the image.
+    """
     if len(package.files) == 1:
         return package.files[0]
-    systems: list[str] = []
-    for minor in range(numbers(glibc)[1], 4, -1):
-        systems += filter(None, [f"manylinux_2_{minor}", _OLD_NAMES.get(minor)])
-    platforms = [f"{system}_{platform.machine}" for system in [*systems, "linux"]]
+    supported = _supported_tags(python, glibc, platform)
+    positions: dict[tags.Tag, int] = {}
+    for position, tag in enumerate(supported):
+        positions.setdefault(tag, position)
+
+    def preference(file: LockedFile) -> tuple[int, BuildTag]:
+        """Returns a key that is highest for the best tag, and then for the latest build number."""
+        _, _, build, wheel_tags = parse_wheel_filename(file.name)
+        best_position = min(positions.get(tag, len(supported)) for tag in wheel_tags)
+        return -best_position, build
+
+    return max(package.files, key=preference)
+
+
+def _supported_tags(python: str, glibc: str, platform: Platform) -> list[tags.Tag]:
+    """Returns the wheel tags that an image can install, the most exact first."""
+    systems = []
+    for glibc_minor in range(numbers(glibc)[1], 4, -1):
+        systems.append(f"manylinux_2_{glibc_minor}")
+        if glibc_minor in _LEGACY_MANYLINUX:
+            systems.append(_LEGACY_MANYLINUX[glibc_minor])
+    systems.append("linux")
+    platforms = [f"{system}_{platform.machine}" for system in systems]
+
     version = numbers(python)[:2]
-    name = "cp{}{}".format(*version)
-    fitting = [
-        *tags.cpython_tags(version, [f"{name}m" if version < (3, 8) else name], platforms),
-        *tags.compatible_tags(version, name, platforms),
+    interpreter = "cp{}{}".format(*version)
+    abi = f"{interpreter}m" if version < (3, 8) else interpreter
+    return [
+        *tags.cpython_tags(version, [abi], platforms),
+        *tags.compatible_tags(version, interpreter, platforms),
     ]
-    ranks = {tag: -rank for rank, tag in reversed(list(enumerate(fitting)))}
-
-    def merit(file: LockedFile) -> tuple[int, tuple[object, ...]]:
-        _, _, build, own = parse_wheel_filename(file.name)
-        return max(ranks.get(tag, -len(fitting)) for tag in own), build
-
-    return max(package.files, key=merit)
 
 
-def require_one_owner(wheels: Sequence[Wheel]) -> None:
-    """Wheels may share a file that is the same in each, as NVIDIA's do with `__init__.py`."""
+def require_no_conflicts(wheels: Sequence[Wheel]) -> None:
+    """Raises if two wheels install different things at the same path.
+
+    Wheels may share a file that is the same in both, as NVIDIA's do with `__init__.py`.
+    """
     owners: dict[str, tuple[Wheel, InstalledFile]] = {}
     for wheel in wheels:
         for file in wheel.files:
-            first, known = owners.setdefault(file.path, (wheel, file))
-            if (known.size, known.crc) != (file.size, file.crc) and not _STRAY.fullmatch(file.path):
-                raise _conflict(first, wheel, file.path)
+            first_wheel, first_file = owners.setdefault(file.path, (wheel, file))
+            differs = (first_file.size, first_file.crc) != (file.size, file.crc)
+            if differs and not _STRAY_FILE.fullmatch(file.path):
+                raise _conflict_error(first_wheel, wheel, file.path)
+
     for folder in folders_above(owners):
-        if folder in owners:
-            inner = next(path for path in owners if path.startswith(f"{folder}/"))
-            raise _conflict(owners[folder][0], owners[inner][0], folder)
+        if folder in owners:  # one wheel has a file where another has a folder
+            inner_path = next(path for path in owners if path.startswith(f"{folder}/"))
+            file_owner, _ = owners[folder]
+            folder_owner, _ = owners[inner_path]
+            raise _conflict_error(file_owner, folder_owner, folder)
 
 
-def _conflict(first: Wheel, second: Wheel, path: str) -> HostError:
+def _conflict_error(first: Wheel, second: Wheel, path: str) -> HostError:
+    """Returns the error for two wheels that install different content at `path`."""
     return HostError(
         f"{first.name} and {second.name} both install /{path}, with different contents.",
         "Leave one of them out, or pass --builder dockerfile, which lets one overwrite the other.",
@@ -84,32 +110,57 @@ def _conflict(first: Wheel, second: Wheel, path: str) -> HostError:
 
 
 def groups_of(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
-    """Large wheels come first, each alone. A change to one small wheel changes one group."""
-    by_size = sorted(wheels, key=lambda wheel: (-wheel.piece.size, wheel.name))
-    large = {wheel.name for wheel in by_size[:MOST_LARGE] if wheel.piece.size >= LARGE}
-    by_name = sorted(wheels, key=lambda wheel: wheel.name)
-    small = [wheel for wheel in by_name if wheel.name not in large]
-    count = _GROUPS if sum(wheel.piece.size for wheel in small) > _SPLIT_FROM else 1
-    groups: dict[int, list[Wheel]] = {}
-    for wheel in small:
-        groups.setdefault(zlib.crc32(wheel.name.encode()) % count, []).append(wheel)
-    alone = [[wheel] for wheel in by_name if wheel.name in large]
-    return alone + [groups[number] for number in sorted(groups)]
+    """Splits wheels into groups, one for each layer. Large wheels come first, each alone.
+
+    A small wheel's group depends on its name, so a change to that wheel changes only one group.
+    """
+    largest = sorted(wheels, key=lambda wheel: (-wheel.piece.size, wheel.name))[:MOST_LARGE]
+    large_names = {wheel.name for wheel in largest if wheel.piece.size >= LARGE}
+    groups = []
+    small_wheels = []
+    for wheel in sorted(wheels, key=lambda wheel: wheel.name):
+        if wheel.name in large_names:
+            groups.append([wheel])
+        else:
+            small_wheels.append(wheel)
+
+    small_size = sum(wheel.piece.size for wheel in small_wheels)
+    group_count = _SMALL_WHEEL_GROUPS if small_size > _MOST_IN_ONE_GROUP else 1
+    small_groups: list[list[Wheel]] = [[] for _ in range(group_count)]
+    for wheel in small_wheels:
+        small_groups[zlib.crc32(wheel.name.encode()) % group_count].append(wheel)
+    return groups + [group for group in small_groups if group]
 
 
 def bytecode_groups(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
-    """The bytecode of all the wheels that have a layer of their own goes into one."""
-    alone = [group[0] for group in groups if len(group) == 1]
-    found = [alone, *(list(group) for group in groups if len(group) > 1)]
-    return [group for group in found if any(each.files for each in group)]
+    """Regroups the bytecode of wheel groups into layers. Groups with no files are left out.
+
+    The bytecode of all the wheels that have a layer of their own shares the first layer.
+    """
+    single_wheels: list[Wheel] = []
+    regrouped = [single_wheels]
+    for group in groups:
+        if len(group) == 1:
+            single_wheels.append(group[0])
+        else:
+            regrouped.append(list(group))
+    return [group for group in regrouped if _has_files(group)]
+
+
+def _has_files(group: Sequence[Wheel]) -> bool:
+    """Returns True if any wheel of the group has a file."""
+    return any(wheel.files for wheel in group)
 
 
 def repeated_paths(group: Sequence[Wheel]) -> list[set[str]]:
-    """For each wheel, the paths that an earlier one has too. Engines refuse a path twice."""
+    """Returns, for each wheel, its paths that an earlier wheel of the group has too.
+
+    Engines refuse a layer that has a path twice.
+    """
     seen: set[str] = set()
-    found = []
+    repeated = []
     for wheel in group:
         paths = {file.path for file in wheel.files}
-        found.append(paths & seen)
+        repeated.append(paths & seen)
         seen |= paths
-    return found
+    return repeated

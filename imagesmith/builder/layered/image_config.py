@@ -1,4 +1,4 @@
-"""An image's settings, and what each step of a build plan does to them. Pure."""
+"""Keeps an image's OCI config, and applies to it the steps that change settings. Pure."""
 
 import copy
 import posixpath
@@ -12,11 +12,20 @@ from imagesmith.oci.stored_image import Layer
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _CREATED = "1980-01-01T00:00:00Z"
-_INHERITED = (
-    *("Cmd", "Entrypoint", "ExposedPorts", "Healthcheck", "Labels"),
-    *("Shell", "StopSignal", "User", "Volumes", "WorkingDir"),
+_INHERITED_SETTINGS = (
+    "Cmd",
+    "Entrypoint",
+    "ExposedPorts",
+    "Healthcheck",
+    "Labels",
+    "Shell",
+    "StopSignal",
+    "User",
+    "Volumes",
+    "WorkingDir",
 )
 
+# The steps that change the image's config.
 Setting = (
     steps.SetEnv
     | steps.SetLabels
@@ -29,19 +38,30 @@ Setting = (
 
 
 class ImageConfig:
-    def __init__(self, base: Any, base_name: str) -> None:
-        """It takes from the base's config only what every engine and registry gives alike."""
-        given = base.get("config") or {}
-        self._base, self._base_name = base, base_name
-        self._settings = {key: copy.copy(given[key]) for key in _INHERITED if given.get(key)}
-        self._env = dict(pair.partition("=")[::2] for pair in given.get("Env") or ())
+    """The config of an image that is being built.
+
+    From the base's config it inherits only the fields that all engines and registries agree on.
+    """
+
+    def __init__(self, base_config: Any, base_name: str) -> None:
+        self._base_config = base_config
+        self._base_name = base_name
+        base_settings = base_config.get("config") or {}
+        inherited = _non_empty_fields(base_settings, _INHERITED_SETTINGS)
+        self._settings = {key: copy.copy(value) for key, value in inherited.items()}
+        self._env: dict[str, str] = {}
+        for assignment in base_settings.get("Env") or ():
+            name, _, value = assignment.partition("=")
+            self._env[name] = value
         self._env.setdefault("PATH", DEFAULT_PATH)
 
     @property
     def workdir(self) -> str:
+        """Returns the image's working folder, as the steps so far have set it."""
         return str(self._settings.get("WorkingDir", "/"))
 
     def apply(self, step: Setting) -> None:
+        """Changes the config as the step's Dockerfile instruction (ENV, LABEL and so on) would."""
         settings, env = self._settings, self._env
         match step:
             case steps.SetEnv(variables, path, library_path):
@@ -50,48 +70,59 @@ class ImageConfig:
                     env["LD_LIBRARY_PATH"] = f"{env.get('LD_LIBRARY_PATH', '')}:{folder}"
                 env.update(variables)
             case steps.SetLabels(labels, with_base_name):
-                named = {BASE_NAME_LABEL: self._base_name} if with_base_name else {}
-                settings["Labels"] = {**settings.get("Labels", {}), **named, **labels}
+                all_labels = settings.setdefault("Labels", {})
+                if with_base_name:
+                    all_labels[BASE_NAME_LABEL] = self._base_name
+                all_labels.update(labels)
             case steps.SetUser(user):
                 settings["User"] = user
             case steps.SetCommand(command):
                 settings["Cmd"] = list(command)
             case steps.SetEntrypoint(command):
                 settings["Entrypoint"] = list(command)
-                settings.pop("Cmd", None)  # the base's was meant for its own entrypoint
+                settings.pop("Cmd", None)  # the base's command was meant for its own entrypoint
             case steps.SetWorkdir(folder):
                 settings["WorkingDir"] = posixpath.normpath(posixpath.join(self.workdir, folder))
-            case steps.Expose(ports):
-                exposed: dict[str, object] = {each: {} for port in ports for each in _ports(port)}
-                settings["ExposedPorts"] = settings.get("ExposedPorts", {}) | exposed
+            case steps.Expose(port_ranges):
+                exposed = settings.setdefault("ExposedPorts", {})
+                for port_range in port_ranges:
+                    for port in _expand_ports(port_range):
+                        exposed[port] = {}
 
     def as_bytes(self, layers: Sequence[Layer]) -> bytes:
-        base = self._base
-        below = len(base["rootfs"]["diff_ids"] or ())
-        history = [
-            {key: each[key] for key in ("created", "created_by", "empty_layer") if each.get(key)}
-            for each in base.get("history") or ()
-        ]
-        if sum(not each.get("empty_layer") for each in history) != below:
-            history = [{"created": _CREATED}] * below
-        history += [
-            {"created": _CREATED, "created_by": f"imagesmith: {layer.name}"}
-            for layer in layers[below:]
-        ]
+        """Returns the config as JSON, for an image with these layers (the base's included)."""
         env = [f"{name}={value}" for name, value in self._env.items()]
-        return as_bytes(
-            {key: base[key] for key in ("architecture", "os", "variant") if base.get(key)}
-            | {
-                "created": _CREATED,
-                "config": self._settings | {"Env": env},
-                "history": history,
-                "rootfs": {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]},
-            }
-        )
+        document = _non_empty_fields(self._base_config, ("architecture", "os", "variant"))
+        document["created"] = _CREATED
+        document["config"] = self._settings | {"Env": env}
+        document["history"] = self._history(layers)
+        document["rootfs"] = {"type": "layers", "diff_ids": [layer.diff_id for layer in layers]}
+        return as_bytes(document)
+
+    def _history(self, layers: Sequence[Layer]) -> list[dict[str, Any]]:
+        """Returns the base's history entries, and then an entry for each new layer.
+
+        If the base's entries do not match its number of layers, blank entries replace them.
+        """
+        base_layer_count = len(self._base_config["rootfs"]["diff_ids"] or ())
+        history = []
+        for entry in self._base_config.get("history") or ():
+            history.append(_non_empty_fields(entry, ("created", "created_by", "empty_layer")))
+        if sum(not entry.get("empty_layer") for entry in history) != base_layer_count:
+            history = [{"created": _CREATED}] * base_layer_count
+        for layer in layers[base_layer_count:]:
+            history.append({"created": _CREATED, "created_by": f"imagesmith: {layer.name}"})
+        return history
 
 
-def _ports(text: str) -> list[str]:
-    numbers, _, protocol = text.partition("/")
+def _non_empty_fields(document: Any, keys: Sequence[str]) -> dict[str, Any]:
+    """Returns the fields of a JSON object that are among `keys` and are not empty."""
+    return {key: document[key] for key in keys if document.get(key)}
+
+
+def _expand_ports(port_range: str) -> list[str]:
+    """Returns each port of an EXPOSE value with its protocol: 80-81 gives 80/tcp and 81/tcp."""
+    numbers, _, protocol = port_range.partition("/")
     first, _, last = numbers.partition("-")
     span = range(int(first), int(last or first) + 1)
     return [f"{number}/{protocol.lower() or 'tcp'}" for number in span]

@@ -1,11 +1,14 @@
-"""Joins pieces into a layer. One pass gives its digests, its files and the scan's listing."""
+"""Joins cached pieces into a layer.
+
+A layer is read only once. That pass gives its digests, its file tree and the scan's listing.
+"""
 
 import hashlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
-from imagesmith.builder.layered.files import Files, Node, is_worth_a_note, node_of, note_of
+from imagesmith.builder.layered.files import Files, Node, needs_note, node_of, note_of
 from imagesmith.model.errors import HostError
 from imagesmith.oci import pieces
 from imagesmith.oci.pieces import Piece
@@ -17,12 +20,13 @@ from imagesmith.scan.listing import Listing
 from imagesmith.scan.sources import Stream
 from imagesmith.scan.window import DamagedError, Slice
 
-_LARGEST_NOTED = 64 << 20
-_PASSES = threading.Semaphore(2)  # the scan holds up to 130 MB of a large library
+_LARGEST_NOTED_FILE = 64 << 20
+# Two layers are read at a time, since the scan holds up to 130 MB of a large library in memory.
+_READERS = threading.Semaphore(2)
 
 
 class BadPieceError(Exception):
-    """What went into it was wrong, such as a file's checksum in a wheel."""
+    """The data that a piece was made from is wrong, such as a file's checksum in a wheel."""
 
     def __init__(self, piece: Piece, reason: str) -> None:
         super().__init__(reason)
@@ -30,25 +34,34 @@ class BadPieceError(Exception):
 
 
 def layer_of(
-    name: str, parts: Sequence[Piece], passed: Callable[[int], None] = lambda count: None
+    name: str, parts: Sequence[Piece], on_read: Callable[[int], None] = lambda count: None
 ) -> Layer:
-    """`passed` is told of the compressed bytes as they are read."""
-    end, _ = pieces.piece_for(pieces.key_of("end"), lambda tar: tar.write(END_OF_TAR))
-    parts = [*(part for part in parts if part.size), end]
+    """Returns the layer that the pieces make when joined, and caches the list of its files.
+
+    `on_read` is called with the size of each compressed chunk that is read.
+    """
+    end_of_tar, _ = pieces.piece_for(pieces.key_of("end"), lambda tar: tar.write(END_OF_TAR))
+    parts = [part for part in parts if part.size] + [end_of_tar]
     key = pieces.key_of("layer", [part.name for part in parts])
-    if (known := pieces.recall(key)) and is_listed(known["diff_id"]):
-        return replace(Layer.from_json(known), name=name)
+    cached = pieces.recall(key)
+    if cached and is_listed(cached["diff_id"]):
+        return replace(Layer.from_json(cached), name=name)
+
     digest = hashlib.sha256()
 
-    def hashed(piece: Piece) -> Iterator[bytes]:
+    def read_and_hash(piece: Piece) -> Iterator[bytes]:
         for chunk in piece.chunks():
             digest.update(chunk)
-            passed(len(chunk))
+            on_read(len(chunk))
             yield chunk
 
+    def tar_chunks() -> Iterator[bytes]:
+        for part in parts:
+            yield from _decompress_and_check(part, read_and_hash(part))
+
     try:
-        with _PASSES:
-            diff_id = list_layer(chunk for part in parts for chunk in _checked(part, hashed(part)))
+        with _READERS:
+            diff_id = list_layer(tar_chunks())
     except DamagedError as error:
         message = f"The layer for {name} cannot be used, as {error}."
         raise HostError(message, "Leave out what is at fault.", "build-failed") from error
@@ -58,16 +71,17 @@ def layer_of(
     return layer
 
 
-def _checked(piece: Piece, chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _decompress_and_check(piece: Piece, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Yields a piece's decompressed bytes. Deletes it and raises if a checksum or size is wrong."""
     total = 0
     try:
         for chunk in inflated(chunks):
-            if (total := total + len(chunk)) > piece.tar_size:
+            total += len(chunk)
+            if total > piece.tar_size:
                 break
             yield chunk
     except BAD_GZIP as error:
-        for _ in piece.chunks():  # this raises if the fault is the disk's
-            pass
+        raise_if_damaged_on_disk(piece)
         piece.path.unlink(missing_ok=True)
         raise BadPieceError(piece, str(error)) from error
     if total != piece.tar_size:
@@ -75,16 +89,24 @@ def _checked(piece: Piece, chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise BadPieceError(piece, "a file is not of the size that is stated")
 
 
+def raise_if_damaged_on_disk(piece: Piece) -> None:
+    """Reads the whole piece, which raises if its file has changed since it was written."""
+    for _ in piece.chunks():
+        pass
+
+
 def list_layer(tar_chunks: Iterator[bytes]) -> str:
-    """Caches what an uncompressed layer holds, and returns its digest."""
-    stream, listing = Stream(tar_chunks, hashed=True), Listing()
+    """Reads an uncompressed layer, caches its files and scan listing, and returns its diff id."""
+    stream = Stream(tar_chunks, hashed=True)
+    listing = Listing()
     nodes: dict[str, Node] = {}
     for member, data in tar_members(stream, needs_end=False):
-        path, note = listing.admit(member.name), ""
-        if path and member.isreg() and member.size < _LARGEST_NOTED and is_worth_a_note(path):
+        path = listing.admit(member.name)
+        note = ""
+        if path and member.isreg() and member.size < _LARGEST_NOTED_FILE and needs_note(path):
             content = data.read(member.size)
             note = note_of(path, content)
-            data = Slice(Stream(iter([content])), member.size)
+            data = Slice(Stream(iter([content])), member.size)  # the scan reads it too
         add_member(listing, member, data, lambda path, size: None)
         if path:
             nodes[path] = node_of(member, note)
@@ -95,10 +117,12 @@ def list_layer(tar_chunks: Iterator[bytes]) -> str:
 
 
 def is_listed(diff_id: str) -> bool:
+    """Returns True if the cache has both the file list and the scan listing of a layer."""
     return cache.has(diff_id) and pieces.is_remembered(pieces.key_of("files", diff_id))
 
 
 def nodes_of(layer: Layer) -> dict[str, Node]:
+    """Returns the files, folders and links of a listed layer by their paths, from the cache."""
     rows = pieces.recall(pieces.key_of("files", layer.diff_id))
     if rows is None:
         raise OSError(f"The list of the files in {layer.name} could not be kept in the cache")
@@ -106,6 +130,7 @@ def nodes_of(layer: Layer) -> dict[str, Node]:
 
 
 def files_of(layers: Iterable[Layer]) -> Files:
+    """Returns the file tree of an image that has these layers, lowest first."""
     files = Files()
     for layer in layers:
         files.apply(nodes_of(layer))

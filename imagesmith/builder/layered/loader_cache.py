@@ -1,4 +1,4 @@
-"""Reads and writes /etc/ld.so.cache, as `ldconfig` would. Pure."""
+"""Reads and writes the dynamic loader's /etc/ld.so.cache, as `ldconfig` would. Pure."""
 
 import posixpath
 import re
@@ -9,70 +9,115 @@ from typing import NamedTuple
 from imagesmith.builder.layered.files import Files
 from imagesmith.model.platform import AMD64, ARM64, Platform
 
-CACHE, SETTINGS = "etc/ld.so.cache", "etc/ld.so.conf.d"
-OUR_SETTINGS = "cuda-wheels.conf"
+CACHE = "etc/ld.so.cache"
+_CONF_FOLDER = "etc/ld.so.conf.d"
+_OUR_CONF_NAME = "cuda-wheels.conf"
+OUR_CONF = f"{_CONF_FOLDER}/{_OUR_CONF_NAME}"  # lists the library folders of NVIDIA's wheels
 _MAGIC = b"glibc-ld.so.cache1.1"
-_HEADER = struct.Struct("<20sIIB19x")  # the count, the size of the strings, and the byte order
+_HEADER = struct.Struct("<20sIIB19x")  # magic, number of entries, size of the strings, byte order
 _ENTRY = struct.Struct("<iIIIQ")  # flags, name, path, oldest kernel, processor features
 _LITTLE_ENDIAN = 2
 _FLAGS = {AMD64: 0x0303, ARM64: 0x0A03}
 
 
 class Library(NamedTuple):
-    name: str
+    """An entry of the loader's cache."""
+
+    name: str  # its soname
     path: str
-    flags: int
+    flags: int  # say which platform the library is for
+
+
+def cached_libraries(files: Files) -> list[Library]:
+    """Returns the libraries that an image's /etc/ld.so.cache lists."""
+    return read_cache(files.note(CACHE).encode("latin-1"))
 
 
 def read_cache(data: bytes) -> list[Library]:
-    """Leaves out the variants for newer processors, which only repeat a library."""
-    data = data[max(data.find(_MAGIC), 0) :]  # before glibc 2.32, an older format comes first
-    if not data.startswith(_MAGIC):
-        return []
-    _, count, _, _ = _HEADER.unpack_from(data)
-    rows = _ENTRY.iter_unpack(data[_HEADER.size : _HEADER.size + count * _ENTRY.size])
+    """Returns the libraries that the bytes of an ld.so.cache list.
 
-    def text(offset: int) -> str:
+    Variants for newer processors are left out, since they only repeat a library.
+    """
+    start = data.find(_MAGIC)  # before glibc 2.32, an older format comes first in the file
+    if start < 0:
+        return []
+    data = data[start:]
+    _, count, _, _ = _HEADER.unpack_from(data)
+    entries = data[_HEADER.size : _HEADER.size + count * _ENTRY.size]
+
+    def string_at(offset: int) -> str:
         return data[offset : data.index(b"\0", offset)].decode("latin-1")
 
-    return [
-        Library(text(name), text(path), flags)
-        for flags, name, path, _, features in rows
-        if not features
-    ]
+    libraries = []
+    for flags, name_offset, path_offset, _, processor_features in _ENTRY.iter_unpack(entries):
+        if not processor_features:
+            libraries.append(Library(string_at(name_offset), string_at(path_offset), flags))
+    return libraries
 
 
 def write_cache(libraries: Sequence[Library]) -> bytes:
-    """Of two with one name, the loader takes the earlier."""
-    ordered = sorted(libraries, key=lambda each: (_order(each.name), each.flags), reverse=True)
-    start, rows, strings = _HEADER.size + len(ordered) * _ENTRY.size, [], bytearray()
+    """Returns the bytes of an ld.so.cache. Of two libraries with one name, the earlier wins."""
+    ordered = sorted(libraries, key=_loader_sort_key, reverse=True)
+    strings_start = _HEADER.size + len(ordered) * _ENTRY.size
+    entries = []
+    strings = bytearray()
     for library in ordered:
-        name = start + len(strings)
+        name_offset = strings_start + len(strings)
         strings += f"{library.name}\0".encode("latin-1")
-        rows.append(_ENTRY.pack(library.flags, name, start + len(strings), 0, 0))
+        path_offset = strings_start + len(strings)
         strings += f"{library.path}\0".encode("latin-1")
+        entries.append(_ENTRY.pack(library.flags, name_offset, path_offset, 0, 0))
     header = _HEADER.pack(_MAGIC, len(ordered), len(strings), _LITTLE_ENDIAN)
-    return b"".join([header, *rows, strings])
+    return b"".join([header, *entries, strings])
 
 
-def _order(name: str) -> list[tuple[int, int]]:
-    """The loader's search compares numbers by value, and puts a digit after any other sign."""
-    parts = re.findall(r"[0-9]+|.", name)
-    return [(1, int(part)) if part.isdecimal() else (0, ord(part)) for part in parts]
+def _loader_sort_key(library: Library) -> tuple[list[tuple[int, int]], int]:
+    """Returns a key that orders libraries as the loader's binary search expects.
+
+    The loader compares numbers in a name by value, and puts a digit after any other character.
+    """
+    name_key = []
+    for part in re.findall(r"[0-9]+|.", library.name):
+        if part.isdecimal():
+            name_key.append((1, int(part)))
+        else:
+            name_key.append((0, ord(part)))
+    return name_key, library.flags
 
 
 def with_wheels(files: Files, sonames: Mapping[str, str], platform: Platform) -> bytes:
-    """Adds libraries to the image's cache. `sonames` has that of each, by its path."""
-    ours = dict.fromkeys(
-        Library(name, posixpath.join("/", posixpath.dirname(path), name), _FLAGS[platform])
-        for path, name in sorted(sonames.items())
-    )
-    # ldconfig reads its settings in the order of their names.
-    earlier = [name for name in files.names_in(SETTINGS) if name < OUR_SETTINGS]
-    lines = "\n".join(
-        files.note(f"{SETTINGS}/{name}") for name in earlier if name.endswith(".conf")
-    )
-    first = {files.resolve(line.strip()) for line in lines.splitlines() if line.startswith("/")}
-    present = [each for each in read_cache(files.note(CACHE).encode("latin-1")) if each not in ours]
-    before = [each for each in present if files.resolve(posixpath.dirname(each.path)) in first]
-    return write_cache([*before, *ours, *(each for each in present if each not in before)])
+    """Returns the image's ld.so.cache with the libraries of wheels added.
+
+    `sonames` maps the path of each library to its soname.
+    """
+    added: list[Library] = []
+    for path, soname in sorted(sonames.items()):
+        soname_path = posixpath.join("/", posixpath.dirname(path), soname)
+        library = Library(soname, soname_path, _FLAGS[platform])
+        if library not in added:
+            added.append(library)
+
+    preferred_folders = _folders_searched_before_ours(files)
+    earlier, later = [], []
+    for library in cached_libraries(files):
+        if library in added:
+            continue
+        if files.resolve(posixpath.dirname(library.path)) in preferred_folders:
+            earlier.append(library)
+        else:
+            later.append(library)
+    return write_cache([*earlier, *added, *later])
+
+
+def _folders_searched_before_ours(files: Files) -> set[str]:
+    """Returns the library folders that ldconfig would search before those of the wheels.
+
+    ldconfig reads the files in /etc/ld.so.conf.d in the order of their names.
+    """
+    folders = set()
+    for name in files.names_in(_CONF_FOLDER):
+        if name < _OUR_CONF_NAME and name.endswith(".conf"):
+            for line in files.note(f"{_CONF_FOLDER}/{name}").splitlines():
+                if line.startswith("/"):
+                    folders.add(files.resolve(line.strip()))
+    return folders

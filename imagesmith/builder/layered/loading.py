@@ -1,9 +1,7 @@
-"""Puts a stored image into an engine, which is sent only the layers that it lacks."""
+"""Puts a stored image into an engine, and sends only the layers that the engine lacks."""
 
-import operator
 import threading
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 
 from imagesmith._util.meter import Meter
 from imagesmith.builder.layered.base import Base
@@ -14,12 +12,16 @@ from imagesmith.oci import pieces
 from imagesmith.oci.image import Image
 from imagesmith.oci.stored_image import StoredImage
 
-_REMEMBERED = 200
+_MOST_REMEMBERED_IMAGES = 200
+
+LoadHistory = dict[str, list[str]]  # the diff ids of each loaded image by its id, oldest first
 
 
 class Loader:
+    """Loads images one at a time, so that an image can reuse the layers of the one before."""
+
     def __init__(self) -> None:
-        self._mutex = threading.Lock()  # images share layers, and the second finds them there
+        self._mutex = threading.Lock()
 
     def load(
         self,
@@ -29,35 +31,50 @@ class Loader:
         tag: str,
         report: Callable[[str], None],
     ) -> Image:
-        key, layers = pieces.key_of("loaded", engine.name, engine.store), image.image.layers
+        """Makes sure that the engine has the image under `tag`, and returns the engine's image."""
+        history_key = pieces.key_of("loaded", engine.name, engine.store)
+        id_key = f"stored-{image.config_digest.removeprefix('sha256:')}"
+        diff_ids = image.image.layers
         with self._mutex:
-            loaded: dict[str, list[str]] = pieces.recall(key) or {}  # the layers of each image
-            ours = _held(engine, loaded, layers)
-            known = contexts.recall(f"stored-{image.config_digest[7:]}")
-            found = engine.image(known) if known else None
-            if not (found and found.layers == layers):
-                below = len(base.image.layers)
+            history: LoadHistory = pieces.recall(history_key) or {}
+            reusable = _count_reusable_layers(engine, history, diff_ids)
+            known_id = contexts.recall(id_key)
+            loaded = engine.image(known_id) if known_id else None
+            if not loaded or loaded.layers != diff_ids:
+                held = max(len(base.image.layers), reusable)
                 meter = Meter(f"loading into {engine.name}", report)
-                found = engine.load(Delivery(image, tag, max(below, ours), bool(ours), meter))
-                contexts.remember(f"stored-{image.config_digest[7:]}", found.id)
-                image.save(found.id)  # the containerd store names it by its manifest
-                loaded[found.id] = list(layers)
-                pieces.remember(key, dict(list(loaded.items())[-_REMEMBERED:]))
-        if tag not in found.tags:
-            engine.tag(found.id, tag)
-            found = found.with_tags(tag)
-        return found
+                loaded = engine.load(Delivery(image, tag, held, reusable > 0, meter))
+                contexts.remember(id_key, loaded.id)
+                image.save(loaded.id)  # in the containerd store, the id is the manifest's digest
+                history[loaded.id] = list(diff_ids)
+                newest = list(history.items())[-_MOST_REMEMBERED_IMAGES:]
+                pieces.remember(history_key, dict(newest))
+        if tag not in loaded.tags:
+            engine.tag(loaded.id, tag)
+            loaded = loaded.with_tags(tag)
+        return loaded
 
 
-def _held(engine: Engine, loaded: dict[str, list[str]], layers: Sequence[str]) -> int:
-    """Counts the lowest layers that an image has which was loaded earlier, and is still there."""
-    shared = {each: _in_common(own, layers) for each, own in loaded.items()}
-    for image_id in sorted(shared, key=lambda each: -shared[each]):
-        if not shared[image_id] or engine.image(image_id):
-            return shared[image_id]
-        del loaded[image_id]
+def _count_reusable_layers(engine: Engine, history: LoadHistory, diff_ids: Sequence[str]) -> int:
+    """Returns how many of an image's lowest layers the engine has from an earlier load.
+
+    An earlier image that turns out to be gone from the engine is removed from `history`.
+    """
+    shared_counts = {}
+    for image_id, earlier_diff_ids in history.items():
+        shared_counts[image_id] = _common_prefix_length(earlier_diff_ids, diff_ids)
+    for image_id, count in sorted(shared_counts.items(), key=lambda item: -item[1]):
+        if count == 0 or engine.image(image_id):
+            return count
+        del history[image_id]
     return 0
 
 
-def _in_common(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(list(takewhile(bool, map(operator.eq, first, second))))
+def _common_prefix_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """Returns how many items at the start of the two sequences are equal."""
+    count = 0
+    for first_item, second_item in zip(first, second, strict=False):
+        if first_item != second_item:
+            break
+        count += 1
+    return count

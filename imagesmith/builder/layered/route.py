@@ -1,4 +1,7 @@
-"""Reads a build plan as the layer builder needs it. Pure."""
+"""Tells which steps of a build plan the layer builder does itself, and which need an engine.
+
+Pure.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,48 +10,66 @@ from imagesmith.builder import steps
 from imagesmith.builder.layered.image_config import Setting
 from imagesmith.builder.steps import BASE, BuildPlan, Stage, Step
 
-CONDA_ROLES = ("python", "nvcc")
-_HELPERS = ("conda", *CONDA_ROLES, "tools")
+CONDA_ROLES = ("python", "nvcc")  # the conda environments that go into the image
+_HELPER_STAGES = ("conda", *CONDA_ROLES, "tools")
 
 
 def image_steps(plan: BuildPlan) -> list[Step]:
-    """Lists the steps that lead from the base to the image."""
-    by_name = {stage.name: stage for stage in plan.stages}
-    found, stage = list(plan.stages[-1].steps), plan.stages[-1]
+    """Returns the steps that lead from the base to the image, without those of side stages."""
+    stages_by_name = {stage.name: stage for stage in plan.stages}
+    stage = plan.stages[-1]
+    all_steps = list(stage.steps)
     while stage.parent != BASE:
-        stage = by_name[stage.parent]
-        found[:0] = stage.steps
-    return found
+        stage = stages_by_name[stage.parent]
+        all_steps = [*stage.steps, *all_steps]
+    return all_steps
 
 
-def is_only_wheels(step: Step) -> bool:
+def installs_only_wheels(step: Step) -> bool:
+    """Returns True if the step installs Python packages, and none must be built from source."""
     if not isinstance(step, steps.InstallWheels):
         return False
-    names = (name for package in step.wheels.packages for name in package.file_names)
-    return all(name.endswith(".whl") for name in names)
+    for package in step.wheels.packages:
+        if not all(name.endswith(".whl") for name in package.file_names):
+            return False
+    return True
 
 
-def must_run(step: Step) -> bool:
-    """Whether it takes an engine."""
+def needs_engine(step: Step) -> bool:
+    """Returns True if the step must run in a container, so the layer builder cannot do it."""
     if isinstance(step, steps.Copy):
-        return step.stage not in (None, *CONDA_ROLES)
-    return not (is_only_wheels(step) or isinstance(step, Setting | steps.AddUser))
+        return step.stage is not None and step.stage not in CONDA_ROLES
+    if isinstance(step, Setting | steps.AddUser):
+        return False
+    return not installs_only_wheels(step)
 
 
 def stages_for(plan: BuildPlan, step: Step, image: str) -> list[Stage]:
-    """Returns the stages that a step draws on, and last the one that it runs in."""
-    helpers = [stage for stage in plan.stages if stage.name in _HELPERS]
-    source = step.stage if isinstance(step, steps.Copy | steps.InstallBuiltWheel) else None
-    own = [replace(stage, parent=image) for stage in plan.stages if source and stage.name == source]
-    return [*([] if isinstance(step, steps.Run) else helpers), *own, Stage("before", image, [])]
+    """Returns the stages that an engine needs in order to run `step` on top of `image`.
+
+    The last stage is named `before`, and is the one that the step runs on.
+    """
+    stages = []
+    if not isinstance(step, steps.Run):
+        stages += [stage for stage in plan.stages if stage.name in _HELPER_STAGES]
+    if isinstance(step, steps.Copy | steps.InstallBuiltWheel) and step.stage:
+        for stage in plan.stages:
+            if stage.name == step.stage:
+                stages.append(replace(stage, parent=image))
+    stages.append(Stage("before", image, []))
+    return stages
 
 
-def system_stage(earlier: Sequence[steps.InstallDebs]) -> Stage:
-    """apt runs on the base alone, so that neither waits for the wheels nor needs them."""
-    return Stage("before", BASE, [steps.SetUser("root"), *earlier])
+def system_stage(earlier_steps: Sequence[steps.InstallDebs]) -> Stage:
+    """Returns the stage that an apt step runs on: the base, after only the earlier apt steps.
+
+    The stage has no wheels, so apt does not wait for them, and they need not be in the engine.
+    """
+    return Stage("before", BASE, [steps.SetUser("root"), *earlier_steps])
 
 
-def name_of(step: Step) -> str:
+def layer_name(step: Step) -> str:
+    """Returns the name, for progress and logs, of the layer that an engine makes from a step."""
     match step:
         case steps.Run():
             return "the `run` commands"

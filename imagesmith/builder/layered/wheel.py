@@ -1,4 +1,7 @@
-"""Installs a wheel into a piece of a layer. Its deflate streams are copied as they are."""
+"""Installs a wheel into a piece of a layer.
+
+The wheel's deflate streams are copied as they are, so its files are not compressed again.
+"""
 
 import base64
 import configparser
@@ -33,8 +36,8 @@ from imagesmith.scan.listing import WHITEOUT
 from imagesmith.scan.sources import BrokenStreamError, check_ratio
 
 _PYTHON = f"{VENV}/bin/python"
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
-_FAULTS = (
+_ZIP_LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, length of the name, length of the extra
+_BAD_WHEEL_ERRORS = (
     InstallerError,
     InvalidRecordEntry,
     BrokenStreamError,
@@ -42,7 +45,7 @@ _FAULTS = (
     zlib.error,
     configparser.Error,
     struct.error,
-    AssertionError,  # of the installer, at an entry point that it cannot read
+    AssertionError,  # `installer` raises this for an entry point that it cannot read
     EOFError,
     KeyError,
     RuntimeError,
@@ -51,15 +54,26 @@ _FAULTS = (
 
 
 class InstalledFile(NamedTuple):
+    """A file of an installed wheel, and where its compressed content is in the wheel's piece."""
+
     path: str
     mode: int
     size: int
     crc: int
-    offset: int  # of its gzip member, in the piece
-    length: int
+    offset: int  # of its gzip member
+    length: int  # of its gzip member
 
 
-def bad_wheel(name: str, reason: object) -> HostError:
+class _ZipEntry(NamedTuple):
+    """The file of a wheel that `installer` is handling at the moment."""
+
+    stream: BinaryIO
+    info: zipfile.ZipInfo
+    stated_hash: str  # as the wheel's RECORD has it: ALGORITHM=VALUE, or empty
+
+
+def bad_wheel_error(name: str, reason: object) -> HostError:
+    """Returns the error for a wheel that has the locked hash, but cannot be installed."""
     return HostError(
         f"The wheel {name} cannot be installed: {str(reason).rstrip('.')}.",
         "Its hash is the locked one, so it was published like that. Pin another release.",
@@ -67,59 +81,76 @@ def bad_wheel(name: str, reason: object) -> HostError:
     )
 
 
-def install(path: Path, python: str, tar: TarWriter) -> list[InstalledFile]:
-    """Writes no folders. `python` is a series; only C headers go to a place that depends on it."""
+def install_wheel(path: Path, python: str, tar: TarWriter) -> list[InstalledFile]:
+    """Writes a wheel's files to `tar` at their paths in the image's venv, and returns them.
+
+    No entries for folders are written. `python` is a series such as 3.12, and only the paths of
+    C headers depend on it.
+    """
     try:
-        with zipfile.ZipFile(path) as archive, path.open("rb") as raw:
-            check_ratio(sum(each.file_size for each in archive.infolist()), path.stat().st_size)
+        with zipfile.ZipFile(path) as archive, path.open("rb") as raw_file:
+            unpacked_size = sum(info.file_size for info in archive.infolist())
+            check_ratio(unpacked_size, path.stat().st_size)
             source = _Source(archive)
-            destination = _Destination(source, raw, python, tar)
-            more = {"INSTALLER": b"imagesmith", "REQUESTED": b""}
-            installer.install(source, destination, more)
-    except _FAULTS as error:
+            destination = _Destination(source, raw_file, python, tar)
+            extra_metadata = {"INSTALLER": b"imagesmith", "REQUESTED": b""}
+            installer.install(source, destination, extra_metadata)
+    except _BAD_WHEEL_ERRORS as error:
         reason = error.args[-1] if isinstance(error, InstallerError | KeyError) else error
-        raise bad_wheel(path.name, str(reason) or "an entry point is malformed") from error
+        raise bad_wheel_error(path.name, str(reason) or "an entry point is malformed") from error
     return list(destination.files.values())
 
 
 class _Source(WheelFile):
-    """Notes which entry of the zip each stream belongs to, and leaves bytecode out."""
+    """A wheel as `installer` reads it, with its paths checked and its bytecode left out."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         super().__init__(archive)
         self._archive = archive
-        self.current: tuple[BinaryIO, zipfile.ZipInfo, tuple[str, str, str]] | None = None
+        self.current_entry: _ZipEntry | None = None
         for name in archive.namelist():
-            parts = name.split("/")
-            if name.startswith("/") or ".." in parts:
-                raise ValueError(f"the path {name} leaves its folder")
-            if any(part.startswith(WHITEOUT) for part in parts):
-                raise ValueError(f"in a layer, the name {name} would remove a file")
-            is_data = posixpath.normpath(name).partition("/")[0] == self.data_dir
-            if is_data and not name.startswith(f"{self.data_dir}/"):  # the installer would hang
-                raise ValueError(f"{name} is not in a valid .data folder")
+            self._check_path(name)
+
+    def _check_path(self, name: str) -> None:
+        """Raises ValueError if a path in the wheel is not safe to install."""
+        parts = name.split("/")
+        if name.startswith("/") or ".." in parts:
+            raise ValueError(f"the path {name} leaves its folder")
+        if any(part.startswith(WHITEOUT) for part in parts):
+            raise ValueError(f"in a layer, the name {name} would remove a file")
+        is_data = posixpath.normpath(name).partition("/")[0] == self.data_dir
+        if is_data and not name.startswith(f"{self.data_dir}/"):  # `installer` would hang
+            raise ValueError(f"{name} is not in a valid .data folder")
 
     @cached_property
     def data_dir(self) -> str:
         """Returns the wheel's .data folder, whose name may be spelled unlike the wheel's own."""
-        expected = self.dist_info_dir.removesuffix(".dist-info") + ".data"
-        tops = {name.partition("/")[0] for name in self._archive.namelist()}
-        spellings = [top for top in tops if package_name(top) == package_name(expected)]
+        expected = package_name(self.dist_info_dir.removesuffix(".dist-info") + ".data")
+        top_names = {name.partition("/")[0] for name in self._archive.namelist()}
+        spellings = [name for name in top_names if package_name(name) == expected]
         if len(spellings) > 1:
             raise ValueError("it has several .data folders")
         return spellings[0] if spellings else super().data_dir
 
     def get_contents(self) -> Iterator[WheelContentElement]:
-        entries = (each for each in self._archive.infolist() if not each.is_dir())
-        for info, (record, stream, _) in zip(entries, super().get_contents(), strict=True):
-            if "/__pycache__/" not in f"/{info.filename}":
-                self.current = stream, info, record
-                yield (record[0], "", ""), stream, bool(info.external_attr >> 16 & 0o111)
+        """Yields the wheel's files except bytecode, and sets `current_entry` to each in turn."""
+        file_infos = (info for info in self._archive.infolist() if not info.is_dir())
+        for info, (record, stream, _) in zip(file_infos, super().get_contents(), strict=True):
+            if "/__pycache__/" in f"/{info.filename}":
+                continue
+            path, stated_hash, _ = record
+            self.current_entry = _ZipEntry(stream, info, stated_hash)
+            unix_mode = info.external_attr >> 16
+            yield (path, "", ""), stream, bool(unix_mode & 0o111)
 
 
 class _Destination(WheelDestination):
-    def __init__(self, source: _Source, raw: BinaryIO, python: str, tar: TarWriter) -> None:
-        self._source, self._raw, self._tar = source, raw, tar
+    """Takes the files that `installer` installs, and writes them to a layer's tar archive."""
+
+    def __init__(self, source: _Source, raw_file: BinaryIO, python: str, tar: TarWriter) -> None:
+        self._source = source
+        self._raw_file = raw_file
+        self._tar = tar
         self._folders = {
             "purelib": SITE_PACKAGES,
             "platlib": SITE_PACKAGES,
@@ -132,6 +163,7 @@ class _Destination(WheelDestination):
     def write_script(
         self, name: str, module: str, attr: str, section: Literal["console", "gui"]
     ) -> RecordEntry:
+        """Writes the launcher script of an entry point, and returns its line for RECORD."""
         name, data = Script(name, module, attr, section).generate(_PYTHON, "posix")
         if "/" in name:
             raise ValueError(f"the script {name} leaves its folder")
@@ -140,72 +172,101 @@ class _Destination(WheelDestination):
     def write_file(
         self, scheme: Scheme, path: "str | os.PathLike[str]", stream: BinaryIO, is_executable: bool
     ) -> RecordEntry:
-        path, current = os.fspath(path), self._source.current
+        """Writes one of the wheel's files to the layer, and returns its line for RECORD."""
+        path = os.fspath(path)
         if scheme == "scripts":
             with fix_shebang(stream, _PYTHON) as fixed:
                 return self._write_bytes(scheme, path, fixed.read(), is_executable=True)
-        if current is None or current[0] is not stream:
+        zip_entry = self._source.current_entry
+        if zip_entry is None or zip_entry.stream is not stream:  # `installer` made this file
             return self._write_bytes(scheme, path, stream.read(), is_executable)
-        _, info, (_, stated_hash, _) = current
-        if info.compress_type == zipfile.ZIP_DEFLATED:
-            member = tar_writer.spliced(self._deflated(info), info.CRC, info.file_size)
-        else:
-            is_stored = info.compress_type == zipfile.ZIP_STORED
-            compressor = tar_writer.uncompressed() if is_stored else tar_writer.stable()
-            member = tar_writer.compressed(iter(partial(stream.read, CHUNK), b""), compressor)
-        self._write(scheme, path, is_executable, info.file_size, info.CRC, member)
-        kind, _, value = stated_hash.partition("=")
-        return RecordEntry(path, Hash(kind, value) if value else None, info.file_size)
+
+        info = zip_entry.info
+        gzip_member = self._as_gzip_member(info, stream)
+        self._add_to_tar(scheme, path, is_executable, info.file_size, info.CRC, gzip_member)
+        algorithm, _, value = zip_entry.stated_hash.partition("=")
+        file_hash = Hash(algorithm, value) if value else None
+        return RecordEntry(path, file_hash, info.file_size)
 
     def finalize_installation(
         self, scheme: Scheme, record_file_path: str, records: Iterable[tuple[Scheme, RecordEntry]]
     ) -> None:
-        def prefix(other: Scheme) -> str | None:
-            way = posixpath.relpath(self._folders[other], SITE_PACKAGES)
-            return None if way == "." else f"{way}/"
+        """Writes the RECORD file, which lists all that the wheel has installed."""
 
-        with construct_record_file(records, prefix) as text:
+        def prefix_from_site_packages(file_scheme: Scheme) -> str | None:
+            relative_path = posixpath.relpath(self._folders[file_scheme], SITE_PACKAGES)
+            if relative_path == ".":
+                return None
+            return f"{relative_path}/"
+
+        with construct_record_file(records, prefix_from_site_packages) as text:
             self._write_bytes(scheme, record_file_path, text.read(), is_executable=False)
 
     def _write_bytes(
         self, scheme: Scheme, path: str, data: bytes, is_executable: bool
     ) -> RecordEntry:
-        member = tar_writer.compressed([data], tar_writer.stable())
-        self._write(scheme, path, is_executable, len(data), zlib.crc32(data), member)
+        """Compresses `data`, writes it to the layer as a file, and returns its line for RECORD."""
+        gzip_member = tar_writer.compressed([data], tar_writer.stable())
+        self._add_to_tar(scheme, path, is_executable, len(data), zlib.crc32(data), gzip_member)
         digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
         return RecordEntry(path, Hash("sha256", digest), len(data))
 
-    def _write(
+    def _add_to_tar(
         self,
         scheme: Scheme,
         path: str,
         is_executable: bool,
         size: int,
         crc: int,
-        member: Iterable[bytes],
+        gzip_member: Iterable[bytes],
     ) -> None:
-        place = posixpath.normpath(f"{self._folders[scheme]}/{path}")
-        if scheme == "data":  # these are links in the environment
-            place = re.sub(rf"^{VENV}/lib64/", f"{VENV}/lib/", place)
-            place = re.sub(rf"^{VENV}/lib/python3\.\d+/", f"{VENV}/lib/python3/", place)
-        place = place.lstrip("/")
-        if earlier := self.files.get(place):
-            is_own_note = place.endswith((".dist-info/INSTALLER", ".dist-info/REQUESTED"))
-            if (earlier.size, earlier.crc) == (size, crc) or is_own_note or scheme == "scripts":
+        """Adds a compressed file to the layer, unless the wheel has already written that path.
+
+        Raises ValueError if the wheel has two different files for the path. For scripts and for
+        the installer's own metadata, the first file wins instead.
+        """
+        image_path = self._path_in_image(scheme, path)
+        if earlier := self.files.get(image_path):
+            is_same = (earlier.size, earlier.crc) == (size, crc)
+            is_metadata = image_path.endswith((".dist-info/INSTALLER", ".dist-info/REQUESTED"))
+            if is_same or is_metadata or scheme == "scripts":
                 return
             raise ValueError(f"it has two different files for {path}")
-        info = tar_writer.entry(place, tarfile.REGTYPE, 0o755 if is_executable else 0o644)
+        mode = 0o755 if is_executable else 0o644
+        info = tar_writer.entry(image_path, tarfile.REGTYPE, mode)
         info.size = size
-        offset, length = self._tar.add_gzip(info, member)
-        self.files[place] = InstalledFile(place, info.mode, size, crc, offset, length)
+        offset, length = self._tar.add_gzip(info, gzip_member)
+        self.files[image_path] = InstalledFile(image_path, info.mode, size, crc, offset, length)
 
-    def _deflated(self, info: zipfile.ZipInfo) -> Iterator[bytes]:
-        self._raw.seek(info.header_offset)
-        _, name_length, extra_length = _LOCAL_HEADER.unpack(self._raw.read(_LOCAL_HEADER.size))
-        self._raw.seek(name_length + extra_length, os.SEEK_CUR)
-        left = info.compress_size
-        while left:
-            if not (chunk := self._raw.read(min(left, CHUNK))):
+    def _path_in_image(self, scheme: Scheme, path: str) -> str:
+        """Returns the real path of a wheel's file in the image, with no slash at its start."""
+        image_path = posixpath.normpath(f"{self._folders[scheme]}/{path}")
+        if scheme == "data":  # lib64 and lib/python3.N are links in the venv
+            image_path = re.sub(rf"^{VENV}/lib64/", f"{VENV}/lib/", image_path)
+            image_path = re.sub(rf"^{VENV}/lib/python3\.\d+/", f"{VENV}/lib/python3/", image_path)
+        return image_path.lstrip("/")
+
+    def _as_gzip_member(self, info: zipfile.ZipInfo, stream: BinaryIO) -> Iterable[bytes]:
+        """Returns a zip entry's content in gzip form. A deflated entry is copied as it is."""
+        if info.compress_type == zipfile.ZIP_DEFLATED:
+            return tar_writer.spliced(self._read_deflate_stream(info), info.CRC, info.file_size)
+        if info.compress_type == zipfile.ZIP_STORED:
+            compressor = tar_writer.uncompressed()
+        else:
+            compressor = tar_writer.stable()
+        chunks = iter(partial(stream.read, CHUNK), b"")
+        return tar_writer.compressed(chunks, compressor)
+
+    def _read_deflate_stream(self, info: zipfile.ZipInfo) -> Iterator[bytes]:
+        """Yields the bytes of a zip entry as they are in the wheel, still compressed."""
+        self._raw_file.seek(info.header_offset)
+        header = self._raw_file.read(_ZIP_LOCAL_HEADER.size)
+        _, name_length, extra_length = _ZIP_LOCAL_HEADER.unpack(header)
+        self._raw_file.seek(name_length + extra_length, os.SEEK_CUR)
+        remaining = info.compress_size
+        while remaining:
+            chunk = self._raw_file.read(min(remaining, CHUNK))
+            if not chunk:
                 raise EOFError("it is cut short")
-            left -= len(chunk)
+            remaining -= len(chunk)
             yield chunk

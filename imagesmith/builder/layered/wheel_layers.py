@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from imagesmith._util import scratch
@@ -13,11 +13,10 @@ from imagesmith._util.jobs import Jobs
 from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
-from imagesmith.builder.layered import wheel
 from imagesmith.builder.layered.files import folders_above
 from imagesmith.builder.layered.grouping import LARGE, Wheel, best_file, repeated_paths
 from imagesmith.builder.layered.layer import BadPieceError, layer_of
-from imagesmith.builder.layered.wheel import InstalledFile
+from imagesmith.builder.layered.wheel import InstalledFile, bad_wheel_error, install_wheel
 from imagesmith.builder.steps import VENV
 from imagesmith.model.versions import series
 from imagesmith.oci import pieces
@@ -34,148 +33,206 @@ _HEADERS = f"{VENV}/include/site/".lstrip("/")
 
 @dataclass(frozen=True)
 class WheelLayers:
+    """Installs wheels into cached pieces, and joins the pieces into layers, in the background."""
+
     jobs: Jobs
     network: Network
-    on_layer: Callable[[Layer], object]  # told of each as soon as it is whole
+    on_layer: Callable[[Layer], object]  # is called with each layer as soon as it is complete
 
     def start(
         self,
         packages: Sequence[Package],
         target: Target,
-        at_hand: Mapping[str, Path],
+        local_files: Mapping[str, Path],
         report: Callable[[str], None],
     ) -> dict[str, Future[Wheel]]:
-        """`at_hand` has the files that are on this host, by name."""
-        python, meter = series(target.python), Meter("downloading", report)
-        files = {}
+        """Starts a job that fetches and installs each package. Returns the jobs by package name.
+
+        `local_files` has the wheels that are already on this host, by file name.
+        """
+        python = series(target.python)
+        chosen_files = {}
+        to_download = []
         for package in packages:
-            here = [file for file in package.files if file.name in at_hand]
-            choice = package.model_copy(update={"files": here or package.files})
-            files[package.name] = best_file(choice, python, target.glibc, target.platform)
-        lacking = [
-            package.model_copy(update={"files": [files[package.name]]})
-            for package in packages
-            if files[package.name].name not in at_hand and not _stored(files[package.name], python)
-        ]
-        addresses = _looked_up_once(lacking, target, self.network)
+            file = _choose_file(package, target, local_files)
+            chosen_files[package.name] = file
+            if file.name not in local_files and not _has_piece_for(file, python):
+                to_download.append(package.model_copy(update={"files": [file]}))
 
-        def obtain(file: LockedFile, folder: Path) -> Path:
-            def received(count: int) -> None:
-                self.jobs.require_open()
-                meter.advance(file.name.partition("-")[0].replace("_", "-"), count)
-
-            address = (
-                at_hand[file.name].as_uri() if file.name in at_hand else addresses()[file.name]
-            )
-            if fetch.local_path(address):
-                return fetch.fetch_file(address, file.name, file.sha256, self.network)
-            with (folder / file.name).open("wb") as out:
-                fetch.download_into(out, address, file.name, file.sha256, self.network, received)
-            return folder / file.name
-
-        meter.expect(sum(package.files[0].size or 0 for package in lacking))
-        return {
-            name: self.jobs.start(
-                (file.sha256, python), partial(self._install, name, file, python, obtain)
-            )
-            for name, file in files.items()
-        }
-
-    def _install(
-        self, name: str, file: LockedFile, python: str, obtain: Callable[[LockedFile, Path], Path]
-    ) -> Wheel:
-        def write(tar: TarWriter) -> list[InstalledFile]:
-            with scratch.scratch_dir() as folder:
-                return wheel.install(obtain(file, Path(folder)), python, tar)
-
-        piece, rows = pieces.piece_for(_key(file), write)
-        if not _serves(rows, python):
-            piece, rows = pieces.piece_for(_key(file, python), write)
-        installed = Wheel(name, piece, [InstalledFile(*row) for row in rows])
-        if piece.size >= LARGE:
-            self._layer([installed])
-        return installed
+        addresses = _Addresses(local_files, to_download, target, self.network)
+        meter = Meter("downloading", report)
+        meter.expect(sum(package.files[0].size or 0 for package in to_download))
+        jobs = {}
+        for name, file in chosen_files.items():
+            fetch_into = partial(self._fetch, file, addresses, meter)
+            install = partial(self._install, name, file, python, fetch_into)
+            jobs[name] = self.jobs.start((file.sha256, python), install)
+        return jobs
 
     def layer(self, group: Sequence[Wheel]) -> Future[Layer]:
-        return self.jobs.start(
-            tuple(each.piece.name for each in group), partial(self._layer, group)
-        )
+        """Starts a job that joins a group of installed wheels into one layer."""
+        job_name = tuple(wheel.piece.name for wheel in group)
+        return self.jobs.start(job_name, partial(self._make_layer, group))
 
-    def _layer(self, group: Sequence[Wheel]) -> Layer:
-        parts = joined(group)
+    def _fetch(self, file: LockedFile, addresses: "_Addresses", meter: Meter, folder: Path) -> Path:
+        """Returns a wheel's path after checking its hash. A remote wheel is saved in `folder`."""
+        address = addresses.of(file)
+        if fetch.local_path(address):
+            return fetch.fetch_file(address, file.name, file.sha256, self.network)
+
+        package_name = file.name.partition("-")[0].replace("_", "-")
+
+        def on_received(count: int) -> None:
+            self.jobs.require_open()
+            meter.advance(package_name, count)
+
+        path = folder / file.name
+        with path.open("wb") as out:
+            fetch.download_into(out, address, file.name, file.sha256, self.network, on_received)
+        return path
+
+    def _install(
+        self, name: str, file: LockedFile, python: str, fetch_into: Callable[[Path], Path]
+    ) -> Wheel:
+        """Returns the wheel installed into a piece. Fetches it only if that piece is not cached.
+
+        All Pythons share a wheel's piece, unless the wheel has C headers.
+        """
+
+        def fetch_and_install(tar: TarWriter) -> list[InstalledFile]:
+            with scratch.scratch_dir() as folder:
+                return install_wheel(fetch_into(Path(folder)), python, tar)
+
+        piece, rows = pieces.piece_for(_piece_key(file), fetch_and_install)
+        if not _headers_fit_python(rows, python):
+            piece, rows = pieces.piece_for(_piece_key(file, python), fetch_and_install)
+        wheel = Wheel(name, piece, [InstalledFile(*row) for row in rows])
+        if piece.size >= LARGE:  # its layer need not wait for the other wheels
+            self._make_layer([wheel])
+        return wheel
+
+    def _make_layer(self, group: Sequence[Wheel]) -> Layer:
+        """Joins a group of installed wheels into one layer, and passes it to `on_layer`."""
+        parts = pieces_of_group(group)
+        name = some((wheel.name for wheel in group), 2)
         try:
-            name = some((each.name for each in group), 2)
             layer = layer_of(name, parts, lambda count: self.jobs.require_open())
         except BadPieceError as error:
-            raise wheel.bad_wheel(group[parts.index(error.piece) - 1].name, error) from error
+            bad_wheel = group[parts.index(error.piece) - 1]  # the first part holds the folders
+            raise bad_wheel_error(bad_wheel.name, error) from error
         self.on_layer(layer)
         return layer
 
 
-def joined(group: Sequence[Wheel]) -> list[Piece]:
-    """Returns a piece with all the folders, and then one for each wheel."""
+class _Addresses:
+    """Finds where wheels are. The first job that needs the index looks up all the packages."""
+
+    def __init__(
+        self,
+        local_files: Mapping[str, Path],
+        to_download: Sequence[Package],
+        target: Target,
+        network: Network,
+    ) -> None:
+        self._local_files = local_files
+        self._locate = partial(locate, to_download, target, network)
+        self._by_file_name: dict[str, str] | None = None
+        self._mutex = threading.Lock()
+
+    def of(self, file: LockedFile) -> str:
+        """Returns the URL of a locked wheel: on this host if it is here, or else on its index."""
+        if file.name in self._local_files:
+            return self._local_files[file.name].as_uri()
+        with self._mutex:
+            if self._by_file_name is None:
+                self._by_file_name = self._ask_index()
+            return self._by_file_name[file.name]
+
+    def _ask_index(self) -> dict[str, str]:
+        """Returns the URL of every wheel that must be downloaded, by file name."""
+        by_file_name = {}
+        for located in self._locate():
+            for address, file in located.files.items():
+                by_file_name[file.name] = address
+        return by_file_name
+
+
+def pieces_of_group(group: Sequence[Wheel]) -> list[Piece]:
+    """Returns the pieces of a group's layer: one with all the folders, then one for each wheel."""
 
     def write_folders(tar: TarWriter) -> None:
-        for folder in folders_above(file.path for each in group for file in each.files):
+        paths = []
+        for wheel in group:
+            paths += [file.path for file in wheel.files]
+        for folder in folders_above(paths):
             tar.add(entry(folder, tarfile.DIRTYPE, 0o755))
 
-    key = pieces.key_of("folders", [each.piece.name for each in group])
-    parts = [pieces.piece_for(key, write_folders)[0]]
-    for each, repeated in zip(group, repeated_paths(group), strict=True):
-        parts.append(_without(each, repeated) if repeated else each.piece)
+    key = pieces.key_of("folders", [wheel.piece.name for wheel in group])
+    folders_piece, _ = pieces.piece_for(key, write_folders)
+    parts = [folders_piece]
+    for wheel, repeated in zip(group, repeated_paths(group), strict=True):
+        if repeated:
+            parts.append(_piece_without(wheel, repeated))
+        else:
+            parts.append(wheel.piece)
     return parts
 
 
-def _without(installed: Wheel, paths: Collection[str]) -> Piece:
-    def write(tar: TarWriter) -> None:
-        for file in installed.files:
-            if file.path not in paths:
+def _piece_without(wheel: Wheel, left_out_paths: Collection[str]) -> Piece:
+    """Returns a copy of the wheel's piece that lacks the files at `left_out_paths`."""
+
+    def write_other_files(tar: TarWriter) -> None:
+        for file in wheel.files:
+            if file.path not in left_out_paths:
                 info = entry(file.path, tarfile.REGTYPE, file.mode)
                 info.size = file.size
-                tar.add_gzip(info, member_of(installed, file))
+                tar.add_gzip(info, gzip_member_of(wheel, file))
 
-    return pieces.piece_for(pieces.key_of(installed.piece.name, sorted(paths)), write)[0]
+    key = pieces.key_of(wheel.piece.name, sorted(left_out_paths))
+    piece, _ = pieces.piece_for(key, write_other_files)
+    return piece
 
 
-def member_of(installed: Wheel, file: InstalledFile) -> Iterator[bytes]:
-    """Yields the gzip member that holds a file's content."""
-    with installed.piece.path.open("rb", buffering=0) as piece:
+def gzip_member_of(wheel: Wheel, file: InstalledFile) -> Iterator[bytes]:
+    """Yields the compressed content of one file, from the piece of an installed wheel."""
+    with wheel.piece.path.open("rb", buffering=0) as piece:
         piece.seek(file.offset)
         for start in range(0, file.length, CHUNK):
             yield piece.read(min(CHUNK, file.length - start))
 
 
 def is_cached(package: Package) -> bool:
-    return any(pieces.is_remembered(_key(file)) for file in package.files)
+    """Returns True if any wheel of the package was installed into the cache before."""
+    return any(pieces.is_remembered(_piece_key(file)) for file in package.files)
 
 
-def _key(file: LockedFile, python: str | None = None) -> str:
+def _choose_file(package: Package, target: Target, local_files: Collection[str]) -> LockedFile:
+    """Returns the best wheel of the package, and prefers any that is already on this host."""
+    local = [file for file in package.files if file.name in local_files]
+    candidates = package.model_copy(update={"files": local or package.files})
+    return best_file(candidates, series(target.python), target.glibc, target.platform)
+
+
+def _piece_key(file: LockedFile, python: str | None = None) -> str:
+    """Returns the cache key of an installed wheel: for all Pythons, or for one Python series."""
     return pieces.key_of("installed wheel", file.sha256, python)
 
 
-def _serves(rows: Sequence[InstalledFile], python: str) -> bool:
-    headers = (row[0] for row in rows if row[0].startswith(_HEADERS))
-    return all(path.startswith(f"{_HEADERS}python{python}/") for path in headers)
+def _headers_fit_python(rows: Sequence[InstalledFile], python: str) -> bool:
+    """Returns True unless an installed wheel has C headers in the folder of another Python."""
+    for row in rows:
+        path = row[0]  # a row that comes from the cache is a plain list
+        if path.startswith(_HEADERS) and not path.startswith(f"{_HEADERS}python{python}/"):
+            return False
+    return True
 
 
-def _stored(file: LockedFile, python: str) -> bool:
-    found = pieces.stored_piece(_key(file))
-    return bool(found and (_serves(found[1], python) or pieces.stored_piece(_key(file, python))))
-
-
-def _looked_up_once(
-    packages: Sequence[Package], target: Target, network: Network
-) -> Callable[[], dict[str, str]]:
-    """The first job that needs an address has the index asked for all of them."""
-    mutex = threading.Lock()
-
-    @cache
-    def look_up() -> dict[str, str]:
-        found = locate(packages, target, network)
-        return {file.name: address for each in found for address, file in each.files.items()}
-
-    def addresses() -> dict[str, str]:
-        with mutex:
-            return look_up()
-
-    return addresses
+def _has_piece_for(file: LockedFile, python: str) -> bool:
+    """Returns True if the cache has the wheel installed in a form that fits this Python series."""
+    stored = pieces.stored_piece(_piece_key(file))
+    if not stored:
+        return False
+    _, rows = stored
+    if _headers_fit_python(rows, python):
+        return True
+    return pieces.stored_piece(_piece_key(file, python)) is not None

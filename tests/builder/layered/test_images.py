@@ -15,8 +15,8 @@ import pytest
 from imagesmith._util import conda
 from imagesmith._util.network import Network
 from imagesmith._util.streams import ChunkReader
-from imagesmith.builder.layered.amend import with_archive
 from imagesmith.builder.layered.base import Base
+from imagesmith.builder.layered.builder import with_archive
 from imagesmith.builder.layered.loading import Loader
 from imagesmith.engine.interface import Access, Sandbox
 from imagesmith.model.platform import AMD64

@@ -8,7 +8,7 @@ import pytest
 from imagesmith._util.meter import Meter
 from imagesmith.builder import steps
 from imagesmith.builder.build_progress import BuildProgress
-from imagesmith.builder.layered import accounts, loader_cache
+from imagesmith.builder.layered import host_steps, loader_cache
 from imagesmith.builder.layered.changes import Changes
 from imagesmith.builder.layered.files import Files, Node
 from imagesmith.builder.layered.image_config import ImageConfig
@@ -57,9 +57,9 @@ def test_a_change_follows_links_and_keeps_its_folders_as_they_are():
 def test_users(account, line, owner):
     users = "app:x:1000:1000::/home/app:/bin/sh\n"
     changes = Changes(Files({"etc/passwd": text(users), "etc/group": text("app:x:1000:\n")}))
-    accounts.add_user(changes, account, "/srv/app")
+    host_steps.add_user(changes, account, "/srv/app")
     assert changes.files.note("etc/passwd") == users + line
-    assert accounts.owner_of(changes.files, account) == owner
+    assert host_steps.owner_of(changes.files, account) == owner
     assert (changes.files.nodes["srv"].uid, changes.files.nodes["srv/app"].uid) == (0, owner[0])
 
 

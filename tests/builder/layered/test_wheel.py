@@ -16,7 +16,7 @@ import pytest
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
 from imagesmith.builder.layered import grouping
-from imagesmith.builder.layered.grouping import Wheel, best_file, groups_of, require_one_owner
+from imagesmith.builder.layered.grouping import Wheel, best_file, groups_of, require_no_conflicts
 from imagesmith.builder.layered.wheel_layers import WheelLayers
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.platform import AMD64
@@ -56,7 +56,7 @@ def layer_of(*paths, python="3.12.1", packages=None):
             print,
         )
         group = [each.result() for each in started.values()]
-        require_one_owner(group)
+        require_no_conflicts(group)
         return maker.layer(group).result()
 
 
