@@ -39,6 +39,7 @@ def choice(choices: Sequence[str]) -> dict[str, Any]:
     """Returns argparse's settings for a flag with fixed values. The error suggests the nearest."""
 
     def read_choice(text: str) -> str:
+        """Returns the text if it is among the choices, and else raises argparse's error."""
         if text not in choices:
             raise ArgumentTypeError(f"there is no '{text}'. {suggest(text, choices)}")
         return text

@@ -91,7 +91,7 @@ class _Parser(argparse.ArgumentParser):
     """A parser that raises an InputError, with a next step, where argparse would exit."""
 
     def __init__(self, **settings: Any) -> None:
-        # An abbreviation that works today would break when a flag is added.
+        """Makes a parser that refuses abbreviated flags, which a new flag could break."""
         super().__init__(
             **settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
         )

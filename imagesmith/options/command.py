@@ -39,6 +39,7 @@ def _wrap(
 
     @wraps(function)
     def wrapper(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Answer:
+        """Checks the keywords, calls the API function, and turns an OSError into a HostError."""
         _refuse_unknown_keywords(function.__name__, keywords, signature.parameters)
         if refuses_empty_values:
             _refuse_empty_values(keywords)

@@ -27,6 +27,7 @@ class WordOption(Option):
     """An option with one value, which becomes a string."""
 
     def convert(self, name: str, value: object) -> str | None:
+        """Returns the value as a string, or None if the option was not given."""
         return arguments.optional_word(name, value)
 
 
@@ -34,6 +35,7 @@ class WordsOption(Option):
     """An option that can be repeated. Its values become a tuple of strings."""
 
     def convert(self, name: str, value: object) -> tuple[str, ...]:
+        """Returns the value, or each value of a list, as a string in a tuple."""
         return arguments.words(name, value)
 
 
@@ -41,6 +43,7 @@ class FileOption(Option):
     """An option with one value, which becomes an absolute path."""
 
     def convert(self, name: str, value: object) -> Path | None:
+        """Returns the value as an absolute path, or None if the option was not given."""
         return arguments.optional_file(name, value)
 
 
@@ -48,6 +51,7 @@ class FilesOption(Option):
     """An option that can be repeated. Its values become a tuple of absolute paths."""
 
     def convert(self, name: str, value: object) -> tuple[Path, ...]:
+        """Returns the value, or each value of a list, as an absolute path in a tuple."""
         return arguments.files(name, value)
 
 
@@ -57,6 +61,7 @@ class SwitchOption(Option):
     default = False
 
     def convert(self, name: str, value: object) -> bool:
+        """Returns True if the switch is on."""
         return bool(value)
 
 
@@ -64,10 +69,12 @@ class NumberOption(Option):
     """An option whose value is a whole number above 0."""
 
     def __init__(self, help: str, metavar: str, default: int) -> None:
+        """Stores the default, and adds it in brackets to the end of the help text."""
         super().__init__(f"{help} ({default})", metavar)
         self.default = default
 
     def convert(self, name: str, value: object) -> int:
+        """Returns the number. Raises an InputError unless it is whole and above 0."""
         return arguments.positive(name, value)
 
 
@@ -75,11 +82,13 @@ class ChoiceOption(Option):
     """An option whose value is from a fixed list. The first choice is the default."""
 
     def __init__(self, help: str, choices: Sequence[str]) -> None:
+        """Stores the help text and the choices, and makes the first choice the default."""
         super().__init__(help)
         self.choices = choices
         self.default = choices[0]
 
     def convert(self, name: str, value: object) -> str:
+        """Returns the value. Raises an InputError unless it is among the choices."""
         return arguments.one_of(name, arguments.word(name, value), self.choices)
 
 
@@ -90,6 +99,7 @@ class CommandOption(Option):
     """
 
     def convert(self, name: str, value: object) -> tuple[str, ...]:
+        """Returns the command's words. A single string is split as a shell would split it."""
         if isinstance(value, str):
             value = arguments.command_line(name, value)
         return arguments.words(name, value)

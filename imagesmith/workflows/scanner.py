@@ -39,6 +39,7 @@ def counting(show: Callable[[str], None]) -> Report:
     total = 0
 
     def report(path: str, count: int) -> None:
+        """Shows the total so far with the path, and then adds `count` bytes to the total."""
         nonlocal total
         show(f"{size(total)} read; {path}")
         total += count
