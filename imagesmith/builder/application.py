@@ -1,56 +1,101 @@
-"""The last steps of an image: the user's own code, commands and settings. Pure."""
+"""Plans the last steps of an image: the user's own code, commands and settings. Pure."""
 
 import re
 from pathlib import PurePosixPath
 
-from imagesmith.builder import steps
-from imagesmith.builder.steps import Step
+from imagesmith.builder.steps import (
+    AddUser,
+    Copy,
+    Expose,
+    PreferInstalled,
+    Run,
+    SetCommand,
+    SetEntrypoint,
+    SetUser,
+    SetWorkdir,
+    Step,
+)
 from imagesmith.config.application import PROJECT_HOME, Application, Copied
 
 
-def workdir_of(application: Application) -> str | None:
-    return application.workdir or (PROJECT_HOME if application.project else None)
-
-
 def user_steps(application: Application) -> list[Step]:
-    """These come before the code, so that a change to that does not repeat them."""
-    workdir = workdir_of(application)
-    found: list[Step] = [steps.AddUser(application.user, workdir)] if application.user else []
-    return [*found, steps.SetWorkdir(workdir)] if workdir else found
+    """Returns the steps that add the image's user and set its working folder.
+
+    They come before the code, so that a change to the code does not repeat them.
+    """
+    workdir = _workdir_of(application)
+    steps: list[Step] = []
+    if application.user:
+        steps.append(AddUser(application.user, workdir))
+    if workdir:
+        steps.append(SetWorkdir(workdir))
+    return steps
 
 
 def code_steps(application: Application, owner: str | None, is_compiled: bool) -> list[Step]:
-    found: list[Step] = []
+    """Returns the steps that copy the project and the `copy` files, and run the `run` commands.
+
+    `is_compiled` is True if any of the project's own packages has compiled parts.
+    """
+    steps: list[Step] = []
     if application.project:
         home = _project_home(application)
-        found.append(steps.Copy(["project"], home, owner=owner))
-        found += [steps.PreferInstalled(home)] if is_compiled else []
+        steps.append(Copy(["project"], home, owner=owner))
+        if is_compiled:
+            steps.append(PreferInstalled(home))
     for number, copied in enumerate(application.copy):
-        found.append(steps.Copy([_copy_source(number, copied)], copied.target, owner=owner))
-    return [*found, *map(steps.Run, application.run)]
+        steps.append(Copy([_copy_source(number, copied)], copied.target, owner=owner))
+    for command in application.run:
+        steps.append(Run(command))
+    return steps
 
 
 def start_steps(application: Application, user: str | None) -> list[Step]:
-    found: list[Step] = [steps.Expose(application.expose)] if application.expose else []
-    found += [steps.SetUser(user)] if user else []
+    """Returns the steps that set how a container starts: ports, user, entrypoint and command."""
+    steps: list[Step] = []
+    if application.expose:
+        steps.append(Expose(application.expose))
+    if user:
+        steps.append(SetUser(user))
     if application.entrypoint is not None:
-        found.append(steps.SetEntrypoint(application.entrypoint))
+        steps.append(SetEntrypoint(application.entrypoint))
     if application.cmd is not None:
-        return [*found, steps.SetCommand(application.cmd)]
-    return found if application.entrypoint else [*found, steps.SetCommand(["python"])]
+        steps.append(SetCommand(application.cmd))
+    elif not application.entrypoint:
+        steps.append(SetCommand(["python"]))
+    return steps
+
+
+def _workdir_of(application: Application) -> str | None:
+    """Returns the working folder to set: `workdir`, or else the project's folder, or else None."""
+    if application.workdir:
+        return application.workdir
+    if application.project:
+        return PROJECT_HOME
+    return None
 
 
 def _project_home(application: Application) -> str:
-    """It is the working folder, unless that is the root or a part of the project."""
+    """Returns the folder in the image that the project is copied to.
+
+    That is `workdir`, unless `workdir` is the root or lies inside the project's default folder.
+    """
     workdir = PurePosixPath("/", application.workdir or PROJECT_HOME)
-    return (
-        PROJECT_HOME if workdir.is_relative_to(PROJECT_HOME) or not workdir.name else str(workdir)
-    )
+    is_root = not workdir.name
+    if is_root or workdir.is_relative_to(PROJECT_HOME):
+        return PROJECT_HOME
+    return str(workdir)
 
 
 def _copy_source(number: int, copied: Copied) -> str:
-    """Each has a folder in the build's. A name that COPY would read as a pattern is left out."""
+    """Returns the path in the build context from which COPY takes an entry of `copy`.
+
+    Each entry has a folder of its own there. So `*` can stand for a file whose name COPY might
+    read as a pattern.
+    """
+    folder = f"copy/{number}/"
     if copied.is_folder:
-        return f"copy/{number}/"
-    name = copied.source.name
-    return f"copy/{number}/{name if re.fullmatch(r'[A-Za-z0-9_.-]+', name) else '*'}"
+        return folder
+    if re.fullmatch(r"[A-Za-z0-9_.-]+", copied.source.name):
+        return folder + copied.source.name
+    return folder + "*"

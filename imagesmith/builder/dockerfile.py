@@ -15,53 +15,69 @@ from imagesmith.model.labels import BASE_NAME_LABEL
 from imagesmith.model.platform import AMD64
 from imagesmith.model.versions import series
 
-_WIDTH = 100
-_TMPFS = "--mount=type=tmpfs,target=/run"  # mounts below a tmpfs leave no trace in the layer
-_TOOLS = f"{_TMPFS} --mount=type=bind,from=tools,source=/out/opt/tools,target=/run/tools"
+_LINE_WIDTH = 100
+_TMPFS_MOUNT = "--mount=type=tmpfs,target=/run"  # mounts below a tmpfs leave no trace in the layer
+_TOOLS_MOUNTS = (
+    f"{_TMPFS_MOUNT} --mount=type=bind,from=tools,source=/out/opt/tools,target=/run/tools"
+)
+# In a RUN line, an engine could take these for a flag, a list, a comment, a here-document, or the
+# continuation of the line.
+_DOCKERFILE_SYNTAX = re.compile(r"^\s*[-\[#]|<<|\\\s*$")
 
 
 def dockerfile(plan: steps.BuildPlan) -> str:
+    """Returns the text of the Dockerfile that builds the plan."""
     stages = [stage_text(stage, plan.offline) for stage in plan.stages]
     return "\n".join([_header(plan), *stages])
 
 
 def stage_text(stage: steps.Stage, offline: bool) -> str:
+    """Returns the Dockerfile text of one stage: its comment, its FROM line and its steps."""
     lines = [f"# {line}" for line in stage.comment.splitlines()]
-    lines.append(f"FROM {stage.parent} AS {stage.name}" if stage.name else f"FROM {stage.parent}")
-    lines += [_instruction(step, offline) for step in stage.steps]
+    if stage.name:
+        lines.append(f"FROM {stage.parent} AS {stage.name}")
+    else:
+        lines.append(f"FROM {stage.parent}")
+    lines += [_step_text(step, offline) for step in stage.steps]
     return "\n".join(lines) + "\n"
 
 
 def changes_text(key: str) -> str:
-    """Writes last stages, which export what the stage `after` has changed in the stage `before`."""
-    roots = [f"--mount=type=bind,from={name},target=/run/{name}" for name in ("before", "after")]
-    command = f"sh /run/export-changes /run/before /run/after /.changes # {key}"
-    run = _run(f"{_TMPFS} {_script('export-changes')}", *roots, command)
+    """Returns final stages that export how the stage `after` differs from the stage `before`."""
+    run = _run(
+        f"{_TMPFS_MOUNT} {_script_mount('export-changes')}",
+        "--mount=type=bind,from=before,target=/run/before",
+        "--mount=type=bind,from=after,target=/run/after",
+        f"sh /run/export-changes /run/before /run/after /.changes # {key}",
+    )
     return f"FROM before AS changes\n{run}\n\nFROM scratch\nCOPY --from=changes /.changes/ /\n"
 
 
 def _header(plan: steps.BuildPlan) -> str:
+    """Returns the comments at the top of the Dockerfile, and the ARG that names the base."""
     lines = [f"# {plan.description}."]
     if plan.offline:
         lines.append(f"# {MARK}. It builds with no network.")
     else:
         lines.append(f"# {MARK}. scripts/network describes the two secrets, which are optional.")
-    if (platform := plan.base.platform) != AMD64:
+    platform = plan.base.platform
+    if platform != AMD64:
         lines.append(
             f"# Build it on {platform.name}, or with --platform {platform} under emulation."
         )
-    return "\n".join([*lines, f"ARG BASE={plan.base.name}", ""])
+    lines.append(f"ARG BASE={plan.base.name}")
+    return "\n".join(lines) + "\n"
 
 
-def _instruction(step: steps.Step, offline: bool) -> str:
+def _step_text(step: steps.Step, offline: bool) -> str:
+    """Returns the Dockerfile instructions that do one step."""
     match step:
         case steps.InstallDebs():
-            return _install_debs(step)
+            return _install_debs_text(step)
         case steps.InstallJetPack(l4t, cuda, packages):
-            command = (
-                f"sh /opt/scripts/install-jetpack {shlex.join([series(l4t), cuda, *packages])}"
-            )
-            return _run(SECRET_MOUNTS, _bind("scripts", "/opt/scripts"), command)
+            arguments = shlex.join([series(l4t), cuda, *packages])
+            command = f"sh /opt/scripts/install-jetpack {arguments}"
+            return _run(SECRET_MOUNTS, _bind_mount("scripts", "/opt/scripts"), command)
         case steps.InstallConda(role):
             command = f"sh /opt/conda/install-conda /opt/conda/{role}.sha256 /opt/{role}"
             return f"COPY locks/{role}.sha256 /opt/conda/\n" + _run(SECRET_MOUNTS, command)
@@ -70,76 +86,68 @@ def _instruction(step: steps.Step, offline: bool) -> str:
             command = f". /opt/pip/network && {pip} --target /out/opt/tools -r /opt/pip/uv.txt"
             return "COPY scripts/network locks/uv.txt /opt/pip/\n" + _run(SECRET_MOUNTS, command)
         case steps.InstallWheels():
-            return _install_wheels(step, offline)
+            return _install_wheels_text(step, offline)
         case steps.InstallBuiltWheel():
-            return _install_built_wheel(step)
+            return _install_built_wheel_text(step)
         case steps.LinkToolkit():
-            return _run(_TOOLS, _script("link-toolkit"), "sh /run/link-toolkit")
+            return _run(_TOOLS_MOUNTS, _script_mount("link-toolkit"), "sh /run/link-toolkit")
         case steps.RunScript(name):
             command = f"{steps.VENV}/bin/python -B /opt/prepare/{name}"
-            return _run(_bind("prepare", "/opt/prepare"), command)
+            return _run(_bind_mount("prepare", "/opt/prepare"), command)
         case steps.BuildTorch():
-            return _build_torch(step)
+            return _build_torch_text(step)
         case steps.BuildExtension(extension):
-            return _build_extension(extension, offline)
+            return _build_extension_text(extension, offline)
         case steps.LoadExtensions(modules, extensions):
             arguments = shlex.join([",".join(modules), *extensions])
-            return _run(
-                _TOOLS, _script("load-extensions"), f"python -B /run/load-extensions {arguments}"
-            )
+            command = f"python -B /run/load-extensions {arguments}"
+            return _run(_TOOLS_MOUNTS, _script_mount("load-extensions"), command)
         case steps.BuildPackage():
-            return _build_package(step)
+            return _build_package_text(step)
         case steps.PreferInstalled(folder):
-            mounts = f"{_TMPFS} {_script('prefer-installed')}"
-            return _run(mounts, f"sh /run/prefer-installed {shlex.quote(folder)}")
-        case steps.AddUser(user, folder):
-            arguments = shlex.join(filter(None, [user, folder]))
-            return _run(f"{_TMPFS} {_script('add-user')}", f"sh /run/add-user {arguments}")
+            return _run_shell_script("prefer-installed", [folder])
+        case steps.AddUser(user, user_folder):
+            return _run_shell_script("add-user", [user, user_folder] if user_folder else [user])
         case steps.Run(command):
-            return f"RUN {_users_command(command)}"
-        case steps.Copy(sources, target, stage, owner):
-            flags = (f"--from={stage} " if stage else "") + (f"--chown={owner} " if owner else "")
-            words = [*sources, target]
-            is_plain = all(re.fullmatch(r"[\w./*+-]+", word) for word in words)
-            return f"COPY {flags}{' '.join(words) if is_plain else _words(words)}"
+            return f"RUN {_user_command_text(command)}"
+        case steps.Copy():
+            return _copy_text(step)
         case steps.Unpack(archive):
             return f"ADD {archive} /"
-        case steps.SetEnv(variables, path, library_path):
-            first = [f"PATH={':'.join(path)}:$PATH"] if path else []
-            first += [f"LD_LIBRARY_PATH=$LD_LIBRARY_PATH:{folder}" for folder in library_path]
-            return _wrapped("ENV", [*first, *_pairs(variables)])
-        case steps.SetLabels(labels, with_base_name):
-            if with_base_name:
-                base = f"{BASE_NAME_LABEL}={steps.BASE}"
-                return "ARG BASE\n" + _wrapped("LABEL", [base, *_pairs(labels)])
-            return _wrapped("LABEL", _pairs(labels))
+        case steps.SetEnv():
+            return _env_text(step)
+        case steps.SetLabels():
+            return _labels_text(step)
         case steps.SetUser(user):
             return f"USER {quoted(user)}"
         case steps.SetCommand(command):
-            return f"CMD {_words(command)}"
+            return f"CMD {_json_list(command)}"
         case steps.SetEntrypoint(command):
-            return f"ENTRYPOINT {_words(command)}"
+            return f"ENTRYPOINT {_json_list(command)}"
         case steps.SetWorkdir(folder):
             return f"WORKDIR {folder}"
         case steps.Expose(ports):
             return f"EXPOSE {' '.join(ports)}"
 
 
-def _install_debs(step: steps.InstallDebs) -> str:
-    mounts = [f"{_TMPFS} {_bind('scripts', '/run/scripts')}", SECRET_MOUNTS]
+def _install_debs_text(step: steps.InstallDebs) -> str:
+    """Returns the RUN instruction that installs apt packages, at their locked versions if any."""
+    mounts = [f"{_TMPFS_MOUNT} {_bind_mount('scripts', '/run/scripts')}", SECRET_MOUNTS]
     command = f"sh /run/scripts/install-debs {shlex.join(step.packages)}"
     if step.lock:
-        mounts.append(_bind(f"locks/{step.lock}", f"/run/{step.lock}"))
+        mounts.append(_bind_mount(f"locks/{step.lock}", f"/run/{step.lock}"))
         digest = hashlib.sha256(" ".join(step.versions).encode()).hexdigest()[:16]
         command = f"LOCK=/run/{step.lock} {command} # {digest}"
     return _run(*mounts, command)
 
 
-def _install_wheels(step: steps.InstallWheels, offline: bool) -> str:
+def _install_wheels_text(step: steps.InstallWheels, offline: bool) -> str:
+    """Returns the RUN instruction that installs a locked set of Python packages."""
     wheels = step.wheels
-    source = f"{SECRET_MOUNTS} --mount=type=cache,target=/run/uv"
     if offline or wheels.are_fetched:
-        source = _bind(f"wheels/{wheels.name}", "/run/wheels")
+        source_mounts = _bind_mount(f"wheels/{wheels.name}", "/run/wheels")
+    else:
+        source_mounts = f"{SECRET_MOUNTS} --mount=type=cache,target=/run/uv"
     lock = f"/run/{wheels.name}.txt"
     command = f"sh /run/tools/install-wheels {lock}"
     if wheels.torch_index:
@@ -148,100 +156,159 @@ def _install_wheels(step: steps.InstallWheels, offline: bool) -> str:
         command = f"NEW_VENV={shlex.quote(step.new_venv)} {command}"
     if wheels.layer == "source":
         command += " --no-build-isolation"
-    lines = [_TOOLS, source, _bind(f"locks/{wheels.name}.txt", lock), command]
+    lines = [_TOOLS_MOUNTS, source_mounts, _bind_mount(f"locks/{wheels.name}.txt", lock), command]
     if step.python:
         lines.append(f"    --python {shlex.quote(step.python)} --target {step.target}")
     return _run(*lines) + f" # {wheels.digest}"
 
 
-def _install_built_wheel(step: steps.InstallBuiltWheel) -> str:
-    mount = _bind("wheel", "/opt/wheel")
+def _install_built_wheel_text(step: steps.InstallBuiltWheel) -> str:
+    """Returns the RUN instruction that installs a wheel from a stage or from the build context."""
     if step.stage:
         mount = f"--mount=type=bind,from={step.stage},source=/opt/wheel,target=/opt/wheel"
+    else:
+        mount = _bind_mount("wheel", "/opt/wheel")
     python = f"{steps.VENV}/bin/python"
     install = "/run/tools/bin/uv pip install --no-cache --no-config --no-deps"
     return _run(
-        _TOOLS,
+        _TOOLS_MOUNTS,
         mount,
         f"{install} --python {python} /opt/wheel/*.whl",
         f"&& {{ {python} -m compileall -qq {steps.SITE_PACKAGES} || true; }}",
     )
 
 
-def _build_torch(step: steps.BuildTorch) -> str:
+def _build_torch_text(step: steps.BuildTorch) -> str:
+    """Returns the RUN instruction that builds torch from source into /opt/wheel."""
     variables = f'PATH="{steps.VENV}/bin:$PATH"'
     if step.commit:
         variables += f" TORCH_COMMIT={step.commit}"
     command = f"sh /opt/jetson/build-torch {shlex.join([step.version, '/opt/wheel', *step.edits])}"
-    return _run(_TOOLS, SECRET_MOUNTS, _bind("jetson", "/opt/jetson"), variables, command)
+    scripts_mount = _bind_mount("jetson", "/opt/jetson")
+    return _run(_TOOLS_MOUNTS, SECRET_MOUNTS, scripts_mount, variables, command)
 
 
-def _build_extension(extension: Extension, offline: bool) -> str:
-    command = f"{_assignments(dict(extension.env))}sh /run/build-package"
-    script = _script("build-package")
+def _build_extension_text(extension: Extension, offline: bool) -> str:
+    """Returns the instructions that compile an extension, from its folder or its locked source."""
+    command = f"{_shell_assignments(dict(extension.env))}sh /run/build-package"
+    script_mount = _script_mount("build-package")
     if extension.folder:
         folder = f"/opt/src/{extension.name}"
-        copy = f"COPY extensions/{extension.name} {folder}\n"
-        return copy + _run(_TOOLS, script, f"{command} {folder}")
+        run = _run(_TOOLS_MOUNTS, script_mount, f"{command} {folder}")
+        return f"COPY extensions/{extension.name} {folder}\n{run}"
+
     lock = f"extension-{extension.name}.txt"
-    source = _bind("wheels/extensions", "/run/wheels") if offline else SECRET_MOUNTS
+    source_mounts = _bind_mount("wheels/extensions", "/run/wheels") if offline else SECRET_MOUNTS
     command += f" --no-binary :all: --require-hashes -r /opt/src/{lock}"
-    return f"COPY locks/{lock} /opt/src/\n" + _run(_TOOLS, source, script, command)
+    run = _run(_TOOLS_MOUNTS, source_mounts, script_mount, command)
+    return f"COPY locks/{lock} /opt/src/\n{run}"
 
 
-def _build_package(step: steps.BuildPackage) -> str:
-    source = what = f"/opt/src/{step.source}"
+def _build_package_text(step: steps.BuildPackage) -> str:
+    """Returns the instructions that copy a package's source from the context, and build it."""
+    source = f"/opt/src/{step.source}"
+    requirement = source
     if step.subdirectory:
-        what = f"{step.name} @ file://{source}#subdirectory={step.subdirectory}"
+        requirement = f"{step.name} @ file://{source}#subdirectory={step.subdirectory}"
     env = {**step.env, "TOOLS": f"{steps.BUILD_TOOLS}/{step.name}", "VERSION": step.version}
-    command = f"{_assignments(env)}sh /run/build-package {shlex.quote(what)}"
-    return f"COPY sources/{step.source} {source}\n" + _run(
-        _TOOLS, _script("build-package"), command
-    )
+    command = f"{_shell_assignments(env)}sh /run/build-package {shlex.quote(requirement)}"
+    run = _run(_TOOLS_MOUNTS, _script_mount("build-package"), command)
+    return f"COPY sources/{step.source} {source}\n{run}"
 
 
-def _assignments(env: Mapping[str, str]) -> str:
-    return "".join(f"{name}={shlex.quote(value)} " for name, value in env.items())
+def _copy_text(step: steps.Copy) -> str:
+    """Returns a COPY instruction. The paths are written as JSON if any has unusual characters."""
+    words = ["COPY"]
+    if step.stage:
+        words.append(f"--from={step.stage}")
+    if step.owner:
+        words.append(f"--chown={step.owner}")
+    paths = [*step.sources, step.target]
+    if all(re.fullmatch(r"[\w./*+-]+", path) for path in paths):
+        words += paths
+    else:
+        words.append(_json_list(paths))
+    return " ".join(words)
 
 
-def _users_command(command: str | Sequence[str]) -> str:
-    """A line that a builder could take for its own syntax is written as a list."""
+def _env_text(step: steps.SetEnv) -> str:
+    """Returns the ENV instruction that extends the search paths and sets the step's variables."""
+    pairs = []
+    if step.path:
+        pairs.append(f"PATH={':'.join(step.path)}:$PATH")
+    for folder in step.library_path:
+        pairs.append(f"LD_LIBRARY_PATH=$LD_LIBRARY_PATH:{folder}")
+    return _wrap_pairs("ENV", pairs + _quoted_pairs(step.variables))
+
+
+def _labels_text(step: steps.SetLabels) -> str:
+    """Returns the LABEL instruction of a step, with the ARG that the base's name needs."""
+    pairs = _quoted_pairs(step.labels)
+    if not step.with_base_name:
+        return _wrap_pairs("LABEL", pairs)
+    return "ARG BASE\n" + _wrap_pairs("LABEL", [f"{BASE_NAME_LABEL}={steps.BASE}", *pairs])
+
+
+def _user_command_text(command: str | Sequence[str]) -> str:
+    """Returns a user's command as it is written after RUN.
+
+    A shell line that an engine could take for Dockerfile syntax is written as a JSON list.
+    """
     if not isinstance(command, str):
-        return _words(command)
-    is_plain = command.isprintable() and not re.search(r"^\s*[-\[#]|<<|\\\s*$", command)
-    return command if is_plain else _words(["/bin/sh", "-c", command])
+        return _json_list(command)
+    if command.isprintable() and not _DOCKERFILE_SYNTAX.search(command):
+        return command
+    return _json_list(["/bin/sh", "-c", command])
 
 
-def _words(words: Sequence[str]) -> str:
-    return json.dumps(list(words))
-
-
-def _script(name: str) -> str:
-    return _bind(f"steps/{name}", f"/run/{name}")
-
-
-def _wrapped(instruction: str, pairs: Sequence[str]) -> str:
-    lines: list[str] = []
-    for pair in pairs:
-        if lines and len(f"{instruction} {lines[-1]} {pair} \\") <= _WIDTH:
-            lines[-1] += f" {pair}"
-        else:
-            lines.append(pair)
-    return _continued(instruction, lines)
+def _run_shell_script(name: str, arguments: Sequence[str]) -> str:
+    """Returns a RUN instruction that mounts one of our scripts from steps/, and runs it with sh."""
+    mounts = f"{_TMPFS_MOUNT} {_script_mount(name)}"
+    return _run(mounts, f"sh /run/{name} {shlex.join(arguments)}")
 
 
 def _run(*lines: str) -> str:
-    return _continued("RUN", lines)
+    """Returns a RUN instruction that continues over these lines."""
+    return _multiline_instruction("RUN", lines)
 
 
-def _continued(instruction: str, lines: Sequence[str]) -> str:
-    indent = " " * len(f"{instruction} ")
-    return f"{instruction} " + f" \\\n{indent}".join(lines)
+def _wrap_pairs(keyword: str, pairs: Sequence[str]) -> str:
+    """Returns an ENV or LABEL instruction, with as many NAME=VALUE pairs on a line as fit."""
+    lines: list[str] = []
+    for pair in pairs:
+        if lines and len(f"{keyword} {lines[-1]} {pair} \\") <= _LINE_WIDTH:
+            lines[-1] += f" {pair}"
+        else:
+            lines.append(pair)
+    return _multiline_instruction(keyword, lines)
 
 
-def _bind(source: str, target: str) -> str:
+def _multiline_instruction(keyword: str, lines: Sequence[str]) -> str:
+    """Returns an instruction whose lines are joined by backslashes, and aligned after `keyword`."""
+    indent = " " * len(f"{keyword} ")
+    return f"{keyword} " + f" \\\n{indent}".join(lines)
+
+
+def _script_mount(name: str) -> str:
+    """Returns the flag that mounts one of our scripts from steps/ at /run/NAME."""
+    return _bind_mount(f"steps/{name}", f"/run/{name}")
+
+
+def _bind_mount(source: str, target: str) -> str:
+    """Returns the flag of RUN that mounts a path of the build context at `target`."""
     return f"--mount=type=bind,source={source},target={target}"
 
 
-def _pairs(values: Mapping[str, str]) -> list[str]:
+def _shell_assignments(env: Mapping[str, str]) -> str:
+    """Returns "NAME=VALUE " for each variable, quoted for a shell, to put before a command."""
+    return "".join(f"{name}={shlex.quote(value)} " for name, value in env.items())
+
+
+def _quoted_pairs(values: Mapping[str, str]) -> list[str]:
+    """Returns NAME=VALUE for each item, with the value quoted for a Dockerfile."""
     return [f"{name}={quoted(value)}" for name, value in values.items()]
+
+
+def _json_list(words: Sequence[str]) -> str:
+    """Returns the words in the JSON form of a Dockerfile instruction."""
+    return json.dumps(list(words))

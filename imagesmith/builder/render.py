@@ -1,6 +1,6 @@
-"""Gathers a cell's folder: a Dockerfile, its lock files, its scripts and the user's files."""
+"""Gathers a cell's build context: a Dockerfile, lock files, scripts and the user's files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -25,7 +25,8 @@ from imagesmith.resolve.locker import Locker, Pins, files_in
 from imagesmith.resolve.lockfile import CondaEnvironment, Package
 from imagesmith.resolve.supply import files_of
 
-# Steps that layers share mount all of `scripts`, so a script that only some cells have is apart.
+# The scripts that each kind of step runs. The steps of shared layers mount all of `scripts/`, so
+# a script that only some cells have lies in another folder.
 _SCRIPTS: dict[type, tuple[str, ...]] = {
     steps.InstallDebs: ("scripts/install-debs",),
     steps.InstallJetPack: ("scripts/install-debs", "scripts/install-jetpack"),
@@ -43,95 +44,126 @@ _SCRIPTS: dict[type, tuple[str, ...]] = {
 
 
 def context_of(build: BuildPlan, cell: Cell, pins: Pins, locker: Locker) -> Context:
+    """Returns all the files that a build of the cell reads. It may download packages for that."""
     context = Context()
-    texts = {"Dockerfile": dockerfile(build)} | dict(_locks(build, pins))
-    context.written = {name: text.encode() for name, text in texts.items()} | _scripts(build)
+    context.written["Dockerfile"] = dockerfile(build).encode()
+    for name, text in _lock_files(build, pins).items():
+        context.written[f"locks/{name}"] = text.encode()
+    context.written |= _script_files(build)
     _add_packages(context, build, cell, pins, locker)
-    _add_users_files(context, cell.extras)
+    _add_user_files(context, cell.extras)
     return context
 
 
-def _locks(build: BuildPlan, pins: Pins) -> Iterator[tuple[str, str]]:
+def _lock_files(build: BuildPlan, pins: Pins) -> dict[str, str]:
+    """Returns the text of each file in the context's locks/ folder, by file name."""
+    texts = {}
     for step in build.steps_of(steps.InstallWheels):
-        yield f"locks/{step.wheels.name}.txt", _requirements(step.wheels.packages)
-    for debs in build.steps_of(steps.InstallDebs):
-        if debs.lock:
-            yield f"locks/{debs.lock}", "".join(f"{each}\n" for each in debs.versions)
-    for package in _of_layer(pins, "extensions"):  # each is compiled by a step of its own
-        yield f"locks/extension-{package.name}.txt", _requirements([package])
-    if built := _of_layer(pins, "built"):
-        yield "locks/built.txt", _requirements(built)
+        texts[f"{step.wheels.name}.txt"] = _requirements_text(step.wheels.packages)
+    for apt_step in build.steps_of(steps.InstallDebs):
+        if apt_step.lock:
+            texts[apt_step.lock] = "".join(f"{version}\n" for version in apt_step.versions)
+    for package in _packages_in(pins, "extensions"):  # each is compiled by a step of its own
+        texts[f"extension-{package.name}.txt"] = _requirements_text([package])
+    if built := _packages_in(pins, "built"):
+        texts["built.txt"] = _requirements_text(built)
     for role, environment in pins.conda.items():
-        yield f"locks/{role}.sha256", conda_checksums(environment)
+        texts[f"{role}.sha256"] = conda_checksums(environment)
     if pins.uv:
-        yield "locks/uv.txt", _requirements([pins.uv])
+        texts["uv.txt"] = _requirements_text([pins.uv])
+    return texts
 
 
-def _scripts(build: BuildPlan) -> dict[str, bytes]:
-    root = paths.bundled("dockerfiles")
-    names = [name for kind, listed in _SCRIPTS.items() if build.steps_of(kind) for name in listed]
-    if not build.offline:  # a cell that needs none still shares layers with one that does
+def _script_files(build: BuildPlan) -> dict[str, bytes]:
+    """Returns the content of each script that the build's steps run, by its path in the context."""
+    names: list[str] = []
+    for kind, script_names in _SCRIPTS.items():
+        if build.steps_of(kind):
+            names += script_names
+    if not build.offline:  # so a cell with no apt step shares layers with a cell that has one
         names.append("scripts/install-debs")
-    files = {name: root / name for name in names}
-    files |= {f"prepare/{step.name}": step.source for step in build.steps_of(steps.RunScript)}
-    return {name: path.read_bytes() for name, path in files.items()}
+
+    root = paths.bundled("dockerfiles")
+    scripts = {name: (root / name).read_bytes() for name in names}
+    for step in build.steps_of(steps.RunScript):
+        scripts[f"prepare/{step.name}"] = step.source.read_bytes()
+    return scripts
 
 
 def _add_packages(
     context: Context, build: BuildPlan, cell: Cell, pins: Pins, locker: Locker
 ) -> None:
-    """Adds those that the build does not download itself."""
-    target, wheelhouse = locker.target(cell, pins.python), locker.wheelhouse
-    groups = {
-        f"wheels/{step.wheels.name}": step.wheels.packages
-        for step in build.steps_of(steps.InstallWheels)
-        if wheelhouse or step.wheels.are_fetched
-    }
+    """Adds to the context the wheels and sources that the build does not download itself."""
+    target = locker.target(cell, pins.python)
+    wheelhouse = locker.wheelhouse
     if wheelhouse:
         context.placed["uv"] = Path(find_uv_bin()).resolve()
-    if wheelhouse and (extensions := _of_layer(pins, "extensions")):
-        groups["wheels/extensions"] = extensions
-    if built := _of_layer(pins, "built"):
-        groups["sources"] = built
-    for folder, packages in groups.items():
-        # uv checks a wheel's hash as it installs. A source is handed to it by its path.
-        found = {
-            p.name: files_in(wheelhouse, p) for p in packages if wheelhouse and folder != "sources"
-        }
-        found |= files_of([p for p in packages if not found.get(p.name)], target, locker.network)
-        context.add_folder(
-            folder,
-            {path.name: path.resolve() for listed in found.values() for path in listed},
-            are_locked=True,
-        )
+
+    for folder, packages in _packages_by_folder(build, pins, bool(wheelhouse)).items():
+        paths_by_package = {}
+        # uv checks a wheel's hash as it installs. It is given a source by its path and checks no
+        # hash, so a source always comes through `files_of`.
+        if wheelhouse and folder != "sources":
+            for package in packages:
+                paths_by_package[package.name] = files_in(wheelhouse, package)
+        missing = [package for package in packages if not paths_by_package.get(package.name)]
+        paths_by_package |= files_of(missing, target, locker.network)
+
+        files = {}
+        for package_paths in paths_by_package.values():
+            for path in package_paths:
+                files[path.name] = path.resolve()
+        context.add_folder(folder, files, are_locked=True)
+
     if cell.wheel:
         context.placed[f"wheel/{cell.wheel.path.name}"] = cell.wheel.path.resolve()
 
 
-def _add_users_files(context: Context, own: Extras) -> None:
-    application = own.application
-    context.written |= {f"checks/{file.name}.py": file.source for file in own.checks}
-    for extension in own.extensions:
+def _packages_by_folder(
+    build: BuildPlan, pins: Pins, has_wheelhouse: bool
+) -> dict[str, Sequence[Package]]:
+    """Returns the packages whose files must be in the context, by their folder there."""
+    by_folder: dict[str, Sequence[Package]] = {}
+    for step in build.steps_of(steps.InstallWheels):
+        if has_wheelhouse or step.wheels.are_fetched:
+            by_folder[f"wheels/{step.wheels.name}"] = step.wheels.packages
+    extensions = _packages_in(pins, "extensions")
+    if has_wheelhouse and extensions:
+        by_folder["wheels/extensions"] = extensions
+    if built := _packages_in(pins, "built"):
+        by_folder["sources"] = built
+    return by_folder
+
+
+def _add_user_files(context: Context, extras: Extras) -> None:
+    """Adds to the context the user's checks, extensions, packages, project and `copy` files."""
+    application = extras.application
+    private = application.private
+    for check in extras.checks:
+        context.written[f"checks/{check.name}.py"] = check.source
+    for extension in extras.extensions:
         if extension.folder:
-            files = source_files(extension.folder, extension.folder, application.private)
-            context.add_folder(
-                f"extensions/{extension.name}", _followed(files, application.private)
-            )
-    for package in local_packages(own.packages):
-        context.add_folder(
-            f"sources/{package.name}", _followed(local_files(package, own), application.private)
-        )
+            files = source_files(extension.folder, extension.folder, private)
+            context.add_folder(f"extensions/{extension.name}", _follow_links(files, private))
+    for package in local_packages(extras.packages):
+        files = local_files(package, extras)
+        context.add_folder(f"sources/{package.name}", _follow_links(files, private))
     if project := application.project:
-        context.add_folder("project", project_files(project, project, application.private).files)
+        context.add_folder("project", project_files(project, project, private).files)
     for number, copied in enumerate(application.copy):
-        files = {copied.source.name: copied.source.resolve()}
         if copied.is_folder:
-            files = copied_files(copied.source, application.root, application.private).files
+            files = copied_files(copied.source, application.root, private).files
+        else:
+            files = {copied.source.name: copied.source.resolve()}
         context.add_folder(f"copy/{number}", files)
 
 
-def _followed(files: Files, exclusions: Exclusions) -> Files:
-    """Turns each link into a copy, since a package is built apart from its neighbours."""
+def _follow_links(files: Files, exclusions: Exclusions) -> Files:
+    """Returns the files with each symbolic link replaced by what it points to.
+
+    A package is built apart from the folders beside it, so its links would lead nowhere.
+    A link to a secret, or to a folder that contains the link, is left out.
+    """
     copies = {}
     for name, path in files.items():
         if not path.is_symlink():
@@ -144,18 +176,26 @@ def _followed(files: Files, exclusions: Exclusions) -> Files:
     return copies
 
 
-def _of_layer(pins: Pins, layer: str) -> tuple[Package, ...]:
-    return tuple(package for package in pins.packages if package.layer == layer)
+def _packages_in(pins: Pins, layer: str) -> list[Package]:
+    """Returns the locked packages that belong to one layer."""
+    return [package for package in pins.packages if package.layer == layer]
 
 
-def _requirements(packages: Iterable[Package]) -> str:
-    lines = []
+def _requirements_text(packages: Iterable[Package]) -> str:
+    """Returns a requirements file that pins each package by its version and its hashes."""
+    text = ""
     for package in packages:
-        hashes = [f"--hash=sha256:{file.sha256}" for file in package.files]
-        line = " \\\n    ".join([f"{package.name}=={package.version}", *hashes])
-        lines.append(line + (f" # commit {package.commit}\n" if package.commit else "\n"))
-    return "".join(lines)
+        text += f"{package.name}=={package.version}"
+        for file in package.files:
+            text += f" \\\n    --hash=sha256:{file.sha256}"
+        if package.commit:
+            text += f" # commit {package.commit}"
+        text += "\n"
+    return text
 
 
 def conda_checksums(environment: CondaEnvironment) -> str:
-    return "".join(f"{p.sha256}  {p.subdir}/{p.name}\n" for p in environment.packages)
+    """Returns the hash and channel path of each conda package, in the format of `sha256sum`."""
+    return "".join(
+        f"{package.sha256}  {package.subdir}/{package.name}\n" for package in environment.packages
+    )

@@ -1,4 +1,4 @@
-"""The variables and labels of a cell's image. Pure."""
+"""Works out the environment variables and labels of a cell's image. Pure."""
 
 import json
 import re
@@ -24,8 +24,12 @@ from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins
 
+# The names of programs that usually set something up, and then run their arguments.
+_WRAPPER_PROGRAM = re.compile(r"sh$|entry|init|^(tini|env|uv|conda|micromamba|gosu)$")
+
 
 def arch_env(cell: Cell) -> dict[str, str]:
+    """Returns the variables that tell compilers and frameworks the archs of the cell's image."""
     archs = cell.axes.image_archs
     env = {"CUDAARCHS": ";".join(map(str, archs))}
     for recipe, build in cell.recipes:
@@ -34,83 +38,112 @@ def arch_env(cell: Cell) -> dict[str, str]:
 
 
 def image_env(cell: Cell, base: BaseImage) -> dict[str, str]:
+    """Returns the variables that give a container its GPU and driver, and that name the archs."""
     env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
-    if base.jetpack and not base.jetpack.generic:  # what the runtime mounts there depends on it
-        env["NVIDIA_DRIVER_CAPABILITIES"] = "all"
+    if base.jetpack and not base.jetpack.generic:
+        env["NVIDIA_DRIVER_CAPABILITIES"] = "all"  # it decides what a Jetson's runtime mounts
     if not base.sets_library_path:
         env["LD_LIBRARY_PATH"] = MOUNTED_DRIVER
     return env | arch_env(cell)
 
 
 def libraries_env(cell: Cell, pins: Pins, base: BaseImage) -> dict[str, str]:
-    """Keeps libraries from compiling at run time, where the image has no nvcc."""
-    names = {package.name for package in pins.stack.packages}
+    """Returns the variables that keep libraries from compiling at run time, if there is no nvcc."""
+    if cell.needs_nvcc or "nvcc" in base.commands:
+        return {}
+    installed = {package.name for package in pins.stack.packages}
     env: dict[str, str] = {}
-    if not (cell.needs_nvcc or "nvcc" in base.commands):
-        for facts in map(library_facts, sorted(names)):
-            env.update({} if facts.prebuilt in names else facts.env_without_nvcc)
+    for name in sorted(installed):
+        facts = library_facts(name)
+        if facts.prebuilt not in installed:
+            env.update(facts.env_without_nvcc)
     return env
 
 
 def description_of(cell: Cell) -> str:
+    """Returns a line such as "torch 2.8.0 with CUDA 12.8 on Python 3.12, for sm_90"."""
     axes = cell.axes
-    frameworks = " and ".join(f"{name} {version}" for name, version in axes.releases)
-    stack = " with ".join(filter(None, [frameworks, axes.cuda and f"CUDA {axes.cuda}"]))
+    stack = []
+    if axes.releases:
+        stack.append(" and ".join(f"{name} {version}" for name, version in axes.releases))
+    if axes.cuda:
+        stack.append(f"CUDA {axes.cuda}")
+
     archs = ", ".join(f"sm_{arch}" for arch in axes.image_archs)
-    jetpack = f" with {cell.base.jetpack}" if cell.base and cell.base.jetpack else ""
-    return f"{stack} on Python {axes.python}, for {archs}{jetpack}".removeprefix(" on ")
+    text = f"Python {axes.python}, for {archs}"
+    if stack:
+        text = f"{' with '.join(stack)} on {text}"
+    if cell.base and cell.base.jetpack:
+        text += f" with {cell.base.jetpack}"
+    return text
 
 
 def image_labels(cell: Cell, pins: Pins, matrix: str) -> dict[str, str]:
-    axes, extras = cell.axes, cell.extras
-    compiled = [extension.name for extension in extras.extensions]
-    # Other source may hold CUDA files that its build leaves alone.
-    compiled += [
-        p.name for p in pins.stack.packages if p.layer == "built" and library_facts(p.name).source
-    ]
-    packages = [
-        name
-        for name in dict.fromkeys(Requirement(text).name for text in extras.pip)
-        if name not in compiled
-    ]
+    """Returns the labels of the cell's image. `matrix` is the name of its matrix."""
+    axes = cell.axes
+    compiled = _compiled_packages(cell, pins)
+    requested = dict.fromkeys(Requirement(text).name for text in cell.extras.pip)
+    not_compiled = [name for name in requested if name not in compiled]
     labels = {
         "org.opencontainers.image.title": f"{matrix}-{axes.image}",
         "org.opencontainers.image.description": description_of(cell),
         "org.opencontainers.image.version": axes.framework_version,
         **cell_labels(matrix, axes),
-        EXTENSIONS_LABEL: " ".join([*packages, *compiled]),
+        EXTENSIONS_LABEL: " ".join(not_compiled + compiled),
         DRIVER_FLOOR_LABEL: _driver_floor(cell),
     }
     if compiled:
         labels[COMPILED_LABEL] = " ".join(compiled)
-    return labels | users_labels(cell, extras.application.entrypoint, extras.application.cmd)
+    application = cell.extras.application
+    return labels | users_labels(cell, application.entrypoint, application.cmd)
+
+
+def _compiled_packages(cell: Cell, pins: Pins) -> list[str]:
+    """Returns the names of the packages whose GPU code the build is known to compile.
+
+    Of the source packages, only known libraries count. Any other may hold CUDA files that its
+    build leaves alone.
+    """
+    names = [extension.name for extension in cell.extras.extensions]
+    for package in pins.stack.packages:
+        if package.layer == "built" and library_facts(package.name).source:
+            names.append(package.name)
+    return names
 
 
 def users_labels(
     cell: Cell, entrypoint: Sequence[str] | None, cmd: Sequence[str] | None
 ) -> dict[str, str]:
-    labels = dict(cell.extras.application.labels)
-    if cell.extras.checks:
-        labels[CHECKS_LABEL] = checks_label(cell.extras.checks)
-    if cell.extras.workloads:
-        labels[WORKLOADS_LABEL] = workloads_label([each.workload for each in cell.extras.workloads])
+    """Returns the user's own labels, and labels for their checks, workloads and entrypoint."""
+    extras = cell.extras
+    labels = dict(extras.application.labels)
+    if extras.checks:
+        labels[CHECKS_LABEL] = checks_label(extras.checks)
+    if extras.workloads:
+        labels[WORKLOADS_LABEL] = workloads_label([entry.workload for entry in extras.workloads])
     if entrypoint and _starts_an_application(entrypoint, cmd or ()):
         labels[ENTRYPOINT_LABEL] = json.dumps(list(entrypoint))
     return labels
 
 
 def _starts_an_application(entrypoint: Sequence[str], cmd: Sequence[str]) -> bool:
-    """Whether it plainly takes no command to run, unlike a script that prepares one."""
+    """Returns True if the entrypoint is clearly an application, and not a wrapper of a command."""
     program = entrypoint[0].rpartition("/")[2]
-    may_prepare = re.search(r"sh$|entry|init|^(tini|env|uv|conda|micromamba|gosu)$", program)
+    if _WRAPPER_PROGRAM.search(program):
+        return False
     is_script = len(entrypoint) == 1 and "/" in entrypoint[0]
-    return not (may_prepare or is_script or (cmd and not cmd[0].startswith("-")))
+    is_given_a_command = bool(cmd) and not cmd[0].startswith("-")
+    return not is_script and not is_given_a_command
 
 
 def _driver_floor(cell: Cell) -> str:
-    """Returns the plan's. A certificate's also counts what the user's packages turn out to need."""
+    """Returns the oldest driver that the plan allows for the cell's image, or "" if unknown.
+
+    The floor in a certificate also counts what the user's packages turn out to need.
+    """
     axes = cell.axes
     if axes.l4t or not axes.cuda:  # a Jetson's driver is part of L4T
         return cell.driver_floor or ""
     floors = [driver_floor_of(axes.frameworks, axes.cuda, arch) for arch in axes.image_archs]
-    return max(filter(None, [*floors, cell.driver_floor]), key=numbers, default="")
+    known_floors = [floor for floor in [*floors, cell.driver_floor] if floor]
+    return max(known_floors, key=numbers, default="")

@@ -1,7 +1,12 @@
-"""Turns a locked cell into a build plan. Pure."""
+"""Turns a locked cell into a build plan. Pure.
 
-from collections.abc import Collection, Iterator, Sequence
+What changes least comes first in an image, and the user's own code comes last. Source is compiled
+in side stages, so that compilers and build tools stay out of the image.
+"""
+
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from imagesmith.builder.application import code_steps, start_steps, user_steps
 from imagesmith.builder.settings import (
@@ -55,272 +60,365 @@ _TOOLS = "/out/opt/tools"
 
 
 def plan_build(cell: Cell, pins: Pins, matrix: Matrix, base: BaseImage, offline: bool) -> BuildPlan:
-    stages = _Stages(cell, pins, matrix, base, offline)
-    return BuildPlan(description_of(cell), base, offline, [*stages.helpers(), *stages.image()])
+    """Returns the stages and steps that build the cell's image on `base`."""
+    planner = _StagePlanner(cell, pins, matrix, base, offline)
+    stages = planner.helper_stages() + planner.image_stages()
+    return BuildPlan(description_of(cell), base, offline, stages)
 
 
 def sibling_stage(sibling: str, cell: Cell, pins: Pins, matrix: Matrix) -> Stage | None:
-    """Makes the image from that of another arch. None if any step may depend on the arch."""
-    own = cell.extras
-    if (
-        cell.compiles_cuda
-        or cell.base
-        or _scripts(cell, "warm")
-        or own.application.run
-        or own.dockerfile
-    ):
+    """Returns a stage that makes the cell's image from `sibling`, an image for another arch.
+
+    The stage only sets variables and labels. Returns None if any file may depend on the arch.
+    """
+    extras = cell.extras
+    runs_user_steps = extras.application.run or extras.dockerfile
+    if cell.compiles_cuda or cell.base or _framework_scripts(cell, "warm") or runs_user_steps:
         return None
-    env = arch_env(cell) | dict(own.packages.env) | matrix.env
+    env = arch_env(cell) | dict(extras.packages.env) | matrix.env
     return Stage(None, sibling, [SetEnv(env), SetLabels(image_labels(cell, pins, matrix.name))])
 
 
-def _scripts(cell: Cell, kind: str) -> list[Step]:
-    """A framework's prepare.py runs once it is installed, and its warm.py runs last."""
+def _framework_scripts(cell: Cell, kind: str) -> list[Step]:
+    """Returns a step for each of the cell's frameworks that has the script KIND.py.
+
+    A framework's prepare.py runs once the framework is installed, and its warm.py runs last.
+    """
     steps: list[Step] = []
     for recipe, _ in cell.recipes:
-        if (path := recipe.plugin.folder / f"{kind}.py").exists():
+        path = recipe.plugin.folder / f"{kind}.py"
+        if path.exists():
             steps.append(RunScript(f"{kind}_{recipe.name}.py", path))
     return steps
 
 
+def _copy_conda_environment(role: str) -> Step:
+    """Returns the step that copies a conda environment from its helper stage."""
+    return Copy(["/out/"], "/", stage=role)
+
+
+class _SourceBuild(NamedTuple):
+    """A side stage that builds from source, and the image's steps that follow it."""
+
+    name: str
+    steps: list[Step]  # if empty, there is nothing to build and no such stage
+    following_steps: list[Step]
+
+
 @dataclass(frozen=True)
-class _Stages:
+class _StagePlanner:
+    """Plans the stages of one cell's image."""
+
     cell: Cell
     pins: Pins
     matrix: Matrix
     base: BaseImage
     offline: bool
 
-    def helpers(self) -> Iterator[Stage]:
-        """Yields the stages that fetch Python, the compiler and the installer."""
+    def helper_stages(self) -> list[Stage]:
+        """Returns the stages that download Python, the CUDA compiler and the installer."""
+        stages = []
         if self.pins.conda:
-            steps = self._debs(["bzip2", "ca-certificates", "curl"])
-            steps.append(
-                Copy(["scripts/", "steps/install-conda", "locks/micromamba.sha256"], "/opt/conda/")
-            )
-            yield self._from_base("conda", steps)
+            steps = self._apt_steps(["bzip2", "ca-certificates", "curl"])
+            conda_files = ["scripts/", "steps/install-conda", "locks/micromamba.sha256"]
+            steps.append(Copy(conda_files, "/opt/conda/"))
+            stages.append(self._stage_on_base("conda", steps))
         for role in ("python", "nvcc"):
             if role in self.pins.conda:
-                yield Stage(role, "conda", [InstallConda(role)])
-        comment = "The installer is mounted where it is needed, and stays out of the image."
-        scripts = Copy(["scripts/"], f"{_TOOLS}/")
-        if self.offline:
-            yield Stage("tools", "scratch", [Copy(["uv"], f"{_TOOLS}/bin/"), scripts], comment)
-        elif "tools" in self.pins.conda:
-            yield Stage("tools", "conda", [InstallConda("tools"), scripts], comment)
-        else:
-            yield self._from_base("tools", [InstallUv(self._tools_python()), scripts], comment)
+                stages.append(Stage(role, "conda", [InstallConda(role)]))
+        stages.append(self._tools_stage())
+        return stages
 
-    def image(self) -> Iterator[Stage]:
-        """Yields the stages that lead to the image, and those that compile for it."""
+    def image_stages(self) -> list[Stage]:
+        """Returns the stages that lead to the image, and the side stages that compile for it."""
         cell = self.cell
-        yield self._cuda()
-        parent, steps = SHARED_STAGE, self._venv()
+        stages = [self._cuda_stage()]
+        # The image's steps gather here, until a side stage needs to start from them.
+        parent = SHARED_STAGE
+        steps = self._venv_steps()
         if cell.source_edits is not None:
-            yield Stage("venv", parent, steps)
-            yield self._torch_from_source(cell.source_edits)
-            parent, steps = "venv", [InstallBuiltWheel("torch")]
+            stages.append(Stage("venv", parent, steps))
+            stages.append(self._torch_source_stage(cell.source_edits))
+            parent = "venv"
+            steps = [InstallBuiltWheel("torch")]
         elif cell.wheel:
             steps.append(InstallBuiltWheel(None))
-        steps += self._toolkit_and_extras()
-        for name, building, following in self._builds():
-            if building:
-                before = f"before-{name}"
-                yield Stage(before, parent, steps)
-                yield Stage(
-                    name, before, building, "Only what this stage builds reaches the image."
-                )
-                parent, steps = before, [Copy(["/opt/built"], VENV, name)]
-            steps = steps + following
-        yield Stage(None, parent, steps)
+        steps += self._toolkit_and_extras_steps()
 
-    def _builds(self) -> Iterator[tuple[str, list[Step], list[Step]]]:
-        """Yields each stage that builds from source, and the steps that follow what it has built.
+        comment = "Only what this stage builds reaches the image."
+        for build in (self._packages_build(), self._extensions_build(), self._project_build()):
+            if build.steps:
+                before = f"before-{build.name}"
+                stages.append(Stage(before, parent, steps))
+                stages.append(Stage(build.name, before, build.steps, comment))
+                parent = before
+                steps = [Copy(["/opt/built"], VENV, build.name)]
+            steps += build.following_steps
+        stages.append(Stage(None, parent, steps))
+        return stages
 
-        What changes least comes first, and the user's own code last.
-        """
-        cell, built = (
-            self.cell,
-            [each for each in self.pins.stack.packages if each.layer == "built"],
-        )
-        for_arch = [each for each in built if each.compiles == "cuda" and self._has_nvcc()]
-        others = [each for each in built if each not in for_arch]
-        building = self._compilers({each.compiles for each in others})
-        yield "packages", building + self._from_source(others), []
+    def _tools_stage(self) -> Stage:
+        """Returns the stage that holds uv and our scripts, for other steps to mount."""
+        comment = "The installer is mounted where it is needed, and stays out of the image."
+        copy_scripts = Copy(["scripts/"], f"{_TOOLS}/")
+        if self.offline:
+            copy_uv = Copy(["uv"], f"{_TOOLS}/bin/")
+            return Stage("tools", "scratch", [copy_uv, copy_scripts], comment)
+        if "tools" in self.pins.conda:
+            return Stage("tools", "conda", [InstallConda("tools"), copy_scripts], comment)
+        install_uv = InstallUv(self._installer_python())
+        return self._stage_on_base("tools", [install_uv, copy_scripts], comment)
 
-        building = self._from_source(for_arch) + list(map(self._extension, cell.extras.extensions))
-        locks = ["locks/built.txt"] if built else []
-        if not all(extension.folder for extension in cell.extras.extensions):
-            locks.append("locks/extension-*.txt")
-        following: list[Step] = [Copy(locks, "/opt/locks/")] if locks else []
-        yield (
-            "extensions",
-            building and self._compilers({"cuda"}) + building,
-            following + self._settings(),
-        )
-
-        building = self._compilers(set(self.pins.folders.values()))
-        own = local_packages(cell.extras.packages)
-        building += [step for each in own for step in self._tools_of(each.name)]
-        building += [
-            BuildPackage(each.name, each.name, each.version or "0.0.0", None, {}) for each in own
-        ]
-        yield "project", building, self._application()
-
-    def _cuda(self) -> Stage:
-        system = ["ca-certificates", *self.base.lacks]
+    def _cuda_stage(self) -> Stage:
+        """Returns the image's first stage, which installs system packages and CUDA libraries."""
+        debs = ["ca-certificates", *self.base.lacks]
         if self.cell.needs_compiler:
-            system.append("g++")
+            debs.append("g++")
         if self.base.has_apt and not self.base.jetpack:
-            system += dict.fromkeys(
-                n for recipe, _ in self.cell.recipes for n in recipe.optional_debs
-            )
-        steps = [] if self.offline else self._debs(system)
-        steps += [InstallWheels(each, self._tools_python()) for each in self._wheel_sets("cuda")]
+            optional_debs: list[str] = []
+            for recipe, _ in self.cell.recipes:
+                optional_debs += recipe.optional_debs
+            debs += dict.fromkeys(optional_debs)
+
+        steps = [] if self.offline else self._apt_steps(debs)
+        for wheels in self._wheel_sets_in("cuda"):
+            steps.append(InstallWheels(wheels, self._installer_python()))
         comment = "Every Python and arch shares this stage. A lock's hash is for Podman's cache."
-        return self._from_base(SHARED_STAGE, steps, comment)
+        return self._stage_on_base(SHARED_STAGE, steps, comment)
 
-    def _venv(self) -> list[Step]:
-        steps: list[Step] = []
+    def _venv_steps(self) -> list[Step]:
+        """Returns the steps that add Python, make the venv and install the frameworks into it."""
+        steps = []
         if "python" in self.pins.conda:
-            steps.append(Copy(["/out/"], "/", "python"))
-        of_base = sources.base_python(self.cell, self.base, self.offline)
-        python = of_base.path if of_base else "/opt/python/bin/python"
-        first, *others = self._wheel_sets("framework") or [WheelSet("framework", None, ())]
-        steps += [InstallWheels(first, new_venv=python), *map(InstallWheels, others)]
-        return steps + self._wheels("source")
+            steps.append(_copy_conda_environment("python"))
+        base_python = sources.base_python(self.cell, self.base, self.offline)
+        python = base_python.path if base_python else "/opt/python/bin/python"
+        # With no framework, an empty set still makes the venv.
+        first, *others = self._wheel_sets_in("framework") or [WheelSet("framework", None, ())]
+        steps.append(InstallWheels(first, new_venv=python))
+        steps += [InstallWheels(wheels) for wheels in others]
+        return steps + self._install_steps("source")
 
-    def _torch_from_source(self, edits: Sequence[str]) -> Stage:
+    def _torch_source_stage(self, edits: Sequence[str]) -> Stage:
+        """Returns the side stage that builds a wheel of torch from source, with these edits."""
         version = self.cell.axes.framework_version
-        steps = self._toolchain(source_build.APT_BUILD)
+        steps = self._toolchain_steps(source_build.APT_BUILD)
         steps.append(SetEnv({"TORCH_CUDA_ARCH_LIST": arch_env(self.cell)["TORCH_CUDA_ARCH_LIST"]}))
         steps.append(BuildTorch(version, source_build.commit_of(version), edits))
         comment = "This takes hours, and only its wheel reaches the image."
         return Stage("torch", "venv", steps, comment)
 
-    def _toolkit_and_extras(self) -> list[Step]:
-        steps: list[Step] = []
-        if self.cell.needs_nvcc and "nvcc" in self.pins.conda:
-            steps.append(Copy(["/out/"], "/", "nvcc"))
-        if self.cell.needs_nvcc or any(recipe.needs_cuda_home for recipe, _ in self.cell.recipes):
+    def _toolkit_and_extras_steps(self) -> list[Step]:
+        """Returns the steps that add the CUDA toolkit, and the user's apt and Python packages."""
+        cell = self.cell
+        steps = []
+        if cell.needs_nvcc and "nvcc" in self.pins.conda:
+            steps.append(_copy_conda_environment("nvcc"))
+        if cell.needs_nvcc or any(recipe.needs_cuda_home for recipe, _ in cell.recipes):
             steps.append(LinkToolkit())
-        steps += _scripts(self.cell, "prepare")
-        apt = [*self.matrix.apt, *self.cell.extras.packages.apt, *self.cell.needs.apt]
-        return (
-            steps
-            + self._debs([] if self.offline else list(dict.fromkeys(apt)))
-            + self._wheels("extras")
-        )
+        steps += _framework_scripts(cell, "prepare")
+        if not self.offline:
+            debs = [*self.matrix.apt, *cell.extras.packages.apt, *cell.needs.apt]
+            steps += self._apt_steps(list(dict.fromkeys(debs)))
+        return steps + self._install_steps("extras")
+
+    def _packages_build(self) -> _SourceBuild:
+        """Returns the build of the source packages that are the same for every arch."""
+        packages = [package for package in self._source_packages() if not self._uses_nvcc(package)]
+        steps = self._compiler_steps({package.compiles for package in packages})
+        steps += self._source_package_steps(packages)
+        return _SourceBuild("packages", steps, following_steps=[])
+
+    def _extensions_build(self) -> _SourceBuild:
+        """Returns the build of all that compiles CUDA, followed by the image's settings."""
+        extensions = self.cell.extras.extensions
+        source_packages = self._source_packages()
+        cuda_packages = [package for package in source_packages if self._uses_nvcc(package)]
+        steps = self._source_package_steps(cuda_packages)
+        steps += [self._extension_step(extension) for extension in extensions]
+        if steps:
+            steps = self._compiler_steps({"cuda"}) + steps
+
+        locks = []
+        if source_packages:
+            locks.append("locks/built.txt")
+        if not all(extension.folder for extension in extensions):
+            locks.append("locks/extension-*.txt")
+        following_steps: list[Step] = []
+        if locks:
+            following_steps.append(Copy(locks, "/opt/locks/"))
+        following_steps += self._settings_steps()
+        return _SourceBuild("extensions", steps, following_steps)
+
+    def _project_build(self) -> _SourceBuild:
+        """Returns the build of the packages in the user's folders, followed by the last steps."""
+        packages = local_packages(self.cell.extras.packages)
+        steps = self._compiler_steps(set(self.pins.folders.values()))
+        for package in packages:
+            steps += self._build_tool_steps(package.name)
+        for package in packages:
+            version = package.version or "0.0.0"
+            steps.append(BuildPackage(package.name, package.name, version, None, {}))
+        return _SourceBuild("project", steps, self._application_steps())
+
+    def _source_packages(self) -> list[Package]:
+        """Returns the locked packages that are built from source in a side stage."""
+        return [package for package in self.pins.stack.packages if package.layer == "built"]
+
+    def _uses_nvcc(self, package: Package) -> bool:
+        """Returns True if the package has CUDA source, and this build can compile it."""
+        return package.compiles == "cuda" and self._has_nvcc()
 
     def _has_nvcc(self) -> bool:
+        """Returns True if a side stage can have the CUDA compiler."""
         return self.cell.compiles_cuda or bool(self.base.jetpack)
 
-    def _compilers(self, kinds: Collection[Compiles | None]) -> list[Step]:
-        """Returns the first steps of a stage that builds source of these kinds."""
+    def _compiler_steps(self, kinds: Collection[Compiles | None]) -> list[Step]:
+        """Returns the steps that set up compilers and variables, to build source of these kinds."""
         cell = self.cell
-        if not {"c", "cuda"} & set(kinds):
-            return self._users_env() if kinds else []
-        debs = [] if cell.needs_compiler or self.offline else system_packages(["g++"], self.base)
-        if not ("cuda" in kinds and self._has_nvcc()):
-            return [*self._debs(debs), *self._users_env()]
-        steps = self._toolchain(debs)
-        if "nvcc" in self.pins.conda and not cell.needs_nvcc:
-            steps.append(Copy(["/out/"], "/", "nvcc"))
+        if not kinds:
+            return []
+        if "c" not in kinds and "cuda" not in kinds:
+            return self._user_env_steps()
+
+        debs: Sequence[str] = []
+        if not cell.needs_compiler and not self.offline:
+            debs = system_packages(["g++"], self.base)
+        if "cuda" not in kinds or not self._has_nvcc():
+            return self._apt_steps(debs) + self._user_env_steps()
+
+        steps = self._toolchain_steps(debs)
+        if "nvcc" in self.pins.conda and not cell.needs_nvcc:  # else the image already has it
+            steps.append(_copy_conda_environment("nvcc"))
         torch_archs = ";".join(map(dotted, cell.axes.image_archs))
         steps += [LinkToolkit(), SetEnv({"TORCH_CUDA_ARCH_LIST": torch_archs} | arch_env(cell))]
-        return steps + self._users_env()
+        return steps + self._user_env_steps()
 
-    def _from_source(self, packages: Sequence[Package]) -> list[Step]:
+    def _toolchain_steps(self, debs: Sequence[str]) -> list[Step]:
+        """Returns the steps that install `debs` and the wheels needed to compile CUDA code."""
         steps: list[Step] = []
-        for each in packages:
-            source, env = each.file_names[0], self._switches(each.name)
-            steps += self._tools_of(each.name)
-            steps.append(BuildPackage(each.name, source, each.version, each.subdirectory, env))
+        if self.base.jetpack and self._host_mounts_cuda():
+            steps.append(InstallJetPack(self.base.jetpack.l4t, self.cell.axes.cuda, debs))
+        elif debs:
+            steps.append(InstallDebs(debs))
+        return steps + self._install_steps("build")
+
+    def _source_package_steps(self, packages: Sequence[Package]) -> list[Step]:
+        """Returns the steps that install each package's build tools, and then build it."""
+        steps = []
+        for package in packages:
+            steps += self._build_tool_steps(package.name)
+            archive = package.file_names[0]
+            env = self._arch_env_of(package.name)
+            steps.append(
+                BuildPackage(package.name, archive, package.version, package.subdirectory, env)
+            )
         return steps
 
-    def _tools_of(self, name: str) -> list[Step]:
-        every = wheel_sets(self.pins, self.cell, self.base, self.offline)
-        python, folder = f"{VENV}/bin/python", f"{BUILD_TOOLS}/{name}"
-        return [InstallWheels(each, python, folder) for each in every if each.tools_of == name]
+    def _build_tool_steps(self, package_name: str) -> list[Step]:
+        """Returns the steps that install a source package's build tools in their own folder."""
+        folder = f"{BUILD_TOOLS}/{package_name}"
+        steps: list[Step] = []
+        for wheels in wheel_sets(self.pins, self.cell, self.base, self.offline):
+            if wheels.tools_of == package_name:
+                steps.append(InstallWheels(wheels, f"{VENV}/bin/python", folder))
+        return steps
 
-    def _extension(self, extension: Extension) -> Step:
-        env = self._switches(extension.name) | dict(extension.env)
+    def _extension_step(self, extension: Extension) -> Step:
+        """Returns the step that compiles an extension for the cell's archs."""
+        env = self._arch_env_of(extension.name) | dict(extension.env)
         return BuildExtension(replace(extension, env=tuple(env.items())))
 
-    def _switches(self, package: str) -> dict[str, str]:
-        """Returns the variables that make a library compile for the archs. The matrix's own win."""
-        known = library_facts(package).source
-        env = known.env_for(self.cell.axes.image_archs) if known else {}
-        if (
-            "CMAKE_ARGS" in env and "CMAKE_ARGS" in self.matrix.env
-        ):  # of two flags, the later one holds
+    def _arch_env_of(self, package_name: str) -> dict[str, str]:
+        """Returns the variables that make a known library compile for the cell's archs.
+
+        A variable that the matrix sets itself wins.
+        """
+        source_facts = library_facts(package_name).source
+        if not source_facts:
+            return {}
+        env = source_facts.env_for(self.cell.axes.image_archs)
+        if "CMAKE_ARGS" in env and "CMAKE_ARGS" in self.matrix.env:
+            # CMake takes the later of two flags, so the matrix's come last.
             return env | {"CMAKE_ARGS": f"{env['CMAKE_ARGS']} {self.matrix.env['CMAKE_ARGS']}"}
         return {name: value for name, value in env.items() if name not in self.matrix.env}
 
-    def _settings(self) -> list[Step]:
+    def _settings_steps(self) -> list[Step]:
+        """Returns the steps between the packages and the user's code: checks, variables, user."""
         cell = self.cell
         steps: list[Step] = []
         if cell.extras.checks:
             steps.append(Copy(["checks"], CHECKS_FOLDER))
-        path = [f"{VENV}/bin", "/usr/local/cuda/bin"] if cell.needs_nvcc else [f"{VENV}/bin"]
-        env = image_env(cell, self.base) | libraries_env(cell, self.pins, self.base)
-        libraries = (
-            [MOUNTED_DRIVER] if self.base.lacks_mounted_driver and not self.base.jetpack else []
-        )
-        steps.append(SetEnv({"VIRTUAL_ENV": VENV} | env, path, libraries))
-        steps += self._users_env() + _scripts(cell, "warm")
-        if cell.extras.extensions and not self._mounts_cuda():
-            modules = [r.plugin.module for r, _ in cell.recipes if r.imports_without_driver]
-            steps.append(LoadExtensions(modules, [each.name for each in cell.extras.extensions]))
+        steps.append(self._image_env_step())
+        steps += self._user_env_steps()
+        steps += _framework_scripts(cell, "warm")
+        if cell.extras.extensions and not self._host_mounts_cuda():
+            modules = []
+            for recipe, _ in cell.recipes:
+                if recipe.imports_without_driver:
+                    modules.append(recipe.plugin.module)
+            extension_names = [extension.name for extension in cell.extras.extensions]
+            steps.append(LoadExtensions(modules, extension_names))
         return steps + user_steps(cell.extras.application)
 
-    def _application(self) -> list[Step]:
+    def _image_env_step(self) -> Step:
+        """Returns the step that sets imagesmith's own variables and search paths in the image."""
+        env = {"VIRTUAL_ENV": VENV}
+        env |= image_env(self.cell, self.base)
+        env |= libraries_env(self.cell, self.pins, self.base)
+        path = [f"{VENV}/bin"]
+        if self.cell.needs_nvcc:
+            path.append("/usr/local/cuda/bin")
+        library_path = []
+        if self.base.lacks_mounted_driver and not self.base.jetpack:
+            library_path.append(MOUNTED_DRIVER)
+        return SetEnv(env, path, library_path)
+
+    def _application_steps(self) -> list[Step]:
+        """Returns the image's last steps: the user's code, labels, and how a container starts."""
         application = self.cell.extras.application
         user = application.user or self.base.user or None
-        is_compiled = bool(set(self.pins.folders.values()) - {"python"})
+        is_compiled = any(kind != "python" for kind in self.pins.folders.values())
         labels = image_labels(self.cell, self.pins, self.matrix.name)
         if self.base.digest and "@" not in self.base.name:
             labels[BASE_DIGEST_LABEL] = self.base.digest
-        steps = [
-            *code_steps(application, user, is_compiled),
-            SetLabels(labels, with_base_name=True),
-        ]
+        steps = code_steps(application, user, is_compiled)
+        steps.append(SetLabels(labels, with_base_name=True))
         return steps + start_steps(application, user)
 
-    def _from_base(self, name: str, steps: list[Step], comment: str = "") -> Stage:
-        return Stage(name, BASE, [SetUser("root"), *steps] if self.base.user else steps, comment)
+    def _stage_on_base(self, name: str, steps: list[Step], comment: str = "") -> Stage:
+        """Returns a stage that starts from the base image, and runs its steps as root."""
+        if self.base.user:
+            steps = [SetUser("root"), *steps]
+        return Stage(name, BASE, steps, comment)
 
-    def _toolchain(self, packages: Sequence[str]) -> list[Step]:
-        """Returns the first steps of every stage that compiles."""
-        steps: list[Step] = []
-        if self.base.jetpack and self._mounts_cuda():
-            steps.append(InstallJetPack(self.base.jetpack.l4t, self.cell.axes.cuda, packages))
-        elif packages:
-            steps.append(InstallDebs(packages))
-        return steps + self._wheels("build")
-
-    def _mounts_cuda(self) -> bool:
+    def _host_mounts_cuda(self) -> bool:
+        """Returns True on a JetPack whose containers get CUDA from the host, only at run time."""
         return bool(self.base.jetpack and self.base.jetpack.mounts_cuda)
 
-    def _debs(self, wanted: Sequence[str]) -> list[Step]:
-        lacking = system_packages(wanted, self.base)
-        return [InstallDebs(lacking)] if lacking else []
+    def _apt_steps(self, debs: Sequence[str]) -> list[Step]:
+        """Returns a step that installs those of `debs` that the base lacks, or no step."""
+        missing = system_packages(debs, self.base)
+        return [InstallDebs(missing)] if missing else []
 
-    def _users_env(self) -> list[Step]:
-        return [
-            SetEnv({name: value})
-            for name, value in (dict(self.cell.extras.packages.env) | self.matrix.env).items()
-        ]
+    def _user_env_steps(self) -> list[Step]:
+        """Returns a step for each variable that the user's project or matrix sets."""
+        env = dict(self.cell.extras.packages.env) | self.matrix.env
+        return [SetEnv({name: value}) for name, value in env.items()]
 
-    def _wheels(self, layer: Layer) -> list[Step]:
-        return [InstallWheels(each) for each in self._wheel_sets(layer)]
+    def _install_steps(self, layer: Layer) -> list[Step]:
+        """Returns the steps that install the locked packages of one layer into the venv."""
+        return [InstallWheels(wheels) for wheels in self._wheel_sets_in(layer)]
 
-    def _wheel_sets(self, layer: Layer) -> list[WheelSet]:
-        every = wheel_sets(self.pins, self.cell, self.base, self.offline)
-        return [each for each in every if each.layer == layer and not each.tools_of]
+    def _wheel_sets_in(self, layer: Layer) -> list[WheelSet]:
+        """Returns the sets of locked packages in one layer, without any package's build tools."""
+        all_sets = wheel_sets(self.pins, self.cell, self.base, self.offline)
+        return [wheels for wheels in all_sets if wheels.layer == layer and not wheels.tools_of]
 
-    def _tools_python(self) -> str:
-        if self.offline:  # the same one for every cell, so that they share the CUDA layer
-            return next(iter(self.base.pythons.values())).path
-        with_pip = sources.python_with_pip(self.base)
-        return with_pip.path if with_pip else "/run/tools/bin/python"
+    def _installer_python(self) -> str:
+        """Returns the path of the Python that is used to install uv and the CUDA libraries."""
+        if self.offline:  # every cell takes the same Python, so that all share the CUDA layer
+            first_python = next(iter(self.base.pythons.values()))
+            return first_python.path
+        python_with_pip = sources.python_with_pip(self.base)
+        return python_with_pip.path if python_with_pip else "/run/tools/bin/python"

@@ -11,15 +11,17 @@ from imagesmith.plan.base_image import BaseImage
 
 VENV = "/opt/venv"
 SITE_PACKAGES = f"{VENV}/lib/python3/site-packages"
-BUILD_TOOLS = "/opt/build"  # has a folder for each source package
+BUILD_TOOLS = "/opt/build"  # has a folder of build tools for each source package
 BASE = "${BASE}"  # the parent of a stage that starts from the plan's base
 
 
 @dataclass(frozen=True)
 class InstallDebs:
+    """Installs system packages with apt."""
+
     packages: Sequence[str]
-    lock: str | None = None  # the name of its file among the locks
-    versions: Sequence[str] = ()  # of these, and of all that they bring
+    lock: str | None = None  # the name of the file in locks/ that lists `versions`
+    versions: Sequence[str] = ()  # NAME=VERSION, of the packages and their dependencies
 
 
 @dataclass(frozen=True)
@@ -40,41 +42,48 @@ class InstallConda:
 
 @dataclass(frozen=True)
 class InstallUv:
-    """Fetches the installer with the pip of one of the base's Pythons."""
+    """Downloads uv, using pip from one of the base's Pythons."""
 
     python: str
 
 
 @dataclass(frozen=True)
 class InstallWheels:
+    """Installs a locked set of Python packages, into the venv unless `python` is given.
+
+    The CUDA libraries need `python`, since they are installed before the venv exists.
+    """
+
     wheels: WheelSet
-    python: str | None = None  # for libraries, which are installed before the venv exists
-    target: str = SITE_PACKAGES  # where they go, if `python` is given
-    new_venv: str | None = None  # the Python from which the venv is made first
+    python: str | None = None  # the Python that installs them into `target`
+    target: str = SITE_PACKAGES
+    new_venv: str | None = None  # if given, the venv is first made from the Python at this path
 
 
 @dataclass(frozen=True)
 class InstallBuiltWheel:
-    """Installs a wheel that no index has. It is in a stage, or else in the build's folder."""
+    """Installs a wheel that no index has: from `stage`, or else from the build context."""
 
     stage: str | None
 
 
 @dataclass(frozen=True)
 class LinkToolkit:
-    """Lays NVIDIA's wheels and the compiler out as /usr/local/cuda."""
+    """Makes /usr/local/cuda out of links to NVIDIA's wheels and to the compiler."""
 
 
 @dataclass(frozen=True)
 class RunScript:
     """Runs a framework's prepare.py or warm.py with the image's Python."""
 
-    name: str  # in the build's folder
-    source: Path
+    name: str  # in the build context
+    source: Path  # on this host
 
 
 @dataclass(frozen=True)
 class BuildTorch:
+    """Builds a wheel of torch from its source, for a Jetson."""
+
     version: str
     commit: str | None
     edits: Sequence[str]
@@ -82,12 +91,14 @@ class BuildTorch:
 
 @dataclass(frozen=True)
 class BuildExtension:
+    """Compiles one of the matrix's `extensions`."""
+
     extension: Extension
 
 
 @dataclass(frozen=True)
 class BuildPackage:
-    """Builds a package from source that is in the build's folder, with no network."""
+    """Builds a package from source that is in the build context, with no network."""
 
     name: str
     source: str  # an archive, or a folder
@@ -98,25 +109,29 @@ class BuildPackage:
 
 @dataclass(frozen=True)
 class PreferInstalled:
-    """Removes from a folder the source of each package that is installed with compiled parts."""
+    """Deletes from `folder` the source of each package that is installed with compiled parts."""
 
     folder: str
 
 
 @dataclass(frozen=True)
 class AddUser:
-    user: str
-    folder: str | None  # which is made for the user
+    """Adds a user and a group to the image, unless it has them."""
+
+    user: str  # USER or USER:GROUP
+    folder: str | None  # is created for the user, if it does not exist
 
 
 @dataclass(frozen=True)
 class Run:
-    command: str | Sequence[str]  # a line for the shell, or a program's words
+    """Runs one of the user's own commands."""
+
+    command: str | Sequence[str]  # a line for the shell, or a program and its arguments
 
 
 @dataclass(frozen=True)
 class LoadExtensions:
-    """Stops the build if an extension cannot be imported after these modules."""
+    """Stops the build if an extension cannot be imported after `modules` are imported."""
 
     modules: Sequence[str]
     extensions: Sequence[str]
@@ -124,54 +139,70 @@ class LoadExtensions:
 
 @dataclass(frozen=True)
 class Copy:
+    """Copies files into the image, as COPY does."""
+
     sources: Sequence[str]
     target: str
-    stage: str | None = None  # they are in the build's folder, unless a stage is named
+    stage: str | None = None  # the stage to copy from, or None for the build context
     owner: str | None = None
 
 
 @dataclass(frozen=True)
 class Unpack:
-    """Unpacks a tar archive of the build's folder at the root."""
+    """Unpacks a tar archive from the build context into the image's root folder."""
 
     archive: str
 
 
 @dataclass(frozen=True)
 class SetEnv:
+    """Sets environment variables."""
+
     variables: Mapping[str, str]
     path: Sequence[str] = ()  # folders to put first on PATH
-    library_path: Sequence[str] = ()  # and last on the base's LD_LIBRARY_PATH
+    library_path: Sequence[str] = ()  # folders to put last on the base's LD_LIBRARY_PATH
 
 
 @dataclass(frozen=True)
 class SetLabels:
+    """Adds labels to the image."""
+
     labels: Mapping[str, str]
-    with_base_name: bool = False
+    with_base_name: bool = False  # also adds a label with the name of the base
 
 
 @dataclass(frozen=True)
 class SetUser:
+    """Sets the user that later steps and containers run as."""
+
     user: str
 
 
 @dataclass(frozen=True)
 class SetCommand:
+    """Sets the image's default command."""
+
     command: Sequence[str]
 
 
 @dataclass(frozen=True)
 class SetEntrypoint:
+    """Sets the image's entrypoint."""
+
     command: Sequence[str]
 
 
 @dataclass(frozen=True)
 class SetWorkdir:
+    """Sets the working folder, and creates it if it is missing."""
+
     folder: str
 
 
 @dataclass(frozen=True)
 class Expose:
+    """Declares the ports that a container listens on."""
+
     ports: Sequence[str]
 
 
@@ -206,7 +237,9 @@ _S = TypeVar("_S", bound=Step)
 
 @dataclass(frozen=True)
 class Stage:
-    name: str | None  # the last one needs none
+    """One FROM of a Dockerfile, with the steps that follow it."""
+
+    name: str | None  # the last stage needs no name
     parent: str  # an earlier stage, an image, BASE or scratch
     steps: Sequence[Step]
     comment: str = ""
@@ -214,7 +247,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class BuildPlan:
-    """The last stage is the image."""
+    """The stages that build one image. The last stage is the image itself."""
 
     description: str
     base: BaseImage
@@ -222,4 +255,8 @@ class BuildPlan:
     stages: Sequence[Stage]
 
     def steps_of(self, kind: type[_S]) -> list[_S]:
-        return [step for stage in self.stages for step in stage.steps if isinstance(step, kind)]
+        """Returns the steps of the class `kind`, from all the stages in order."""
+        matching: list[_S] = []
+        for stage in self.stages:
+            matching += [step for step in stage.steps if isinstance(step, kind)]
+        return matching
