@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from imagesmith._util.meter import Meter
 
+# The line that starts an instruction, as BuildKit and as Podman print it.
 _STEP = re.compile(r"#\d+ \[[^\]]*\d+/\d+\] (.*)|(?:\[\d+/\d+\] )?STEP \d+/\d+: (.*)")
+# What to show for an instruction of our own Dockerfiles. The first pattern that matches wins.
 _OUR_STEPS = {
     r"install-(debs|jetpack)": "installing system packages",
     r"install-conda .*/opt/python": "installing Python",
@@ -24,6 +26,7 @@ _OUR_STEPS = {
     r"add-user|prefer-installed": "setting up the application",
     r"^(COPY|ADD) ": "copying files",
 }
+# What to show for a line of output.
 _OUTPUT = {
     r"exporting (layers|to image)|^(\[\d+/\d+\] )?COMMIT": "writing the image",
     r"transferring context: ([\d.]+ ?\w+)": r"sending files to the engine: \1",
@@ -32,40 +35,51 @@ _OUTPUT = {
     r"Installed (\d+) packages? in": "compiling bytecode",
     r"^(compiling kernels .*|nothing has changed .*)": r"\1",
 }
-_DOWNLOADING = re.compile(r"\bDownloading ([\w.-]+) \(([\d.]+)([KMG])iB\)")
-_DOWNLOADED = re.compile(r"\bDownload(?:ed|ing) ([\w.-]+)$")
+# uv prints these when a download starts and when it ends.
+_DOWNLOAD_STARTED = re.compile(r"\bDownloading ([\w.-]+) \(([\d.]+)([KMG])iB\)")
+_DOWNLOAD_ENDED = re.compile(r"\bDownload(?:ed|ing) ([\w.-]+)$")
+_BYTES_IN_UNIT = {"K": 1024, "M": 1024**2, "G": 1024**3}
 
 
 class BuildProgress:
-    def __init__(self, report: Callable[[str], None], is_users: bool) -> None:
-        """Of the user's own Dockerfile, each instruction is shown as it is."""
-        self._report, self._is_users = report, is_users
+    """Reads the output of one build, and reports in a few words what the build is doing."""
+
+    def __init__(self, report: Callable[[str], None], is_user_dockerfile: bool) -> None:
+        self._report = report
+        self._is_user_dockerfile = is_user_dockerfile
         self._meter = Meter("downloading", report)
-        self._sizes: dict[str, int] = {}
+        self._download_sizes: dict[str, int] = {}  # by package
 
     def read(self, line: str) -> None:
+        """Takes one line of the build's output, and reports progress if the line shows any."""
         if step := _STEP.fullmatch(line):
-            self._begin(re.sub(r"--mount=\S+ +", "", step[1] or step[2] or ""))
-        elif found := _DOWNLOADING.search(line):
-            self._sizes[found[1]] = int(float(found[2]) * 1024 ** (1 + "KMG".index(found[3])))
-            self._meter.expect(self._sizes[found[1]])
-            self._meter.advance(found[1], 0)
-        elif found := _DOWNLOADED.search(line):
-            self._meter.advance(found[1], self._sizes.pop(found[1], 0))
-        elif text := _first_match(_OUTPUT, line):
+            instruction = step[1] or step[2] or ""
+            self._report_instruction(re.sub(r"--mount=\S+ +", "", instruction))
+        elif started := _DOWNLOAD_STARTED.search(line):
+            package, amount, unit = started.groups()
+            size = int(float(amount) * _BYTES_IN_UNIT[unit])
+            self._download_sizes[package] = size
+            self._meter.expect(size)
+            self._meter.advance(package, 0)
+        elif ended := _DOWNLOAD_ENDED.search(line):
+            package = ended[1]
+            self._meter.advance(package, self._download_sizes.pop(package, 0))
+        elif text := _expand_first_match(_OUTPUT, line):
             self._report(text)
 
-    def _begin(self, instruction: str) -> None:
-        if self._is_users:
+    def _report_instruction(self, instruction: str) -> None:
+        """Reports that a Dockerfile instruction starts. The user's own are shown as written."""
+        if self._is_user_dockerfile:
             self._report(instruction)
-        elif text := _first_match(_OUR_STEPS, instruction):
+        elif text := _expand_first_match(_OUR_STEPS, instruction):
             self._report(text)
         elif instruction.startswith("RUN "):
             self._report(f"running {instruction.removeprefix('RUN ')}")
 
 
-def _first_match(templates: dict[str, str], line: str) -> str | None:
+def _expand_first_match(templates: dict[str, str], line: str) -> str | None:
+    """Returns the template of the first pattern found in the line, with its groups put in."""
     for pattern, template in templates.items():
-        if found := re.search(pattern, line):
-            return found.expand(template)
+        if match := re.search(pattern, line):
+            return match.expand(template)
     return None

@@ -1,4 +1,4 @@
-"""What the two builders have in common."""
+"""What the two builders have in common, and the choice between them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -10,57 +10,98 @@ from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.warm_cache import warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.build_process import BuildError
+from imagesmith.model.errors import InputError
+from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
-from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.cell import Cell, Plan
 from imagesmith.resolve.locker import Pins
 from imagesmith.resolve.lockfile import Package
 from imagesmith.store.tags import build_tag
 
-Log = Callable[[str], None]
+Log = Callable[[str], None]  # takes one line of a cell's log
 
 
 class Builder(ABC):
+    """Makes the images of a plan's cells."""
+
     def __init__(self, renderer: Renderer, progress: Progress) -> None:
-        self.plan, self.locker = renderer.plan, renderer.locker
-        self._renderer, self._progress = renderer, progress
+        self.plan = renderer.plan
+        self.locker = renderer.locker
+        self._renderer = renderer
+        self._progress = progress
 
     @abstractmethod
     def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
-        """Is told of all the cells before the first is made."""
+        """Announces what the cells will download and store, before the first image is built."""
 
     @abstractmethod
     def abort(self) -> None:
-        """Ends the work in flight."""
+        """Stops the builds that are running."""
 
     @abstractmethod
-    def _build(self, cell: Cell, pins: Pins, log: Log) -> Image: ...
-
-    def _announce_needs(
-        self, packages: Sequence[Package], needs: Mapping[Path | None, int], check_disk: bool
-    ) -> None:
-        """Says what will be downloaded and stored, and refuses a build that would not fit."""
-        if packages:
-            downloads = () if self.locker.wheelhouse else packages
-            self._progress.notice(disk.describe(downloads, needs))
-        for folder, needed in needs.items() if check_disk else ():
-            disk.check_space(folder, needed)
+    def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
+        """Makes one attempt to build the cell's image, and returns the image."""
 
     def tag(self, cell: Cell) -> str:
+        """Returns the name that the cell's image has in the engine."""
         return build_tag(self.plan.matrix.name, cell.axes)
 
-    def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Image:
-        return warm_image(certifier, image, self.tag(cell), log)
-
     def make(self, cell: Cell, pins: Pins, log: Log) -> Image:
+        """Builds the cell's image, and returns it.
+
+        If the mirror no longer has a locked apt package, locks apt's packages again and retries.
+        """
         try:
             return self._build(cell, pins, log)
         except BuildError as error:
-            is_ours = not (self.locker.lock.frozen or cell.extras.dockerfile)
-            if not (is_ours and VERSION_IS_GONE.search(error.output)):
+            may_lock_again = not self.locker.lock.frozen and not cell.extras.dockerfile
+            if not may_lock_again or not VERSION_IS_GONE.search(error.output):
                 raise
         self._progress.notice(
             "The mirror no longer has a locked apt package, so the apt packages are locked again."
         )
         self.locker.lock.forget_debs()
         return self._build(cell, pins, log)
+
+    def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Image:
+        """Returns the image with the kernels that its framework compiles on a GPU, if any."""
+        return warm_image(certifier, image, self.tag(cell), log)
+
+    def _announce_needs(
+        self, packages: Sequence[Package], space_needs: Mapping[Path | None, int], check_disk: bool
+    ) -> None:
+        """Says what will be downloaded and stored, and refuses a build that would not fit."""
+        if packages:
+            downloads = () if self.locker.wheelhouse else packages
+            self._progress.notice(disk.describe(downloads, space_needs))
+        if check_disk:
+            for folder, needed in space_needs.items():
+                disk.check_space(folder, needed)
+
+
+def writes_layers(requested_builder: str, plan: Plan, pushes: bool, has_cache: bool) -> bool:
+    """Returns True if the layer builder is to be used, and False for the Dockerfile builder.
+
+    Raises if `layers` is requested but cannot build the plan. `auto` takes the layer builder for
+    builds that push, following the figures in docs/project/benchmarks.md.
+    """
+    obstacle = _why_layers_cannot_build(plan, has_cache)
+    if requested_builder == "layers" and obstacle:
+        raise InputError(f"--builder layers {obstacle}.", "Pass --builder dockerfile.")
+    if requested_builder == "auto":
+        return pushes and not obstacle
+    return requested_builder == "layers"
+
+
+def _why_layers_cannot_build(plan: Plan, has_cache: bool) -> str | None:
+    """Returns the reason why the layer builder cannot build the plan, or None if it can."""
+    if plan.matrix.dockerfile:
+        return "cannot build a Dockerfile of your own"
+    if has_cache:
+        return "takes no --cache-from or --cache-to"
+    for cell in plan.cells:
+        base = cell.base or plan.base
+        if base.platform != host_platform():
+            return f"runs the image's Python on this host, and so builds only for {host_platform()}"
+    return None

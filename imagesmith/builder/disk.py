@@ -13,66 +13,99 @@ from imagesmith.resolve.lockfile import Layer, Package
 # Wheels unpack to about twice their size, and the build cache or the engine may hold a copy.
 _GROWTH = 3
 _PER_IMAGE = 500_000_000  # the system, Python and bytecode
-# For an index that states no sizes.
-_USUAL_SIZE = {"cuda": 170_000_000, "framework": 150_000_000}
-_USUAL_BINARY, _USUAL_PURE = 20_000_000, 1_000_000
+# Guesses of a wheel's size, for an index that states no sizes.
+_USUAL_SIZE_BY_LAYER = {"cuda": 170_000_000, "framework": 150_000_000}
+_USUAL_BINARY_SIZE = 20_000_000
+_USUAL_PURE_SIZE = 1_000_000
 
 
 def space_needed(stacks: Iterable[Pins]) -> int:
     """Returns the bytes that the images take in an engine. A shared layer counts once."""
-    layers: set[tuple[tuple[str, int], ...]] = set()
+    layers = set()
     for pins in stacks:
         for layer in get_args(Layer):
-            packages = [each for each in pins.packages if each.layer == layer and each.files]
-            layers.add(tuple((each.files[0].name, _size_of(each)) for each in packages))
-    wheels = sum(count for layer in layers for _, count in layer)
-    return wheels * _GROWTH + _PER_IMAGE if layers else 0
+            layers.add(_files_in_layer(pins, layer))
+    if not layers:
+        return 0
+    download_size = 0
+    for files in layers:
+        download_size += sum(file_size for _, file_size in files)
+    return download_size * _GROWTH + _PER_IMAGE
+
+
+def _files_in_layer(pins: Pins, layer: Layer) -> tuple[tuple[str, int], ...]:
+    """Returns the file name and download size of each package in one layer of an image."""
+    files = []
+    for package in pins.packages:
+        if package.layer == layer and package.files:
+            files.append((package.files[0].name, _download_size(package)))
+    return tuple(files)
 
 
 def space_for_layers(packages: Iterable[Package]) -> int:
-    """Returns the bytes that the cache needs: each wheel once, and the largest twice."""
-    sizes = list(map(_size_of, packages))
-    return sum(sizes) + max(sizes) + _PER_IMAGE if sizes else 0
+    """Returns the bytes that the layer builder's cache needs: each wheel, and the largest twice."""
+    sizes = [_download_size(package) for package in packages]
+    if not sizes:
+        return 0
+    return sum(sizes) + max(sizes) + _PER_IMAGE
 
 
 def distinct_packages(stacks: Iterable[Pins]) -> list[Package]:
-    by_hash = {p.files[0].sha256: p for pins in stacks for p in pins.packages if p.files}
+    """Returns the packages that the stacks download. A file that several share is listed once."""
+    by_hash = {}
+    for pins in stacks:
+        for package in pins.packages:
+            if package.files:
+                by_hash[package.files[0].sha256] = package
     return list(by_hash.values())
 
 
-def describe(downloads: Sequence[Package], needs: Mapping[Path | None, int]) -> str:
-    """Words the download, and the space that is needed in each folder."""
+def describe(downloads: Sequence[Package], space_needs: Mapping[Path | None, int]) -> str:
+    """Returns a notice of how much a build downloads, and how much it stores in each folder."""
     parts = []
     if downloads:
-        parts.append(f"downloads up to {size(sum(map(_size_of, downloads)))}")
-    for folder, needed in needs.items():
+        total = sum(_download_size(package) for package in downloads)
+        parts.append(f"downloads up to {size(total)}")
+    for folder, needed in space_needs.items():
         if needed:
             parts.append(f"stores about {size(needed)} in {folder or 'the engine'}")
-    is_guess = any(package.files[0].size is None for package in downloads)
-    caveat = " These are estimates, as the package index states no sizes." if is_guess else ""
-    return f"This build {', and '.join(parts)}.{caveat}"
+    text = f"This build {', and '.join(parts)}."
+    if any(package.files[0].size is None for package in downloads):
+        text += " These are estimates, as the package index states no sizes."
+    return text
 
 
 def check_space(storage: Path | None, needed: int) -> None:
-    """`storage` is None for an engine on another host, which cannot be asked."""
-    for folder in (storage, *storage.parents) if storage else ():
+    """Raises if the disk of the folder `storage` has fewer than `needed` bytes free.
+
+    `storage` is None for an engine on another host, whose disk cannot be checked.
+    """
+    if storage is None:
+        return
+    free = _free_bytes(storage)
+    if free is not None and free < needed:
+        raise HostError(
+            f"These images need about {size(needed)}, and {storage} has {size(free)} free.",
+            "Free some space, build fewer images with --only, or pass --no-disk-check.",
+            "disk-full",
+        )
+
+
+def _free_bytes(path: Path) -> int | None:
+    """Returns the free space at `path` or at its nearest readable parent, or None if unknown."""
+    for folder in (path, *path.parents):
         try:
-            free = shutil.disk_usage(folder).free
+            return shutil.disk_usage(folder).free
         except OSError:  # Docker's own folder is closed to other users
             continue
-        if free < needed:
-            raise HostError(
-                f"These images need about {size(needed)}, and {storage} has {size(free)} free.",
-                "Free some space, build fewer images with --only, or pass --no-disk-check.",
-                "disk-full",
-            )
-        return
+    return None
 
 
-def _size_of(package: Package) -> int:
+def _download_size(package: Package) -> int:
+    """Returns the size of the package's first file, or a guess if the lock does not have it."""
     file = package.files[0]
     if file.size is not None:
         return file.size
     if file.name.endswith("-none-any.whl"):
-        return _USUAL_PURE
-    return _USUAL_SIZE.get(package.layer, _USUAL_BINARY)
+        return _USUAL_PURE_SIZE
+    return _USUAL_SIZE_BY_LAYER.get(package.layer, _USUAL_BINARY_SIZE)

@@ -1,12 +1,16 @@
-"""Has an engine build each cell's Dockerfile, and does no work twice."""
+"""Has an engine build each cell's Dockerfile, and does no work twice.
+
+Images of one stack that differ only in their arch are *siblings*: they have the same layers.
+"""
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from imagesmith._util import scratch
 from imagesmith._util.text import some
@@ -31,7 +35,16 @@ from imagesmith.resolve.locker import Pins
 from imagesmith.scan.images import list_in_place
 
 
+class _Sibling(NamedTuple):
+    """An image that has the layers that a cell needs."""
+
+    image: Image
+    dockerfile: str  # makes the cell's image from this one
+
+
 class DockerfileBuilder(Builder):
+    """Builds images by giving a Dockerfile to an engine."""
+
     def __init__(
         self,
         renderer: Renderer,
@@ -40,131 +53,176 @@ class DockerfileBuilder(Builder):
         waived_files: Sequence[str],
         progress: Progress,
     ) -> None:
+        """Takes in `waived_files` the files that may be in an image though they look secret."""
         super().__init__(renderer, progress)
-        self._engine, self._cache, self._waived_files = engine, cache, waived_files
-        self._shared: list[str] = []
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._begun: set[str] = set()  # CUDA stages
-        self._firsts: dict[str, tuple[str, Image]] = {}  # by stack, with its tag
+        self._engine = engine
+        self._cache = cache
+        self._waived_files = waived_files
+        self._shared_wheels: list[str] = []
+        self._mutexes: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._started_cuda_stages: set[str] = set()
+        self._first_image_by_stack: dict[str, tuple[str, Image]] = {}  # each with its tag
 
     def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
-        new = [pins for cell, pins in cells if not self._engine.image(self.tag(cell))]
-        needs = {self._engine.storage(): disk.space_needed(new)} if new else {}
-        self._announce_needs(disk.distinct_packages(new), needs, check_disk)
-        self._shared = shared_wheels(cells, self.plan.base)
+        """Announces what the cells will download and store, and checks the free disk space."""
+        unbuilt = [pins for cell, pins in cells if not self._engine.image(self.tag(cell))]
+        space_needs = {}
+        if unbuilt:
+            space_needs[self._engine.storage()] = disk.space_needed(unbuilt)
+        self._announce_needs(disk.distinct_packages(unbuilt), space_needs, check_disk)
+        self._shared_wheels = shared_wheels(cells, self.plan.base)
 
     def abort(self) -> None:
+        """Stops the builds that are running in the engine."""
         self._engine.abort()
 
     def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
-        image = self._reuse_or_build(cell, pins, log)
-        self._firsts.setdefault(cell.stack, (self.tag(cell), image))
-        return image
-
-    def _reuse_or_build(self, cell: Cell, pins: Pins, log: Log) -> Image:
-        engine, base, tag = self._engine, cell.base or self.plan.base, self.tag(cell)
-        with self._locks["bases"]:
+        """Returns the cell's image: an earlier one if nothing has changed, or else a new one."""
+        engine = self._engine
+        base = cell.base or self.plan.base
+        tag = self.tag(cell)
+        with self._mutexes["bases"]:
             context, base_ids = self._renderer.for_engine(engine, cell, pins)
         key = context.fingerprint([engine.name, *base_ids, str(base.platform)])
         secrets = secrets_among(context.users_folder.files) if context.users_folder else {}
-        sibling = self._sibling_of(cell, pins)
+
+        sibling = self._find_sibling(cell, pins)
         cache_from = cache_to = None
         if not sibling:
             cache_from, cache_to = self._cache.for_image(cell.axes.stack or "own", key)
-        if cache_to and (names := sorted(secrets.keys() - self._waived_files)):
+        if cache_to:
+            self._refuse_secrets_in_cache(secrets)
+
+        # Only a build can fill the registry's cache, so an earlier image is no use for that.
+        image = None if cache_to else self._find_earlier_build(key, tag)
+        if image:
+            log("nothing has changed since the image was built")
+        else:
+            with self._mutexes["builder"]:
+                engine.prepare_to_build()
+            if sibling:
+                image = self._derive_from_sibling(sibling, tag, log)
+            if not image:
+                image = self._build_context(cell, pins, context, cache_from, cache_to, log)
+            if not context.was_edited():
+                contexts.remember(key, image.id)
+
+        if secrets:
+            record_copied_secrets(engine, image, secrets, self._waived_files)
+        self._cache.export(engine, image, cache_to, log)
+        self._first_image_by_stack.setdefault(cell.stack, (tag, image))
+        return image
+
+    def _refuse_secrets_in_cache(self, secret_files: Collection[str]) -> None:
+        """Raises if the context has a secret that is not waived, as --cache-to could push it."""
+        names = sorted(name for name in secret_files if name not in self._waived_files)
+        if names:
             raise InputError(
                 f"--cache-to could push a private key or a login of the context: {some(names)}.",
                 "Add each to .dockerignore, or waive a test key with --waive file:PATH.",
                 "secret-in-image",
             )
-        image = None if cache_to else self._made_earlier(key, tag)
-        if image:
-            log("nothing has changed since the image was built")
-        else:
-            with self._locks["builder"]:
-                engine.prepare_to_build()
-            if sibling:
-                image = self._from_sibling(*sibling, tag, log)
-            image = image or self._run_build(cell, pins, context, (cache_from, cache_to), log)
-            if not context.was_edited():
-                contexts.remember(key, image.id)
-        if secrets:
-            record_copied_secrets(engine, image, secrets, self._waived_files)
-        self._cache.export(engine, image, cache_to, log)
-        return image
 
-    def _run_build(
+    def _build_context(
         self,
         cell: Cell,
         pins: Pins,
         context: Context,
-        caches: tuple[Cache | None, Cache | None],
+        cache_from: Cache | None,
+        cache_to: Cache | None,
         log: Log,
     ) -> Image:
-        """Has the engine build the context. `caches` are the one to read and the one to write."""
-        base, offline = cell.base or self.plan.base, self.locker.wheelhouse is not None
+        """Has the engine build the cell's context, and returns the image."""
+        base = cell.base or self.plan.base
+        offline = self.locker.wheelhouse is not None
         with context.for_engine() as folder, scratch.scratch_dir() as private:
             secrets = {}
             if not offline:
-                secrets = build_secrets(Path(private), self.locker.network, self._shared)
+                secrets = build_secrets(Path(private), self.locker.network, self._shared_wheels)
             job = BuildJob(
-                folder, self.tag(cell), secrets, offline, None, str(base.platform), *caches
+                folder,
+                self.tag(cell),
+                secrets,
+                offline,
+                platform=str(base.platform),
+                cache_from=cache_from,
+                cache_to=cache_to,
             )
             if context.users_folder:
                 job = job_in_place(job, context, self._engine, Path(private))
-            with self._sharing(cuda_stage(cell, pins, base, offline), job, log):
+            with self._sharing_cuda_stage(cuda_stage(cell, pins, base, offline), job, log):
                 return self._engine.built(job, log)
 
-    def _sibling_of(self, cell: Cell, pins: Pins) -> tuple[Image, str] | None:
-        """Returns an image with the same layers, and the Dockerfile that derives this one."""
-        if cell.stack not in self._firsts:
+    def _find_sibling(self, cell: Cell, pins: Pins) -> _Sibling | None:
+        """Returns an image of this run that has the layers that the cell needs, or None."""
+        if cell.stack not in self._first_image_by_stack:
             return None
-        name, first = self._firsts[cell.stack]
-        stage = sibling_stage(name, cell, pins, self.plan.matrix)
-        return (first, stage_text(stage, offline=True)) if stage else None
+        tag, image = self._first_image_by_stack[cell.stack]
+        stage = sibling_stage(tag, cell, pins, self.plan.matrix)
+        if not stage:
+            return None
+        return _Sibling(image, stage_text(stage, offline=True))
 
-    def _from_sibling(self, sibling: Image, text: str, tag: str, log: Log) -> Image | None:
-        """Derives the image from its sibling, which is quicker than the builder's cache.
+    def _derive_from_sibling(self, sibling: _Sibling, tag: str, log: Log) -> Image | None:
+        """Makes an image by changing only its sibling's variables and labels.
 
-        That cache also misses at times while other builds run.
+        This is quicker than the engine's build cache, which also misses at times while other
+        builds run. Returns None if the sibling's tag has been moved to an image with other layers.
         """
         with scratch.scratch_dir() as folder:
-            Path(folder, "Dockerfile").write_text(text, "utf-8")
-            job = BuildJob(Path(folder), tag, {}, offline=True, platform=sibling.platform)
+            Path(folder, "Dockerfile").write_text(sibling.dockerfile, "utf-8")
+            job = BuildJob(Path(folder), tag, {}, offline=True, platform=sibling.image.platform)
             image = self._engine.built(job, log)
-        return image if image.layers == sibling.layers else None  # else its name has been moved
+        if image.layers != sibling.image.layers:
+            return None
+        return image
 
-    def _made_earlier(self, key: str, tag: str) -> Image | None:
-        image = self._engine.image(known) if (known := contexts.recall(key)) else None
+    def _find_earlier_build(self, key: str, tag: str) -> Image | None:
+        """Returns the image that was built from the same inputs, tagged with `tag`, or None."""
+        image_id = contexts.recall(key)
+        if not image_id:
+            return None
+        image = self._engine.image(image_id)
         if image and tag not in image.tags:
             self._engine.tag(image.id, tag)
             return image.with_tags(tag)
         return image
 
     @contextmanager
-    def _sharing(self, stage: str | None, job: BuildJob, log: Log) -> Iterator[None]:
-        """Sees to it that the CUDA layer is made once, and holds up as little as it can."""
-        engine, alone = self._engine, replace(job, tag=None, target=SHARED_STAGE)
-        with self._locks[stage or ""]:
-            is_first = bool(stage) and stage not in self._begun
-            if is_first and not engine.shares_running_steps:
-                engine.build(alone, log)
-            self._begun.add(stage or "")
+    def _sharing_cuda_stage(self, stage_key: str | None, job: BuildJob, log: Log) -> Iterator[None]:
+        """Wraps a build so that its CUDA stage, which other cells may share, is built only once.
+
+        If the engine cannot share a step between running builds, the first cell builds that stage
+        alone while the other cells wait.
+        """
+        engine = self._engine
+        stage_job = replace(job, tag=None, target=SHARED_STAGE)
+        is_first = False
+        if stage_key:
+            with self._mutexes[stage_key]:
+                is_first = stage_key not in self._started_cuda_stages
+                if is_first and not engine.shares_running_steps:
+                    engine.build(stage_job, log)
+                self._started_cuda_stages.add(stage_key)
+
         # BuildKit exports on one core, and only when all else is done. A build of this stage alone
         # has it exported meanwhile. With a wheelhouse, that would send all the wheels twice.
-        if not (is_first and engine.shares_running_steps) or job.offline or job.cache_from:
+        exports_early = is_first and engine.shares_running_steps
+        if not exports_early or job.offline or job.cache_from:
             yield
             return
         with ThreadPoolExecutor(1) as pool:
-            early = pool.submit(self._export_early, alone)
+            stage_image_id = pool.submit(self._export_stage, stage_job)
             try:
                 yield
             finally:
                 with suppress(HostError):
-                    engine.discard(early.result())
+                    engine.discard(stage_image_id.result())
 
-    def _export_early(self, job: BuildJob) -> str:
+    def _export_stage(self, job: BuildJob) -> str:
+        """Builds one stage as a temporary image, lists it for the scan, and returns its id."""
         image = self._engine.built(job, lambda line: None)
-        contexts.remember(f"stage-{image.id[7:]}", image.id)  # for `clean`, if this is killed
-        list_in_place(self._engine, image, lambda path, size: None)  # for the scan to come
+        # If this process is killed, `clean` finds the image by this record.
+        contexts.remember(f"stage-{image.id.removeprefix('sha256:')}", image.id)
+        list_in_place(self._engine, image, lambda path, size: None)
         return image.id

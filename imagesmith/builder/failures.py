@@ -1,9 +1,10 @@
 """Says why a build failed, from its log."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
+from typing import NamedTuple
 
 from imagesmith._util.text import last_lines
 from imagesmith.builder.apt_lock import VERSION_IS_GONE
@@ -15,78 +16,116 @@ from imagesmith.model.errors import FREE_SPACE
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import series
 
-_NETWORK = "Check the network, and the mirror and proxy settings."
-_SET_CA = "Set IMAGESMITH_CA_BUNDLE to your CA's certificate."
-_MOUNT_CA = (
-    "Your Dockerfile has to mount it, as in "
-    "`RUN --mount=type=secret,id=ca PIP_CERT=/run/secrets/ca pip install ...`."
-)
-_CAUSES = (
-    ("disk-full", r"[Nn]o space left on device", FREE_SPACE),
-    ("build-failed", r"^(imagesmith|edit-torch|build-torch): ", "Fix that, and build again."),
-    (
+
+class _Cause(NamedTuple):
+    """A cause of failure that one line of a build's output reveals."""
+
+    code: str
+    pattern: str
+    remedy: str
+    user_dockerfile_remedy: str = ""  # a further step, if the Dockerfile is the user's own
+
+
+# In each list, the first cause that matches wins.
+_GENERAL_CAUSES = (
+    _Cause("disk-full", r"[Nn]o space left on device", FREE_SPACE),
+    _Cause("build-failed", r"^(imagesmith|edit-torch|build-torch): ", "Fix that, and build again."),
+    _Cause(
         "hash-mismatch",
         r"Hash mismatch|Bad CRC|DO NOT MATCH THE HASHES|checksums? did NOT match",
         "A file is not the one that was locked. If you trust it, run `imagesmith lock --upgrade`.",
     ),
-    (
+    _Cause(
         "lock-outdated",
         VERSION_IS_GONE.pattern,
         "Leave out --locked, or set IMAGESMITH_APT_MIRROR to a snapshot that has that version.",
     ),
 )
-_OF_THE_NETWORK = (
-    (
+_INDEX_CAUSES = (
+    _Cause(
         "index-unreachable",
         r"UnknownIssuer|certificate (verif|problem)|certificate is NOT trusted",
-        _SET_CA,
+        "Set IMAGESMITH_CA_BUNDLE to your CA's certificate.",
+        user_dockerfile_remedy="Your Dockerfile has to mount it, as in "
+        "`RUN --mount=type=secret,id=ca PIP_CERT=/run/secrets/ca pip install ...`.",
     ),
-    (
+    _Cause(
         "index-unreachable",
         r"\b40[13] +(Unauthorized|Forbidden)|error: 40[13]",
         "Check the credentials.",
     ),
-    (
+    _Cause(
         "index-unreachable",
         r"Could not resolve|failure resolving|dns error|Failed to (fetch|download|connect)",
-        _NETWORK,
+        "Check the network, and the mirror and proxy settings.",
     ),
-    ("build-failed", r"Unable to locate package", "Check the names under `apt`."),
+    _Cause("build-failed", r"Unable to locate package", "Check the names under `apt`."),
 )
-_IN_SOURCE = ("build-failed", r"[:(]\d+\)?: (fatal )?error", "Correct the source.")
-_IN_PYTHON = ("build-failed", r"^(?!subprocess\.)[\w.]+(Error|Exception): ", "Fix that.")
-_IN_A_SETUP_SCRIPT = re.compile(r"The build backend returned an error|Failed to build `")
-_DOWNLOADS = (
-    "build-failed",
-    r"127\.0\.0\.1(:| port |', port=)9\b|urlopen error \[Errno 111\]",
-    "Its setup script downloads files that are not locked. "
-    "Turn that off with a variable under `env`, or "
-    "list the package under `extensions`, which have the network.",
+_SETUP_SCRIPT_CAUSES = (
+    _Cause(
+        "build-failed",
+        r"127\.0\.0\.1(:| port |', port=)9\b|urlopen error \[Errno 111\]",
+        "Its setup script downloads files that are not locked. "
+        "Turn that off with a variable under `env`, or "
+        "list the package under `extensions`, which have the network.",
+    ),
 )
-_TRAILER = re.compile(r"-{6}|> \[|(#\d+ )?ERROR: (executor|process|failed to)|executor failed")
-_NO_GPU = "A build has no GPU. Keep the setup script from asking for one, with its `env`."
+# Any error of a compiler or of Python. These are tried last.
+_VAGUE_CAUSES = (
+    _Cause("build-failed", r"[:(]\d+\)?: (fatal )?error", "Correct the source."),
+    _Cause("build-failed", r"^(?!subprocess\.)[\w.]+(Error|Exception): ", "Fix that."),
+)
+_SETUP_SCRIPT_FAILED = re.compile(r"The build backend returned an error|Failed to build `")
+_STEP_AND_TIME = re.compile(r"^#\d+ [\d.]+ ")  # BuildKit starts each line of output with these
+# The lines with which an engine sums up a failure. They say nothing of the cause.
+_ENGINE_SUMMARY = re.compile(
+    r"-{6}|> \[|(#\d+ )?ERROR: (executor|process|failed to)|executor failed"
+)
 
 
-def explain_failure(output: str, log: Path, axes: Axes, is_users: bool = False) -> Finding:
-    """`output` is the end of the log. `is_users` is for the user's own Dockerfile."""
-    lines = [re.sub(r"^#\d+ [\d.]+ ", "", line).strip() for line in output.splitlines()]
+def explain_failure(
+    output: str, log: Path, axes: Axes, is_user_dockerfile: bool = False
+) -> Finding:
+    """Returns a finding that says why a build failed, and what to do next.
 
-    def seen(code: str, pattern: str, remedy: str) -> Finding | None:
-        line = next((line for line in reversed(lines) if re.search(pattern, line)), None)
-        return Finding(code, f"The build failed: {line[:300]}", remedy) if line else None
+    `output` is the end of the build's output, and the file `log` has all of it.
+    """
+    lines = [_STEP_AND_TIME.sub("", line).strip() for line in output.splitlines()]
+    if _SETUP_SCRIPT_FAILED.search(output):
+        # Whatever a setup script prints about the network, the index has served its source.
+        causes = [*_GENERAL_CAUSES, *_SETUP_SCRIPT_CAUSES]
+    else:
+        causes = [*_GENERAL_CAUSES, *_INDEX_CAUSES]
 
-    tail = last_lines("\n".join(line[:200] for line in lines if not _TRAILER.match(line)))
-    # Whatever a setup script prints, the index has served its source.
-    causes = [*_CAUSES, *([_DOWNLOADS] if _IN_A_SETUP_SCRIPT.search(output) else _OF_THE_NETWORK)]
-    found = next(filter(None, starmap(seen, causes)), None) or _explained(log, axes)
-    if found and is_users and found.remedy == _SET_CA:
-        found = replace(found, remedy=f"{_SET_CA} {_MOUNT_CA}")
-    if found := found or seen(*_IN_SOURCE) or seen(*_IN_PYTHON):
-        return replace(found, remedy=f"{found.remedy} The log is {log}.")
+    finding = (
+        _first_matching_cause(causes, lines, is_user_dockerfile)
+        or _diagnose_log(log, axes)
+        or _first_matching_cause(_VAGUE_CAUSES, lines, is_user_dockerfile)
+    )
+    if finding:
+        return replace(finding, remedy=f"{finding.remedy} The log is {log}.")
+
+    step_output = [line[:200] for line in lines if not _ENGINE_SUMMARY.match(line)]
+    tail = last_lines("\n".join(step_output))
     return Finding("build-failed", f"The build failed:\n{tail}", f"Read the log, {log}.")
 
 
-def _explained(log: Path, axes: Axes) -> Finding | None:
+def _first_matching_cause(
+    causes: Sequence[_Cause], lines: Sequence[str], is_user_dockerfile: bool
+) -> Finding | None:
+    """Returns a finding for the first cause that a line matches, quoting the last such line."""
+    for cause in causes:
+        for line in reversed(lines):
+            if re.search(cause.pattern, line):
+                remedy = cause.remedy
+                if is_user_dockerfile and cause.user_dockerfile_remedy:
+                    remedy += f" {cause.user_dockerfile_remedy}"
+                return Finding(cause.code, f"The build failed: {line[:300]}", remedy)
+    return None
+
+
+def _diagnose_log(log: Path, axes: Axes) -> Finding | None:
+    """Returns the first error that the rules of `explain` find in the whole log, or None."""
     setup = Setup(
         archs=axes.image_archs,
         cuda=series(axes.cuda) or None,
@@ -95,12 +134,13 @@ def _explained(log: Path, axes: Axes) -> Finding | None:
         framework_version=axes.framework_version or None,
     )
     with log.open("rb") as file:
-        cause = next(iter(diagnose(pieces(file), setup).errors), None)
-    if cause is None:
+        errors = diagnose(pieces(file), setup).errors
+    if not errors:
         return None
-    found = cause.finding
-    quotes = "\n".join(quote.text for quote in cause.evidence)
-    message = f"The build failed: {found.message}\n{quotes}"
-    if found.code == "gpu-not-visible":
-        return Finding("arch-undetected", message, _NO_GPU)
-    return replace(found, message=message)
+    error = errors[0]
+    quotes = "\n".join(quote.text for quote in error.evidence)
+    message = f"The build failed: {error.finding.message}\n{quotes}"
+    if error.finding.code == "gpu-not-visible":
+        remedy = "A build has no GPU. Keep the setup script from asking for one, with its `env`."
+        return Finding("arch-undetected", message, remedy)
+    return replace(error.finding, message=message)

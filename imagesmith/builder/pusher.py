@@ -1,4 +1,4 @@
-"""Pushes built images under their cells' tags, which claim nothing."""
+"""Pushes built images under their cells' tags. Such a tag does not mean "certified"."""
 
 from collections.abc import Callable
 
@@ -12,23 +12,31 @@ from imagesmith.oci.uploads import Uploads
 from imagesmith.resolve.cell import Cell
 from imagesmith.store.tags import pushed_tag
 
-_TASK = "push"
+_TASK = "push"  # its name in the progress report
 
 
 class Pusher:
+    """Pushes the images of one run to one repository."""
+
     def __init__(
-        self, registry: Registry, engine: Callable[[], Engine], progress: Progress
+        self, registry: Registry, connect: Callable[[], Engine], progress: Progress
     ) -> None:
-        """It raises at once if the registry cannot be written to."""
+        """Raises at once if the registry cannot be written to.
+
+        `connect` is called only for an image that an engine has built.
+        """
         registry.require_push()
-        self._registry, self._engine, self._progress = registry, engine, progress
-        self._uploads = Uploads(registry, self._report)
-        self._has_begun = False
+        self._registry = registry
+        self._connect = connect
+        self._progress = progress
+        self._uploads = Uploads(registry, self._show_progress)
+        self._is_task_shown = False
 
     def close(self) -> None:
+        """Stops the uploads, and ends the push's line in the progress report."""
         self._uploads.close()
-        if self._has_begun:
-            self._has_begun = False
+        if self._is_task_shown:
+            self._is_task_shown = False
             self._progress.done(_TASK, "finished")
 
     def begin(self, layer: Layer) -> None:
@@ -36,19 +44,21 @@ class Pusher:
         self._uploads.start(layer)
 
     def push(self, cell: Cell, image: Image, log: Callable[[str], None]) -> str:
-        """Returns the reference by digest."""
-        registry, tag = self._registry, pushed_tag(cell.axes)
+        """Pushes the image under the cell's tag, and returns its reference by digest."""
+        registry = self._registry
+        tag = pushed_tag(cell.axes)
         with well_formed(registry.reference):
-            if stored := stored_image(image.id):
+            if stored := stored_image(image.id):  # the layer builder made it
                 self._uploads.push(stored, tag)
                 manifest = stored.manifest
             else:
-                engine = self._engine()
+                engine = self._connect()
                 manifest = upload(engine, registry, image, engine.config_digest(image), log, tag)
         return str(registry.reference.at(manifest.digest))
 
-    def _report(self, text: str) -> None:
-        if not self._has_begun:
-            self._has_begun = True
+    def _show_progress(self, text: str) -> None:
+        """Shows how far the uploads are. The first call adds the push to the progress report."""
+        if not self._is_task_shown:
+            self._is_task_shown = True
             self._progress.stage(_TASK, f"to {self._registry.reference.name}")
         self._progress.detail(_TASK, text)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from imagesmith.builder.builder import Builder
-from imagesmith.builder.choice import writes_layers
+from imagesmith.builder.builder import Builder, writes_layers
 from imagesmith.builder.dockerfile_builder import DockerfileBuilder
 from imagesmith.builder.pipeline import Pipeline
 from imagesmith.builder.pusher import Pusher

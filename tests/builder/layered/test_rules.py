@@ -109,7 +109,7 @@ def test_a_meter_gives_bytes_rate_and_time_left():
 
 def test_the_builders_own_lines_are_not_shown():
     said = []
-    progress = BuildProgress(said.append, is_users=False)
+    progress = BuildProgress(said.append, is_user_dockerfile=False)
     for line in (
         "--> 8acc7d7e3049",
         "#7 sha256:0c1a2b",

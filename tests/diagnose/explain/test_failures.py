@@ -60,5 +60,5 @@ def test_the_tests_own_limit_on_shared_memory_is_not_the_images_fault():
 )
 def test_a_dockerfile_of_ones_own_that_fails(tmp_path, output, words):
     (tmp_path / "log").write_text(output)
-    found = explain_failure(output, tmp_path / "log", AXES, is_users=True)
+    found = explain_failure(output, tmp_path / "log", AXES, is_user_dockerfile=True)
     assert words in found.message + found.remedy
