@@ -1,9 +1,10 @@
-"""An in-toto statement about one image, signed in a DSSE envelope. Pure."""
+"""Signs and verifies in-toto statements about an image, in DSSE envelopes. It does no I/O."""
 
 import base64
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from imagesmith.oci.registry import as_bytes
@@ -16,16 +17,20 @@ Envelope = dict[str, Any]
 
 @dataclass(frozen=True)
 class Statement:
-    digests: tuple[str, ...]  # of its subjects
+    """Holds what is signed about an image: a certificate or an SBOM, as the predicate."""
+
+    digests: tuple[str, ...]  # of the manifests that the statement is about
     predicate_type: str
     predicate: Any
 
 
 def sign_envelope(name: str, statement: Statement, key: PrivateKey) -> Envelope:
+    """Signs a statement about an image in the repository `name`, and returns the DSSE envelope."""
+    subjects = [{"name": name, "digest": {"sha256": digest[7:]}} for digest in statement.digests]
     payload = as_bytes(
         {
             "_type": "https://in-toto.io/Statement/v1",
-            "subject": [{"name": name, "digest": {"sha256": d[7:]}} for d in statement.digests],
+            "subject": subjects,
             "predicateType": statement.predicate_type,
             "predicate": statement.predicate,
         }
@@ -39,12 +44,14 @@ def sign_envelope(name: str, statement: Statement, key: PrivateKey) -> Envelope:
 
 
 def verify_envelope(envelope: Envelope, keys: Sequence[PublicKey]) -> Statement | None:
-    """None unless one of the keys has signed exactly these bytes."""
+    """Returns the envelope's statement if one of the keys has signed it, and otherwise None."""
     try:
         payload = base64.b64decode(envelope["payload"], validate=True)
         signatures = [base64.b64decode(entry["sig"]) for entry in envelope["signatures"]]
         message = _to_be_signed(payload)
-        is_signed = any(key.accepts(signature, message) for key in keys for signature in signatures)
+        is_signed = any(
+            key.accepts(signature, message) for key, signature in product(keys, signatures)
+        )
         if envelope["payloadType"] != PAYLOAD_TYPE or not is_signed:
             return None
         fields = json.loads(payload)
@@ -55,7 +62,7 @@ def verify_envelope(envelope: Envelope, keys: Sequence[PublicKey]) -> Statement 
 
 
 def claimed_type(envelope: Envelope) -> str:
-    """Its predicate's type, on nobody's word."""
+    """Returns the predicate type in an envelope without checking its signature, or "" if none."""
     try:
         return str(json.loads(base64.b64decode(envelope["payload"]))["predicateType"])
     except (ValueError, KeyError, TypeError):
@@ -63,4 +70,5 @@ def claimed_type(envelope: Envelope) -> str:
 
 
 def _to_be_signed(payload: bytes) -> bytes:
+    """Returns the bytes that a DSSE signature covers: the payload with its type and lengths."""
     return b"DSSEv1 %d %s %d %s" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)

@@ -1,9 +1,10 @@
-"""The certificates that a registry holds, as far as their signatures bear them out."""
+"""Reads the certificates that a registry holds, and keeps those whose signatures verify."""
 
 import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pydantic import BaseModel, ValidationError
 
@@ -22,23 +23,29 @@ _DISTRUST = "Do not use this image; ask its publisher."
 
 
 def certificate_type(arch: int) -> str:
-    """cosign looks at no predicate, so the arch is in the type, which it does check."""
+    """Returns the predicate type of a certificate for an arch.
+
+    The arch is part of the type, because cosign checks the type and does not read the predicate.
+    """
     return f"urn:imagesmith:certificate:v1:sm{arch}"
 
 
 def arch_of_type(predicate_type: str) -> int | None:
-    found = _TYPE.fullmatch(predicate_type)
-    return int(found[1]) if found else None
+    """Returns the arch in a certificate's predicate type, or None for any other type."""
+    match = _TYPE.fullmatch(predicate_type)
+    return int(match[1]) if match else None
 
 
-class _Published(BaseModel):
-    """What the predicate holds beside the certificate's own fields."""
+class _PublishedFields(BaseModel):
+    """Holds the fields that a published predicate has beside those of the certificate."""
 
-    tags: list[str]  # the immutable one, then the moving ones that it may hold
+    tags: list[str]  # the immutable tag, then the moving tags that may point to the image
 
 
 @dataclass(frozen=True)
 class SignedCertificate:
+    """Holds a registry's certificate whose signature is good, with its image's signed tags."""
+
     certificate: Certificate
     entry: Entry
     tags: tags.Tags
@@ -47,38 +54,43 @@ class SignedCertificate:
 
 @dataclass(frozen=True)
 class Evidence:
-    valid: dict[int, SignedCertificate]  # the newest for each arch
-    doubts: tuple[Finding, ...]  # about what else is attached
+    """Holds what the attachments of one image in a registry show."""
+
+    valid: dict[int, SignedCertificate]  # the newest good certificate for each arch
+    doubts: tuple[Finding, ...]  # why other attachments do not count
 
 
 def evidence_for(registry: Registry, manifest: Manifest, keys: Sequence[PublicKey]) -> Evidence:
+    """Fetches the certificates that are attached to an image, and checks them against the keys."""
+    layouts = Attachments(registry, manifest).layouts()
+    only_in_att = [envelope for envelope in layouts["att"] if envelope not in layouts["bundle"]]
+    pinned = str(registry.reference.at(manifest.digest))
     valid: list[SignedCertificate] = []
     doubts = []
-    layouts = Attachments(registry, manifest).layouts()
-    for envelope in [
-        *layouts["bundle"],
-        *(e for e in layouts["att"] if e not in layouts["bundle"]),
-    ]:
+    for envelope in layouts["bundle"] + only_in_att:
         statement = verify_envelope(envelope, keys)
         if statement is None:
             message = "What is attached was signed with another key, or was changed afterwards."
-            doubts.append(
-                Finding("bad-signature", message, "Check that the key is the publisher's.")
-            )
+            remedy = "Check that the key is the publisher's."
+            doubts.append(Finding("bad-signature", message, remedy))
         elif arch_of_type(statement.predicate_type):
-            found = _read(statement, manifest, str(registry.reference.at(manifest.digest)))
-            if isinstance(found, SignedCertificate):
-                valid.append(found)
+            outcome = _certificate_in(statement, manifest, pinned)
+            if isinstance(outcome, SignedCertificate):
+                valid.append(outcome)
             else:
-                doubts.append(found)
+                doubts.append(outcome)
     valid.sort(key=lambda signed: signed.entry.created)
-    return Evidence({signed.entry.arch: signed for signed in valid}, tuple(dict.fromkeys(doubts)))
+    newest_by_arch = {signed.entry.arch: signed for signed in valid}
+    return Evidence(newest_by_arch, tuple(dict.fromkeys(doubts)))
 
 
-def _read(statement: Statement, manifest: Manifest, pinned: str) -> SignedCertificate | Finding:
+def _certificate_in(
+    statement: Statement, manifest: Manifest, pinned: str
+) -> SignedCertificate | Finding:
+    """Returns the certificate in a verified statement, or why it does not certify this image."""
     try:
         certificate = Certificate.model_validate(statement.predicate)
-        immutable, *moving = _Published.model_validate(statement.predicate).tags
+        immutable, *moving = _PublishedFields.model_validate(statement.predicate).tags
         entry = replace(Entry.from_fields(statement.predicate), remote=pinned)
     except (ValidationError, ValueError):
         message = "A signed certificate is in a format that this imagesmith does not know."
@@ -94,34 +106,56 @@ def _read(statement: Statement, manifest: Manifest, pinned: str) -> SignedCertif
 def survey(
     registry: Registry, keys: Sequence[PublicKey], archs: Collection[int] = ()
 ) -> tuple[list[SignedCertificate], dict[str, Finding]]:
-    """Every published certificate for `archs`, or for any. Then each tag that has none, and why."""
+    """Checks every immutable tag of a repository, for `archs` or for any arch.
 
-    def look(tag: str) -> SignedCertificate | Finding | None:
-        manifest, arch = registry.manifest(tag), tags.arch_of(tag) or 0
-        if manifest is None or is_removed(manifest):
-            return None
-        found = evidence_for(registry, manifest, keys)
-        return found.valid.get(arch) or why_not(found, arch)
-
-    listed = [tag for tag in registry.tags() if tags.digest_prefix_of(tag)]
-    listed = [tag for tag in listed if not archs or tags.arch_of(tag) in archs]
+    Returns the good certificates, and for each tag that has none, the reason.
+    """
+    immutable_tags = []
+    for tag in registry.tags():
+        if tags.digest_prefix_of(tag) and (not archs or tags.arch_of(tag) in archs):
+            immutable_tags.append(tag)
     with ThreadPoolExecutor(8) as pool:
-        results = dict(zip(listed, pool.map(look, listed), strict=True))
-    return (
-        [found for found in results.values() if isinstance(found, SignedCertificate)],
-        {tag: found for tag, found in results.items() if isinstance(found, Finding)},
-    )
+        outcomes = list(pool.map(partial(_check_tag, registry, keys), immutable_tags))
+
+    certificates, unverified = [], {}
+    for tag, outcome in zip(immutable_tags, outcomes, strict=True):
+        if isinstance(outcome, SignedCertificate):
+            certificates.append(outcome)
+        elif isinstance(outcome, Finding):
+            unverified[tag] = outcome
+    return certificates, unverified
+
+
+def _check_tag(
+    registry: Registry, keys: Sequence[PublicKey], tag: str
+) -> SignedCertificate | Finding | None:
+    """Returns the certificate for the arch that a tag claims, or why there is no good certificate.
+
+    Returns None if the tag has been removed.
+    """
+    manifest = registry.manifest(tag)
+    if manifest is None or is_removed(manifest):
+        return None
+    arch = tags.arch_of(tag) or 0
+    evidence = evidence_for(registry, manifest, keys)
+    return evidence.valid.get(arch) or why_not_certified(evidence, arch)
 
 
 def is_removed(manifest: Manifest) -> bool:
-    """Whether it is what a removed tag points to, in a registry that deletes nothing."""
+    """Returns whether a manifest is the placeholder that a removed tag points to.
+
+    A registry that deletes nothing gets such a placeholder.
+    """
     return bool(manifest.document.get("artifactType"))
 
 
-def why_not(found: Evidence, arch: int | None) -> Finding:
-    if found.valid:
-        listed = ", ".join(f"sm_{known}" for known in sorted(found.valid))
-        message = f"It is certified for {listed}, and not for sm_{arch}."
+def why_not_certified(evidence: Evidence, arch: int | None) -> Finding:
+    """Explains why an image's attachments hold no good certificate for the arch."""
+    if evidence.valid:
+        certified_archs = ", ".join(f"sm_{other}" for other in sorted(evidence.valid))
+        message = f"It is certified for {certified_archs}, and not for sm_{arch}."
         return Finding("wrong-arch", message, "Use `imagesmith pick` to find one that is.")
+    if evidence.doubts:
+        return evidence.doubts[0]
     message = "It has no certificate. It never had one, or that was withdrawn."
-    return next(iter(found.doubts), Finding("no-certificate", message, "Use another image."))
+    return Finding("no-certificate", message, "Use another image.")

@@ -1,4 +1,4 @@
-"""A Kyverno policy that admits a GPU pod only if its images have a signed certificate. Pure."""
+"""Makes a Kyverno policy that admits a GPU pod only if its images have a signed certificate."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,10 +29,14 @@ _GPUS_ASKED = (
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML that is easy to read: with no anchors, and with keys as blocks of text."""
+
     def ignore_aliases(self, data: Any) -> bool:
+        """Makes PyYAML write a repeated value again, and not refer to it by an alias."""
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Represents a string in YAML, as a literal block if it has several lines."""
         style = "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
@@ -48,11 +52,16 @@ def kyverno_policy(
     namespaces: Sequence[str],
     only_reports: bool,
 ) -> dict[str, Any]:
-    """`allowed` are globs of images that need no certificate, such as a sidecar's."""
+    """Returns a ClusterPolicy that demands a signed certificate for every arch among `gpus`.
+
+    `allowed` holds globs of images that need no certificate, such as sidecars. With
+    `only_reports`, the policy reports a pod and does not refuse it.
+    """
     drivers = drivers_by_arch(gpus)
-    verification: dict[str, Any] = {
-        "imageReferences": ["*"],
-        **({"skipImageReferences": list(allowed)} if allowed else {}),
+    verification: dict[str, Any] = {"imageReferences": ["*"]}
+    if allowed:
+        verification["skipImageReferences"] = list(allowed)
+    verification |= {
         "failureAction": "Audit" if only_reports else "Enforce",
         "required": True,
         "mutateDigest": not only_reports,  # so that the tag cannot move before the pull
@@ -60,7 +69,9 @@ def kyverno_policy(
         "useCache": False,  # so that a withdrawal counts at once
         "attestations": [_attestation(arch, drivers.get(arch), keys) for arch in archs_of(gpus)],
     }
-    pods = {"kinds": ["Pod"], **({"namespaces": list(namespaces)} if namespaces else {})}
+    pods = {"kinds": ["Pod"]}
+    if namespaces:
+        pods["namespaces"] = list(namespaces)
     rule = {
         "name": "certified-images",
         "match": {"any": [{"resources": pods}]},
@@ -83,6 +94,7 @@ def kyverno_policy(
 
 
 def _attestation(arch: int, driver: str | None, keys: Sequence[PublicKey]) -> dict[str, Any]:
+    """Returns the part of the policy that demands a certificate for one arch and its driver."""
     # A certificate is signed with a key, and is in no transparency log.
     unlogged = {"rekor": {"ignoreTlog": True}, "ctlog": {"ignoreSCT": True}}
     signers = [{"keys": {"publicKeys": key.pem, **unlogged}} for key in keys]
@@ -108,6 +120,8 @@ def _attestation(arch: int, driver: str | None, keys: Sequence[PublicKey]) -> di
 
 
 def as_yaml(policy: dict[str, Any]) -> str:
-    lines = ["Made by imagesmith. This policy cannot see:", *(f"- {each}" for each in BLIND_SPOTS)]
-    text = yaml.dump(policy, Dumper=_Dumper, sort_keys=False, width=200)
-    return "".join(f"# {line}\n" for line in lines) + text
+    """Returns the policy as YAML, below a comment that lists what the policy cannot see."""
+    comment = "# Made by imagesmith. This policy cannot see:\n"
+    for blind_spot in BLIND_SPOTS:
+        comment += f"# - {blind_spot}\n"
+    return comment + yaml.dump(policy, Dumper=_Dumper, sort_keys=False, width=200)

@@ -1,8 +1,9 @@
-"""Publishes certified images: the image, then its evidence, and the tags last."""
+"""Publishes certified images: first the image, then its evidence, and the tags last."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from imagesmith.engine.interface import Engine
 from imagesmith.engine.upload import upload, upload_tag, uploaded
@@ -14,139 +15,188 @@ from imagesmith.publish.attachments import Attachments
 from imagesmith.publish.eligibility import Publishable
 from imagesmith.publish.envelope import Envelope, Statement, sign_envelope, verify_envelope
 from imagesmith.publish.evidence import SBOM_TYPE, certificate_type, evidence_for, is_removed
-from imagesmith.publish.keys import PrivateKey, PublicKey, parse_public
+from imagesmith.publish.keys import PrivateKey, parse_stored
 from imagesmith.publish.sbom import sbom_of
 from imagesmith.publish.unpublish import repository_lock, withdraw_from
 from imagesmith.store.entry import Entry
-from imagesmith.store.ledger import delete_publication, read_ledger, store_publication
+from imagesmith.store.ledger import Publication, delete_publication, read_ledger, store_publication
 
 
 @dataclass
 class Published:
+    """Reports what `publish` did for one image and arch, or what it would do in a dry run."""
+
     release: Publishable
-    pinned: str | None = None  # unknown in a dry run, until the image has been pushed
-    steps: list[str] = field(default_factory=list)  # empty if all was in place
-    tags: list[str] = field(default_factory=list)  # those that point to it
-    findings: list[Finding] = field(default_factory=list)  # what could not be changed
+    pinned: str | None = None  # the reference by digest; None if a dry run would have to push
+    steps: list[str] = field(default_factory=list)  # empty if everything was in place
+    tags: list[str] = field(default_factory=list)  # the tags that point to the image
+    findings: list[Finding] = field(default_factory=list)  # what the registry did not let change
 
 
 @dataclass(frozen=True)
 class Publisher:
+    """Publishes certified images to one repository.
+
+    Where a method takes a `manifest` that is None, a dry run has not pushed the image.
+    """
+
     engine: Engine
     registry: Registry
     key: PrivateKey
     progress: Progress
     dry_run: bool = False
-    earlier: Sequence[Published] = ()  # of this run, which a dry one has not put in the registry
+    # What this command has published so far. After a dry run, the registry does not show that.
+    earlier: Sequence[Published] = ()
 
     def publish(self, release: Publishable) -> Published:
-        done, task = Published(release), release.tags.immutable
+        """Pushes an image, attaches its signed certificate and SBOM, and sets its tags.
+
+        A step that is already done is skipped, so a second call finishes an interrupted call.
+        """
+        report = Published(release)
+        entry, task = release.entry, release.tags.immutable
         self.progress.stage(task, "planning" if self.dry_run else "publishing")
         with repository_lock(self.registry):
-            manifest = self._existing(release)
-            if manifest is None:
-                done.steps.append(
-                    f"push the image as {upload_tag(release.entry.config_digest[7:19])}"
-                )
-                manifest = None if self.dry_run else self._push(release, task)
-            keys = self._begin(release, manifest, done) if manifest else set()
-            self._require_standing(release.entry, manifest, keys)
-            try:
-                self._attach(release, manifest, done)
-                self._move_tags(release, manifest, done)
-                if done.pinned and not self.dry_run:
-                    store_publication(release.entry, done.pinned, done.tags, keys)
-            finally:
-                self._require_standing(release.entry, manifest, keys)
-        return done
+            manifest = self._existing_manifest(release)
+            was_there = manifest is not None
+            if not was_there:
+                report.steps.append(f"push the image as {upload_tag(entry.config_digest[7:19])}")
+                if not self.dry_run:
+                    log = partial(self.progress.detail, task)
+                    manifest = upload(
+                        self.engine, self.registry, release.image, entry.config_digest, log
+                    )
 
-    def _require_standing(self, entry: Entry, manifest: Manifest | None, keys: set[str]) -> None:
-        """Takes it all back if the image has failed or been withdrawn since the command began."""
-        digest, arch = entry.config_digest, entry.arch
-        last = read_ledger(digest).standing().get(digest, {}).get(arch)
-        if self.dry_run or manifest is None or (last and last.verdict == "certified"):
+            signers: set[str] = set()
+            if manifest:
+                report.pinned = self._pinned(manifest)
+                signers = self._record_start(entry, manifest, was_there)
+            self._undo_unless_certified(entry, manifest, signers)
+            try:
+                self._attach_evidence(release, manifest, report)
+                self._set_tags(release, manifest, report)
+                if report.pinned and not self.dry_run:
+                    store_publication(entry, report.pinned, report.tags, signers)
+            finally:
+                self._undo_unless_certified(entry, manifest, signers)
+        return report
+
+    def _pinned(self, manifest: Manifest) -> str:
+        """Returns the reference by digest of a manifest in this repository."""
+        return str(self.registry.reference.at(manifest.digest))
+
+    def _existing_manifest(self, release: Publishable) -> Manifest | None:
+        """Returns the image's manifest if the repository has the image already.
+
+        Such an image is not pushed again, since another engine would give it another manifest.
+        """
+        digest = release.entry.config_digest
+        tagged = self.registry.manifest(release.tags.immutable)
+        if tagged is None or is_removed(tagged):
+            return uploaded(self.registry, release.image, digest)
+        if tagged.config_digest != digest:
+            raise UnsatisfiableError(
+                f"The immutable tag {release.tags.immutable} points to another image.",
+                "Find out who moved it, and remove it from the registry.",
+                "wrong-digest",
+            )
+        return tagged
+
+    def _record_start(self, entry: Entry, manifest: Manifest, was_there: bool) -> set[str]:
+        """Records on this host that the publication has begun. Returns all its signers' PEM keys.
+
+        This comes before anything is signed, so that `withdraw` finds an interrupted publication.
+        `was_there` says whether the repository had the image before this command.
+        """
+        pinned = self._pinned(manifest)
+        previous = _stored_publication(entry, pinned)
+        signers = {self.key.public.pem}
+        finished_tags: tuple[str, ...] = ()
+        if previous:
+            signers.update(previous.public_keys)
+        # If the image had to be pushed again, the registry lost it, and nobody withdrew it.
+        if previous and previous.tags and was_there:
+            if entry.arch in evidence_for(self.registry, manifest, parse_stored(signers)).valid:
+                finished_tags = previous.tags
+                if signers == set(previous.public_keys):
+                    return signers  # the record is up to date
+            elif entry.created < previous.created:
+                raise UnsatisfiableError(
+                    f"It was published as {pinned}, and somebody has withdrawn it since.",
+                    "Ask them why. To publish it, certify it again.",
+                    "not-certified",
+                )
+        if not self.dry_run:
+            store_publication(entry, pinned, finished_tags, signers)
+        return signers
+
+    def _undo_unless_certified(
+        self, entry: Entry, manifest: Manifest | None, signers: set[str]
+    ) -> None:
+        """Takes the publication back, and raises, if the image is no longer certified here.
+
+        Another process may have failed or withdrawn the image since this command began.
+        """
+        if self.dry_run or manifest is None:
             return
-        list(withdraw_from(self.registry, manifest, [arch], _parsed(keys), read_ledger(), False))
-        delete_publication(digest, arch, str(self.registry.reference.at(manifest.digest)))
+        digest, arch = entry.config_digest, entry.arch
+        current = read_ledger(digest).standing().get(digest, {}).get(arch)
+        verdict = current.verdict if current else "unknown"
+        if verdict == "certified":
+            return
+        keys = parse_stored(signers)
+        steps = withdraw_from(self.registry, manifest, [arch], keys, read_ledger(), dry_run=False)
+        list(steps)  # the generator does its work as it is read
+        delete_publication(digest, arch, self._pinned(manifest))
         raise UnsatisfiableError(
-            f"It became `{last.verdict if last else 'unknown'}` on sm_{arch} while it was being "
+            f"It became `{verdict}` on sm_{arch} while it was being "
             "published, so no certificate of it is left there.",
             "To publish it, certify it again.",
             "not-certified",
         )
 
-    def _begin(self, release: Publishable, manifest: Manifest, done: Published) -> set[str]:
-        """Notes it before anything is signed, so that `withdraw` finds even what was cut short.
-
-        Returns every key that it has been signed with.
-        """
-        entry, done.pinned = release.entry, str(self.registry.reference.at(manifest.digest))
-        begun = read_ledger(entry.config_digest).begun(entry.config_digest, entry.arch)
-        earlier = next((found for found in begun if found.pinned == done.pinned), None)
-        keys = {self.key.public.pem, *(earlier.public_keys if earlier else ())}
-        # If the image had to be pushed again, the registry lost it, and nobody withdrew it.
-        was_finished = bool(earlier and earlier.tags and not done.steps)
-        if earlier and was_finished:
-            was_finished = entry.arch in evidence_for(self.registry, manifest, _parsed(keys)).valid
-            if not was_finished and entry.created < earlier.created:
-                raise UnsatisfiableError(
-                    f"It was published as {done.pinned}, and somebody has withdrawn it since.",
-                    "Ask them why. To publish it, certify it again.",
-                    "not-certified",
-                )
-        if not self.dry_run and not (earlier and was_finished and keys == {*earlier.public_keys}):
-            store_publication(
-                entry, done.pinned, earlier.tags if earlier and was_finished else (), keys
-            )
-        return keys
-
-    def _existing(self, release: Publishable) -> Manifest | None:
-        """An image that is there keeps its manifest, which another engine would compress anew."""
-        digest = release.entry.config_digest
-        held = self.registry.manifest(release.tags.immutable)
-        if held and not is_removed(held):
-            if held.config_digest != digest:
-                raise UnsatisfiableError(
-                    f"The immutable tag {release.tags.immutable} points to another image.",
-                    "Find out who moved it, and remove it from the registry.",
-                    "wrong-digest",
-                )
-            return held
-        return uploaded(self.registry, release.image, digest)
-
-    def _push(self, release: Publishable, task: str) -> Manifest:
-        log = partial(self.progress.detail, task)
-        return upload(self.engine, self.registry, release.image, release.entry.config_digest, log)
-
-    def _attach(self, release: Publishable, manifest: Manifest | None, done: Published) -> None:
-        arch, keys = release.entry.arch, [self.key.public]
+    def _evidence_to_attach(self, release: Publishable) -> list[tuple[str, str, Any]]:
+        """Returns a description, a predicate type and a predicate for the certificate and SBOM."""
+        arch = release.entry.arch
         predicate = {**release.certificate, "tags": list(release.tags.all)}
-        wanted = {f"the certificate for sm_{arch}": (certificate_type(arch), predicate)}
+        evidence = [(f"the certificate for sm_{arch}", certificate_type(arch), predicate)]
         if sbom := sbom_of(self.engine, release.image, release.entry.name):
-            wanted["the SBOM"] = (SBOM_TYPE, sbom)
+            evidence.append(("the SBOM", SBOM_TYPE, sbom))
+        return evidence
+
+    def _attach_evidence(
+        self, release: Publishable, manifest: Manifest | None, report: Published
+    ) -> None:
+        """Signs and attaches the certificate and the SBOM, and removes their earlier versions."""
+        evidence = self._evidence_to_attach(release)
         if manifest is None:
-            done.steps += [f"attach {what}" for what in wanted]
+            report.steps += [f"attach {description}" for description, _, _ in evidence]
             return
+
         attachments = Attachments(self.registry, manifest)
-        name, present = self.registry.reference.name, attachments.layouts()
-        envelopes, lacking = {}, {}
-        for what, (kind, content) in wanted.items():
-            envelopes[kind] = sign_envelope(
-                name, Statement((manifest.digest,), kind, content), self.key
-            )
-            if not all(envelopes[kind] in layout for layout in present.values()):
-                done.steps.append(f"attach {what}")
-                lacking[kind] = envelopes[kind]
+        layouts = attachments.layouts()
+        envelopes, missing = {}, {}
+        for description, predicate_type, predicate in evidence:
+            statement = Statement((manifest.digest,), predicate_type, predicate)
+            envelope = sign_envelope(self.registry.reference.name, statement, self.key)
+            envelopes[predicate_type] = envelope
+            if not _is_in_every_layout(envelope, layouts):
+                report.steps.append(f"attach {description}")
+                missing[predicate_type] = envelope
         if self.dry_run:
             return
-        if lacking:
-            self._attach_new(attachments, lacking, done)
-        for kind, envelope in () if done.findings else envelopes.items():
-            _remove_earlier(attachments, envelope, kind, keys, self.progress)
 
-    def _attach_new(
-        self, attachments: Attachments, envelopes: dict[str, Envelope], done: Published
+        if missing:
+            self._attach_and_read_back(attachments, missing, report)
+        if report.findings:  # the `.att` tag is immutable, and has only the earlier versions
+            return
+        for predicate_type, envelope in envelopes.items():
+            self._remove_earlier_versions(attachments, envelope, predicate_type)
+
+    def _attach_and_read_back(
+        self, attachments: Attachments, envelopes: dict[str, Envelope], report: Published
     ) -> None:
+        """Attaches envelopes, and raises HostError if the registry does not then list them."""
         refusal = attachments.attach(envelopes, self.key.public.hint)
         layouts = attachments.layouts()
         if refusal:
@@ -155,66 +205,79 @@ class Publisher:
                 "The `.att` tag cannot take the new certificate, so cosign 2 does not see it. "
                 f"{refusal}"
             )
-            done.findings.append(
-                Finding("tag-immutable", message, "Verify it with imagesmith or cosign 3.")
-            )
-        if not all(each in layout for each in envelopes.values() for layout in layouts.values()):
-            raise HostError(
-                "The registry does not give back what was just attached, so no tag was moved.",
-                "If another host is publishing this image, let it finish. Then publish again.",
-            )
+            remedy = "Verify it with imagesmith or cosign 3."
+            report.findings.append(Finding("tag-immutable", message, remedy))
+        for envelope in envelopes.values():
+            if not _is_in_every_layout(envelope, layouts):
+                raise HostError(
+                    "The registry does not give back what was just attached, so no tag was moved.",
+                    "If another host is publishing this image, let it finish. Then publish again.",
+                )
 
-    def _move_tags(self, release: Publishable, manifest: Manifest | None, done: Published) -> None:
-        taken = {tag for other in self.earlier for tag in other.tags}
-        for tag in (tag for tag in release.tags.all if tag not in taken):
-            held = self.registry.manifest(tag)
-            if not (held and manifest and held.digest == manifest.digest):
-                if (
-                    held
-                    and tag in release.tags.moving
-                    and self._is_better(held, tag, release.entry)
-                ):
-                    continue
-                try:
-                    if manifest and not self.dry_run:
-                        self.registry.put_manifest(tag, manifest)
-                except ImmutableTagError as error:
-                    message = (
-                        f"The tag {tag} cannot move, and still points to another image. {error}"
-                    )
-                    remedy = f"Use {release.tags.immutable}, or `imagesmith pick --from`."
-                    done.findings.append(Finding("tag-immutable", message, remedy))
-                    continue
-                done.steps.append(f"{'move' if held else 'add'} the tag {tag}")
-            done.tags.append(tag)
+    def _remove_earlier_versions(
+        self, attachments: Attachments, kept: Envelope, predicate_type: str
+    ) -> None:
+        """Removes every envelope of this type that this key has signed, except `kept`."""
 
-    def _is_better(self, held: Manifest, tag: str, entry: Entry) -> bool:
-        """A moving tag does not go back to an older release, unless the newer has proved bad."""
-        signed = evidence_for(self.registry, held, [self.key.public]).valid.get(entry.arch)
-        return bool(
-            signed
-            and tag in signed.tags.moving
-            and signed.entry.rank > entry.rank
-            and not read_ledger(signed.entry.config_digest).overrules(signed.entry)
-        )
+        def is_earlier(envelope: Envelope) -> bool:
+            """Returns whether `kept` replaces the envelope."""
+            if envelope == kept:
+                return False
+            statement = verify_envelope(envelope, [self.key.public])
+            return statement is not None and statement.predicate_type == predicate_type
+
+        try:
+            attachments.remove(is_earlier)
+        except HostError as error:  # an earlier certificate is still true, and the newest counts
+            self.progress.notice(f"An earlier certificate stays beside the new one: {error}")
+
+    def _set_tags(self, release: Publishable, manifest: Manifest | None, report: Published) -> None:
+        """Points the certified tags at the image, except for those that a better image has."""
+        taken = set()
+        for published in self.earlier:
+            taken.update(published.tags)
+        for tag in release.tags.all:
+            if tag in taken:
+                continue
+            current = self.registry.manifest(tag)
+            if current and manifest and current.digest == manifest.digest:
+                report.tags.append(tag)
+                continue
+            is_moving = tag in release.tags.moving
+            if current and is_moving and self._keeps_its_tag(current, tag, release.entry):
+                continue
+            try:
+                if manifest and not self.dry_run:
+                    self.registry.put_manifest(tag, manifest)
+            except ImmutableTagError as error:
+                message = f"The tag {tag} cannot move, and still points to another image. {error}"
+                remedy = f"Use {release.tags.immutable}, or `imagesmith pick --from`."
+                report.findings.append(Finding("tag-immutable", message, remedy))
+                continue
+            report.steps.append(f"{'move' if current else 'add'} the tag {tag}")
+            report.tags.append(tag)
+
+    def _keeps_its_tag(self, holder: Manifest, tag: str, newcomer: Entry) -> bool:
+        """Returns whether a moving tag stays with its `holder`, and does not go to `newcomer`.
+
+        A moving tag does not go back to an older release, unless the holder has proved bad.
+        """
+        signed = evidence_for(self.registry, holder, [self.key.public]).valid.get(newcomer.arch)
+        if signed is None or tag not in signed.tags.moving:
+            return False
+        if signed.entry.rank <= newcomer.rank:
+            return False
+        return not read_ledger(signed.entry.config_digest).overrules(signed.entry)
 
 
-def _parsed(keys: set[str]) -> list[PublicKey]:
-    return [parse_public(pem.encode(), "A stored key") for pem in keys]
+def _stored_publication(entry: Entry, pinned: str) -> Publication | None:
+    """Returns this host's record of publishing the entry's image as `pinned`, if it has one."""
+    digest = entry.config_digest
+    for publication in read_ledger(digest).begun(digest, entry.arch):
+        if publication.pinned == pinned:
+            return publication
+    return None
 
 
-def _remove_earlier(
-    attachments: Attachments,
-    kept: Envelope,
-    kind: str,
-    keys: Sequence[PublicKey],
-    progress: Progress,
-) -> None:
-    def is_earlier(envelope: Envelope) -> bool:
-        statement = envelope != kept and verify_envelope(envelope, keys)
-        return bool(statement and statement.predicate_type == kind)
-
-    try:
-        attachments.remove(is_earlier)
-    except HostError as error:  # it is still true, and the newest counts
-        progress.notice(f"An earlier certificate stays beside the new one: {error}")
+def _is_in_every_layout(envelope: Envelope, layouts: dict[str, list[Envelope]]) -> bool:
+    return all(envelope in envelopes for envelopes in layouts.values())

@@ -1,4 +1,4 @@
-"""A CycloneDX list of an image's locked packages, from the lock files that the image holds."""
+"""Makes an SBOM: a CycloneDX list of the packages in the lock files that an image holds."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from imagesmith.model.labels import BASE_DIGEST_LABEL, BASE_NAME_LABEL, CELL_LAB
 from imagesmith.oci.image import Image
 from imagesmith.oci.reference import Reference
 
-_PLACES = ("/opt/locks", "/opt/python/packages.sha256", "/opt/nvcc/packages.sha256")
+_LOCK_FILES = ("/opt/locks", "/opt/python/packages.sha256", "/opt/nvcc/packages.sha256")
 _WHEEL = re.compile(r"^([\w.-]+)==(\S+)((?: \\\n +--hash=sha256:[0-9a-f]{64})+)", re.MULTILINE)
 _COMMIT = re.compile(r"^([\w.-]+)==(\S+) # commit ([0-9a-f]+)$", re.MULTILINE)
 _DEB = re.compile(r"^([a-z0-9][a-z0-9+.-]*)(?::\w+)?=([\w.+:~-]+)$", re.MULTILINE)
@@ -20,39 +20,30 @@ _CONDA = re.compile(
 
 
 def sbom_of(engine: Engine, image: Image, name: str) -> dict[str, Any] | None:
-    """None for an image that imagesmith did not lock."""
-    if CELL_LABEL not in image.labels or (image.origin and image.origin.axes.own_dockerfile):
+    """Returns the image's CycloneDX SBOM, or None if imagesmith did not lock its packages."""
+    if CELL_LABEL not in image.labels:
         return None
-    files = engine.read_files(image, _PLACES)
+    if image.origin and image.origin.axes.own_dockerfile:
+        return None
+    files = engine.read_files(image, _LOCK_FILES)
     if any(path.endswith(".debs") for path in files):
         files |= engine.read_files(image, ["/usr/lib/os-release"])
-    return describe(name, files, image.labels)
+    return _sbom_from_lock_files(name, files, image.labels)
 
 
-def describe(
-    name: str, files: Mapping[str, bytes], labels: Mapping[str, str] = {}
+def _sbom_from_lock_files(
+    name: str, files: Mapping[str, bytes], labels: Mapping[str, str]
 ) -> dict[str, Any] | None:
-    """It has no date or serial number, so that the same image gives the same bytes."""
+    """Returns the SBOM for the contents of an image's lock files, or None if they list nothing.
+
+    The SBOM has no date or serial number, so that the same image always gives the same bytes.
+    """
     text = b"\n".join(files.values()).decode(errors="replace")
-    components = [
-        _component(package, version, f"pkg:pypi/{package}@{quote(version)}", hashes)
-        for package, version, hashes in _WHEEL.findall(text)
-    ]
-    for digest, subdir, package, version, build in _CONDA.findall(text):
-        where = f"build={quote(build)}&channel=conda-forge&subdir={subdir}"
-        purl = f"pkg:conda/{package}@{quote(version)}?{where}"
-        components.append(_component(package, version, purl, digest))
-    for package, version, commit in _COMMIT.findall(text):
-        component = _component(package, version, f"pkg:pypi/{package}@{quote(version)}", "")
-        components.append(component | {"pedigree": {"commits": [{"uid": commit}]}})
-    system = next(iter(re.findall(r'^ID="?(\w+)', text, re.MULTILINE)), "debian")
-    for package, version in _DEB.findall(text):
-        components.append(
-            _component(package, version, f"pkg:deb/{system}/{quote(package)}@{quote(version)}", "")
-        )
+    components = _python_components(text) + _conda_components(text) + _apt_components(text)
     if not components:
         return None
-    components += _base(labels)
+    if base := _base_component(labels):
+        components.append(base)
     by_purl = {component["purl"]: component for component in components}
     return {
         "bomFormat": "CycloneDX",
@@ -63,23 +54,59 @@ def describe(
     }
 
 
-def _base(labels: Mapping[str, str]) -> list[dict[str, Any]]:
+def _python_components(text: str) -> list[dict[str, Any]]:
+    """Returns a component for each Python package that the text pins by hash or by commit."""
+    components = []
+    for package, version, hashes in _WHEEL.findall(text):
+        purl = f"pkg:pypi/{package}@{quote(version)}"
+        components.append(_component(package, version, purl, hashes))
+    for package, version, commit in _COMMIT.findall(text):
+        component = _component(package, version, f"pkg:pypi/{package}@{quote(version)}", "")
+        components.append(component | {"pedigree": {"commits": [{"uid": commit}]}})
+    return components
+
+
+def _conda_components(text: str) -> list[dict[str, Any]]:
+    """Returns a component for each conda package whose checksum is in the text."""
+    components = []
+    for digest, subdir, package, version, build in _CONDA.findall(text):
+        qualifiers = f"build={quote(build)}&channel=conda-forge&subdir={subdir}"
+        purl = f"pkg:conda/{package}@{quote(version)}?{qualifiers}"
+        components.append(_component(package, version, purl, digest))
+    return components
+
+
+def _apt_components(text: str) -> list[dict[str, Any]]:
+    """Returns a component for each apt package in the text, which may include os-release."""
+    os_id = re.search(r'^ID="?(\w+)', text, re.MULTILINE)
+    distribution = os_id[1] if os_id else "debian"
+    components = []
+    for package, version in _DEB.findall(text):
+        purl = f"pkg:deb/{distribution}/{quote(package)}@{quote(version)}"
+        components.append(_component(package, version, purl, ""))
+    return components
+
+
+def _base_component(labels: Mapping[str, str]) -> dict[str, Any] | None:
+    """Returns a component for the base image, or None if the labels do not give its digest."""
     name, _, digest = labels.get(BASE_NAME_LABEL, "").partition("@")
-    if not (digest := digest or labels.get(BASE_DIGEST_LABEL, "")):
-        return []
+    digest = digest or labels.get(BASE_DIGEST_LABEL, "")
+    if not digest:
+        return None
     base = Reference.parse(name)
-    purl = (
-        f"pkg:oci/{base.repository.rpartition('/')[2]}@{quote(digest)}?repository_url={base.name}"
-    )
-    return [_component(name, digest, purl, digest) | {"type": "container"}]
+    short_name = base.repository.rpartition("/")[2]
+    purl = f"pkg:oci/{short_name}@{quote(digest)}?repository_url={base.name}"
+    return _component(name, digest, purl, digest) | {"type": "container"}
 
 
 def _component(name: str, version: str, purl: str, hashes: str) -> dict[str, Any]:
+    """Returns a CycloneDX component. `hashes` is any text with the SHA-256 of its files in it."""
+    digests = re.findall("[0-9a-f]{64}", hashes)
     return {
         "type": "library",
         "bom-ref": purl,
         "name": name,
         "version": version,
         "purl": purl,
-        "hashes": [{"alg": "SHA-256", "content": h} for h in re.findall("[0-9a-f]{64}", hashes)],
+        "hashes": [{"alg": "SHA-256", "content": digest} for digest in digests],
     }

@@ -1,36 +1,43 @@
-"""The tags of a published image. Pure."""
+"""Makes and reads the tags that a certified image gets in a registry. It does no I/O."""
 
 import re
 from dataclasses import dataclass
 
 from imagesmith.store.tags import as_tag, shortened
 
-_CERTIFIED = re.compile(r".*-sm(\d+)(?:-([0-9a-f]{12}))?")
+_CERTIFIED = re.compile(r".*-sm(?P<arch>\d+)(?:-(?P<digest_prefix>[0-9a-f]{12}))?")
 
 
 @dataclass(frozen=True)
 class Tags:
-    immutable: str
-    moving: tuple[str, ...]
+    """Holds the registry tags of one image for one arch."""
+
+    immutable: str  # always points to this image
+    moving: tuple[str, ...]  # may later move to a better image
 
     @property
     def all(self) -> tuple[str, ...]:
+        """Returns the immutable tag, and then the moving tags."""
         return (self.immutable, *self.moving)
 
 
 def tags_for(stems: list[str], arch: int, config_digest: str) -> Tags:
-    """`stems` name the image without an arch, the most exact first."""
-    moving = tuple(dict.fromkeys(f"{shortened(as_tag(stem), 105)}-sm{arch}" for stem in stems))
+    """Returns the registry tags for an image: a moving tag for each stem, and an immutable tag.
+
+    `stems` are the image's names without an arch, the most exact first.
+    """
+    names = [f"{shortened(as_tag(stem), 105)}-sm{arch}" for stem in stems]
+    moving = tuple(dict.fromkeys(names))
     return Tags(f"{moving[0]}-{config_digest[7:19]}", moving)
 
 
 def arch_of(tag: str) -> int | None:
-    """The arch that a tag of ours claims."""
-    found = _CERTIFIED.fullmatch(tag)
-    return int(found[1]) if found else None
+    """Returns the arch that a certified tag claims, or None for any other tag."""
+    match = _CERTIFIED.fullmatch(tag)
+    return int(match["arch"]) if match else None
 
 
 def digest_prefix_of(tag: str) -> str | None:
-    """Only an immutable tag has one."""
-    found = _CERTIFIED.fullmatch(tag)
-    return found[2] if found else None
+    """Returns the start of the config digest in an immutable tag, or None for any other tag."""
+    match = _CERTIFIED.fullmatch(tag)
+    return match["digest_prefix"] if match else None

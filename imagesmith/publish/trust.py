@@ -1,4 +1,4 @@
-"""From the names of keys and registries to certificates whose signatures verify."""
+"""Fetches certificates from the registries that the user names, and checks their signatures."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -17,74 +17,106 @@ from imagesmith.store.ledger import Ledger
 
 
 class Trust:
+    """Holds the public keys that the user trusts, and the repositories to take images from."""
+
     def __init__(
         self, progress: Progress, key: Sequence[str] | None, sources: Sequence[str] = ()
     ) -> None:
-        self._progress, self._key, self._sources = progress, key, sources
-        self.unverified: dict[str, Finding] = {}  # by reference
+        """Takes the values of --key and --from. No key is read until it is needed."""
+        self._progress = progress
+        self._named_keys = key
+        self._sources = sources
+        self.unverified: dict[str, Finding] = {}  # why a tag did not verify, by its reference
         self._unreachable: dict[str, Finding] = {}  # by repository, so that each is tried once
 
     @cached_property
     def network(self) -> Network:
+        """Returns this host's proxies and CAs, for reaching registries."""
         return Network.from_host(indexes=False)
 
     @cached_property
     def keys(self) -> list[PublicKey]:
-        """Those that are named, or else the one that `keygen` made here."""
-        own = keys.own_key().with_suffix(".pub")
-        named = self._key or list(filter(None, [os.environ.get("IMAGESMITH_PUBLIC_KEY")]))
-        if not named and not own.exists():
+        """Reads the trusted keys: from --key, else IMAGESMITH_PUBLIC_KEY, else the state folder."""
+        if self._named_keys:
+            return [keys.read_public(source) for source in self._named_keys]
+        if source := os.environ.get("IMAGESMITH_PUBLIC_KEY"):
+            return [keys.read_public(source)]
+        default_key = keys.own_key().with_suffix(".pub")
+        if not default_key.exists():
             raise InputError(
                 "No key is given, and nothing from a registry is trusted without one.",
                 "Give the publisher's public key with --key.",
             )
-        return [keys.read_public(source) for source in named or [str(own)]]
+        return [keys.read_public(str(default_key))]
 
     @cached_property
     def repositories(self) -> list[Reference]:
+        """Returns the repositories that --from names."""
         return [Reference.of_repository("--from", text) for text in self._sources]
 
     def survey(self, ledger: Ledger, archs: Collection[int] = ()) -> list[SignedCertificate]:
-        """The ledger learns which of its publications are no longer there."""
-        found = []
+        """Returns the good certificates in all the repositories, for `archs` or for any arch.
+
+        It also marks in `ledger` the publications of this host that are no longer there.
+        """
+        certificates = []
         for repository in self.repositories:
-            trusted = self.keys
-            with opened(repository, self.network) as registry:
-                signed, refused = survey(registry, trusted, archs)
-                if not (signed or refused or registry.tags()):
-                    self._progress.notice(f"{repository.name} holds no images.")
-            found += signed
-            self.unverified |= {str(repository.at(tag)): why for tag, why in refused.items()}
-            if refused:
-                self._progress.notice(
-                    f"{len(refused)} of the tags in {repository.name} did not verify."
-                )
+            certificates += self._survey_repository(repository, archs)
         names = [repository.name for repository in self.repositories]
-        ledger.mark_removed([signed.entry for signed in found], names, archs)
-        return found
+        ledger.mark_removed([signed.entry for signed in certificates], names, archs)
+        return certificates
+
+    def _survey_repository(
+        self, repository: Reference, archs: Collection[int]
+    ) -> list[SignedCertificate]:
+        """Returns one repository's good certificates, and adds its other tags to `unverified`."""
+        trusted_keys = self.keys  # a missing key is reported before the registry is asked
+        with opened(repository, self.network) as registry:
+            certificates, unverified = survey(registry, trusted_keys, archs)
+            if not (certificates or unverified or registry.tags()):
+                self._progress.notice(f"{repository.name} holds no images.")
+        for tag, reason in unverified.items():
+            self.unverified[str(repository.at(tag))] = reason
+        if unverified:
+            message = f"{len(unverified)} of the tags in {repository.name} did not verify."
+            self._progress.notice(message)
+        return certificates
 
     def keys_for(self, pinned: str, ledger: Ledger) -> list[PublicKey]:
-        """Those that this host published it with, and any that are named."""
-        own = {pem for p in ledger.publications if p.pinned == pinned for pem in p.public_keys}
-        parsed = [keys.parse_public(pem.encode(), "A stored key") for pem in own]
-        return parsed + (self.keys if self._key or not own else [])
+        """Returns the keys for checking one image: the keys that this host published it with.
+
+        The trusted keys are added if --key names any, or if this host did not publish the image.
+        """
+        signers: set[str] = set()
+        for publication in ledger.publications:
+            if publication.pinned == pinned:
+                signers.update(publication.public_keys)
+        public_keys = keys.parse_stored(signers)
+        if self._named_keys or not signers:
+            public_keys += self.keys
+        return public_keys
 
     def confirm(self, pinned: str, archs: Sequence[int], ledger: Ledger) -> Finding | None:
-        """What stands against an image that this host has published, if anything does now."""
-        name = pinned.partition("@")[0]
-        if name in self._unreachable:
-            return self._unreachable[name]
+        """Checks that an image which this host published still has a certificate for every arch.
+
+        Returns None if so. Otherwise it returns the reason, which may be an unreachable registry.
+        """
+        repository = pinned.partition("@")[0]
+        if repository in self._unreachable:
+            return self._unreachable[repository]
         try:
             reference = Reference.parse(pinned)
-            trusted = self.keys_for(pinned, ledger)
+            trusted_keys = self.keys_for(pinned, ledger)
             with opened(reference, self.network) as registry:
-                if (manifest := registry.manifest(reference.version)) is None:
+                manifest = registry.manifest(reference.version)
+                if manifest is None:
                     raise registry.missing()
-                found = evidence_for(registry, manifest, trusted)
+                evidence = evidence_for(registry, manifest, trusted_keys)
         except ImagesmithError as error:
             if isinstance(error, HostError):
-                self._unreachable[name] = error.finding
+                self._unreachable[repository] = error.finding
             return error.finding
-        message = f"Its certificate is gone from {name}."
-        gone = Finding("no-certificate", message, "Ask who withdrew it, and why.")
-        return None if set(archs) <= set(found.valid) else gone
+        if set(archs) <= set(evidence.valid):
+            return None
+        message = f"Its certificate is gone from {repository}."
+        return Finding("no-certificate", message, "Ask who withdrew it, and why.")

@@ -1,6 +1,7 @@
-"""Takes a certificate out of a registry: its tags first, so that none outlasts its evidence."""
+"""Takes a certificate out of a registry: first its tags, so that no tag lacks evidence."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 
 from filelock import FileLock
@@ -24,7 +25,10 @@ from imagesmith.store.ledger import Ledger
 
 
 def repository_lock(registry: Registry) -> FileLock:
-    """Registries ignore If-Match, so two writers of one tag would lose each other's entries."""
+    """Returns the lock that lets only one process on this host change a repository at a time.
+
+    Registries ignore If-Match, so two writers of one tag would lose each other's entries.
+    """
     name = sha256(registry.reference.name.encode()).hexdigest()
     return FileLock(paths.cache_dir() / "locks" / name)
 
@@ -37,66 +41,110 @@ def withdraw_from(
     ledger: Ledger,
     dry_run: bool,
 ) -> Iterator[str]:
-    """Yields the steps. Of the image's own certificates, those for other archs stay.
+    """Removes an image's tags and certificates for `archs` from a registry, and yields each step.
 
-    The caller holds the repository's lock.
+    The certificates for other archs stay. The caller must hold the repository's lock.
     """
-    valid = evidence_for(registry, manifest, keys).valid
-    going = [arch for arch in valid if arch in archs]
-    others = survey(registry, keys, going)[0] if going else []
-    others = [signed for signed in others if signed.manifest.digest != manifest.digest]
-    others = [signed for signed in others if not ledger.overrules(signed.entry)]
-    stuck = []
-    for tag in _claims(registry, manifest, archs):
+    certified_archs = list(evidence_for(registry, manifest, keys).valid)
+    withdrawn_archs = [arch for arch in certified_archs if arch in archs]
+    successors = _other_good_images(registry, manifest, withdrawn_archs, keys, ledger)
+    stuck_tags = []
+    for tag in _certified_tags_of(registry, manifest, archs):
         try:
-            yield _release_tag(registry, tag, others, dry_run)
+            yield _move_or_remove_tag(registry, tag, successors, dry_run)
         except ImmutableTagError:
-            stuck.append(tag)
+            stuck_tags.append(tag)
 
-    # `cosign verify` takes any signed bundle for a signature, so the SBOM must not stay alone.
     def is_unwanted(envelope: Envelope) -> bool:
+        """Returns whether the envelope is one of ours that the withdrawal must remove."""
         statement = verify_envelope(envelope, keys)
-        kind = statement.predicate_type if statement else ""
-        return arch_of_type(kind) in archs or (kind == SBOM_TYPE and len(going) == len(valid))
+        if statement is None:
+            return False
+        if statement.predicate_type == SBOM_TYPE:
+            # `cosign verify` takes any signed bundle for a signature, so no SBOM may stay alone.
+            return withdrawn_archs == certified_archs
+        return arch_of_type(statement.predicate_type) in archs
 
     attachments = Attachments(registry, manifest)
     if not dry_run:
         attachments.remove(is_unwanted)
-    yield from (f"remove the certificate for sm_{arch}" for arch in going)
-    left = (e for layout in attachments.layouts().values() for e in layout if not is_unwanted(e))
-    if foreign := {arch_of_type(claimed_type(envelope)) for envelope in left} & set(archs):
+    for arch in withdrawn_archs:
+        yield f"remove the certificate for sm_{arch}"
+
+    repository = registry.reference.name
+    signed_by_others = _archs_still_claimed(attachments, is_unwanted) & set(archs)
+    if signed_by_others:
         raise UnsatisfiableError(
-            f"Another key has signed it for sm_{foreign.pop()} in {registry.reference.name}.",
+            f"Another key has signed it for sm_{signed_by_others.pop()} in {repository}.",
             "Give that public key with --key.",
             "bad-signature",
         )
-    if stuck:
-        message = (
-            f"Its certificate is gone from {registry.reference.name}, but the tags {some(stuck)} "
-            "cannot be changed."
-        )
+    if stuck_tags:
         raise HostError(
-            message, "Remove them in the registry, and run the command again.", "tag-immutable"
+            f"Its certificate is gone from {repository}, but the tags {some(stuck_tags)} "
+            "cannot be changed.",
+            "Remove them in the registry, and run the command again.",
+            "tag-immutable",
         )
 
 
-def _claims(registry: Registry, manifest: Manifest, archs: Collection[int]) -> list[str]:
-    """Every tag by which it claims one of the archs, the immutable ones last."""
-    named = (tag for tag in registry.tags() if tags.arch_of(tag) in archs)
-    own = (t for t in named if (held := registry.manifest(t)) and held.digest == manifest.digest)
-    return sorted(own, key=lambda tag: bool(tags.digest_prefix_of(tag)))
+def _other_good_images(
+    registry: Registry,
+    manifest: Manifest,
+    archs: Collection[int],
+    keys: Sequence[PublicKey],
+    ledger: Ledger,
+) -> list[SignedCertificate]:
+    """Returns the certificates for `archs` of the other images that are not known to be bad."""
+    if not archs:
+        return []
+    certificates, _ = survey(registry, keys, archs)
+    good = []
+    for signed in certificates:
+        if signed.manifest.digest != manifest.digest and not ledger.overrules(signed.entry):
+            good.append(signed)
+    return good
 
 
-def _release_tag(
-    registry: Registry, tag: str, others: Sequence[SignedCertificate], dry_run: bool
+def _archs_still_claimed(
+    attachments: Attachments, is_unwanted: Callable[[Envelope], bool]
+) -> set[int]:
+    """Returns the archs that the remaining attachments claim to certify, whoever signed them."""
+    archs = set()
+    for envelopes in attachments.layouts().values():
+        for envelope in envelopes:
+            arch = arch_of_type(claimed_type(envelope))
+            if arch is not None and not is_unwanted(envelope):
+                archs.add(arch)
+    return archs
+
+
+def _certified_tags_of(registry: Registry, manifest: Manifest, archs: Collection[int]) -> list[str]:
+    """Returns the tags that point to the image and claim one of `archs`, immutable tags last."""
+    certified_tags = []
+    for tag in registry.tags():
+        if tags.arch_of(tag) not in archs:
+            continue
+        tagged = registry.manifest(tag)
+        if tagged and tagged.digest == manifest.digest:
+            certified_tags.append(tag)
+    return sorted(certified_tags, key=lambda tag: bool(tags.digest_prefix_of(tag)))
+
+
+def _move_or_remove_tag(
+    registry: Registry, tag: str, successors: Sequence[SignedCertificate], dry_run: bool
 ) -> str:
-    heirs = [signed for signed in others if tag in signed.tags.moving]
-    heir = max(heirs, key=lambda signed: signed.entry.rank, default=None)
-    if heir and not dry_run:
-        try:
-            registry.put_manifest(tag, heir.manifest)
-        except ImmutableTagError:
-            heir = None
-    if not (heir or dry_run):
+    """Moves a tag to the best of `successors` that was signed for it, or else removes the tag.
+
+    Returns the step in words.
+    """
+    candidates = [signed for signed in successors if tag in signed.tags.moving]
+    if candidates:
+        best = max(candidates, key=lambda signed: signed.entry.rank)
+        with suppress(ImmutableTagError):  # a tag that cannot move may still be removable
+            if not dry_run:
+                registry.put_manifest(tag, best.manifest)
+            return f"move the tag {tag} to {best.tags.immutable}"
+    if not dry_run:
         registry.remove_tag(tag)
-    return f"move the tag {tag} to {heir.tags.immutable}" if heir else f"remove the tag {tag}"
+    return f"remove the tag {tag}"

@@ -1,1 +1,1 @@
-"""Stored certificates, withdrawals and publications, and the local tags that go with them."""
+"""Stores certificates, withdrawals and publications on this host, and keeps the local tags."""

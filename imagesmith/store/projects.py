@@ -18,7 +18,7 @@ from imagesmith.store.ledger import store_lock
 
 @dataclass
 class Builds:
-    """What one project has built."""
+    """Holds the images that one project has built on this host."""
 
     project: Project
     working_folders: set[str] = field(default_factory=set)  # where its builds were started
@@ -105,11 +105,13 @@ def record_successor(old_id: str, new_id: str) -> None:
 
 
 def _file_of(project: Project) -> Path:
+    """Returns the file in the state folder that records the project's builds."""
     key = sha256(json.dumps([project.name, project.path]).encode()).hexdigest()[:16]
     return paths.state_dir() / "projects" / f"{key}.json"
 
 
 def _read(path: Path) -> Builds | None:
+    """Reads a project's record of builds. Returns None if the file is missing or damaged."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         fields = json.loads(path.read_bytes())
         project = Project(fields["name"], fields["path"], fields["is_implied"])
@@ -120,6 +122,7 @@ def _read(path: Path) -> Builds | None:
 
 
 def _write(builds: Builds) -> None:
+    """Writes a project's record of builds to the state folder."""
     fields = {
         "schema": 1,
         **vars(builds.project),
