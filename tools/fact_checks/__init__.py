@@ -1,1 +1,1 @@
-"""The rules of scripts/check-facts, which holds the facts against published wheels."""
+"""The rules by which tools.check_facts compares the compatibility data with published wheels."""

@@ -1,4 +1,4 @@
-"""What a package index publishes, and pure rules for reading it."""
+"""Describes the files on a package index, and reads their names and metadata."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,48 +16,55 @@ from imagesmith.model.versions import numbers
 
 
 class UncheckedError(Exception):
-    """The index or the wheel gives no answer, which is neither a yes nor a no."""
+    """Says that the index or the wheel gives no answer, which is neither a yes nor a no."""
 
 
 @dataclass(frozen=True)
 class File:
+    """Describes a wheel or a source archive on an index."""
+
     name: str
     url: str
     version: Version
     tags: frozenset[tuple[str, str]]  # each interpreter and platform; none for a source archive
     size: int | None = None
     sha256: str | None = None
-    has_metadata: bool = False  # as a file beside it
+    has_metadata: bool = False  # whether the index serves the metadata as a file of its own
 
     def fits(self, platform: Platform) -> bool:
-        ours = re.compile(rf"any|(many)?linux\w*_{platform.machine}")
-        return not self.tags or any(ours.fullmatch(system) for _, system in self.tags)
+        """Returns whether the file installs on Linux for this platform, as any source does."""
+        if not self.tags:
+            return True
+        pattern = re.compile(rf"any|(many)?linux\w*_{platform.machine}")
+        return any(pattern.fullmatch(system) for _, system in self.tags)
 
 
 @dataclass(frozen=True)
 class GpuCode:
-    """Of one library."""
+    """Lists the archs that one library has machine code and PTX for."""
 
     sass: Sequence[int]  # the archs that the scan calls native on code of their own
     ptx: Sequence[int]
 
 
 class Index(Protocol):
-    """Each method may raise UncheckedError."""
+    """Reads a package index. Each method may raise UncheckedError."""
 
     def files(self, project: str, local: str = "") -> Sequence[File]:
-        """Those that are not yanked. With `local`, from that part of PyTorch's index."""
+        """Lists a project's files that are not yanked. `local` names a part of PyTorch's index."""
 
-    def metadata(self, wheel: File) -> str: ...
+    def metadata(self, wheel: File) -> str:
+        """Returns the text of the wheel's METADATA file."""
 
     def member(self, wheel: File, ending: str) -> str:
-        """The text of the file in it whose path ends so."""
+        """Returns the text of the wheel's file whose path has this ending."""
 
     def gpu_code(self, wheel: File) -> Mapping[str, GpuCode]:
-        """By the library's name."""
+        """Returns the GPU code of each library in the wheel, by the library's name."""
 
 
 def parse_name(name: str) -> tuple[Version, frozenset[tuple[str, str]]] | None:
+    """Returns the version and tags in the name of a wheel or a source archive, or else None."""
     with suppress(ValueError):
         if not name.endswith(".whl"):
             return parse_sdist_filename(name)[1], frozenset()
@@ -67,41 +74,53 @@ def parse_name(name: str) -> tuple[Version, frozenset[tuple[str, str]]] | None:
 
 
 def release_of(file: File) -> str:
-    """As the facts spell it: 1.3.11.0 gives 1.3.11, and 0.27.0.post1 gives 0.27.0."""
+    """Returns a file's version as the data spells it, such as 1.3.11 for 1.3.11.0.post1."""
     parts = (*file.version.release, 0, 0)
-    return ".".join(map(str, parts[:4] if any(parts[3:]) else parts[:3]))
+    length = 4 if any(parts[3:]) else 3
+    return ".".join(map(str, parts[:length]))
 
 
 def final(files: Iterable[File], platform: Platform = AMD64) -> list[File]:
-    """Those for this platform, without release candidates. Oldest first."""
+    """Returns the files that fit the platform and are no pre-releases, oldest first."""
     fitting = (file for file in files if file.fits(platform) and not file.version.is_prerelease)
     return sorted(fitting, key=lambda file: (file.version, bool(file.tags), file.name))
 
 
 def pythons_of(files: Iterable[File]) -> list[str]:
-    tags = {tag for file in files for tag, _ in file.tags if tag.startswith("cp3")}
-    return sorted((f"3.{tag[3:]}" for tag in tags), key=numbers)
+    """Returns the CPython versions that the wheels are built for, oldest first."""
+    pythons = set()
+    for file in files:
+        for interpreter, _ in file.tags:
+            if interpreter.startswith("cp3"):
+                pythons.add(f"3.{interpreter.removeprefix('cp3')}")
+    return sorted(pythons, key=numbers)
 
 
 def requirements(metadata: str, extra: str = "") -> dict[str, Requirement]:
-    """What the package needs on x86-64 Linux with this extra, by name."""
+    """Returns, by name, what a package needs on x86-64 Linux when it is installed with `extra`."""
     host = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": AMD64.machine}
-    lines = HeaderParser().parsestr(metadata).get_all("Requires-Dist", [])
+    needs: dict[str, Requirement] = {}
     try:
-        return {
-            canonicalize_name(needed.name): needed
-            for needed in map(Requirement, lines)
-            if not needed.marker or needed.marker.evaluate({**host, "extra": extra})
-        }
+        for line in header(metadata, "Requires-Dist"):
+            requirement = Requirement(line)
+            if not requirement.marker or requirement.marker.evaluate({**host, "extra": extra}):
+                needs[canonicalize_name(requirement.name)] = requirement
     except ValueError as error:
         raise UncheckedError("the wheel's metadata is not valid") from error
+    return needs
 
 
 def header(metadata: str, name: str) -> list[str]:
+    """Returns every value of one field in a package's METADATA."""
     return HeaderParser().parsestr(metadata).get_all(name, [])
 
 
-def pin(needs: Mapping[str, Requirement], name: str) -> str | None:
-    """The one version that is allowed of a package whose name matches the pattern."""
-    rules = (rule for key in needs if re.fullmatch(name, key) for rule in needs[key].specifier)
-    return next((rule.version.removesuffix(".*") for rule in rules if rule.operator == "=="), None)
+def pinned_version(needs: Mapping[str, Requirement], pattern: str) -> str | None:
+    """Returns the version to which `needs` pins a package whose name matches, or else None."""
+    for name, requirement in needs.items():
+        if not re.fullmatch(pattern, name):
+            continue
+        for rule in requirement.specifier:
+            if rule.operator == "==":
+                return rule.version.removesuffix(".*")
+    return None

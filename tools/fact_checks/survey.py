@@ -1,4 +1,4 @@
-"""Which rows there are to check, what the index has besides, and a new row as text."""
+"""Lists the rows to check, finds the releases that have no row, and drafts a new row as TOML."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ from tools.fact_checks.torch import TorchRelease
 from tools.fact_checks.xla import JaxRelease, TensorFlowRelease
 
 TABLES = [*recipes(), "toolkits", "cudnn"]
-_KINDS: dict[str, type[Release]] = {
+_RELEASE_CLASSES: dict[str, type[Release]] = {
     "cupy": CuPyRelease,
     "jax": JaxRelease,
     "tensorflow": TensorFlowRelease,
@@ -26,20 +26,25 @@ _KINDS: dict[str, type[Release]] = {
 
 
 def versions_in(name: str) -> list[str]:
-    """Oldest first."""
+    """Returns the versions that have a row in the table of this name, oldest first."""
     if name in recipes():
         return list(recipes()[name].releases)[::-1]
-    return known_toolkits() if name == "toolkits" else list(table(name))
+    if name == "toolkits":
+        return known_toolkits()
+    return list(table(name))
 
 
 def check(index: Index, name: str, version: str) -> Iterator[Outcome]:
+    """Checks the row of one version in the table of this name against the index."""
     if name in recipes():
         return _release(index, name, version).check()
-    return (nvidia.check_toolkit if name == "toolkits" else nvidia.check_cudnn)(index, version)
+    if name == "toolkits":
+        return nvidia.check_toolkit(index, version)
+    return nvidia.check_cudnn(index, version)
 
 
-def without_rows(index: Index, name: str) -> Iterator[tuple[str, Outcome]]:
-    """The releases on the index that the facts lack, from their oldest on."""
+def releases_without_rows(index: Index, name: str) -> Iterator[tuple[str, Outcome]]:
+    """Yields each release on the index that a table lacks, if it is after the table's first row."""
     known = versions_in(name)
     if name == "cudnn":  # a row holds for all later releases
         return
@@ -59,24 +64,33 @@ def without_rows(index: Index, name: str) -> Iterator[tuple[str, Outcome]]:
 
 
 def drafted_row(index: Index, framework: str, version: str) -> str:
+    """Returns a row of data for a framework's release, as TOML that a user can paste."""
     release = _release(index, framework, version)
     if version not in release.published():
         raise UncheckedError("the index has no such release")
     row = {"versions": [version], **release.draft()}
     assumed = ", ".join(dict.fromkeys(release.assumed))
-    note = [f"# Assumed, not read from a wheel: {assumed}."] if assumed else []
-    return "\n".join([*note, "[[releases]]", *_pairs(row)])
+    lines = ["[[releases]]", *_toml_pairs(row)]
+    if assumed:
+        lines.insert(0, f"# Assumed, not read from a wheel: {assumed}.")
+    return "\n".join(lines)
 
 
 def _release(index: Index, framework: str, version: str) -> Release:
-    return _KINDS.get(framework, Release)(index, framework, version)
+    """Returns the object that checks or drafts a release of this framework."""
+    return _RELEASE_CLASSES.get(framework, Release)(index, framework, version)
 
 
-def _pairs(row: Mapping[str, Any]) -> list[str]:
-    return [f"{key} = {_toml(value)}" for key, value in row.items()]
+def _toml_pairs(row: Mapping[str, Any]) -> list[str]:
+    """Formats each entry of a mapping as TOML's `key = value`."""
+    return [f"{key} = {_toml_value(value)}" for key, value in row.items()]
 
 
-def _toml(value: Any) -> str:
+def _toml_value(value: Any) -> str:
+    """Formats a value as TOML. A list of tables gets a line for each table."""
     if isinstance(value, list) and isinstance(value[0], dict):
-        return "[\n" + "".join(f"    {{ {', '.join(_pairs(row))} }},\n" for row in value) + "]"
+        text = "[\n"
+        for row in value:
+            text += "    { " + ", ".join(_toml_pairs(row)) + " },\n"
+        return text + "]"
     return json.dumps(value)

@@ -1,4 +1,4 @@
-"""The rows of JAX and TensorFlow against their wheels."""
+"""Checks the rows of JAX and TensorFlow against their wheels."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ from tools.fact_checks.published import (
     UncheckedError,
     final,
     header,
-    pin,
+    pinned_version,
     pythons_of,
     requirements,
 )
@@ -29,68 +29,100 @@ Needs = Mapping[str, Requirement]
 
 
 class JaxRelease(Release):
+    """Checks or drafts the row of one release of JAX, which has a plugin for each major CUDA."""
+
     def check_row(self) -> Iterator[Outcome]:
-        plugins = {major(plugin["built_with"]): plugin for plugin in self.row["plugins"]}
+        """Compares the Pythons, toolkits, cuDNN and archs of each CUDA plugin with its wheels."""
+        plugins = self._plugins_in_row()
         yield compare("plugins", list(plugins), self._majors)
+        all_builds = self.recipe.builds(self.version)
         for cuda, plugin in plugins.items():
             name = f"cuda {cuda}"
-            builds = [b for b in self.recipe.builds(self.version) if major(b.cuda) == cuda]
-            yield self.check_pythons(f"{name} python", partial(self._part, cuda, "plugin"))
+            builds = [build for build in all_builds if major(build.cuda) == cuda]
+            toolkits = sorted([build.cuda for build in builds], key=numbers)
+            yield self.check_pythons(f"{name} python", partial(self._wheels, cuda, "plugin"))
             yield compare(f"{name} arm64", self.has_arm(), partial(self._on_arm, cuda))
-            stated = sorted((build.cuda for build in builds), key=numbers)
-            yield compare(f"{name} toolkits", stated, partial(self._toolkits, cuda), _among)
+            yield compare(f"{name} toolkits", toolkits, partial(self._toolkits, cuda), _all_allowed)
             yield _check_cudnn(f"{name} cudnn", self.index, builds, partial(self._needs, cuda))
             yield compare(f"{name} sass", plugin["sass"], partial(self._sass, cuda))
         yield unchecked("built_with", "only running the plugin shows it")
 
     def draft(self) -> dict[str, Any]:
-        known = {major(plugin["built_with"]): plugin for plugin in self.row["plugins"]}
-        plugins = []
-        for cuda in self._majors():
-            toolkits = span(self._toolkits(cuda))
-            like = known.get(cuda) or self.row["plugins"][0] | {"built_with": toolkits[0]}
-            sass = self.or_assumed("sass", partial(self._sass, cuda), like["sass"])
-            plugins.append({"built_with": like["built_with"], "cuda": toolkits, "sass": sass})
-        if not plugins:
+        """Returns a row of data for this release. The nearest row fills what no wheel states."""
+        majors = self._majors()
+        if not majors:
             raise UncheckedError("it has no CUDA plugin")
+        plugins = [self._draft_plugin(cuda) for cuda in majors]
         self.assumed.append("built_with")
-        newest = self._majors()[0]
-        arm = {} if self._on_arm(newest) else {"arm": False}
-        return {"python": span(pythons_of(self._part(newest, "plugin"))), **arm, "plugins": plugins}
+        newest = majors[0]
+        row: dict[str, Any] = {"python": span(pythons_of(self._wheels(newest, "plugin")))}
+        if not self._on_arm(newest):
+            row["arm"] = False
+        row["plugins"] = plugins
+        return row
+
+    def _draft_plugin(self, cuda: int) -> dict[str, Any]:
+        """Returns the entry in a drafted row for the plugin of one major version of CUDA."""
+        toolkits = span(self._toolkits(cuda))
+        nearest = self._plugins_in_row().get(cuda)
+        if nearest is None:
+            nearest = self.row["plugins"][0] | {"built_with": toolkits[0]}
+        sass = self.or_assumed("sass", partial(self._sass, cuda), nearest["sass"])
+        return {"built_with": nearest["built_with"], "cuda": toolkits, "sass": sass}
+
+    def _plugins_in_row(self) -> dict[int, Any]:
+        """Returns the row's entries for CUDA plugins, by the major version of CUDA."""
+        return {major(plugin["built_with"]): plugin for plugin in self.row["plugins"]}
 
     def _majors(self) -> list[int]:
-        extras = header(self.index.metadata(wheel_in(self.files())), "Provides-Extra")
-        named = [int(extra[4:]) for extra in extras if re.fullmatch(r"cuda\d+", extra)]
-        return sorted((cuda for cuda in named if self._part(cuda, "plugin")), reverse=True)
+        """Returns the major versions of CUDA that this release has a plugin for, newest first."""
+        majors = []
+        for extra in header(self.metadata(), "Provides-Extra"):
+            match = re.fullmatch(r"cuda(\d+)", extra)
+            if match and self._wheels(int(match[1]), "plugin"):
+                majors.append(int(match[1]))
+        return sorted(majors, reverse=True)
 
-    def _part(self, cuda: int, part: str, platform: Platform = AMD64) -> list[File]:
-        """The plugin or pjrt wheels of the newest version that this release accepts."""
-        needs = requirements(self.index.metadata(wheel_in(self.files())), f"cuda{cuda}")
-        if (plugin := needs.get(f"jax-cuda{cuda}-plugin")) is None:
+    def _wheels(self, cuda: int, part: str, platform: Platform = AMD64) -> list[File]:
+        """Returns the "plugin" or "pjrt" wheels of the newest version that this release accepts."""
+        plugin = requirements(self.metadata(), f"cuda{cuda}").get(f"jax-cuda{cuda}-plugin")
+        if plugin is None:
             return []
         files = final(self.index.files(f"jax-cuda{cuda}-{part}"), platform)
         accepted = [file for file in files if file.version in plugin.specifier]
         return [file for file in accepted if file.version == accepted[-1].version]
 
     def _on_arm(self, cuda: int) -> bool:
-        return bool(self._part(cuda, "plugin", ARM64))
+        """Returns whether the plugin for a major version of CUDA has arm64 wheels."""
+        return bool(self._wheels(cuda, "plugin", ARM64))
 
     def _needs(self, cuda: int) -> Needs:
-        return requirements(self.index.metadata(wheel_in(self._part(cuda, "plugin"))), "with-cuda")
+        """Returns the requirements, with NVIDIA's wheels, of the plugin for a major CUDA."""
+        wheel = wheel_in(self._wheels(cuda, "plugin"))
+        return requirements(self.index.metadata(wheel), "with-cuda")
 
     def _toolkits(self, cuda: int) -> list[str]:
+        """Returns the toolkits that meet the requirements of the plugin for a major CUDA."""
         return suiting_toolkits(self.index, self._needs(cuda), cuda)
 
     def _sass(self, cuda: int) -> list[int]:
-        scans = (self.index.gpu_code(wheel_in(self._part(cuda, p))) for p in ("plugin", "pjrt"))
-        return sorted({arch for scan in scans for code in scan.values() for arch in code.sass})
+        """Returns the archs that the wheels for a major version of CUDA have machine code for."""
+        archs: set[int] = set()
+        for part in ("plugin", "pjrt"):
+            wheel = wheel_in(self._wheels(cuda, part))
+            for code in self.index.gpu_code(wheel).values():
+                archs.update(code.sass)
+        return sorted(archs)
 
 
 class TensorFlowRelease(Release):
+    """Checks or drafts the row of one release of TensorFlow."""
+
     def check_row(self) -> Iterator[Outcome]:
+        """Compares the row's Pythons, toolkits, cuDNN and archs with the wheels."""
         builds = self.recipe.builds(self.version)[::-1]
         yield self.check_pythons("python", self.files)
-        yield compare("toolkits", [build.cuda for build in builds], self._toolkits, _among)
+        yield compare("toolkits", [build.cuda for build in builds], self._toolkits, _all_allowed)
         yield compare("pinned cudnn", self.row.get("cudnn"), self._pinned_cudnn)
         if "cudnn" not in self.row:
             yield _check_cudnn("cudnn", self.index, builds, self._needs)
@@ -98,57 +130,79 @@ class TensorFlowRelease(Release):
         yield compare("ptx", self.row["ptx"], self._ptx)
 
     def draft(self) -> dict[str, Any]:
-        return {
+        """Returns a row of data for this release. The nearest row fills what no wheel states."""
+        row: dict[str, Any] = {
             "python": span(pythons_of(self.files())),
             "cuda": span(self._toolkits()),
-            **({"cudnn": cudnn} if (cudnn := self._pinned_cudnn()) else {}),
-            "sass": self.or_assumed("sass", self._sass, self.row["sass"]),
-            "ptx": self.or_assumed("ptx", self._ptx, self.row["ptx"]),
         }
+        if cudnn := self._pinned_cudnn():
+            row["cudnn"] = cudnn
+        row["sass"] = self.or_assumed("sass", self._sass, self.row["sass"])
+        row["ptx"] = self.or_assumed("ptx", self._ptx, self.row["ptx"])
+        return row
 
     def _needs(self) -> Needs:
-        return requirements(self.index.metadata(wheel_in(self.files())), "and-cuda")
+        """Returns the wheel's requirements with the extra `and-cuda`."""
+        return requirements(self.metadata(), "and-cuda")
 
     def _toolkits(self) -> list[str]:
+        """Returns the CUDA toolkits that meet the wheel's requirements."""
         needs = self._needs()
-        if runtime := pin(needs, r"nvidia-cuda-runtime(-cu\d+)?"):
+        if runtime := pinned_version(needs, r"nvidia-cuda-runtime(-cu\d+)?"):
             return [series(runtime)]
-        if not (cudnn := [name for name in needs if re.fullmatch(r"nvidia-cudnn-cu\d+", name)]):
-            raise UncheckedError("the wheel asks for no CUDA packages")
-        return suiting_toolkits(self.index, needs, int(cudnn[0].rpartition("cu")[2]))
+        for name in needs:
+            if match := re.fullmatch(r"nvidia-cudnn-cu(\d+)", name):
+                return suiting_toolkits(self.index, needs, int(match[1]))
+        raise UncheckedError("the wheel asks for no CUDA packages")
 
     def _pinned_cudnn(self) -> str | None:
-        pinned = pin(self._needs(), r"nvidia-cudnn-cu\d+")
-        return pinned and ".".join(pinned.split(".")[:3])
+        """Returns the first three numbers of the cuDNN version that the wheel pins, if any."""
+        version = pinned_version(self._needs(), r"nvidia-cudnn-cu\d+")
+        if version is None:
+            return None
+        return ".".join(version.split(".")[:3])
 
-    def _code(self) -> GpuCode:
+    def _gpu_code(self) -> GpuCode:
+        """Scans the wheel, and returns the GPU code of TensorFlow's main library."""
         return library_in(self.index.gpu_code(wheel_in(self.files())), "libtensorflow_cc")
 
     def _sass(self) -> list[int]:
-        return list(self._code().sass)
+        """Returns the archs that the wheel has machine code for."""
+        return list(self._gpu_code().sass)
 
     def _ptx(self) -> int:
-        if not self._code().ptx:
+        """Returns the newest arch that the wheel has PTX for."""
+        archs = self._gpu_code().ptx
+        if not archs:
             raise UncheckedError("the scan found no PTX")
-        return self._code().ptx[-1]
+        return archs[-1]
 
 
 def _check_cudnn(
     fact: str, index: Index, builds: Sequence[Build], needs: Callable[[], Needs]
 ) -> Outcome:
-    """Each cuDNN that the recipe pairs with a toolkit has a release that the wheel accepts."""
-    paired = sorted({build.cudnn or "" for build in builds})
+    """Checks that each cuDNN version in `builds` has a release that the wheel's `needs` accept."""
+    stated = sorted({build.cudnn or "" for build in builds})
 
-    def accepted() -> list[str]:
+    def accepted_versions() -> list[str]:
+        """Returns the stated cuDNN versions of which the wheel accepts some published release."""
         cuda = major(builds[0].cuda)
-        if (cudnn := needs().get(f"nvidia-cudnn-cu{cuda}")) is None:
+        requirement = needs().get(f"nvidia-cudnn-cu{cuda}")
+        if requirement is None:
             raise UncheckedError("the wheel asks for no cuDNN package")
-        releases = list(cudnn.specifier.filter(cudnn_releases(index, cuda)))
-        return [each for each in paired if any(starts_with(found, each) for found in releases)]
+        releases = list(requirement.specifier.filter(cudnn_releases(index, cuda)))
+        accepted = []
+        for version in stated:
+            if any(starts_with(release, version) for release in releases):
+                accepted.append(version)
+        return accepted
 
-    return compare(fact, paired, accepted)
+    return compare(fact, stated, accepted_versions)
 
 
-def _among(stated: Sequence[str], allowed: Sequence[str]) -> bool:
-    """The facts may know of trouble with a toolkit that the metadata allows."""
+def _all_allowed(stated: Sequence[str], allowed: Sequence[str]) -> bool:
+    """Returns whether the wheel allows every stated toolkit.
+
+    The data may list fewer, since it may know of trouble with a toolkit that the wheel allows.
+    """
     return set(stated) <= set(allowed)
