@@ -40,7 +40,8 @@ def test_it_frees_ours_and_nothing_else(engine, clean, index, matrix, derive, ho
         patch.setenv("IMAGESMITH_HOME", str(home))
         child = derive(results[3]["image"], "ENV MINE=1", tag="imagesmith:mine")
     store_record(digest=certified)
-    assert imagesmith("certify", child, "--arch", 80).code == 1
+    ran = imagesmith("certify", child, "--arch", 80, "--json")
+    assert (ran.code, ran.result["verdict"]) == (1, "inspected")
     notes = paths.cache_dir() / "notes.txt"
     notes.write_text("a user's")
     record = {path: path.read_bytes() for path in paths.state_dir().rglob("*.json")}

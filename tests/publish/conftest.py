@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -30,6 +31,11 @@ def cosigns(home):
         conda.install(f"cosign{n}", [f"cosign {n}.*"], Network.from_host()) / "bin/cosign"
         for n in (3, 2)
     ]
+
+
+def verdict_in(finding):
+    """Returns the verdict that a `not-certified` finding quotes."""
+    return re.search(r"`([a-z-]+)`", finding["message"])[1]
 
 
 class World:
@@ -81,6 +87,14 @@ class World:
 
     def verify(self, version, *flags):
         return self.elsewhere("verify", self.client.reference.at(version), *flags)
+
+    def verdict_that_stops_pick(self, gpus):
+        """Asserts that nothing fits, and returns the verdict that the one image is rejected for."""
+        ran = self.run("pick", "--gpu", gpus, "--from", self.repository, "--explain")
+        (rejected,) = ran.json["rejected"]
+        (reason,) = rejected["reasons"]
+        assert (ran.code, reason["code"]) == (1, "not-certified")
+        return verdict_in(reason)
 
     def certified_tags(self):
         held = {tag: self.client.manifest(tag) for tag in self.client.tags() if "-sm" in tag}

@@ -10,7 +10,7 @@ from imagesmith import api
 from imagesmith._util import conda
 from imagesmith._util.network import Network
 from imagesmith.publish import keys
-from tests.cli_runner import imagesmith
+from tests.cli_runner import codes, imagesmith
 
 GPU = {"limits": {"nvidia.com/gpu": 1}}
 
@@ -76,7 +76,8 @@ def test_only_a_certified_image_gets_a_gpu(kyverno, world, tmp_path):
     assert refused(kyverno, world, pods, "--arch=H100@580", "--allow", unsigned, *either) == set()
     for flags in (["--arch=H100@535"], ["--arch=80,90"], ["--arch=90", "--key", stranger]):
         assert refused(kyverno, world, pods[:2], *flags) == {"good"}
-    assert world.verify(manifest.digest, "--arch=H100@535").code == 1
+    too_old = world.verify(manifest.digest, "--arch=H100@535")
+    assert (too_old.code, codes(too_old.json)) == (1, ["driver-too-old"])
     found = world.elsewhere("diff", f"docker://{good}", f"docker://{good}", "--engine=auto").json
     assert found["tested_on"] == ["90"]
 

@@ -16,6 +16,7 @@ from imagesmith.publish.evidence import SBOM_TYPE, certificate_type
 from tests.cli_runner import codes, imagesmith
 from tests.engines import PODMAN_IS_SLOW
 from tests.index import tls_context
+from tests.publish.conftest import verdict_in
 from tests.registries import LOGIN, Front
 
 pytestmark = pytest.mark.engine
@@ -168,7 +169,8 @@ def test_a_moving_tag_follows_the_newest_release_and_falls_back_on_withdrawal(wo
     assert set(left.values()) == {old.id} and FAMILY in left
     assert (world.cosign(pinned, 89), world.cosign(pinned, 90)) == ([True, True], [False, False])
     assert codes(world.elsewhere("verify", pinned, "--arch", 90).json) == ["wrong-arch"]
-    assert world.publish(new.id, "--arch", 90).code == 1
+    ran = world.publish(new.id, "--arch", 90)
+    assert (ran.code, verdict_in(ran.json["refused"][0]["findings"][0])) == (1, "withdrawn")
     assert world.run("pick", "--gpu", 90).json["certificates"][0]["config_digest"] == old.id
 
     assert world.run("withdraw", new.id[7:19], "--reason", "wrong gradients").code == 0
@@ -185,7 +187,7 @@ def test_somebody_else_can_withdraw_it_with_the_right_key(world):
     pinned = world.publish().json["published"][0]["reference"]
     assert world.elsewhere("withdraw", pinned).code == 0
     assert world.certified_tags() == {} and world.engine.image(image.id)
-    assert world.run("pick", "--gpu", 90, "--from", world.repository).code == 1
+    assert world.verdict_that_stops_pick(90) == "withdrawn"
 
 
 def test_a_later_failure_here_outweighs_a_registrys_certificate(world):
@@ -194,7 +196,7 @@ def test_a_later_failure_here_outweighs_a_registrys_certificate(world):
     world.record("jit-at-import", image)
     assert world.run("pick", "--gpu", 90, "--from", world.repository).code == 0
     world.record("crash", image)
-    assert world.run("pick", "--gpu", 90, "--from", world.repository).code == 1
+    assert world.verdict_that_stops_pick(90) == "failed"
     world.record("torch", image)
     assert world.publish().json["published"][0]["steps"] == ["attach the certificate for sm_90"]
     assert [len(layout) for layout in attachments(world).layouts().values()] == [2, 2]
@@ -253,7 +255,9 @@ def test_withdrawal_where_nothing_can_be_deleted(world, registry):
         image = world.image("torch")
         pinned = world.publish().json["published"][0]["reference"]
         assert world.run("withdraw", pinned).code == 0
-        assert (world.verify(FAMILY).code, world.cosign(pinned)) == (1, [False, False])
+        gone = world.verify(FAMILY)
+        assert (gone.code, codes(gone.json)) == (1, ["no-certificate"])
+        assert world.cosign(pinned) == [False, False]
         world.record("torch", image)
         assert (world.publish().code, world.verify(FAMILY).code) == (0, 0)
 
@@ -270,5 +274,7 @@ def test_keys_go_both_ways_with_cosign(world, cosigns, monkeypatch):
     assert derived == (world.folder / "team.pub").read_text()
     assert (world.folder / "team.key").stat().st_mode & 0o777 == 0o600
     assert imagesmith("keygen", "--out", world.folder / "team").code == 2
+    (world.folder / "linked.pub").symlink_to("unmounted/team.pub")
+    assert imagesmith("keygen", "--out", world.folder / "linked").code == 2
     monkeypatch.setenv("COSIGN_PASSWORD", "wrong")
     assert "missing or wrong" in world.publish("--key", made["key"]).json["error"]["message"]

@@ -59,14 +59,15 @@ class Machine:
 
 
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("event", ["withdraw", "fail"])
-def test_at_each_request(world, registry, event, stride):
+@pytest.mark.parametrize(("event", "verdict"), [("withdraw", "withdrawn"), ("fail", "failed")])
+def test_at_each_request(world, registry, event, verdict, stride):
     with Front(registry) as front:
         for step in itertools.count(0, stride):
             world.use(front.host)
             machine = Machine(world, front)
             happened, published = machine.publish(step, getattr(machine, event))
             assert machine.is_offered() == published == (not happened), step
+            assert machine.verdict == (verdict if happened else "certified")
             if not happened:
                 break
     assert step > 40

@@ -53,7 +53,9 @@ def test_immutable_tags(world, registry, modern):
 
         ran = world.run("withdraw", old.id)
         assert (ran.code, codes(ran.json)) == (3, ["tag-immutable"])
-        assert world.verify(FAMILY).code == 1 and world.cosign(first["reference"]) == [False, False]
+        gone = world.verify(FAMILY)
+        assert (gone.code, codes(gone.json)) == (1, ["no-certificate"])
+        assert world.cosign(first["reference"]) == [False, False]
 
 
 def test_the_first_publish_to_a_registry_that_hides_what_is_absent(world, registry):

@@ -4,6 +4,7 @@ import pytest
 
 from imagesmith.publish import keys
 from tests.cli_runner import codes
+from tests.publish.conftest import verdict_in
 from tests.publish.test_publish import CELL, FAMILY
 from tests.registries import Front
 
@@ -24,6 +25,7 @@ def test_a_moving_tag_passes_over_an_image_that_has_failed(world):
     world.publish()
     world.record("wrong-topk", new)
     (refused,) = world.publish().json["refused"]
+    assert verdict_in(refused["findings"][0]) == "failed"
     assert "imagesmith withdraw" in refused["findings"][0]["remedy"]
     assert world.certified_tags()[FAMILY] == old.id
     world.run("withdraw", old.id)
@@ -35,9 +37,13 @@ def test_another_hosts_withdrawal_holds(world):
     pinned = world.publish().json["published"][0]["reference"]
     assert world.elsewhere("withdraw", pinned, "--arch", 90).code == 0
     assert [world.run("pick", "--gpu", gpus).code for gpus in ("89", "90", "89,90")] == [0, 1, 1]
+    assert world.verdict_that_stops_pick("89,90") == "withdrawn"
     listed = world.run("list", "--from", world.repository).json["images"]
     assert [each["verdict"] for each in listed] == ["certified", "withdrawn"]
-    assert (world.publish().code, FAMILY in world.certified_tags()) == (1, False)
+    ran = world.publish()
+    assert (ran.code, FAMILY in world.certified_tags()) == (1, False)
+    (finding,) = ran.json["refused"][0]["findings"]
+    assert finding["code"] == "not-certified" and "has withdrawn it" in finding["message"]
     world.record("torch", image)
     assert (world.publish().code, world.verify(FAMILY).code) == (0, 0)
 

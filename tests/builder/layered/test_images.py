@@ -228,7 +228,8 @@ def test_a_host_with_no_engine_pushes_what_any_other_would(docker, remote, index
 
     remote.fault = lambda method, at: method == "PUT" and "/manifests/" in at and (403, "Full.")
     ran = imagesmith(*flags, env=bare)
-    assert (ran.code, ran.result["pushed"]) == (3, None) and "Full." in ran.out
+    assert (ran.code, ran.result["verdict"], ran.result["pushed"]) == (3, "error", None)
+    assert "Full." in ran.out
     remote.fault = lambda method, at: None
     sent, _ = remote.sent(), index.requests.clear()
     ran = imagesmith(*flags, "--locked", env=bare)
