@@ -12,7 +12,7 @@ def test_publish_keeps_the_digest_and_alone_sets_certified_tags(world, index, ma
     flags = ["--arch", 90, "--push", world.repository]
     built = build(world.engine, path, *flags).result
     world.record("torch", world.engine.image(built["image"]))
-    (published,) = world.publish().json["published"]
+    (published,) = world.publish("--matrix", path).json["published"]
     assert published["reference"] == built["pushed"] and built["cell"] not in published["tags"]
     assert world.cosign(published["reference"]) == [True, True]
 
