@@ -14,7 +14,6 @@ import docker
 import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
-from docker.types import DeviceRequest, LogConfig, Mount
 from docker.utils import parse_repository_tag
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
@@ -22,8 +21,6 @@ from imagesmith._util import conda, disk_cache, scratch
 from imagesmith._util.network import Network
 from imagesmith.engine.build_process import BuildError, run_builder
 from imagesmith.engine.interface import (
-    SANDBOX_LABEL,
-    SHARED_MEMORY,
     Access,
     BuildJob,
     Cache,
@@ -32,6 +29,7 @@ from imagesmith.engine.interface import (
     Sandbox,
     Stream,
 )
+from imagesmith.engine.sandbox_rules import docker_api_config
 from imagesmith.model.errors import StoppedError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import ReadSaved, saved_config_digest, write_image
@@ -276,38 +274,9 @@ class Docker(Engine):
             yield from self._api.get_image(image_id, chunk_size=1 << 20)
 
     def _create(self, sandbox: Sandbox, name: str) -> None:
-        gpu, device_requests = sandbox.gpu, []
-        if gpu.gpu_request:
-            device_requests = [DeviceRequest(device_ids=[gpu.gpu_request], capabilities=[["gpu"]])]
-        if gpu.cdi_device:
-            device_requests = [DeviceRequest(driver="cdi", device_ids=[gpu.cdi_device])]
         with _engine_call("create a container"):
-            host = self._api.create_host_config(
-                network_mode="none",
-                cap_drop=["ALL"],
-                security_opt=["no-new-privileges"],
-                shm_size=SHARED_MEMORY,
-                tmpfs={sandbox.scratch: "rw,exec,mode=1777"} if sandbox.scratch else None,
-                log_config=LogConfig(type="none"),
-                runtime=gpu.runtime,
-                device_requests=device_requests or None,
-                devices=list(gpu.devices),
-                group_add=list(gpu.groups),
-                mounts=[
-                    Mount(to, str(path), "bind", True) for to, path in sandbox.all_mounts.items()
-                ],
-            )
-            self._api.create_container(
-                sandbox.image_id,
-                name=name,
-                command=list(sandbox.command),
-                entrypoint=None if sandbox.through_entrypoint else [""],
-                environment=dict(gpu.env),
-                labels={SANDBOX_LABEL: "1"},
-                healthcheck={"test": ["NONE"]},
-                host_config=host,
-                use_config_proxy=False,
-            )
+            config = docker_api_config(sandbox)
+            self._api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
 
     def _copy_in(self, container: str, archive: bytes) -> None:
         with _engine_call("copy files into a container"):

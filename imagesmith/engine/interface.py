@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from imagesmith.engine.delivery import Delivery
 
 SHARED_MEMORY = "2g"
-SANDBOX_LABEL = "imagesmith.sandbox"
 _KEPT = 1 << 20
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
@@ -39,7 +38,10 @@ class EngineError(HostError):
 
 @dataclass(frozen=True)
 class Sandbox:
-    """A container with no network and no privileges, which is removed afterwards."""
+    """A container with no network and no privileges, which is removed afterwards.
+
+    `sandbox_rules` turns it into the settings of each runtime, here and on other hosts.
+    """
 
     image_id: str
     command: Sequence[str]
@@ -48,10 +50,10 @@ class Sandbox:
     scratch: str | None = None  # a folder that any user can write to
     gpu: GpuPassthrough = NO_GPU
     mounts: Mapping[str, Path] = field(default_factory=dict)  # read-only, by path in the container
-
-    @property
-    def all_mounts(self) -> dict[str, Path]:
-        return {**self.mounts, **self.gpu.mounts}
+    keeps_log: bool = False  # for a container whose output is read only after it has ended
+    # Settings of the image itself, for the runtimes that would otherwise lose them.
+    image_env: Mapping[str, str] = field(default_factory=dict)
+    working_dir: str = ""
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,8 +17,6 @@ from imagesmith._util.text import last_lines
 from imagesmith.engine import processes
 from imagesmith.engine.build_process import run_builder
 from imagesmith.engine.interface import (
-    SANDBOX_LABEL,
-    SHARED_MEMORY,
     Access,
     BuildJob,
     Engine,
@@ -26,6 +24,7 @@ from imagesmith.engine.interface import (
     Sandbox,
     Stream,
 )
+from imagesmith.engine.sandbox_rules import podman_flags
 from imagesmith.oci.image import Image
 
 if TYPE_CHECKING:
@@ -172,20 +171,8 @@ class Podman(Engine):
                 yield out
 
     def _create(self, sandbox: Sandbox, name: str) -> None:
-        gpu = sandbox.gpu
-        flags = ["--pull=never", "--network=none", "--cap-drop=ALL", "--http-proxy=false"]
-        flags += ["--security-opt=no-new-privileges", f"--shm-size={SHARED_MEMORY}"]
-        flags += ["--no-healthcheck", "--log-driver=none", f"--label={SANDBOX_LABEL}=1"]
-        flags += [f"--tmpfs={sandbox.scratch}:rw,exec,mode=1777"] if sandbox.scratch else []
-        flags += [] if sandbox.through_entrypoint else ["--entrypoint="]
-        flags += [f"--env={name}={value}" for name, value in gpu.env.items()]
-        if devices := [*gpu.devices, *filter(None, [gpu.cdi_device])]:
-            # SELinux would deny the devices to a labelled container.
-            flags += ["--security-opt=label=disable", *(f"--device={name}" for name in devices)]
-        flags += [f"--group-add={group}" for group in gpu.groups]
-        flags += [f"--volume={path}:{to}:ro" for to, path in sandbox.all_mounts.items()]
-        command = [sandbox.image_id, *sandbox.command]
-        self._ask("create a container", "create", f"--name={name}", *flags, *command)
+        arguments = [f"--name={name}", *podman_flags(sandbox), sandbox.image_id, *sandbox.command]
+        self._ask("create a container", "create", *arguments)
 
     def _copy_in(self, container: str, archive: bytes) -> None:
         self._ask("copy files into a container", "cp", "-", f"{container}:/", stdin=archive)

@@ -8,7 +8,7 @@ from pathlib import Path
 from imagesmith.compat import forward
 from imagesmith.compat.jetpack import jetpack_of, same_line
 from imagesmith.engine.interface import Engine
-from imagesmith.gpu.access import NO_GPU, GpuPassthrough
+from imagesmith.gpu.access import NO_GPU
 from imagesmith.gpu.discovery import Gpu, Host, no_instance
 from imagesmith.gpu.lock import lock_gpu
 from imagesmith.gpu.passthrough import passthroughs, with_compat_driver
@@ -31,6 +31,8 @@ _NOT_STARTED = ("suite-broke-off", "engine-error")
 
 @dataclass(frozen=True)
 class ContainerRunner(Runner):
+    """Runs the suite in a container of a local engine, on a GPU of this host if one fits."""
+
     engine: Engine
     host: Host
 
@@ -39,40 +41,38 @@ class ContainerRunner(Runner):
 
     def would_repeat(self, request: Request, earlier: Certificate, path: Path) -> bool:
         record, options = earlier.record, request.options
-        gpus = [tested_gpu(gpu) for gpu in self.host.gpus_for(request.arch)]
-        same_gpu = earlier.gpu in gpus if gpus else earlier.gpu is None
-        if self.host.trouble or not same_gpu:
+        if self.host.trouble:
             return False
-        if gpus and options.gpu_access not in ("auto", record.gpu_access):
+        if gpus := self.host.gpus_for(request.arch):
+            if earlier.gpu not in [tested_gpu(gpu) for gpu in gpus]:
+                return False
+            if options.gpu_access not in ("auto", record.gpu_access):
+                return False
+        elif earlier.gpu is not None:
             return False
-        if options.entrypoint != "auto" and record.entrypoint_skipped != (
-            options.entrypoint == "skip"
-        ):
+        skips_entrypoint = options.entrypoint == "skip"
+        if options.entrypoint != "auto" and record.entrypoint_skipped != skips_entrypoint:
             return False
-        if any(each.variables or each.mounts for each in earlier.own_workloads):
-            return False  # what they held is not stored
-        if any(
-            each.exit_code is None or each.seconds > options.timeout for each in record.workloads
-        ):
-            return False
-        # With another --timeout, these could end otherwise.
-        if any(each.status == "hung" for each in (*record.processes, *record.attempts)):
-            return False
-        return all(attempt.seconds <= options.timeout for attempt in record.attempts)
+        if any(workload.variables or workload.mounts for workload in earlier.own_workloads):
+            return False  # their values and contents are not stored
+        return _ended_within(record, options.timeout)
 
     def run(self, request: Request, task: Task, conclude: Conclude) -> Saved:
         gpus = self.host.gpus_for(request.arch)
         task.stage("certifying" if gpus else "inspecting")
         with lock_gpu(gpus, task.detail, self._is_aborted) as gpu:
-            asked = next_time(request.config_digest, request.arch)
+            requested_at = next_time(request.config_digest, request.arch)
             record = self._run_suite(request, gpu, task.detail)
         engine = f"{self.engine.name} {self.engine.version()}"
-        return conclude(Run(record, tested_gpu(gpu) if gpu else None, engine, asked))
+        return conclude(Run(record, tested_gpu(gpu) if gpu else None, engine, requested_at))
 
     def exercise(
         self, request: Request, gpu: Gpu, harvest: Harvest, report: Callable[[str], None]
     ) -> Record:
-        """Runs the suite for the files that it leaves. Nothing is judged, stored or tagged."""
+        """Runs the suite only to collect, in `harvest`, the files that it writes.
+
+        Nothing is judged, stored or tagged.
+        """
         with lock_gpu([gpu], report, self._is_aborted):
             return self._run_suite(request, gpu, report, harvest)
 
@@ -89,11 +89,15 @@ class ContainerRunner(Runner):
         report: Callable[[str], None],
         harvest: Harvest | None = None,
     ) -> Record:
-        """The scan takes long, so it is asked about Python only if the suite did not start."""
+        """Runs the suite in the image, and tries again without Python if the image has none.
+
+        The scan takes long, so it is asked about Python only if the suite did not start.
+        """
         if gpu is None or harvest:
             request = replace(request, workloads=())
-        for path in (path for path in request.mounts.values() if not Path(path).exists()):
-            raise InputError(f"There is no {path} to mount.", "Check the path.")
+        for path in request.mounts.values():
+            if not Path(path).exists():
+                raise InputError(f"There is no {path} to mount.", "Check the path.")
         request = request.with_variables_of(os.environ)
         job = replace(job_for(request, report), harvest=harvest)
         record = self._run_job(request, job, gpu, report)
@@ -105,88 +109,123 @@ class ContainerRunner(Runner):
     def _run_job(
         self, request: Request, job: Job, gpu: Gpu | None, report: Callable[[str], None]
     ) -> Record:
-        image, access = request.image, request.options.gpu_access
-        if trouble := _against_host(image, self.host, gpu):
-            return _not_run(trouble)
+        """Runs the job on the GPU, or with no GPU. If the host cannot, the record says why."""
+        if trouble := _why_host_cannot_run(request.image, self.host, gpu):
+            return _record_of_no_run(trouble)
         if gpu is None:
-            if self.host.trouble:
-                return _not_run(self.host.trouble)
-            return run_suite(self.engine, image, NO_GPU, job, report)
-        if gpu.lacks_an_instance:
-            return _not_run(no_instance(gpu))
+            return run_suite(self.engine, request.image, NO_GPU, job, report)
+        return self._run_in_first_working_mode(request, job_on(gpu, job), gpu, report)
+
+    def _run_in_first_working_mode(
+        self, request: Request, job: Job, gpu: Gpu, report: Callable[[str], None]
+    ) -> Record:
+        """Runs the job with each way of passing the GPU through, until the suite sees the GPU."""
+        access = request.options.gpu_access
+        modes = [*self.engine.gpu_modes(), "direct"]
+        if access != "auto":
+            modes = [mode for mode in modes if mode == access]
+        cdi_folders = self.engine.cdi_folders()
 
         message = f"This host cannot give a GPU to {self.engine.name} with --gpu-access {access}."
-        record = _not_run(Finding("gpu-not-visible", message, "Try another --gpu-access."))
-        # No source says that a Jetson takes a UUID there. The judge compares it all the same.
-        job = replace(job, gpu=str(gpu.index) if gpu.integrated else gpu.uuid, lanes=lanes_on(gpu))
-        modes = [mode for mode in (*self.engine.gpu_modes(), "direct") if access in ("auto", mode)]
-        folders = self.engine.cdi_folders()
-        refused: dict[str, str] = {}
-        for way in passthroughs(gpu, modes, self.host.driver_folder, cdi_folders=folders):
+        record = _record_of_no_run(Finding("gpu-not-visible", message, "Try another --gpu-access."))
+        refusals: dict[str, str] = {}
+        for way in passthroughs(gpu, modes, self.host.driver_folder, cdi_folders=cdi_folders):
             report(f"starting on {gpu.name}")
-            record = run_suite(self.engine, image, _as_the_toolkit(way, request, gpu), job, report)
+            # In the other modes, NVIDIA's toolkit loads the image's own libcuda.
+            if way.mode == "direct" and _runs_on_compat_driver(request, gpu):
+                way = with_compat_driver(way, request.image.env)
+            record = run_suite(self.engine, request.image, way, job, report)
             if record.probe and record.probe.gpu:
-                record.refused_access = refused
+                record.refused_access = refusals
                 break
-            refused[way.mode] = _why_refused(record)
+            refusals[way.mode] = _why_no_gpu_was_seen(record)
         return record
 
 
-def _as_the_toolkit(way: GpuPassthrough, request: Request, gpu: Gpu) -> GpuPassthrough:
-    """Has `direct` load the driver that the other ways load. Only then is the scan waited for."""
-    if way.mode != "direct" or not forward.branches_of(request.image.env):
-        return way
-    compat = request.scan().compat_driver
-    if not forward.takes_over(compat, gpu.driver, gpu.arch, gpu.name):
-        return way
-    return with_compat_driver(way, request.image.env)
+def _ended_within(record: Record, timeout: float) -> bool:
+    """Returns True if every check and workload ended by itself within `timeout` seconds."""
+    for workload in record.workloads:
+        if workload.exit_code is None or workload.seconds > timeout:
+            return False
+    for attempt in record.attempts:
+        if attempt.status == "hung" or attempt.seconds > timeout:
+            return False
+    return all(process.status != "hung" for process in record.processes)
 
 
-def _why_refused(record: Record) -> str:
+def _runs_on_compat_driver(request: Request, gpu: Gpu) -> bool:
+    """Returns True if the image's own libcuda is to run on this GPU, in place of the host's."""
+    return forward.takes_over(request.compat_driver(), gpu.driver, gpu.arch, gpu.name)
+
+
+def _why_no_gpu_was_seen(record: Record) -> str:
+    """Returns the best explanation that a record has for a run which did not reach its GPU."""
     if record.trouble:
         return record.trouble.message
-    return (record.probe and record.probe.detail) or "the container saw no GPU"
+    if record.probe and record.probe.detail:
+        return record.probe.detail
+    return "the container saw no GPU"
 
 
 def no_gpu_here(host: Host, arch: int) -> Finding:
+    """Returns the finding that says no kernel ran, because the host has no GPU of this arch."""
     others = ", ".join(f"sm_{other}" for other in host.archs)
-    has = f"only {others}" if others else "no NVIDIA GPU"
+    inventory = f"only {others}" if others else "no NVIDIA GPU"
     return Finding(
         "no-gpu",
-        f"No kernel was run: this host has {has}.",
+        f"No kernel was run: this host has {inventory}.",
         f"To certify the image, run `imagesmith certify` on a host with an sm_{arch} GPU.",
     )
 
 
 def tested_gpu(gpu: Gpu) -> TestedGpu:
+    """Returns the name, UUID and driver of the GPU, as a certificate records them."""
     return TestedGpu(name=gpu.name, uuid=gpu.uuid, driver=gpu.driver)
 
 
-def against_l4t(image: Image, of_host: str | None) -> Finding | None:
-    """A Jetson image works only on its own line of L4T, which supplies some of its libraries."""
+def l4t_mismatch(image: Image, host_l4t: str | None) -> Finding | None:
+    """Returns a finding if a Jetson image is for another line of L4T than the host runs.
+
+    Such an image works only on its own line, because the host supplies some of its libraries.
+    """
     l4t = image.labels.get(L4T_LABEL)
-    if l4t and of_host and not same_line(l4t, of_host):
-        message = f"The image is for L4T {l4t}, and this Jetson runs {of_host}."
+    if l4t and host_l4t and not same_line(l4t, host_l4t):
+        message = f"The image is for L4T {l4t}, and this Jetson runs {host_l4t}."
         return Finding("driver-mismatch", message, "Build it for this host's JetPack.")
     return None
 
 
-def _against_host(image: Image, host: Host, gpu: Gpu | None) -> Finding | None:
-    l4t = image.labels.get(L4T_LABEL)
-    pack = jetpack_of(l4t) if l4t else None
+def _why_host_cannot_run(image: Image, host: Host, gpu: Gpu | None) -> Finding | None:
+    """Returns why the suite cannot run in the image on this GPU, or with no GPU. None if it can."""
     if gpu:
-        return against_l4t(image, host.l4t)
-    if pack and pack.mounts_cuda:
-        message = f"An image for {pack} gets CUDA from its host, so it cannot be inspected here."
+        if mismatch := l4t_mismatch(image, host.l4t):
+            return mismatch
+        return no_instance(gpu) if gpu.lacks_an_instance else None
+    l4t = image.labels.get(L4T_LABEL)
+    jetpack = jetpack_of(l4t) if l4t else None
+    if jetpack and jetpack.mounts_cuda:
+        message = f"An image for {jetpack} gets CUDA from its host, so it cannot be inspected here."
         return Finding("gpu-not-visible", message, "Certify it on the Jetson.")
-    return None
+    return host.trouble
 
 
-def _not_run(trouble: Finding) -> Record:
+def _record_of_no_run(trouble: Finding) -> Record:
+    """Returns the record of a suite that was not started, because of `trouble`."""
     return Record(suite=suite_hash(), suite_checks={}, gpu_access="none", trouble=trouble)
 
 
-def lanes_on(gpu: Gpu) -> int:
-    """Each lane holds a CUDA context and a core, and the largest check needs 7 GiB beside them."""
-    roomy = not gpu.exclusive and (gpu.free_memory or 0) >= 12 * GIB
-    return min(4, len(os.sched_getaffinity(0))) if roomy else 1
+def job_on(gpu: Gpu, job: Job) -> Job:
+    """Returns the job, set up to use this GPU of this host."""
+    # No source says that a Jetson takes a UUID there. The judge compares the UUID all the same.
+    visible_device = str(gpu.index) if gpu.integrated else gpu.uuid
+    return replace(job, gpu=visible_device, lanes=_lanes_on(gpu))
+
+
+def _lanes_on(gpu: Gpu) -> int:
+    """Returns how many of the suite's processes may run on the GPU at once.
+
+    Each lane holds a CUDA context and a core, and the largest check needs 7 GiB beside them.
+    """
+    if gpu.exclusive or (gpu.free_memory or 0) < 12 * GIB:
+        return 1
+    return min(4, len(os.sched_getaffinity(0)))

@@ -1,31 +1,36 @@
-"""Docker engines on other hosts, through the client's contexts and ssh:// addresses."""
+"""Runs jobs in Docker on other hosts, through the client's contexts and ssh:// addresses."""
 
 import json
+import os
 import re
 import subprocess
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from imagesmith._util.text import last_lines
 from imagesmith.compat.archs import is_tegra
 from imagesmith.config import targets
-from imagesmith.engine.interface import SHARED_MEMORY, Engine
+from imagesmith.engine.interface import Engine
+from imagesmith.engine.sandbox_rules import docker_flags
+from imagesmith.gpu.access import GpuPassthrough, by_gpus_flag, by_nvidia_runtime
 from imagesmith.model.errors import HostError
 from imagesmith.oci.archive import as_archive
 from imagesmith.oci.image import Image
-from imagesmith.runners.backend import State, ask
-from imagesmith.runners.hosts import Hosts
+from imagesmith.runners.backend import Hosts, State, run_client
+from imagesmith.runners.job import sandbox_for
 from imagesmith.runners.results import Report, explained
-from imagesmith.runners.suite_files import HOME, SCRATCH, in_home
+from imagesmith.runners.suite_files import in_home
 from imagesmith.runners.ticket import Ticket
 
-_LABEL, _LOADED = "imagesmith.job", "imagesmith.loaded"
+_JOB_LABEL = "imagesmith.job"
+_LOADED_LABEL = "imagesmith.loaded"  # the id that the image got when it was loaded there
 
 
 class Engines(Hosts):
-    """A container is left to run by itself, so it outlives an imagesmith that is killed."""
+    """Docker engines on other hosts. A job's container outlives an imagesmith that is killed."""
 
     def __init__(self, target: targets.Engines, local: Engine) -> None:
         super().__init__(target)
@@ -33,124 +38,148 @@ class Engines(Hosts):
 
     def _answers(self, host: str) -> bool:
         try:
-            return bool(ask([*_client(host), "version"], timeout=30))
+            return bool(run_client([*_docker_on(host), "version"], timeout=30))
         except HostError:
             return False
 
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
     ) -> None:
-        docker, name = _client(ticket.host), ticket.name
-        flags = [f"--name={name}", f"--label={_LABEL}={name}", "--pull=never", "--network=none"]
-        flags += ["--cap-drop=ALL", "--security-opt=no-new-privileges", "--no-healthcheck"]
-        flags += [f"--shm-size={SHARED_MEMORY}", f"--tmpfs={SCRATCH}:rw,exec,mode=1777"]
-        flags += ["--log-driver=json-file", "--log-opt=max-size=64m", *self._gpu_flags(ticket)]
-        flags += [] if ticket.entrypoint == "used" else ["--entrypoint="]
-        flags += [
-            f"--mount=type=bind,readonly,src={path},dst={to}" for to, path in ticket.mounts.items()
-        ]
+        docker, name = _docker_on(ticket.host), ticket.name
+        sandbox = replace(sandbox_for(ticket, self._gpu_passthrough(ticket)), keeps_log=True)
+        flags = [f"--name={name}", f"--label={_JOB_LABEL}={name}"]
+        flags += docker_flags(sandbox, os.environ)
+        flags += self._target.gpu_flags or ()
         files = as_archive(in_home(suite))
         try:
-            ask([*docker, "version"])
+            run_client([*docker, "version"])
             tell(f"sending the image to {ticket.host}")
-            reference = self._send(ticket, image)
-            flags.append(f"--label={_LOADED}={'' if ticket.pinned else reference}")
-            self.remove(ticket)  # one that was created, and never started
-            ask([*docker, "create", *flags, reference, f"{HOME}/{ticket.start}"])
-            ask([*docker, "cp", "-", f"{name}:/"], files)
-            ask([*docker, "start", name])
+            reference = self._send_image(ticket, image)
+            loaded_id = "" if ticket.pinned else reference
+            flags.append(f"--label={_LOADED_LABEL}={loaded_id}")
+            self.remove(ticket)  # a container that was created, and never started
+            run_client([*docker, "create", *flags, reference, *sandbox.command])
+            run_client([*docker, "cp", "-", f"{name}:/"], files)
+            run_client([*docker, "start", name])
         except HostError as error:
             raise explained(f"On {ticket.host}: {error}", "target-error") from error
 
-    def _gpu_flags(self, ticket: Ticket) -> Sequence[str]:
+    def _gpu_passthrough(self, ticket: Ticket) -> GpuPassthrough:
+        """Returns how the container gets all of its host's GPUs, of which the suite picks one."""
         if self._target.gpu_flags is not None:
-            return self._target.gpu_flags
-        env = [
-            "--env=NVIDIA_VISIBLE_DEVICES=all",
-            "--env=NVIDIA_DRIVER_CAPABILITIES=compute,utility",
-        ]
-        return ["--runtime=nvidia" if is_tegra(ticket.arch) else "--gpus=all", *env]
+            return GpuPassthrough("the target's own flags")
+        if is_tegra(ticket.arch):
+            return by_nvidia_runtime("all")
+        return by_gpus_flag("all")
 
-    def _send(self, ticket: Ticket, image: Image) -> str:
-        """Returns the image's name there. Another kind of image store gives it another id."""
-        docker = _client(ticket.host)
+    def _send_image(self, ticket: Ticket, image: Image) -> str:
+        """Makes sure that the ticket's host has the image, and returns the image's name there.
+
+        Another kind of image store gives the image another id.
+        """
+        docker = _docker_on(ticket.host)
         if ticket.pinned:
             self._transfer([*docker, "pull", "--quiet", ticket.pinned], ())
             return ticket.pinned
-        for known in dict.fromkeys([ticket.image_id, ticket.config_digest]):
+        for known_id in dict.fromkeys([ticket.image_id, ticket.config_digest]):
             with suppress(HostError):
-                ask([*docker, "image", "inspect", known])
-                return known
+                run_client([*docker, "image", "inspect", known_id])
+                return known_id
         with closing(self._local.save(image.id)) as chunks:
             printed = self._transfer([*docker, "load", "--quiet"], chunks)
         loaded = re.search(r"Loaded image ID: (sha256:[0-9a-f]{64})", printed)
         return loaded[1] if loaded else ticket.config_digest
 
     def _transfer(self, command: list[str], chunks: Iterable[bytes]) -> str:
-        """It ends at the time limit, or when the runner is stopped."""
+        """Runs `docker pull` or `docker load` with `chunks` as its input, and returns its output.
+
+        The command is killed at the target's time limit, or when the runner is stopped.
+        """
         pipe = subprocess.PIPE
         with (
             subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as process,
             self._local.stopping(process.kill),
         ):
-            (limit := threading.Timer(self._target.time_limit, process.kill)).start()
+            timer = threading.Timer(self._target.time_limit, process.kill)
+            timer.start()
             try:
                 with suppress(BrokenPipeError):
                     assert process.stdin
                     process.stdin.writelines(chunks)
                 printed = process.communicate()[0].decode(errors="replace")
             finally:
-                limit.cancel()
+                timer.cancel()
         if process.returncode:
             why = last_lines(printed, 2) or "it was cut short"
             raise HostError(f"The image did not arrive: {why}", "Try again.")
         return printed
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
-        by_host = defaultdict(list)
-        found: dict[str, State] = {}
+        names_by_host = defaultdict(list)
         for ticket in tickets:
-            by_host[ticket.host].append(ticket.name)
-        for host, names in by_host.items():
-            command = ["ps", "--all", f"--filter=label={_LABEL}", "--format={{.Names}} {{.State}}"]
-            try:
-                lines = ask([*_client(host), *command], timeout=30).decode().splitlines()
-            except HostError as error:
-                found |= dict.fromkeys(names, State("unknown", f"{host} does not answer: {error}"))
-                continue
-            listed = dict(line.partition(" ")[::2] for line in lines)
-            found |= {name: _state(listed.get(name), host) for name in names}
-        return found
+            names_by_host[ticket.host].append(ticket.name)
+        states: dict[str, State] = {}
+        for host, names in names_by_host.items():
+            states |= _states_on(host, names)
+        return states
 
     def report(self, ticket: Ticket) -> Report:
-        docker = _client(ticket.host)
-        (found,) = json.loads(ask([*docker, "container", "inspect", ticket.name]))
-        facts = {"node": _bare(ticket.host), "image": found["Image"], "runtime": "docker"}
-        facts["loaded"] = found["Config"]["Labels"].get(_LOADED, "")
-        state = found["State"]
+        docker = _docker_on(ticket.host)
+        (container,) = json.loads(run_client([*docker, "container", "inspect", ticket.name]))
+        facts = {
+            "node": _host_name(ticket.host),
+            "image": container["Image"],
+            "runtime": "docker",
+            "loaded": container["Config"]["Labels"].get(_LOADED_LABEL, ""),
+            "end": "",
+        }
+        state = container["State"]
         if state["ExitCode"] > 128 or state["OOMKilled"]:
             facts["trouble"] = f"The container was killed (status {state['ExitCode']})."
-        return Report(ask([*docker, "logs", ticket.name]), facts | {"end": ""})
+        return Report(run_client([*docker, "logs", ticket.name]), facts)
 
     def remove(self, ticket: Ticket) -> None:
+        docker = _docker_on(ticket.host)
         try:
-            ask([*_client(ticket.host), "rm", "--force", "--volumes", ticket.name], timeout=30)
+            run_client([*docker, "rm", "--force", "--volumes", ticket.name], timeout=30)
         except HostError as error:
             if "No such container" not in str(error):
                 raise
 
 
-def _client(host: str | None) -> list[str]:
-    return ["docker", f"--host={host}" if "://" in (host or "") else f"--context={host}"]
+def _docker_on(host: str | None) -> list[str]:
+    """Returns the start of a `docker` command for a host, which is an address or a context."""
+    if host and "://" in host:
+        return ["docker", f"--host={host}"]
+    return ["docker", f"--context={host}"]
 
 
-def _bare(host: str | None) -> str:
-    return (host or "").rpartition("://")[2].rpartition("@")[2]
+def _host_name(host: str | None) -> str:
+    """Returns an address without its scheme and its user."""
+    without_scheme = (host or "").rpartition("://")[2]
+    return without_scheme.rpartition("@")[2]
 
 
-def _state(word: str | None, host: str | None) -> State:
-    if word in (None, "created"):
+def _states_on(host: str | None, names: Sequence[str]) -> dict[str, State]:
+    """Asks one host for the states of the jobs with these names."""
+    command = ["ps", "--all", f"--filter=label={_JOB_LABEL}", "--format={{.Names}} {{.State}}"]
+    try:
+        listing = run_client([*_docker_on(host), *command], timeout=30).decode()
+    except HostError as error:
+        return dict.fromkeys(names, State("unknown", f"{host} does not answer: {error}"))
+    statuses = {}
+    for line in listing.splitlines():
+        name, _, status = line.partition(" ")
+        statuses[name] = status
+    return {name: _job_state(statuses.get(name), host) for name in names}
+
+
+def _job_state(container_status: str | None, host: str | None) -> State:
+    """Converts Docker's word for a container's status to the state of its job."""
+    if container_status in (None, "created"):
         return State("absent")
-    if word in ("running", "exited"):
-        return State("running" if word == "running" else "ended", f"on {host}")
-    return State("lost", f"its container on {host} is {word}")
+    if container_status == "running":
+        return State("running", f"on {host}")
+    if container_status == "exited":
+        return State("ended", f"on {host}")
+    return State("lost", f"its container on {host} is {container_status}")

@@ -1,4 +1,4 @@
-"""Kubernetes, through its official client: for each run, a Job and a ConfigMap."""
+"""Runs jobs in Kubernetes through its official client. Each run is a Job and a ConfigMap."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -23,11 +23,13 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _FORBIDDEN, _NOT_FOUND, _CONFLICT, _TOO_MANY = 403, 404, 409, 429
 
 
-class _Refused(HostError):
+class _RefusedError(HostError):
+    """The API server refused a request, or did not answer. Then `status` is None."""
+
     def __init__(self, status: int | None, body: bytes) -> None:
         try:
-            said = json.loads(body)
-            why, reason = said["message"], said.get("reason")
+            answer = json.loads(body)
+            why, reason = answer["message"], answer.get("reason")
         except (ValueError, KeyError, TypeError):
             why, reason = body.decode(errors="replace"), None
         remedy = "Check the target's context and namespace, and your rights there."
@@ -37,11 +39,13 @@ class _Refused(HostError):
 
 
 def _is_transient(error: BaseException) -> bool:
-    """A race for the namespace's quota is a conflict too."""
-    return isinstance(error, _Refused) and error.status in (_CONFLICT, _TOO_MANY)
+    """Returns True if the server is busy, or reports a conflict such as a race for a quota."""
+    return isinstance(error, _RefusedError) and error.status in (_CONFLICT, _TOO_MANY)
 
 
 class Kubernetes(Backend):
+    """A namespace of a Kubernetes cluster, in which each run is a Job."""
+
     def __init__(self, target: targets.Kubernetes) -> None:
         try:
             from kubernetes import client, config
@@ -53,9 +57,11 @@ class Kubernetes(Backend):
         except Exception as error:  # a kubeconfig can be wrong in many ways
             message = f"Kubernetes is not set up here: {last_lines(str(error), 1)}"
             raise HostError(message, "Check that kubectl works.", "target-error") from error
-        self._target, self._namespace = target, target.namespace or namespace
-        self._core, self._batch = client.CoreV1Api(api), client.BatchV1Api(api)
-        self._refusal = client.ApiException
+        self._target = target
+        self._namespace = target.namespace or namespace
+        self._core = client.CoreV1Api(api)
+        self._batch = client.BatchV1Api(api)
+        self._api_exception = client.ApiException
 
     def require(self, ticket: Ticket) -> None:
         if ticket.inherited:
@@ -63,20 +69,27 @@ class Kubernetes(Backend):
                 f"A pod has no variables of a host's, so it cannot take {ticket.inherited[0]}."
             )
             raise InputError(message, "Give a value that may stand in a ConfigMap, as NAME=VALUE.")
-        if not self._target.autoscaled:
-            labels = ",".join(map("=".join, pods.node_labels(self._target, ticket).items()))
-            nodes = self._call(self._core.list_node, label_selector=labels, allow=_FORBIDDEN)
-            if nodes and not _parsed(nodes)["items"]:
-                raise no_such_node(ticket.target, ticket.arch, f"none has the labels {labels}.")
-            if nodes:
-                self._require_resource(ticket, _parsed(nodes)["items"])
+        if self._target.autoscaled:
+            return
+        labels = pods.node_labels(self._target, ticket)
+        selector = ",".join(f"{name}={value}" for name, value in labels.items())
+        answer = self._call(self._core.list_node, label_selector=selector, allow=_FORBIDDEN)
+        if not answer:  # the user may not list nodes
+            return
+        nodes = _parsed(answer)["items"]
+        if not nodes:
+            raise no_such_node(ticket.target, ticket.arch, f"none has the labels {selector}.")
+        self._require_gpu_resource(ticket, nodes)
 
-    def _require_resource(self, ticket: Ticket, nodes: Sequence[Any]) -> None:
-        """Nodes that are split for MIG may offer their instances under names of their own."""
-        rooms = (node.get("status", {}).get("allocatable") or {} for node in nodes)
-        offered = {name for room in rooms for name, count in room.items() if count != "0"}
+    def _require_gpu_resource(self, ticket: Ticket, nodes: Sequence[Any]) -> None:
+        """Raises HostError if the nodes offer MIG instances, but not the resource of the pod."""
+        offered = set()
+        for node in nodes:
+            allocatable = node.get("status", {}).get("allocatable") or {}
+            offered |= {name for name, count in allocatable.items() if count != "0"}
         instances = sorted(name for name in offered if name.startswith("nvidia.com/mig-"))
-        if instances and (wanted := pods.gpu_resource(self._target, ticket)) not in offered:
+        wanted = pods.gpu_resource(self._target, ticket)
+        if instances and wanted not in offered:
             message = f"The sm_{ticket.arch} nodes offer {some(instances)}, and no {wanted}."
             remedy = f"Give the target `gpu_resources: {{{ticket.arch}: {instances[0]}}}`."
             raise HostError(message, remedy, "no-such-node")
@@ -84,47 +97,55 @@ class Kubernetes(Backend):
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
     ) -> None:
-        """The Job comes last, so that it never stands without its suite. Then it owns that."""
-        space, core = self._namespace, self._core
-        suite = {name: data for name, data in suite.items() if name not in watcher_part(suite)}
-        files = pods.config_map(ticket, suite)
-        self._create(core.create_namespaced_config_map, files)
-        body = pods.job(self._target, ticket, suite, image.user)
-        if made := self._create(self._batch.create_namespaced_job, body):
-            owner = {"apiVersion": "batch/v1", "kind": "Job", "name": ticket.name}
-            owner["uid"] = _parsed(made)["metadata"]["uid"]
-            patch = [{"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
-            self._call(
-                core.patch_namespaced_config_map, ticket.name, space, patch, allow=_FORBIDDEN
-            )
+        """Creates the ConfigMap with the suite, and then the Job, which never lacks its suite."""
+        watcher = watcher_part(suite)  # it comes from an image
+        suite = {name: data for name, data in suite.items() if name not in watcher}
+        self._create(self._core.create_namespaced_config_map, pods.config_map(ticket, suite))
+        job = pods.job(self._target, ticket, suite, image.user)
+        if answer := self._create(self._batch.create_namespaced_job, job):
+            self._give_config_map_to_job(ticket.name, _parsed(answer)["metadata"]["uid"])
+
+    def _give_config_map_to_job(self, name: str, job_uid: str) -> None:
+        """Makes the Job the owner of its ConfigMap, so that the cluster deletes both together."""
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid}
+        patch = [{"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
+        method = self._core.patch_namespaced_config_map
+        self._call(method, name, self._namespace, patch, allow=_FORBIDDEN)
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
-        jobs = self._listed(self._batch.list_namespaced_job, tickets)
-        found = self._listed(self._core.list_namespaced_pod, tickets)
-        refusals = self._refusals() if jobs.keys() - found.keys() else {}
+        jobs = self._list_by_job_name(self._batch.list_namespaced_job, tickets)
+        job_pods = self._list_by_job_name(self._core.list_namespaced_pod, tickets)
+        jobs_without_pod = jobs.keys() - job_pods.keys()
+        refusals = self._pod_refusals() if jobs_without_pod else {}
         states = {}
-        for name in (ticket.name for ticket in tickets):
-            refusal = refusals.get(jobs[name]["metadata"]["uid"], "") if name in jobs else ""
-            states[name] = pods.read_state(jobs.get(name), found.get(name), refusal)
+        for ticket in tickets:
+            job = jobs.get(ticket.name)
+            refusal = refusals.get(job["metadata"]["uid"], "") if job else ""
+            states[ticket.name] = pods.read_state(job, job_pods.get(ticket.name), refusal)
         return states
 
-    def _refusals(self) -> dict[str, str]:
-        """Only an event tells why a Job has no pod. They are given by the Job's uid."""
-        which = "involvedObject.kind=Job,reason=FailedCreate"
-        listing = self._core.list_namespaced_event
-        answer = self._call(listing, self._namespace, field_selector=which, allow=_FORBIDDEN)
-        events = (_parsed(answer)["items"] if answer else None) or ()
-        return {each["involvedObject"].get("uid"): each.get("message", "") for each in events}
+    def _pod_refusals(self) -> dict[str, str]:
+        """Returns, from events, why each Job could not create its pod, by the Job's uid."""
+        selector = "involvedObject.kind=Job,reason=FailedCreate"
+        method = self._core.list_namespaced_event
+        answer = self._call(method, self._namespace, field_selector=selector, allow=_FORBIDDEN)
+        if not answer:
+            return {}
+        events = _parsed(answer)["items"] or ()
+        return {event["involvedObject"].get("uid"): event.get("message", "") for event in events}
 
     def report(self, ticket: Ticket) -> Report:
-        pod = self._listed(self._core.list_namespaced_pod, [ticket]).get(ticket.name)
+        pod = self._list_by_job_name(self._core.list_namespaced_pod, [ticket]).get(ticket.name)
         if pod is None:
             return Report(b"", {"trouble": "The pod is gone."})
-        facts, name = pods.facts_of(pod), pod["metadata"]["name"]
-        read = self._core.read_namespaced_pod_log
+        facts = pods.facts_of(pod)
         try:
             output = self._call(
-                read, name, self._namespace, container=pods.CONTAINER, limit_bytes=MOST_OUTPUT
+                self._core.read_namespaced_pod_log,
+                pod["metadata"]["name"],
+                self._namespace,
+                container=pods.CONTAINER,
+                limit_bytes=MOST_OUTPUT,
             )
         except HostError:
             if "end" in facts:
@@ -136,8 +157,10 @@ class Kubernetes(Backend):
 
     def remove(self, ticket: Ticket) -> None:
         for delete in (self._batch.delete_namespaced_job, self._core.delete_namespaced_config_map):
-            where = (ticket.name, self._namespace)
-            self._call(delete, *where, propagation_policy="Background", allow=_NOT_FOUND)
+            name_and_namespace = (ticket.name, self._namespace)
+            self._call(
+                delete, *name_and_namespace, propagation_policy="Background", allow=_NOT_FOUND
+            )
 
     @retry(
         retry=retry_if_exception(_is_transient),
@@ -146,52 +169,66 @@ class Kubernetes(Backend):
         reraise=True,
     )
     def _create(self, method: Any, body: Any) -> bytes:
-        """Returns the new object, or nothing if it exists."""
+        """Creates an object with the client's `method`, and retries if the server is busy.
+
+        Returns the new object as JSON, or empty bytes if the object exists already.
+        """
         try:
             return self._call(method, self._namespace, body)
-        except _Refused as error:
+        except _RefusedError as error:
             if error.reason == "AlreadyExists":
                 return b""
             raise
 
-    def _listed(self, method: Any, tickets: Sequence[Ticket]) -> dict[str, Any]:
-        selector = f"{pods.LABEL} in ({','.join(ticket.name for ticket in tickets)})"
-        listed = _parsed(self._call(method, self._namespace, label_selector=selector))
-        return {each["metadata"]["labels"][pods.LABEL]: each for each in listed["items"] or ()}
+    def _list_by_job_name(self, method: Any, tickets: Sequence[Ticket]) -> dict[str, Any]:
+        """Lists the tickets' Jobs or pods with the client's `method`, by the ticket's name."""
+        names = ",".join(ticket.name for ticket in tickets)
+        answer = self._call(method, self._namespace, label_selector=f"{pods.LABEL} in ({names})")
+        items = _parsed(answer)["items"] or ()
+        return {item["metadata"]["labels"][pods.LABEL]: item for item in items}
 
     def _call(self, method: Any, *arguments: Any, allow: int = 0, **options: Any) -> bytes:
-        """The answer as it was sent. Nothing, if its status is the one to `allow`."""
+        """Calls a method of the client, and returns the raw body of the answer.
+
+        The HTTP status `allow` gives empty bytes. Any other failure raises _RefusedError.
+        """
         data: bytes
         try:
             reply = method(*arguments, **options, _preload_content=False, _request_timeout=60)
             status, data = reply.status, bytes(reply.data)
-        except self._refusal as error:
+        except self._api_exception as error:
             body = error.body or error.reason or b""
-            status, data = error.status, body.encode() if isinstance(body, str) else body
+            status = error.status
+            data = body.encode() if isinstance(body, str) else body
         except urllib3.exceptions.HTTPError as error:
             status, data = None, str(error).encode()
-        if status and (200 <= status < 300 or status == allow):
-            return b"" if status == allow else data
-        raise _Refused(status, data)
+        if status and status == allow:
+            return b""
+        if status and 200 <= status < 300:
+            return data
+        raise _RefusedError(status, data)
 
 
 def _parsed(answer: bytes) -> Any:
-    """A proxy in front of the cluster may answer with a page of its own."""
+    """Parses a JSON answer. Anything else, such as a proxy's own page, raises _RefusedError."""
     try:
         return json.loads(answer)
     except ValueError:
-        raise _Refused(None, answer) from None
+        raise _RefusedError(None, answer) from None
 
 
 def _connect(config: Any, context: str | None) -> tuple[Any, str]:
-    """A client, and its default namespace. Inside a cluster, no kubeconfig is needed."""
-    files = config.kube_config
+    """Returns an API client for the context, and the context's default namespace.
+
+    Inside a cluster, no kubeconfig is needed, and None stands for the pod's own client.
+    """
+    kube_config = config.kube_config
     try:
         # Unlike list_kube_config_contexts, this does without a `current-context`.
-        merged = files.KubeConfigMerger(files.KUBE_CONFIG_DEFAULT_LOCATION).config
+        merged = kube_config.KubeConfigMerger(kube_config.KUBE_CONFIG_DEFAULT_LOCATION).config
         if merged is None:
             raise config.ConfigException("there is no kubeconfig.")
-        chosen = files.KubeConfigLoader(merged, active_context=context).current_context
+        chosen = kube_config.KubeConfigLoader(merged, active_context=context).current_context
     except config.ConfigException:
         if context or not _OWN_NAMESPACE.exists():
             raise

@@ -1,4 +1,4 @@
-"""Asks after all jobs at once, however many threads are waiting for one."""
+"""Asks for the states of all jobs at once, however many threads are waiting for a job."""
 
 import threading
 import time
@@ -10,37 +10,46 @@ from imagesmith.runners.ticket import Ticket
 
 
 class Poller:
+    """Shares one poll of a backend, every `interval` seconds, among the threads that wait."""
+
     def __init__(self, backend: Backend, interval: float, stopped: threading.Event) -> None:
-        self._backend, self._interval, self._stopped = backend, interval, stopped
+        self._backend = backend
+        self._interval = interval
+        self._stopped = stopped
         self._tickets: dict[str, Ticket] = {}
-        self._states: dict[str, State] = {}  # that their threads have yet to take
-        self._turn, self._asked = threading.Lock(), float("-inf")
+        self._unread_states: dict[str, State] = {}  # by the name of the job
+        self._polling = threading.Lock()
+        self._last_poll = float("-inf")
 
     def watch(self, ticket: Ticket) -> Generator[State, None, None]:
-        """Its state at each round, until the runner is stopped."""
+        """Yields the job's state after each poll, until the runner is stopped."""
         self._tickets[ticket.name] = ticket
         try:
             while not self._stopped.is_set():
-                if state := self._states.pop(ticket.name, None):
+                if state := self._unread_states.pop(ticket.name, None):
                     yield state
-                elif time.monotonic() - self._asked >= self._interval and self._turn.acquire(False):
+                elif self._is_poll_due() and self._polling.acquire(blocking=False):
                     try:
-                        self._ask()
+                        self._poll()
                     finally:
-                        self._turn.release()
+                        self._polling.release()
                 else:
                     self._stopped.wait(min(self._interval / 4, 0.2))
         finally:
             del self._tickets[ticket.name]
-            self._states.pop(ticket.name, None)
+            self._unread_states.pop(ticket.name, None)
 
-    def _ask(self) -> None:
-        if time.monotonic() - self._asked < self._interval:  # another thread just has
+    def _is_poll_due(self) -> bool:
+        return time.monotonic() - self._last_poll >= self._interval
+
+    def _poll(self) -> None:
+        """Asks the backend for the states of all watched jobs. If that fails, they are unknown."""
+        if not self._is_poll_due():  # another thread has just polled
             return
         tickets = list(self._tickets.values())
         try:
             states = self._backend.states(tickets)
         except (HostError, OSError) as error:
             states = {ticket.name: State("unknown", str(error)) for ticket in tickets}
-        self._states |= states
-        self._asked = time.monotonic()
+        self._unread_states |= states
+        self._last_poll = time.monotonic()

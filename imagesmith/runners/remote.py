@@ -40,13 +40,28 @@ from imagesmith.store.save import Saved
 
 _MOST_WAITING = 256  # images that are with a target, or in line for it
 SILENT_ROUNDS = 20  # for which a scheduler or host may fail to answer
-_REMEMBERED = timedelta(days=1)  # a job that a killed imagesmith had finished
-_QUESTION = {"target", "kind", "reference", "config_digest", "arch", "suite", "own_checks"}
-_QUESTION |= {"policy", "interpreter", "extensions", "timeout", "entrypoint", "workloads", "mounts"}
+_REMEMBERED = timedelta(days=1)  # how long the finished job of a killed imagesmith is reused
+# Two tickets that agree in these fields are for the same run.
+_QUESTION = {
+    "target",
+    "kind",
+    "reference",
+    "config_digest",
+    "arch",
+    "suite",
+    "own_checks",
+    "policy",
+    "interpreter",
+    "extensions",
+    "timeout",
+    "entrypoint",
+    "workloads",
+    "mounts",
+}
 
 
 def backend_for(target: targets.Target, local: Engine | None) -> Backend:
-    """With no engine, it is for an environment."""
+    """Returns the backend for a target. With no `local` engine, it is for an environment."""
     if isinstance(target, targets.Slurm):
         from imagesmith.runners.slurm import Slurm
 
@@ -68,6 +83,8 @@ def backend_for(target: targets.Target, local: Engine | None) -> Backend:
 
 
 class RemoteRunner(Runner):
+    """Runs the suite on a target: a scheduler, or a set of other hosts."""
+
     def __init__(
         self,
         name: str,
@@ -76,27 +93,30 @@ class RemoteRunner(Runner):
         engine: Engine | None,
         network: Network,
     ) -> None:
-        self._name, self._target, self._backend = name, target, backend
-        self._engine, self._network = engine, network
+        self._name = name
+        self._target = target
+        self._backend = backend
+        self._engine = engine
+        self._network = network
         self._stopped = engine.aborted if engine else threading.Event()
         self._poller = Poller(backend, target.poll, self._stopped)
         self._in_flight = threading.Semaphore(target.max_jobs)
         self._pushes = threading.Semaphore(2)
         self._image_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._finished: list[Path] = []
+        self._finished_tickets: list[Path] = []
 
     def capacity(self) -> int:
         return _MOST_WAITING
 
     def would_repeat(self, request: Request, earlier: Certificate, path: Path) -> bool:
-        """Only a job that a killed imagesmith had finished is not run again."""
-        if any(each.variables or each.mounts for each in request.asked_workloads):
+        """Returns True only if a killed imagesmith had finished this very job in the last day."""
+        if any(workload.variables or workload.mounts for workload in request.asked_workloads):
             return False
-        _, file = self._new_ticket(request)
-        ticket = read_ticket(file)
+        _, ticket_file = self._new_ticket(request)
+        ticket = read_ticket(ticket_file)
         if not ticket or ticket.certificate != path:
             return False
-        self._finished.append(file)
+        self._finished_tickets.append(ticket_file)
         return datetime.now(UTC) - ticket.created <= _REMEMBERED
 
     def run(self, request: Request, task: Task, conclude: Conclude) -> Saved:
@@ -112,13 +132,13 @@ class RemoteRunner(Runner):
             task.stage("waiting")
             try:
                 with self._backend.room_for(ticket), self._in_flight:
-                    self._require_going()
+                    self._raise_if_stopped()
                     report = self._run_job(request, ticket, path, task)
                 task.stage("judging")
                 saved = conclude(read_run(request.image, ticket, report))
                 ticket.certificate = saved.path
                 ticket.save(path)
-                self._finished.append(path)
+                self._finished_tickets.append(path)
                 return saved
             finally:
                 # A job that could not be removed keeps its ticket, so that the next run finds it.
@@ -126,50 +146,54 @@ class RemoteRunner(Runner):
                     path.unlink(missing_ok=True)
 
     def close(self) -> None:
-        for path in self._finished:
+        for path in self._finished_tickets:
             path.unlink(missing_ok=True)
 
     def _new_ticket(self, request: Request) -> tuple[Ticket, Path]:
-        """Returns a ticket, and the file in which any ticket for the same question lies."""
+        """Returns a new ticket, and the file for it, which any ticket for the same run shares."""
         ticket = new_ticket(request, self._name, self._target.kind)
         key = hashlib.sha256(ticket.model_dump_json(include=_QUESTION).encode()).hexdigest()[:32]
         return ticket, ticket_path("jobs", key)
 
     def shell_on(self, arch: int) -> str | None:
-        hosts = (
-            self._target.archs.get(arch, ()) if isinstance(self._target, targets.Engines) else ()
-        )
+        if not isinstance(self._target, targets.Engines):
+            return None
+        hosts = self._target.archs.get(arch, ())
         return next(iter(hosts), None)
 
     def stop(self) -> None:
         self._stopped.set()
 
     def _stage(self, request: Request, ticket: Ticket, task: Task) -> None:
+        """Tries the entrypoint and pushes what the nodes will pull, and notes both in `ticket`."""
         if self._engine is None:
             return
         image, registry = request.image, self._target.registry
         task.stage("waiting")
         with self._image_locks[image.id], self._pushes:
-            self._require_going()
-            task.stage("pushing" if self._target.registry else "preparing")
+            self._raise_if_stopped()
+            task.stage("pushing" if registry else "preparing")
             suite = suite_for(request, ticket, task.detail)
             stage(self._engine, image, ticket, suite, registry, self._network, task.detail)
-            if registry and self._target.kind == "kubernetes" and watcher_part(suite):
-                ticket.watcher_image = push_files(
-                    watcher_part(suite), image.platform, registry, self._network
-                )
+            watcher = watcher_part(suite)
+            if registry and watcher and self._target.kind == "kubernetes":
+                ticket.watcher_image = push_files(watcher, image.platform, registry, self._network)
 
     def _run_job(self, request: Request, ticket: Ticket, path: Path, task: Task) -> Report:
-        if not (ticket.submitted and self._exists(ticket)):
+        """Submits the job unless it is already there, waits for its end, and returns its report.
+
+        The ticket is saved to `path` before the job is submitted.
+        """
+        if not (ticket.submitted and self._job_exists(ticket)):
             suite = suite_for(request, ticket, task.detail)
             ticket.submitted = datetime.now(UTC)
             ticket.save(path)
             task.stage("submitting")
             self._backend.submit(ticket, request.image, suite, task.detail)
         try:
-            self._wait(ticket, task)
-        except HostError:  # before its place goes to another job
-            self._remove(ticket, task)
+            self._wait_for_end(ticket, task)
+        except HostError:
+            self._remove(ticket, task)  # before its place goes to another job
             raise
         retrying = Retrying(
             retry=retry_if_exception_type((HostError, OSError)),
@@ -179,35 +203,40 @@ class RemoteRunner(Runner):
         )
         return retrying(self._backend.report, ticket)
 
-    def _exists(self, ticket: Ticket) -> bool:
+    def _job_exists(self, ticket: Ticket) -> bool:
+        """Returns True if the target knows the job. Raises HostError if the target is silent."""
         with closing(self._poller.watch(ticket)) as states:
             for count, state in enumerate(states):
                 if state.phase != "unknown":
                     return state.phase != "absent"
                 if count >= SILENT_ROUNDS:
-                    raise _lost(state.detail)
+                    raise _lost_error(state.detail)
         raise StoppedError
 
-    def _wait(self, ticket: Ticket, task: Task) -> None:
-        shown, silent_rounds, started = None, 0, None
+    def _wait_for_end(self, ticket: Ticket, task: Task) -> None:
+        """Waits until the job has ended. Raises HostError if it is refused, lost or too late."""
+        shown_state = None
+        silent_rounds = 0
+        started = None
         with closing(self._poller.watch(ticket)) as states:
             for state in states:
                 if state.phase == "ended":
                     return
                 if state.phase == "refused":
-                    raise _refused(state.detail)
+                    raise _refused_error(state.detail)
                 silent_rounds = silent_rounds + 1 if state.phase == "unknown" else 0
                 if state.phase in ("lost", "absent") or silent_rounds > SILENT_ROUNDS:
-                    raise _lost(state.detail or "it is gone")
-                if state != shown:
+                    raise _lost_error(state.detail or "it is gone")
+                if state != shown_state:
                     task.stage(f"{state.phase} {state.detail[:60]}".strip())
-                    shown = state
+                    shown_state = state
                 if state.phase == "running" and started is None:
                     started = time.monotonic()
                 self._require_in_time(ticket, state, started)
         raise StoppedError
 
     def _require_in_time(self, ticket: Ticket, state: State, started: float | None) -> None:
+        """Raises HostError if the job has waited past `deadline`, or run past `time_limit`."""
         target = self._target
         waited = datetime.now(UTC) - (ticket.submitted or ticket.created)
         if state.phase == "pending" and waited.total_seconds() > target.deadline:
@@ -218,6 +247,7 @@ class RemoteRunner(Runner):
             raise HostError(message, "Check its node, or raise `time_limit`.", "deadline")
 
     def _remove(self, ticket: Ticket, task: Task) -> bool:
+        """Removes the ticket's job from the target. Returns False, with a notice, if that fails."""
         try:
             if ticket.submitted:
                 self._backend.remove(ticket)
@@ -227,12 +257,13 @@ class RemoteRunner(Runner):
         ticket.submitted = None
         return True
 
-    def _require_going(self) -> None:
+    def _raise_if_stopped(self) -> None:
         if self._stopped.is_set():
             raise StoppedError
 
 
 def _locked(path: Path) -> AbstractContextManager[object]:
+    """Takes the lock for a ticket's file. Raises HostError if another imagesmith holds the lock."""
     try:
         return FileLock(path.with_suffix(".lock")).acquire(blocking=False)
     except Timeout:
@@ -240,11 +271,13 @@ def _locked(path: Path) -> AbstractContextManager[object]:
         raise HostError(message, "Let it finish.", "in-progress") from None
 
 
-def _lost(why: str) -> HostError:
+def _lost_error(why: str) -> HostError:
+    """Returns the error for a job that ended without a result, such as an evicted job."""
     return HostError(f"The job was lost: {why}.", "Certify again.", "job-lost")
 
 
-def _refused(why: str) -> HostError:
+def _refused_error(why: str) -> HostError:
+    """Returns the error for a job that the cluster does not admit, with a fitting remedy."""
     remedy = "Change the target, or the rules of its namespace."
     if "runAsNonRoot" in why:
         remedy = "Give the image a USER that is a number other than 0, or the target `run_as_user`."

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,69 +13,85 @@ from imagesmith.model.errors import HostError
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Place, Record, TestedGpu
 from imagesmith.oci.image import Image
-from imagesmith.runners.container import against_l4t
+from imagesmith.runners.container import l4t_mismatch
 from imagesmith.runners.interface import NO_ENGINE, Run
 from imagesmith.runners.session import Listener
 from imagesmith.runners.ticket import Ticket
 from imagesmith.suite.child import MOST_OUTPUT
 
-_AGAIN = "Certify again."
+_REFUSED = "refused_"  # starts the key of a fact that says why one GPU mode did not work
 
 
 @dataclass(frozen=True)
 class Report:
+    """What came back from a job: its raw output, and facts about where and how it ran."""
+
     output: bytes
-    # From outside the container. node.sh has the keys.
+    # What was seen from outside the container. The keys are those that node.sh prints with `say`.
     facts: Mapping[str, str] = field(default_factory=dict)
 
 
-class _Seen(BaseModel):
+class _SeenGpu(BaseModel):
+    """A GPU as the suite saw it inside the container."""
+
     uuid: str
     name: str
     arch: int
     integrated: bool
 
 
-class _Found(BaseModel):
-    gpus: list[_Seen]
-    chosen: _Seen | None
+class _GpusEvent(BaseModel):
+    """The suite's event that lists the GPUs it saw, and the GPU that it chose."""
+
+    gpus: list[_SeenGpu]
+    chosen: _SeenGpu | None
     driver: str | None = None
     l4t: str | None = None
     error: str = ""
 
 
 def read_output(path: Path) -> bytes:
-    """As much as node.sh may have written: the suite's share, and its own few lines."""
+    """Reads a file of node.sh's output, up to the suite's limit and the script's own lines."""
     with path.open("rb") as file:
         return file.read(MOST_OUTPUT + (1 << 16))
 
 
 def from_script(output: bytes, ticket: Ticket) -> Report:
-    """node.sh puts its facts among the suite's lines."""
-    lines = re.findall(rb"(?m)^%b (\w+) (.*?)\r?$" % ticket.node_token.encode(), output)
-    facts = {key.decode(): printable(value.decode(errors="replace"))[:600] for key, value in lines}
+    """Returns the report for node.sh's output, with the facts that the script printed in it."""
+    facts = {}
+    for key, value in re.findall(rb"(?m)^%b (\w+) (.*?)\r?$" % ticket.node_token.encode(), output):
+        facts[key.decode()] = printable(value.decode(errors="replace"))[:600]
     return Report(output, facts)
 
 
 def read_run(image: Image, ticket: Ticket, report: Report) -> Run:
-    """Raises HostError if the job broke off, or ran another image."""
-    facts, node = report.facts, report.facts.get("node") or ticket.target
+    """Converts a node's report to a run that can be judged.
+
+    Raises HostError if the job broke off, or ran another image. If the suite did not use the right
+    GPU, the run's record has that as its trouble.
+    """
+    facts = report.facts
+    node = facts.get("node") or ticket.target
     if "trouble" in facts or "end" not in facts:
-        ending = last_lines(report.output[-2000:].decode(errors="replace"), 1)[:200]
-        raise explained(
-            f"On the host {node}: {facts.get('trouble') or f'the job broke off. {ending}'}"
-        )
-    if not ticket.environment:  # the judge compares the hash of that
+        last_line = last_lines(report.output[-2000:].decode(errors="replace"), 1)[:200]
+        trouble = facts.get("trouble") or f"the job broke off. {last_line}"
+        raise explained(f"On the host {node}: {trouble}")
+    if not ticket.environment:  # for an environment, the judge compares the hash
         _require_the_image(ticket, facts, node)
-    record, found = _listen(ticket, report)
-    gpu = record.trouble or _the_gpu(found, ticket, facts, node)
-    if isinstance(gpu, TestedGpu):
-        gpu = against_l4t(image, _Found(**found).l4t) or gpu
-    if isinstance(gpu, Finding):
-        record.trouble = gpu
+
+    listener = _replay_events(ticket, report)
+    record = listener.record
+    gpu = None
+    if not record.trouble:
+        outcome = _check_gpu(listener.gpus_event, image, ticket, facts, node)
+        if isinstance(outcome, Finding):
+            record.trouble = outcome
+        else:
+            gpu = outcome
+            record.refused_access = _refused_modes(facts)
     return Run(
         record,
-        gpu if isinstance(gpu, TestedGpu) else None,
+        gpu,
         engine=NO_ENGINE if ticket.environment else facts.get("runtime", ticket.kind),
         asked=ticket.created,
         place=Place(kind=ticket.kind, node=node, job=ticket.name, converted=facts.get("converted")),
@@ -84,64 +99,93 @@ def read_run(image: Image, ticket: Ticket, report: Report) -> Run:
 
 
 def explained(message: str, code: str = "job-lost") -> HostError:
-    """Trouble on the way to a run. It says nothing about the image."""
-    for cause in diagnose_text(message).errors[:1]:
-        if cause.finding.code.startswith(("gpu-", "driver-")):
-            found = cause.finding
-            return HostError(f"{message} {found.message}", found.remedy, found.code)
+    """Returns the error for trouble on the way to a run, which says nothing about the image.
+
+    If the message shows a known fault of the GPU or the driver, the error has its remedy.
+    """
+    causes = diagnose_text(message).errors
+    if causes and causes[0].finding.code.startswith(("gpu-", "driver-")):
+        cause = causes[0].finding
+        return HostError(f"{message} {cause.message}", cause.remedy, cause.code)
     return HostError(message, "Fix that, and certify again.", code)
 
 
 def _require_the_image(ticket: Ticket, facts: Mapping[str, str], node: str) -> None:
-    """A runtime names an image by its config or its manifest. A converter names its source.
+    """Raises HostError unless the node says that it ran the ticket's image.
 
-    One that has loaded our archive may have written a manifest of its own.
+    A runtime names an image by its config or its manifest, and may have written a manifest of its
+    own as it loaded our archive. A runtime that converts the image names its source.
     """
     if "converted" in facts:
-        named, known = facts.get("source", ""), [ticket.pinned, ticket.archive]
+        reported = facts.get("source", "")
+        accepted = [ticket.pinned, ticket.archive]
     else:
-        named = facts.get("image", "")[-64:]
-        ours = (ticket.config_digest, ticket.image_id, ticket.pinned, facts.get("loaded"))
-        known = [each[-64:] for each in ours if each]
-    if named not in known:
-        message = (
-            f"{node} ran {named or 'an image that it did not name'}, not {ticket.config_digest}."
-        )
+        reported = facts.get("image", "")[-64:]
+        names = (ticket.config_digest, ticket.image_id, ticket.pinned, facts.get("loaded"))
+        accepted = [name[-64:] for name in names if name]
+    if reported not in accepted:
+        other_image = reported or "an image that it did not name"
+        message = f"{node} ran {other_image}, not {ticket.config_digest}."
         raise HostError(message, "Check the registry, and any mirror of it.", "wrong-digest")
 
 
-def _listen(ticket: Ticket, report: Report) -> tuple[Record, Any]:
+def _replay_events(ticket: Ticket, report: Report) -> Listener:
+    """Feeds the suite's lines in the report to a listener, and returns that listener."""
     access = report.facts.get("access", ticket.kind)
     record = Record(suite=ticket.suite, suite_checks=ticket.suite_checks, gpu_access=access)
-    if refusal := report.facts.get("cdi"):
-        record.refused_access = {"cdi": refusal}
     record.entrypoint_skipped = ticket.entrypoint == "skipped"
     listener = Listener(ticket.token, record, lambda _: None)
-    own = re.sub(rb"(?m)^%b .*$" % ticket.node_token.encode(), b"", report.output)
-    listener.listen(iter([(own + b"\n", b"")]), lambda: None, patience=60)
+    suite_output = re.sub(rb"(?m)^%b .*$" % ticket.node_token.encode(), b"", report.output)
+    listener.listen(iter([(suite_output + b"\n", b"")]), lambda: None, patience=60)
     listener.record.seconds = listener.seconds
-    return listener.record, listener.found
+    return listener
 
 
-def _the_gpu(
-    event: Any, ticket: Ticket, facts: Mapping[str, str], node: str
+def _refused_modes(facts: Mapping[str, str]) -> dict[str, str]:
+    """Returns the runtime's reason for each GPU mode that the node tried in vain."""
+    refusals = {}
+    for key, reason in facts.items():
+        if key.startswith(_REFUSED) or key == "cdi":  # the script of release 0.1.0 prints `cdi`
+            refusals[key.removeprefix(_REFUSED)] = reason
+    return refusals
+
+
+def _check_gpu(
+    event: object, image: Image, ticket: Ticket, facts: Mapping[str, str], node: str
 ) -> TestedGpu | Finding:
+    """Returns the GPU that the suite used, or else a finding that says why it does not count.
+
+    `event` is the suite's list of the GPUs that it saw. The GPU must have the ticket's arch, be the
+    GPU that the job was given, and have a known driver.
+    """
     try:
-        found = _Found.model_validate(event)
+        seen = _GpusEvent.model_validate(event)
     except ValidationError:
-        return Finding("suite-broke-off", "The suite did not say which GPUs it saw.", _AGAIN)
-    gpu = found.chosen
+        message = "The suite did not say which GPUs it saw."
+        return Finding("suite-broke-off", message, "Certify again.")
+    gpu = seen.chosen
     if gpu is None or gpu.arch != ticket.arch:
-        seen = some(f"{each.name} (sm_{each.arch})" for each in found.gpus)
-        why = f"it saw only {seen}" if seen else f"it saw none ({found.error or 'none was given'})"
-        message = f"On {node}, the checks needed an sm_{ticket.arch} GPU, and {why}."
-        remedy = "Check how the target maps this arch, and that containers there get a GPU."
-        return Finding("gpu-not-visible", message, remedy)
-    driver = f"L4T {found.l4t}" if gpu.integrated and found.l4t else found.driver
+        return _no_gpu_of_arch(seen, ticket.arch, node)
+
+    driver = seen.driver
+    if gpu.integrated and seen.l4t:
+        driver = f"L4T {seen.l4t}"
     if facts.get("gpu", gpu.uuid) != gpu.uuid:
         problem = f"the suite used {gpu.uuid}, and the job was given {facts['gpu']}"
-    elif driver:
-        return TestedGpu(name=gpu.name, uuid=gpu.uuid, driver=driver)
-    else:
+    elif not driver:
         problem = "the driver's version could not be read"
+    else:
+        tested = TestedGpu(name=gpu.name, uuid=gpu.uuid, driver=driver)
+        return l4t_mismatch(image, seen.l4t) or tested
     return Finding("gpu-not-visible", f"On {node}, {problem}.", "Certify on another node.")
+
+
+def _no_gpu_of_arch(seen: _GpusEvent, arch: int, node: str) -> Finding:
+    """Returns the finding for a suite that saw no GPU of the arch that it needed."""
+    if seen.gpus:
+        why = "it saw only " + some(f"{gpu.name} (sm_{gpu.arch})" for gpu in seen.gpus)
+    else:
+        why = f"it saw none ({seen.error or 'none was given'})"
+    message = f"On {node}, the checks needed an sm_{arch} GPU, and {why}."
+    remedy = "Check how the target maps this arch, and that containers there get a GPU."
+    return Finding("gpu-not-visible", message, remedy)

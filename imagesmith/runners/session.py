@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,120 +33,191 @@ START_SECONDS = 60  # for the entrypoint to hand over to the suite
 _ABOUT_IMAGE = ("python", "python_runs", "frameworks", "untested", "hides_gpus", "forces_jit")
 
 
+@dataclass(frozen=True)
+class _Launch:
+    """One way to start the suite in an image."""
+
+    command: list[str]
+    through_entrypoint: bool = False
+    is_last_resort: bool = False  # its failure says little about what is wrong
+
+
 def run_suite(
     engine: Engine, image: Image, gpu: GpuPassthrough, job: Job, report: Callable[[str], None]
 ) -> Record:
-    """Starts it through the entrypoint, else directly, else with no shell."""
-    start = f"{HOME}/{job.start}"
-    may_wrap = bool(image.entrypoint) and (
-        job.entrypoint == "use" or not image.starts_an_application
-    )
-    ways = [([start], True)] if may_wrap and job.entrypoint != "skip" else []
-    ways += [([start], False)]
-    if job.programs is None:
-        ways += [([job.python or "python3", start], False)]
-    mounts = {to: Path(path) for w in job.workloads for to, path in w.inputs.mounts.items()}
+    """Runs the job in a container of the image, and returns the record of the run.
+
+    It tries to start the suite through the entrypoint, then directly, and then with no shell.
+    """
     trouble = None
-    for command, through_entrypoint in ways:
-        token = secrets.token_hex(16)
-        # An entrypoint that has handed over is not started a second time.
-        files = job_files(replace(job, entrypoint="auto") if through_entrypoint else job, token)
-        sandbox = Sandbox(
-            image.id, command, through_entrypoint, in_home(files), SCRATCH, gpu, mounts
-        )
-        record = Record(suite=suite_hash(), suite_checks=suite_checks(), gpu_access=gpu.mode)
-        listener = Listener(token, record, report)
-        listener.record.entrypoint_skipped = may_wrap and not through_entrypoint
-        try:
-            with engine.run(sandbox) as (output, stop):
-                listener.listen(output, stop, patience=max(job.timeout, 120) + 60)
-        except EngineError as error:
-            if engine.aborted.is_set():
-                raise
-            listener.record.trouble = error.finding
-        if not listener.record.complete:
-            engine.image(image.id)  # raises if it is the engine that has gone
+    for launch in _launches(image, job):
+        listener = _run_once(engine, image, gpu, job, launch, report)
         if listener.greeted or listener.flooded:
             if job.harvest:
                 job.harvest.archive = bytes(listener.harvest)
             return listener.record
-        if command == [start]:  # the way with no shell is a long shot, and says the least
+        if not launch.is_last_resort:
             trouble = listener.record.trouble
-    listener.record.trouble = trouble
     if job.programs is not None:
-        message = (
-            "The image has no Python, and the watcher did not start in it. "
-            f"{trouble and trouble.message}"
-        )
+        cause = trouble and trouble.message
+        message = f"The image has no Python, and the watcher did not start in it. {cause}"
         remedy = "Check that it has glibc 2.17 or later, which CUDA's driver needs too."
-        listener.record.trouble = Finding("suite-broke-off", message, remedy)
+        trouble = Finding("suite-broke-off", message, remedy)
+    listener.record.trouble = trouble
     return listener.record
 
 
+def _entrypoint_may_run_suite(image: Image, job: Job) -> bool:
+    """Returns True if the image has an entrypoint that may run a command which it is given."""
+    if not image.entrypoint:
+        return False
+    return job.entrypoint == "use" or not image.starts_an_application
+
+
+def _launches(image: Image, job: Job) -> list[_Launch]:
+    """Lists the ways to start the job in the image, in the order to try them."""
+    start = f"{HOME}/{job.start}"
+    launches = []
+    if _entrypoint_may_run_suite(image, job) and job.entrypoint != "skip":
+        launches.append(_Launch([start], through_entrypoint=True))
+    launches.append(_Launch([start]))
+    if job.programs is None:  # for an image that has Python, and no shell
+        launches.append(_Launch([job.python or "python3", start], is_last_resort=True))
+    return launches
+
+
+def _run_once(
+    engine: Engine,
+    image: Image,
+    gpu: GpuPassthrough,
+    job: Job,
+    launch: _Launch,
+    report: Callable[[str], None],
+) -> "Listener":
+    """Starts one container for the job, and returns the listener that has read all its output."""
+    record = Record(suite=suite_hash(), suite_checks=suite_checks(), gpu_access=gpu.mode)
+    if launch.through_entrypoint:
+        # An entrypoint that has handed over to the suite is not started a second time.
+        job = replace(job, entrypoint="auto")
+    else:
+        record.entrypoint_skipped = _entrypoint_may_run_suite(image, job)
+
+    token = secrets.token_hex(16)
+    listener = Listener(token, record, report)
+    try:
+        with engine.run(_sandbox(image, gpu, job, launch, token)) as (output, stop):
+            listener.listen(output, stop, patience=max(job.timeout, 120) + 60)
+    except EngineError as error:
+        if engine.aborted.is_set():
+            raise
+        listener.record.trouble = error.finding
+    if not listener.record.complete:
+        engine.image(image.id)  # raises if it is the engine that has gone
+    return listener
+
+
+def _sandbox(image: Image, gpu: GpuPassthrough, job: Job, launch: _Launch, token: str) -> Sandbox:
+    """Returns the sandbox in which this host runs the job. `job.sandbox_for` is for other hosts."""
+    mounts = {}
+    for ready in job.workloads:
+        for target, source in ready.inputs.mounts.items():
+            mounts[target] = Path(source)
+    return Sandbox(
+        image.id,
+        launch.command,
+        through_entrypoint=launch.through_entrypoint,
+        files=in_home(job_files(job, token)),
+        scratch=SCRATCH,
+        gpu=gpu,
+        mounts=mounts,
+    )
+
+
 class Listener:
-    """Only lines that start with this run's token are events. Whatever else is printed is noise."""
+    """Builds a record from the suite's output.
+
+    Only lines that start with this run's token are events. Whatever else is printed is noise.
+    """
 
     def __init__(self, token: str, record: Record, report: Callable[[str], None]) -> None:
-        self.record, self.greeted, self.flooded = record, False, False
-        self._prefix, self._report = token.encode() + b" ", report
+        self.record = record
+        self.greeted = False  # whether the suite has started
+        self.flooded = False  # whether it printed too much
         self.harvest = bytearray()
-        self.found: object = None  # the GPUs that the suite saw, if it had to look
+        self.gpus_event: object = None  # the GPUs that the suite saw, if it had to look for one
         self.seconds = 0.0  # by the suite's own clock
-        self._noise = b""
+        self._prefix = token.encode() + b" "
+        self._report = report
+        self._noise = b""  # the end of all other output, for a message about trouble
         self._deadline = 0.0
 
     def listen(self, output: Output, stop: Callable[[], object], patience: float) -> None:
-        began, over = time.monotonic(), threading.Event()
-        self._deadline = began + START_SECONDS
+        """Reads the output into the record, until the suite ends or there is trouble.
 
-        def watch() -> None:
-            while not over.wait(0.5):
+        It calls `stop` if the suite does not start in time, or is silent for `patience` seconds.
+        """
+        began = time.monotonic()
+        self._deadline = began + START_SECONDS
+        finished = threading.Event()
+
+        def stop_at_deadline() -> None:
+            while not finished.wait(0.5):
                 if time.monotonic() > self._deadline:
-                    self._give_up("went silent")
+                    self._report_trouble("went silent")
                     stop()
                     return
 
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=stop_at_deadline, daemon=True).start()
         try:
-            for line in self._lines(output):
+            for line in self._event_lines(output):
                 self._deadline = time.monotonic() + patience
-                self._take(line)
+                self._read_event(line)
                 if self.record.complete or self.record.trouble:
                     break
         finally:
-            over.set()
+            finished.set()
             self.record.seconds = round(time.monotonic() - began, 2)
         if not self.record.complete:
-            self._give_up("ended early" if self.greeted else "did not start")
+            self._report_trouble("ended early" if self.greeted else "did not start")
 
-    def _lines(self, output: Output) -> Iterator[bytes]:
-        pending, total = bytearray(), 0
-        for out, err in output:
-            total += len(out) + len(err)
-            if total > MOST_OUTPUT:
-                self._flood()
+    def _event_lines(self, output: Output) -> Iterator[bytes]:
+        """Yields the lines of stdout that start with the token, without the token."""
+        unfinished_line = bytearray()
+        total_size = 0
+        for stdout, stderr in output:
+            total_size += len(stdout) + len(stderr)
+            if total_size > MOST_OUTPUT:
+                self._report_flood()
                 return
-            self._noise = (self._noise + err)[-2000:]
-            pending += out
-            if b"\n" in out:
-                whole, _, pending = pending.rpartition(b"\n")
-                for line in whole.split(b"\n") if self._prefix in whole else [whole]:
-                    if line.startswith(self._prefix):
-                        yield bytes(line[len(self._prefix) :])
-                    elif line:
-                        self._noise = (self._noise + line + b"\n")[-2000:]
+            self._add_noise(stderr)
+            unfinished_line += stdout
+            if b"\n" not in stdout:
+                continue
+            text, _, unfinished_line = unfinished_line.rpartition(b"\n")
+            # Text with no event is not split, which keeps a flood of short lines cheap.
+            lines = text.split(b"\n") if self._prefix in text else [text]
+            for line in lines:
+                if line.startswith(self._prefix):
+                    yield bytes(line[len(self._prefix) :])
+                elif line:
+                    self._add_noise(line + b"\n")
 
-    def _take(self, line: bytes) -> None:
+    def _add_noise(self, text: bytes | bytearray) -> None:
+        """Keeps the end of the output that is not events."""
+        self._noise = (self._noise + text)[-2000:]
+
+    def _read_event(self, line: bytes) -> None:
+        """Adds one event, a line of JSON, to the record. A malformed event is trouble."""
         try:
             event = json.loads(line.decode(errors="replace"))
-            self._take_libraries(event.get("cuda_libraries") or event.get("loaded") or ())
+            self._add_cuda_libraries(event.get("cuda_libraries") or event.get("loaded") or ())
             match event["event"]:
                 case _ if event.get("flooded"):
-                    self._flood()
+                    self._report_flood()
                 case "hello":
                     self.greeted = True
                 case "image":
-                    self._take_image(event)
+                    self._read_image_event(event)
                 case "process":
                     self.record.processes.append(Process.model_validate(event))
                 case "attempt":
@@ -163,9 +234,8 @@ class Listener:
                     self.record.hides_gpus = bool(event["hides_gpus"])
                     self.record.forces_jit = bool(event["forces_jit"])
                 case "linked":
-                    self.record.linked[str(event["path"])] = _without_what_was_found(
-                        event["output"]
-                    )
+                    problems = _without_resolved_libraries(event["output"])
+                    self.record.linked[str(event["path"])] = problems
                 case "canary":
                     self.record.canaries.append(Watched.model_validate(event))
                 case "starting":
@@ -178,39 +248,48 @@ class Listener:
                 case "harvest":
                     self.harvest += base64.b64decode(event["piece"])
                 case "found":
-                    self.found = event
+                    self.gpus_event = event
                 case "goodbye":
-                    self.record.complete, self.seconds = True, float(event.get("seconds", 0))
+                    self.seconds = float(event.get("seconds", 0))
+                    self.record.complete = True
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            self._give_up("sent a garbled report")
+            self._report_trouble("sent a garbled report")
 
-    def _take_libraries(self, paths: Iterable[object]) -> None:
+    def _add_cuda_libraries(self, paths: Iterable[object]) -> None:
+        """Adds paths to the record's sorted list of the CUDA libraries that were loaded."""
         self.record.cuda_libraries = sorted({*self.record.cuda_libraries, *map(str, paths)})
 
-    def _take_image(self, event: Any) -> None:
-        about = {key: event[key] for key in _ABOUT_IMAGE}
+    def _read_image_event(self, event: Any) -> None:
+        """Records the image's Python, frameworks and libraries, and keeps only their checks."""
+        fields = {key: event[key] for key in _ABOUT_IMAGE}
         for key in ("libraries", "library_versions", "files"):  # earlier suites had none
-            about[key] = event.get(key, {})
-        record = Record.model_validate(self.record.model_dump() | about)
+            fields[key] = event.get(key, {})
+        record = Record.model_validate(self.record.model_dump() | fields)
         if record.suite_checks is not None:
-            found = [*record.frameworks, *record.libraries]
-            record.suite_checks = {name: record.suite_checks[name] for name in found}
+            installed = [*record.frameworks, *record.libraries]
+            record.suite_checks = {name: record.suite_checks[name] for name in installed}
         self.record = record
 
-    def _flood(self) -> None:
+    def _report_flood(self) -> None:
+        """Records that the suite printed too much, unless other trouble is recorded."""
         message = f"The suite printed more than {MOST_OUTPUT >> 20} MB."
         remedy = "Turn off the logging that the image's variables or entrypoint turn on."
         self.flooded = True
         self.record.trouble = self.record.trouble or Finding("suite-broke-off", message, remedy)
 
-    def _give_up(self, what: str) -> None:
+    def _report_trouble(self, what_happened: str) -> None:
+        """Records that the suite broke off, with its last output, unless trouble is recorded."""
+        if self.record.trouble:
+            return
         printed = last_lines(self._noise.decode(errors="replace"), 3)[-400:]
-        self.record.trouble = self.record.trouble or Finding(
+        ending = f": {printed}" if printed else "."
+        self.record.trouble = Finding(
             "suite-broke-off",
-            f"The suite {what}" + (f": {printed}" if printed else "."),
+            f"The suite {what_happened}{ending}",
             "Check that the image starts, and has Python 3.6 or later; see --interpreter.",
         )
 
 
-def _without_what_was_found(listed: str) -> str:
-    return "\n".join(line for line in listed.splitlines() if not re.search(r"\(0x\w+\)$", line))
+def _without_resolved_libraries(listing: str) -> str:
+    """Returns the dynamic linker's listing without the lines of libraries that it has found."""
+    return "\n".join(line for line in listing.splitlines() if not re.search(r"\(0x\w+\)$", line))

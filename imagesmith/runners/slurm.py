@@ -1,4 +1,4 @@
-"""Slurm, through sbatch, squeue and scancel. Results come back through a shared folder."""
+"""Runs jobs through Slurm's sbatch, squeue and scancel. Results come back in a shared folder."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 from imagesmith.config import targets
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
-from imagesmith.runners.backend import Backend, State, ask, no_such_node
+from imagesmith.runners.backend import Backend, State, no_such_node, run_client
 from imagesmith.runners.job import node_script
 from imagesmith.runners.results import Report, from_script, read_output
 from imagesmith.runners.suite_files import watcher_part
@@ -48,8 +48,11 @@ _WITHHELD = (
 
 
 class Slurm(Backend):
+    """A Slurm cluster, whose nodes each run node.sh as a batch job."""
+
     def __init__(self, target: targets.Slurm) -> None:
-        self._target, self._folder = target, Path(target.folder).expanduser().absolute()
+        self._target = target
+        self._folder = Path(target.folder).expanduser().absolute()
 
     def require(self, ticket: Ticket) -> None:
         if ticket.arch not in self._target.archs:
@@ -58,77 +61,99 @@ class Slurm(Backend):
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
     ) -> None:
-        target, where = self._target, self._target.archs[ticket.arch]
         self._folder.mkdir(parents=True, exist_ok=True)
-        chosen = {"partition": where.partition, "constraint": where.constraint, "gres": where.gres}
-        options = [*target.options, *where.options]
-        flags = [*_defaults_beside(options), f"--time={math.ceil(target.time_limit / 60)}"]
-        flags += [f"--{name}={value}" for name, value in chosen.items() if value]
-        flags += options
-        # These come last, so that no option undoes them. This host's variables may hold secrets.
-        flags += [f"--job-name={ticket.name}", "--nodes=1", "--no-requeue", "--export=NONE"]
-        flags += [f"--chdir={self._folder}", f"--output={self._pattern(ticket)}"]
-        setup = f"{_as_the_user_has_it() if ticket.environment else ''}{target.setup}"
+        setup = self._target.setup
+        if ticket.environment:
+            setup = _lines_that_restore_user_paths() + setup
         # Slurm takes scripts of up to 4 MB, and the watcher is larger.
-        beside = self._payload(ticket) if watcher_part(suite) else None
-        script = node_script(ticket, suite, target.runtime or "", setup, beside)
+        suite_archive = self._suite_archive(ticket) if watcher_part(suite) else None
+        script = node_script(ticket, suite, self._target.runtime or "", setup, suite_archive)
         try:
-            _ask(["sbatch", *flags], script.encode())
+            _run_slurm_client(["sbatch", *self._sbatch_flags(ticket)], script.encode())
         except HostError as error:
             if re.search(_NO_NODE, str(error)):
                 raise no_such_node(ticket.target, ticket.arch, str(error)) from error
             # A busy controller may take a job, and answer too late.
-            if not (re.search(_NO_REPLY, str(error)) and _listed([ticket])):
+            if not (re.search(_NO_REPLY, str(error)) and _states_in_queue([ticket])):
                 raise
 
-    def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
-        found = _listed(tickets)
-        # Slurm forgets a job some minutes after its end. Its output tells whether it got through.
-        return {
-            t.name: found.get(t.name) or State("ended" if self._output(t).exists() else "absent")
-            for t in tickets
+    def _sbatch_flags(self, ticket: Ticket) -> list[str]:
+        """Returns the flags that request one node with a GPU of the ticket's arch."""
+        nodes = self._target.archs[ticket.arch]
+        user_options = [*self._target.options, *nodes.options]
+        flags = _default_flags(user_options)
+        flags.append(f"--time={math.ceil(self._target.time_limit / 60)}")
+        placement = {
+            "partition": nodes.partition,
+            "constraint": nodes.constraint,
+            "gres": nodes.gres,
         }
+        flags += [f"--{name}={value}" for name, value in placement.items() if value]
+        flags += user_options
+        # These come last, so that no option undoes them. This host's variables may hold secrets.
+        flags += [f"--job-name={ticket.name}", "--nodes=1", "--no-requeue", "--export=NONE"]
+        output_pattern = str(self._output_file(ticket)).replace("%", "%%")
+        flags += [f"--chdir={self._folder}", f"--output={output_pattern}"]
+        return flags
+
+    def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
+        in_queue = _states_in_queue(tickets)
+        states = {}
+        for ticket in tickets:
+            if ticket.name in in_queue:
+                states[ticket.name] = in_queue[ticket.name]
+            elif self._output_file(ticket).exists():  # Slurm forgets a job soon after its end
+                states[ticket.name] = State("ended")
+            else:
+                states[ticket.name] = State("absent")
+        return states
 
     def report(self, ticket: Ticket) -> Report:
-        path = self._output(ticket)
-        waiting = Retrying(
+        """Reads the job's output from the shared folder, and waits a minute for its last lines."""
+        path = self._output_file(ticket)
+        until_complete = Retrying(
             retry=retry_if_result(lambda report: not report.facts.keys() & {"end", "trouble"}),
             stop=stop_after_delay(_LAG),
             wait=wait_fixed(1),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )
-        found = waiting(lambda: from_script(_read(path), ticket))
+        report = until_complete(lambda: from_script(_output_so_far(path), ticket))
         if not path.exists():
             message = f"The job left no output in {self._folder}."
             raise HostError(message, "Give a `folder` that the nodes share.", "job-lost")
-        return found
+        return report
 
     def remove(self, ticket: Ticket) -> None:
-        _ask(["scancel", f"--name={ticket.name}"])
-        self._output(ticket).unlink(missing_ok=True)
-        self._payload(ticket).unlink(missing_ok=True)
+        _run_slurm_client(["scancel", f"--name={ticket.name}"])
+        self._output_file(ticket).unlink(missing_ok=True)
+        self._suite_archive(ticket).unlink(missing_ok=True)
 
-    def _payload(self, ticket: Ticket) -> Path:
+    def _suite_archive(self, ticket: Ticket) -> Path:
+        """Returns the shared file for a suite that is too large to be part of the script."""
         return self._folder / f"{ticket.name}.tar.gz"
 
-    def _pattern(self, ticket: Ticket) -> str:
-        return str(self._output(ticket)).replace("%", "%%")
-
-    def _output(self, ticket: Ticket) -> Path:
+    def _output_file(self, ticket: Ticket) -> Path:
+        """Returns the shared file to which Slurm writes the job's output."""
         return self._folder / f"{ticket.name}.out"
 
 
-def _as_the_user_has_it() -> str:
-    """Returns shell lines for the folder and the paths that a plain `sbatch` would pass on."""
-    names = [name for name in _FOR_ENVIRONMENTS if name in os.environ]
-    lines = [f"export {name}={shlex.quote(os.environ[name])}\n" for name in names]
-    return "".join([*lines, f"cd {shlex.quote(str(Path.cwd()))} 2>/dev/null\n"])
+def _lines_that_restore_user_paths() -> str:
+    """Returns shell lines that give a job the user's current folder and search paths.
+
+    A plain `sbatch` would pass these on, but imagesmith's jobs get no variables.
+    """
+    lines = ""
+    for name in _FOR_ENVIRONMENTS:
+        if name in os.environ:
+            lines += f"export {name}={shlex.quote(os.environ[name])}\n"
+    return lines + f"cd {shlex.quote(str(Path.cwd()))} 2>/dev/null\n"
 
 
 def read_state(state: str, node: str, reason: str) -> State:
+    """Converts a job's state, node and reason, as squeue prints them, to a `State`."""
     if state == "REVOKED":
         return State("unknown", "another cluster of the federation took it, and does not list it")
-    if state in (*_WAITING, *_REQUEUED):
+    if state in _WAITING + _REQUEUED:
         return State("pending", "" if reason == "None" else reason)
     if state in _BUSY:
         return State("running", f"on {node}")
@@ -138,37 +163,47 @@ def read_state(state: str, node: str, reason: str) -> State:
     return State("lost", f"Slurm says {state}" + (f" on {node}" if node else ""))
 
 
-def _defaults_beside(options: Sequence[str]) -> list[str]:
-    return [
-        flag
-        for flag, rival in _DEFAULTS.items()
-        if not any(option.startswith(rival) for option in options)
-    ]
+def _default_flags(options: Sequence[str]) -> list[str]:
+    """Returns the default flags for cores and memory, except where the user's options clash."""
+    flags = []
+    for flag, rival in _DEFAULTS.items():
+        if not any(option.startswith(rival) for option in options):
+            flags.append(flag)
+    return flags
 
 
-def _environment(own: Mapping[str, str]) -> dict[str, str]:
-    kept = {name: value for name, value in own.items() if not f"{name}=".startswith(_WITHHELD)}
-    if clusters := own.get("SBATCH_CLUSTERS"):  # which squeue and scancel do not read
-        kept.setdefault("SLURM_CLUSTERS", clusters)
-    return kept
+def _client_environment(user_env: Mapping[str, str]) -> dict[str, str]:
+    """Returns the user's variables for Slurm's commands, without those that would spoil a job."""
+    env = {name: value for name, value in user_env.items() if not f"{name}=".startswith(_WITHHELD)}
+    if clusters := user_env.get("SBATCH_CLUSTERS"):  # which squeue and scancel do not read
+        env.setdefault("SLURM_CLUSTERS", clusters)
+    return env
 
 
-def _ask(command: Sequence[str], stdin: bytes = b"") -> bytes:
-    return ask(command, stdin, env=_environment(os.environ))
+def _run_slurm_client(command: Sequence[str], stdin: bytes = b"") -> bytes:
+    """Runs one of Slurm's commands with a cleaned environment, and returns its stdout."""
+    return run_client(command, stdin, env=_client_environment(os.environ))
 
 
-def _listed(tickets: Sequence[Ticket]) -> dict[str, State]:
+def _states_in_queue(tickets: Sequence[Ticket]) -> dict[str, State]:
+    """Asks squeue for the states of the jobs, by name. A job that Slurm has forgotten is absent."""
     names = ",".join(ticket.name for ticket in tickets)
     everywhere = ["--all", "--sibling", "--states=all"]
-    listed = _ask(["squeue", "-h", *everywhere, f"--name={names}", "-o%j|%T|%N|%r"])
-    lines = listed.decode(errors="replace").splitlines()
-    rows = [row for line in lines if len(row := line.split("|", 3)) == 4]
-    # In a federation, one cluster runs the job, and the others' copies are revoked.
-    rows.sort(key=lambda row: row[1] != "REVOKED")
-    return {row[0]: read_state(*row[1:]) for row in rows}
+    listing = _run_slurm_client(["squeue", "-h", *everywhere, f"--name={names}", "-o%j|%T|%N|%r"])
+    states = {}
+    for line in listing.decode(errors="replace").splitlines():
+        fields = line.split("|", 3)
+        if len(fields) != 4:
+            continue
+        name, state, node, reason = fields
+        # In a federation, one cluster runs the job, and the others' copies are revoked.
+        if state != "REVOKED" or name not in states:
+            states[name] = read_state(state, node, reason)
+    return states
 
 
-def _read(path: Path) -> bytes:
+def _output_so_far(path: Path) -> bytes:
+    """Returns the content of a job's output file, which is empty if there is no file yet."""
     try:
         return read_output(path)
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The files that are copied into a container: the suite, and one job for it."""
+"""Gathers the files that are copied into a container: the suite, and one job for it."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ WATCHER = "watcher"  # its folder, below HOME
 
 @dataclass
 class Harvest:
-    """A folder of the image, and then a tar.gz of the files that the run added there."""
+    """Asks for the files that a run adds to `folder`. The run puts them in `archive`, a tar.gz."""
 
     folder: str
     archive: bytes = b""
@@ -42,12 +42,14 @@ class Harvest:
 
 @dataclass(frozen=True)
 class Job:
+    """The settings for one run of the suite."""
+
     gpu: str | None = None  # for CUDA_VISIBLE_DEVICES
     python: str | None = None
     timeout: float = 120  # for one check
-    lanes: int = 1
-    only: tuple[str, ...] = ()  # frameworks
-    own: tuple[CheckFile, ...] = ()
+    lanes: int = 1  # how many processes run checks at once
+    only: tuple[str, ...] = ()  # the frameworks to test, if not all
+    own: tuple[CheckFile, ...] = ()  # the user's checks
     harvest: Harvest | None = None
     find_arch: int | None = None  # in place of `gpu`: the suite looks for one itself
     entrypoint: str = "auto"  # or use or skip
@@ -60,15 +62,21 @@ class Job:
 
     @property
     def start(self) -> str:
-        """The program that runs it, below HOME."""
+        """Returns the path, below HOME, of the program that runs this job."""
         return "start" if self.programs is None else f"{WATCHER}/watch"
 
 
 def job_for(request: Request, report: Callable[[str], None], has_python: bool = True) -> Job:
-    options, watcher, programs = request.options, {}, None
+    """Returns the job for a request, with no GPU chosen yet.
+
+    It builds or fetches the watcher, if there are workloads or the image has no Python.
+    """
+    options = request.options
+    programs = None
     if not has_python:
-        counting = (file for file in request.scan().files if file.role != "optional")
-        programs = tuple(f"/{file.path}" for file in counting)
+        required_files = [file for file in request.scan().files if file.role != "optional"]
+        programs = tuple(f"/{file.path}" for file in required_files)
+    watcher = {}
     if request.workloads or not has_python:
         watcher = watcher_files(parse_platform(request.image.platform), options.wheelhouse, report)
     return Job(
@@ -86,38 +94,44 @@ def job_for(request: Request, report: Callable[[str], None], has_python: bool = 
     )
 
 
-def _plugins() -> dict[str, Plugin]:
-    """Returns those that have checks."""
-    libraries = plugins.libraries().items()
-    return plugins.frameworks() | {
-        name: each for name, each in libraries if "framework" in each.data
-    }
+def _plugins_with_checks() -> dict[str, Plugin]:
+    """Returns every framework, and every library that has checks, by name."""
+    selected = dict(plugins.frameworks())
+    for name, library in plugins.libraries().items():
+        if "framework" in library.data:
+            selected[name] = library
+    return selected
 
 
 @cache
 def suite_checks() -> SuiteChecks:
-    """Returns today's checks."""
-    found: SuiteChecks = {}
-    for name, plugin in _plugins().items():
+    """Returns the description of every check in the suite, by framework or library."""
+    checks: SuiteChecks = {}
+    for name, plugin in _plugins_with_checks().items():
         try:
-            found[name] = [check.spec for check in load_checks(name, plugin.package)]
+            specs = [check.spec for check in load_checks(name, plugin.package)]
         except Exception as error:  # it is somebody else's code
             raise plugin.broken(f"its checks cannot be loaded: {error}") from error
-        if len({spec.name for spec in found[name]}) < len(found[name]):
+        if len({spec.name for spec in specs}) < len(specs):
             raise plugin.broken("two of its checks have one name")
-    return found
+        checks[name] = specs
+    return checks
 
 
 @cache
 def suite_files() -> dict[str, bytes]:
-    """Collects the suite and each plugin's adapter and checks, under their own module names."""
+    """Returns the code of the suite and of each plugin's checks, by paths below HOME."""
     folder = Path(suite.__file__).parent
+    modules = {}
+    for path in folder.rglob("*.py"):
+        modules[f"imagesmith/suite/{path.relative_to(folder)}"] = path
+    for plugin in _plugins_with_checks().values():
+        package_path = plugin.package.replace(".", "/")
+        for pattern in ("adapter.py", "checks*.py", "sweep.py"):
+            for path in plugin.folder.glob(pattern):
+                modules[f"{package_path}/{path.name}"] = path
+
     files = {name: (folder / name).read_bytes() for name in ("start", "activate")}
-    modules = {f"imagesmith/suite/{p.relative_to(folder)}": p for p in folder.rglob("*.py")}
-    for plugin in _plugins().values():
-        globs = ("adapter.py", "checks*.py", "sweep.py")
-        for path in (path for glob in globs for path in plugin.folder.glob(glob)):
-            modules[f"{plugin.package.replace('.', '/')}/{path.name}"] = path
     for name in sorted(modules):
         files[name] = modules[name].read_bytes()
         for package in PurePosixPath(name).parents[:-1]:
@@ -126,13 +140,16 @@ def suite_files() -> dict[str, bytes]:
 
 
 def has_sweep(framework: str) -> bool:
+    """Returns True if the framework's plugin has a sweep.py, which `--deep` runs."""
     plugin = plugins.frameworks().get(framework)
     return bool(plugin and (plugin.folder / "sweep.py").exists())
 
 
 def _plugin_settings() -> dict[str, dict[str, Any]]:
-    return {
-        name: {
+    """Returns what the suite needs to know about each plugin that has checks, by its name."""
+    settings = {}
+    for name, plugin in _plugins_with_checks().items():
+        settings[name] = {
             "package": plugin.package,
             "module": plugin.module,
             "framework": plugin.data["framework"] if name in plugins.libraries() else None,
@@ -140,26 +157,34 @@ def _plugin_settings() -> dict[str, dict[str, Any]]:
             "checks_since": plugin.data.get("checks_since", "0"),
             "has_sweep": has_sweep(name),
         }
-        for name, plugin in _plugins().items()
-    }
+    return settings
 
 
 def _load_settings() -> dict[str, Any]:
-    """Returns the facts that the load check takes."""
-    nvidia = (glob.replace("*", "[^/]*") for glob in table("scan")["nvidia"])
-    skip = [row["files"] for row in scan_rows().values()]
-    skip += [*table("scan")["unused"], rf"/({'|'.join(nvidia)})(-\w+)?\.so[^/]*$"]
-    known = [(glob, facts) for facts in every_library() for glob in facts.packages]
+    """Returns the facts for the check that imports each package and loads its libraries."""
+    nvidia_names = "|".join(glob.replace("*", "[^/]*") for glob in table("scan")["nvidia"])
+    skipped_files = [row["files"] for row in scan_rows().values()]
+    skipped_files += table("scan")["unused"]
+    skipped_files.append(rf"/({nvidia_names})(-\w+)?\.so[^/]*$")
+
+    imports, opens = {}, {}  # by the glob of a package's name
+    for library in every_library():
+        for glob in library.packages:
+            if library.imports:
+                imports[glob] = library.imports
+            if library.opens and not library.preloads:
+                opens[glob] = library.opens
     return {
-        "skip": "|".join(skip),
+        "skip": "|".join(skipped_files),
         "extensible": [name for name, row in scan_rows().items() if "linked_as" in row],
-        "imports": {glob: facts.imports for glob, facts in known if facts.imports},
-        "opens": {glob: facts.opens for glob, facts in known if facts.opens and not facts.preloads},
+        "imports": imports,
+        "opens": opens,
     }
 
 
 @cache
 def suite_hash() -> str:
+    """Returns a hash of the suite's code, its settings and the watcher's sources."""
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in suite_files().items()}
     settings = [_plugin_settings(), _load_settings(), list(bundled("slow_paths"))]
     text = json.dumps([digests, watcher_hash(), *settings])
@@ -167,14 +192,16 @@ def suite_hash() -> str:
 
 
 def job_files(job: Job, token: str) -> dict[str, bytes]:
-    """Returns all that a run needs, by paths below HOME."""
-    files, own = dict(suite_files()), []
+    """Returns every file that a run needs, by paths below HOME. `token` marks its events."""
+    files = dict(suite_files())
+    user_checks = []
     for file in job.own:
         folder = CHECKS_FOLDER
         if file.source:
             folder = "own"
             files[f"own/{file.name}.py"] = file.source
-        own.append(user_checks_entry(file.without_source()) | {"path": f"{folder}/{file.name}.py"})
+        entry = user_checks_entry(file.without_source())
+        user_checks.append(entry | {"path": f"{folder}/{file.name}.py"})
     settings = {
         "token": token,
         "gpu": job.gpu,
@@ -188,7 +215,7 @@ def job_files(job: Job, token: str) -> dict[str, bytes]:
         "plugins": _plugin_settings(),
         "loading": _load_settings(),
         "variables": list(bundled("slow_paths")),
-        "own": own,
+        "own": user_checks,
         "harvest": job.harvest and job.harvest.folder,
         "deep": job.deep,
         "environment": job.environment,
@@ -196,12 +223,12 @@ def job_files(job: Job, token: str) -> dict[str, bytes]:
     }
     if job.watcher:
         files |= {f"{WATCHER}/{name}": data for name, data in job.watcher.items()}
-        files[f"{WATCHER}/job"] = _watchers_job(job, token)
+        files[f"{WATCHER}/job"] = _watcher_job_file(job, token)
     return files | {"job.json": json.dumps(settings).encode()}
 
 
-def _watchers_job(job: Job, token: str) -> bytes:
-    """Returns the file that watcher/native/job.c reads."""
+def _watcher_job_file(job: Job, token: str) -> bytes:
+    """Returns the file that watcher/native/job.c reads: keys and values, each ended by NUL."""
     facts = bundled("watcher")
     entries: list[tuple[str, Iterable[object]]] = [
         ("token", [token]),
@@ -217,32 +244,37 @@ def _watchers_job(job: Job, token: str) -> bytes:
         ("prober", facts["probers"]),
         ("program", job.programs or ()),
     ]
-    for each in job.workloads:
-        given = each.inputs.variables.items()
+    for ready in job.workloads:
+        variables = []
+        for name, value in ready.inputs.variables.items():
+            variables.append(name if value is None else f"{name}={value}")
         entries += [
-            ("workload", [each.workload.name]),
-            ("command", each.workload.command),
-            ("exercise", each.workload.exercise),
-            ("variable", [name if value is None else f"{name}={value}" for name, value in given]),
-            ("timeout", [each.workload.timeout or job.timeout]),
+            ("workload", [ready.workload.name]),
+            ("command", ready.workload.command),
+            ("exercise", ready.workload.exercise),
+            ("variable", variables),
+            ("timeout", [ready.workload.timeout or job.timeout]),
         ]
-    return os.fsencode("".join(f"{key}\0{value}\0" for key, values in entries for value in values))
+    text = ""
+    for key, values in entries:
+        for item in values:
+            text += f"{key}\0{item}\0"
+    return os.fsencode(text)
 
 
 def user_checks_entry(file: UserChecks) -> dict[str, Any]:
-    """Describes a file of the user's checks as the suite takes it."""
+    """Returns the description of a file of the user's checks, in the form that the suite reads."""
     uses_ptx = file.framework != NO_FRAMEWORK and is_all_ptx(file.framework)
     return vars(file) | {"component": file.framework if uses_ptx else None}
 
 
 def in_home(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Returns the same files by their absolute paths in the container, below HOME."""
     return {f"{HOME}/{name}": data for name, data in files.items()}
 
 
 def watcher_part(files: Mapping[str, bytes]) -> dict[str, bytes]:
     """Returns the watcher's programs among a job's files. They are the same for every job."""
-    return {
-        n: data
-        for n, data in files.items()
-        if n.startswith(f"{WATCHER}/") and n != f"{WATCHER}/job"
-    }
+    programs = {name: data for name, data in files.items() if name.startswith(f"{WATCHER}/")}
+    programs.pop(f"{WATCHER}/job", None)
+    return programs

@@ -11,6 +11,7 @@ from imagesmith import api
 from imagesmith.gpu.discovery import Host, MigInstance
 from imagesmith.runners.job import node_script
 from tests.engines import PYTHON_BASE
+from tests.runners.nodes import Node
 from tests.runners.tickets import TICKET
 from tests.watcher.stand_ins import GPU, files_of_a_bare_image, with_gpu_code
 
@@ -63,7 +64,8 @@ def test_a_mig_instance_is_told_from_its_gpu(certify, bare, with_python):
     for image in (bare("ENV IS_MIG=1"), with_python("ENV IS_MIG=1")):
         result = certify(image, INSTANCE)
         assert (result.verdict, result.gpu.uuid) == ("certified", INSTANCE.uuid), result.findings
-    assert codes(certify(image, GPU)) == ["gpu-not-visible"]
+    of_the_gpu = certify(image, GPU)
+    assert (of_the_gpu.verdict, codes(of_the_gpu)) == ("error", ["gpu-not-visible"])
 
 
 def test_a_way_that_failed_is_named(certify, bare, engine, monkeypatch):
@@ -73,7 +75,9 @@ def test_a_way_that_failed_is_named(certify, bare, engine, monkeypatch):
     assert "`--gpus`" in result.findings[0].message and "direct" in result.findings[0].message
 
 
-def test_direct_loads_the_driver_that_the_toolkit_would(certify, derive, stand_ins, tmp_path):
+@pytest.fixture
+def with_own_libcuda(derive, stand_ins, tmp_path):
+    """Builds an image that has a libcuda for forward compatibility, with more lines."""
     files = {name: (stand_ins / name).read_bytes() for name in ("program", "libcufft.so.12")}
     files |= {"libcuda": (stand_ins / "libcuda.so.1").read_bytes()}
     files["libops.so"] = with_gpu_code(tmp_path, "90")
@@ -83,16 +87,32 @@ def test_direct_loads_the_driver_that_the_toolkit_would(certify, derive, stand_i
         "RUN chmod +x /app/program && ln -s cuda-13.1 /usr/local/cuda"
         " && ln -s libcuda.so.590.44.01 /usr/local/cuda/compat/libcuda.so.1",
     ]
-    image = derive(PYTHON_BASE, *lines, REQUIRES, files=files)
+    return lambda *more: derive(PYTHON_BASE, *lines, *more, files=files)
+
+
+def test_direct_loads_the_driver_that_the_toolkit_would(certify, with_own_libcuda):
+    image = with_own_libcuda(REQUIRES)
     result = certify(image)
     assert (result.verdict, result.own_driver) == ("certified", "590.44.01"), result.findings
     assert codes(result) == ["forward-compatibility"]
     assert json.loads(result.certificate.read_text())["compat_driver"]["branches"] == [580]
 
     newer = certify(image, replace(GPU, driver="595.45"))
-    assert (newer.own_driver, codes(newer)) == (None, [])
-    unlisted = certify(derive(PYTHON_BASE, *lines, files=files))
+    assert (newer.verdict, newer.own_driver, codes(newer)) == ("certified", None, [])
+    unlisted = certify(with_own_libcuda())
     assert (unlisted.own_driver, codes(unlisted)) == (None, ["libcuda-compat"])
+
+
+def test_a_node_loads_that_driver_too(with_own_libcuda, stand_ins, stand_in_watcher, tmp_path):
+    settings = {"arch": 90, "workload": "/app/program add", "engine": "docker"}
+    (export,) = api.export(with_own_libcuda(REQUIRES), out=tmp_path / "out", **settings).exported
+    node = Node(tmp_path / "node")
+    node.add_gpu(GPU.driver)
+    env = os.environ | node.env | {"RUNTIME": "docker", "LD_LIBRARY_PATH": str(stand_ins)}
+    subprocess.run(["bash", export.script], env=env, check=True)
+    (result,) = api.import_(tmp_path / "out", engine="docker").results
+    assert (result.verdict, result.own_driver) == ("certified", "590.44.01"), result.findings
+    assert codes(result) == ["forward-compatibility"]
 
 
 SMI = """#!/bin/sh
@@ -104,7 +124,7 @@ GPU 0: NVIDIA H100 (UUID: GPU-aaaa)
 END
 ;;
 *--id=MIG*) echo "No devices were found"; exit 6 ;;
-*) echo "GPU-aaaa, [Insufficient Permissions], 9.0" ;;
+*) echo "GPU-aaaa, [Insufficient Permissions], Default, 9.0" ;;
 esac
 """
 
