@@ -17,10 +17,11 @@ from imagesmith.model.scan_summary import ScannedFile, ScanSummary
 from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Options
 from imagesmith.scan.binary import count_targets
+from imagesmith.scan.file_findings import Judged
 from imagesmith.scan.folder import list_folder, read_file
 from imagesmith.scan.images import from_engine, list_saved
 from imagesmith.scan.inventory import Inventory
-from imagesmith.scan.judge import Judged, ScanJudge
+from imagesmith.scan.judge import ScanJudge
 from imagesmith.scan.names import is_shared_library
 from imagesmith.scan.targets import reading
 from imagesmith.scan.tree import Tree

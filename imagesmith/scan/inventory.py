@@ -30,33 +30,39 @@ from imagesmith.scan.tree import Tree
 
 @dataclass(frozen=True, eq=False)
 class File:
+    """One binary of a target, with the package that it belongs to."""
+
     path: str
     package: str
     binary: Binary
-    is_in_package: bool = False  # a Python package; or else `package` is its folder
+    is_in_package: bool = False  # it is in a Python package; or else `package` is its folder
 
     @cached_property
     def library(self) -> str:
+        """Returns the file's bare library name, such as 'libcublas'."""
         return library_name(self.binary.soname or basename(self.path))
 
     @cached_property
     def framework(self) -> str | None:
+        """Returns the framework that the file is a part of, or None for any other file."""
         return framework_of(self.path)
 
     @cached_property
     def facts(self) -> LibraryFacts:
+        """Returns what a plugin says of the file's framework or package. The facts may be empty."""
         return framework_facts(self.framework) if self.framework else library_facts(self.package)
 
     @property
     def label(self) -> str:
+        """Returns the file's name in a message: its Python package, if any, and its path."""
         return f"{self.package}: {self.path}" if self.is_in_package else self.path
 
-    def finding(self, code: str, predicate: str, remedy: str) -> Finding:
-        """Returns a finding about this file. `predicate` follows the label in the message."""
+    def finding(self, code: str, statement: str, remedy: str) -> Finding:
+        """Returns a finding about this file. The message is the file's label, then `statement`."""
         package = self.package if self.is_in_package else ""
         return Finding(
             code,
-            f"{self.label} {predicate}",
+            f"{self.label} {statement}",
             remedy,
             subject=package or self.path,
             package=package,
@@ -65,86 +71,132 @@ class File:
 
     @property
     def is_private(self) -> bool:
-        """Triton's CUPTI serves its profiler, and what auditwheel bundles serves one package."""
+        """Returns True for a copy of a library that only its own package uses.
+
+        Triton's CUPTI serves its profiler, and what auditwheel bundles serves one package.
+        """
         return self.package == "triton" or ".libs/" in self.path
 
     @cached_property
     def site(self) -> str:
+        """Returns the site-packages folder that the file lies in, with a final slash, or ''."""
         return site_of(self.path)
+
+    @property
+    def path_in_site(self) -> str:
+        """Returns the file's path without the site-packages folder in front."""
+        return self.path.removeprefix(self.site)
 
     @cached_property
     def is_for_gpu(self) -> bool:
-        """Whether it has GPU code, or links to a CUDA library."""
+        """Returns True if the file has GPU code, or links to a CUDA library."""
         needs = map(library_name, self.binary.needs or ())
         return bool(self.binary.code) or any(map(is_nvidia, needs))
 
 
 class Inventory:
-    def __init__(self, tree: Tree, platform: str | None = None) -> None:
-        """`platform` is the one that it has to run on, if the user names one."""
-        self.tree, self.platform = tree, platform or tree.platform
-        self._reached_from, self._matching = cache(self._find_reached), cache(self._find_matching)
-        entries = list(tree.files())
-        self.nodes = dict(entries)
-        self.packages = read_packages(entries)
-        owners = _owners(self.packages, self.nodes)
-        by_node: dict[Node, File] = {}  # hard links are one file
-        for path, node in entries:
-            node = _behind_link(tree, path, node)
-            known = by_node.get(node)
-            if node.binary and (not known or path in owners or why_unused(known.path)):
-                package = owners.get(path) or _guess_package(path)
-                by_node[node] = File(
-                    path, package, node.binary, path in owners or bool(site_of(path))
-                )
-        self.files = list(by_node.values())
+    """The packages and binaries of a tree, and how the binaries link to each other."""
 
-        # The names by which the loader could be asked for each.
-        self.by_name: dict[str, list[File]] = {}
-        for path, node in entries:
-            if node.kind == "symlink" and ".so" in path and (found := tree.resolve(path)):
-                node = found[1] if isinstance(found[1], Node) else node
-            if file := by_node.get(node):
-                for name in filter(None, {basename(path), file.binary.soname}):
-                    if file not in self.by_name.setdefault(name, []):
-                        self.by_name[name].append(file)
+    def __init__(self, tree: Tree, platform: str | None = None) -> None:
+        """Indexes a tree. `platform` is where it has to run, if the user names a platform."""
+        self.tree = tree
+        self.platform = platform or tree.platform
+        self.nodes = dict(tree.files())
+        self.packages = read_packages(self.nodes.items())
+        files_by_node = self._files_by_node()
+        self.files = list(files_by_node.values())
+        self.by_name = self._files_by_name(files_by_node)
+        self._cached_direct_links = cache(self._direct_links)
+        self._cached_libraries_matching = cache(self._libraries_matching)
+
+    def _files_by_node(self) -> dict[Node, File]:
+        """Makes a File of each binary in the tree. All the hard links of a binary give one File.
+
+        Of several such paths, a path that a package lists is preferred, and an unused path is not.
+        """
+        owners = _owners_by_path(self.packages, self.nodes)
+        files: dict[Node, File] = {}
+        for path, listed_node in self.nodes.items():
+            node = _follow_link_to_cache(self.tree, path, listed_node)
+            if not node.binary:
+                continue
+            earlier = files.get(node)
+            if not earlier or path in owners or why_unused(earlier.path):
+                package = owners.get(path) or _guess_package(path)
+                is_in_package = path in owners or bool(site_of(path))
+                files[node] = File(path, package, node.binary, is_in_package)
+        return files
+
+    def _files_by_name(self, files_by_node: Mapping[Node, File]) -> dict[str, list[File]]:
+        """Indexes the files by each name that the loader may ask for: file name, link or soname."""
+        by_name: dict[str, list[File]] = {}
+        for path, node in self.nodes.items():
+            file = files_by_node.get(node)
+            if node.kind == "symlink" and ".so" in path:
+                _, target = self.tree.resolve(path) or ("", None)
+                if isinstance(target, Node):
+                    file = files_by_node.get(target)
+            if file is None:
+                continue
+            for name in filter(None, (basename(path), file.binary.soname)):
+                files = by_name.setdefault(name, [])
+                if file not in files:
+                    files.append(file)
+        return by_name
 
     @property
     def is_environment(self) -> bool:
-        """A package or a file alone leaves what it needs to others."""
+        """Returns True if the target must hold all that it needs: an image, or an installation.
+
+        A package or a single file leaves what it needs to others.
+        """
         return self.tree.kind == "image" or (self.tree.kind == "folder" and self._has_runtime)
 
     @property
     def has_python(self) -> bool:
-        """Whether it has one that could run the suite."""
-        found = (self.tree.resolve(path) for path in self.nodes if INTERPRETER.search(path))
-        return any(each and not re.search(r"python3\.[0-5]m?$", each[0]) for each in found)
+        """Returns True if the target has a Python of 3.6 or later, which could run the suite."""
+        for path in self.nodes:
+            if INTERPRETER.search(path):
+                resolved = self.tree.resolve(path)
+                if resolved and not re.search(r"python3\.[0-5]m?$", resolved[0]):
+                    return True
+        return False
 
     @cached_property
     def _has_runtime(self) -> bool:
-        return any(f.site or f.framework or is_nvidia(f.library) for f in self.files) or bool(
-            self.packages
-        )
+        """Returns True if the tree has Python packages, a framework or NVIDIA's libraries."""
+        if self.packages:
+            return True
+        return any(file.site or file.framework or is_nvidia(file.library) for file in self.files)
 
     @cached_property
     def machine(self) -> str | None:
-        """The CPU that its binaries have to be for. In a folder, that of most of them."""
+        """Returns the CPU that the binaries have to be built for, such as 'amd64'.
+
+        If no platform is known, as in a folder, this is the CPU that most of the binaries are for.
+        """
         if self.platform:
             return self.platform.partition("/")[2].partition("/")[0]
         counts = Counter(file.binary.machine for file in self.files if file.binary.machine)
-        return counts.most_common(1)[0][0] if counts else None
+        if not counts:
+            return None
+        return counts.most_common(1)[0][0]
 
     def copies(self, name: str) -> list[File]:
-        """The files that could be loaded under this name."""
+        """Returns the files that could be loaded under a name such as 'libcublas.so.12'."""
         return [file for file in self.by_name.get(name, ()) if self.can_load(file)]
 
     def can_load(self, file: File) -> bool:
+        """Returns True unless a file is for another CPU, is a stub, or lies in an unused place."""
         is_stub = "/stubs/" in f"/{file.path}"
         fits = file.binary.machine in (None, self.machine)
         return fits and not is_stub and not why_unused(file.path)
 
     def extensions(self, named: Sequence[str]) -> list[str]:
-        """Those that the user names, which must be there, and those in the image's label."""
+        """Returns the extensions that the user names, and the extensions in the image's label.
+
+        Raises InputError if the user names an extension that has no binary here.
+        """
         for name in named:
             if not self.declared(name):
                 raise InputError(
@@ -154,72 +206,97 @@ class Inventory:
         return [*named, *self.tree.labels.get(EXTENSIONS_LABEL, "").split()]
 
     def declared(self, extension: str) -> list[File]:
-        """The files of a package, or those whose path or name matches a glob."""
-        return [
-            file
-            for file in self.files
-            if file.package == package_name(extension)
-            or any(
-                fnmatchcase(name, extension.lstrip("/"))
-                for name in (file.path, basename(file.path))
-            )
-        ]
+        """Returns the files of an extension, which is a package's name or a glob for files."""
+        package = package_name(extension)
+        glob = extension.lstrip("/")
+        files = []
+        for file in self.files:
+            matches_glob = fnmatchcase(file.path, glob) or fnmatchcase(basename(file.path), glob)
+            if file.package == package or matches_glob:
+                files.append(file)
+        return files
 
     def with_links(self, roots: Sequence[File]) -> set[File]:
-        """`roots`, and all that they link to or are known to open."""
-        found, pending = set(roots), list(roots)
+        """Returns `roots`, and every file that they link to or are known to open, at any depth."""
+        reached = set(roots)
+        pending = list(roots)
         while pending:
-            file = pending.pop()
-            new = self._reached_from(file) - found
-            pending += new
-            found |= new
-        return found
+            new_files = self._cached_direct_links(pending.pop()) - reached
+            pending += new_files
+            reached |= new_files
+        return reached
 
-    def _find_reached(self, file: File) -> set[File]:
-        facts = table("scan")
-        reached = {f for name in file.binary.needs or () for f in self._providers(name, file)}
-        opens = [*facts["opens"].get(file.library, ())]
-        opens += scan_rows()[file.framework].get("opens", []) if file.framework else []
-        opens += file.facts.opened_by(file.path)
-        opens += facts["nvidia"] if file.binary.needs is None else []
-        return reached.union(*map(self._matching, opens))
+    def _direct_links(self, file: File) -> set[File]:
+        """Returns the files that one file links to, or is known to open."""
+        linked: set[File] = set()
+        for name in file.binary.needs or ():
+            linked.update(self._providers(name, file))
+        for glob in _libraries_opened_by(file):
+            linked.update(self._cached_libraries_matching(glob))
+        return linked
 
-    def _find_matching(self, glob: str) -> list[File]:
-        shared = (file for file in self.files if file.binary.format != "static")
-        return [file for file in shared if fnmatchcase(file.library, glob)]
+    def _libraries_matching(self, glob: str) -> list[File]:
+        """Returns the files whose bare library name matches a glob, except static libraries."""
+        matching = [file for file in self.files if fnmatchcase(file.library, glob)]
+        return [file for file in matching if file.binary.format != "static"]
 
     def _providers(self, name: str, user: File) -> list[File]:
-        """Of several copies, those nearest to the file that needs one: wheels bring their own."""
+        """Returns the copies of a library that the file `user` may get when it asks for `name`.
+
+        Copies in the same site-packages folder are preferred, since wheels bring their own.
+        """
         copies = self.copies(name)
         if len(copies) < 2:
             return copies
-        nearness = [len(commonpath(["/" + copy.path, "/" + user.path])) for copy in copies]
-        in_environment = [
-            c for c, n in zip(copies, nearness, strict=True) if "-packages" in user.path[:n]
-        ]
-        return in_environment or copies
+        nearby = []
+        for copy in copies:
+            common_length = len(commonpath(["/" + copy.path, "/" + user.path]))
+            if "-packages" in user.path[:common_length]:
+                nearby.append(copy)
+        return nearby or copies
 
 
-def _behind_link(tree: Tree, path: str, node: Node) -> Node:
-    """An installer may link to its cache. Such a file is installed, under the link's path."""
+def _libraries_opened_by(file: File) -> list[str]:
+    """Returns globs for the libraries that a file is known to open at run time.
+
+    If the file's links cannot be read, it is taken to open all of NVIDIA's libraries.
+    """
+    globs = list(table("scan")["opens"].get(file.library, ()))
+    if file.framework:
+        globs += scan_rows()[file.framework].get("opens", [])
+    globs += file.facts.opened_by(file.path)
+    if file.binary.needs is None:
+        globs += table("scan")["nvidia"]
+    return globs
+
+
+def _follow_link_to_cache(tree: Tree, path: str, node: Node) -> Node:
+    """Returns the file behind a library's link into an unused place, or else `node` itself.
+
+    An installer may link to its cache. Such a file counts as installed, under the link's path.
+    """
     if node.kind == "symlink" and is_shared_library(path) and not why_unused(path):
-        real, target = tree.resolve(path) or ("", None)
-        if isinstance(target, Node) and why_unused(real):
+        real_path, target = tree.resolve(path) or ("", None)
+        if isinstance(target, Node) and why_unused(real_path):
             return target
     return node
 
 
-def _owners(packages: Sequence[Package], nodes: Mapping[str, Node]) -> dict[str, str]:
-    """Where two packages list one path, it is the one's whose file has this size."""
+def _owners_by_path(packages: Sequence[Package], nodes: Mapping[str, Node]) -> dict[str, str]:
+    """Maps each path in a RECORD to the name of its package.
+
+    If two packages list one path, the owner is the package that lists the file's actual size.
+    """
     owners: dict[str, str] = {}
     for package in packages:
         for path, size in package.sizes.items():
-            binary = nodes[path].binary if path in nodes else None
-            if path not in owners or (binary and binary.size == size):
+            node = nodes.get(path)
+            if path not in owners or (node and node.binary and node.binary.size == size):
                 owners[path] = package.name
     return owners
 
 
 def _guess_package(path: str) -> str:
+    """Names the package of a file that no RECORD lists: its top module, or else its folder."""
     in_site = re.search(r"(?:site|dist)-packages/([^/.]+)", path)
     return package_name(in_site[1]) if in_site else dirname(path)

@@ -1,4 +1,4 @@
-"""What would keep a binary from loading on any arch, as far as the files show it. Pure."""
+"""Finds what would keep a binary from loading on any arch, as far as the files show it. Pure."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,83 +14,106 @@ from imagesmith.scan.names import is_nvidia, library_name, matches
 
 
 class Loader:
+    """Checks the binaries of one target as the dynamic loader would, without running anything."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        self._exports: dict[tuple[str, str], set[int] | None] = {}
+        self._exports: dict[tuple[str, str], set[int] | None] = {}  # by framework and site
 
     @cached_property
     def faults(self) -> dict[File, list[Finding]]:
-        found = {file: list(self._faults_of(file)) for file in self._inventory.files}
-        return {file: findings for file, findings in found.items() if findings}
+        """Returns each file that cannot load, with the findings that say why."""
+        faults = {}
+        for file in self._inventory.files:
+            findings = list(self._faults_of(file))
+            if findings:
+                faults[file] = findings
+        return faults
 
     def _faults_of(self, file: File) -> Iterator[Finding]:
+        """Yields why a file cannot load: another CPU, or missing libraries or symbols."""
         machine, wanted = file.binary.machine, self._inventory.machine
         if machine not in (None, wanted):
             if file.is_for_gpu or file.framework:
-                message = f"is built for {machine}, not for {wanted}."
-                yield file.finding(
-                    "platform-unsupported", message, f"Install its build for {wanted}."
-                )
+                statement = f"is built for {machine}, not for {wanted}."
+                remedy = f"Install its build for {wanted}."
+                yield file.finding("platform-unsupported", statement, remedy)
         elif self._inventory.tree.kind in ("image", "folder"):
             yield from self._missing_libraries(file)
             yield from self._undefined_symbols(file)
 
     def _missing_libraries(self, file: File) -> Iterator[Finding]:
-        add_ons = scan_rows()[file.framework].get("add_ons", ()) if file.framework else ()
+        """Yields a finding for each absent GPU library that a file links to or is known to open."""
         for name in file.binary.needs or ():
-            library = library_name(name)
-            # An extension that is not for the GPU may lie beside a torch that is elsewhere.
-            is_ours = is_nvidia(library) or (file.is_for_gpu and symbols.framework_behind([name]))
-            if is_ours and not matches(library, add_ons) and not self._inventory.copies(name):
-                yield self._missing(file, "needs", [name])
+            if _must_be_installed(name, file) and not self._inventory.copies(name):
+                yield self._missing_library_finding(file, "needs", [name])
         for library in file.facts.opened_by(file.path):
-            if names := self._unmet(file, library):
-                yield self._missing(file, "opens", names)
+            names = self._names_not_found(file, library)
+            if names:
+                yield self._missing_library_finding(file, "opens", names)
 
     def may_open(self, file: File) -> Iterator[Finding]:
-        """Only a library's facts tell whether it can do without what it names."""
-        known = {*map(library_name, file.binary.needs or ()), *file.facts.opened_by(file.path)}
-        for library in sorted({library_name(name) for name in file.binary.mentions} - known):
-            # The runtime is named by many that have it linked in.
-            if (
-                is_nvidia(library)
-                and library != "libcudart"
-                and (names := self._unmet(file, library))
-            ):
-                yield self._missing(file, "may open", names)
+        """Yields a finding for each absent library of NVIDIA's that a file only names in a string.
 
-    def _unmet(self, file: File, library: str) -> list[str]:
-        """Returns the names under which it asks for a library, if none of them is here."""
-        inventory = self._inventory
-        if any(library_name(name) == library for name in file.binary.needs or ()):
+        These are warnings. Only a library's facts tell whether it can do without what it names.
+        """
+        mentioned = set(map(library_name, file.binary.mentions))
+        mentioned -= set(map(library_name, file.binary.needs or ()))
+        mentioned -= set(file.facts.opened_by(file.path))
+        mentioned.discard("libcudart")  # many files that have the runtime linked in also name it
+        for library in sorted(filter(is_nvidia, mentioned)):
+            names = self._names_not_found(file, library)
+            if names:
+                yield self._missing_library_finding(file, "may open", names)
+
+    def _names_not_found(self, file: File, library: str) -> list[str]:
+        """Returns the names under which a file opens a library, if none of those names is here.
+
+        Returns nothing if the file also links to the library, since links are checked separately.
+        """
+        if library in map(library_name, file.binary.needs or ()):
             return []
-        if names := [name for name in file.binary.mentions if library_name(name) == library]:
-            return [] if any(map(inventory.copies, names)) else names
-        return [] if self._versions_of(library) else [f"{library}.so"]
+        names = [name for name in file.binary.mentions if library_name(name) == library]
+        if names:
+            is_installed = any(map(self._inventory.copies, names))
+        else:  # the file names no version, so any version will do
+            names = [f"{library}.so"]
+            is_installed = bool(self._installed_versions(library))
+        return [] if is_installed else names
 
-    def _versions_of(self, library: str) -> list[str]:
-        files = (
-            f for f in self._inventory.files if f.library == library and f.binary.format == "elf"
-        )
-        return sorted({f.binary.soname or f.path for f in files if self._inventory.can_load(f)})
+    def _installed_versions(self, library: str) -> list[str]:
+        """Returns the sonames of the loadable copies of a library, such as 'libcublas.so.12'."""
+        names = set()
+        for file in self._inventory.files:
+            is_copy = file.library == library and file.binary.format == "elf"
+            if is_copy and self._inventory.can_load(file):
+                names.add(file.binary.soname or file.path)
+        return sorted(names)
 
-    def _missing(self, file: File, verb: str, names: list[str]) -> Finding:
-        name, others = " or ".join(names), self._versions_of(library_name(names[0]))
-        instead = f"; there is only {some(others)}" if others else ", which is not here"
-        source = (
-            ", from NVIDIA's wheels or base images" if is_nvidia(library_name(names[0])) else ""
-        )
-        remedy = f"Install {name}{source}."
-        if others:
-            remedy = f"Use a build for the CUDA version that is installed, or install {name}."
-        finding = file.finding("library-missing", f"{verb} {name}{instead}.", remedy)
-        return replace(finding, missing=tuple(names))
+    def _missing_library_finding(self, file: File, verb: str, names: list[str]) -> Finding:
+        """Returns the finding that a file asks for a library, by any of `names`, that is absent."""
+        wanted = " or ".join(names)
+        library = library_name(names[0])
+        other_versions = self._installed_versions(library)
+        if other_versions:
+            statement = f"{verb} {wanted}; there is only {some(other_versions)}."
+            remedy = f"Use a build for the CUDA version that is installed, or install {wanted}."
+        else:
+            statement = f"{verb} {wanted}, which is not here."
+            source = ", from NVIDIA's wheels or base images" if is_nvidia(library) else ""
+            remedy = f"Install {wanted}{source}."
+        return replace(file.finding("library-missing", statement, remedy), missing=tuple(names))
 
     def _undefined_symbols(self, file: File) -> Iterator[Finding]:
-        framework = (
-            symbols.framework_behind(file.binary.needs or ()) if file.binary.imports else None
-        )
-        exports = self._exports_of(framework, file.site) if framework else None
+        """Yields a finding if an extension needs symbols that the installed framework lacks."""
+        if not file.binary.imports:
+            return
+        framework = symbols.framework_behind(file.binary.needs or ())
+        if framework is None:
+            return
+        if (framework, file.site) not in self._exports:
+            self._exports[framework, file.site] = self._exports_of(framework, file.site)
+        exports = self._exports[framework, file.site]
         if exports is None:
             return
         lacking = [name for name in file.binary.imports if not symbols.is_among(name, exports)]
@@ -104,13 +127,31 @@ class Loader:
             )
 
     def _exports_of(self, framework: str, site: str) -> set[int] | None:
-        """Those of the framework that a package in `site` gets, and of all that extends it."""
-        if (framework, site) not in self._exports:
-            files = [file for file in self._inventory.files if file.binary.exports != ""]
-            if any(file.framework == framework and file.site == site for file in files):
-                files = [f for f in files if f.site == site or f.framework != framework]
-            exports = [file.binary.exports for file in files]
-            is_whole = None not in exports and any(file.framework == framework for file in files)
-            found = symbols.unpacked(filter(None, exports)) if is_whole else None
-            self._exports[framework, site] = found
-        return self._exports[framework, site]
+        """Returns the hashes of the symbols that a framework and its extensions offer in `site`.
+
+        If `site` has its own copy of the framework, other copies are left out. Returns None if the
+        framework is absent, or if some symbols cannot be read.
+        """
+        files = [file for file in self._inventory.files if file.binary.exports != ""]
+        framework_sites = {file.site for file in files if file.framework == framework}
+        if not framework_sites:
+            return None
+        exports = []
+        for file in files:
+            if file.framework == framework and file.site != site and site in framework_sites:
+                continue
+            if file.binary.exports is None:
+                return None
+            exports.append(file.binary.exports)
+        return symbols.unpacked(exports)
+
+
+def _must_be_installed(name: str, file: File) -> bool:
+    """Returns True if a library that a file links to is a GPU library that the target must have."""
+    library = library_name(name)
+    if file.framework and matches(library, scan_rows()[file.framework].get("add_ons", ())):
+        return False
+    if is_nvidia(library):
+        return True
+    # An extension that is not for the GPU may lie beside a torch that is elsewhere.
+    return file.is_for_gpu and symbols.framework_behind([name]) is not None

@@ -1,4 +1,4 @@
-"""What an image lacks, so that it works but slowly. Pure."""
+"""Finds what makes an image slow, although the image works. Pure."""
 
 from collections.abc import Iterator
 
@@ -12,23 +12,25 @@ _PLACEHOLDER = "0.0.0"  # the version of a package that only holds its name on a
 
 
 def slow_paths(inventory: Inventory) -> Iterator[Finding]:
+    """Yields a warning for each variable or missing part that makes the target slow."""
     yield from slow_variables(inventory.tree.env)
-    if inventory.tree.kind == "image":  # a folder takes these from its host
+    if inventory.tree.kind == "image":  # a folder takes the libraries for InfiniBand from its host
         yield from _nccl_on_sockets(inventory)
     if inventory.is_environment:
-        yield from _without_fast_parts(inventory)
+        yield from _packages_without_fast_parts(inventory)
 
 
 def _nccl_on_sockets(inventory: Inventory) -> Iterator[Finding]:
+    """Warns if the image has NCCL, but nothing with which NCCL could use InfiniBand or RoCE."""
     libraries = {file.library for file in inventory.files if inventory.can_load(file)}
     has_plugin = any(name.startswith("libnccl-net") for name in libraries)
     if "libnccl" not in libraries or has_plugin:
         return
-    lacking = "libibverbs"
-    if "libibverbs" in libraries:
+    lacking = VERBS_LIBRARY
+    if VERBS_LIBRARY in libraries:
         if any("/libibverbs/lib" in path and "-rdmav" in path for path in inventory.nodes):
             return
-        lacking = "drivers for libibverbs"
+        lacking = f"drivers for {VERBS_LIBRARY}"
     yield Finding(
         "slow-path",
         f"The image has NCCL but no {lacking}, so between nodes NCCL uses sockets.",
@@ -37,13 +39,17 @@ def _nccl_on_sockets(inventory: Inventory) -> Iterator[Finding]:
     )
 
 
-def _without_fast_parts(inventory: Inventory) -> Iterator[Finding]:
-    installed = {p.name for p in inventory.packages if p.version != _PLACEHOLDER}
-    with_code = {f.package for f in inventory.files if f.binary.format == "elf" and f.binary.code}
+def _packages_without_fast_parts(inventory: Inventory) -> Iterator[Finding]:
+    """Warns of each package that is known to be slow without GPU code or a helper that it lacks."""
+    installed = {package.name for package in inventory.packages if package.version != _PLACEHOLDER}
+    with_code = set()
+    for file in inventory.files:
+        if file.binary.format == "elf" and file.binary.code:
+            with_code.add(file.package)
     for package in inventory.packages:
         facts = library_facts(package.name)
-        is_served = package.name in with_code or installed & set(facts.slow_without)
-        if facts.slow_because and not is_served:
+        has_fast_part = package.name in with_code or installed & set(facts.slow_without)
+        if facts.slow_because and not has_fast_part:
             remedy = "Install a build of it that has its GPU code."
             if facts.slow_without:
                 remedy = f"Install {' or '.join(facts.slow_without)}."

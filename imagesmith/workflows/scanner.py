@@ -11,8 +11,9 @@ from imagesmith.model.packages import waived_packages
 from imagesmith.model.verdict import ScanVerdict
 from imagesmith.model.versions import numbers
 from imagesmith.scan.binary import count_targets
+from imagesmith.scan.file_findings import Judged
 from imagesmith.scan.inventory import Inventory
-from imagesmith.scan.judge import ArchReport, Judged, ScanJudge, worst
+from imagesmith.scan.judge import ArchReport, ScanJudge, worst
 from imagesmith.scan.listing import Report
 from imagesmith.scan.slow_paths import VERBS_LIBRARY
 from imagesmith.scan.targets import Opened
