@@ -7,6 +7,7 @@ import pytest
 from imagesmith import api
 from imagesmith.certify.covers import covers_of
 from imagesmith.model.driver_floor import DriverFloor
+from imagesmith.model.finding import Finding
 from imagesmith.model.record import Unresolved
 from imagesmith.model.verdict import Policy
 from imagesmith.store.certificate import store
@@ -67,6 +68,39 @@ def test_only_the_variant_that_is_loaded_has_to_resolve(variant, verdict):
     (load,) = [load for load in certificate.record.loads if load.package == "bitsandbytes"]
     load.files = {f"/{path}": Unresolved(missing=["libgomp.so.1"])}
     assert outcome(certificate)[0] == verdict
+
+
+def with_unresolved(blocker_code, unresolved, **fields):
+    """A file of bitsandbytes did not resolve, and the scan has a blocker about the same file."""
+    certificate = captured("popular")
+    (path,) = [f.path for f in certificate.scan.files if f.path.endswith("cuda130.so")]
+    (load,) = [load for load in certificate.record.loads if load.package == "bitsandbytes"]
+    load.files = {f"/{path}": unresolved}
+    message = f"bitsandbytes: {path} needs libcudart.so.12."
+    certificate.scan.blockers = [Finding(blocker_code, message, "", file=path, **fields)]
+    judgement = judged(certificate)
+    remarks = ("runtime-ptx", "slow-path")
+    return judgement.verdict, [f.code for f in judgement.findings if f.code not in remarks]
+
+
+@pytest.mark.parametrize(
+    ("blocker", "codes"),
+    [
+        ("abi-mismatch", ["abi-mismatch"]),
+        ("arch-not-built", ["arch-not-built"]),
+        ("ptx-jit", ["abi-mismatch", "ptx-jit"]),
+        ("unreadable", ["abi-mismatch", "unreadable"]),
+    ],
+)
+def test_an_undefined_symbol_fails_the_image_whatever_the_scan_says_of_the_file(blocker, codes):
+    assert with_unresolved(blocker, Unresolved(symbols=["_Z4gonev"])) == ("failed", codes)
+
+
+@pytest.mark.parametrize(("library", "count"), [("libcudart.so.12", 1), ("libcudart.so.1", 2)])
+def test_only_the_very_library_that_the_scan_misses_is_not_reported_again(library, count):
+    unresolved = Unresolved(missing=[library])
+    judgement = with_unresolved("library-missing", unresolved, missing=("libcudart.so.12",))
+    assert judgement == ("failed", ["library-missing"] * count)
 
 
 def test_a_package_that_is_too_new_for_this_driver_is_the_hosts_trouble():
