@@ -77,19 +77,29 @@ def test_certified_gets_a_certificate_and_both_tags(certify):
     assert stored["loaded"]["torch"]["cudnn"].startswith("9.")
 
 
-@pytest.mark.parametrize("name", ["torch-other-arch", "ptx-warm-cache", "crash", "jit-at-import"])
-def test_no_other_verdict_gets_a_tag(certify, name):
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        ("torch-other-arch", "inspected"),
+        ("ptx-warm-cache", "jit-only"),
+        ("crash", "failed"),
+        ("jit-at-import", "error"),
+    ],
+)
+def test_no_other_verdict_gets_a_tag(certify, name, verdict):
     engine = Tags(TAG)
-    assert (certify(name, engine).certified_tags, engine.tags) == ((), {TAG})
+    result = certify(name, engine)
+    assert (result.verdict, result.certified_tags, engine.tags) == (verdict, (), {TAG})
 
 
 @pytest.mark.parametrize(
-    ("name", "left"), [("crash", 1), ("ptx-warm-cache", 1), ("jit-at-import", 3)]
+    ("name", "verdict", "left"),
+    [("crash", "failed", 1), ("ptx-warm-cache", "jit-only", 1), ("jit-at-import", "error", 3)],
 )
-def test_a_later_fault_takes_the_tags_away_and_an_error_does_not(certify, name, left):
+def test_a_later_fault_takes_the_tags_away_and_an_error_does_not(certify, name, verdict, left):
     engine = Tags(TAG)
     first = certify("torch", engine)
-    certify(name, engine)
+    assert certify(name, engine).verdict == verdict
     assert (len(engine.tags), first.certificate.exists()) == (left, True)
 
 

@@ -47,42 +47,53 @@ def refusal(**fields):
     )
 
 
+def refused(**fields):
+    return lambda record: record.workloads[0].refusals.append(refusal(**fields))
+
+
+def run_with(field, value):
+    return lambda record: setattr(record.workloads[0], field, value)
+
+
+def idle_until_the_deadline(record):
+    record.workloads[0].exit_code, record.workloads[0].idle = None, 60
+
+
+def with_cupti_11(record):
+    for run in (*record.canaries, *record.workloads):
+        run.cupti = "libcupti-11.8.87.so"
+
+
 @pytest.mark.parametrize(
-    "change",
+    ("change", "verdict", "code"),
     [
-        lambda r: r.canaries.clear(),
-        lambda r: r.canaries.pop(),
-        lambda r: r.canaries[0].refusals.clear(),
-        lambda r: r.canaries[1].launches.clear(),
-        lambda r: r.canaries[1].gpus.append("GPU-other"),
-        lambda r: r.workloads.clear(),
-        lambda r: r.workloads[0].gpus.append("GPU-other"),
-        lambda r: r.workloads[0].gpus.clear(),
-        lambda r: r.workloads[0].refusals.append(refusal()),
-        lambda r: r.workloads[0].refusals.append(refusal(library="/libcublas.so.13")),
-        lambda r: r.workloads[0].refusals.append(refusal(call="cudaFuncGetAttributes", code=223)),
-        lambda r: r.workloads[0].refusals.append(refusal(call="cuModuleLoadData", code=223)),
-        lambda r: [
-            setattr(each, "cupti", "libcupti-11.8.87.so") for each in (*r.canaries, *r.workloads)
-        ],
-        *(
-            lambda r, pair=pair: setattr(r.workloads[0], *pair)
-            for pair in {
-                "jit": True,
-                "intact": False,
-                "overflowed": True,
-                "trouble": "x",
-                "exit_code": None,
-                "cupti": "other",
-                "name": "other",
-            }.items()
-        ),
+        (lambda r: r.canaries.clear(), "error", "not-watched"),
+        (lambda r: r.canaries.pop(), "error", "not-watched"),
+        (lambda r: r.canaries[0].refusals.clear(), "error", "not-watched"),
+        (lambda r: r.canaries[1].launches.clear(), "error", "not-watched"),
+        (lambda r: r.canaries[1].gpus.append("GPU-other"), "error", "not-watched"),
+        (lambda r: r.workloads.clear(), "error", "not-run"),
+        (lambda r: r.workloads[0].gpus.append("GPU-other"), "error", "gpu-not-visible"),
+        (lambda r: r.workloads[0].gpus.clear(), "error", "gpu-not-visible"),
+        (refused(), "failed", "arch-not-built"),
+        (refused(library="/libcublas.so.13"), "failed", "arch-not-built"),
+        (refused(call="cudaFuncGetAttributes", code=223), "failed", "arch-not-built"),
+        (refused(call="cuModuleLoadData", code=223), "error", "not-run"),
+        (with_cupti_11, "error", "not-watched"),
+        (run_with("jit", True), "error", "not-run"),
+        (run_with("intact", False), "error", "jit-not-disabled"),
+        (run_with("overflowed", True), "error", "not-watched"),
+        (run_with("trouble", "x"), "error", "not-watched"),
+        (run_with("exit_code", None), "error", "deadline"),  # it was still at work
+        (idle_until_the_deadline, "failed", "hang"),
+        (run_with("cupti", "other"), "error", "not-watched"),
+        (run_with("name", "other"), "error", "not-run"),
     ],
 )
-def test_no_pass_stands_without_all_of_its_evidence(change):
+def test_no_pass_stands_without_all_of_its_evidence(change, verdict, code):
     certificate = captured("workload-healthy")
     change(certificate.record)
-    assert outcome(certificate)[0] != "certified"
+    assert outcome(certificate) == (verdict, [code])
 
 
 def test_a_mount_may_not_hide_what_was_scanned():
@@ -97,6 +108,7 @@ def test_each_broken_library_fails_and_can_be_waived(name):
     certificate = captured(name)
     record = certificate.record
     found = judge(record, certificate.scan, certificate.question())
+    assert found.verdict == "failed"
     assert {c.status for c in found.checks if c.name.partition(".")[0] in record.libraries} == {
         "failed"
     }

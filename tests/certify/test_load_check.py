@@ -44,9 +44,8 @@ def certify(engine, with_torch, derive, tmp_path):
 
 
 def by_package(result):
-    """The code of each finding, by the first package that it names."""
-    words = ((f["message"].removeprefix("Importing ").split()[0], f) for f in result["findings"])
-    return {word.rstrip(":"): f["code"] for word, f in words if f["code"] != "no-gpu"}
+    """The code of each finding, by its package."""
+    return {f["package"]: f["code"] for f in result["findings"] if f["code"] != "no-gpu"}
 
 
 def linked_to(compiled, tmp_path, soname):
@@ -111,7 +110,9 @@ def test_the_scan_finds_a_symbol_that_this_torch_lacks(certify, compiled, tmp_pa
 
 def test_a_waiver(certify, compiled):
     files = {"old_ops/__init__.py": "import absent", "old_ops/kernels.so": compiled(code="75")}
-    assert set(codes(certify(files))) == {"arch-not-built", "import-failed"}
+    refused = certify(files)
+    assert refused["verdict"] == "failed"
+    assert set(codes(refused)) == {"arch-not-built", "import-failed"}
     again = ("certify", "imagesmith-test:packages", "--arch", 80, "--json")
     waived = imagesmith(*again, "--waive", "package:old_ops").result
     assert (waived["verdict"], codes(waived)) == ("inspected", ["no-gpu", "package-waived"])

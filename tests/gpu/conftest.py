@@ -15,6 +15,7 @@ from imagesmith.engine.interface import BuildJob
 from imagesmith.gpu.discovery import find_gpus
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
+from imagesmith.scan.slow_paths import VERBS_LIBRARY
 from imagesmith.watcher.kit import watcher_archive
 from tests.cli_runner import imagesmith
 
@@ -109,4 +110,4 @@ def derive(gpu_engine, tmp_path, request):
 
 def own_codes(result):
     """Leaves out the warning that an offline build could not add libibverbs to its base."""
-    return [f["code"] for f in result["findings"] if "libibverbs" not in f["message"]]
+    return [f["code"] for f in result["findings"] if f["subject"] != VERBS_LIBRARY]

@@ -40,6 +40,7 @@ def test_healthy_and_broken(name, built_from, derive, keep, tmp_path):
     more += ["RUN find /opt/venv -name 'libcublasLt*' -delete"] if name == "plain" else []
     image = derive(*more, fault="libraries", image=healthy["image"], suffix=name)
     broken = keep(f"libraries-{name}-broken", imagesmith("certify", image, "--json").result)
+    assert broken["verdict"] == "failed"
     assert statuses(broken, libraries) == {library: {"failed"} for library in found}
     assert (healthy["verdict"], found) == ("certified", {library: {"native"} for library in found})
     assert name != "plain" or "cpu-fallback" in codes(broken)

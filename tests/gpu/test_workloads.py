@@ -95,7 +95,8 @@ def test_a_child_that_clears_its_variables_is_noticed(built, keep):
     cleared = "env -i LD_LIBRARY_PATH=$LD_LIBRARY_PATH PATH=$PATH"
     script = f'python -c "{work}"; {cleared} python -c "{work}"'
     ran = imagesmith("certify", built["torch"]["image"], "--json", "--", "sh", "-c", script)
-    assert codes(keep("workload-unwatched", ran.result))[0] == "not-watched"
+    result = keep("workload-unwatched", ran.result)
+    assert (result["verdict"], codes(result)[0]) == ("error", "not-watched")
 
 
 def test_this_environment_with_a_jax_script(keep, gpu_engine):
