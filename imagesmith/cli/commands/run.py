@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
@@ -49,6 +48,8 @@ def run(options: Namespace) -> int:
 
 def _run_with_output_on_stderr(command: list[str]) -> int:
     """Runs the command with its stdout sent to stderr, and returns its exit code."""
+    import subprocess  # slow to import, and `imagesmith --help` imports this module
+
     return subprocess.call(command, stdout=sys.stderr)
 
 
