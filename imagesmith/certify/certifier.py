@@ -180,6 +180,7 @@ def start_in_background(scan: Callable[[], ScanSummary]) -> None:
     """Starts `scan` in a daemon thread. A pool's thread would hold up the exit after Ctrl-C."""
 
     def scan_ignoring_errors() -> None:
+        """Runs the scan, and drops any exception."""
         with suppress(BaseException):  # whoever needs the result meets the error again
             scan()
 

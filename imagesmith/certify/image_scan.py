@@ -90,6 +90,10 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
         inventory, extensions, waived, only=options.policy.frameworks, borrows=borrows
     )
     report = judge.on(arch)
+    blockers = list(report.blockers)
+    blockers += _extensions_without_gpu_code(inventory, waived)
+    warnings = [*report.warnings, *judge.warnings]
+    warnings += _extensions_with_extra_archs(inventory)
     libraries = []
     if not has_python:
         libraries = sorted(name for name in inventory.by_name if is_shared_library(name))
@@ -97,8 +101,8 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
         verdict=report.verdict,
         required=report.required,
         extensions=list(extensions),
-        blockers=[*report.blockers, *_extensions_without_gpu_code(inventory, waived)],
-        warnings=[*report.warnings, *judge.warnings, *_extensions_with_extra_archs(inventory)],
+        blockers=blockers,
+        warnings=warnings,
         floors=list(report.floors),
         compat_driver=judge.compat_driver,
         has_python=has_python,

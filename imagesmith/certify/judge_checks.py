@@ -105,6 +105,7 @@ def _judge_attempts(
 
 
 def _all_passed(attempts: Sequence[Attempt]) -> bool:
+    """Returns True if none of the attempts failed."""
     return all(attempt.status == "passed" for attempt in attempts)
 
 

@@ -88,8 +88,9 @@ def _earlier_check_files(
     """
     wanted = {file.name for file in earlier.own_checks}
     files = tuple(file for file in user_files if file.name in wanted)
-    available = {file.name for file in (*read_checks_label(image.labels), *files)}
-    lacking = sorted(wanted - available)
+    in_image = {file.name for file in read_checks_label(image.labels)}
+    from_user = {file.name for file in files}
+    lacking = sorted(wanted - in_image - from_user)
     if lacking:
         message = f"It was certified with {lacking[0]}.py, which the image does not carry."
         raise HostError(message, "Give that file with --checks.", "not-run")
