@@ -15,6 +15,8 @@ _LONGEST_LINE = 1 << 16
 
 
 class BuildError(EngineError):
+    """A build failed. `output` has the last lines that the builder printed."""
+
     code = "build-failed"
 
     def __init__(self, output: str) -> None:
@@ -31,16 +33,19 @@ def run_builder(
     detached: bool = False,
     reports_id: bool = True,
 ) -> str:
-    """Returns the id that the builder reports.
+    """Runs a build command for the job, and passes each line of its output to `log`.
 
-    One that is `detached` sees neither Ctrl-C nor a broken pipe, so only the engine stops it.
+    Returns the image's id if `reports_id`, and raises BuildError if the build fails. A `detached`
+    builder sees neither Ctrl-C nor a broken pipe, so only the engine stops it.
     """
     tail: deque[str] = deque(maxlen=200)
     reading, writing = os.pipe()
     output = os.fdopen(reading, encoding="utf-8", errors="replace")
     with output, scratch.scratch_dir() as folder:
         id_file = Path(folder, "id")
-        flags = [*job.flags(), "--iidfile", str(id_file)] if reports_id else job.flags()
+        flags = job.flags()
+        if reports_id:
+            flags += ["--iidfile", str(id_file)]
         try:
             process = subprocess.Popen(
                 [*command, *flags, str(job.context)],
@@ -54,7 +59,8 @@ def run_builder(
         finally:
             os.close(writing)
         stop = partial(engine.stop_builder, process.pid)
-        done = register_cleanup(CleanupTask(engine.name, engine.store, "builder", str(process.pid)))
+        task = CleanupTask(engine.name, engine.store, "builder", str(process.pid))
+        cancel_cleanup = register_cleanup(task)
         with process, engine.stopping(stop):
             try:
                 for line in iter(partial(output.readline, _LONGEST_LINE), ""):
@@ -64,7 +70,7 @@ def run_builder(
                 stop()
                 raise
             finally:
-                done()
+                cancel_cleanup()
         if process.returncode:
             raise BuildError("".join(tail))
         return id_file.read_text().strip() if reports_id else ""

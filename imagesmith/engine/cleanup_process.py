@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def main(folder: Path) -> None:
+    """Waits until stdin closes, and then does the cleanup tasks in the parent's `folder`."""
     sys.stdin.buffer.read()
     if not folder.exists():
         return
@@ -18,9 +19,9 @@ def main(folder: Path) -> None:
     from imagesmith.model.progress import Progress
 
     engines = {task.engine for task, _ in tasks_in(folder)}
-    list(scratch.abandoned())
+    list(scratch.abandoned())  # this clears the folders of dead processes
     for name in engines:
-        connect(name, Network(), Progress(), may_download=False)  # which does them
+        connect(name, Network(), Progress(), may_download=False)  # connecting does the tasks
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@ from imagesmith.model.progress import Progress
 
 
 def connect(choice: str, network: Network, progress: Progress, may_download: bool = True) -> Engine:
-    """It first removes what a killed imagesmith has left there."""
+    """Returns the engine that `choice` names, or for `auto` the first engine that works.
+
+    It first removes what a killed imagesmith has left in that engine.
+    """
     engine = _first_that_works(choice, network, progress, may_download)
     engine.finish_cleanup()
     return engine
@@ -24,6 +27,7 @@ def connect(choice: str, network: Network, progress: Progress, may_download: boo
 def _first_that_works(
     choice: str, network: Network, progress: Progress, may_download: bool
 ) -> Engine:
+    """Returns the chosen engine. For `auto`, it tries Docker, Podman and the embedded Podman."""
     if choice not in ENGINES:  # a variable or a program may give any word
         raise InputError(f"There is no engine '{choice}'.", suggest(choice, ENGINES))
     problems = []
@@ -46,6 +50,11 @@ def _first_that_works(
         problems.append("Podman is not installed")
 
     why = f"{' and '.join(problems)}. " if problems else ""
+    return _embedded_engine(why, network, progress, may_download)
+
+
+def _embedded_engine(why: str, network: Network, progress: Progress, may_download: bool) -> Engine:
+    """Returns the embedded Podman, and tells the user `why` no other engine is used."""
     require_rights(why)
     if not conda.is_installed("podman"):
         if not may_download:

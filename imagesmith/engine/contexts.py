@@ -1,4 +1,4 @@
-"""Folders to build from, and which image each content has given before."""
+"""Hands out folders to build from, and remembers which image each build's inputs gave."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _MOST_VERSIONS = 500_000  # to remember for one folder
 
 @contextmanager
 def claimed(contents: Mapping[str, str] | None = None) -> Iterator[Path]:
-    """Gives the path for a folder to build from, which no other build uses meanwhile.
+    """Yields the path for a folder to build from, which no other build uses meanwhile.
 
     The same paths recur, so that BuildKit is sent only what has changed. For each file that keeps
     an old time, `contents` maps its name, size and time to a digest of its content.
@@ -26,10 +26,10 @@ def claimed(contents: Mapping[str, str] | None = None) -> Iterator[Path]:
     for number in count():
         slot = f"contexts/imagesmith-{number}"
         try:
-            held = FileLock(f"{paths.cache_dir() / slot}.lock").acquire(blocking=False)
+            held_lock = FileLock(f"{paths.cache_dir() / slot}.lock").acquire(blocking=False)
         except Timeout:
             continue
-        with held:
+        with held_lock:
             parent = paths.cache_dir() / slot
             shutil.rmtree(parent, ignore_errors=True)
             try:
@@ -56,17 +56,23 @@ def _folder_name(slot: str, contents: Mapping[str, str]) -> str:
 
 
 def remember(key: str, image_id: str) -> None:
+    """Records the id of the image that was built from the inputs with this key."""
     paths.write_atomically(paths.cache_dir() / "built" / key, image_id)
 
 
 def remembered() -> set[str]:
-    """The ids of all that was built here."""
-    return set(
-        filter(None, (recall(path.name) for path in (paths.cache_dir() / "built").glob("*")))
-    )
+    """Returns the ids of all images that are recorded as built on this host."""
+    image_ids = set()
+    for path in (paths.cache_dir() / "built").glob("*"):
+        if image_id := recall(path.name):
+            image_ids.add(image_id)
+    return image_ids
 
 
 def recall(key: str) -> str | None:
+    """Returns the id of the image that was built from the inputs with this key, or None."""
     path = paths.cache_dir() / "built" / key
-    known = path.read_text(errors="replace") if path.is_file() else ""
-    return known if re.fullmatch("sha256:[0-9a-f]{64}", known) else None
+    if not path.is_file():
+        return None
+    image_id = path.read_text(errors="replace")
+    return image_id if re.fullmatch("sha256:[0-9a-f]{64}", image_id) else None

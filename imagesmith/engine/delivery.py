@@ -1,4 +1,4 @@
-"""A stored image in the forms that engines load."""
+"""Converts a stored image to the forms that engines load."""
 
 import json
 import tarfile
@@ -16,62 +16,80 @@ File = tuple[str, int, Iterable[bytes]]  # its name, size and content
 
 @dataclass(frozen=True)
 class Delivery:
+    """A stored image on its way into an engine, which may have its lowest layers already."""
+
     image: StoredImage
     tag: str
     held: int  # how many of its lowest layers the engine has
-    are_ours: bool  # whether it got those from imagesmith, and so has the same blobs of them
+    are_ours: bool  # whether those layers came from imagesmith, so that their blobs are the same
     meter: Meter
 
     def as_saved(self) -> Iterator[bytes]:
-        """As from `docker save`. Docker reads no layer that it has, and inflates slowly."""
+        """Returns the chunks of a `docker save` archive, without the layers that Docker has.
+
+        The layers are not compressed, because Docker is slow to decompress them.
+        """
         return _as_tar(self._saved_files())
 
     def _saved_files(self) -> Iterator[File]:
+        """Yields the files of the archive that `as_saved` returns."""
         layers = self.image.layers
         names = [f"{layer.diff_id[7:]}.tar" for layer in layers]
-        listed = [{"Config": "config.json", "RepoTags": [self.tag], "Layers": names}]
-        yield _small("config.json", self.image.config)
-        yield _small("manifest.json", json.dumps(listed).encode())
-        sent = dict(zip(names[self.held :], layers[self.held :], strict=True))
-        self.meter.expect(sum(layer.tar_size for layer in sent.values()))
-        for name, layer in sent.items():
+        manifest = [{"Config": "config.json", "RepoTags": [self.tag], "Layers": names}]
+        yield _file_of("config.json", self.image.config)
+        yield _file_of("manifest.json", json.dumps(manifest).encode())
+        to_send = dict(zip(names[self.held :], layers[self.held :], strict=True))
+        self.meter.expect(sum(layer.tar_size for layer in to_send.values()))
+        for name, layer in to_send.items():
             yield name, layer.tar_size, self._metered(layer, layer.tar_chunks())
 
     def for_containerd(self) -> Iterator[bytes]:
-        """It has the blobs of a base that it pulled. One that it built may be compressed anew."""
-        layers = self.image.layers[self.held if self.are_ours else 0 :]
+        """Returns the chunks of an OCI archive, for a Docker with the containerd image store.
+
+        That store has the blobs of a base that it pulled. A layer that it built itself may be
+        compressed in another way, and so is sent again.
+        """
+        skipped_count = self.held if self.are_ours else 0
+        to_send = [layer for layer in self.image.layers[skipped_count:] if layer.pieces]
         name = {"io.containerd.image.name": f"docker.io/library/{self.tag}"}
-        sent = [each for each in layers if each.pieces]
-        return _as_tar(self._layout(self.image.manifest, name, sent))
+        return _as_tar(self._oci_layout(self.image.manifest, name, to_send))
 
     def for_podman(self) -> Iterator[File]:
-        """It finds a layer that it has by the digest of its tar, and then opens no file."""
-        held, sent = self.image.layers[: self.held], self.image.layers[self.held :]
-        known = [{"mediaType": TAR_LAYER, "digest": each.diff_id, "size": 0} for each in held]
-        manifest = self.image.manifest_with([*known, *(each.descriptor for each in sent)])
-        return self._layout(manifest, {}, sent)
+        """Returns the files of an OCI folder for Podman, without the layers that Podman has.
 
-    def _layout(
+        Podman finds such a layer by the digest of its uncompressed tar, and then opens no file.
+        """
+        descriptors = []
+        for layer in self.image.layers[: self.held]:
+            descriptors.append({"mediaType": TAR_LAYER, "digest": layer.diff_id, "size": 0})
+        to_send = self.image.layers[self.held :]
+        descriptors += [layer.descriptor for layer in to_send]
+        return self._oci_layout(self.image.manifest_with(descriptors), {}, to_send)
+
+    def _oci_layout(
         self, manifest: Manifest, annotations: dict[str, str], layers: Iterable[Layer]
     ) -> Iterator[File]:
-        listed = [manifest.descriptor | {"annotations": annotations}]
-        index = {"schemaVersion": 2, "mediaType": INDEX, "manifests": listed}
-        yield _small("oci-layout", as_bytes({"imageLayoutVersion": "1.0.0"}))
-        yield _small("index.json", as_bytes(index))
-        yield _small(_blob(manifest.digest), manifest.data)
-        yield _small(_blob(self.image.config_digest), self.image.config)
-        sent = {layer.digest: layer for layer in layers}
-        self.meter.expect(sum(layer.size for layer in sent.values()))
-        for digest, layer in sent.items():
-            yield _blob(digest), layer.size, self._metered(layer, layer.chunks())
+        """Yields the files of an OCI image layout with the manifest, the config and `layers`."""
+        entry = manifest.descriptor | {"annotations": annotations}
+        index = {"schemaVersion": 2, "mediaType": INDEX, "manifests": [entry]}
+        yield _file_of("oci-layout", as_bytes({"imageLayoutVersion": "1.0.0"}))
+        yield _file_of("index.json", as_bytes(index))
+        yield _file_of(_blob_path(manifest.digest), manifest.data)
+        yield _file_of(_blob_path(self.image.config_digest), self.image.config)
+        to_send = {layer.digest: layer for layer in layers}
+        self.meter.expect(sum(layer.size for layer in to_send.values()))
+        for digest, layer in to_send.items():
+            yield _blob_path(digest), layer.size, self._metered(layer, layer.chunks())
 
     def _metered(self, layer: Layer, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Yields the layer's chunks, and counts their bytes on the progress meter."""
         for chunk in chunks:
             self.meter.advance(layer.name, len(chunk))
             yield chunk
 
 
 def _as_tar(files: Iterable[File]) -> Iterator[bytes]:
+    """Yields a tar archive of the files, in chunks."""
     for name, size, chunks in files:
         info = tarfile.TarInfo(name)
         info.size = size
@@ -82,9 +100,11 @@ def _as_tar(files: Iterable[File]) -> Iterator[bytes]:
     yield END_OF_TAR
 
 
-def _small(name: str, data: bytes) -> File:
+def _file_of(name: str, data: bytes) -> File:
+    """Returns a `File` with this name and content."""
     return name, len(data), [data]
 
 
-def _blob(digest: str) -> str:
+def _blob_path(digest: str) -> str:
+    """Returns the path of a blob in an OCI image layout."""
     return "blobs/" + digest.replace(":", "/")

@@ -1,4 +1,4 @@
-"""Docker: the Engine API through its SDK, and BuildKit through a client."""
+"""Drives Docker: the Engine API through its SDK, and BuildKit through a command-line client."""
 
 import json
 import os
@@ -46,6 +46,7 @@ _TRANSIENT = (
 
 @contextmanager
 def _engine_call(what: str) -> Iterator[None]:
+    """Turns an error of Docker's SDK in the block into an EngineError: could not `what`."""
     try:
         yield
     except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
@@ -56,13 +57,16 @@ def _engine_call(what: str) -> Iterator[None]:
 
 
 class Docker(Engine):
+    """The Docker daemon that DOCKER_HOST or the current context names."""
+
     name = "docker"
     shares_running_steps = True
 
     def __init__(self, network: Network, progress: Progress) -> None:
         super().__init__()
-        self._network, self._progress = network, progress
-        self._builder: list[str] = []
+        self._network = network
+        self._progress = progress
+        self._builder: list[str] = []  # the start of a build command, once one is needed
         with _engine_call("be reached"):
             self._api = docker.from_env(timeout=15).api
             self._info: dict[str, Any] = self._api.info()
@@ -75,14 +79,19 @@ class Docker(Engine):
         return str(self._info["ServerVersion"])
 
     def storage(self) -> Path | None:
-        local = self._api.base_url == "http+docker://localhost"
-        return Path(self._info["DockerRootDir"]) if local else None
+        is_local = self._api.base_url == "http+docker://localhost"
+        return Path(self._info["DockerRootDir"]) if is_local else None
 
     def gpu_modes(self) -> list[str]:
-        runtime = "nvidia" in (self._info.get("Runtimes") or {})
-        hook = runtime or shutil.which("nvidia-container-runtime-hook")
-        modes = {"gpus": hook, "cdi": self._info.get("CDISpecDirs"), "runtime": runtime}
-        return [mode for mode, present in modes.items() if present]
+        has_nvidia_runtime = "nvidia" in (self._info.get("Runtimes") or {})
+        modes = []
+        if has_nvidia_runtime or shutil.which("nvidia-container-runtime-hook"):
+            modes.append("gpus")
+        if self._info.get("CDISpecDirs"):
+            modes.append("cdi")
+        if has_nvidia_runtime:
+            modes.append("runtime")
+        return modes
 
     def cdi_folders(self) -> Sequence[Path]:
         return list(map(Path, self._info.get("CDISpecDirs") or ()))
@@ -90,20 +99,20 @@ class Docker(Engine):
     def image(self, reference: str) -> Image | None:
         with _engine_call(f"look up {reference}"):
             try:
-                found = self._api.inspect_image(reference)  # type: ignore[no-untyped-call]
-                return Image.from_inspect(found)
+                details = self._api.inspect_image(reference)  # type: ignore[no-untyped-call]
+                return Image.from_inspect(details)
             except NotFound:
                 return None
 
     def config_digest(self, image: Image, read_saved: ReadSaved = saved_config_digest) -> str:
         if not self._uses_containerd:
             return image.id
-        name = _digest_in_cache(image.id, image.platform)
-        if known := disk_cache.load(name):
-            return known.decode()
+        key = _config_digest_cache_key(image.id, image.platform)
+        if cached := disk_cache.load(key):
+            return cached.decode()
         with closing(self.save(image.id)) as chunks:
             digest = read_saved(chunks)
-        disk_cache.store(name, digest.encode())
+        disk_cache.store(key, digest.encode())
         return digest
 
     def image_ids(self) -> set[str]:
@@ -115,11 +124,10 @@ class Docker(Engine):
     ) -> None:
         with _engine_call(f"pull {reference}"):
             login = _auth_config(access) if access else None
-            _follow(
-                self._api.pull(
-                    reference, stream=True, decode=True, platform=platform, auth_config=login
-                )
+            events = self._api.pull(
+                reference, stream=True, decode=True, platform=platform, auth_config=login
             )
+            _read_events(events)
 
     def push(self, image: Image, target: str, access: Access, log: Callable[[str], None]) -> None:
         self.tag(image.id, target)
@@ -138,13 +146,14 @@ class Docker(Engine):
         reraise=True,
     )
     def _push(self, target: str, access: Access, log: Callable[[str], None]) -> None:
+        """Pushes the local image called `target`, and tries again if the registry is busy."""
         with _engine_call(f"push {target}"):
             login = _auth_config(access)
-            _follow(self._api.push(target, stream=True, decode=True, auth_config=login), log)
+            _read_events(self._api.push(target, stream=True, decode=True, auth_config=login), log)
 
     def program(self) -> str:
-        if found := shutil.which("docker"):
-            return found
+        if client := shutil.which("docker"):
+            return client
         raise EngineError("There is no `docker` command on PATH.", "Install Docker's client.")
 
     def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
@@ -152,7 +161,7 @@ class Docker(Engine):
         with _engine_call(f"import {tag}"), scratch.scratch_dir() as folder:
             write_image(archive, tag, platform, Path(folder, "image.tar"))
             with Path(folder, "image.tar").open("rb") as data:
-                _follow(self._api.load_image(data))  # type: ignore[no-untyped-call]
+                _read_events(self._api.load_image(data))  # type: ignore[no-untyped-call]
 
     def _load(self, delivery: "Delivery") -> None:
         archive = delivery.for_containerd() if self._uses_containerd else delivery.as_saved()
@@ -164,11 +173,11 @@ class Docker(Engine):
                 yield chunk
 
         with _engine_call(f"load {delivery.tag}"):
-            _follow(self._api.load_image(chunks(), quiet=True))  # type: ignore[no-untyped-call]
+            _read_events(self._api.load_image(chunks(), quiet=True))  # type: ignore[no-untyped-call]
         stored = delivery.image
         if self._uses_containerd:
-            name = _digest_in_cache(stored.manifest.digest, stored.image.platform)
-            disk_cache.store(name, stored.config_digest.encode())
+            key = _config_digest_cache_key(stored.manifest.digest, stored.image.platform)
+            disk_cache.store(key, stored.config_digest.encode())
 
     def prepare_to_build(self) -> None:
         if self._builder:
@@ -210,6 +219,7 @@ class Docker(Engine):
     def _run_builder(
         self, command: list[str], env: dict[str, str], job: BuildJob, log: Callable[[str], None]
     ) -> str:
+        """Runs the build command once, and returns the image's id in this daemon's store."""
         if job.output or not self._uses_containerd:
             return run_builder(self, command, env, job, log, reports_id=not job.output)
         # The id that the builder reports is then the config's digest, which names no image.
@@ -220,7 +230,7 @@ class Docker(Engine):
         image_id = str(metadata["containerimage.digest"])
         digest = metadata.get("containerimage.config.digest")
         if digest and (image := self.image(image_id)):
-            disk_cache.store(_digest_in_cache(image.id, image.platform), digest.encode())
+            disk_cache.store(_config_digest_cache_key(image.id, image.platform), digest.encode())
         return image_id
 
     def export_cache(self, image: Image, cache: Cache, log: Callable[[str], None]) -> None:
@@ -228,7 +238,8 @@ class Docker(Engine):
             self.push(image, f"{cache.repository}:{tag}", cache.access, log)
 
     def discard(self, image_id: str) -> None:
-        if (image := self.image(image_id)) and not image.tags:
+        image = self.image(image_id)
+        if image and not image.tags:
             with suppress(EngineError), _engine_call("remove an image"):
                 self._api.remove_image(image_id, noprune=True)
 
@@ -251,7 +262,7 @@ class Docker(Engine):
 
     def delete(self, image: Image) -> bool:
         with _engine_call("remove an image"):
-            try:  # without `force`, one that has several names is refused
+            try:  # without `force`, an image that has several names is refused
                 self._api.remove_image(image.id, force=True, noprune=True)
             except APIError as error:
                 if error.status_code not in (404, 409):
@@ -261,12 +272,8 @@ class Docker(Engine):
     def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
         with _engine_call("prune its build cache"):
             records = self._api.df().get("BuildCache") or []
-            ours = {r["ID"] for r in records if is_ours(r.get("Description") or "")}
-            copies = [r for r in records if " from exec " not in (r.get("Description") or "")]
-            while more := {r["ID"] for r in copies if ours & _parents(r)} - ours:
-                ours |= more  # a step is kept for as long as one that follows it
-            if ours:
-                filters: Any = {"id": "|".join(ours)}  # it is read as a pattern
+            if record_ids := _cache_records_to_prune(records, is_ours):
+                filters: Any = {"id": "|".join(record_ids)}  # it is read as a pattern
                 self._api.prune_builds(filters=filters)
 
     def save(self, image_id: str) -> Generator[bytes, None, None]:
@@ -302,31 +309,65 @@ class Docker(Engine):
             self._api.remove_container(container, v=True, force=True)
 
 
-def _digest_in_cache(image_id: str, platform: str) -> str:
-    """An id is a hash, so the answer never changes. One of an index has an answer per platform."""
+def _config_digest_cache_key(image_id: str, platform: str) -> str:
+    """Returns the key under which the cache has an image's config digest.
+
+    An id is a hash, so the digest never changes. The id of an index has a digest for each platform.
+    """
     return f"configs/{image_id[7:]}-{platform.replace('/', '-')}"
 
 
-def _parents(record: Any) -> set[str]:
-    """Some releases of Docker put a space before the key."""
-    return {record.get("Parent"), *(record.get("Parents") or record.get(" Parents") or ())}
+def _cache_records_to_prune(records: list[Any], is_ours: Callable[[str], bool]) -> set[str]:
+    """Returns the ids of our steps in BuildKit's cache, and of the copies that follow them.
+
+    BuildKit keeps a step for as long as it keeps a later step, so those copies must go as well.
+    """
+    selected = set()
+    copies = []
+    for record in records:
+        description = record.get("Description") or ""
+        if is_ours(description):
+            selected.add(record["ID"])
+        if " from exec " not in description:
+            copies.append(record)
+    while True:
+        followers = {record["ID"] for record in copies if selected & _parent_ids(record)}
+        if followers <= selected:
+            return selected
+        selected |= followers
+
+
+def _parent_ids(record: Any) -> set[str]:
+    """Returns the ids of the records that a record of the build cache is built on."""
+    # Some releases of Docker put a space before the key.
+    parents = record.get("Parents") or record.get(" Parents") or ()
+    return {record.get("Parent"), *parents}
 
 
 def _auth_config(access: Access) -> dict[str, str] | None:
+    """Returns the login in the form that Docker's API takes, or None if there is no login."""
     if access.identity_token:
         return {"identitytoken": access.identity_token}
-    return {"username": access.user, "password": access.password} if access.user else None
+    if access.user:
+        return {"username": access.user, "password": access.password}
+    return None
 
 
-def _follow(events: Iterable[Any], log: Callable[[str], None] = lambda line: None) -> None:
-    """A pull or a push reports its failure in its stream, with a status of success."""
+def _read_events(events: Iterable[Any], log: Callable[[str], None] = lambda line: None) -> None:
+    """Reads the progress events of a pull, push or load to their end, and logs each event.
+
+    Docker reports a failure as an event, with an HTTP status of success. That raises an error.
+    """
     for event in events:
-        if problem := event.get("error") or (event.get("errorDetail") or {}).get("message"):
+        error_detail = event.get("errorDetail") or {}
+        if problem := event.get("error") or error_detail.get("message"):
             raise DockerException(problem)
-        log(" ".join(filter(None, map(event.get, ("status", "id", "progress")))))
+        parts = [event.get("status"), event.get("id"), event.get("progress")]
+        log(" ".join(filter(None, parts)))
 
 
 def _push_remedy(problem: str, access: Access) -> str:
+    """Returns the advice for the error message of a failed push."""
     if "x509" in problem:
         return f"Give Docker the registry's CA as /etc/docker/certs.d/{access.host}/ca.crt."
     if re.search("denied|unauthorized|auth", problem):
@@ -335,18 +376,26 @@ def _push_remedy(problem: str, access: Access) -> str:
 
 
 def _context_name() -> str:
+    """Returns the name of the Docker context that the client uses."""
     context = docker.ContextAPI.get_current_context()
     return os.environ.get("DOCKER_CONTEXT") or (context.name if context else "default")
 
 
 def buildkit_client(needs_buildx: bool = False) -> str | None:
-    """A client on PATH that has buildx, or is old enough to have BuildKit built in."""
-    found = (shutil.which("docker", path=folder) for folder in os.get_exec_path())
-    for client in dict.fromkeys(filter(None, found)):
-        banner = subprocess.run([client, "--version"], capture_output=True, text=True).stdout
-        if version := re.match(r"Docker version (\d+)", banner):
-            if 20 <= int(version[1]) < 23 and not needs_buildx:
-                return client
-            if subprocess.run([client, "buildx", "version"], capture_output=True).returncode == 0:
-                return client
+    """Returns the first `docker` on PATH that can build with BuildKit, or None."""
+    clients = [shutil.which("docker", path=folder) for folder in os.get_exec_path()]
+    for client in dict.fromkeys(clients):
+        if client and _can_use_buildkit(client, needs_buildx):
+            return client
     return None
+
+
+def _can_use_buildkit(client: str, needs_buildx: bool) -> bool:
+    """Returns True if the program is Docker's client, and has buildx or BuildKit built in."""
+    banner = subprocess.run([client, "--version"], capture_output=True, text=True).stdout
+    version = re.match(r"Docker version (\d+)", banner)
+    if not version:
+        return False
+    if 20 <= int(version[1]) < 23 and not needs_buildx:
+        return True
+    return subprocess.run([client, "buildx", "version"], capture_output=True).returncode == 0

@@ -40,12 +40,18 @@ fi"""
 
 
 def launcher() -> Path:
-    """A `podman` command for the embedded engine, so that users can run and push its images."""
+    """Returns the path of the script that runs the embedded Podman, which users can call too."""
     return paths.cache_dir() / "engine/podman"
 
 
 def require_rights(why: str = "") -> None:
-    if os.geteuid() != 0 and (lacking := _lacking_for_rootless()):
+    """Raises EngineError if the user is not root, and the host is not set up for rootless Podman.
+
+    `why` starts the message. It says why no other engine is used.
+    """
+    if os.geteuid() == 0:
+        return
+    if lacking := _lacking_for_rootless():
         raise EngineError(
             f"{why}The embedded engine cannot run without root here: {'; '.join(lacking)}.",
             "Ask an administrator to fix that, or to give you access to Docker or Podman.",
@@ -53,7 +59,8 @@ def require_rights(why: str = "") -> None:
 
 
 def embedded_podman(network: Network) -> Podman:
-    _tidy_up_at_exit()
+    """Installs the embedded Podman if it is missing, writes its settings, and connects to it."""
+    _remove_root_caches_at_exit()
     prefix = conda.install("podman", ["podman >=5", "runc"], network)
     home = launcher().parent
     (home / "hooks").mkdir(parents=True, exist_ok=True)
@@ -68,14 +75,18 @@ def embedded_podman(network: Network) -> Podman:
     return Podman(str(launcher()), name="embedded")
 
 
-def _tidy_up_at_exit() -> None:
-    """As root, Podman keeps two caches in fixed places. They go again, if they were not there."""
+def _remove_root_caches_at_exit() -> None:
+    """Arranges to remove the two caches that Podman keeps in fixed places when it runs as root.
+
+    A cache is left alone if its folder was there before.
+    """
     for file, top in _ROOT_CACHES.items():
         if os.geteuid() == 0 and not top.exists():
-            atexit.register(_remove, top / file, top)
+            atexit.register(_remove_cache, top / file, top)
 
 
-def _remove(file: Path, top: Path) -> None:
+def _remove_cache(file: Path, top: Path) -> None:
+    """Deletes the file, and then its folder and `top` if these are empty. Errors are ignored."""
     with suppress(OSError):
         file.unlink()
         for folder in (file.parent, top):
@@ -83,6 +94,7 @@ def _remove(file: Path, top: Path) -> None:
 
 
 def _launcher_script(prefix: Path, home: Path, policy: Path) -> str:
+    """Returns a shell script that runs the Podman in `prefix` with the settings in `home`."""
     env = {
         "CONTAINERS_CONF": home / "containers.conf",
         "CONTAINERS_STORAGE_CONF": home / "storage.conf",
@@ -118,51 +130,57 @@ def _launcher_script(prefix: Path, home: Path, policy: Path) -> str:
     )
 
 
-def _quoted(value: object) -> str:
+def _toml_string(value: object) -> str:
+    """Returns the value as a quoted string for a TOML file."""
     return json.dumps(str(value), ensure_ascii=False)
 
 
 def _containers_conf(prefix: Path, home: Path) -> str:
+    """Returns the text of a containers.conf that uses only files in `prefix` and `home`."""
     # Podman's default limits may lie above what this process is allowed to grant.
     limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
-    hard = {name: resource.getrlimit(kind)[1] for name, kind in limits.items()}
-    ulimits = json.dumps([f"{name}={limit}:{limit}" for name, limit in hard.items()])
+    ulimits = []
+    for name, kind in limits.items():
+        _, hard_limit = resource.getrlimit(kind)
+        ulimits.append(f"{name}={hard_limit}:{hard_limit}")
     return f"""\
 [containers]
-default_ulimits = {ulimits}
+default_ulimits = {json.dumps(ulimits)}
 netns = "host"
-seccomp_profile = {_quoted(prefix / "share/containers/seccomp.json")}
+seccomp_profile = {_toml_string(prefix / "share/containers/seccomp.json")}
 
 [network]
-network_config_dir = {_quoted(home / "networks")}
+network_config_dir = {_toml_string(home / "networks")}
 
 [engine]
 cgroup_manager = "cgroupfs"
-conmon_path = [{_quoted(prefix / "bin/conmon")}]
+conmon_path = [{_toml_string(prefix / "bin/conmon")}]
 events_logger = "none"
-helper_binaries_dir = [{_quoted(prefix / "lib/podman")}, {_quoted(prefix / "bin")}]
-hooks_dir = [{_quoted(home / "hooks")}]
-image_copy_tmp_dir = {_quoted(home / "tmp")}
+helper_binaries_dir = [{_toml_string(prefix / "lib/podman")}, {_toml_string(prefix / "bin")}]
+hooks_dir = [{_toml_string(home / "hooks")}]
+image_copy_tmp_dir = {_toml_string(home / "tmp")}
 lock_type = "file"
 runtime = "runc"  # crun refuses hosts that mix cgroup versions
-tmp_dir = {_quoted(home / "run/libpod")}
+tmp_dir = {_toml_string(home / "run/libpod")}
 
 [engine.runtimes]
-runc = [{_quoted(prefix / "bin/runc")}]
+runc = [{_toml_string(prefix / "bin/runc")}]
 """
 
 
 def _storage_conf(home: Path) -> str:
+    """Returns the text of a storage.conf that keeps the images in `home`."""
     return f"""\
 [storage]
 driver_priority = ["overlay", "vfs"]
-graphroot = {_quoted(home / "images")}
-rootless_storage_path = {_quoted(home / "images")}
-runroot = {_quoted(home / "run/storage")}
+graphroot = {_toml_string(home / "images")}
+rootless_storage_path = {_toml_string(home / "images")}
+runroot = {_toml_string(home / "run/storage")}
 """
 
 
 def _lacking_for_rootless() -> list[str]:
+    """Lists, as phrases for a message, what this host lacks to run Podman without root."""
     lacking = []
     if not (shutil.which("newuidmap") and shutil.which("newgidmap")):
         lacking.append("newuidmap and newgidmap are missing (the uidmap or shadow-utils package)")
@@ -172,6 +190,7 @@ def _lacking_for_rootless() -> list[str]:
         user = str(os.getuid())
     for path in (Path("/etc/subuid"), Path("/etc/subgid")):
         lines = path.read_text().splitlines() if path.exists() else []
-        if not any(line.split(":")[0] in (user, str(os.getuid())) for line in lines):
+        owners = {line.partition(":")[0] for line in lines}
+        if user not in owners and str(os.getuid()) not in owners:
             lacking.append(f"{path} has no range for {user}")
     return lacking

@@ -1,4 +1,4 @@
-"""What imagesmith asks of a container engine."""
+"""Defines what imagesmith asks of a container engine."""
 
 import io
 import os
@@ -25,14 +25,16 @@ if TYPE_CHECKING:
     from imagesmith.engine.delivery import Delivery
 
 SHARED_MEMORY = "2g"
-_KEPT = 1 << 20
+_MOST_KEPT_OUTPUT = 1 << 20  # bytes
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 Output = Iterator[tuple[bytes, bytes]]  # chunks of stdout and stderr; one of each pair is empty
-Stream = Generator[tuple[bytes, bytes], None, None]  # the same, which can be closed
+Stream = Generator[tuple[bytes, bytes], None, None]  # an Output that can be closed
 
 
 class EngineError(HostError):
+    """The engine could not do what it was asked."""
+
     code = "engine-error"
 
 
@@ -58,13 +60,13 @@ class Sandbox:
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    """How a registry is reached. Docker's daemon has its own settings for TLS."""
+    """The login and TLS settings for a registry. Docker's daemon has its own TLS settings."""
 
     host: str
     user: str = ""
     password: str = ""
     identity_token: str = ""
-    trusted: Path | None = None
+    trusted: Path | None = None  # a file of CA certificates
     plain_http: bool = False
 
 
@@ -79,6 +81,8 @@ class Cache:
 
 @dataclass(frozen=True)
 class BuildJob:
+    """One build of a Dockerfile by an engine."""
+
     context: Path
     tag: str | None
     secrets: Mapping[str, Path]
@@ -87,27 +91,38 @@ class BuildJob:
     platform: str | None = None
     cache_from: Cache | None = None
     cache_to: Cache | None = None
-    is_users: bool = False  # the Dockerfile may copy from any image, and knows no secret of ours
+    # Whether the Dockerfile is the user's. It may copy from any image, and reads no secret of ours.
+    is_users: bool = False
     output: Path | None = None  # a folder for the last stage's files, in place of an image
-    # If it is not in the context. Its patterns to ignore lie beside it, in NAME.dockerignore.
+    # A Dockerfile outside the context. Its patterns to ignore lie beside it, in NAME.dockerignore.
     dockerfile: Path | None = None
 
     def flags(self) -> list[str]:
-        """The part of the command line that Docker and Podman share."""
+        """Returns the flags of the `build` command that Docker and Podman share."""
         # The host's network reaches mirrors on loopback or behind a VPN, and needs no bridge.
         flags = ["--network", "none" if self.offline else "host"]
         for name, path in self.secrets.items():
             flags += ["--secret", f"id={name},src={path}"]
-        for name in _PROXIES if self.is_users else ():  # the builders keep these out of the image
-            flags += ["--build-arg", name] if name in os.environ else []
-        flags += ["--platform", self.platform] if self.platform else []
-        flags += ["--file", str(self.dockerfile)] if self.dockerfile else []
-        flags += ["--tag", self.tag] if self.tag else []
-        flags += ["--output", f"type=local,dest={self.output}"] if self.output else []
-        return flags + (["--target", self.target] if self.target else [])
+        if self.is_users:
+            for name in _PROXIES:  # the builders keep these out of the image
+                if name in os.environ:
+                    flags += ["--build-arg", name]
+        if self.platform:
+            flags += ["--platform", self.platform]
+        if self.dockerfile:
+            flags += ["--file", str(self.dockerfile)]
+        if self.tag:
+            flags += ["--tag", self.tag]
+        if self.output:
+            flags += ["--output", f"type=local,dest={self.output}"]
+        if self.target:
+            flags += ["--target", self.target]
+        return flags
 
 
 class Engine(ABC):
+    """A container engine: Docker or Podman."""
+
     name: str
     store: str  # names its collection of images and containers
     shares_running_steps: bool  # whether parallel builds wait for a step that they have in common
@@ -121,94 +136,105 @@ class Engine(ABC):
 
     @abstractmethod
     def storage(self) -> Path | None:
-        """Where the images are kept, if that is on this host."""
+        """Returns the folder in which the engine keeps its images, or None if it is remote."""
 
     @abstractmethod
     def gpu_modes(self) -> list[str]:
-        """Which of gpus, cdi and runtime it could use, if the host has them."""
+        """Lists which of the GPU modes gpus, cdi and runtime the engine supports, in that order."""
 
     @abstractmethod
-    def image(self, reference: str) -> Image | None: ...
+    def image(self, reference: str) -> Image | None:
+        """Returns the local image with this name or id, or None if the engine has no such image."""
 
     @abstractmethod
-    def image_ids(self) -> set[str]: ...
+    def image_ids(self) -> set[str]:
+        """Returns the ids of the images in the engine."""
 
     @abstractmethod
     def pull(
         self, reference: str, platform: str | None = None, access: Access | None = None
-    ) -> None: ...
+    ) -> None:
+        """Pulls an image from its registry into the engine."""
 
     @abstractmethod
-    def push(
-        self, image: Image, target: str, access: Access, log: Callable[[str], None]
-    ) -> None: ...
+    def push(self, image: Image, target: str, access: Access, log: Callable[[str], None]) -> None:
+        """Pushes the image to a registry, under the name `target`."""
 
     @abstractmethod
     def program(self) -> str:
-        """Its command-line client."""
+        """Returns the name or path of the engine's command-line client."""
 
     @abstractmethod
-    def import_rootfs(self, archive: Path, tag: str, platform: str) -> None: ...
+    def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
+        """Makes an image called `tag` from a tar archive of a root file system."""
 
     @abstractmethod
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
-        """Returns the id of the image, if the job makes one."""
+        """Runs the build. Returns the id of the image, if the job makes an image."""
 
     @abstractmethod
-    def _load(self, delivery: "Delivery") -> None: ...
+    def _load(self, delivery: "Delivery") -> None:
+        """Sends a stored image to the engine, in the form that this engine loads."""
 
     @abstractmethod
-    def tag(self, image_id: str, tag: str) -> None: ...
+    def tag(self, image_id: str, tag: str) -> None:
+        """Gives the image another name, which any other image then loses."""
 
     @abstractmethod
     def untag(self, tag: str) -> None:
-        """Removes a name. The image stays."""
+        """Removes a name from its image, and keeps the image."""
 
     def discard(self, image_id: str) -> None:  # noqa: B027
-        """Forgets a nameless image that was built for its layers' sake."""
+        """Removes an image that was built only for its cached layers, if it has no name."""
 
     def export_cache(self, image: Image, cache: Cache, log: Callable[[str], None]) -> None:  # noqa: B027
-        """For an engine that does not do so as it builds."""
+        """Pushes the image as a build cache, if the engine did not do that during the build."""
 
     @abstractmethod
     def is_in_use(self, image: Image) -> bool:
-        """By a container, running or not."""
+        """Returns True if any container, running or not, uses the image."""
 
     @abstractmethod
     def delete(self, image: Image) -> bool:
-        """With its names. False if it stays, as another is built on it."""
+        """Deletes the image and its names. Returns False if it stays as the base of another."""
 
     @abstractmethod
     def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
-        """Removes the cached steps of a build, given their commands, that no image needs."""
+        """Removes cached build steps that no image needs, if `is_ours` accepts their command."""
 
     @abstractmethod
     def save(self, image_id: str) -> Generator[bytes, None, None]:
-        """The image as a `docker save` archive."""
+        """Yields the image as a `docker save` archive, in chunks."""
 
     @abstractmethod
-    def _create(self, sandbox: Sandbox, name: str) -> None: ...
+    def _create(self, sandbox: Sandbox, name: str) -> None:
+        """Creates the sandbox's container under `name`, and does not start it."""
 
     @abstractmethod
-    def _copy_in(self, container: str, archive: bytes) -> None: ...
+    def _copy_in(self, container: str, archive: bytes) -> None:
+        """Unpacks a tar archive at the root of the container."""
 
     @abstractmethod
     def _copy_out(self, container: str, path: str) -> bytes | None:
-        """A tar archive. None if there is no such path."""
+        """Returns a file or folder of the container as a tar archive, or None if it is absent."""
 
     @abstractmethod
-    def _start(self, container: str) -> Stream: ...
+    def _start(self, container: str) -> Stream:
+        """Starts the container, and yields its output until it ends."""
 
     @abstractmethod
     def _remove(self, container: str) -> None:
-        """One that is gone already is no error."""
+        """Stops and removes the container. It is no error if the container is gone already."""
 
     def built(self, job: BuildJob, log: Callable[[str], None]) -> Image:
-        if not (image := self.image(self.build(job, log))):
+        """Runs the build, and returns the image that it made."""
+        image = self.image(self.build(job, log))
+        if not image:
             raise EngineError("The image vanished after it was built.", "Build it again.")
         return image
 
     def load(self, delivery: "Delivery") -> Image:
+        """Loads a stored image into the engine, checks its layers, and returns the new image."""
         self._load(delivery)
         image = self.image(delivery.tag)
         if image is None or image.layers != delivery.image.image.layers:
@@ -217,19 +243,25 @@ class Engine(ABC):
         return image
 
     def cdi_folders(self) -> Sequence[Path]:
-        """Where it looks for CDI specs."""
+        """Returns the folders in which the engine looks for CDI specs."""
         return CDI_FOLDERS
 
     def config_digest(self, image: Image, read_saved: ReadSaved = saved_config_digest) -> str:
-        """An engine that tells it only by saving the image passes the archive to `read_saved`."""
+        """Returns the digest of the image's config, which is the same in every engine.
+
+        An engine that can tell it only by saving the image passes the archive to `read_saved`.
+        """
         return image.id
 
     def prepare_to_build(self) -> None:  # noqa: B027
-        """Gets whatever building needs beyond running."""
+        """Finds or downloads the tools that only a build needs, such as buildx."""
 
     @contextmanager
     def run(self, sandbox: Sandbox) -> Iterator[tuple[Output, Callable[[], object]]]:
-        """Gives the container's output, and a function that ends it from any thread."""
+        """Runs the sandbox, and removes its container when the block ends.
+
+        Yields the container's output, and a function that stops the container from any thread.
+        """
         with self._container(sandbox) as container:
             stop = partial(self._try_to_remove, container)
             with self.stopping(stop):
@@ -240,67 +272,78 @@ class Engine(ABC):
                     yield output, stop
 
     def output_of(self, sandbox: Sandbox, seconds: float = 300) -> tuple[str, str]:
-        """The end of stdout and of stderr, of a short command."""
-        out = err = b""
+        """Runs the sandbox for at most `seconds`. Returns the last MB of stdout and of stderr."""
+        stdout = stderr = b""
         with self.run(sandbox) as (output, stop):
-            (limit := threading.Timer(seconds, stop)).start()
+            timer = threading.Timer(seconds, stop)
+            timer.start()
             try:
-                for more_out, more_err in output:
-                    out, err = (out + more_out)[-_KEPT:], (err + more_err)[-_KEPT:]
+                for more_stdout, more_stderr in output:
+                    stdout = (stdout + more_stdout)[-_MOST_KEPT_OUTPUT:]
+                    stderr = (stderr + more_stderr)[-_MOST_KEPT_OUTPUT:]
             finally:
-                limit.cancel()
-        return out.decode(errors="replace"), err.decode(errors="replace")
+                timer.cancel()
+        return stdout.decode(errors="replace"), stderr.decode(errors="replace")
 
     def read_files(self, image: Image, places: Sequence[str]) -> dict[str, bytes]:
-        """The files at or below `places`. Nothing is run."""
-        files = {}
+        """Returns the image's files at or below the paths in `places`. Nothing in it is run."""
+        files: dict[str, bytes] = {}
         with self._container(Sandbox(image.id, ["true"])) as container:
             for place in places:
-                if data := self._copy_out(container, place):
-                    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-                        for member in archive:
-                            if member.isfile() and (file := archive.extractfile(member)):
-                                files[str(Path(place).parent / member.name)] = file.read()
+                if archive := self._copy_out(container, place):
+                    files |= _files_in_archive(archive, Path(place).parent)
         return files
 
     @contextmanager
     def _container(self, sandbox: Sandbox) -> Iterator[str]:
+        """Creates the sandbox's container, yields its name, and removes it afterwards."""
         name = f"imagesmith-sandbox-{os.urandom(8).hex()}"
-        done = register_cleanup(CleanupTask(self.name, self.store, "container", name))
-        self._create(sandbox, name)  # if this is cut short, the note stays
+        cancel_cleanup = register_cleanup(CleanupTask(self.name, self.store, "container", name))
+        self._create(sandbox, name)  # if this is cut short, the cleanup task stays
         try:
             yield name
         finally:
             if self._try_to_remove(name):
-                done()
+                cancel_cleanup()
 
     def _try_to_remove(self, container: str) -> bool:
+        """Removes the container, and returns False if the engine fails to do so."""
         with suppress(EngineError):
             self._remove(container)
             return True
         return False
 
     def stop_builder(self, pid: int) -> None:
+        """Ends the build that the client process with this pid is running."""
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
 
     def finish_cleanup(self) -> None:
-        """Those that dead processes left in this engine. One that fails is kept for later."""
+        """Does the cleanup tasks that dead imagesmith processes left for this engine.
+
+        A task that fails is kept for later.
+        """
         for folder in scratch.abandoned():
             for task, path in tasks_in(folder):
                 if (task.engine, task.store) == (self.name, self.store):
                     with suppress(EngineError, OSError, ValueError):
-                        self._do(task, folder)
+                        self._do_cleanup_task(task, folder)
                         path.unlink()
 
-    def _do(self, task: CleanupTask, folder: Path) -> None:
+    def _do_cleanup_task(self, task: CleanupTask, folder: Path) -> None:
+        """Removes the task's container or tag, or stops its builder.
+
+        `folder` is the scratch folder of the process that left the task.
+        """
         if task.kind == "container":
             self._remove(task.name)
         elif task.kind == "builder":
-            if processes.has_argument_below(int(task.name), folder):  # else the number is reused
+            if processes.has_argument_below(int(task.name), folder):  # else the pid was reused
                 self.stop_builder(int(task.name))
-        elif (image := self.image(task.name)) and image.id == task.image_id:
-            self.untag(task.name)
+        else:
+            image = self.image(task.name)
+            if image and image.id == task.image_id:
+                self.untag(task.name)
 
     def abort(self) -> None:
         """Ends every build and container in flight, and refuses new ones."""
@@ -310,6 +353,7 @@ class Engine(ABC):
 
     @contextmanager
     def stopping(self, stop: Callable[[], object]) -> Iterator[None]:
+        """Makes `abort` call `stop` while the block runs. Raises StoppedError after an abort."""
         self._stoppers.add(stop)
         try:
             if self.aborted.is_set():
@@ -319,3 +363,13 @@ class Engine(ABC):
             self._stoppers.discard(stop)
         if self.aborted.is_set():
             raise StoppedError
+
+
+def _files_in_archive(data: bytes, folder: Path) -> dict[str, bytes]:
+    """Returns the regular files of a tar archive, by the paths that they have below `folder`."""
+    files = {}
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        for member in archive:
+            if member.isfile() and (file := archive.extractfile(member)):
+                files[str(folder / member.name)] = file.read()
+    return files

@@ -1,4 +1,4 @@
-"""Podman, through its command line."""
+"""Drives Podman through its command line."""
 
 import base64
 import json
@@ -30,29 +30,34 @@ from imagesmith.oci.image import Image
 if TYPE_CHECKING:
     from imagesmith.engine.delivery import Delivery
 
-_PATIENCE = 30  # seconds, for a build to finish the layer that it is writing
+_STOP_SECONDS = 30  # for a build to finish the layer that it is writing
 
 
 class Podman(Engine):
+    """The host's Podman, or the embedded Podman if `program` is its launcher."""
+
     shares_running_steps = False
 
     def __init__(self, program: str = "podman", name: str = "podman") -> None:
         super().__init__()
-        self.name, self._program = name, program
-        self._info = json.loads(self._ask("start", "info", "--format", "json"))
+        self.name = name
+        self._program = program
+        self._info = json.loads(self._run("start", "info", "--format", "json"))
         self.store = f"{self._info['host'].get('hostname')}:{self._info['store']['graphRoot']}"
 
-    def _ask(self, what: str, *arguments: str, stdin: bytes = b"") -> str:
+    def _run(self, what: str, *arguments: str, stdin: bytes = b"") -> str:
+        """Runs `podman` and returns its stdout. An error says that it could not do `what`."""
         try:
-            done = subprocess.run([self._program, *arguments], input=stdin, capture_output=True)
+            process = subprocess.run([self._program, *arguments], input=stdin, capture_output=True)
         except OSError as error:
             raise self._error(what, str(error)) from error
-        if done.returncode:
-            raise self._error(what, done.stderr.decode(errors="replace"))
-        return done.stdout.decode(errors="replace")
+        if process.returncode:
+            raise self._error(what, process.stderr.decode(errors="replace"))
+        return process.stdout.decode(errors="replace")
 
     @staticmethod
     def _error(what: str, output: str) -> EngineError:
+        """Returns the error that says Podman could not do `what`, with the end of its output."""
         return EngineError(
             f"Podman could not {what}: {last_lines(output, 3)}",
             "Fix what it names, or choose another engine with --engine.",
@@ -62,43 +67,45 @@ class Podman(Engine):
         return str(self._info["version"]["Version"])
 
     def storage(self) -> Path | None:
-        remote = self._info["host"].get("serviceIsRemote")
-        return None if remote else Path(self._info["store"]["graphRoot"])
+        if self._info["host"].get("serviceIsRemote"):
+            return None
+        return Path(self._info["store"]["graphRoot"])
 
     def gpu_modes(self) -> list[str]:
         return ["cdi"]
 
     def image(self, reference: str) -> Image | None:
         try:
-            found = self._ask(f"look up {reference}", "image", "inspect", "--", reference)
+            details = self._run(f"look up {reference}", "image", "inspect", "--", reference)
         except EngineError as error:
             if "image not known" in str(error):
                 return None
             raise
-        return Image.from_inspect(json.loads(found)[0])
+        return Image.from_inspect(json.loads(details)[0])
 
     def image_ids(self) -> set[str]:
-        return set(self._ask("list its images", "images", "--quiet", "--no-trunc").split())
+        return set(self._run("list its images", "images", "--quiet", "--no-trunc").split())
 
     def pull(
         self, reference: str, platform: str | None = None, access: Access | None = None
     ) -> None:
-        with _flags_for(access) as flags:
-            flags += [f"--platform={platform}"] if platform else []
-            self._ask(f"pull {reference}", "pull", "--quiet", *flags, "--", reference)
+        with _registry_flags(access) as flags:
+            if platform:
+                flags.append(f"--platform={platform}")
+            self._run(f"pull {reference}", "pull", "--quiet", *flags, "--", reference)
 
     def push(self, image: Image, target: str, access: Access, log: Callable[[str], None]) -> None:
-        with _flags_for(access) as flags:
+        with _registry_flags(access) as flags:
             arguments = ["push", *flags, image.id, f"docker://{target}"]
-            for _, err in self._stream(f"push {target}", arguments, fails=lambda code: code != 0):
-                log(last_lines(err.decode(errors="replace"), 1))
+            for _, stderr in self._stream(f"push {target}", arguments):
+                log(last_lines(stderr.decode(errors="replace"), 1))
 
     def program(self) -> str:
         return self._program
 
     def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
         change = ["--change", 'CMD ["bash"]', "--os=linux", f"--arch={platform.partition('/')[2]}"]
-        self._ask(f"import {tag}", "import", "--quiet", *change, str(archive), tag)
+        self._run(f"import {tag}", "import", "--quiet", *change, str(archive), tag)
 
     def _load(self, delivery: "Delivery") -> None:
         with scratch.scratch_dir() as folder:
@@ -107,7 +114,7 @@ class Podman(Engine):
                 with Path(folder, name).open("wb") as file:
                     file.writelines(chunks)
             arguments = ["load", "--quiet", "--input", folder]
-            list(self._stream(f"load {delivery.tag}", arguments, fails=bool))
+            list(self._stream(f"load {delivery.tag}", arguments))
         self.tag(delivery.image.config_digest, delivery.tag)
 
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
@@ -116,18 +123,24 @@ class Podman(Engine):
         command += ["--pull=missing", "--format=docker"] if job.is_users else ["--pull=never"]
         if job.dockerfile:
             command.append(f"--ignorefile={job.dockerfile}.dockerignore")
-        caches = {"from": job.cache_from, "to": job.cache_to}
-        command += [f"--cache-{way}={cache.repository}" for way, cache in caches.items() if cache]
-        with _flags_for(*(cache.access for cache in caches.values() if cache)) as flags:
+        accesses = []
+        for flag, cache in (("--cache-from", job.cache_from), ("--cache-to", job.cache_to)):
+            if cache:
+                command.append(f"{flag}={cache.repository}")
+                accesses.append(cache.access)
+        with _registry_flags(*accesses) as flags:
             image_id = run_builder(self, [*command, *flags], os.environ, job, log, detached=True)
         if job.output:  # it makes an image of those files too
             with suppress(EngineError):
-                self._ask("remove an image", "rmi", "--no-prune", image_id)
+                self._run("remove an image", "rmi", "--no-prune", image_id)
         return image_id
 
     def stop_builder(self, pid: int) -> None:
-        """Podman tidies up after a step that fails. A signal of its own leaves the step running."""
-        deadline = time.monotonic() + _PATIENCE
+        """Ends a build by killing the step that it is running, after which Podman tidies up.
+
+        A signal to Podman itself would leave the step running, so that is the last resort.
+        """
+        deadline = time.monotonic() + _STOP_SECONDS
         while processes.is_alive(pid) and time.monotonic() < deadline:
             for step in processes.contained_below(pid):
                 with suppress(OSError):
@@ -137,48 +150,56 @@ class Podman(Engine):
             super().stop_builder(pid)
 
     def tag(self, image_id: str, tag: str) -> None:
-        self._ask(f"tag {tag}", "tag", image_id, tag)
+        self._run(f"tag {tag}", "tag", image_id, tag)
 
     def untag(self, tag: str) -> None:
         if image := self.image(tag):
-            self._ask(f"remove the tag {tag}", "untag", image.id, tag)
+            self._run(f"remove the tag {tag}", "untag", image.id, tag)
 
     def is_in_use(self, image: Image) -> bool:
-        listed = self._ask("list its containers", "ps", "--all", "--no-trunc", "--format=json")
-        return any(each["ImageID"] == image.id[7:] for each in json.loads(listed) or ())
+        listing = self._run("list its containers", "ps", "--all", "--no-trunc", "--format=json")
+        containers = json.loads(listing) or ()
+        return any(container["ImageID"] == image.id[7:] for container in containers)
 
     def delete(self, image: Image) -> bool:
-        """One that another is built on loses its names, and goes with that other."""
+        """Deletes the image. If another image is built on it, only its tags are removed."""
         with suppress(EngineError):  # `--force` would take its containers along
-            self._ask("remove an image", "rmi", "--", *(image.tags or [image.id]))
-        left = self.image(image.id)
-        return left is None or left.tags != image.tags
+            names = image.tags or [image.id]
+            self._run("remove an image", "rmi", "--", *names)
+        remaining = self.image(image.id)
+        return remaining is None or remaining.tags != image.tags
 
     def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
-        """They are images with no name. One with our labels is a whole image, or made from one."""
-        ids = self._ask("list its images", "images", "--quiet", "--filter=dangling=true").split()
-        found = self._ask("look up images", "image", "inspect", *ids) if ids else "[]"
-        for each in json.loads(found):
-            is_whole = any(label.startswith("imagesmith.") for label in each.get("Labels") or ())
-            commands = (step.get("created_by", "") for step in each.get("History") or ())
-            if not is_whole and any(map(is_ours, commands)):
-                self.delete(Image.from_inspect(each))
+        """Removes our cached build steps, which in Podman are images with no name.
+
+        An image with our labels is kept: it is a finished image, or was made from one.
+        """
+        ids = self._run("list its images", "images", "--quiet", "--filter=dangling=true").split()
+        if not ids:
+            return
+        for details in json.loads(self._run("look up images", "image", "inspect", *ids)):
+            labels = details.get("Labels") or ()
+            if any(label.startswith("imagesmith.") for label in labels):
+                continue
+            history = details.get("History") or ()
+            if any(is_ours(step.get("created_by", "")) for step in history):
+                self.delete(Image.from_inspect(details))
 
     def save(self, image_id: str) -> Generator[bytes, None, None]:
         arguments = ["save", "--quiet", "--format", "docker-archive", image_id]
-        for out, _ in self._stream("save the image", arguments, fails=lambda code: code != 0):
+        for out, _ in self._stream("save the image", arguments):
             if out:
                 yield out
 
     def _create(self, sandbox: Sandbox, name: str) -> None:
         arguments = [f"--name={name}", *podman_flags(sandbox), sandbox.image_id, *sandbox.command]
-        self._ask("create a container", "create", *arguments)
+        self._run("create a container", "create", *arguments)
 
     def _copy_in(self, container: str, archive: bytes) -> None:
-        self._ask("copy files into a container", "cp", "-", f"{container}:/", stdin=archive)
+        self._run("copy files into a container", "cp", "-", f"{container}:/", stdin=archive)
 
     def _copy_out(self, container: str, path: str) -> bytes | None:
-        chunks = self._stream("copy files out", ["cp", f"{container}:{path}", "-"], fails=bool)
+        chunks = self._stream("copy files out", ["cp", f"{container}:{path}", "-"])
         try:
             return b"".join(out for out, _ in chunks)
         except EngineError as error:
@@ -188,13 +209,20 @@ class Podman(Engine):
 
     def _start(self, container: str) -> Stream:
         arguments = ["start", "--attach", container]
-        return self._stream("run a container", arguments, fails=lambda code: code == 125)
+        return self._stream("run a container", arguments, is_failure=lambda code: code == 125)
 
     def _remove(self, container: str) -> None:
-        self._ask("remove a container", "rm", "-f", "--ignore", "--volumes", "--time=0", container)
+        self._run("remove a container", "rm", "-f", "--ignore", "--volumes", "--time=0", container)
 
-    def _stream(self, what: str, arguments: list[str], fails: Callable[[int], bool]) -> Stream:
-        errors, pipe = b"", subprocess.PIPE
+    def _stream(
+        self, what: str, arguments: list[str], is_failure: Callable[[int], bool] = bool
+    ) -> Stream:
+        """Runs `podman` with the arguments, and yields its output as it comes.
+
+        Raises EngineError if `is_failure` says so of the exit status: by default, unless it is 0.
+        """
+        errors = b""
+        pipe = subprocess.PIPE
         command = [self._program, *arguments]
         with (
             subprocess.Popen(
@@ -208,7 +236,8 @@ class Podman(Engine):
             try:
                 while pipes.get_map():
                     for key, _ in pipes.select():
-                        if not (chunk := os.read(key.fd, 1 << 20)):
+                        chunk = os.read(key.fd, 1 << 20)
+                        if not chunk:
                             pipes.unregister(key.fileobj)
                         elif key.fileobj is process.stdout:
                             yield chunk, b""
@@ -218,26 +247,37 @@ class Podman(Engine):
             except BaseException:
                 process.kill()
                 raise
-        if fails(process.returncode):
+        if is_failure(process.returncode):
             raise self._error(what, errors.decode(errors="replace"))
 
 
 @contextmanager
-def _flags_for(*given: Access | None) -> Iterator[list[str]]:
-    """Podman does not ask Docker's credential store, and a command line is open to other users."""
-    accesses = [access for access in given if access]
+def _registry_flags(*optional_accesses: Access | None) -> Iterator[list[str]]:
+    """Yields the flags that give Podman the logins and the CA, in files that last for the block.
+
+    Podman does not ask Docker's credential store, and other users can read a command line.
+    """
+    accesses = [access for access in optional_accesses if access]
     if not accesses:
         yield []
         return
+    logins = {}
+    for access in accesses:
+        if access.user or access.identity_token:
+            logins[access.host] = _auth_entry(access)
     with scratch.scratch_dir() as folder:
-        known = {a.host: _login(a) for a in accesses if a.user or a.identity_token}
-        Path(folder, "auth.json").write_text(json.dumps({"auths": known}))
+        Path(folder, "auth.json").write_text(json.dumps({"auths": logins}))
         if trusted := accesses[0].trusted:
             Path(folder, "ca.crt").write_bytes(trusted.read_bytes())
         flags = [f"--authfile={folder}/auth.json", f"--cert-dir={folder}"]
-        yield flags + (["--tls-verify=false"] if all(a.plain_http for a in accesses) else [])
+        if all(access.plain_http for access in accesses):
+            flags.append("--tls-verify=false")
+        yield flags
 
 
-def _login(access: Access) -> dict[str, str]:
-    login = {"auth": base64.b64encode(f"{access.user}:{access.password}".encode()).decode()}
-    return login | ({"identitytoken": access.identity_token} if access.identity_token else {})
+def _auth_entry(access: Access) -> dict[str, str]:
+    """Returns the login as an entry of Podman's auth.json."""
+    entry = {"auth": base64.b64encode(f"{access.user}:{access.password}".encode()).decode()}
+    if access.identity_token:
+        entry["identitytoken"] = access.identity_token
+    return entry

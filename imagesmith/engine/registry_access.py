@@ -9,7 +9,10 @@ from imagesmith.oci.registry import Registry, opened
 
 
 def access_to(registry: Registry) -> Access:
-    """The registry must have answered once, which settles whether it speaks TLS."""
+    """Returns the login and TLS settings with which an engine can reach the registry.
+
+    The registry must have answered once, which settles whether it speaks TLS.
+    """
     transport = registry.transport
     login = transport.login
     return Access(
@@ -23,6 +26,7 @@ def access_to(registry: Registry) -> Access:
 
 
 def pull_from(engine: Engine, pinned: str, config_digest: str, network: Network) -> Image:
+    """Pulls an image by digest into the engine, and checks that it has `config_digest`."""
     reference = Reference.parse(pinned)
     with opened(reference, network) as registry:
         if registry.manifest(reference.version) is None:

@@ -1,4 +1,4 @@
-"""The files in which a build gets the host's mirrors, credentials and CA."""
+"""Writes the files in which a build gets the host's mirrors, credentials and CA."""
 
 import shlex
 from collections.abc import Sequence
@@ -10,8 +10,13 @@ SECRET_MOUNTS = "--mount=type=secret,id=network --mount=type=secret,id=ca"
 
 
 def build_secrets(folder: Path, network: Network, shared: Sequence[str] = ()) -> dict[str, Path]:
-    """`folder` is closed to other users. `shared` are the wheels to keep in the build cache."""
+    """Writes the network's settings into `folder`, and returns each secret's file by its id.
+
+    `folder` must be closed to other users. `shared` are the wheels to keep in the build cache.
+    """
     path = folder / "network"
     path.write_text(f"{network.as_shell()}SHARED_WHEELS={shlex.quote(' '.join(shared))}\n")
-    trusted = network.trusted()
-    return {"network": path} | ({"ca": trusted} if trusted else {})
+    secrets = {"network": path}
+    if trusted := network.trusted():
+        secrets["ca"] = trusted
+    return secrets

@@ -1,4 +1,4 @@
-"""Puts an image in a registry, under a tag that claims nothing."""
+"""Pushes an image to a registry, under a tag that does not mean that it is certified."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -15,22 +15,30 @@ from imagesmith.oci.uploads import Uploads
 
 
 def upload_tag(digest_prefix: str) -> str:
-    """What an image is pushed under. It claims nothing."""
+    """Returns the tag under which an image is pushed. It does not mean that it is certified."""
     return f"uploaded-{digest_prefix}"
 
 
 def uploaded(
     registry: Registry, image: Image, config_digest: str, tag: str | None = None
 ) -> Manifest | None:
-    """Of an index, the image's own manifest: a certificate covers no other."""
+    """Returns the image's manifest if the registry has it under `tag` or its upload tag, or None.
+
+    If the tag names an index, it returns the image's own manifest in that index, since a
+    certificate covers no other image.
+    """
     versions = [tag or upload_tag(config_digest[7:19])]
     for _ in range(MAX_NESTING):
-        listed = []
-        for found in filter(None, map(registry.manifest, versions)):
-            if found.config_digest == config_digest:
-                return found
-            listed += images_among(found.document.get("manifests") or [])
-        versions = [e["digest"] for e in listed if platform_of(e) in (None, image.platform)]
+        entries = []
+        for version in versions:
+            manifest = registry.manifest(version)
+            if manifest is None:
+                continue
+            if manifest.config_digest == config_digest:
+                return manifest
+            entries += images_among(manifest.document.get("manifests") or [])
+        fitting = [entry for entry in entries if platform_of(entry) in (None, image.platform)]
+        versions = [entry["digest"] for entry in fitting]
     return None
 
 
@@ -42,7 +50,10 @@ def upload(
     log: Callable[[str], None],
     tag: str | None = None,
 ) -> Manifest:
-    """Of an image that imagesmith has the layers of, it sends those, and not the engine's."""
+    """Pushes the image under `tag` or its upload tag, and returns its manifest in the registry.
+
+    If imagesmith's cache has the image's layers, it sends these. Otherwise the engine pushes.
+    """
     require_no_secrets(image)
     tag = tag or upload_tag(config_digest[7:19])
     target = str(registry.reference.at(tag))
@@ -52,7 +63,8 @@ def upload(
     else:
         registry.manifest(tag)  # the first answer settles how the registry is reached
         engine.push(image, target, access_to(registry), log)
-    if not (manifest := uploaded(registry, image, config_digest, tag)):
+    manifest = uploaded(registry, image, config_digest, tag)
+    if manifest is None:
         raise HostError(
             f"What {target} holds after the push is another image.",
             "Use a registry that stores OCI and Docker images unchanged.",

@@ -62,5 +62,6 @@ def ignore_pattern(name: str) -> str:
 
 
 def _record_of(layers: Sequence[str]) -> Path:
+    """Returns the file in the state folder that lists the secrets in this stack of layers."""
     key = hashlib.sha256(" ".join(layers).encode()).hexdigest()
     return paths.state_dir() / "secret-layers" / f"{key}.json"

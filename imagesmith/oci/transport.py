@@ -42,7 +42,7 @@ class Transport:
     """An HTTP client for one repository, which logs in when the registry asks for that."""
 
     def __init__(self, reference: Reference, network: Network, pushes: bool = False) -> None:
-        """With `pushes`, even a read asks for a token that may push.
+        """Sets up the client. With `pushes`, even a read asks for a token that may push.
 
         Quay gives no other token for a repository that does not exist yet.
         """

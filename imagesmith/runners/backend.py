@@ -16,6 +16,10 @@ from imagesmith.runners.results import Report
 from imagesmith.runners.ticket import Ticket
 
 
+class ClientTimeoutError(HostError):
+    """A command such as `sbatch` did not end in time. It may have done its work all the same."""
+
+
 @dataclass(frozen=True)
 class State:
     """How far a job has got, with a detail for the user."""
@@ -134,7 +138,8 @@ def run_client(
             f"There is no `{command[0]}` on PATH.", "Run imagesmith on a host that has it."
         ) from None
     except subprocess.TimeoutExpired:
-        raise HostError(f"`{command[0]}` gave no answer.", remedy, "target-error") from None
+        message = f"`{command[0]}` gave no answer."
+        raise ClientTimeoutError(message, remedy, "target-error") from None
     if process.returncode:
         printed = last_lines((process.stderr or process.stdout).decode(errors="replace"), 3)
         raise HostError(printed[-600:] or f"`{command[0]}` failed.", remedy, "target-error")

@@ -200,6 +200,7 @@ def node_script(
 
 def _job_settings(ticket: Ticket, runtime: str) -> dict[str, str | Sequence[str]]:
     """Returns the variables that tell node.sh what to run, and how to report."""
+    result_file = f"result-sm{ticket.arch}.log" if ticket.kind == "export" else ""
     return {
         "job": ticket.name,
         "token": ticket.node_token,
@@ -209,7 +210,7 @@ def _job_settings(ticket: Ticket, runtime: str) -> dict[str, str | Sequence[str]
         "archive_hash": ticket.archive or "",
         "image_id": ticket.image_id,
         "capability": dotted(ticket.arch),
-        "result": f"result-sm{ticket.arch}.log" if ticket.kind == "export" else "",
+        "result": result_file,
         "most_output": str(MOST_OUTPUT),
         "environment": ticket.environment or "",
         "mounted_paths": list(ticket.mounts.values()),

@@ -12,7 +12,7 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 from imagesmith.config import targets
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
-from imagesmith.runners.backend import Backend, State, no_such_node, run_client
+from imagesmith.runners.backend import Backend, ClientTimeoutError, State, no_such_node, run_client
 from imagesmith.runners.job import node_script
 from imagesmith.runners.results import Report, from_script, read_output
 from imagesmith.runners.suite_files import watcher_part
@@ -21,7 +21,7 @@ from imagesmith.runners.ticket import Ticket
 _NO_NODE = (
     r"Invalid (feature|generic resource|partition)|invalid partition|configuration is not avail"
 )
-_NO_REPLY = r"Socket timed out|Zero Bytes were transmitted|receive failure|gave no answer"
+_NO_REPLY = r"Socket timed out|Zero Bytes were transmitted|receive failure"
 _WAITING = ("PENDING", "CONFIGURING", "EXPEDITING", "RESV_DEL_HOLD")
 _REQUEUED = ("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED")
 _BUSY = ("RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT")
@@ -74,7 +74,8 @@ class Slurm(Backend):
             if re.search(_NO_NODE, str(error)):
                 raise no_such_node(ticket.target, ticket.arch, str(error)) from error
             # A busy controller may take a job, and answer too late.
-            if not (re.search(_NO_REPLY, str(error)) and _states_in_queue([ticket])):
+            timed_out = isinstance(error, ClientTimeoutError) or re.search(_NO_REPLY, str(error))
+            if not (timed_out and _states_in_queue([ticket])):
                 raise
 
     def _sbatch_flags(self, ticket: Ticket) -> list[str]:

@@ -1,4 +1,4 @@
-"""The watcher's files for a platform: built on first use, and kept as one zip archive."""
+"""Builds the watcher's files for a platform on first use, and keeps them as one zip archive."""
 
 import hashlib
 import io
@@ -32,6 +32,7 @@ _PROGRAMS = {
 
 @cache
 def watcher_hash() -> str:
+    """Returns a hash of the watcher's C sources, its compiler flags and its pinned parts."""
     digest = hashlib.sha256(json.dumps([bundled("watcher"), _PROGRAMS]).encode())
     for path in sorted(SOURCES.glob("*.[ch]")):
         digest.update(path.read_bytes())
@@ -39,18 +40,20 @@ def watcher_hash() -> str:
 
 
 def cupti_files() -> dict[str, str]:
-    """Returns the requirement behind each, by its name among the watcher's files."""
+    """Returns the pinned requirement of each CUPTI library, by its file name in the watcher."""
     pins = bundled("watcher")["cupti"]
     return {f"libcupti-{pin.partition('==')[2]}.so": pin for pin in pins}
 
 
 def archive_name(platform: Platform) -> str:
+    """Returns the file name of the watcher's archive for this release and platform."""
     return f"imagesmith-watcher-{watcher_hash()[:12]}-{platform.machine}.zip"
 
 
 def watcher_files(
     platform: Platform, wheelhouse: Path | None, report: Callable[[str], None]
 ) -> dict[str, bytes]:
+    """Returns the content of each of the watcher's files by name. They are built if need be."""
     path = watcher_archive(platform, wheelhouse, report)
     with zipfile.ZipFile(path) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
@@ -59,17 +62,20 @@ def watcher_files(
 def watcher_archive(
     platform: Platform, wheelhouse: Path | None, report: Callable[[str], None]
 ) -> Path:
-    """Takes it from the cache, else from the wheelhouse if there is one, else builds it."""
+    """Returns the path of the watcher's archive in the cache.
+
+    If the cache lacks it, it is copied from the wheelhouse, or built if there is no wheelhouse.
+    """
     from filelock import FileLock  # slow to import
 
     path = paths.cache_dir() / "fetched/watcher" / archive_name(platform)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if _is_whole(path):
+        if _is_intact(path):
             return path
         if wheelhouse is None:
-            paths.write_atomically(path, _built(platform, report))
-        elif _is_whole(wheelhouse / path.name):
+            paths.write_atomically(path, _build_archive(platform, report))
+        elif _is_intact(wheelhouse / path.name):
             paths.write_atomically(path, (wheelhouse / path.name).read_bytes())
         else:
             message = f"The wheelhouse lacks the watcher, {path.name}, or it is damaged."
@@ -78,7 +84,8 @@ def watcher_archive(
     return path
 
 
-def _is_whole(path: Path) -> bool:
+def _is_intact(path: Path) -> bool:
+    """Returns True if the file is an undamaged zip archive that holds the watcher."""
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None and "watch" in archive.namelist()
@@ -86,24 +93,21 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-def _built(platform: Platform, report: Callable[[str], None]) -> bytes:
-    network, buffer = Network.from_host(), io.BytesIO()
+def _build_archive(platform: Platform, report: Callable[[str], None]) -> bytes:
+    """Downloads the watcher's libraries, compiles its programs, and returns all as a zip file."""
+    buffer = io.BytesIO()
+    network = Network.from_host()
     with (
         scratch.scratch_dir() as name,
         zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive,
     ):
-        work, facts = Path(name), bundled("watcher")
+        work = Path(name)
         try:
             report("fetching the watcher's parts: 150 MB, once")
-            for file, pin in cupti_files().items():
-                with zipfile.ZipFile(_wheel(pin, platform, work, network)) as wheel:
-                    (member,) = [n for n in wheel.namelist() if re.search(r"/libcupti\.so\.", n)]
-                    archive.writestr(file, wheel.read(member))
-            libgcc = conda.unpack(facts["libgcc"], _GLIBC, platform, work / "libgcc", network)
-            archive.writestr("libgcc_s.so.1", (libgcc / "lib/libgcc_s.so.1").read_bytes())
-            shutil.unpack_archive(
-                _wheel(facts["compiler"], host_platform(), work, network), work, "zip"
-            )
+            _add_libraries(archive, platform, work, network)
+            compiler = bundled("watcher")["compiler"]
+            compiler_wheel = _download_wheel(compiler, host_platform(), work, network)
+            shutil.unpack_archive(compiler_wheel, work, "zip")
         except ImagesmithError as error:
             message = f"Could not fetch the parts of the watcher. {error}"
             remedy = (
@@ -113,31 +117,46 @@ def _built(platform: Platform, report: Callable[[str], None]) -> bytes:
             raise HostError(message, remedy, "no-watcher") from error
         for program in _PROGRAMS:
             report(f"compiling the watcher: {program}")
-            archive.writestr(program, _compiled(program, platform, work))
+            archive.writestr(program, _compile(program, platform, work))
     return buffer.getvalue()
 
 
-def _wheel(pin: str, platform: Platform, folder: Path, network: Network) -> Path:
+def _add_libraries(
+    archive: zipfile.ZipFile, platform: Platform, work: Path, network: Network
+) -> None:
+    """Downloads each version of CUPTI, and libgcc, into `work`, and adds them to the archive."""
+    for file, pin in cupti_files().items():
+        with zipfile.ZipFile(_download_wheel(pin, platform, work, network)) as wheel:
+            (member,) = [name for name in wheel.namelist() if re.search(r"/libcupti\.so\.", name)]
+            archive.writestr(file, wheel.read(member))
+    libgcc = conda.unpack(bundled("watcher")["libgcc"], _GLIBC, platform, work / "libgcc", network)
+    archive.writestr("libgcc_s.so.1", (libgcc / "lib/libgcc_s.so.1").read_bytes())
+
+
+def _download_wheel(pin: str, platform: Platform, folder: Path, network: Network) -> Path:
+    """Downloads the wheel of a pinned requirement into `folder`, and returns its path."""
     from imagesmith.resolve.fetch import download  # these are slow to import
     from imagesmith.resolve.uv import Target, resolve
 
-    (found,) = resolve(
-        [pin], Target("3.12", "2.28", platform=platform, dependencies=False), network
-    )
-    url, file = next(iter(found.files.items()))
+    target = Target("3.12", "2.28", platform=platform, dependencies=False)
+    (package,) = resolve([pin], target, network)
+    url, file = next(iter(package.files.items()))
     download(url, folder / file.name, file.sha256, network)
     return folder / file.name
 
 
-def _compiled(program: str, platform: Platform, work: Path) -> bytes:
+def _compile(program: str, platform: Platform, work: Path) -> bytes:
+    """Compiles one of the watcher's programs with the Zig in `work`, and returns its bytes."""
     libc, sources, flags = _PROGRAMS[program]
-    (zig := work / "ziglang/zig").chmod(0o755)
+    zig = work / "ziglang/zig"
+    zig.chmod(0o755)
     command = [str(zig), "cc", "-target", f"{platform.machine}-linux-{libc}", "-std=gnu11", "-O2"]
-    command += ["-s", *flags, "-o", str(work / program), *(f"{n}.c" for n in sources.split())]
+    command += ["-s", *flags, "-o", str(work / program)]
+    command += [f"{name}.c" for name in sources.split()]
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(work / "cache"))
-    done = subprocess.run(command, cwd=SOURCES, env=caches, capture_output=True, text=True)
-    if done.returncode:
-        message = f"Could not compile the watcher: {last_lines(done.stderr, 3)}"
+    process = subprocess.run(command, cwd=SOURCES, env=caches, capture_output=True, text=True)
+    if process.returncode:
+        message = f"Could not compile the watcher: {last_lines(process.stderr, 3)}"
         raise HostError(
             message, "Check that the cache's folder has room, and may run programs.", "no-watcher"
         )

@@ -31,7 +31,7 @@ def waits(monkeypatch):
 @pytest.fixture
 def answering(monkeypatch, waits):
     def make(answer):
-        monkeypatch.setattr(web, "_Routes", lambda network: httpx.MockTransport(answer))
+        monkeypatch.setattr(web, "_ProxyRouter", lambda network: httpx.MockTransport(answer))
         reference = Reference.parse("registry.test/team/app")
         return Registry(reference, Network.from_host(indexes=False))
 

@@ -1,6 +1,7 @@
 """What other releases and set-ups of Slurm answer, from stand-ins for its commands."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -105,6 +106,21 @@ def test_a_job_is_sought_where_it_was_sent(slurm, monkeypatch):
     for name in ("squeue", "scancel"):
         assert "SLURM_CLUSTERS=far" in slurm.given(name, "env")
         assert f"{name.upper()}_PARTITION=far" not in slurm.given(name, "env")
+
+
+def test_an_sbatch_that_hangs_counts_if_the_job_is_there(slurm, monkeypatch):
+    run = subprocess.run
+
+    def hang_in_sbatch(command, **options):
+        if command[0] == "sbatch":
+            raise subprocess.TimeoutExpired(command, options["timeout"])
+        return run(command, **options)
+
+    monkeypatch.setattr(subprocess, "run", hang_in_sbatch)
+    with pytest.raises(HostError, match="gave no answer"):
+        slurm.submit()
+    slurm.answer("squeue", f"{TICKET.name}|PENDING||Priority")
+    slurm.submit()
 
 
 def test_a_submission_that_times_out_counts_if_the_job_is_there(slurm):
