@@ -83,6 +83,7 @@ def test_a_build_leaves_no_nameless_stage(use, index, matrix):
 def test_an_image_travels_to_the_other_store(use, stores, here, there, index, matrix, tmp_path):
     def ran_the_suite(result):
         record = json.loads(Path(result["certificate"]).read_text())["record"]
+        assert result["verdict"] == "error"
         return record["complete"] and codes(result) == ["gpu-not-visible"]
 
     use(here)

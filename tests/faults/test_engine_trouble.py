@@ -79,7 +79,8 @@ def test_its_disk_is_full(engine, fresh, with_torch):
         ["disk-full"],
         None,
     )
-    assert imagesmith("certify", image, "--arch", 80, "--engine", "docker").code == 3
+    ran = imagesmith("certify", image, "--arch", 80, "--engine", "docker", "--json")
+    assert (ran.code, ran.result["verdict"]) == (3, "error")
     filler.unlink()
     assert imagesmith("build", *cell.flags).result["verdict"] == "inspected"
     assert not containers(engine)

@@ -28,7 +28,8 @@ def test_a_bad_download(engine, index, fresh, tmp_path, fault, code):
     cell, house = fresh(engine), tmp_path / "wheels"
     index.faults[cell.package] = fault
     ran = imagesmith("build", *cell.flags)
-    assert (ran.code, codes(ran.result), engine.image(cell.tag)) == (3, [code], None)
+    assert (ran.code, ran.result["verdict"], codes(ran.result)) == (3, "error", [code])
+    assert engine.image(cell.tag) is None
     ran = imagesmith("wheelhouse", *cell.flags, "--out", house)
     assert (ran.code, list(house.glob(f"*{cell.package}*"))) == (3, []), ran.out
     index.faults.clear()

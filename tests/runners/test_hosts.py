@@ -74,12 +74,18 @@ def test_a_host_over_ssh(desk, second, small, on, derive):
     nobody = f"ssh://root@127.0.0.1:{free_port()}"
     flags = on(kind="engines", archs={"90": [nobody, desk], "80": nobody}, gpu_flags=[])
     here, lost = imagesmith("certify", image, "--arch", "90,80", *flags).json["results"]
-    assert (codes(here), codes(lost)) == (["gpu-not-visible"], ["target-error"])
+    assert outcome(here) == ("error", "gpu-not-visible")
+    assert outcome(lost) == ("error", "target-error")
     assert ran_the_suite(here) and here["ran_on"]["node"] == desk.rpartition("@")[2]
 
     result = imagesmith("certify", image, "--on", desk, "--json").result
+    assert result["verdict"] == "error"
     assert "NVIDIA Container Toolkit is missing" in result["findings"][0]["message"]
     assert subprocess.check_output(["docker", "-H", second, "ps", "-aq"]) == b""
+
+
+def outcome(result):
+    return result["verdict"], *codes(result)
 
 
 def export(small, tmp_path, *flags):
@@ -93,13 +99,14 @@ def test_an_air_gap(second, embedded, small, tmp_path):
     for runtime in ("docker", "podman"):
         subprocess.run(["bash", script], env=os.environ | places | {"RUNTIME": runtime}, check=True)
         ran = imagesmith("import", tmp_path, "--json")
-        assert (ran.code, codes(ran.result)) == (3, ["gpu-not-visible"]), ran.out
+        assert (ran.code, outcome(ran.result)) == (3, ("error", "gpu-not-visible")), ran.out
         assert ran_the_suite(ran.result)
 
     with script.with_name("image.tar").open("ab") as file:
         file.write(b"\0")
     assert subprocess.run(["bash", script]).returncode == 3
-    assert "damaged" in imagesmith("import", tmp_path, "--json").result["findings"][0]["message"]
+    damaged = imagesmith("import", tmp_path, "--json").result
+    assert damaged["verdict"] == "error" and "damaged" in damaged["findings"][0]["message"]
     elsewhere = {"IMAGESMITH_HOME": str(tmp_path / "other")}
     assert (
         imagesmith("import", tmp_path, env=elsewhere).code == imagesmith("import", script).code == 2
@@ -131,9 +138,9 @@ def test_through_a_registry_as_the_workflow_does(docker, derive, small, staging,
     assert (ran.code, ran.result["verdict"]) == (2, "certified")
 
     assert imagesmith("withdraw", image, "--arch", 90).code == 0
-    assert codes(imagesmith("import", path, "--json").result) == ["superseded"]
+    assert outcome(imagesmith("import", path, "--json").result) == ("error", "superseded")
     derive(small, 'ENTRYPOINT ["false"]', tag=image)
-    assert codes(imagesmith("import", path, "--json").result) == ["wrong-digest"]
+    assert outcome(imagesmith("import", path, "--json").result) == ("error", "wrong-digest")
     refused = imagesmith("export", image, "--out", tmp_path, "--to", staging, "--json")
     assert refused.json["error"]["code"] == "entrypoint-unknown"
     assert export(image, tmp_path, "--to", staging, "--entrypoint=skip") and not path.exists()

@@ -122,6 +122,15 @@ def test_trouble_on_the_way_is_an_error(make_certifier, scheduler, code):
     assert scheduler.jobs == {}
 
 
+@pytest.mark.parametrize(("key", "mode"), [("refused_gpus", "gpus"), ("cdi", "cdi")])
+def test_a_mode_that_the_node_tried_in_vain_is_recorded(make_certifier, key, mode):
+    """The script of release 0.1.0 has the second key."""
+    result = one(make_certifier(Scheduler(facts={key: "no such device"})))
+    stored = Certificate.model_validate_json(result.certificate.read_text())
+    assert (result.verdict, stored.record.refused_access) == ("certified", {mode: "no such device"})
+    assert "gpu-access-refused" in [finding.code for finding in result.findings]
+
+
 def test_a_short_silence_is_borne(make_certifier):
     assert one(make_certifier(Scheduler(("unknown", "unknown", "ended")))).verdict == "certified"
 
@@ -137,7 +146,8 @@ def test_a_pass_on_its_way_does_not_lift_a_withdrawal(make_certifier):
     scheduler = Scheduler()
     submit = scheduler.submit
     scheduler.submit = lambda *given: (submit(*given), store_withdrawal(image().id, 90, "bad"))
-    assert one(make_certifier(scheduler)).findings[0].code == "superseded"
+    result = one(make_certifier(scheduler))
+    assert (result.verdict, result.findings[0].code) == ("error", "superseded")
 
 
 def test_what_a_killed_command_had_finished_is_not_run_again(make_certifier):
@@ -164,7 +174,8 @@ def test_a_job_outlives_an_outage_of_its_scheduler(make_certifier, monkeypatch):
     with monkeypatch.context() as outage:
         outage.setattr(scheduler, "states", fail)
         outage.setattr(scheduler, "remove", fail)
-        assert one(make_certifier(scheduler)).findings[0].code == "job-lost"
+        result = one(make_certifier(scheduler))
+        assert (result.verdict, result.findings[0].code) == ("error", "job-lost")
     assert (one(make_certifier(scheduler)).verdict, scheduler.submitted) == ("certified", 1)
 
 

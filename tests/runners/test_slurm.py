@@ -123,7 +123,7 @@ def test_apptainer_runs_it_and_its_file_is_recorded(cluster, small, tmp_path):
     setup = f"export PATH={prefix}/bin:$PATH APPTAINER_CACHEDIR={tmp_path}"
     setup += f" APPTAINER_CONFIGDIR={tmp_path} APPTAINER_AUTH_FILE=$DOCKER_CONFIG/config.json"
     result = imagesmith("certify", small, *cluster("apptainer", setup)).result
-    assert codes(result) == ["gpu-not-visible"], result
+    assert (result["verdict"], codes(result)) == ("error", ["gpu-not-visible"]), result
     assert re.fullmatch("sha256:[0-9a-f]{64}", result["ran_on"]["converted"])
     record = json.loads(Path(result["certificate"]).read_text())["record"]
     assert record["processes"][0]["versions"]["version"] == "2.11.0"
@@ -155,7 +155,8 @@ def test_a_killed_coordinator_picks_its_job_up(cluster, small, tmp_path):
     count = len(states())
     (tmp_path / "go").touch()
     result = imagesmith("certify", small, *flags).result
-    assert (codes(result), len(states())) == (["gpu-not-visible"], count)
+    assert (result["verdict"], codes(result)) == ("error", ["gpu-not-visible"])
+    assert len(states()) == count
 
 
 def test_an_environment_runs_with_the_users_library_path(

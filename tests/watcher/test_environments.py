@@ -152,6 +152,7 @@ def test_condas_own_variables_are_set(certify, folder):
 def test_the_value_of_a_variable_is_kept_nowhere(certify, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2@db.internal")
     result = certify("program fail", env=["HOST=db.internal", "TOKEN"])
+    assert result.verdict == "failed"
     assert (
         result.workloads[0].variables == ("HOST", "TOKEN")
         and "no good: ***" in result.findings[0].message

@@ -70,7 +70,8 @@ def test_its_files_are_scanned_and_load_checked(certify, bare, tmp_path, stand_i
     assert result.verdict == "failed"
     assert result.findings[0].message == "app/libops.so needs libm.so.6, which the image lacks."
     old = bare(files={"app/libops.so": with_gpu_code(tmp_path, "80")})
-    assert codes(certify(old, "/app/program add"))[0] == "arch-not-built"
+    result = certify(old, "/app/program add")
+    assert (result.verdict, codes(result)[0]) == ("failed", "arch-not-built")
 
 
 def test_words_that_name_no_program_go_to_the_entrypoint(certify, bare):
@@ -142,6 +143,7 @@ def test_an_export_carries_the_watcher_and_no_secret(
         ["bash", script.script], env=os.environ | runtime | {"TOKEN": "of-the-node"}, check=True
     )
     (result,) = api.import_(tmp_path / "out").results
+    assert result.verdict == "failed"
     assert result.findings[0].message.endswith("status 3: no good: ***********.")
     assert result.workloads[0].launches == {"/app/program": 1}
 

@@ -100,7 +100,8 @@ def test_direct_loads_the_driver_that_the_toolkit_would(certify, with_own_libcud
     newer = certify(image, replace(GPU, driver="595.45"))
     assert (newer.verdict, newer.own_driver, codes(newer)) == ("certified", None, [])
     unlisted = certify(with_own_libcuda())
-    assert (unlisted.own_driver, codes(unlisted)) == (None, ["libcuda-compat"])
+    assert (unlisted.verdict, unlisted.own_driver) == ("certified", None)
+    assert codes(unlisted) == ["libcuda-compat"]
 
 
 def test_a_node_loads_that_driver_too(with_own_libcuda, stand_ins, stand_in_watcher, tmp_path):
