@@ -21,6 +21,6 @@ def test_threads_start_one_cleanup_process(own_record, monkeypatch):
 
 def test_a_folder_that_another_process_has_cleared_leaves_no_lock(own_record, monkeypatch):
     (runs := paths.cache_dir() / "runs").mkdir(parents=True)
-    monkeypatch.setattr(scratch, "_folders", lambda: [runs / "1-0123456789ab"])
+    monkeypatch.setattr(scratch, "_process_folders", lambda: [runs / "1-0123456789ab"])
     list(scratch.abandoned())
     assert list(runs.iterdir()) == []
