@@ -97,3 +97,12 @@ def remove_partial_files(folder: Path) -> None:
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > 600:
                 path.unlink()
+
+
+def set_aside(path: Path) -> None:
+    """Renames a file that is in the way to NAME.old, or to NAME.old2 and so on, to keep it."""
+    number, aside = 1, Path(f"{path}.old")
+    while os.path.lexists(aside):
+        number += 1
+        aside = Path(f"{path}.old{number}")
+    path.rename(aside)

@@ -11,10 +11,13 @@ from typing import IO
 
 from imagesmith._util import disk_cache
 from imagesmith._util.streams import ChunkReader
-from imagesmith.config.secret_files import holds_secret
+from imagesmith.config.secret_files import holds_secret, secrets_in_archive
 from imagesmith.engine.interface import Engine
 from imagesmith.oci.image import Image
 from imagesmith.oci.secret_layers import record_secrets
+
+_SMALL_FILE = 1 << 16
+_NO_COINCIDENCE = 20  # a shorter secret could be a part of any file
 
 
 def secrets_among(files: Mapping[str, Path]) -> dict[str, Path]:
@@ -34,9 +37,10 @@ def record_copied_secrets(
 
     A file counts under any name and in any layer, even if a later layer deletes it.
     """
-    contents = {name: path.read_bytes() for name, path in secrets.items() if name not in waived}
-    digests = {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}
-    key = hashlib.sha256(json.dumps([image.layers, digests]).encode()).hexdigest()
+    contents: dict[str, list[bytes]] = {}
+    for name in secrets.keys() - set(waived):
+        contents[name] = [secrets[name].read_bytes(), *secrets_in_archive(secrets[name])]
+    key = hashlib.sha256(ascii([image.layers, sorted(contents.items())]).encode()).hexdigest()
     if cached := disk_cache.load(f"copied-secrets/{key}"):
         names = json.loads(cached)
     else:
@@ -45,15 +49,24 @@ def record_copied_secrets(
     record_secrets(image, names)
 
 
-def _names_in_image(engine: Engine, image: Image, contents: Mapping[str, bytes]) -> list[str]:
-    sizes = {len(data) for data in contents.values()}
-    wanted, present = set(contents.values()), set()
+def _names_in_image(engine: Engine, image: Image, contents: Mapping[str, list[bytes]]) -> list[str]:
+    """Reads every layer, and returns the name of each secret whose content one of them has."""
+    secrets = {data for listed in contents.values() for data in listed}
+    sizes = set(map(len, secrets))
+    present: set[bytes] = set()
     with closing(engine.save(image.id)) as chunks:
         for _, part in _regular_files(io.BufferedReader(ChunkReader(chunks), 1 << 20)):
             for size, file in _regular_files(part):
-                if size in sizes and (data := file.read()) in wanted:
-                    present.add(data)
-    return [name for name, data in contents.items() if data in present]
+                if size in sizes or size <= _SMALL_FILE:
+                    present.update(_secrets_within(file.read(), secrets))
+    return [name for name, listed in contents.items() if present.intersection(listed)]
+
+
+def _secrets_within(data: bytes, secrets: Collection[bytes]) -> Iterator[bytes]:
+    """Yields the secrets that a file equals, or that a command has added to other text in it."""
+    for secret in secrets:
+        if data == secret or (len(secret) >= _NO_COINCIDENCE and secret.strip() in data):
+            yield secret
 
 
 def _regular_files(stream: IO[bytes]) -> Iterator[tuple[int, IO[bytes]]]:

@@ -63,11 +63,16 @@ def export(
 
 
 def _remove_exports_of_other_images(folder: Path, image: Image) -> None:
-    """Deletes the scripts and results in `folder` that are for another image, as they mislead."""
+    """Deletes the scripts in `folder` that are for another image, as they mislead.
+
+    Their results may not have been imported yet, so those only get another name.
+    """
     for script in folder.glob("certify-sm*.sh"):
         if image.id.encode() not in script.read_bytes():
             arch_name = script.stem.removeprefix("certify-")
-            (folder / f"result-{arch_name}.log").unlink(missing_ok=True)
+            result = folder / f"result-{arch_name}.log"
+            if result.exists():
+                paths.set_aside(result)
             script.unlink()
 
 

@@ -35,6 +35,16 @@ def file_to_write(text: str) -> Path:
     return path(text)
 
 
+def _junit_file(text: str) -> Path:
+    """Reads the value of --junit. Refuses a file with content that imagesmith did not write."""
+    file = file_to_write(text)
+    if file.is_file() and file.stat().st_size:
+        with file.open("rb") as opened:
+            if b'<testsuites name="imagesmith"' not in opened.read(200):
+                raise ArgumentTypeError(f"imagesmith did not write '{text}'; name another file")
+    return file
+
+
 def choice(choices: Sequence[str]) -> dict[str, Any]:
     """Returns argparse's settings for a flag with fixed values. The error suggests the nearest."""
 
@@ -136,7 +146,7 @@ def add_engine(parser: ArgumentParser) -> None:
 def add_junit(section: Section) -> None:
     """Adds the flag --junit."""
     section.add_argument(
-        "--junit", type=file_to_write, metavar="FILE", help="also write the results as JUnit XML"
+        "--junit", type=_junit_file, metavar="FILE", help="also write the results as JUnit XML"
     )
 
 

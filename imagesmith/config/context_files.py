@@ -188,7 +188,8 @@ def _take_back_data(listing: Listing, folder: Path, reason_for: _ProjectFilter) 
         parents = [folder / parent for parent in relative.parents[:-1]]
         if not any(map(reason_for, [*parents, path])) and not any(map(Path.is_symlink, parents)):
             listing.files[name] = path
-            listing.left_out.pop(name, None)
+            for kept in (name, *map(str, relative.parents)):
+                listing.left_out.pop(kept, None)
 
 
 def _packages_in(files: Files) -> list[Path]:

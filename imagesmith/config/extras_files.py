@@ -91,7 +91,7 @@ def _refuse_secrets(matrix: Matrix, problems: Problems) -> None:
         if getattr(matrix, key):
             texts.append(((key,), getattr(matrix, key)))
     for place, words in texts:
-        from imagesmith.config.secret_files import has_secret  # slow to import
+        from imagesmith.config.secret_text import has_secret  # slow to import
 
         if has_secret(words):
             problems.add(

@@ -80,9 +80,10 @@ class GitIgnore:
             return None
         is_ignored = self._matches(name, is_folder=True)
         rules = replace(self, folder=f"{self.folder}{name}/", is_in_ignored_folder=is_ignored)
-        return rules._with_own_file()
+        return rules._with_file(".gitignore")
 
     def _matches(self, name: str, is_folder: bool) -> bool:
+        """Returns whether the patterns ignore an entry, even if git tracks it."""
         if self.is_in_ignored_folder:
             return True
         path = f"{self.folder}{name}\0" if is_folder else self.folder + name
@@ -92,8 +93,9 @@ class GitIgnore:
                 return is_ignored
         return False
 
-    def _with_own_file(self) -> "GitIgnore":
-        path = Path(self.folder, ".gitignore")
+    def _with_file(self, name: str) -> "GitIgnore":
+        """Adds the patterns of a file in this folder, if it exists. They outrank all others."""
+        path = Path(self.folder, name)
         if not path.is_file():
             return self
         file = _File(self.folder, read_text(path, "Remove it."))
@@ -113,7 +115,9 @@ def read_gitignore(folder: Path) -> GitIgnore:
 
 
 def _rules_starting_at(folder: Path, tracked: frozenset[str]) -> GitIgnore:
-    return GitIgnore(f"{folder}/".replace("//", "/"), tracked=tracked)._with_own_file()
+    """Returns the rules for the top of a repository, or of a project that is in none."""
+    rules = GitIgnore(f"{folder}/".replace("//", "/"), tracked=tracked)
+    return rules._with_file(".git/info/exclude")._with_file(".gitignore")
 
 
 def _tracked_paths(folder: Path) -> frozenset[str]:

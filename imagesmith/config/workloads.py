@@ -70,7 +70,7 @@ def ready(
     timeout: int | None = None,
 ) -> ReadyWorkload:
     """Returns a workload with its inputs, ready to run. By default it is named after its script."""
-    from imagesmith.config.secret_files import has_secret  # slow to import
+    from imagesmith.config.secret_text import has_secret  # slow to import
 
     if has_secret([*command, *exercise]):
         raise InputError(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+TRIAL_PREFIX = "bisect-"  # starts the name of every matrix that `bisect` makes up
+
 
 @dataclass(frozen=True)
 class Project:

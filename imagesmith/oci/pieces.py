@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,12 @@ from filelock import FileLock
 from isal import isal_zlib
 
 from imagesmith._util import disk_cache, paths, scratch
+from imagesmith._util.code_hash import code_hash
 from imagesmith.model.errors import HostError
 from imagesmith.oci.tar_writer import TarWriter, stable
 
 FOLDER = "blobs"
 CHUNK = 1 << 18  # small enough to stay in the processor's cache from one pass to the next
-_VERSION = 2  # raise it when the same inputs would give other bytes
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,14 @@ class Piece:
 
 
 def key_of(*inputs: object) -> str:
-    """Returns a cache key that is a hash of the inputs."""
-    return hashlib.sha256(ascii([_VERSION, *inputs]).encode()).hexdigest()[:40]
+    """Returns a cache key that is a hash of the inputs, and of the code that writes pieces."""
+    return hashlib.sha256(ascii([_hash_of_writers(), *inputs]).encode()).hexdigest()[:40]
+
+
+@cache
+def _hash_of_writers() -> str:
+    """Returns a hash of the layer builder, since other code could write other bytes."""
+    return code_hash(["imagesmith.builder.layered.builder"])
 
 
 def recall(key: str) -> Any:

@@ -39,10 +39,10 @@ def secrets_finding(image: Image) -> Finding | None:
     if not names:
         return None
     names = sorted(set(names))
-    lines = some((f"`{ignore_pattern(name)}`" for name in names), 10)
+    lines = ", ".join(f"`{ignore_pattern(name)}`" for name in names)
     return Finding(
         "secret-in-image",
-        f"The image got a private key or a login from its context: {some(names, 10)}. "
+        f"The image got a private key or a login from its context: {some(names)}. "
         "It cannot be pushed or published.",
         f"Add {lines} to .dockerignore, each as a line, and build again. "
         f"If one is only for tests, build with --waive file:{names[0]}.",

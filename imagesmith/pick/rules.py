@@ -9,6 +9,7 @@ from imagesmith.compat.forward import takes_over
 from imagesmith.compat.jetpack import same_line
 from imagesmith.model.contents import Contents
 from imagesmith.model.finding import Finding
+from imagesmith.model.project import TRIAL_PREFIX
 from imagesmith.model.versions import at_least, numbers, starts_with
 from imagesmith.store.entry import Entry
 from imagesmith.store.projects import ProjectImages
@@ -142,6 +143,9 @@ def _content_violations(entry: Entry, need: Need) -> Iterator[Finding]:
     """Yields a finding for each way in which the image's contents or matrix are not as wanted."""
     if not (entry.contents.releases or need.project):
         message = "It has no framework, and such an image is picked only from a named matrix."
+        yield Finding("not-asked-for", message, "Name its matrix with --matrix.")
+    if not need.project and (entry.matrix or "").startswith(TRIAL_PREFIX):
+        message = "`bisect` built it, with other versions than its project asks for."
         yield Finding("not-asked-for", message, "Name its matrix with --matrix.")
     missing = _missing_contents(entry.contents, need.contents)
     if missing:

@@ -80,12 +80,11 @@ def _find_reference(candidate: Candidate, need: Need, sources: Sources) -> str |
 def _reference_from_store(entries: Sequence[Entry], need: Need, sources: Sources) -> str | Finding:
     """Returns the engine's id of an image, or a place where this host published it, or why neither.
 
-    `entries` are the image's, one for each arch. For this host the id comes first, as it needs no
-    network. For another host a published reference does.
+    `entries` are the image's, one for each arch. For this host the id comes first, and for another
+    host a published reference does. Either way, an image that another host has withdrawn from the
+    registry is refused.
     """
     first_entry = entries[0]
-    if need.is_here and sources.is_local(first_entry):
-        return first_entry.image_id
     archs_by_reference: dict[str, list[int]] = {}
     published_since_last_pass = set()
     for entry in entries:
@@ -97,7 +96,8 @@ def _reference_from_store(entries: Sequence[Entry], need: Need, sources: Sources
     for reference, archs in archs_by_reference.items():
         problem = sources.confirm(reference, archs)
         if not problem:
-            return reference
+            is_at_hand = need.is_here and sources.is_local(first_entry)
+            return first_entry.image_id if is_at_hand else reference
         if problem.code == "no-certificate" and reference in published_since_last_pass:
             return problem  # it was withdrawn after its last pass
     if sources.is_local(first_entry):

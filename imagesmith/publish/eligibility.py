@@ -1,7 +1,7 @@
 """Decides what may be published, and under which tags. It touches no registry."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from imagesmith.certify.judge import judge
 from imagesmith.engine.interface import Engine
 from imagesmith.model.finding import Finding
+from imagesmith.model.verdict import CheckResult
 from imagesmith.oci.image import Image
 from imagesmith.oci.secret_layers import secrets_finding
 from imagesmith.publish.tags import Tags, tags_for
@@ -155,8 +156,13 @@ def _checked_certificate(entry: Entry, image: Image) -> dict[str, Any] | Finding
     if (
         stored.image.platform != image.platform
         or stored.loaded != loaded
-        or stored.checks != list(judgement.checks)
+        or _outcomes(stored.checks) != _outcomes(judgement.checks)
     ):
         message = f"{entry.path} does not agree with its evidence."
         return Finding("not-certified", message, _CERTIFY_AGAIN)
     return fields
+
+
+def _outcomes(checks: Iterable[CheckResult]) -> list[tuple[str, str, float]]:
+    """Lists each check's name, status and time. The wording of its detail may have changed."""
+    return [(check.name, check.status, check.seconds) for check in checks]

@@ -20,6 +20,7 @@ from imagesmith.model.fleet import FleetGpu
 from tests.certify.records import store_record
 from tests.cli_runner import command, imagesmith
 from tests.engines import unavailable
+from tests.scan.made import library
 
 COMMANDS = next(action.choices for action in make_parser()._actions if action.dest == "command")
 
@@ -116,3 +117,12 @@ def test_completion(tmp_path, shell):
     asking = [shell, "-c", COMPLETE[shell], "-", tmp_path / "script"]
     env = os.environ | {"HOME": str(tmp_path)}
     assert b"ire-certified" in subprocess.check_output(asking, env=env, timeout=60)
+
+
+def test_junit_replaces_only_its_own_file(tmp_path):
+    target = tmp_path / "kernels.so"
+    target.write_bytes(library("80"))
+    for _ in range(2):
+        assert imagesmith("scan", target, "--arch=80", "--junit", tmp_path / "a.xml").code == 0
+    ran = imagesmith("scan", target, "--arch=80", "--junit", target)
+    assert ran.code == 2 and "did not write" in ran.err and target.read_bytes() == library("80")

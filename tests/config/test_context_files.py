@@ -1,10 +1,12 @@
 """Which files of a project go into its image."""
 
 import base64
+import io
 import json
 import random
 import string
 import subprocess
+import zipfile
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -25,6 +27,17 @@ PEM, DER = (
     for encoding in (serialization.Encoding.PEM, serialization.Encoding.DER)
 )
 TOKEN = "".join(random.Random(1).choices(string.ascii_letters, k=34))
+HEX = random.Random(1).randbytes(20).hex()
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
 LOGINS = {
     "signing.pem": PEM,
     "deploy/id": PEM,
@@ -43,6 +56,18 @@ LOGINS = {
     "prod.env": "DATABASE_URL=postgres://app:hunter2@db/app",
     ".streamlit/secrets.toml": 'db_password = "hunter2"',
     "conf/service.yaml": f"openai_api_key: {TOKEN}",
+    "train.sbatch": f"export WANDB_API_KEY={HEX}",
+    "start.bash": f"wandb login --relogin {HEX}",
+    "pod.yaml": f"env:\n- name: WANDB_API_KEY\n  value: '{HEX}'",
+    "secret-1.yaml": "kind: Secret\ndata:\n  url: cG9zdGdyZXM=",
+    "cells.ipynb": json.dumps([f'os.environ["COHERE_API_KEY"] = "{TOKEN}"']),
+    "accessKeys.csv": f"Access key ID,Secret access key\nAKIA{'A2' * 8},{HEX}",
+    "win.txt": f"HF_TOKEN=hf_{TOKEN}".encode("utf-16"),
+    "jwk.json": json.dumps({"kty": "EC", "d": HEX}),
+    "db.yaml": "password: Zq8x-Winter!",
+    "alerts.py": f'URL = "https://hooks.chat.corp/services/T1/{TOKEN}"',
+    ".condarc": f"channels: [https://conda.corp/t/{HEX}/main]",
+    "keys.zip": zipped({"a/id": PEM}),
     "secrets.py": 'DB_PASSWORD = "hunter2"',
     "requirements-dev.txt": "--extra-index-url https://me:hunter2@pkgs.corp/simple",
 }
@@ -67,6 +92,10 @@ HARMLESS = {
     "Cargo.lock": 'source = "registry+https://git.corp/rust/index"',
     "tokenizer.json": '{"pad_token": "[PAD]", "eos_token": "<|endoftext|>", "password": 28712}',
     "scenes.json": '{"sample_token": "ca9a282c9e77460f8360f564131a8af5"}',
+    "scenes.yaml": f"sample_token: {HEX}\nnextPageToken: {TOKEN}\ncache_key: {HEX}",
+    "model/token": "<eos>",
+    "client.py": "Client(api_key=getApiKeyFromEnv2Or3Files(), token=token)",
+    "data.zip": zipped({"a.txt": "a"}),
     "compose.yaml": "POSTGRES_PASSWORD: postgres\nHF_TOKEN: ${HF_TOKEN}",
     "env.example": "API_KEY=your-key",
     ".docker/entrypoint.sh": "exec python",
@@ -159,6 +188,13 @@ def test_declared_package_data_is_kept(tmp_path, declaration):
     assert source_files(tmp_path, tmp_path, Exclusions()).keys() & (wanted | others) == wanted
 
 
+def test_a_declared_folder_of_data_is_kept_only_in_the_package(tmp_path):
+    declaration = '[tool.setuptools.package-data]\n"*" = ["data/*"]'
+    files = dict.fromkeys(["pkg/__init__.py", "pkg/data/v.bin", "pkg/run.log", "data/set.bin"], "")
+    write_files(tmp_path, files | {"pyproject.toml": declaration, ".gitignore": "data/\n*.log"})
+    assert kept(tmp_path) == [".gitignore", "pkg/__init__.py", "pkg/data/v.bin", "pyproject.toml"]
+
+
 def test_only_a_package_that_compiles_loses_what_an_earlier_build_left(tmp_path):
     write_files(tmp_path, {"pkg/_C.abi3.so": ""})
     assert "pkg/_C.abi3.so" in source_files(tmp_path, tmp_path, Exclusions())
@@ -189,6 +225,8 @@ def test_copy_and_waive_put_a_file_in_and_the_rest_is_named(tmp_path, monkeypatc
     [
         (f"env: {{HF_TOKEN: hf_{TOKEN}}}", "vision.yaml:2: `env` has a token"),
         (f"labels: {{api_key: {TOKEN}}}", "`labels` has a token"),
+        (f"run: [wandb login {HEX}]", "`run` has a token"),
+        (f"env: {{PIP_INDEX_URL: 'https://pkgs.corp/{TOKEN}/simple'}}", "`env` has a token"),
         ("run: [curl https://me:hunter2@files.corp/a]", "`run` has a token"),
         (f"cmd: serve --api-key {TOKEN}", "`cmd` has a token"),
         (f"workloads: [[python, a.py, --token, {TOKEN}]]", "its certificate would show"),

@@ -9,9 +9,10 @@ import pytest
 from imagesmith._util import paths
 from imagesmith.certify.recertify import due
 from imagesmith.model.contents import Contents
+from imagesmith.model.finding import Finding
 from imagesmith.pick.rules import Need
 from imagesmith.pick.selection import Sources, pick
-from imagesmith.store.ledger import read_ledger, store_withdrawal
+from imagesmith.store.ledger import read_ledger, store_publication, store_withdrawal
 from imagesmith.store.projects import ProjectImages
 from tests.certify.records import FOLDER, captured, store_record
 from tests.cli_runner import codes, imagesmith
@@ -199,3 +200,19 @@ def test_an_untested_image_that_would_fit_is_named():
     stored = digest("torch-other-arch")
     ran = imagesmith("pick", "--gpu", "A100")
     assert (ran.code, f"imagesmith certify {stored[7:19]}" in ran.err) == (1, True)
+
+
+def test_an_image_that_bisect_built_is_passed_over():
+    trial = digest(matrix="bisect-2-9-torch")
+    assert picked() == ["not-asked-for"]
+    assert picked(project=ProjectImages("bisect-2-9-torch", None)) == trial
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_offered"), [(None, True), ("unreachable", True), ("no-certificate", False)]
+)
+def test_a_withdrawal_by_another_host_counts_for_an_image_that_is_here(answer, is_offered):
+    image = digest(days=-1)
+    store_publication(read_ledger().entries[0], f"registry.example/cuda@{image}", ["tag"], [])
+    sources = Sources(read_ledger(), lambda _: True, lambda *_: answer and Finding(answer, "", ""))
+    assert pick(H100, sources).reference == (image if is_offered else None)

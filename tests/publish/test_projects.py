@@ -2,11 +2,16 @@
 
 import pytest
 
+from imagesmith.certify.air_gap import _remove_exports_of_other_images
 from imagesmith.config.matrix_file import load_matrix
 from imagesmith.model.project import Project
+from imagesmith.oci.image import Image
 from imagesmith.store.projects import images_of, record_build, record_successor
+from tests import wheels
 from tests.certify.records import store_record
 from tests.cli_runner import codes, imagesmith
+from tests.config.test_context_files import PEM
+from tests.engines import PYTHON_BASE
 from tests.wheels import write_files
 
 MATRIX = "dockerfile: Dockerfile\narch: 90\n"
@@ -107,3 +112,22 @@ def test_an_image_that_got_a_key_from_its_context_stays_here(world, tmp_path):
     assert world.run("build", *push, "--waive=file:team.key", cwd=folder).code == 0
     write_files(folder, {".dockerignore": "team.key"})
     assert world.run("build", *push, cwd=folder).code == 0
+
+
+@pytest.mark.engine
+def test_a_key_counts_when_it_is_unpacked_or_added_to_a_file(world, tmp_path):
+    folder = make_project(tmp_path / "app")
+    wheels.archive(folder, "keys", {"id": PEM})
+    lines = [f"FROM {PYTHON_BASE} AS work", "COPY .netrc /", "RUN (cat /.netrc; echo a) >/joined"]
+    lines += ["FROM scratch", "COPY --from=work /joined /", "ADD keys.tar.gz /"]
+    write_files(folder, {"Dockerfile": "\n".join(lines), ".netrc": "machine a.corp password b"})
+    (finding,) = world.run("build", "--no-certify", cwd=folder).result["findings"]
+    assert "Add `.netrc`, `keys.tar.gz` to .dockerignore" in finding["remedy"]
+
+
+def test_an_export_keeps_the_result_of_an_earlier_image(tmp_path):
+    folder = write_files(tmp_path / "out/mine", {"certify-sm90.sh": "", "result-sm90.log": "ran"})
+    _remove_exports_of_other_images(folder, Image("sha256:new", "linux/amd64"))
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {
+        "result-sm90.log.old": "ran"
+    }

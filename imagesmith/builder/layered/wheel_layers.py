@@ -215,7 +215,7 @@ def _choose_file(package: Package, target: Target, local_files: Collection[str])
 
 def _piece_key(file: LockedFile, python: str | None = None) -> str:
     """Returns the cache key of an installed wheel: for all Pythons, or for one Python series."""
-    return pieces.key_of("installed wheel", file.sha256, python)
+    return pieces.key_of("wheel", file.sha256, python)
 
 
 def _headers_fit_python(rows: Sequence[InstalledFile], python: str) -> bool:
