@@ -26,7 +26,7 @@ from imagesmith.model.versions import numbers
 from imagesmith.oci.image import Image
 from imagesmith.oci.secret_layers import secrets_finding
 from imagesmith.resolve.cell import Cell
-from imagesmith.resolve.locker import Pins, chosen_in
+from imagesmith.resolve.locker import Pins
 from imagesmith.resolve.passed_over import summary
 from imagesmith.store.projects import record_build
 
@@ -105,7 +105,7 @@ class Pipeline:
             with self._errors_as_result(cell):
                 locked.append((cell, self._builder.locker.pin(cell)))
                 self._progress.stage(cell.id, "waiting")
-        summaries = [summary(chosen_in(cell, pins)) for cell, pins in locked if cell.needs.chosen]
+        summaries = [summary(cell.chosen) for cell, _ in locked if cell.chosen]
         for text in dict.fromkeys(summaries):
             self._progress.notice(text)
         return locked

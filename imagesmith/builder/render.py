@@ -21,8 +21,9 @@ from imagesmith.config.context_files import (
 from imagesmith.config.extras import Extras
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.local import local_files, local_packages
-from imagesmith.resolve.locker import Locker, Pins, files_in
+from imagesmith.resolve.locker import Locker, Pins
 from imagesmith.resolve.lockfile import CondaEnvironment, Package
+from imagesmith.resolve.stacks import files_in
 from imagesmith.resolve.supply import files_of
 
 # The scripts that each kind of step runs. The steps of shared layers mount all of `scripts/`, so

@@ -24,12 +24,17 @@ def connect(choice: str, network: Network, progress: Progress, may_download: boo
     return engine
 
 
+def require_known_engine(choice: str) -> None:
+    """Refuses a word that names no engine, as a variable or a program may give any word."""
+    if choice not in ENGINES:
+        raise InputError(f"There is no engine '{choice}'.", suggest(choice, ENGINES))
+
+
 def _first_that_works(
     choice: str, network: Network, progress: Progress, may_download: bool
 ) -> Engine:
     """Returns the chosen engine. For `auto`, it tries Docker, Podman and the embedded Podman."""
-    if choice not in ENGINES:  # a variable or a program may give any word
-        raise InputError(f"There is no engine '{choice}'.", suggest(choice, ENGINES))
+    require_known_engine(choice)
     problems = []
     if choice in ("auto", "docker"):
         try:

@@ -61,10 +61,18 @@ class Excluded(_Axes):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CellError:
+    id: str
+    findings: tuple[Finding, ...]
+    exit_code: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     matrix: str
     cells: tuple[Cell, ...]
     excluded: tuple[Excluded, ...]
+    errors: tuple[CellError, ...] = ()  # the cells whose packages cannot be installed together
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,13 +92,6 @@ class DownloadedCell:
     id: str
     folder: Path
     downloaded: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class CellError:
-    id: str
-    findings: tuple[Finding, ...]
-    exit_code: int
 
 
 _Done = TypeVar("_Done", covariant=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from imagesmith.compat import forward
 from imagesmith.compat.jetpack import JetPack
@@ -25,6 +25,8 @@ _SYSTEMS = {  # glibc, and the GCC that apt installs
 
 @dataclass(frozen=True)
 class BasePython:
+    """A Python that is installed in a base image."""
+
     path: str
     version: str
     has_headers: bool
@@ -33,18 +35,20 @@ class BasePython:
 
 @dataclass(frozen=True)
 class BaseImage:
+    """What a base image holds, as far as it matters to a build."""
+
     name: str
     glibc: str = "2.28"
     gcc: int | None = None  # installed, or what apt would install
     user: str = ""
-    commands: frozenset[str] = frozenset()  # those that the build would otherwise install
+    commands: frozenset[str] = frozenset()  # programs that the build would otherwise install
     has_apt: bool = True
     pythons: Mapping[str, BasePython] = field(default_factory=dict)  # by series, preferred first
     cuda: str | None = None
     has_cuda_headers: bool = False
     libraries: Mapping[str, str] = field(default_factory=dict)  # file to version, "" if unknown
     sets_library_path: bool = False
-    lacks_mounted_driver: bool = False  # on that path
+    lacks_mounted_driver: bool = False  # its LD_LIBRARY_PATH leaves out MOUNTED_DRIVER
     required_cuda: str | None = None  # by its NVIDIA_REQUIRE_CUDA
     compat_driver: CompatDriver | None = None
     platform: Platform = AMD64
@@ -55,26 +59,40 @@ class BaseImage:
 
 
 def assume_base(name: str | None = None, platform: Platform = AMD64) -> BaseImage:
-    """What an image's name gives away. Where in doubt, the build brings its own."""
+    """Describes a base from its name alone. Where in doubt, it is taken to lack a tool."""
     name = name or platform.debian_image
-    systems = (system for pattern, system in _SYSTEMS.items() if re.search(pattern, name))
-    glibc, gcc = next(systems, ("2.28", None))
+    glibc, gcc = _system_named_in(name)
     tag = re.search(r"\bcuda:(\d+\.\d+)[\d.]*-(?:cudnn\d*-)?(base|runtime|devel)-", name)
     if not tag:
         return BaseImage(name, glibc, gcc, platform=platform)
-    flavours = _FLAVOURS[: _FLAVOURS.index(tag[2]) + 1]
-    rows = table("libraries").values()
-    return BaseImage(
+    cuda, flavour = tag.groups()
+    base = BaseImage(
         name,
         glibc,
         gcc,
-        commands=frozenset({"nvcc"} if tag[2] == "devel" else ()),
-        cuda=tag[1],
-        has_cuda_headers=tag[2] == "devel",
-        libraries={row["file"]: "" for row in rows if row.get("flavour") in flavours},
+        cuda=cuda,
+        libraries=_libraries_of_flavour(flavour),
         sets_library_path=True,
-        lacks_mounted_driver=tag[1] in ("12.8", "12.9"),  # from 12.8.1
-        required_cuda=tag[1] if "nvidia/" in name else None,
-        compat_driver=forward.of_base(tag[1]) if "nvidia/" in name else None,
+        lacks_mounted_driver=cuda in ("12.8", "12.9"),  # from 12.8.1
         platform=platform,
     )
+    if flavour == "devel":
+        base = replace(base, commands=frozenset({"nvcc"}), has_cuda_headers=True)
+    if "nvidia/" in name:
+        base = replace(base, required_cuda=cuda, compat_driver=forward.of_base(cuda))
+    return base
+
+
+def _system_named_in(name: str) -> tuple[str, int | None]:
+    """Returns the glibc and the GCC of the distribution that an image's name mentions."""
+    for pattern, system in _SYSTEMS.items():
+        if re.search(pattern, name):
+            return system
+    return "2.28", None
+
+
+def _libraries_of_flavour(flavour: str) -> dict[str, str]:
+    """Returns the CUDA libraries in NVIDIA's base, runtime or devel image, with no versions."""
+    included = _FLAVOURS[: _FLAVOURS.index(flavour) + 1]
+    rows = table("libraries").values()
+    return {row["file"]: "" for row in rows if row.get("flavour") in included}

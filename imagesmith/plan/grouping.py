@@ -6,10 +6,18 @@ Group = tuple[int, ...]
 
 
 def fewest_groups(archs: Sequence[int], can_share: Callable[[Group], bool]) -> list[Group]:
-    """Takes it that any part of a group that can share an image can share one too."""
-    ordered = sorted(archs)
-    alone: list[Group] = [(arch,) for arch in ordered if not can_share((arch,))]
-    others = [arch for arch in ordered if (arch,) not in alone]
+    """Divides the archs into the fewest groups for which `can_share` holds.
+
+    An arch that fails the test even alone gets a group of its own. The search assumes that any
+    part of a group that passes the test passes it too.
+    """
+    alone: list[Group] = []
+    others = []
+    for arch in sorted(archs):
+        if can_share((arch,)):
+            others.append(arch)
+        else:
+            alone.append((arch,))
     for most in range(1, len(others) + 1):
         for groups in _divisions(others, [], most, can_share):
             return sorted([*groups, *alone])
@@ -19,7 +27,10 @@ def fewest_groups(archs: Sequence[int], can_share: Callable[[Group], bool]) -> l
 def _divisions(
     archs: Sequence[int], groups: list[Group], most: int, can_share: Callable[[Group], bool]
 ) -> Iterator[list[Group]]:
-    """Yields each way to add `archs` to `groups`. Neighbours are tried together first."""
+    """Yields each way to add `archs` to `groups` that ends with at most `most` groups.
+
+    Neighbouring archs are tried together first.
+    """
     if not archs:
         yield groups
         return

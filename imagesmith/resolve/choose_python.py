@@ -1,56 +1,77 @@
 """Chooses the Python on which a set of packages has its wheels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 from imagesmith._util.network import Network
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import numbers
-from imagesmith.resolve.uv import Found, Resolved, Target, pythons_with_wheels
+from imagesmith.resolve.uv import Resolution, Resolved, Target, pythons_with_wheels
 
 _MOST_TRIES = 6
 
 
+class OnPython(NamedTuple):
+    """The packages as they resolve on one Python."""
+
+    target: Target
+    packages: Resolution
+    warnings: list[Finding]  # one for each package that has wheels only for other Pythons
+
+
 def best_python(
-    pythons: Sequence[str], resolve_on: Callable[[str], Found], target: Target, network: Network
-) -> tuple[str, Found, list[Finding]]:
-    """Takes the first that resolves with the fewest packages that have wheels only for others."""
-    waiting = list(pythons)
+    targets: dict[str, Target], resolve: Callable[[Target], Resolution], network: Network
+) -> OnPython:
+    """Resolves on the first Python for which the fewest packages lack a wheel.
+
+    `targets` has a target for each Python, the preferred Python first.
+    """
+    waiting = list(targets)
     errors: list[UnsatisfiableError] = []
-    usable: list[tuple[str, Found, list[Finding]]] = []
+    usable: list[OnPython] = []
     while waiting and len(errors) + len(usable) < _MOST_TRIES:
         python = waiting.pop(0)
+        target = targets[python]
         try:
-            found = resolve_on(python)
+            packages = resolve(target)
         except UnsatisfiableError as error:
             errors.append(error)
             continue
-        warnings, better = [], set()
-        for package in (each for each in found.values() if _is_source_unasked(each, target)):
-            pin = f"{package.name}=={package.version}"
-            has_wheels = pythons_with_wheels(pin, replace(target, python=python), network)
-            if has_wheels and python not in has_wheels:
-                warnings.append(_no_wheel(package, python, max(has_wheels, key=numbers)))
-                better |= has_wheels
-        usable.append((python, found, warnings))
-        waiting = [each for each in waiting if each in better]
+        warnings, better = _missing_wheels(list(packages.values()), python, target, network)
+        usable.append(OnPython(target, packages, warnings))
+        waiting = [other for other in waiting if other in better]
     if not usable:
         raise errors[0]
-    return min(usable, key=lambda option: len(option[2]))
+    return min(usable, key=lambda option: len(option.warnings))
 
 
-def _is_source_unasked(package: Resolved, target: Target) -> bool:
-    asked = {f"--no-binary={package.name}", "--no-binary=:all:"} & set(target.files.uv_flags)
-    is_replaced = any(package.name in recipe.stands_in_for for recipe in recipes().values())
-    is_on_an_index = package.origin in (None, "index") and package.name not in target.from_source
-    return package.is_source and is_on_an_index and not (asked or is_replaced)
+def _missing_wheels(
+    packages: Sequence[Resolved], python: str, target: Target, network: Network
+) -> tuple[list[Finding], set[str]]:
+    """Warns of each package that has wheels only for other Pythons, and returns those Pythons."""
+    warnings = []
+    other_pythons: set[str] = set()
+    for package in packages:
+        if not _is_source_for_lack_of_a_wheel(package, target):
+            continue
+        pythons = pythons_with_wheels(f"{package.name}=={package.version}", target, network)
+        if pythons and python not in pythons:
+            release = f"{package.name} {package.version}"
+            message = f"{release} has no wheel for Python {python}, so it is compiled."
+            remedy = f"If that fails, use another release, or Python {max(pythons, key=numbers)}."
+            warnings.append(Finding("no-wheel", message, remedy))
+            other_pythons |= pythons
+    return warnings, other_pythons
 
 
-def _no_wheel(package: Resolved, python: str, newest: str) -> Finding:
-    return Finding(
-        "no-wheel",
-        f"{package.name} {package.version} has no wheel for Python {python}, so it is compiled.",
-        f"If that fails, use another release, or Python {newest}.",
-    )
+def _is_source_for_lack_of_a_wheel(package: Resolved, target: Target) -> bool:
+    """Returns True if uv took a package's source from an index, though nobody asked for source."""
+    if not package.is_source or package.origin not in (None, "index"):
+        return False
+    if package.name in target.from_source:
+        return False
+    if {f"--no-binary={package.name}", "--no-binary=:all:"} & set(target.files.uv_flags):
+        return False
+    return not any(package.name in recipe.stands_in_for for recipe in recipes().values())

@@ -9,11 +9,18 @@ from imagesmith.resolve.cell import Cell
 
 
 def drivers_left_out(cells: Sequence[Cell]) -> str | None:
-    """Returns a notice about the newest CUDA. None if its GPU has no older driver anyway."""
-    planned = {(c.axes.cuda, c.axes.arch) for c in cells if numbers(c.axes.cuda)}
-    for cuda, arch in sorted(planned, key=lambda each: (numbers(each[0]), -each[1]), reverse=True):
-        floor, first = toolkits.driver_floor(series(cuda), arch), toolkits.first_driver(arch)
-        if not floor or is_tegra(arch) or (first and major(first) >= major(floor)):
+    """Returns a notice about the driver that the newest planned CUDA needs.
+
+    A cell does not count if its GPU has no older driver anyway.
+    """
+    planned = {(cell.axes.cuda, cell.axes.arch) for cell in cells if numbers(cell.axes.cuda)}
+    newest_first = sorted(planned, key=lambda pair: (numbers(pair[0]), -pair[1]), reverse=True)
+    for cuda, arch in newest_first:
+        floor = toolkits.driver_floor(series(cuda), arch)
+        if not floor or is_tegra(arch):
+            continue
+        first_driver = toolkits.first_driver(arch)
+        if first_driver and major(first_driver) >= major(floor):
             continue
         return (
             f"CUDA {cuda} needs driver {major(floor)} or later, so a host with an older driver "

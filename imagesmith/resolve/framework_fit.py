@@ -1,4 +1,4 @@
-"""Whether the frameworks that a resolution brought fit the cell, and which releases would. Pure."""
+"""The rules of fit for the frameworks that a resolution brought. Pure."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,95 +6,127 @@ from dataclasses import dataclass, replace
 from packaging.specifiers import SpecifierSet
 
 from imagesmith.compat.libraries import library_facts
-from imagesmith.frameworks.recipe import Recipe
+from imagesmith.frameworks.recipe import Build, Recipe
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import major, numbers
 from imagesmith.resolve.cell import Cell, Excluded
-from imagesmith.resolve.libraries import Misfit, Objection, is_built_with_torch
+from imagesmith.resolve.libraries import Violation, is_built_with_torch
 from imagesmith.resolve.needs import Needs
-from imagesmith.resolve.uv import Found, Resolved
+from imagesmith.resolve.uv import Resolution, Resolved
 
 
-def package_of(recipe: Recipe, found: Found) -> Resolved | None:
-    return next((package for name, package in found.items() if recipe.is_package(name)), None)
+def package_of(recipe: Recipe, packages: Resolution) -> Resolved | None:
+    """Returns the framework's own package, if it is among the packages."""
+    for name, package in packages.items():
+        if recipe.is_package(name):
+            return package
+    return None
 
 
 @dataclass(frozen=True)
-class FrameworkFit:
-    plan: Callable[[Needs], Cell | Excluded]
-    found: Found
+class FrameworkRules:
+    """Holds the frameworks among some packages against a cell, and finds releases that fit."""
+
+    cell_for: Callable[[Needs], Cell | Excluded]  # goes by the tables, and asks no index
+    packages: Resolution
     needs: Needs
 
-    def misfits(self) -> Iterator[Misfit]:
-        yield from self._against_sources()
-        for name, version in self.needs.releases:
-            package = package_of(recipes()[name], self.found)
-            if package and (objection := self._objection(name, version)):
-                limit = self._better_releases(name, objection)
-                yield Misfit(package.name, *objection, limit and package.name + limit)
+    def violations(self) -> Iterator[Violation]:
+        """Yields what is wrong with each framework, with a limit to any better releases."""
+        for package in self.packages.values():
+            if package.is_source:
+                yield from self._against_source(package)
+        for framework, version in self.needs.releases:
+            own_package = package_of(recipes()[framework], self.packages)
+            if own_package is None:
+                continue
+            violation = self._violation(own_package.name, framework, version)
+            if violation:
+                yield replace(violation, limit=self._limit_to_better(framework, violation))
 
-    def _against_sources(self) -> Iterator[Misfit]:
-        torch = self.found.get("torch")
-        for package in (each for each in self.found.values() if each.is_source):
-            source, release = (
-                library_facts(package.name).source,
-                f"{package.name} {package.version}",
-            )
-            if (
-                source
-                and source.needs_torch
-                and not (torch or "torch" in dict(self.needs.releases))
-            ):
+    def _against_source(self, package: Resolved) -> Iterator[Violation]:
+        """Yields a violation if a library's source needs a torch that the image does not have."""
+        source = library_facts(package.name).source
+        if source is None:
+            return
+        release = f"{package.name} {package.version}"
+        torch = self.packages.get("torch")
+        if torch is None:
+            if source.needs_torch and "torch" not in dict(self.needs.releases):
                 message = f"{release} is compiled against torch, which nothing asks for."
-                yield Misfit(package.name, Finding("no-framework", message, "Add torch."), True)
-            for own, allowed in source.torch.items() if source and torch else ():
-                if _allows(own, package.version) and torch and not _allows(allowed, torch.version):
-                    message = f"{release} compiles only against torch{allowed}."
-                    finding = Finding(
-                        "abi-mismatch", message, "Use such a torch, or a later release."
-                    )
-                    yield Misfit("torch", finding, True, f"torch{allowed}")
+                yield Violation(package.name, Finding("no-framework", message, "Add torch."), True)
+            return
+        for own_releases, allowed in source.torch.items():
+            if _allows(own_releases, package.version) and not _allows(allowed, torch.version):
+                message = f"{release} compiles only against torch{allowed}."
+                finding = Finding("abi-mismatch", message, "Use such a torch, or a later release.")
+                yield Violation("torch", finding, is_fatal=True, limit=f"torch{allowed}")
 
-    def _objection(self, framework: str, version: str) -> Objection | None:
+    def _violation(self, package: str, framework: str, version: str) -> Violation | None:
+        """Returns the gravest violation that the cell would have with this framework release."""
         releases = dict(self.needs.releases) | {framework: version}
         needs = replace(self.needs, releases=tuple(releases.items()))
-        planned = self.plan(needs)
-        if framework == "torch" and (finding := self._against_wheels(version, needs, planned)):
-            return Objection(finding, is_fatal=True)
+        planned = self.cell_for(needs)
+        if framework == "torch":
+            finding = self._against_compiled_wheels(version, needs, planned)
+            if finding:
+                return Violation(package, finding, is_fatal=True)
         if isinstance(planned, Excluded):
-            return Objection(planned.reasons[0], is_fatal=True)
-        is_new = numbers(version) > numbers(next(iter(recipes()[framework].releases)))
-        doubts = (
-            w for w in planned.warnings if w.code == ("unknown" if is_new else "arch-not-built")
-        )
-        return next((Objection(doubt, is_fatal=False) for doubt in doubts), None)
+            return Violation(package, planned.reasons[0], is_fatal=True)
+        is_new = numbers(version) > numbers(recipes()[framework].newest_release)
+        doubt = "unknown" if is_new else "arch-not-built"
+        for warning in planned.warnings:
+            if warning.code == doubt:
+                return Violation(package, warning, is_fatal=False)
+        return None
 
-    def _against_wheels(self, torch: str, needs: Needs, planned: Cell | Excluded) -> Finding | None:
-        """A wheel that is built for PyPI's torch loads with no build of it for another CUDA."""
-        wheel = next(filter(is_built_with_torch, self.found.values()), None)
-        usual = next(iter(recipes()["torch"].builds(torch)), None)
-        if not (wheel and usual):
-            return None
-        if isinstance(planned, Cell) and major(planned.axes.cuda) == major(usual.cuda):
-            return None
-        alone = self.plan(replace(needs, cuda=str(major(usual.cuda))))
-        message = f"Your other packages are for CUDA {needs.cuda}."
-        why = Finding("library-mismatch", message, "Use other builds of them.")
-        why = alone.reasons[0] if isinstance(alone, Excluded) else why
-        return replace(
-            why, message=f"{wheel.name} {wheel.version} is built for {usual}. {why.message}"
-        )
+    def _against_compiled_wheels(
+        self, torch: str, needs: Needs, planned: Cell | Excluded
+    ) -> Finding | None:
+        """Returns a finding if a wheel needs PyPI's build of torch, and the cell has another CUDA.
 
-    def _better_releases(self, framework: str, objection: Objection) -> str | None:
-        """Returns a specifier for the known releases that do better."""
-        known = list(recipes()[framework].releases)
-        better = [each for each in known if objection.yields_to(self._objection(framework, each))]
+        A wheel that is compiled for that build loads with no build for another major CUDA.
+        """
+        wheels = [package for package in self.packages.values() if is_built_with_torch(package)]
+        on_pypi = _torch_on_pypi(torch, needs)
+        if not (wheels and on_pypi):
+            return None
+        if isinstance(planned, Cell) and major(planned.axes.cuda) == major(on_pypi.cuda):
+            return None
+        with_that_cuda = self.cell_for(replace(needs, cuda=str(major(on_pypi.cuda))))
+        if isinstance(with_that_cuda, Excluded):
+            cause = with_that_cuda.reasons[0]
+        else:
+            message = f"Your other packages are for CUDA {needs.cuda}."
+            cause = Finding("library-mismatch", message, "Use other builds of them.")
+        built_for = f"{wheels[0].name} {wheels[0].version} is built for {on_pypi}."
+        return replace(cause, message=f"{built_for} {cause.message}")
+
+    def _limit_to_better(self, framework: str, violation: Violation) -> str | None:
+        """Returns a constraint that allows only the listed releases that do better, if any do."""
+        listed = list(recipes()[framework].releases)
+        better = []
+        for version in listed:
+            if violation.is_worse_than(self._violation(violation.package, framework, version)):
+                better.append(version)
         if not better:
             return None
-        between = known[known.index(better[0]) : known.index(better[-1])]
-        gaps = [f"!={each}" for each in between if each not in better]
-        return ",".join([f"<={better[0]}", f">={better[-1]}", *gaps])
+        newest, oldest = better[0], better[-1]
+        between = listed[listed.index(newest) : listed.index(oldest)]
+        gaps = [f"!={version}" for version in between if version not in better]
+        return violation.package + ",".join([f"<={newest}", f">={oldest}", *gaps])
+
+
+def _torch_on_pypi(version: str, needs: Needs) -> Build | None:
+    """Returns PyPI's build of a torch release: from its metadata if that was read, or the table."""
+    builds = recipes()["torch"].builds(version)
+    if not builds:
+        return None
+    for facts in needs.wheel_facts or ():
+        if (facts.framework, facts.version, facts.local) == ("torch", version, ""):
+            return replace(builds[0], cuda=facts.cuda)
+    return builds[0]
 
 
 def _allows(specifier: str, version: str) -> bool:

@@ -1,118 +1,154 @@
-"""What the GPU libraries among a set of packages need, and whether they fit. Pure."""
+"""The rules of fit for GPU libraries, and the NVIDIA wheels that those need. Pure."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from imagesmith.compat.libraries import LibraryRelease, library_facts
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import major, numbers
-from imagesmith.resolve.candidates.toolkit import against_toolkit
-from imagesmith.resolve.uv import Found, Resolved
+from imagesmith.resolve.candidates.fit import against_toolkit
+from imagesmith.resolve.uv import Resolution, Resolved
+
+_FRAMEWORKS_WITH_CUDNN = ("torch", "jax", "tensorflow")
 
 
-class Objection(NamedTuple):
+@dataclass(frozen=True)
+class Violation:
+    """A reason to pass over the release that uv chose for a package."""
+
+    package: str
     finding: Finding
     is_fatal: bool  # otherwise it is only a warning, where no other release will do
+    limit: str | None = None  # a constraint that leads to a better release, if there is one
 
-    def yields_to(self, other: "Objection | None") -> bool:
-        """Whether a release with that other objection, or with none, is the better choice."""
+    def is_worse_than(self, other: "Violation | None") -> bool:
+        """Returns True if a release with the `other` violation, or with none, is better."""
         return other is None or (self.is_fatal and not other.is_fatal)
 
 
 @dataclass(frozen=True)
-class Misfit:
-    """A release that is to be passed over."""
+class LibraryRules:
+    """Holds the GPU libraries among some packages against an image."""
 
-    package: str
-    finding: Finding
-    is_fatal: bool
-    limit: str | None = None  # a constraint that leads to a better one, if there is one
+    archs: Sequence[int]
+    driver: str | None
+    cuda: str  # the image's, or ""
+
+    def violations(self, packages: Resolution) -> Iterator[Violation]:
+        """Yields what is wrong with each library, with a limit to better releases if any exist."""
+        for package in packages.values():
+            yield from _against_unpinned_torch(package)
+            yield from self._against_source(package)
+            yield from self._against_wheel(package)
+
+    def _against_source(self, package: Resolved) -> Iterator[Violation]:
+        """Yields a violation for each arch that a library's source cannot be compiled for."""
+        source = library_facts(package.name).source
+        if not (source and package.is_source):
+            return
+        for arch in self.archs:
+            if not source.target_for(arch):
+                message = f"{package.name} {package.version} cannot be compiled for sm_{arch}."
+                finding = Finding("arch-not-built", message, "Leave it out for this GPU.")
+                yield Violation(package.name, finding, is_fatal=True)
+
+    def _against_wheel(self, package: Resolved) -> Iterator[Violation]:
+        """Yields the gravest violation of a published wheel, limited to the newest better wheel."""
+        row = published_release(package)
+        violation = self._gravest_violation(package, row) if row else None
+        if row is None or violation is None:
+            return
+        rows = library_facts(package.name).releases
+        limit = None
+        for earlier, later in itertools.pairwise(rows[: rows.index(row) + 1]):
+            if violation.is_worse_than(self._gravest_violation(package, earlier)):
+                limit = f"{package.name}<{later.since}"
+        yield replace(violation, limit=limit)
+
+    def _gravest_violation(self, package: Resolved, row: LibraryRelease) -> Violation | None:
+        """Returns the gravest violation that the package has, if `row` describes its wheel."""
+        name, release = package.name, f"{package.name} {package.version}"
+        built_with = f"{release} is built with CUDA {row.cuda}"
+        for finding in against_toolkit(f"{row.cuda}.0", self.archs, self.driver):
+            if finding.code != "toolkit-too-old":  # a later toolkit, or its PTX, may serve
+                message = f"{built_with}. {finding.message}"
+                return Violation(name, replace(finding, message=message), is_fatal=True)
+        arch = _first_arch_within(self.archs, row.no_code)
+        if arch:
+            message = f"{release} has no code for sm_{arch}."
+            finding = Finding("arch-not-built", message, "Use another release.")
+            return Violation(name, finding, is_fatal=True)
+        arch = _first_arch_within(self.archs, row.ptx_only)
+        if arch:
+            message = f"{release} has only PTX for sm_{arch}, so the image will be jit-only."
+            finding = Finding("ptx-jit", message, "Build it from source, or waive it.")
+            return Violation(name, finding, is_fatal=False)
+        if self.cuda and major(self.cuda) != row.cuda:
+            message = f"{built_with}, and the rest of the image with {major(self.cuda)}."
+            remedy = f"For a smaller image, set cuda to {row.cuda}."
+            return Violation(name, Finding("second-cuda", message, remedy), is_fatal=False)
+        return None
 
 
 def published_release(package: Resolved) -> LibraryRelease | None:
-    """The facts are about the wheels on PyPI, and say nothing of another build."""
+    """Returns the facts about a library's wheel on PyPI. They say nothing of any other build."""
     if package.origin or package.is_source or "+" in package.version:
         return None
     return library_facts(package.name).release(package.version)
 
 
+def library_cudas(packages: Resolution) -> list[int]:
+    """Lists the major CUDA version of each known library's wheel among the packages."""
+    rows = [published_release(package) for package in packages.values()]
+    return [row.cuda for row in rows if row]
+
+
 def is_built_with_torch(package: Resolved) -> bool:
-    """Whether its wheel is compiled for PyPI's build of the torch that it asks for."""
+    """Returns True if the wheel is compiled for PyPI's build of the torch that it asks for."""
     is_compiled = any(not file.name.endswith("-any.whl") for file in package.files.values())
     is_published = not (package.origin or package.torch_index or package.is_source)
     return bool(library_facts(package.name).built_with_torch) and is_compiled and is_published
 
 
-def misfits(found: Found, archs: Sequence[int], driver: str | None, cuda: str) -> Iterator[Misfit]:
-    """`cuda` is the image's."""
-    for name, package in found.items():
-        facts, release = library_facts(name), f"{name} {package.version}"
-        if facts.built_with_torch and numbers(package.version) < numbers(facts.built_with_torch):
-            message = f"{release} does not say which torch it is built for."
-            finding = Finding("abi-mismatch", message, "Use a later release.")
-            yield Misfit(name, finding, False, f"{name}>={facts.built_with_torch}")
-        if facts.source and package.is_source:
-            for arch in (arch for arch in archs if not facts.source.target_for(arch)):
-                message = f"{release} cannot be compiled for sm_{arch}."
-                yield Misfit(
-                    name, Finding("arch-not-built", message, "Leave it out for this GPU."), True
-                )
-        row = published_release(package)
-        if row and (objection := _objection(release, row, archs, driver, cuda)):
-            limit = None
-            for earlier, later in itertools.pairwise(
-                facts.releases[: facts.releases.index(row) + 1]
-            ):
-                if objection.yields_to(_objection(name, earlier, archs, driver, cuda)):
-                    limit = f"{name}<{later.since}"
-            yield Misfit(name, *objection, limit)
-
-
-def _objection(
-    release: str, row: LibraryRelease, archs: Sequence[int], driver: str | None, cuda: str
-) -> Objection | None:
-    """Returns the gravest one."""
-    built_with, first = f"{release} is built with CUDA {row.cuda}", f"{row.cuda}.0"
-    for found in against_toolkit(first, archs, driver):
-        if found.code != "toolkit-too-old":  # a later toolkit, or its PTX, may serve
-            message = f"{built_with}. {found.message.replace(f'CUDA {first}', 'That')}"
-            return Objection(replace(found, message=message), is_fatal=True)
-    if arch := _first_within(archs, row.no_code):
-        message = f"{release} has no code for sm_{arch}."
-        return Objection(Finding("arch-not-built", message, "Use another release."), is_fatal=True)
-    if arch := _first_within(archs, row.ptx_only):
-        message = f"{release} has only PTX for sm_{arch}, so the image will be jit-only."
-        return Objection(
-            Finding("ptx-jit", message, "Build it from source, or waive it."), is_fatal=False
-        )
-    if cuda and major(cuda) != row.cuda:
-        message = f"{built_with}, and the rest of the image with {major(cuda)}."
-        remedy = f"For a smaller image, set cuda to {row.cuda}."
-        return Objection(Finding("second-cuda", message, remedy), is_fatal=False)
-    return None
-
-
-def _first_within(archs: Sequence[int], ranges: Sequence[Sequence[int]]) -> int | None:
-    return next((arch for arch in archs for first, last in ranges if first <= arch <= last), None)
-
-
-def undeclared_libraries(found: Found, cuda: str) -> list[str]:
+def undeclared_libraries(packages: Resolution, cuda: str) -> list[str]:
     """Lists the NVIDIA wheels that the packages use without asking for them."""
+    framework_has_cudnn = any(name in packages for name in _FRAMEWORKS_WITH_CUDNN)
     wheels = []
-    for package in found.values():
+    for package in packages.values():
         source = library_facts(package.name).source
         if source and package.is_source and cuda:
             wheels += [wheel_of(part, major(cuda)) for part in source.needs]
-        if row := published_release(package):
-            wheels += [wheel_of(part, row.cuda) for part in row.needs]
+        row = published_release(package)
+        if row is None:
+            continue
+        wheels += [wheel_of(part, row.cuda) for part in row.needs]
+        if row.cudnn:
             # The cuDNNs for two CUDAs have the same files, and either serves both.
-            has_one = "torch" in found or "jax" in found or "tensorflow" in found
-            series = major(cuda) if cuda and has_one else row.cuda
-            wheels += [f"nvidia-cudnn-cu{series}=={row.cudnn}.*"] if row.cudnn else []
+            cudnn_cuda = major(cuda) if cuda and framework_has_cudnn else row.cuda
+            wheels.append(f"nvidia-cudnn-cu{cudnn_cuda}=={row.cudnn}.*")
     return list(dict.fromkeys(wheels))
 
 
 def wheel_of(part: str, cuda: int) -> str:
-    return f"nvidia-{part}-cu{cuda}" if cuda < 13 else f"nvidia-{part}"
+    """Returns the name of NVIDIA's wheel for a part of the toolkit, such as nvidia-cublas-cu12."""
+    if cuda < 13:
+        return f"nvidia-{part}-cu{cuda}"
+    return f"nvidia-{part}"
+
+
+def _against_unpinned_torch(package: Resolved) -> Iterator[Violation]:
+    """Yields a violation if a library's release is too old to pin the torch it is built for."""
+    since = library_facts(package.name).built_with_torch
+    if since and numbers(package.version) < numbers(since):
+        message = f"{package.name} {package.version} does not say which torch it is built for."
+        finding = Finding("abi-mismatch", message, "Use a later release.")
+        yield Violation(package.name, finding, is_fatal=False, limit=f"{package.name}>={since}")
+
+
+def _first_arch_within(archs: Sequence[int], ranges: Sequence[Sequence[int]]) -> int | None:
+    """Returns the first arch that lies in one of the ranges, each given as [first, last]."""
+    for arch in archs:
+        if any(first <= arch <= last for first, last in ranges):
+            return arch
+    return None

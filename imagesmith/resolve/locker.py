@@ -1,32 +1,37 @@
-"""Keeps a lock up to date: what it holds is reused, and only the rest is resolved."""
+"""Stores a resolved cell in the lock, together with the tools that build its image."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from imagesmith._util import conda
-from imagesmith._util.network import Network
-from imagesmith.config.packages import name_in
+from imagesmith.config.packages import Packages, name_in
+from imagesmith.frameworks.registry import framework_of_package
+from imagesmith.model.errors import UnsatisfiableError
+from imagesmith.model.packages import component
 from imagesmith.model.platform import AMD64
 from imagesmith.model.versions import numbers
 from imagesmith.plan.base_image import BaseImage
-from imagesmith.resolve import owners, sources, stacks
-from imagesmith.resolve.asked import digest_of, noted, settings_of
-from imagesmith.resolve.cell import Cell
+from imagesmith.resolve import sources
+from imagesmith.resolve.asked import digest_of, noted
+from imagesmith.resolve.cell import Cell, PinnedStack, Plan
 from imagesmith.resolve.local import local_sources
 from imagesmith.resolve.lockfile import (
     Choice,
     CondaEnvironment,
     CondaPackage,
-    LockFile,
+    Layer,
     Package,
+    Refusal,
     Stack,
+    platform_key,
 )
-from imagesmith.resolve.metadata import SourceMetadata
-from imagesmith.resolve.needs import Chosen, Compiles
+from imagesmith.resolve.needs import Compiles
 from imagesmith.resolve.requirements import Requirements, requirements_of
-from imagesmith.resolve.uv import Target, resolve
+from imagesmith.resolve.session import Session, index_pins, pins_of
+from imagesmith.resolve.source_package import SourcePackage
+from imagesmith.resolve.stacks import StackRequest, as_package
+from imagesmith.resolve.uv import Target
 
 
 @dataclass(frozen=True)
@@ -36,273 +41,242 @@ class Pins:
     stack: Stack
     python: str  # the exact version
     conda: dict[str, CondaEnvironment]  # by role: micromamba, tools, python, nvcc
-    uv: Package | None  # when pip, not conda-forge, supplies it
+    uv: Package | None  # when pip, not conda-forge, supplies uv
     build: Stack | None = None  # for the stages that compile
     tools: Mapping[str, Stack] = field(default_factory=dict)  # to build each source package with
     folders: Mapping[str, Compiles] = field(default_factory=dict)  # the user's own packages
 
     @property
     def packages(self) -> list[Package]:
-        return [*self.stack.packages, *(self.build.packages if self.build else ())]
+        """Lists the packages of the image, and of the stages that compile."""
+        if self.build is None:
+            return list(self.stack.packages)
+        return [*self.stack.packages, *self.build.packages]
 
     @property
     def stacks(self) -> list[Stack]:
-        return [self.stack, *filter(None, [self.build]), *self.tools.values()]
-
-
-@dataclass(frozen=True)
-class _Asked:
-    requirements: list[str]
-    constraints: list[str]
-    settings: str | None = None
-    is_chosen: bool = False
-    optional: str | None = None  # format 1 had this requirement in the image, not in its tools
-
-    def is_met_by(self, entry: Stack) -> bool:
-        mine, theirs = (
-            [text for text in each if text != self.optional]
-            for each in (self.requirements, entry.requirements)
-        )
-        return (mine, self.constraints, self.settings) == (
-            theirs,
-            entry.constraints or [],
-            entry.settings,
-        )
+        """Lists every stack that a build needs: the image's, the compilers' and the tools'."""
+        stacks = [self.stack]
+        if self.build:
+            stacks.append(self.build)
+        return [*stacks, *self.tools.values()]
 
 
 class Locker:
-    def __init__(
-        self,
-        lock: LockFile,
-        base: BaseImage,
-        network: Network,
-        wheelhouse: Path | None = None,
-        metadata: SourceMetadata | None = None,
-    ) -> None:
-        self.lock, self.base, self.network, self.wheelhouse = lock, base, network, wheelhouse
-        self._metadata = metadata or SourceMetadata()
+    """Writes the lock. It never changes a version that resolving chose for an image."""
+
+    def __init__(self, session: Session, base: BaseImage) -> None:
+        self.lock = session.lock
+        self.network = session.network
+        self.wheelhouse = session.wheelhouse
+        self.base = base
+        self._session = session
         self._mutex = threading.Lock()
 
     def pin(self, cell: Cell) -> Pins:
+        """Stores the cell's packages, locks the tools that build its image, and returns both.
+
+        Raises the cell's own error if its packages could not be resolved.
+        """
         if cell.unresolved:
             raise cell.unresolved
         base = cell.base or self.base
-        if cell.extras.dockerfile:  # it installs what it likes
-            return Pins(
-                Stack(requirements=[], platform=str(base.platform), glibc="", packages=[]),
-                "",
-                {},
-                None,
-            )
-        wants = requirements_of(cell, base)
+        if cell.pinned is None:  # the user's own Dockerfile installs what it likes
+            nothing = Stack(requirements=[], platform=str(base.platform), glibc="", packages=[])
+            return Pins(nothing, "", {}, None)
         with self._mutex:
-            own = sources.base_python(cell, base, offline=bool(self.wheelhouse))
-            python = own.version if own else cell.axes.python
-            pip = sources.python_with_pip(base)
-            environments: dict[str, CondaEnvironment] = {}
-            if not own:
-                environments["python"] = self._conda(
-                    f"python{python}", [f"python {python}.*"], base
-                )
-                python = environments["python"].version_of("python")
-            if not (pip or self.wheelhouse):
-                uv_spec = "uv >=0.12" if base.platform == AMD64 else "uv >=0.11"
-                environments["tools"] = self._conda("tools", ["python 3.12.*", uv_spec], base)
-            if wants.conda_nvcc:
-                environments["nvcc"] = self._conda(f"nvcc{cell.axes.cuda}", wants.conda_nvcc, base)
-            if environments:
-                environments["micromamba"] = self._conda("micromamba", ["micromamba 2.*"], base)
-            uv = self._uv(base) if pip and not self.wheelhouse else None
-            target = replace(
-                self.target(cell, python), from_source=wants.from_source, supplied=wants.supplied
-            )
-            stack = self._image_stack(cell, wants, target)
-            build = self._build_stack(cell, wants, stack, target)
-            folders = local_sources(cell.extras)
-            needed = {p.name: p.build_requires or [] for p in stack.packages if p.layer == "built"}
-            needed |= {name: list(source.build_requires) for name, source in folders.items()}
-            tools = {
-                name: self._tools(cell, name, each, stack, target) for name, each in needed.items()
-            }
+            pins = self._with_tools(cell, cell.pinned.stack, base)
+            self._store_stack(cell.pinned)
             if cell.choice and not self.lock.frozen:
-                self.lock.put_choice(cell.choice[0], Choice(asked=cell.choice[1], needs=cell.needs))
-            kinds = {name: source.compiles for name, source in folders.items()}
-            return Pins(stack, python, environments, uv, build, tools, kinds)
+                key, asked = cell.choice
+                self.lock.put_choice(key, Choice(asked=asked, needs=cell.needs))
+            return pins
+
+    def store_dead_ends(self, plan: Plan) -> None:
+        """Stores what the index said of the combinations that got no image."""
+        for key, outcome in plan.dead_ends.items():
+            if isinstance(outcome, Refusal):
+                self.lock.put(lambda lock: lock.refusals, key, outcome)
+                continue
+            # Under --upgrade, a current choice may belong to an image that this run leaves alone.
+            stored = self.lock.lock.choices.get(key)
+            if stored is None or stored.asked != outcome.asked:
+                self.lock.put_choice(key, outcome)
 
     def target(self, cell: Cell, python: str) -> Target:
-        base = cell.base or self.base
-        local = next((build.local for build in cell.builds if build.local), cell.needs.torch_build)
-        return Target(
-            python,
-            base.glibc,
-            None if self.wheelhouse or cell.needs.own_torch else local or None,
-            self.wheelhouse,
-            base.platform,
-            files=cell.extras.packages,
-            metadata=self._metadata,
+        """Returns the target by which the files of a cell's locked packages are looked up."""
+        return self._session.target_of(cell, cell.base or self.base, python)
+
+    def _with_tools(self, cell: Cell, image: Stack, base: BaseImage) -> Pins:
+        """Locks the Python, the installer, nvcc and the build tools for an image's packages."""
+        requirements = requirements_of(cell, base)
+        environments = self._conda_environments(cell, requirements, base)
+        in_base = sources.base_python(cell, base, offline=bool(self.wheelhouse))
+        python = in_base.version if in_base else environments["python"].version_of("python")
+        uv = None
+        if sources.python_with_pip(base) and not self.wheelhouse:
+            uv = self._uv_wheel(base)
+        target = replace(
+            self.target(cell, python),
+            from_source=requirements.from_source,
+            supplied=requirements.supplied,
         )
+        compilers = self._compiler_stack(cell, requirements, image, target)
+        folders = local_sources(cell.extras)
+        tools = {}
+        for name, build_requires in _build_requirements(image, folders).items():
+            tools[name] = self._tool_stack(f"{cell.stack}+{name}", build_requires, image, target)
+        compiles = {name: source.compiles for name, source in folders.items()}
+        return Pins(image, python, environments, uv, compilers, tools, compiles)
+
+    def _conda_environments(
+        self, cell: Cell, requirements: Requirements, base: BaseImage
+    ) -> dict[str, CondaEnvironment]:
+        """Locks what conda-forge must supply because the base lacks it. The keys are roles."""
+        environments = {}
+        if not sources.base_python(cell, base, offline=bool(self.wheelhouse)):
+            python = cell.axes.python
+            environments["python"] = self._conda(f"python{python}", [f"python {python}.*"], base)
+        if not (sources.python_with_pip(base) or self.wheelhouse):
+            uv_spec = "uv >=0.12" if base.platform == AMD64 else "uv >=0.11"
+            environments["tools"] = self._conda("tools", ["python 3.12.*", uv_spec], base)
+        if requirements.conda_nvcc:
+            name = f"nvcc{cell.axes.cuda}"
+            environments["nvcc"] = self._conda(name, requirements.conda_nvcc, base)
+        if environments:
+            environments["micromamba"] = self._conda("micromamba", ["micromamba 2.*"], base)
+        return environments
 
     def _conda(self, name: str, specs: Sequence[str], base: BaseImage) -> CondaEnvironment:
-        def make(_: object) -> CondaEnvironment:
-            found = conda.solve(
-                specs, base.glibc, self.network, name == "micromamba", base.platform
-            )
-            packages = [
-                CondaPackage(
-                    name=r.file_name, subdir=r.subdir, sha256=(r.sha256 or b"").hex(), size=r.size
+        """Returns the locked conda environment with this name, and solves it first if needed."""
+
+        def solve() -> CondaEnvironment:
+            is_alone = name == "micromamba"
+            packages = []
+            for record in conda.solve(specs, base.glibc, self.network, is_alone, base.platform):
+                sha256 = (record.sha256 or b"").hex()
+                packages.append(
+                    CondaPackage(
+                        name=record.file_name, subdir=record.subdir, sha256=sha256, size=record.size
+                    )
                 )
-                for r in found
-            ]
             packages.sort(key=lambda package: package.name)
             return CondaEnvironment(specs=list(specs), glibc=base.glibc, packages=packages)
 
         def fits(entry: CondaEnvironment) -> bool:
             return entry.specs == list(specs) and numbers(entry.glibc) <= numbers(base.glibc)
 
-        return self.lock.entry(lambda lock: lock.conda, _key(name, base), fits, make)
+        key = platform_key(name, base.platform)
+        return self.lock.entry(lambda lock: lock.conda, key, fits, solve)
 
-    def _uv(self, base: BaseImage) -> Package:
-        def make(_: object) -> Package:
+    def _uv_wheel(self, base: BaseImage) -> Package:
+        """Returns the locked wheel of uv, which the base's own pip installs."""
+
+        def resolve() -> Package:
             target = Target("3.12", "2.17", platform=base.platform)
-            (found,) = resolve(["uv>=0.12"], target, self.network)
-            return stacks.as_package(found, "extras")
+            return as_package(self._session.uv.resolve(["uv>=0.12"], target)["uv"], "extras")
 
-        return self.lock.entry(lambda lock: lock.tools, _key("uv", base), lambda _: True, make)
+        key = platform_key("uv", base.platform)
+        return self.lock.entry(lambda lock: lock.tools, key, lambda _: True, resolve)
 
-    def _image_stack(self, cell: Cell, wants: Requirements, target: Target) -> Stack:
-        core = list(wants.core)
-        files = cell.extras.packages
-        if (
-            any(self.wheelhouse.glob("pip-*.whl"))
-            if self.wheelhouse
-            else "--no-index" not in files.uv_flags
-        ):
-            core.append("pip")
-        # An extension is compiled, even where another package would bring its wheel.
-        target = stacks.without(target, [extension.name for extension in cell.extras.extensions])
-        base = cell.base or self.base
-        asked = _Asked(
-            [*core, *map(noted, files.requirements)],
-            [*map(noted, files.constraints), *cell.needs.limits],
-            settings_of(files),
-            is_chosen=bool(cell.choice),
-            optional=wants.headers,
-        )
-        earlier = self.lock.get(lambda lock: lock.stacks, cell.stack)
-        stack = self._stack(
-            cell.stack,
-            asked,
-            target,
-            lambda old: stacks.image_packages(
-                cell, core, target, old or self._earlier_stack(cell), base, self.network
-            ),
-        )
-        if stack is earlier:
-            stacks.require_all_hashes(stack.packages, target, self.network)
-        return stack
-
-    def _earlier_stack(self, cell: Cell) -> Stack | None:
-        """Returns the one that went with the cell's last choice."""
-        choice = self.lock.get(lambda lock: lock.choices, cell.choice[0]) if cell.choice else None
-        if choice is None:
-            return None
-        return self.lock.get(lambda lock: lock.stacks, cell.axes.stack + choice.needs.suffix)
-
-    def _tools(
-        self, cell: Cell, name: str, requirements: list[str], image: Stack, target: Target
-    ) -> Stack:
-        return self._stack(
-            f"{cell.stack}+{name}",
-            _Asked(list(map(noted, requirements)), [], digest_of(stacks.pins_of(image.packages))),
-            target,
-            lambda _: stacks.build_tools(requirements, image, target, self.network),
-        )
-
-    def _build_stack(
-        self, cell: Cell, wants: Requirements, image: Stack, target: Target
+    def _compiler_stack(
+        self, cell: Cell, requirements: Requirements, image: Stack, target: Target
     ) -> Stack | None:
-        asked = [*wants.tools, *wants.extensions]
-        if not asked:
+        """Locks what the stages that compile need, beyond the image's own packages.
+
+        The compiler's CCCL replaces the image's CCCL, in those stages alone.
+        """
+        wanted = [*requirements.tools, *requirements.extensions]
+        if not wanted:
             return None
-        return self._stack(
-            f"{cell.stack}+build",
-            _Asked(asked, stacks.pins_of(image.packages), optional=wants.headers),
-            target,
-            lambda _: stacks.build_packages(asked, image, target, self.network),
-        )
+        in_image = pins_of(image.packages)
 
-    def _stack(
-        self,
-        key: str,
-        asked: _Asked,
-        target: Target,
-        find: Callable[[Stack | None], list[Package]],
+        def resolve() -> list[Package]:
+            present = [p for p in image.packages if component(p.name) != "cuda-cccl"]
+            resolved = self._session.uv.resolve(
+                wanted, _beside(present, target), index_pins(present)
+            )
+            packages = []
+            for name, package in resolved.items():
+                if f"{name}=={package.version}" not in in_image:
+                    layer: Layer = "extensions" if name in target.from_source else "build"
+                    packages.append(as_package(package, layer))
+            return packages
+
+        name = f"{cell.stack}+build"
+        request = StackRequest(
+            name, target, self.network, wanted, in_image, optional=requirements.headers
+        )
+        return self._locked_stack(request, resolve)
+
+    def _tool_stack(
+        self, name: str, build_requires: Sequence[str], image: Stack, target: Target
     ) -> Stack:
-        def fits(entry: Stack) -> bool:
-            return (
-                asked.is_met_by(entry)
-                and numbers(entry.glibc) <= numbers(target.glibc)
-                and not any(package.name in target.supplied for package in entry.packages)
-                and all(self._can_supply(package) for package in entry.packages)
-                and target.hash_rules.allows(entry.packages)
-                and owners.is_from_the_right_indexes(entry, target.files, self.network)
+        """Locks what one source package is built with. The image's versions serve if they can."""
+
+        def resolve() -> list[Package]:
+            large, small = [], []
+            for package in image.packages:
+                if package.layer == "cuda" or package.origin or framework_of_package(package.name):
+                    large.append(package)
+                elif package.layer != "built":
+                    small.append(package)
+            for_tools = replace(
+                _beside(large, target), flags=("--only-binary=:all:",), from_source=()
             )
+            in_image = pins_of(small)
+            try:
+                resolved = self._session.uv.resolve(build_requires, for_tools, in_image)
+            except UnsatisfiableError:
+                resolved = self._session.uv.resolve(build_requires, for_tools)
+            missing = [p for p in resolved.values() if f"{p.name}=={p.version}" not in in_image]
+            return [as_package(package, "build") for package in missing]
 
-        def make(old: Stack | None) -> Stack:
-            stack = Stack(
-                requirements=asked.requirements,
-                constraints=asked.constraints or None,
-                settings=asked.settings,
-                is_chosen=asked.is_chosen or None,
-                platform=str(target.platform),
-                glibc=target.glibc,
-                packages=find(old),
-            )
-            owners.remember_indexes(stack, target.files, self.network)
-            return stack
+        requirements = [noted(text) for text in build_requires]
+        image_digest = digest_of(pins_of(image.packages))
+        request = StackRequest(name, target, self.network, requirements, [], image_digest)
+        return self._locked_stack(request, resolve)
 
-        online = self.lock.lock.stacks.get(key)
-        # A wheelhouse with other files gets an entry of its own, and leaves the online one be.
-        if self.wheelhouse and (self.lock.upgrade or not (online and fits(online))):
-            key += "@wheelhouse"
-        return self.lock.entry(lambda lock: lock.stacks, key, fits, make)
+    def _locked_stack(self, request: StackRequest, resolve: Callable[[], list[Package]]) -> Stack:
+        """Returns the lock's stack for the request. If it has none, resolves and stores one."""
+        pinned = request.find_in(self.lock)
+        if pinned is None:
+            if self.lock.frozen:
+                raise self.lock.outdated(request.new_key)
+            pinned = request.answered_by(resolve())
+            self._store_stack(pinned)
+        return pinned.stack
 
-    def _can_supply(self, package: Package) -> bool:
-        return (
-            not self.wheelhouse
-            or package.origin == "file"
-            or bool(files_in(self.wheelhouse, package))
-        )
-
-
-def files_in(wheelhouse: Path, package: Package) -> list[Path]:
-    return [path for name in package.file_names if (path := wheelhouse / name).is_file()]
+    def _store_stack(self, pinned: PinnedStack) -> None:
+        """Writes a stack to the lock, unless the lock has that stack already."""
+        if self.lock.get(lambda lock: lock.stacks, pinned.key) != pinned.stack:
+            self.lock.put(lambda lock: lock.stacks, pinned.key, pinned.stack)
 
 
-def _key(name: str, base: BaseImage) -> str:
-    return name if base.platform == AMD64 else f"{name}-{base.platform.name}"
+def _build_requirements(
+    image: Stack, folders: Mapping[str, SourcePackage]
+) -> dict[str, Sequence[str]]:
+    """Returns the build requirements of each source package and folder of an image, by name."""
+    by_name: dict[str, Sequence[str]] = {}
+    for package in image.packages:
+        if package.layer == "built":
+            by_name[package.name] = package.build_requires or []
+    for name, source in folders.items():
+        by_name[name] = source.build_requires
+    return by_name
 
 
-def chosen_in(cell: Cell, pins: Pins) -> tuple[Chosen, ...]:
-    """Lists the packages that the user named, in the versions that the lock has."""
-    locked = {package.name: package.version for package in pins.stack.packages}
-    found = []
-    for each in cell.needs.chosen:
-        version = locked.get(each.name, each.version)
-        if version.partition("+")[0] == each.version.partition("+")[0]:
-            found.append(replace(each, version=version))
-        elif version == each.newest or numbers(version) > numbers(each.version):
-            found.append(Chosen(each.name, version))
-        else:
-            why = "The framework needs an earlier one, or the lock has this one."
-            found.append(Chosen(each.name, version, each.newest or each.version, each.why or why))
-    return tuple(found)
-
-
-def locked_versions(lock: LockFile, cell: Cell) -> dict[str, str]:
-    """Returns the version of each package that the user named. It resolves nothing."""
-    versions = {each.name: each.version for each in cell.needs.chosen}
-    named = {*versions, *map(name_in, cell.extras.pip)}
-    stack = lock.get(lambda held: held.stacks, cell.stack)
-    locked = {each.name: each.version for each in stack.packages} if stack else {}
-    return versions | {name: version for name, version in locked.items() if name in named}
+def _beside(present: Sequence[Package], target: Target) -> Target:
+    """Returns a target for build tools, which takes the large `present` packages as they are."""
+    supplied = list(target.supplied)
+    for package in present:
+        is_special = package.origin or package.torch_index or package.layer == "built"
+        if is_special or framework_of_package(package.name):
+            supplied.append(package.name)
+    # An extension is installed, so its hashes hold. The tools that build it are free.
+    hashes = []
+    for listed in target.files.all_listed_hashes:
+        if name_in(listed.requirement) in target.from_source:
+            hashes.append(listed)
+    files = Packages(indexes=target.files.indexes, listed_hashes=tuple(hashes))
+    return replace(target, supplied=tuple(supplied), files=files, torch_index=None)

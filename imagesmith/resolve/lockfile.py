@@ -13,7 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from imagesmith._util import paths
 from imagesmith._util.text_files import read_text
+from imagesmith.model.contents import Release
 from imagesmith.model.errors import InputError, UnsatisfiableError
+from imagesmith.model.finding import Finding
+from imagesmith.model.platform import AMD64, Platform
 from imagesmith.resolve.needs import Compiles, Needs
 
 _MAX_BYTES = 200_000_000
@@ -31,16 +34,22 @@ Origin = Literal["index", "address", "file", "git"]
 
 
 class _Strict(BaseModel):
+    """A part of the lock, which refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class LockedFile(_Strict):
+    """A wheel, a source archive or a conda package, by name and hash."""
+
     name: Word
     sha256: Sha256
     size: int | None = None
 
 
 class Package(_Strict):
+    """A pinned Python package, with the layer of the image that it goes into."""
+
     name: Word
     version: Word
     layer: Layer
@@ -53,20 +62,21 @@ class Package(_Strict):
     files: list[LockedFile]
 
     @model_validator(mode="after")
-    def _is_pinned(self) -> Self:
+    def _require_files_or_commit(self) -> Self:
         if not (self.files or self.commit):
             raise ValueError("has neither files nor a commit")
         return self
 
     @property
     def file_names(self) -> list[str]:
-        """A commit is kept as an archive."""
+        """Lists the names of the package's files. A git commit is kept as one archive."""
         if self.commit:
             return [git_archive_name(self.name, self.commit)]
         return [file.name for file in self.files]
 
 
 def git_archive_name(package: str, commit: str) -> str:
+    """Returns the file name of the archive that holds a package's git commit."""
     return f"{package}-git-{commit[:12]}.tar.gz"
 
 
@@ -75,25 +85,33 @@ class Stack(_Strict):
 
     requirements: list[str]
     constraints: list[str] | None = None
-    settings: Sha256 | None = None  # of the indexes, options and other tool's lock in the files
-    is_chosen: bool | None = None  # for what its packages need; format 1 did not look at that
+    settings: Sha256 | None = None  # a hash of the files' indexes, options and other tool's lock
+    is_chosen: bool | None = None  # it goes with an entry under `choices`, which format 1 lacked
     platform: str
     glibc: str
     packages: list[Package]
 
 
 class CondaPackage(LockedFile):
+    """A file from conda-forge, with its folder there, such as linux-64."""
+
     subdir: Word
 
 
 class CondaEnvironment(_Strict):
+    """The conda packages that satisfy some specs, on a base with this glibc or a later glibc."""
+
     specs: list[str]
     glibc: str
     packages: list[CondaPackage]
 
     def version_of(self, name: str) -> str:
-        parts = (package.name.rsplit("-", 2) for package in self.packages)
-        return next(part[1] for part in parts if part[0] == name)
+        """Returns the version of one of the packages, from its file's name."""
+        versions = {}
+        for package in self.packages:
+            package_name, version, _ = package.name.rsplit("-", 2)
+            versions[package_name] = version
+        return versions[name]
 
 
 class Choice(_Strict):
@@ -103,7 +121,20 @@ class Choice(_Strict):
     needs: Needs
 
 
+class Refusal(_Strict):
+    """Why the packages allow no image, for one combination of the matrix."""
+
+    asked: Sha256  # as in `Choice`
+    rules: Sha256  # of the version of imagesmith, the tables and the base that refused it
+    releases: tuple[Release, ...]
+    cuda: str
+    python: str
+    reasons: tuple[Finding, ...]
+
+
 class Base(_Strict):
+    """A locked base image."""
+
     digest: Digest | None = None  # in its registry, if it has one
     content: Sha256  # of its layers and settings, which is the same in every engine
 
@@ -115,16 +146,27 @@ class Debs(_Strict):
 
 
 class Lock(_Strict):
+    """The whole lock file. Each section holds its entries by key."""
+
     format_version: Literal[1, 2] = Field(default=2, alias="schema")
     bases: dict[str, Base] = Field(default_factory=dict)
     apt: dict[str, Debs] = Field(default_factory=dict)
     choices: dict[str, Choice] = Field(default_factory=dict)
+    refusals: dict[str, Refusal] = Field(default_factory=dict)
     stacks: dict[str, Stack] = Field(default_factory=dict)
     conda: dict[str, CondaEnvironment] = Field(default_factory=dict)
     tools: dict[str, Package] = Field(default_factory=dict)
 
 
+def platform_key(name: str, platform: Platform) -> str:
+    """Returns the key of a conda environment or a tool. On amd64 it is the plain name."""
+    if platform == AMD64:
+        return name
+    return f"{name}-{platform.name}"
+
+
 def read_lock(path: Path) -> Lock:
+    """Reads a lock file. If there is no such file, the lock is empty."""
     if not path.exists():
         return Lock()
     remedy = "Restore it from version control, or move it away to make a new one."
@@ -142,10 +184,12 @@ def read_lock(path: Path) -> Lock:
 
 
 def write_lock(path: Path, lock: Lock) -> None:
+    """Writes a lock file with sorted keys. Empty sections that format 1 lacks are left out."""
     data = lock.model_dump(by_alias=True, exclude_none=True)
-    for section in ("bases", "apt", "choices", "stacks", "conda", "tools"):
+    later_sections = ("bases", "apt", "choices", "refusals")
+    for section in (*later_sections, "stacks", "conda", "tools"):
         data[section] = dict(sorted(data[section].items()))
-    for section in ("bases", "apt", "choices"):
+    for section in later_sections:
         if not data[section]:
             del data[section]
     paths.write_atomically(path, json.dumps(data, indent=2) + "\n")
@@ -156,65 +200,71 @@ Section = Callable[[Lock], dict[str, _Entry]]
 
 
 class LockFile:
-    """Reuses the entries that still fit, and writes each new one at once."""
+    """A lock file that is in use. Each new entry is written to the file at once."""
 
     def __init__(
         self, path: Path, *, upgrade: bool = False, frozen: bool = False, writes: bool = True
     ) -> None:
-        """Unless it `writes`, new entries last only as long as this object."""
-        self.path, self.upgrade, self.frozen, self._writes = path, upgrade, frozen, writes
+        """Reads the file. Without `writes`, new entries last only as long as this object."""
+        self.path = path
+        self.upgrade = upgrade  # the entries in the file do not count
+        self.frozen = frozen  # no entry may be added
+        self._writes = writes
         self.lock = read_lock(path)
         self._mutex = threading.Lock()
         self._written: set[int] = set()  # the hashes of the entries that this run has made
 
     def get(self, section: Section[_Entry], key: str) -> _Entry | None:
-        """With `upgrade`, only what this run has written counts."""
+        """Returns an entry, or None. With `upgrade`, only what this run has written counts."""
         entry = section(self.lock).get(key)
-        return None if self.upgrade and hash((key, repr(entry))) not in self._written else entry
+        if self.upgrade and hash((key, repr(entry))) not in self._written:
+            return None
+        return entry
 
     def entry(
         self,
         section: Section[_Entry],
         key: str,
         fits: Callable[[_Entry], bool],
-        make: Callable[[_Entry | None], _Entry],
+        make: Callable[[], _Entry],
     ) -> _Entry:
-        """`make` gets the entry that no longer fits."""
+        """Returns the stored entry if it still `fits`. Otherwise makes and stores a new entry."""
         entry = self.get(section, key)
         if entry is not None and fits(entry):
             return entry
         if self.frozen:
             raise self.outdated(key)
-        return self.put(section, key, make(entry))
+        return self.put(section, key, make())
 
     def put(self, section: Section[_Entry], key: str, entry: _Entry) -> _Entry:
+        """Stores an entry, and returns it."""
         with self._changing():
             section(self.lock)[key] = entry
         self._written.add(hash((key, repr(entry))))
         return entry
 
     def put_choice(self, key: str, choice: Choice) -> None:
-        """The stacks that only the choice before it led to go."""
-        old = self.lock.choices.get(key)
+        """Stores the choice, and removes any stack that only the previous choice used."""
         if self.get(lambda lock: lock.choices, key) == choice:
             return
+        previous = self.lock.choices.get(key)
         self.put(lambda lock: lock.choices, key, choice)
-        if old and old.needs.suffix not in (
-            "",
-            *(each.needs.suffix for each in self.lock.choices.values()),
-        ):
-            with self._changing():
+        with self._changing():
+            self.lock.refusals.pop(key, None)
+            suffix = previous.needs.suffix if previous else ""
+            in_use = {other.needs.suffix for other in self.lock.choices.values()}
+            if suffix and suffix not in in_use:
                 stacks = self.lock.stacks.items()
-                self.lock.stacks = {
-                    name: stack for name, stack in stacks if old.needs.suffix not in name
-                }
+                self.lock.stacks = {name: stack for name, stack in stacks if suffix not in name}
 
     def forget_debs(self) -> None:
+        """Removes the versions of all apt packages, so that they are locked again."""
         with self._changing():
             self.lock.apt.clear()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
+        """Reads the file again before the block changes the lock, and writes the file after."""
         if not self._writes:
             yield
             return
@@ -226,6 +276,7 @@ class LockFile:
             write_lock(self.path, self.lock)
 
     def outdated(self, key: str) -> UnsatisfiableError:
+        """Returns the error for an entry that is missing or stale while the lock is frozen."""
         return UnsatisfiableError(
             f"{self.path} has no up-to-date entry for {key}.",
             "Run `imagesmith lock` with the same flags, or leave out --locked.",

@@ -26,10 +26,12 @@ _TORCH_BUILD = re.compile(r"torch(vision|audio)?-[\d.]+\+(cpu|cu\d+|rocm[\d.]+)-
 def owners_of(names: Iterable[str], files: Packages, network: Network) -> dict[str, ExtraIndex]:
     """Returns the extra index that owns each name. Names that no extra index owns are left out."""
     indexes = search_order(files, network)
-    tied_names = {name for index in files.indexes for name in index.packages}
-    free_names = sorted(set(names) - tied_names)
     if not indexes:
         return {}
+    untied = set(names)
+    for index in files.indexes:
+        untied -= set(index.packages)
+    free_names = sorted(untied)
     with ThreadPoolExecutor(8) as pool:
         owners = pool.map(lambda name: _owner_of(name, indexes, network), free_names)
         return {name: owner for name, owner in zip(free_names, owners, strict=True) if owner}
@@ -44,6 +46,11 @@ def search_order(files: Packages, network: Network) -> list[ExtraIndex]:
     for index in indexes:
         by_address.setdefault(index.url.rstrip("/"), index)
     return list(by_address.values())
+
+
+def looks_in_every_index(files: Packages, network: Network) -> bool:
+    """Returns True if one of pip's indexes is in use: pip does not stop at the first index."""
+    return any(not index.comes_first for index in search_order(files, network))
 
 
 def binding_owners(
@@ -70,7 +77,18 @@ def misplaced(
     }
 
 
-def has_release(index: ExtraIndex, pin: str, network: Network) -> bool:
+def without_shadowed_pins(pins: list[str], files: Packages, network: Network) -> list[str]:
+    """Drops each pin whose package has an owner that lacks the pinned release."""
+    owners = owners_of(map(name_in, pins), files, network)
+    kept = []
+    for pin in pins:
+        owner = owners.get(name_in(pin))
+        if owner is None or _has_release(owner, pin, network):
+            kept.append(pin)
+    return kept
+
+
+def _has_release(index: ExtraIndex, pin: str, network: Network) -> bool:
     """Returns True if an index has a file of the release that NAME==VERSION names."""
     name, _, version = pin.partition("==")
     release = re.compile(rf"-{re.escape(version)}(-|\.tar\.gz$|\.zip$)")

@@ -1,76 +1,117 @@
-"""Says which version each named package got, and why a newer one was passed over."""
+"""Says which version each named package got, and why a newer version was passed over."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from imagesmith._util.network import Network
 from imagesmith._util.text import sentence, some
-from imagesmith.config.packages import Packages, name_in
+from imagesmith.config.packages import name_in
 from imagesmith.model.errors import UnsatisfiableError
-from imagesmith.resolve.libraries import Misfit
+from imagesmith.resolve.libraries import Violation
 from imagesmith.resolve.needs import Chosen
-from imagesmith.resolve.uv import Found, Target, resolve
+from imagesmith.resolve.session import Session
+from imagesmith.resolve.uv import Resolution, Target
 from imagesmith.resolve.uv_errors import conflict_in
 
 _MOST_INQUIRIES = 8  # each takes a resolution of its own
+_HELD_BACK = "Your other packages do not allow it."
 
 
-def chosen_versions(
-    files: Packages,
-    fixed: Sequence[str],
-    free: Found,
-    found: Found,
-    misfits: Sequence[Misfit],
-    resolve_with: Callable[[Sequence[str]], Found],
-    target: Target,
-    network: Network,
-) -> Iterator[Chosen]:
-    """`fixed` are the matrix's own pins, and `free` is what all resolves to on any GPU.
+@dataclass(frozen=True)
+class SearchRecord:
+    """How a search went, from which the chosen versions are explained."""
 
-    `resolve_with` resolves again, under more constraints.
-    """
-    folders = [name for name, package in found.items() if package.is_folder]
-    own = [text for each in target.metadata.known if each.name in folders for text in each.requires]
-    names = dict.fromkeys(map(name_in, [*files.requirements, *own]))
-    named = [name for name in names if name in found and name not in folders]
-    newest = {} if files.locked else _newest(files, fixed, target, network)
-    inquiries = _MOST_INQUIRIES
-    for name in named:
-        version, latest = found[name].version, newest.get(name)
-        if latest is None or Version(Version(latest).public) <= Version(Version(version).public):
-            yield Chosen(name, version)
-            continue
-        why = "Your other packages do not allow it."
-        its_own = [misfit for misfit in misfits if misfit.package == name]
-        if its_own or (misfits and name in free and free[name].version == latest):
-            why = (its_own or misfits)[0].finding.message
-        elif (inquiries := inquiries - 1) >= 0:
-            try:
-                resolve_with([f"{name}=={latest}"])
-                why = "It would hold another of your packages back, or the lock has this one."
-            except UnsatisfiableError as error:
-                why = sentence(conflict_in(error, name) or why)
-        yield Chosen(name, version, latest, why)
+    session: Session
+    target: Target
+    matrix_limits: Sequence[str]  # the matrix's own pins of frameworks
+    violations: Sequence[Violation]  # those that led to a limit
+    first: Resolution  # what the packages resolve to on any GPU
+    last: Resolution
 
+    def chosen(self) -> tuple[Chosen, ...]:
+        """Returns the version of each package that the user named, with any newer version."""
+        newest_versions = self._newest_versions()
+        inquiries = 0
+        chosen = []
+        for name in self._named_packages():
+            version = self.last[name].version
+            newest = newest_versions.get(name)
+            if newest is None or _public(newest) <= _public(version):
+                chosen.append(Chosen(name, version))
+                continue
+            why = self._violation_behind(name, newest)
+            if why is None and inquiries < _MOST_INQUIRIES:
+                inquiries += 1
+                why = self._ask_why_not(name, newest)
+            chosen.append(Chosen(name, version, newest, why or _HELD_BACK))
+        return tuple(chosen)
 
-def _newest(
-    files: Packages, fixed: Sequence[str], target: Target, network: Network
-) -> dict[str, str]:
-    """Finds the newest release that each requirement allows, whatever the others need."""
-    texts = [text for text in files.requirements if not Requirement(text).url]
-    try:
-        alone = resolve(
-            texts, replace(target, dependencies=False), network, [*files.constraints, *fixed]
-        )
-    except UnsatisfiableError:
-        return {}
-    return {package.name: package.version for package in alone}
+    def _named_packages(self) -> list[str]:
+        """Names the resolved packages that the user's files or own folders ask for."""
+        folders = [name for name, package in self.last.items() if package.is_folder]
+        requirements = list(self.target.files.requirements)
+        for metadata in self.target.metadata.known:
+            if metadata.name in folders:
+                requirements += metadata.requires
+        names = dict.fromkeys(map(name_in, requirements))
+        return [name for name in names if name in self.last and name not in folders]
+
+    def _newest_versions(self) -> dict[str, str]:
+        """Finds the newest release that each requirement allows, whatever the others need."""
+        files = self.target.files
+        requirements = [text for text in files.requirements if not Requirement(text).url]
+        if files.locked or all(map(_is_exact, requirements)):
+            return {}
+        alone = replace(self.target, dependencies=False, preferred=())
+        try:
+            packages = self.session.uv.resolve(
+                requirements, alone, [*files.constraints, *self.matrix_limits]
+            )
+        except UnsatisfiableError:
+            return {}
+        return {name: package.version for name, package in packages.items()}
+
+    def _violation_behind(self, name: str, newest: str) -> str | None:
+        """Returns the message of the violation that cost the package its newest release, if any."""
+        for violation in self.violations:
+            if violation.package == name:
+                return violation.finding.message
+        was_newest = name in self.first and self.first[name].version == newest
+        if was_newest and self.violations:
+            return self.violations[0].finding.message
+        return None
+
+    def _ask_why_not(self, name: str, newest: str) -> str:
+        """Resolves with the package's newest release, and returns what stands against that."""
+        limits = [violation.limit for violation in self.violations if violation.limit]
+        constraints = [*self.matrix_limits, *limits, f"{name}=={newest}"]
+        try:
+            self.session.uv.resolve_files([], self.target.files, self.target, constraints)
+        except UnsatisfiableError as error:
+            return sentence(conflict_in(error, name) or _HELD_BACK)
+        return "It would hold another of your packages back, or the lock has this one."
 
 
 def summary(chosen: Sequence[Chosen]) -> str:
-    lines = ["Chosen: " + some((f"{each.name} {each.version}" for each in chosen), 12) + "."]
-    lines += [f"  Not {each.name} {each.newest}: {each.why}" for each in chosen if each.newest]
+    """Returns a notice with the chosen versions, and a line for each newer version passed over."""
+    versions = [f"{package.name} {package.version}" for package in chosen]
+    lines = [f"Chosen: {some(versions, 12)}."]
+    for package in chosen:
+        if package.newest:
+            lines.append(f"  Not {package.name} {package.newest}: {package.why}")
     return "\n".join(lines)
+
+
+def _public(version: str) -> Version:
+    """Returns the version without its local part, such as +cu126."""
+    return Version(Version(version).public)
+
+
+def _is_exact(requirement: str) -> bool:
+    """Returns True if the requirement allows only one release."""
+    for clause in Requirement(requirement).specifier:
+        if clause.operator in ("==", "===") and "*" not in clause.version:
+            return True
+    return False

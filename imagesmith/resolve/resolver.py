@@ -1,179 +1,189 @@
-"""Expands a matrix into cells and excluded cells."""
+"""Resolves a matrix in one pass: each of its cells gets its versions, and then its pins."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import TYPE_CHECKING
 
-from imagesmith.compat.archs import is_tegra
-from imagesmith.compat.jetpack import JetPack
-from imagesmith.compat.toolkits import driver_predates
 from imagesmith.config.extras import Extras
-from imagesmith.config.matrix import Exclusion, Matrix
+from imagesmith.config.matrix import Matrix
 from imagesmith.config.packages import Packages
 from imagesmith.config.values import PLACEHOLDER
 from imagesmith.frameworks.recipe import Wheel
 from imagesmith.model.cell import Axes
-from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
-from imagesmith.model.platform import AMD64
-from imagesmith.model.versions import AUTO, LATEST, numbers, series, starts_with
+from imagesmith.model.platform import Platform
+from imagesmith.model.versions import series
 from imagesmith.plan.base_image import BaseImage, assume_base
+from imagesmith.plan.expand import Combination, expand, is_ruled_out
 from imagesmith.plan.grouping import Group, fewest_groups
-from imagesmith.resolve.candidates.own_dockerfile import filled, plan_dockerfile, values_of
+from imagesmith.resolve.candidates.offer import is_unlisted
+from imagesmith.resolve.candidates.own_dockerfile import (
+    dockerfile_cell,
+    fill_placeholders,
+    placeholder_values,
+)
 from imagesmith.resolve.candidates.planner import HostVersions, Planner
 from imagesmith.resolve.cell import Cell, Excluded, Plan
 
-MAX_COMBINATIONS = 200_000
+if TYPE_CHECKING:  # slow to import, and a plain plan asks no index
+    from imagesmith.resolve.lookup import Lookup
 
 _BY_RULE = Finding("excluded", "An `exclude` rule of the matrix matches it.", "Remove the rule.")
 
 
-Refine = Callable[[Planner, Axes, Cell | Excluded], Cell | Excluded]
+@dataclass(frozen=True)
+class Request:
+    """A matrix, with all that is known of its files, its bases and this host."""
+
+    matrix: Matrix
+    base: BaseImage
+    extras: Extras
+    wheels: Sequence[Wheel] | None = None  # those of the wheelhouse, if the build is offline
+    host: HostVersions = field(default_factory=HostVersions)
+    # If the base's name has placeholders, the bases that it stands for, by name.
+    filled_bases: Mapping[str, BaseImage] = field(default_factory=dict)
+
+    @property
+    def may_need_an_index(self) -> bool:
+        """Returns False if the tables alone choose every version of every cell."""
+        if self.extras.dockerfile:
+            return False
+        if self.wheels is not None or not self.extras.packages.is_empty:
+            return True
+        for framework, versions in self.matrix.frameworks.items():
+            if any(is_unlisted(framework, version) for version in versions):
+                return True
+        return False
 
 
-def make_plan(
-    matrix: Matrix,
-    base: BaseImage,
-    wheels: Sequence[Wheel] | None = None,
-    host_drivers: Mapping[int, str] | None = None,
-    host_jetpack: JetPack | None = None,
-    own: Extras | None = None,
-    refine: Refine | None = None,
-    find_base: Callable[[str], BaseImage] | None = None,
-) -> Plan:
-    """What the host runs is preferred. `own` has the matrix's files, once they are read.
+class Resolver:
+    """Turns a request into a plan. Without a lookup, it goes by the tables and the files alone."""
 
-    `refine` corrects a cell by what the index says of its packages. `find_base` looks up each base
-    that a name with placeholders gives.
-    """
-    here, extras = (
-        HostVersions(host_drivers or {}, host_jetpack),
-        own or Extras(Packages(matrix.pip)),
-    )
-    has_placeholders = bool(PLACEHOLDER.search(matrix.base or ""))
+    def __init__(self, request: Request, lookup: "Lookup | None" = None) -> None:
+        self._request = request
+        self._matrix = request.matrix
+        self._lookup = lookup
+        self._has_placeholders = bool(PLACEHOLDER.search(request.matrix.base or ""))
+        self._planner_on = cache(self._make_planner)
+        self._groups = cache(self._divide)
 
-    @cache
-    def planner_on(name: str | None) -> Planner:
-        if not (name and has_placeholders):
-            return Planner(matrix, base, wheels, here, extras)
-        found = find_base(name) if find_base else assume_base(name, base.platform)
-        return Planner(matrix.model_copy(update={"base": name}), found, wheels, here, extras)
+    def choose_versions(self) -> Plan:
+        """Returns every cell of the matrix with its versions, and the excluded cells."""
+        cells: dict[str, Cell] = {}
+        excluded: dict[Axes, Excluded] = {}
+        for combination in expand(self._matrix, self._request.base.platform):
+            planned = self._cell(self._with_shared_archs(combination), combination.jetpack)
+            axes = planned.axes
+            if is_ruled_out(self._matrix, combination.axes, axes):
+                alternative = planned.alternative if isinstance(planned, Excluded) else None
+                excluded[axes] = Excluded(axes, (_BY_RULE,), alternative)
+            elif isinstance(planned, Excluded):
+                excluded[axes] = planned
+            else:
+                cells[axes.id] = planned
+        for exclusion in excluded.values():
+            if exclusion.reasons == (_BY_RULE,):  # `latest` and a number may both have led to it
+                cells.pop(exclusion.axes.id, None)
+        dead_ends = self._lookup.new_outcomes if self._lookup else {}
+        for cell in cells.values():
+            if cell.choice:
+                dead_ends.pop(cell.choice[0], None)
+        return Plan(
+            self._matrix,
+            self._request.base,
+            tuple(cells.values()),
+            tuple(excluded.values()),
+            dead_ends,
+        )
 
-    def plan(typed: Axes, jetpack: str) -> Cell | Excluded:
-        if base.platform != AMD64 and not is_tegra(typed.arch):
-            typed = replace(typed, variant=base.platform.name)
+    def pin(self, plan: Plan) -> Plan:
+        """Returns the plan with the exact packages of each cell, or with the cell's error."""
+        if self._lookup is None:
+            return plan
+        cells = [self._lookup.pin(cell, cell.base or plan.base) for cell in plan.cells]
+        return replace(plan, cells=tuple(cells))
+
+    def _cell(self, typed: Axes, jetpack: str, may_search: bool = True) -> Cell | Excluded:
+        """Chooses the versions of one combination. Without `may_search`, uv is not run."""
+        extras = self._request.extras
         if extras.dockerfile:
-            return plan_dockerfile(typed, matrix, extras, extras.dockerfile)
-        name = matrix.base
-        if name and has_placeholders:
-            name = filled(name, values_of(typed), matrix.place_of("base"))
-        planner = planner_on(name)
-        wanted = replace(typed, cuda=series(typed.cuda)) if typed.cuda.count(".") > 1 else typed
-        planned = planner.plan(wanted, jetpack)
-        planned = refine(planner, wanted, planned) if refine else planned
-        if has_placeholders and isinstance(planned, Cell):
+            return dockerfile_cell(typed, self._matrix, extras, extras.dockerfile)
+        planner = self._planner_on(
+            _base_name(self._matrix, typed) if self._has_placeholders else ""
+        )
+        wanted = typed
+        if typed.cuda.count(".") > 1:  # a patch release matters only to the base's name
+            wanted = replace(typed, cuda=series(typed.cuda))
+        planned = planner.from_files(wanted, jetpack)
+        if self._lookup and may_search:
+            planned = self._lookup.choose(planner, wanted, planned)
+        elif self._lookup:
+            planned = self._lookup.as_locked(planner, wanted, planned)
+        if self._has_placeholders and isinstance(planned, Cell):
             return replace(planned, base=planned.base or planner.base)
         return planned
 
-    cells: dict[str, Cell] = {}
-    excluded: dict[Axes, Excluded] = {}
-    shared = _Sharing(matrix, plan)
-    for typed, jetpack in _combinations(matrix):
-        archs = shared.archs_with(typed, jetpack)
-        planned = plan(replace(typed, archs=archs) if archs else typed, jetpack)
-        axes = planned.axes
-        if _is_ruled_out(matrix, typed, axes):
-            alternative = planned.alternative if isinstance(planned, Excluded) else None
-            excluded[axes] = Excluded(axes, (_BY_RULE,), alternative)
-        elif isinstance(planned, Excluded):
-            excluded[axes] = planned
-        else:
-            cells[axes.id] = planned
-    for out in excluded.values():  # `latest` and a number may both have led to it
-        if out.reasons == (_BY_RULE,):
-            cells.pop(out.axes.id, None)
-    return Plan(matrix, base, tuple(cells.values()), tuple(excluded.values()))
+    def _make_planner(self, filled_name: str) -> Planner:
+        """Returns the planner for a base whose name was filled in, or for "" the matrix's base."""
+        request = self._request
+        matrix, base = request.matrix, request.base
+        if filled_name:
+            matrix = matrix.model_copy(update={"base": filled_name})
+            base = request.filled_bases.get(filled_name) or assume_base(filled_name, base.platform)
+        return Planner(matrix, base, request.wheels, request.host, request.extras)
 
-
-class _Sharing:
-    """Says which GPUs share an image."""
-
-    def __init__(self, matrix: Matrix, plan: Callable[[Axes, str], Cell | Excluded]) -> None:
-        self._matrix, self._plan = matrix, plan
-        self._fewest = cache(self._divide)
-        drivers = matrix.drivers
-        # A GPU that its driver does not know is excluded by itself, and takes no other with it.
-        self._able = sorted(a for a in matrix.arch if not driver_predates(a, drivers.get(a)))
-
-    def archs_with(self, typed: Axes, jetpack: str) -> Group:
-        """Returns none for an arch that has an image to itself."""
-        combine = self._matrix.combine
-        if not ("arch" in combine or "fewest" in combine) or typed.arch not in self._able:
-            return ()
-        # A Jetson has a base of its own, and so shares an image with no other GPU.
-        group = tuple(arch for arch in self._able if is_tegra(arch) == is_tegra(typed.arch))
-        if "fewest" in combine:
-            groups = self._fewest(replace(typed, arch=0), jetpack, group)
-            group = next(each for each in groups if typed.arch in each)
-        return group if len(group) > 1 else ()
+    def _with_shared_archs(self, combination: Combination) -> Axes:
+        """Returns the combination's axes with all the archs that share its image."""
+        typed, archs = combination.axes, combination.archs_to_divide
+        if not archs:
+            return typed
+        for group in self._groups(replace(typed, arch=0), combination.jetpack, archs):
+            if typed.arch in group and len(group) > 1:
+                return replace(typed, archs=group)
+        return typed
 
     def _divide(self, typed: Axes, jetpack: str, archs: Group) -> list[Group]:
+        """Divides the archs among the fewest images.
+
+        The tables and the lock suggest a division, and only its groups are resolved. If one of
+        those fails, every group that the search tries is resolved.
+        """
+
         @cache
-        def can_share(group: Group) -> bool:
+        def can_share(group: Group, may_search: bool) -> bool:
             wanted = replace(typed, arch=group[0], archs=group if len(group) > 1 else ())
-            planned = self._plan(wanted, jetpack)
+            planned = self._cell(wanted, jetpack, may_search)
             if isinstance(planned, Excluded) or planned.obstacles:
                 return False
-            return not any(
-                _is_ruled_out(self._matrix, typed, replace(planned.axes, arch=a)) for a in group
-            )
+            for arch in group:
+                if is_ruled_out(self._matrix, typed, replace(planned.axes, arch=arch)):
+                    return False
+            return True
 
-        return fewest_groups(archs, can_share)
-
-
-def _combinations(matrix: Matrix) -> Iterator[tuple[Axes, str]]:
-    """Each with the JetPack that it asks for."""
-    each = [[(name, v) for v in versions] for name, versions in matrix.frameworks.items()]
-    together = "frameworks" in matrix.combine or not each
-    count = math.prod(map(len, each)) if together else sum(map(len, each))
-    count *= math.prod(map(len, (matrix.cuda, matrix.cudnn, matrix.python)))
-    count *= sum(len(matrix.jetpack) if is_tegra(arch) else 1 for arch in matrix.arch)
-    if count > MAX_COMBINATIONS:
-        raise InputError(
-            f"The matrix has {count:,} combinations; the limit is {MAX_COMBINATIONS:,}.",
-            "Split it into several matrices.",
-        )
-    groups = list(itertools.product(*each)) if together else [(r,) for one in each for r in one]
-    for arch in matrix.arch:
-        jetpacks = matrix.jetpack if is_tegra(arch) else (AUTO,)
-        axes = (groups, matrix.cuda, matrix.cudnn, matrix.python, jetpacks)
-        for releases, cuda, cudnn, python, jetpack in itertools.product(*axes):
-            yield Axes(releases, cuda, cudnn, python, arch), jetpack
+        suggested = fewest_groups(archs, lambda group: can_share(group, False))
+        if all(len(group) == 1 or can_share(group, True) for group in suggested):
+            return suggested
+        return fewest_groups(archs, lambda group: can_share(group, True))
 
 
-def _is_ruled_out(matrix: Matrix, typed: Axes, axes: Axes) -> bool:
-    """`typed` has what the matrix asked for, such as `latest`, and `axes` what that became."""
-    if not matrix.exclude:
-        return False
-    rules = itertools.product(matrix.exclude, axes.releases or [("", "")])
-    return any(_matches(rule, typed, axes, *release) for rule, release in rules)
+def make_plan(matrix: Matrix, base: BaseImage, own: Extras | None = None) -> Plan:
+    """Returns the cells that the tables and the user's files give, with no lock and no index.
+
+    `own` has the contents of the matrix's files, if they have been read.
+    """
+    extras = own or Extras(Packages(matrix.pip))
+    return Resolver(Request(matrix, base, extras)).choose_versions()
 
 
-def _matches(rule: Exclusion, typed: Axes, axes: Axes, framework: str, version: str) -> bool:
-    if rule.arch and axes.arch not in rule.arch:
-        return False
-    if rule.framework and framework not in rule.framework:
-        return False
-    for listed, asked, chosen in (
-        (rule.cuda, typed.cuda, axes.cuda),
-        (rule.cudnn, typed.cudnn, axes.cudnn or ""),
-        (rule.python, typed.python, axes.python),
-        (rule.framework_version, dict(typed.releases).get(framework), version),
-    ):
-        by_word = asked in (AUTO, LATEST) and asked in listed
-        by_number = any(numbers(prefix) and starts_with(chosen, prefix) for prefix in listed)
-        if listed and not (by_word or by_number):
-            return False
-    return True
+def filled_base_names(matrix: Matrix, platform: Platform) -> list[str]:
+    """Lists the names that the matrix's base stands for, if its name has placeholders."""
+    if matrix.dockerfile or not PLACEHOLDER.search(matrix.base or ""):
+        return []
+    names = [_base_name(matrix, combination.axes) for combination in expand(matrix, platform)]
+    return list(dict.fromkeys(names))
+
+
+def _base_name(matrix: Matrix, typed: Axes) -> str:
+    """Returns the name of the matrix's base, with its placeholders filled in for one cell."""
+    return fill_placeholders(matrix.base or "", placeholder_values(typed), matrix.place_of("base"))

@@ -12,6 +12,7 @@ from imagesmith.builder.pusher import Pusher
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
 from imagesmith.certify.certifier import Certifier
+from imagesmith.engine.connect import require_known_engine
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.packages import waived_files
@@ -33,6 +34,7 @@ def build(
 ) -> answers.Outcome:
     """Plans the chosen images, and then locks, builds, certifies and pushes each."""
     waivers = options_of(testing).policy.waive  # a wrong flag is refused before any work
+    require_known_engine(engine_name)
     cache_from = _parse_repository("--cache-from", settings.cache_from)
     cache_to = _parse_repository("--cache-to", settings.cache_to)
     push = _parse_repository("--push", settings.push)

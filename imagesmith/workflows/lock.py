@@ -16,14 +16,14 @@ from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
 from imagesmith.resolve.cell import Cell, Plan
 from imagesmith.resolve.export import write_pylock
-from imagesmith.resolve.locker import Pins, chosen_in
+from imagesmith.resolve.locker import Pins
 from imagesmith.resolve.system.debian import own_base
 from imagesmith.resolve.wheelhouse import fill
 from imagesmith.watcher.kit import watcher_archive
-from imagesmith.workflows.plan import chosen_of, excluded_of
+from imagesmith.workflows.plan import cell_error, chosen_of, excluded_of
 from imagesmith.workflows.selection import Selection
 
-_Done = TypeVar("_Done")
+_Answer = TypeVar("_Answer")
 
 
 def lock(
@@ -32,16 +32,16 @@ def lock(
     """Locks each cell. With `exported`, also writes its pins there as a pylock.toml."""
     selection = Selection(cells, engine_name, progress, "lock")
 
-    def count(renderer: Renderer, cell: Cell, pins: Pins) -> answers.LockedCell:
-        replace(renderer, plan=_on_the_base_at_hand(renderer.plan, selection)).lock_system(
-            cell, pins, may_pull=True
-        )
+    def lock_system_and_export(renderer: Renderer, cell: Cell, pins: Pins) -> answers.LockedCell:
+        on_local_base = replace(renderer, plan=_use_local_debian(renderer.plan, selection))
+        on_local_base.lock_system(cell, pins, may_pull=True)
         if exported and not cell.extras.dockerfile:
-            path, locker = _pylock_path(exported, cell, renderer.plan), renderer.locker
-            write_pylock(path, pins.stack, locker.target(cell, pins.python), locker.network)
+            path = _pylock_path(exported, cell, renderer.plan)
+            target = renderer.locker.target(cell, pins.python)
+            write_pylock(path, pins.stack, target, selection.network)
         return answers.LockedCell(id=cell.id, packages=len(pins.stack.packages))
 
-    return _for_each_cell(selection, count)
+    return _lock_each_cell(selection, lock_system_and_export)
 
 
 def render(
@@ -49,14 +49,15 @@ def render(
 ) -> answers.Locked[answers.RenderedCell]:
     """Locks each cell, and writes a folder with its Dockerfile under `parent`."""
     selection = Selection(cells, engine_name, progress)
-    selection.outputs = [parent] if parent != Path.cwd() else []
+    if parent != Path.cwd():
+        selection.outputs = [parent]
 
-    def write(renderer: Renderer, cell: Cell, pins: Pins) -> answers.RenderedCell:
+    def write_folder(renderer: Renderer, cell: Cell, pins: Pins) -> answers.RenderedCell:
         folder = parent / cell.axes.image
         renderer.for_any_host(cell, pins).render(folder)
         return answers.RenderedCell(id=cell.id, folder=folder)
 
-    return _for_each_cell(selection, write)
+    return _lock_each_cell(selection, write_folder)
 
 
 def wheelhouse(
@@ -66,91 +67,97 @@ def wheelhouse(
     selection = Selection(cells, engine_name, progress)
     platforms: set[Platform] = set()
 
-    def download(renderer: Renderer, cell: Cell, pins: Pins) -> answers.DownloadedCell:
-        platforms.add(renderer.locker.target(cell, pins.python).platform)
-        selection.progress.stage(cell.id, "downloading")
+    def download_wheels(renderer: Renderer, cell: Cell, pins: Pins) -> answers.DownloadedCell:
+        target = renderer.locker.target(cell, pins.python)
+        platforms.add(target.platform)
+        progress.stage(cell.id, "downloading")
         count = 0
         for stack in pins.stacks:
-            for name in fill(
-                folder, stack, renderer.locker.target(cell, pins.python), selection.network
-            ):
-                selection.progress.detail(cell.id, name)
+            for name in fill(folder, stack, target, selection.network):
+                progress.detail(cell.id, name)
                 count += 1
         return answers.DownloadedCell(id=cell.id, folder=folder, downloaded=count)
 
-    downloaded = _for_each_cell(selection, download)
+    downloaded = _lock_each_cell(selection, download_wheels)
     if downloaded.cells:
         _add_watcher(folder, platforms, selection)
     return downloaded
 
 
+def _lock_each_cell(
+    selection: Selection, step: Callable[[Renderer, Cell, Pins], _Answer]
+) -> answers.Locked[_Answer]:
+    """Stores each cell in the lock, and then runs `step` on it. A failed cell stops no other."""
+    plan, progress = selection.plan(), selection.progress
+    renderer = selection.renderer(plan)
+    cells, errors = [], []
+    chosen, warnings = {}, {}
+    for cell in plan.cells:
+        progress.stage(cell.id, "locking")
+        try:
+            cells.append(step(renderer, cell, renderer.locker.pin(cell)))
+        except ImagesmithError as error:
+            errors.append(cell_error(cell, error))
+            progress.done(cell.id, "error")
+            continue
+        if cell.chosen:
+            chosen[cell.id] = chosen_of(cell)
+        if cell.warnings:
+            warnings[cell.id] = cell.warnings
+        progress.done(cell.id, "done")
+    return answers.Locked(
+        lock=selection.lock.path,
+        cells=tuple(cells),
+        errors=tuple(errors),
+        excluded=excluded_of(plan),
+        chosen=chosen,
+        warnings=warnings,
+    )
+
+
 def _add_watcher(folder: Path, platforms: set[Platform], selection: Selection) -> None:
-    """Any image may be given a workload later, so only a matrix that has some cannot do without."""
-    progress, matrix = selection.progress, selection.matrix
+    """Puts the watcher for workloads into a wheelhouse, as any image may get a workload later.
+
+    If that fails, it is an error only for a matrix that has workloads now.
+    """
+    progress = selection.progress
     try:
         for platform in platforms:
             archive = watcher_archive(platform, None, partial(progress.detail, "watcher"))
             paths.write_atomically(folder / archive.name, archive.read_bytes())
     except HostError as error:
-        if matrix.workloads:
+        if selection.matrix.workloads:
             raise
         progress.notice(f"Workloads will not run from this wheelhouse. {error}")
 
 
-def _for_each_cell(
-    selection: Selection, step: Callable[[Renderer, Cell, Pins], _Done]
-) -> answers.Locked[_Done]:
-    """Locks each cell and takes the step. One that fails stops no other."""
-    plan, progress = selection.plan(), selection.progress
-    renderer = selection.renderer(plan)
-    done, errors, chosen = [], [], {}
-    for cell in plan.cells:
-        progress.stage(cell.id, "locking")
-        try:
-            pins = renderer.locker.pin(cell)
-            done.append(step(renderer, cell, pins))
-            chosen[cell.id] = chosen_of(chosen_in(cell, pins))
-            progress.done(cell.id, "done")
-        except ImagesmithError as error:
-            errors.append(
-                answers.CellError(id=cell.id, findings=(error.finding,), exit_code=error.exit_code)
-            )
-            progress.done(cell.id, "error")
-    return answers.Locked(
-        lock=selection.lock.path,
-        cells=tuple(done),
-        errors=tuple(errors),
-        excluded=excluded_of(plan),
-        chosen={name: listed for name, listed in chosen.items() if listed},
-        warnings={
-            cell.id: cell.warnings for cell in plan.cells if cell.warnings and cell.id in chosen
-        },
-    )
+def _use_local_debian(plan: Plan, selection: Selection) -> Plan:
+    """Returns the plan on the Debian that this host made itself, if a build would use that base.
 
-
-def _on_the_base_at_hand(plan: Plan, selection: Selection) -> Plan:
-    """A host that has made its own Debian builds on that, so apt's packages are locked for it."""
-    engine, platform = selection.engine_if_any, plan.base.platform
-    if (
-        plan.matrix.base
-        or plan.matrix.dockerfile
-        or not engine
-        or selection.bases.at_hand(plan.base.name, platform)
-    ):
+    apt's packages must be locked for the base that the build uses.
+    """
+    engine, bases, base = selection.engine_if_any, selection.bases, plan.base
+    if plan.matrix.base or plan.matrix.dockerfile or engine is None:
         return plan
-    is_made = engine.image(own_base(platform)) and not selection.bases.pin(plan.base.name, platform)
-    return replace(plan, base=replace(plan.base, name=own_base(platform))) if is_made else plan
+    if bases.at_hand(base.name, base.platform):
+        return plan
+    local_name = own_base(base.platform)
+    if engine.image(local_name) and not bases.pin(base.name, base.platform):
+        return replace(plan, base=replace(base, name=local_name))
+    return plan
 
 
-def _pylock_path(given: Path, cell: Cell, plan: Plan) -> Path:
-    """A pylock.toml holds one environment, and its name has no further dot."""
-    several = len({each.stack for each in plan.cells}) > 1
-    if given.suffix != ".toml":
+def _pylock_path(exported: Path, cell: Cell, plan: Plan) -> Path:
+    """Returns the file for a cell's pylock.toml. `exported` is a file, or a folder for several.
+
+    Such a file holds one set of packages, and its name may have no further dot.
+    """
+    has_several_stacks = len({other.stack for other in plan.cells}) > 1
+    is_folder = exported.suffix != ".toml"
+    if not has_several_stacks:
+        return exported / "pylock.toml" if is_folder else exported
+    if is_folder:
         name = re.sub(r"[.~]", "_", cell.stack)
-        return given / (f"pylock.{name}.toml" if several else "pylock.toml")
-    if several:
-        message = f"The images have different packages, and {given.name} holds one set."
-        raise UnsatisfiableError(
-            message, "Give --pylock a folder, or choose one image with --only."
-        )
-    return given
+        return exported / f"pylock.{name}.toml"
+    message = f"The images have different packages, and {exported.name} holds one set."
+    raise UnsatisfiableError(message, "Give --pylock a folder, or choose one image with --only.")

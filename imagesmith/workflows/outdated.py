@@ -1,18 +1,19 @@
-"""`outdated`."""
+"""`outdated`: tries newer releases in the matrix, and reports which GPUs each would lose."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.text import sentence, suggest
+from imagesmith.config.packages import name_in
 from imagesmith.config.trial import AXES, Trial
-from imagesmith.frameworks.registry import aliases, recipes
+from imagesmith.frameworks.registry import aliases, framework_of_package
 from imagesmith.history.fit import losses, newer_than, served
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
@@ -21,18 +22,20 @@ from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.versions import numbers, series
 from imagesmith.options.cells import Cells
-from imagesmith.resolve.cell import Plan
-from imagesmith.resolve.locker import locked_versions
+from imagesmith.resolve.cell import Cell, Plan
 from imagesmith.resolve.uv_errors import conflict_in
 from imagesmith.scan.targets import TargetReader, reading
 from imagesmith.workflows.planned import subjects_of
 from imagesmith.workflows.releases import releases
 from imagesmith.workflows.scanner import Scanner, counting, keys_of
 from imagesmith.workflows.selection import Selection
+from imagesmith.workflows.subjects import Subject
 
 _TASK = "newer releases"
 _AT_ONCE = 4
-_MOST_TRIED = 5  # of a package's series, until one fits; each takes a resolution
+_MOST_TRIED = 5  # series of a package, until one fits; each takes a resolution
+
+_ReasonsByArch = dict[int, Sequence[Finding]]
 
 
 def outdated(
@@ -46,28 +49,47 @@ def outdated(
 ) -> answers.Outdated:
     """Lists the newer releases of what a matrix names, and which GPUs each would lose."""
     is_for_here = not (cells.arch or cells.fleet)
-    selection = Selection(cells, engine_name, progress, is_for_here=is_for_here, writes_lock=False)
-    plan = selection.plan()
+    selection = Selection(
+        cells, engine_name, progress, "compare", is_for_here=is_for_here, writes_lock=False
+    )
+    plan = _plan_for_comparing(selection)
     if not plan.cells:
         why = plan.excluded[0].reasons[0].message if plan.excluded else ""
         raise InputError(f"The matrix gives no image. {why}".strip(), "See `imagesmith plan`.")
-    current = _current(selection, plan)
-    asked = [canonicalize_name(each) for each in names]
-    chosen = [aliases().get(name, name) for name in asked] or list(current)
-    for name in (name for name in chosen if name not in current):
-        raise InputError(f"The matrix does not name {name}.", suggest(name, current))
+    current = _current_versions(plan)
+    requested = [aliases().get(name, name) for name in map(canonicalize_name, names)]
+    for name in requested:
+        if name not in current:
+            raise InputError(f"The matrix does not name {name}.", suggest(name, current))
     progress.stage(_TASK, "trying")
     with closing(Jobs(1 if scans else _AT_ONCE)) as jobs:
         survey = _Survey(selection, plan, lists_all, scans, jobs)
-        started: list[Future[answers.OutdatedPackage]] = [
-            jobs.start(name, partial(survey.package, name, current[name])) for name in chosen
-        ]
-        return answers.Outdated(packages=tuple(each.result() for each in started))
+        futures = []
+        for name in requested or current:
+            futures.append(jobs.start(name, partial(survey.package, name, current[name])))
+        return answers.Outdated(packages=tuple(future.result() for future in futures))
 
 
-def _current(selection: Selection, plan: Plan) -> dict[str, list[str]]:
-    """The versions in use, oldest first: as the lock has them, or else as they would be locked."""
-    found: dict[str, set[str]] = {}
+def _plan_for_comparing(selection: Selection) -> Plan:
+    """Resolves the matrix, and raises the error if an index kept versions from being chosen.
+
+    An index that fails later, such as PyTorch's own, only keeps the files from being pinned.
+    """
+    plan = selection.plan()
+    cells = []
+    for cell in plan.cells:
+        if not isinstance(cell.unresolved, HostError):
+            cells.append(cell)
+        elif cell.choice and selection.purpose == "compare":
+            cells.append(replace(cell, unresolved=None))
+        else:
+            raise cell.unresolved
+    return replace(plan, cells=tuple(cells))
+
+
+def _current_versions(plan: Plan) -> dict[str, list[str]]:
+    """Returns the versions in use of everything that the matrix names, oldest first."""
+    in_use: dict[str, set[str]] = {}
     for cell in plan.cells:
         if cell.unresolved:
             raise cell.unresolved
@@ -75,27 +97,37 @@ def _current(selection: Selection, plan: Plan) -> dict[str, list[str]]:
         for axis in AXES:
             if any(map(numbers, getattr(plan.matrix, axis))):
                 versions[axis] = series(getattr(cell.axes, axis))
-        for name, version in locked_versions(selection.lock, cell).items():
-            owners = (each.name for each in recipes().values() if each.is_package(name))
-            versions.setdefault(next(owners, name), version)
+        for name, version in _named_packages(cell).items():
+            versions.setdefault(framework_of_package(name) or name, version)
         for name, version in versions.items():
             if numbers(version):
-                found.setdefault(name, set()).add(Version(version).public)
-    return {name: sorted(versions, key=Version) for name, versions in found.items()}
+                in_use.setdefault(name, set()).add(Version(version).public)
+    return {name: sorted(versions, key=Version) for name, versions in in_use.items()}
+
+
+def _named_packages(cell: Cell) -> dict[str, str]:
+    """Returns the version of each package that the user named for this cell."""
+    versions = {package.name: package.version for package in cell.chosen}
+    named = set(map(name_in, cell.extras.pip))
+    for name, version in cell.pinned_versions.items():
+        if name in named:
+            versions[name] = version
+    return versions
 
 
 def _conflict(plan: Plan, name: str) -> Finding | None:
     """Says why the packages cannot be installed together, if that is so on every GPU."""
     errors = [cell.unresolved for cell in plan.cells]
-    first = errors[0] if errors and all(errors) else None
-    if not isinstance(first, UnsatisfiableError):
+    if not (errors and all(errors) and isinstance(errors[0], UnsatisfiableError)):
         return None
-    message = sentence(conflict_in(first, name) or str(first))
-    return replace(first.finding, message=message)
+    message = sentence(conflict_in(errors[0], name) or str(errors[0]))
+    return replace(errors[0].finding, message=message)
 
 
 @dataclass(frozen=True)
 class _Survey:
+    """Compares today's plan with the plans that newer releases would give."""
+
     selection: Selection
     today: Plan
     lists_all: bool
@@ -103,34 +135,44 @@ class _Survey:
     jobs: Jobs
 
     def package(self, name: str, current: Sequence[str]) -> answers.OutdatedPackage:
-        """An index that fails for one package stops no other."""
-        task = Task(self.selection.progress, _TASK)
+        """Returns the newer releases of one package. An index that fails stops no other package."""
         try:
-            newer, error = tuple(self._newer(name, current, task)), None
-        except HostError as trouble:
-            newer, error = (), trouble.finding
-        return answers.OutdatedPackage(name=name, current=tuple(current), newer=newer, error=error)
+            newer = tuple(self._newer_releases(name, current[-1]))
+        except HostError as error:
+            return answers.OutdatedPackage(
+                name=name, current=tuple(current), newer=(), error=error.finding
+            )
+        return answers.OutdatedPackage(name=name, current=tuple(current), newer=newer, error=None)
 
-    def _newer(self, name: str, current: Sequence[str], task: Task) -> Iterator[answers.NewRelease]:
-        listed = newer_than(current[-1], releases(self.selection, name), self.lists_all)
+    @property
+    def _task(self) -> Task:
+        return Task(self.selection.progress, _TASK)
+
+    def _newer_releases(self, name: str, current: str) -> Iterator[answers.NewRelease]:
+        """Tries newer releases, newest first. Where that is slow, stops at the first that fits."""
+        versions = newer_than(current, releases(self.selection, name), self.lists_all)
         is_quick = self.selection.own.packages.is_empty and not self.scans
-        for count, version in enumerate(listed, 1):
+        for count, version in enumerate(versions, 1):
             self.jobs.require_open()
-            task.detail(f"{name} {version}")
-            release = self._release(Trial(name, version), task)
+            self._task.detail(f"{name} {version}")
+            release = self._try_release(Trial(name, version))
             yield release
             is_usable = release.fits in ("yes", "unconfirmed")
             if not (self.lists_all or is_quick) and (is_usable or count == _MOST_TRIED):
                 return
 
-    def _release(self, trial: Trial, task: Task) -> answers.NewRelease:
-        selection = replace(self.selection, trial=trial, progress=Progress())
-        selection.cells = replace(selection.cells, only=())
-        plan = selection.plan()
-        for cell in plan.cells:
-            if isinstance(cell.unresolved, HostError):
-                raise cell.unresolved
-        if conflict := _conflict(plan, trial.name):
+    def _try_release(self, trial: Trial) -> answers.NewRelease:
+        """Resolves the matrix with one release changed, and compares that with today's plan."""
+        selection = replace(
+            self.selection,
+            cells=replace(self.selection.cells, only=()),
+            progress=Progress(),
+            purpose="render" if self.scans else "compare",
+            trial=trial,
+        )
+        plan = _plan_for_comparing(selection)
+        conflict = _conflict(plan, trial.name)
+        if conflict:
             return answers.NewRelease(
                 version=trial.version,
                 fits="conflict",
@@ -138,59 +180,74 @@ class _Survey:
                 driver_floor=None,
                 findings=(conflict,),
             )
-        against = losses(self.today, plan)
-        doubts = [w for cell in plan.cells for w in cell.warnings if w.code == "unknown"]
+        reasons = losses(self.today, plan)
+        doubts = []
+        for cell in plan.cells:
+            doubts += [warning for warning in cell.warnings if warning.code == "unknown"]
         if self.scans:
-            scanned, doubts = self._scanned(selection, plan, task)
-            against |= {arch: scanned[arch] for arch in scanned.keys() & served(self.today)}
-        lost = [
-            answers.LostGpu(gpu=gpu.label, arch=str(gpu.arch), reasons=tuple(why))
-            for gpu in self._fleet()
-            if (why := against.get(gpu.arch))
-        ]
+            scanned, doubts = self._scan_plan(selection, plan)
+            for arch in scanned.keys() & served(self.today):
+                reasons[arch] = scanned[arch]
+        lost = self._lost_gpus(reasons)
+        fits: Literal["no", "unconfirmed", "yes"] = "yes"
+        if lost:
+            fits = "no"
+        elif doubts:
+            fits = "unconfirmed"
         return answers.NewRelease(
             version=trial.version,
-            fits="no" if lost else "unconfirmed" if doubts else "yes",
-            loses=tuple(lost),
+            fits=fits,
+            loses=lost,
             driver_floor=oldest_driver(cell.driver_floor for cell in plan.cells),
             findings=tuple(dict.fromkeys(doubts)),
         )
 
+    def _lost_gpus(self, reasons: _ReasonsByArch) -> tuple[answers.LostGpu, ...]:
+        """Returns the fleet's GPUs whose arch has reasons against it."""
+        lost = []
+        for gpu in self._fleet():
+            if reasons.get(gpu.arch):
+                why = tuple(reasons[gpu.arch])
+                lost.append(answers.LostGpu(gpu=gpu.label, arch=str(gpu.arch), reasons=why))
+        return tuple(lost)
+
     def _fleet(self) -> list[FleetGpu]:
-        """Each arch with its oldest driver, which is what it was planned for."""
+        """Lists the matrix's GPUs, each arch only with its oldest driver, as it was planned."""
         matrix = self.today.matrix
         gpus = matrix.gpus_with_drivers
         return [gpu for gpu in gpus if gpu.driver == matrix.drivers.get(gpu.arch)]
 
-    def _scanned(
-        self, selection: Selection, plan: Plan, task: Task
-    ) -> tuple[dict[int, Sequence[Finding]], list[Finding]]:
-        """Returns what the wheels themselves have against each arch, and what stays in doubt."""
-        against: dict[int, Sequence[Finding]] = {}
+    def _scan_plan(self, selection: Selection, plan: Plan) -> tuple[_ReasonsByArch, list[Finding]]:
+        """Scans a plan's wheels. Returns what stands against each arch, and what stays in doubt."""
+        reasons: _ReasonsByArch = {}
         doubts: list[Finding] = []
-        with closing(
-            TargetReader(str(plan.base.platform), lambda: selection.engine_if_any)
-        ) as reader:
+        reader = TargetReader(str(plan.base.platform), lambda: selection.engine_if_any)
+        with closing(reader):
             for subject in subjects_of(_TASK, "matrix", selection, plan, reader):
                 try:
-                    if subject.error:
-                        raise subject.error
-                    if subject.open is None:
-                        continue
-                    keys = keys_of(subject.gpus)
-                    with reading(subject.name):
-                        row = Scanner(None, (), ()).scan(
-                            subject, subject.open(), keys, counting(task.detail)
-                        )
+                    self._scan_subject(subject, reasons, doubts)
                 except HostError:
                     raise
                 except ImagesmithError as error:
-                    against |= {gpu.arch: [error.finding] for gpu in subject.gpus}
-                    continue
-                for gpu, key in keys.items():
-                    cell = row.cells[key]
-                    if cell.verdict in ("unsupported", "jit-only"):
-                        against[gpu.arch] = cell.findings
-                    else:
-                        doubts += cell.findings
-        return against, doubts
+                    for gpu in subject.gpus:
+                        reasons[gpu.arch] = [error.finding]
+        return reasons, doubts
+
+    def _scan_subject(
+        self, subject: Subject, reasons: _ReasonsByArch, doubts: list[Finding]
+    ) -> None:
+        """Scans one set of wheels, and adds its findings to `reasons` or to `doubts`."""
+        if subject.error:
+            raise subject.error
+        if subject.open is None:
+            return
+        keys = keys_of(subject.gpus)
+        with reading(subject.name):
+            report = counting(self._task.detail)
+            row = Scanner(None, (), ()).scan(subject, subject.open(), keys, report)
+        for gpu, key in keys.items():
+            judged = row.cells[key]
+            if judged.verdict in ("unsupported", "jit-only"):
+                reasons[gpu.arch] = judged.findings
+            else:
+                doubts += judged.findings

@@ -1,6 +1,5 @@
 """`plan`, and the answers that describe cells."""
 
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -8,60 +7,79 @@ from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.toolkits import paired_driver
 from imagesmith.model import answers
 from imagesmith.model.cell import Axes
+from imagesmith.model.errors import ImagesmithError, UnsatisfiableError
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import series
 from imagesmith.options.cells import Cells
-from imagesmith.resolve import cell as cells
-from imagesmith.resolve.needs import Chosen
+from imagesmith.resolve.cell import Alternative, Cell, Plan
 from imagesmith.store.tags import build_tag
 from imagesmith.workflows.selection import Selection
 
 
 def plan(options: Cells, engine_name: str, progress: Progress) -> answers.Plan:
-    """Lists the cells of a matrix, and why others are excluded."""
-    chosen = Selection(options, engine_name, progress, "plan")
-    planned = chosen.plan()
-    chosen.notice_old_drivers(planned)
+    """Lists the cells of a matrix, the excluded cells, and the cells whose packages conflict."""
+    selection = Selection(options, engine_name, progress, "plan")
+    resolved = selection.plan()
+    selection.notice_old_drivers(resolved)
+    name = resolved.matrix.name
+    cells, errors = [], []
+    for cell in resolved.cells:
+        if isinstance(cell.unresolved, UnsatisfiableError):
+            errors.append(cell_error(cell, cell.unresolved))
+        else:
+            cells.append(_cell_answer(cell, name))
     return answers.Plan(
-        matrix=planned.matrix.name,
-        cells=tuple(_cell(cell, planned.matrix.name) for cell in planned.cells),
-        excluded=excluded_of(planned),
+        matrix=name, cells=tuple(cells), excluded=excluded_of(resolved), errors=tuple(errors)
     )
 
 
-def excluded_of(planned: cells.Plan) -> tuple[answers.Excluded, ...]:
-    return tuple(
-        answers.Excluded(
-            **_axes(each.axes), reasons=each.reasons, alternative=_alternative(each.alternative)
+def excluded_of(resolved: Plan) -> tuple[answers.Excluded, ...]:
+    """Returns the plan's excluded cells in the form of the public API."""
+    excluded = []
+    for cell in resolved.excluded:
+        alternative = _alternative_answer(cell.alternative) if cell.alternative else None
+        excluded.append(
+            answers.Excluded(
+                **_axes_fields(cell.axes), reasons=cell.reasons, alternative=alternative
+            )
         )
-        for each in planned.excluded
-    )
+    return tuple(excluded)
 
 
-def _cell(cell: cells.Cell, matrix: str) -> answers.Cell:
+def chosen_of(cell: Cell) -> tuple[answers.ChosenPackage, ...]:
+    """Returns the versions of the packages that the user named, in the form of the public API."""
+    return tuple(answers.ChosenPackage(**vars(package)) for package in cell.chosen)
+
+
+def cell_error(cell: Cell, error: ImagesmithError) -> answers.CellError:
+    """Returns a cell's error in the form of the public API."""
+    return answers.CellError(id=cell.id, findings=(error.finding,), exit_code=error.exit_code)
+
+
+def _cell_answer(cell: Cell, matrix_name: str) -> answers.Cell:
+    """Returns a cell in the form of the public API."""
     return answers.Cell(
-        **_axes(cell.axes),
+        **_axes_fields(cell.axes),
         driver_floor=cell.driver_floor,
         driver_for_ptx=paired_driver(series(cell.axes.cuda)),
         warnings=cell.warnings,
         l4t=cell.axes.l4t,
-        image=build_tag(matrix, cell.axes),
+        image=build_tag(matrix_name, cell.axes),
         folder=cell.axes.image,
-        chosen=chosen_of(cell.needs.chosen),
+        chosen=chosen_of(cell),
         args=cell.arguments,
     )
 
 
-def chosen_of(chosen: Iterable[Chosen]) -> tuple[answers.ChosenPackage, ...]:
-    return tuple(answers.ChosenPackage(**vars(each)) for each in chosen)
-
-
 @cache
-def _alternative(found: cells.Alternative | None) -> answers.Alternative | None:
-    return answers.Alternative(**_axes(found.axes), flags=found.flags()) if found else None
+def _alternative_answer(alternative: Alternative) -> answers.Alternative:
+    """Returns an alternative in the form of the public API. Many excluded cells may share one."""
+    return answers.Alternative(**_axes_fields(alternative.axes), flags=alternative.flags())
 
 
-def _axes(axes: Axes) -> dict[str, Any]:
+def _axes_fields(axes: Axes) -> dict[str, Any]:
+    """Returns the fields that every answer about a cell has."""
+    is_arm = axes.variant or is_tegra(axes.arch)
     return {
         "id": axes.id,
         "framework": axes.framework or None,
@@ -72,6 +90,6 @@ def _axes(axes: Axes) -> dict[str, Any]:
         "arch": str(axes.arch),
         "frameworks": dict(axes.releases),
         "image_archs": tuple(map(str, axes.image_archs)),
-        "platform": "linux/arm64" if axes.variant or is_tegra(axes.arch) else "linux/amd64",
+        "platform": "linux/arm64" if is_arm else "linux/amd64",
         "jetpack": axes.variant[2:] if axes.variant.startswith("jp") else None,
     }

@@ -1,4 +1,4 @@
-"""Turns a choice of cells into a plan: finds the matrix, applies the flags, asks the host."""
+"""Turns the flags that select images into a plan: finds the matrix, and has it resolved."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,119 +22,161 @@ from imagesmith.config.values import PLACEHOLDER
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.fleet import FleetGpu
-from imagesmith.model.platform import host_platform
+from imagesmith.model.platform import Platform, host_platform
 from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
 from imagesmith.plan.base_image import BaseImage, assume_base
+from imagesmith.resolve.candidates.planner import HostVersions
 from imagesmith.resolve.cell import Plan
 from imagesmith.resolve.drivers import drivers_left_out
-from imagesmith.resolve.resolver import make_plan
+from imagesmith.resolve.resolver import Request, Resolver, filled_base_names
 from imagesmith.workflows.fleet import named_gpus
 from imagesmith.workflows.overrides import flagged_project, with_flags
 
+# These are slow to import, and a plain plan needs none of them. The methods import them.
 if TYPE_CHECKING:
     from imagesmith.builder.renderer import Renderer
     from imagesmith.engine.interface import Engine
     from imagesmith.resolve.lockfile import LockFile
-    from imagesmith.resolve.metadata import SourceMetadata
-    from imagesmith.resolve.refine import Refiner
+    from imagesmith.resolve.session import Session
     from imagesmith.resolve.system.base_lock import BaseLock
+
+# plan, compare: these only show versions, so a cell that the tables fix alone needs no pins.
+# push: a build that may have no engine.
+Purpose = Literal["plan", "compare", "render", "lock", "build", "push"]
 
 
 @dataclass
 class Selection:
+    """The images that one command works on. Each file and connection is opened on first use."""
+
     cells: Cells
     engine_name: str
     progress: Progress
-    purpose: Literal["plan", "render", "lock", "build", "push"] = (
-        "render"  # push: a build that may have no engine
-    )
-    checks: Sequence[Path] = ()  # beside the matrix's
-    is_for_here: bool = True
-    outputs: Sequence[Path] = ()  # of the command, which must not end up in an image
+    purpose: Purpose = "render"
+    checks: Sequence[Path] = ()  # files of checks, beside the matrix's
+    is_for_here: bool = True  # False if the images are for other hosts
+    outputs: Sequence[Path] = ()  # what the command writes, which must not end up in an image
     writes_lock: bool = True
     trial: Trial | None = None  # a release to take in place of the matrix's
 
+    def plan(self) -> Plan:
+        """Resolves the matrix, and returns the selected cells with their versions and pins."""
+        resolver = self._resolver()
+        full_plan = resolver.choose_versions()
+        self._notice_unused_files(full_plan)
+        plan = full_plan.only(read_flag("only", str.strip, self.cells.only))
+        if not plan.cells and not plan.excluded:
+            example = (full_plan.cells or full_plan.excluded)[0].axes.id
+            self.progress.notice(f"--only matches no image. An id looks like {example}.")
+        return resolver.pin(plan)
+
+    def renderer(self, plan: Plan) -> "Renderer":
+        """Returns what locks the plan's cells, and turns them into Dockerfiles or build plans."""
+        from imagesmith.builder.apt_lock import AptLock
+        from imagesmith.builder.renderer import Renderer
+        from imagesmith.resolve.locker import Locker
+
+        locker = Locker(self._session, plan.base)
+        if any(cell.pinned for cell in plan.cells):  # a run that locks nothing leaves no file
+            locker.store_dead_ends(plan)
+        return Renderer(plan, locker, self.bases, AptLock(self.lock, self.network, self.progress))
+
+    def notice_old_drivers(self, plan: Plan) -> None:
+        """Says which drivers are left out, where neither the user nor the host has named one."""
+        archs_with_driver = {*self.matrix.drivers, *self.host.archs}
+        cells = [cell for cell in plan.cells if cell.axes.arch not in archs_with_driver]
+        notice = drivers_left_out(cells)
+        if notice:
+            self.progress.notice(notice)
+
     @cached_property
     def file(self) -> MatrixFile:
-        cells, project = self.cells, flagged_project(self.cells)
+        """Returns the matrix file that the flags name or imply. It need not exist."""
+        cells = self.cells
+        project = flagged_project(cells)
         if cells.pip or cells.requirements:
             return MatrixFile(paths.cache_dir() / "packages/none.yaml", implied=True)
         if cells.matrix is None and cells.dockerfile:
-            return matrix_beside(
-                Path(project.path) if project else cells.dockerfile.parent, "dockerfile"
-            )
+            folder = Path(project.path) if project else cells.dockerfile.parent
+            return matrix_beside(folder, "dockerfile")
         if cells.matrix is None and project:
             return matrix_beside(Path(project.path), "project")
         return find_matrix(cells.matrix)
 
     @cached_property
+    def matrix(self) -> Matrix:
+        """Returns the matrix with the flags applied, and this host's GPUs if none are named."""
+        matrix = with_flags(self.file.load(), self.cells, self.checks, self.file.bundled)
+        if self.trial:
+            matrix = self.trial.matrix(matrix)
+        if self.cells.wheelhouse:
+            _require_fit_for_a_wheelhouse(matrix)
+        gpus = self.named_gpus or matrix.gpus or tuple(map(FleetGpu, self.host.default_archs()))
+        return matrix.model_copy(update={"gpus": gpus})
+
+    @cached_property
     def own(self) -> Extras:
-        """All that the matrix's files hold."""
-        cells, file = self.cells, self.file
-        private = [cells.lock or file.lock_path, *filter(None, [cells.wheelhouse]), *self.outputs]
-        own = read_extras(
-            self.matrix, Path() if file.implied or file.bundled else file.path.parent, private
-        )
-        for notice in dict.fromkeys(own.packages.notices):
+        """Reads the user's own files that the matrix names: requirements, extensions, checks."""
+        file = self.file
+        private = [self._lock_path, *self.outputs]
+        if self.cells.wheelhouse:
+            private.append(self.cells.wheelhouse)
+        folder = Path() if file.implied or file.bundled else file.path.parent
+        extras = read_extras(self.matrix, folder, private)
+        for notice in dict.fromkeys(extras.packages.notices):
             self.progress.notice(notice)
         if self.trial and not self.matrix.dockerfile:
-            return replace(own, packages=self.trial.packages(own.packages, self.matrix))
-        return own
+            return replace(extras, packages=self.trial.packages(extras.packages, self.matrix))
+        return extras
 
     @cached_property
-    def lock(self) -> "LockFile":
-        from imagesmith.resolve.lockfile import LockFile
-
-        cells = self.cells
-        path = cells.lock or self.file.lock_path
-        return LockFile(path, upgrade=cells.upgrade, frozen=cells.locked, writes=self.writes_lock)
-
-    @cached_property
-    def bases(self) -> "BaseLock":
-        from imagesmith.resolve.system.base_lock import BaseLock
-
-        return BaseLock(
-            self.lock,
-            lambda: self.engine_if_any,
-            self.hosts_network,
-            self.progress,
-            bool(self.cells.wheelhouse),
-        )
-
-    @cached_property
-    def _metadata(self) -> "SourceMetadata":
-        from imagesmith.resolve.metadata import SourceMetadata
-
-        def run_setup(folder: Path) -> str:
-            from imagesmith.resolve.system.setup_runner import SetupRunner
-
-            settings = (self.matrix.base, self.network, self.cells.wheelhouse, self.progress)
-            return SetupRunner(lambda: self.engine, *settings)(folder)
-
-        return SourceMetadata(run_setup)
+    def named_gpus(self) -> tuple[FleetGpu, ...]:
+        """Returns the GPUs that --arch and --fleet name."""
+        return named_gpus(self.cells.arch, self.cells.fleet, self.progress)
 
     @cached_property
     def host(self) -> Host:
-        """What is certified elsewhere is not steered by this host's GPUs and driver."""
+        """Returns this host's GPUs and driver, or none if the images are for other hosts."""
         return find_gpus() if self.is_for_here else Host()
 
     @cached_property
+    def lock(self) -> "LockFile":
+        """Opens the lock file, as --upgrade and --locked say."""
+        from imagesmith.resolve.lockfile import LockFile
+
+        cells = self.cells
+        return LockFile(
+            self._lock_path, upgrade=cells.upgrade, frozen=cells.locked, writes=self.writes_lock
+        )
+
+    @cached_property
+    def bases(self) -> "BaseLock":
+        """Returns what locks base images, and finds the locked images in the engine."""
+        from imagesmith.resolve.system.base_lock import BaseLock
+
+        offline = bool(self.cells.wheelhouse)
+        return BaseLock(
+            self.lock, lambda: self.engine_if_any, self.hosts_network, self.progress, offline
+        )
+
+    @cached_property
     def hosts_network(self) -> Network:
+        """Returns the host's proxies, mirrors and certificates, without any package index."""
         return Network() if self.cells.wheelhouse else Network.from_host(indexes=False)
 
     @cached_property
     def network(self) -> Network:
-        """The host's settings, and over them the indexes that the user's files name."""
+        """Returns the host's network settings, with the indexes that the user's files name."""
         application, files = self.own.application, self.own.packages
-        folder = application.project or application.root
         if self.cells.wheelhouse:
             return Network(others=tuple(files.addresses))
-        network = Network.from_host(folder=folder)
+        network = Network.from_host(folder=application.project or application.root)
         return network.with_files(files.index_url, files.torch_index, files.addresses)
 
     @cached_property
     def engine_if_any(self) -> "Engine | None":
+        """Returns the container engine, or None if there is none. A push downloads no engine."""
         from imagesmith.engine.connect import connect
 
         try:
@@ -146,127 +188,137 @@ class Selection:
 
     @cached_property
     def engine(self) -> "Engine":
+        """Connects to the container engine. Only a build may download an engine first."""
         from imagesmith.engine.connect import connect
 
         if self.purpose == "push" and self.engine_if_any:
             return self.engine_if_any
-        # Only a build is worth fetching an engine for.
         may_download = self.purpose in ("build", "push") and not self.cells.wheelhouse
         return connect(self.engine_name, self.hosts_network, self.progress, may_download)
 
-    @cached_property
-    def named_gpus(self) -> tuple[FleetGpu, ...]:
-        return named_gpus(self.cells.arch, self.cells.fleet, self.progress)
+    @property
+    def _lock_path(self) -> Path:
+        return self.cells.lock or self.file.lock_path
 
     @cached_property
-    def matrix(self) -> Matrix:
-        matrix = with_flags(self.file.load(), self.cells, self.checks, self.file.bundled)
-        matrix = self.trial.matrix(matrix) if self.trial else matrix
-        if self.cells.wheelhouse and matrix.dockerfile:
-            message = "--wheelhouse is for the images that imagesmith writes the Dockerfile of."
-            raise InputError(message, "Leave it out, and have your Dockerfile copy the wheels.")
-        if self.cells.wheelhouse and not matrix.base:
-            raise InputError(
-                "--wheelhouse builds with the base's own Python, and no base is named.",
-                "Add --base IMAGE, such as a python:3.12 image that the engine already has.",
-            )
-        if self.cells.wheelhouse and matrix.platform not in (None, host_platform()):
-            raise InputError(
-                f"--wheelhouse installs with this host's uv, which is not for {matrix.platform}.",
-                "Take the wheelhouse to such a host, and build there.",
-            )
-        if self.cells.wheelhouse and matrix.apt:
-            raise InputError(
-                "The matrix has `apt` packages, which need a network.",
-                "Put them in the base image, and take them out of the matrix.",
-            )
-        gpus = self.named_gpus or matrix.gpus or tuple(map(FleetGpu, self.host.default_archs()))
-        return matrix.model_copy(update={"gpus": gpus})
+    def _session(self) -> "Session":
+        """Returns the lock, the indexes and the engine in the form in which `resolve` uses them."""
+        from imagesmith.resolve.metadata import SourceMetadata
+        from imagesmith.resolve.session import Session
+        from imagesmith.resolve.system.setup_runner import SetupRunner
 
-    def _base(self, name: str | None) -> BaseImage:
-        platform = self.matrix.platform or host_platform()
-        if name is None or PLACEHOLDER.search(name) or all(map(is_tegra, self.matrix.arch)):
-            return assume_base(name, platform)
-        from imagesmith.resolve.system.base_image import find_image, look_inside
+        network, wheelhouse, progress = self.network, self.cells.wheelhouse, self.progress
+        runner = SetupRunner(lambda: self.engine, self.matrix.base, network, wheelhouse, progress)
+        session = Session(self.lock, network, wheelhouse, SourceMetadata(runner), progress)
+        if self.purpose == "plan":
+            session.retries = 1  # a plan does without the index, so it should not wait long
+        return session
 
-        if self.purpose == "push" and not self.bases.at_hand(name, platform):
-            from imagesmith.builder.layered.base import Base
-
-            report = partial(self.progress.detail, "base")
-            self.progress.stage("base", f"reading {name}")
-            found = Base(name, platform, self.bases, report).look_inside()
-            self.progress.done("base", "ready")
-            return found
-        if self.purpose in ("build", "push"):
-            return look_inside(
-                self.engine, name, self.bases.fetch(self.engine, name, platform)[1], platform
-            )
-        if self.cells.wheelhouse:
-            image = find_image(self.engine, name, self.progress, offline=True)
-            return look_inside(self.engine, name, image, platform)
-        with suppress(HostError):
-            locked = self.bases.at_hand(name, platform)
-            if self.purpose == "lock":
-                locked = locked or self.bases.pulled(name, platform)
-            if local := locked[1] if locked else self.engine.image(name):
-                return look_inside(self.engine, name, local, platform)
-        self.progress.notice(
-            f"No engine here has {name}, so its contents are assumed from its name."
-        )
-        return assume_base(name, platform)
-
-    def _refiner(self) -> "Refiner | None":
-        if self.own.packages.is_empty:
-            return None
-        from imagesmith.resolve.refine import Refiner
-
-        settings = (self.network, self.cells.wheelhouse, self._metadata, self.progress)
-        return Refiner(self.lock, *settings, only_plans=self.purpose == "plan")
-
-    def plan(self) -> Plan:
-        matrix, wheels = self.matrix, None
-        own, base = self.own, self._base(matrix.base)
+    def _resolver(self) -> Resolver:
+        """Gathers all that resolving starts from: the matrix, its files, its bases and the host."""
+        matrix, extras = self.matrix, self.own
+        base = self._base(matrix.base)
         if (matrix.wheel or matrix.from_source) and not any(map(is_tegra, matrix.arch)):
             self.progress.notice(
                 "None of the GPUs is a Jetson, so `wheel` and `from_source` have no effect."
             )
+        wheels = None
         if self.cells.wheelhouse:
             from imagesmith.resolve.wheelhouse import list_wheels
 
             wheels = list_wheels(self.cells.wheelhouse, base.platform)
         drivers = {gpu.arch: gpu.driver for gpu in self.host.gpus}
         jetpack = jetpack_of(self.host.l4t) if self.host.l4t else None
-        whole = make_plan(matrix, base, wheels, drivers, jetpack, own, self._refiner(), self._base)
-        self._notice_unused(own, whole)
-        plan = whole.only(read_flag("only", str.strip, self.cells.only))
-        if not plan.cells and not plan.excluded:
-            ids = [cell.id for cell in whole.cells] or [out.axes.id for out in whole.excluded]
-            self.progress.notice(f"--only matches no image. An id looks like {ids[0]}.")
-        return plan
+        filled_bases = {name: self._base(name) for name in filled_base_names(matrix, base.platform)}
+        request = Request(
+            matrix, base, extras, wheels, HostVersions(drivers, jetpack), filled_bases
+        )
+        pins_plain_cells = self.purpose not in ("plan", "compare")
+        if not (pins_plain_cells or request.may_need_an_index):
+            return Resolver(request)
+        from imagesmith.resolve.lookup import Lookup
 
-    def notice_old_drivers(self, plan: Plan) -> None:
-        """Says which drivers are left out, where neither the user nor the host has named one."""
-        known = {*self.matrix.drivers, *self.host.archs}
-        if text := drivers_left_out([c for c in plan.cells if c.axes.arch not in known]):
-            self.progress.notice(text)
+        return Resolver(request, Lookup(self._session, pins_plain_cells))
 
-    def _notice_unused(self, own: Extras, plan: Plan) -> None:
-        """A matrix's other frameworks may have been left out on purpose. A flag's file was not."""
-        used = {file.name for cell in plan.cells for file in cell.extras.checks}
-        used |= {each.name for cell in plan.cells for each in cell.extras.extensions}
-        given = {file.name for file in read_check_files(self.checks)}
-        for file in (file for file in own.checks if plan.cells and file.name not in used):
+    def _base(self, name: str | None) -> BaseImage:
+        """Looks inside a base image if the command can, and otherwise goes by the image's name."""
+        platform = self.matrix.platform or host_platform()
+        if name is None or PLACEHOLDER.search(name) or all(map(is_tegra, self.matrix.arch)):
+            return assume_base(name, platform)
+        from imagesmith.resolve.system.base_image import find_image, look_inside
+
+        if self.purpose == "push" and not self.bases.at_hand(name, platform):
+            return self._base_in_registry(name, platform)
+        if self.purpose in ("build", "push"):
+            _, image = self.bases.fetch(self.engine, name, platform)
+            return look_inside(self.engine, name, image, platform)
+        if self.cells.wheelhouse:
+            image = find_image(self.engine, name, self.progress, offline=True)
+            return look_inside(self.engine, name, image, platform)
+        with suppress(HostError):
+            locked = self.bases.at_hand(name, platform)
+            if self.purpose == "lock" and not locked:
+                locked = self.bases.pulled(name, platform)
+            local_image = locked[1] if locked else self.engine.image(name)
+            if local_image:
+                return look_inside(self.engine, name, local_image, platform)
+        self.progress.notice(
+            f"No engine here has {name}, so its contents are assumed from its name."
+        )
+        return assume_base(name, platform)
+
+    def _base_in_registry(self, name: str, platform: Platform) -> BaseImage:
+        """Looks inside a base image by reading its layers from its registry, with no engine."""
+        from imagesmith.builder.layered.base import Base
+
+        self.progress.stage("base", f"reading {name}")
+        base = Base(name, platform, self.bases, partial(self.progress.detail, "base")).look_inside()
+        self.progress.done("base", "ready")
+        return base
+
+    def _notice_unused_files(self, plan: Plan) -> None:
+        """Says which checks and extensions are for a framework that no image has.
+
+        A matrix's other frameworks may have been left out on purpose. A file in --checks was not,
+        so that is an error.
+        """
+        from_flags = {file.name for file in read_check_files(self.checks)}
+        if not plan.cells:
+            return
+        used: set[str] = set()
+        for cell in plan.cells:
+            used.update(file.name for file in cell.extras.checks)
+            used.update(extension.name for extension in cell.extras.extensions)
+        for file in self.own.checks:
+            if file.name in used:
+                continue
             message = f"No image has {file.framework}, so none runs {file.name}.py."
-            if file.name in given:
+            if file.name in from_flags:
                 raise InputError(message, "Add that framework, or leave the file out of --checks.")
             self.progress.notice(message)
-        for name in (each.name for each in own.extensions if plan.cells and each.name not in used):
-            self.progress.notice(f"No image has the framework of the extension {name}.")
+        for extension in self.own.extensions:
+            if extension.name not in used:
+                message = f"No image has the framework of the extension {extension.name}."
+                self.progress.notice(message)
 
-    def renderer(self, plan: Plan) -> "Renderer":
-        from imagesmith.builder.apt_lock import AptLock
-        from imagesmith.builder.renderer import Renderer
-        from imagesmith.resolve.locker import Locker
 
-        locker = Locker(self.lock, plan.base, self.network, self.cells.wheelhouse, self._metadata)
-        return Renderer(plan, locker, self.bases, AptLock(self.lock, self.network, self.progress))
+def _require_fit_for_a_wheelhouse(matrix: Matrix) -> None:
+    """Raises an error if the matrix asks for something that an offline build cannot do."""
+    if matrix.dockerfile:
+        message = "--wheelhouse is for the images that imagesmith writes the Dockerfile of."
+        raise InputError(message, "Leave it out, and have your Dockerfile copy the wheels.")
+    if not matrix.base:
+        raise InputError(
+            "--wheelhouse builds with the base's own Python, and no base is named.",
+            "Add --base IMAGE, such as a python:3.12 image that the engine already has.",
+        )
+    if matrix.platform not in (None, host_platform()):
+        raise InputError(
+            f"--wheelhouse installs with this host's uv, which is not for {matrix.platform}.",
+            "Take the wheelhouse to such a host, and build there.",
+        )
+    if matrix.apt:
+        raise InputError(
+            "The matrix has `apt` packages, which need a network.",
+            "Put them in the base image, and take them out of the matrix.",
+        )

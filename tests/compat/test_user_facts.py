@@ -50,10 +50,10 @@ def verdict(version, cuda):
     return judge(certificate.record, certificate.scan, certificate.question()).verdict
 
 
-def test_plan_takes_a_new_release_toolkit_and_gpu_from_the_users_files(facts):
+def test_plan_takes_a_new_release_toolkit_and_gpu_from_the_users_files(facts, no_index):
     flags = ("plan", "--json", "--framework", "torch==9.1.0", "--cuda=19.10", "--cudnn=15")
     (guessed,) = imagesmith(*flags, "--arch", "190").json["cells"]
-    assert codes(guessed, "warnings") == ["unknown"] * 3
+    assert codes(guessed, "warnings") == ["unknown"] * 3 + ["index-unreachable"]
 
     archs = '190 = { first = "19.10", gpus = ["Z100"] }'
     facts(torch=TORCH, toolkits=TOOLKITS, archs=archs, cudnn='"15.0" = { cuda = [19] }')

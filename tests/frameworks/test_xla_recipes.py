@@ -8,10 +8,11 @@ from imagesmith.frameworks.recipe import Wheel
 from imagesmith.frameworks.registry import recipes
 
 JAX, TENSORFLOW = recipes()["jax"], recipes()["tensorflow"]
+GUESSED = ["unknown", "index-unreachable"]  # the warnings for an unlisted release with no network
 
 
 @pytest.fixture
-def plan(capsys, tmp_path, monkeypatch):
+def plan(capsys, tmp_path, monkeypatch, no_index):
     monkeypatch.chdir(tmp_path)
 
     def run(flags):
@@ -34,7 +35,7 @@ def build_of(recipe, version, cuda):
         ("jax --arch V100", "jax0.12.1-cuda12.6-cudnn9-py3.12-sm70", []),
         ("jax --arch 80 --python 3.10", "jax0.6.2-cuda12.8-cudnn9-py3.10-sm80", []),
         ("jax==0.9.0.1 --arch 80", "jax0.9.0.1-cuda13.0-cudnn9-py3.12-sm80", []),
-        ("jax==0.13 --arch 90 --cuda 13.0", "jax0.13.0-cuda13.0-cudnn9-py3.12-sm90", ["unknown"]),
+        ("jax==0.13 --arch 90 --cuda 13.0", "jax0.13.0-cuda13.0-cudnn9-py3.12-sm90", GUESSED),
         ("tf --arch 80", "tensorflow2.22.0-cuda12.9-cudnn9-py3.12-sm80", []),
         ("tf --arch 86 --driver 555", "tensorflow2.22.0-cuda12.5-cudnn9-py3.12-sm86", []),
         ("tf --arch V100", "tensorflow2.22.0-cuda12.6-cudnn9-py3.12-sm70", []),
@@ -45,7 +46,7 @@ def build_of(recipe, version, cuda):
         (
             "tf==2.23 --arch 80 --cuda 13.0",
             "tensorflow2.23.0-cuda13.0-cudnn9-py3.12-sm80",
-            ["unknown"],
+            GUESSED,
         ),
     ],
 )

@@ -54,6 +54,8 @@ def test_which_gpu_a_frameworks_release_would_lose(project, matrix, publish):
 
 def test_a_gpu_that_another_framework_serves_is_not_lost(project, matrix, publish):
     publish("tensorflow", "2.22.1")
+    publish("cuda-toolkit", "12.9.1")
+    publish("nvidia-nvjitlink-cu12", "12.9.86")
     path = matrix("frameworks: {torch: 2.11.0, tensorflow: 2.22.0}\narch: [A100, H100]")
     (newer,) = api.outdated("tensorflow", matrix=path).packages[0].newer
     assert (newer.version, newer.fits) == ("2.22.1", "unconfirmed")

@@ -7,17 +7,19 @@ from hypothesis import strategies as st
 from imagesmith.cli.main import main
 from imagesmith.compat.archs import is_tegra, known_archs
 from imagesmith.compat.toolkits import known_toolkits
+from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.recipe import Wheel
 from imagesmith.frameworks.registry import recipes
 from imagesmith.plan.base_image import BaseImage, BasePython, assume_base
-from imagesmith.resolve.resolver import make_plan
+from imagesmith.resolve.candidates.planner import HostVersions
+from imagesmith.resolve.resolver import Request, Resolver, make_plan
 from tests.cli_runner import codes
 from tests.config.test_matrix_file import EXAMPLE
 
 
 @pytest.fixture
-def plan(capsys, tmp_path, monkeypatch):
+def plan(capsys, tmp_path, monkeypatch, no_index):
     monkeypatch.chdir(tmp_path)
 
     def run(flags):
@@ -121,7 +123,8 @@ def test_bad_usage(plan, flags):
 def test_the_hosts_driver_steers_but_excludes_nothing():
     def cell(**keys):
         matrix = Matrix.model_validate({"frameworks": "torch", "arch": "80", **keys})
-        return make_plan(matrix, assume_base(), host_drivers={80: "535.104"}).cells[0]
+        request = Request(matrix, assume_base(), Extras(), host=HostVersions({80: "535.104"}))
+        return Resolver(request).choose_versions().cells[0]
 
     assert cell().axes.cuda == "12.6"
     assert cell(driver="580").axes.cuda == "13.2"
@@ -137,9 +140,13 @@ def test_a_cuda_base_and_a_wheelhouse_narrow_the_choice():
         "mine", pythons={"3.11": BasePython("/usr/bin/python3", "3.11.2", True, False)}
     )
     wheels = [Wheel("torch", "2.13.0+cpu", ()), Wheel("torch", "2.9.1+cu130", ("3.11",))]
-    planned = make_plan(matrix, base, wheels)
+
+    def offline(wheels):
+        return Resolver(Request(matrix, base, Extras(), wheels)).choose_versions()
+
+    planned = offline(wheels)
     assert [cell.id for cell in planned.cells] == ["torch2.9.1-cuda13.0-cudnn9-py3.11-sm90"]
-    assert make_plan(matrix, base, wheels[:1]).excluded[0].reasons[0].code == "cpu-only-build"
+    assert offline(wheels[:1]).excluded[0].reasons[0].code == "cpu-only-build"
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

@@ -8,6 +8,7 @@ from imagesmith import api
 from imagesmith.plan.base_image import BaseImage, BasePython
 from imagesmith.resolve import locker
 from imagesmith.resolve.lockfile import CondaEnvironment
+from imagesmith.resolve.uv_run import UvRun
 from imagesmith.workflows.selection import Selection
 from tests.wheels import write_files
 
@@ -65,3 +66,24 @@ def project(tmp_path, index, own_record, monkeypatch):
     )
     monkeypatch.setattr(locker.Locker, "_conda", no_conda)
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def no_index(monkeypatch):
+    """Makes every request to a package index fail at once, as on a host with no network."""
+    monkeypatch.setenv("IMAGESMITH_INDEX_URL", "http://127.0.0.1:1/simple")
+    monkeypatch.setenv("IMAGESMITH_TORCH_INDEX_URL", "http://127.0.0.1:1/whl")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+
+
+@pytest.fixture
+def uv_runs(monkeypatch):
+    """Collects the requirements of each run of uv."""
+    runs, run_uv = [], UvRun.compile
+
+    def counted(self, *arguments):
+        runs.append(list(self.requirements))
+        return run_uv(self, *arguments)
+
+    monkeypatch.setattr(UvRun, "compile", counted)
+    return runs

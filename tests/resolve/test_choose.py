@@ -16,7 +16,8 @@ def _libraries(_served_index, tmp_path_factory):
     wheels.fill_pypi(folder)
     for path in folder.glob("torch-2.1[23]*"):
         path.unlink()
-    wheels.wheel(folder, "nvidia-cuda-runtime-cu12", "12.8.90", tag=LINUX)
+    for version in ("12.8.90", "12.9.79"):
+        wheels.wheel(folder, "nvidia-cuda-runtime-cu12", version, tag=LINUX)
     wheels.torch_wheel(folder, "2.10.0", "12.8", ["nvidia-cuda-runtime-cu12==12.8.90"])
     wheels.torch_wheel(folder, "2.14.0", "13.0", ["nvidia-cuda-runtime==13.0.96"])
     wheels.torch_wheel(

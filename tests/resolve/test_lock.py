@@ -6,12 +6,16 @@ from pathlib import Path
 import pytest
 
 from imagesmith._util.network import Network
+from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
+from imagesmith.config.packages import Packages
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.plan.base_image import BaseImage, BasePython
 from imagesmith.resolve.locker import Locker
 from imagesmith.resolve.lockfile import LockFile, read_lock, write_lock
-from imagesmith.resolve.resolver import make_plan
+from imagesmith.resolve.lookup import Lookup
+from imagesmith.resolve.resolver import Request, Resolver
+from imagesmith.resolve.session import Session
 from imagesmith.resolve.uv import Target
 from imagesmith.resolve.wheelhouse import fill
 from tests import wheels
@@ -25,10 +29,12 @@ STORED = Path(__file__).parents[1] / "stored"
 def pin(tmp_path, index):
     def run(torch="2.11.0", wheelhouse=None, upgrade=False, frozen=False, **keys):
         matrix = Matrix.model_validate({"frameworks": {"torch": torch}, "arch": "80", **keys})
-        (cell,) = make_plan(matrix, BASE).cells
-        path, network = tmp_path / "a.lock", Network.from_host()
-        lock = LockFile(path, upgrade=upgrade, frozen=frozen)
-        return Locker(lock, BASE, network, wheelhouse).pin(cell)
+        lock = LockFile(tmp_path / "a.lock", upgrade=upgrade, frozen=frozen)
+        session = Session(lock, Network.from_host(), wheelhouse)
+        request = Request(matrix, BASE, Extras(Packages(matrix.pip)))
+        resolver = Resolver(request, Lookup(session, pins_plain_cells=True))
+        (cell,) = resolver.pin(resolver.choose_versions()).cells
+        return Locker(session, BASE).pin(cell)
 
     return run
 

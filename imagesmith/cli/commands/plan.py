@@ -48,7 +48,7 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    """Prints the plan. Returns 1 if the plan has no image to build."""
+    """Prints the plan. Returns 1 if it has no image to build, or packages that conflict."""
     gc.disable()  # a large plan makes many objects, and next to no garbage
     try:
         plan = call_with_progress(api.plan, options)
@@ -61,7 +61,7 @@ def run(options: Namespace) -> int:
     finally:
         gc.freeze()
         gc.enable()
-    return 0 if plan.cells else 1
+    return 0 if plan.cells and not plan.errors else 1
 
 
 def _show_plan(plan: api.Plan) -> None:
@@ -71,6 +71,7 @@ def _show_plan(plan: api.Plan) -> None:
         show_table(("IMAGE", "OLDEST DRIVER"), rows)
     show_chosen({cell.id: cell.chosen for cell in plan.cells})
     show_findings("Warnings for", {cell.id: cell.warnings for cell in plan.cells})
+    show_findings("Error for", {error.id: error.findings for error in plan.errors})
     show_excluded(plan.excluded)
     archs_by_image: dict[str, list[str]] = {}
     for cell in plan.cells:
@@ -79,7 +80,10 @@ def _show_plan(plan: api.Plan) -> None:
         say()
         rows = [(image, ", ".join(archs)) for image, archs in archs_by_image.items()]
         show_table(("BUILT ONCE AS", "FOR"), rows)
-    say(f"\n{len(archs_by_image)} to build, {len(plan.excluded)} excluded.")
+    totals = f"{len(archs_by_image)} to build, {len(plan.excluded)} excluded"
+    if plan.errors:
+        totals += f", {len(plan.errors)} with errors"
+    say(f"\n{totals}.")
 
 
 def _oldest_driver(cell: api.Cell) -> str:
@@ -90,7 +94,10 @@ def _oldest_driver(cell: api.Cell) -> str:
 
 
 def _show_in_format(plan: api.Plan, format_name: str, wants_json: bool) -> None:
-    """Prints the plan as a GitHub Actions matrix, or as a bake file."""
+    """Prints the plan as a GitHub Actions matrix or a bake file. Refuses a plan with errors."""
+    if plan.errors:
+        finding = plan.errors[0].findings[0]
+        raise api.UnsatisfiableError(finding.message, finding.remedy, finding.code)
     if format_name == "github":
         document, indent = _github_matrix(plan), None  # GitHub takes an output in one line
     else:

@@ -1,52 +1,81 @@
 """Chooses builds of several frameworks that one image can hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from imagesmith.compat.toolkits import known_toolkits
+from imagesmith.frameworks.recipe import Build
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
-from imagesmith.model.versions import AUTO, LATEST, major, numbers, starts_with
-from imagesmith.resolve.candidates.choose import Choice, Chooser
+from imagesmith.model.versions import AUTO, LATEST, major, numbers
+from imagesmith.resolve.candidates.choose import Candidate, Chooser
+from imagesmith.resolve.candidates.fit import distinct
+from imagesmith.resolve.candidates.offer import accepts
+
+# The subject of the finding that each framework works alone, but not together with the others.
+FRAMEWORKS_TOGETHER = "frameworks"
 
 
-def choose_combined(chooser: Chooser, wanted: Axes) -> Choice | list[Finding]:
-    """They must agree on CUDA, cuDNN and Python. The first one's own choice is tried first."""
+def choose_combined(chooser: Chooser, wanted: Axes) -> Candidate | list[Finding]:
+    """Returns a build of each wanted framework, all on one CUDA, cuDNN and Python, or why not."""
     if len(wanted.releases) == 1:
         return chooser.choose(wanted)
-    each = [replace(wanted, releases=(release,)) for release in wanted.releases]
-    alone = [chooser.choose(axes) for axes in each]
-    if reasons := [reason for found in alone if isinstance(found, list) for reason in found]:
-        return list(dict.fromkeys(reasons))
-    choices = [choice for choice in alone if isinstance(choice, Choice)]
-    builds = [choice.builds[0] for choice in choices]
-    toolkits = [*(build.cuda for build in builds), *reversed(known_toolkits())]
-    pythons = [choice.python for choice in choices]
+    alone: list[Candidate] = []
+    reasons: list[Finding] = []
+    for release in wanted.releases:
+        outcome = chooser.choose(replace(wanted, releases=(release,)))
+        if isinstance(outcome, Candidate):
+            alone.append(outcome)
+        else:
+            reasons += outcome
+    if reasons:
+        return list(distinct(reasons))
+    for axes in _versions_to_try(wanted, alone):
+        joined = _choose_all(chooser, axes, allows_unconfirmed=axes.cuda == wanted.cuda)
+        if joined:
+            return joined
+    apart = "; ".join(_describe(candidate.builds[0]) for candidate in alone)
+    message = f"No CUDA, cuDNN and Python suit them all. Apart, they would be: {apart}."
+    remedy = "Choose other releases, or an image for each."
+    return [Finding("library-mismatch", message, remedy, subject=FRAMEWORKS_TOGETHER)]
+
+
+def _versions_to_try(wanted: Axes, alone: Sequence[Candidate]) -> Iterator[Axes]:
+    """Yields `wanted` with each CUDA, Python and cuDNN that the frameworks might agree on.
+
+    What each framework would take alone comes first, starting with the first framework.
+    """
+    builds = [candidate.builds[0] for candidate in alone]
+    toolkits = [build.cuda for build in builds] + known_toolkits()[::-1]
+    toolkits = [cuda for cuda in dict.fromkeys(toolkits) if accepts(wanted.cuda, cuda)]
+    pythons = [candidate.python for candidate in alone]
     if wanted.python in (AUTO, LATEST):
         pythons += reversed(builds[0].pythons)
     cudnns = [str(major(build.cudnn)) for build in builds if build.cudnn]
-    for cuda in dict.fromkeys(toolkits):
-        if numbers(wanted.cuda) and not starts_with(cuda, wanted.cuda):
-            continue
-        for python in dict.fromkeys(pythons):
-            for cudnn in [wanted.cudnn] if numbers(wanted.cudnn or "") else cudnns or [AUTO]:
-                found = [
-                    chooser.choose(replace(axes, cuda=cuda, cudnn=cudnn, python=python))
-                    for axes in each
-                ]
-                if joined := _join(found, may_be_unconfirmed=cuda == wanted.cuda):
-                    return joined
-    apart = "; ".join(
-        str(build) + (f" and cuDNN {major(build.cudnn)}" if build.cudnn else "") for build in builds
-    )
-    message = f"No CUDA, cuDNN and Python suit them all. Apart, they would be: {apart}."
-    return [Finding("library-mismatch", message, "Choose other releases, or an image for each.")]
+    if wanted.cudnn and numbers(wanted.cudnn):
+        cudnns = [wanted.cudnn]
+    for cuda, python, cudnn in product(toolkits, dict.fromkeys(pythons), cudnns or [AUTO]):
+        yield replace(wanted, cuda=cuda, cudnn=cudnn, python=python)
 
 
-def _join(found: Sequence[Choice | list[Finding]], may_be_unconfirmed: bool) -> Choice | None:
-    choices = [choice for choice in found if isinstance(choice, Choice)]
-    builds = tuple(choice.builds[0] for choice in choices)
-    if len(choices) < len(found) or (any(b.on_request for b in builds) and not may_be_unconfirmed):
-        return None
-    warnings = dict.fromkeys(warning for choice in choices for warning in choice.warnings)
-    return Choice(builds, choices[0].python, tuple(warnings))
+def _choose_all(chooser: Chooser, axes: Axes, allows_unconfirmed: bool) -> Candidate | None:
+    """Returns a build of every framework for exactly these versions, or None if one has none."""
+    builds = []
+    warnings: list[Finding] = []
+    for release in axes.releases:
+        candidate = chooser.choose(replace(axes, releases=(release,)))
+        if not isinstance(candidate, Candidate):
+            return None
+        if candidate.builds[0].on_request and not allows_unconfirmed:
+            return None
+        builds.append(candidate.builds[0])
+        warnings += candidate.warnings
+    return Candidate(tuple(builds), axes.python, distinct(warnings))
+
+
+def _describe(build: Build) -> str:
+    """Returns a text such as "torch 2.9.1 with CUDA 12.8 and cuDNN 9"."""
+    if build.cudnn:
+        return f"{build} and cuDNN {major(build.cudnn)}"
+    return str(build)

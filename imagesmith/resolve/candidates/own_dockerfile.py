@@ -1,4 +1,4 @@
-"""Plans the user's own Dockerfile: one image for each distinct set of its arguments. Pure."""
+"""Makes cells for the user's own Dockerfile, and fills in placeholders such as {cuda}."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,15 +11,16 @@ from imagesmith.config.values import PLACEHOLDER
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.arch import dotted
 from imagesmith.model.cell import Axes
+from imagesmith.model.contents import Release
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import oldest_driver
 from imagesmith.model.versions import LATEST, numbers, series
-from imagesmith.resolve.candidates.toolkit import against_toolkit
+from imagesmith.resolve.candidates.fit import against_toolkit
 from imagesmith.resolve.cell import Cell, Excluded
 
-# The arguments that a Dockerfile gets if it declares them, each with the value that it takes.
-_USUAL = {
+# The arguments that a Dockerfile gets if it declares them, each with the axis that it takes.
+_USUAL_ARGUMENTS = {
     "CUDA_VERSION": "cuda",
     "CUDNN_VERSION": "cudnn",
     "PYTHON_VERSION": "python",
@@ -30,74 +31,92 @@ _USUAL = {
 }
 
 
-def values_of(axes: Axes) -> dict[str, str]:
-    """Returns what each placeholder stands for. One that is not fixed is left out."""
-    version = axes.framework_version
-    if version == LATEST:
-        version = next(iter(recipes()[axes.framework].releases))
-    versions = {"cuda": axes.cuda, "cudnn": axes.cudnn, "python": axes.python}
-    values = {name: value for name, value in versions.items() if value and numbers(value)}
+def placeholder_values(axes: Axes) -> dict[str, str]:
+    """Returns what each placeholder stands for. An axis that is `auto` has no value."""
+    values = {}
+    for axis, version in (("cuda", axes.cuda), ("cudnn", axes.cudnn), ("python", axes.python)):
+        if version and numbers(version):
+            values[axis] = version
     if axes.releases:
-        values |= {"framework": axes.framework, "framework_version": version}
-    return values | {"arch": ";".join(map(str, axes.image_archs))}
+        values["framework"] = axes.framework
+        values["framework_version"] = axes.framework_version
+        if axes.framework_version == LATEST:
+            values["framework_version"] = recipes()[axes.framework].newest_release
+    values["arch"] = ";".join(map(str, axes.image_archs))
+    return values
 
 
-def filled(template: str, values: Mapping[str, str], place: str) -> str:
-    for name in (name for name in PLACEHOLDER.findall(template) if name not in values):
-        axis = "frameworks" if name.startswith("framework") else name
-        message = f"{place}: {{{name}}} has no value, as `{axis}` is left to imagesmith."
-        raise InputError(message, f"List versions under `{axis}`.")
-    return PLACEHOLDER.sub(lambda found: values[found[1]], template)
+def fill_placeholders(template: str, values: Mapping[str, str], place: str) -> str:
+    """Replaces each {name} in the template. `place` is the template's line, for the error."""
+    for name in PLACEHOLDER.findall(template):
+        if name not in values:
+            axis = "frameworks" if name.startswith("framework") else name
+            message = f"{place}: {{{name}}} has no value, as `{axis}` is left to imagesmith."
+            raise InputError(message, f"List versions under `{axis}`.")
+    return PLACEHOLDER.sub(lambda match: values[match[1]], template)
 
 
-def plan_dockerfile(
-    wanted: Axes, matrix: Matrix, own: Extras, dockerfile: OwnDockerfile
+def dockerfile_cell(
+    wanted: Axes, matrix: Matrix, extras: Extras, dockerfile: OwnDockerfile
 ) -> Cell | Excluded:
-    """An axis that reaches no argument makes no difference to the image, and is not in its name."""
-    values = values_of(wanted)
-    usual = {
-        name: axis
-        for name, axis in _USUAL.items()
-        if name in dockerfile.arguments and axis in values and name not in matrix.args
-    }
-    arguments = {name: values[axis] for name, axis in usual.items()}
-    if "TORCH_CUDA_ARCH_LIST" in arguments:
-        arguments["TORCH_CUDA_ARCH_LIST"] = ";".join(map(dotted, wanted.image_archs))
-    used = set(usual.values())
-    for name, template in matrix.args.items():
-        arguments[name] = filled(template, values, matrix.place_of("args", name))
-        used.update(PLACEHOLDER.findall(template))
+    """Returns the cell that builds the user's Dockerfile with the arguments for `wanted`.
 
-    taken = {axis: value for axis, value in values.items() if axis in used}
-    drivers = matrix.drivers
-    archs = tuple(sorted(matrix.arch))
+    An axis that reaches no argument makes no difference to the image, so it is not in the name.
+    """
+    values = placeholder_values(wanted)
+    arguments, used_axes = _build_arguments(wanted, values, matrix, dockerfile)
+    used = {axis: value for axis, value in values.items() if axis in used_axes}
     axes = replace(
         wanted,
-        releases=_releases(taken, wanted),
-        cuda=taken.get("cuda", ""),
-        cudnn=taken.get("cudnn"),
-        python=taken.get("python", ""),
-        archs=wanted.archs if "arch" in used or len(archs) == 1 else archs,
+        releases=_releases(used, wanted),
+        cuda=used.get("cuda", ""),
+        cudnn=used.get("cudnn"),
+        python=used.get("python", ""),
         own_dockerfile=True,
     )
-    cuda = series(axes.cuda) if "." in axes.cuda else None
-    driver = oldest_driver(map(drivers.get, wanted.image_archs))
-    if cuda and (reasons := against_toolkit(cuda, wanted.image_archs, driver)):
-        return Excluded(axes, tuple(reasons), None)
-    unused = [axis for axis in values if axis in _USUAL.values() and axis not in {*used, "arch"}]
-    floor = driver_floor_of((), cuda, axes.arch) if cuda else None
-    warnings = tuple(_unused(axis, dockerfile) for axis in unused)
-    return Cell(axes, (), floor, own, warnings, arguments=arguments)
+    if "arch" not in used and len(matrix.arch) > 1:
+        axes = replace(axes, archs=tuple(sorted(matrix.arch)))
+    floor = None
+    if "." in axes.cuda:
+        driver = oldest_driver(map(matrix.drivers.get, wanted.image_archs))
+        reasons = against_toolkit(series(axes.cuda), wanted.image_archs, driver)
+        if reasons:
+            return Excluded(axes, tuple(reasons))
+        floor = driver_floor_of((), series(axes.cuda), axes.arch)
+    warnings = []
+    for argument, axis in _USUAL_ARGUMENTS.items():
+        if axis in values and axis not in used and axis != "arch":
+            warnings.append(_unused_axis_warning(axis, argument, dockerfile))
+    return Cell(axes, (), floor, extras, tuple(warnings), arguments=arguments)
 
 
-def _releases(taken: Mapping[str, str], wanted: Axes) -> tuple[tuple[str, str], ...]:
-    if not taken.keys() & {"framework", "framework_version"}:
+def _build_arguments(
+    wanted: Axes, values: Mapping[str, str], matrix: Matrix, dockerfile: OwnDockerfile
+) -> tuple[dict[str, str], set[str]]:
+    """Returns the Dockerfile's arguments with their values, and the axes that those use."""
+    arguments = {}
+    used_axes = set()
+    for name, axis in _USUAL_ARGUMENTS.items():
+        if name in dockerfile.arguments and axis in values and name not in matrix.args:
+            arguments[name] = values[axis]
+            used_axes.add(axis)
+    if "TORCH_CUDA_ARCH_LIST" in arguments:
+        arguments["TORCH_CUDA_ARCH_LIST"] = ";".join(map(dotted, wanted.image_archs))
+    for name, template in matrix.args.items():
+        arguments[name] = fill_placeholders(template, values, matrix.place_of("args", name))
+        used_axes.update(PLACEHOLDER.findall(template))
+    return arguments, used_axes
+
+
+def _releases(used: Mapping[str, str], wanted: Axes) -> tuple[Release, ...]:
+    """Returns the cell's framework, if an argument takes its name or its version."""
+    if "framework" not in used and "framework_version" not in used:
         return ()
-    return ((wanted.framework, taken.get("framework_version", "")),)
+    return ((wanted.framework, used.get("framework_version", "")),)
 
 
-def _unused(axis: str, dockerfile: OwnDockerfile) -> Finding:
-    argument = next(name for name, value in _USUAL.items() if value == axis)
+def _unused_axis_warning(axis: str, argument: str, dockerfile: OwnDockerfile) -> Finding:
+    """Returns the warning that no argument of the Dockerfile takes an axis of the matrix."""
     return Finding(
         "axis-unused",
         f"No argument of {dockerfile.path.name} takes the matrix's {axis.replace('_', ' ')}.",

@@ -1,30 +1,33 @@
-"""Turns one combination of a matrix into a cell, or into the reasons why not."""
+"""Makes a cell from one combination of a matrix and the needs of its packages.
+
+The planner asks no index. It goes by the tables, and by the needs that it is given.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from packaging.requirements import Requirement
-
 from imagesmith.compat import forward
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import JetPack
-from imagesmith.compat.toolkits import JIT_SWITCH_SINCE, driver_floor_of, required_floor
+from imagesmith.compat.toolkits import driver_floor_of, is_new_major, required_floor
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
-from imagesmith.frameworks.recipe import Wheel, toolkits_in
-from imagesmith.frameworks.registry import recipes
+from imagesmith.frameworks.recipe import Wheel
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import oldest_driver
-from imagesmith.model.versions import at_least, numbers, starts_with
+from imagesmith.model.versions import AUTO, at_least, numbers, starts_with
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve.candidates import jetson
-from imagesmith.resolve.candidates.choose import Choice, Chooser
+from imagesmith.resolve.candidates.alternative import AlternativeFinder
+from imagesmith.resolve.candidates.choose import Candidate, Chooser, Conditions
 from imagesmith.resolve.candidates.combine import choose_combined
-from imagesmith.resolve.candidates.stated import Stated
+from imagesmith.resolve.candidates.no_build import CudaSource
+from imagesmith.resolve.candidates.offer import Offer
+from imagesmith.resolve.candidates.stated import Stated, newest_python
 from imagesmith.resolve.candidates.toolkit import choose_toolkit
-from imagesmith.resolve.cell import Cell, Excluded, axes_of
+from imagesmith.resolve.cell import Alternative, Cell, Excluded, axes_of
 from imagesmith.resolve.needs import Needs
 
 
@@ -37,46 +40,44 @@ class HostVersions:
 
 
 class Planner:
+    """Makes the cells of a matrix that are built on one base."""
+
     def __init__(
         self,
         matrix: Matrix,
         base: BaseImage,
         wheels: Sequence[Wheel] | None,
-        here: HostVersions,
-        own: Extras,
+        host: HostVersions,
+        extras: Extras,
     ) -> None:
-        self.matrix, self.base, self.here, self.own = matrix, base, here, own
-        self.stated = Stated(own.packages, base.platform.machine)
-        self._wheels, self._own_for = wheels, cache(self._extras_for)
+        self.matrix = matrix
+        self.base = base
+        self.extras = extras
+        self.offer = Offer(base, wheels)
+        self.stated = Stated(extras.packages, base.platform.machine, bool(matrix.frameworks))
+        self._host = host
         self._drivers = matrix.drivers
+        self._extras_for = cache(self._select_extras)
+        self._alternatives = cache(AlternativeFinder)
         self._choosers: dict[object, Chooser] = {}
 
-    def plan(self, wanted: Axes, jetpack: str) -> Cell | Excluded:
-        """Goes by what the user's files state. Their packages may turn out to need more."""
+    def from_files(self, wanted: Axes, jetpack: str) -> Cell | Excluded:
+        """Returns the cell by what the user's files state. Their packages may need more."""
         needs = self.stated.needs(wanted)
         if isinstance(needs, Finding):
-            return Excluded(wanted, (needs,), None)
-        if any(map(is_tegra, wanted.image_archs)):
+            return Excluded(wanted, (needs,))
+        if is_tegra(wanted.arch):
             return self._for_jetson(replace(wanted, releases=needs.releases), jetpack)
-        planned = self.with_needs(wanted, needs, self.asked_driver(wanted))
-        if isinstance(planned, Cell) and (driver := self.host_driver(wanted)):
-            return prefer(self.with_needs(wanted, needs, driver), planned)
-        return planned
-
-    def asked_driver(self, wanted: Axes) -> str | None:
-        """Returns the oldest one that the matrix names for any of the image's GPUs."""
-        return oldest_driver(map(self._drivers.get, wanted.image_archs))
-
-    def host_driver(self, wanted: Axes) -> str | None:
-        """Returns the one that steers the choice, where the matrix names none."""
-        drivers = filter(None, map(self.here.drivers.get, wanted.image_archs))
-        return None if self.asked_driver(wanted) else next(drivers, None)
-
-    def driver_in_effect(self, wanted: Axes, driver: str | None) -> str | None:
-        """Returns the version of the base's own libcuda, where that takes the host's place."""
-        return forward.driver_in_effect(self.base.compat_driver, driver, wanted.image_archs)
+        anywhere = self.with_needs(wanted, needs, self.named_driver(wanted))
+        if isinstance(anywhere, Excluded):
+            return anywhere
+        host_driver = self.host_driver(wanted)
+        if host_driver is None:
+            return anywhere
+        return prefer_host(self.with_needs(wanted, needs, host_driver), anywhere)
 
     def with_needs(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
+        """Returns the best cell that meets the packages' needs and runs under the driver."""
         in_effect = self.driver_in_effect(wanted, driver)
         planned = self._on_driver(wanted, needs, in_effect)
         if isinstance(planned, Cell) and driver and in_effect and in_effect != driver:
@@ -84,189 +85,232 @@ class Planner:
             return replace(planned, warnings=(*planned.warnings, note))
         return planned
 
-    def _on_driver(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
-        cuda = needs.cuda if starts_with(needs.cuda, wanted.cuda) else wanted.cuda
-        asked = replace(
-            wanted,
-            releases=needs.releases,
-            cuda=cuda or wanted.cuda,
-            python=needs.python or wanted.python,
-        )
-        if not starts_with(cuda, needs.cuda):
-            message = f"Your packages are built for CUDA {needs.cuda}, not for {wanted.cuda}."
-            conflict = Finding(
-                "library-mismatch", message, "Set cuda to auto, or use other builds."
-            )
-            return Excluded(asked, (conflict,), None)
-        if not asked.releases:
-            return self._without_framework(asked, needs, driver)
-        chooser = self._chooser(asked, driver, self.base, needs)
-        choice = choose_combined(chooser, asked)
-        if not isinstance(choice, Choice):
-            alternative = None if len(asked.releases) > 1 else chooser.alternative(asked)
-            return Excluded(asked, tuple(choice), alternative)
-        if needs.torch_build.startswith("cu"):
-            builds = (
-                replace(build, local=needs.torch_build) if build.framework == "torch" else build
-                for build in choice.builds
-            )
-            choice = replace(choice, builds=tuple(builds))
-        return self._under_base(asked, self._cell(asked, choice, self.base, needs))
+    def named_driver(self, wanted: Axes) -> str | None:
+        """Returns the oldest driver that the matrix names for any of the image's GPUs."""
+        return oldest_driver(map(self._drivers.get, wanted.image_archs))
 
-    def _without_framework(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
-        own, _ = self._own_for((), needs.names)
-        if own.extensions:
-            needs = replace(needs, uses_toolkit=True, compiles="cuda")
-        offered = None if self._wheels is None else toolkits_in(self._wheels)
-        cuda = choose_toolkit(wanted, needs, driver, self.base, offered)
-        if not isinstance(cuda, str):
-            return Excluded(wanted, tuple(cuda), None)
-        python = self.pythons(wanted)[0]
-        axes = replace(wanted, cuda=cuda, cudnn=None, python=python)
-        floor = _driver_floor(axes, needs)
-        return self._under_base(wanted, Cell(axes, (), floor, own, needs.warnings, needs=needs))
+    def host_driver(self, wanted: Axes) -> str | None:
+        """Returns this host's driver, if the host has one of the GPUs and no driver is named."""
+        if self.named_driver(wanted):
+            return None
+        for arch in wanted.image_archs:
+            if self._host.drivers.get(arch):
+                return self._host.drivers[arch]
+        return None
+
+    def driver_in_effect(self, wanted: Axes, driver: str | None) -> str | None:
+        """Returns `driver`, or the version of the base's own libcuda where that takes its place."""
+        return forward.driver_in_effect(self.base.compat_driver, driver, wanted.image_archs)
 
     def pythons(self, wanted: Axes) -> list[str]:
-        """Lists those that an image could have, the preferred one first."""
-        able = self.stated.pythons(tuple(self.base.pythons), wanted.python)
-        newest = newest_python()
-        offered = [
-            python
-            for python in able
-            if (numbers(python) <= newest if self._wheels is None else python in self.base.pythons)
-        ]
-        return offered or able
+        """Lists the Pythons that an image could have, the preferred Python first."""
+        allowed = self.stated.pythons(tuple(self.base.pythons), wanted.python)
+        if self.offer.wheels is None:
+            available = [python for python in allowed if numbers(python) <= newest_python()]
+        else:
+            available = [python for python in allowed if python in self.base.pythons]
+        return available or allowed
 
-    def _extras_for(
+    def _on_driver(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
+        """Merges the needs into the wanted axes, and chooses builds or a toolkit for those."""
+        request = replace(
+            wanted,
+            releases=needs.releases,
+            cuda=_requested_cuda(wanted.cuda, needs.cuda),
+            python=needs.python or wanted.python,
+        )
+        if not starts_with(request.cuda, needs.cuda):
+            return Excluded(request, (self._cuda_conflict(wanted, needs, driver),))
+        if not request.releases:
+            return self._without_framework(request, needs, driver)
+        chooser = self._chooser(request, driver, self.base, needs)
+        candidate = choose_combined(chooser, request)
+        if not isinstance(candidate, Candidate):
+            return Excluded(request, tuple(candidate), self._alternative(chooser, request, needs))
+        if needs.torch_build.startswith("cu"):
+            candidate = _with_torch_build(candidate, needs.torch_build)
+        return self._with_base_floor(request, self._cell(request, candidate, needs))
+
+    def _cuda_conflict(self, wanted: Axes, needs: Needs, driver: str | None) -> Finding:
+        """Returns the finding that the packages and the matrix name different toolkits.
+
+        The remedy offers `auto` only if the packages' own toolkit would work.
+        """
+        message = f"Your packages are built for CUDA {needs.cuda}, not for {wanted.cuda}."
+        remedy = f"Use builds of them for CUDA {wanted.cuda}."
+        if isinstance(self._on_driver(replace(wanted, cuda=AUTO), needs, driver), Cell):
+            remedy = "Set cuda to auto, or use other builds."
+        return Finding("library-mismatch", message, remedy)
+
+    def _alternative(self, chooser: Chooser, request: Axes, needs: Needs) -> Alternative | None:
+        """Returns the nearest cell that works, unless the user's files would refuse its flags."""
+        if len(request.releases) > 1:
+            return None
+        alternative = self._alternatives(chooser).find(request)
+        if alternative and starts_with(alternative.axes.cuda, needs.cuda):
+            return alternative
+        return None
+
+    def _without_framework(self, wanted: Axes, needs: Needs, driver: str | None) -> Cell | Excluded:
+        """Returns a cell with only a Python, and a toolkit if the packages need one."""
+        extras, _ = self._extras_for((), needs.names)
+        if extras.extensions:
+            needs = replace(needs, uses_toolkit=True, compiles="cuda")
+        cuda = choose_toolkit(wanted, needs, driver, self.offer)
+        if not isinstance(cuda, str):
+            return Excluded(wanted, tuple(cuda))
+        axes = replace(wanted, cuda=cuda, cudnn=None, python=self.pythons(wanted)[0])
+        cell = Cell(axes, (), _driver_floor(axes, needs), extras, needs.warnings, needs=needs)
+        return self._with_base_floor(wanted, cell)
+
+    def _select_extras(
         self, frameworks: tuple[str, ...], names: tuple[str, ...] = ()
     ) -> tuple[Extras, list[Finding]]:
-        own = replace(self.own, packages=self.own.packages.named(names))
-        return own.for_image(frameworks, bool(self.matrix.frameworks))
+        """Returns the user's additions to an image with these frameworks, and what was left out.
 
-    def _under_base(self, wanted: Axes, cell: Cell) -> Cell | Excluded:
-        """A base may refuse to start on a driver that would run its CUDA."""
-        cuda = self.base.required_cuda
-        env = {"NVIDIA_REQUIRE_CUDA": f"cuda>={cuda}"} if cuda else {}
-        floor = required_floor(env | self.matrix.env)
+        `names` are the names of the packages that the files give by address alone.
+        """
+        extras = replace(self.extras, packages=self.extras.packages.named(names))
+        return extras.for_image(frameworks, bool(self.matrix.frameworks))
+
+    def _with_base_floor(self, wanted: Axes, cell: Cell) -> Cell | Excluded:
+        """Raises the cell's driver floor to what NVIDIA_REQUIRE_CUDA demands, or excludes it.
+
+        A base may refuse to start on a driver that would run its CUDA.
+        """
+        env = dict(self.matrix.env)
+        if self.base.required_cuda:
+            env.setdefault("NVIDIA_REQUIRE_CUDA", f"cuda>={self.base.required_cuda}")
+        floor = required_floor(env)
         if not floor or (cell.driver_floor and at_least(cell.driver_floor, floor.driver)):
             return cell
-        driver = self.driver_in_effect(wanted, self.asked_driver(wanted))
+        driver = self.driver_in_effect(wanted, self.named_driver(wanted))
         if driver and not at_least(driver, floor.driver):
-            return Excluded(wanted, (floor.against(driver),), None)
+            return Excluded(wanted, (floor.against(driver),))
         return replace(cell, driver_floor=floor.driver)
 
     def _chooser(self, wanted: Axes, driver: str | None, base: BaseImage, needs: Needs) -> Chooser:
-        compiles = needs.compiles == "cuda" or bool(self._own_for(wanted.frameworks)[0].extensions)
-        key = (wanted.image_archs, driver, base.name, base.jetpack, compiles)
+        """Returns the chooser for an image's conditions. Cells share it, as it caches much."""
+        extras, _ = self._extras_for(wanted.frameworks)
+        compiles_cuda = needs.compiles == "cuda" or bool(extras.extensions)
+        cuda_source: CudaSource = "matrix"
+        if base.jetpack:
+            cuda_source = "jetpack"
+        elif wanted.cuda == needs.cuda:
+            cuda_source = "files"
+        archs, facts = wanted.image_archs, needs.wheel_facts or ()
+        key = (archs, driver, base.name, base.jetpack, compiles_cuda, cuda_source, facts)
         if key not in self._choosers:
+            offer = Offer(base, self.offer.wheels, facts)
             self._choosers[key] = Chooser(
-                wanted.image_archs, driver, base, self._wheels, compiles, self.stated
+                Conditions(archs, driver, offer, self.stated, compiles_cuda, cuda_source)
             )
         return self._choosers[key]
 
     def _for_jetson(self, wanted: Axes, jetpack: str) -> Cell | Excluded:
-        if self._wheels is not None:
+        """Returns the cell on the first JetPack that works, or the most telling refusal."""
+        if self.offer.wheels is not None:
             message = "A Jetson image takes its Python and libraries from apt."
-            return Excluded(
-                wanted, (Finding("no-such-build", message, "Drop --wheelhouse."),), None
-            )
+            return Excluded(wanted, (Finding("no-such-build", message, "Drop --wheelhouse."),))
         if not wanted.releases:
             message = "A Jetson image is built around one framework, and none is named."
-            return Excluded(wanted, (Finding("no-framework", message, "Add `frameworks`."),), None)
-        attempts: list[tuple[JetPack, Excluded]] = []
-        for pack in jetson.fitting_jetpacks(wanted, jetpack, self.here.jetpack):
-            if isinstance(pack, Finding):
-                return Excluded(wanted, (pack,), None)
+            return Excluded(wanted, (Finding("no-framework", message, "Add `frameworks`."),))
+        packs = jetson.fitting_jetpacks(wanted, jetpack, self._host.jetpack)
+        if isinstance(packs, Finding):
+            return Excluded(wanted, (packs,))
+        refusals = {}
+        for pack in packs:
             planned = self._on_jetpack(replace(wanted, variant=f"jp{pack.version}"), pack)
             if isinstance(planned, Cell):
                 return planned
-            attempts.append((pack, planned))
-        # The most telling refusal is from a JetPack that has a wheel's Python, or that needs one.
-        pythons = {python for wheel in self.own.wheels for python in wheel.pythons}
-        return min(attempts, key=lambda a: (a[0].python not in pythons, a[0].generic))[1]
+            refusals[pack] = planned
+        # The most telling refusal is from a JetPack that has a wheel's Python, or needs a wheel.
+        pythons: set[str] = set()
+        for wheel in self.extras.wheels:
+            pythons.update(wheel.pythons)
+        return refusals[min(packs, key=lambda pack: (pack.python not in pythons, pack.generic))]
 
     def _on_jetpack(self, wanted: Axes, pack: JetPack) -> Cell | Excluded:
-        matrix, wheels = self.matrix, self.own.wheels
-        given = any(wheel.framework == wanted.framework for wheel in wheels)
-        is_own = given or not pack.generic or (matrix.from_source and wanted.framework == "torch")
-        base = jetson.jetson_base(pack, matrix.base, is_own)
-        if is_own:
-            choice = jetson.own_build(wanted, pack, wheels, matrix.from_source)
+        """Returns the cell on one JetPack: from the user's wheel, from source, or from an index."""
+        matrix, wheels = self.matrix, self.extras.wheels
+        has_wheel = any(wheel.framework == wanted.framework for wheel in wheels)
+        is_from_source = matrix.from_source and wanted.framework == "torch"
+        uses_jetpack_cuda = has_wheel or is_from_source or not pack.generic
+        base = jetson.jetson_base(pack, matrix.base, uses_jetpack_cuda)
+        if uses_jetpack_cuda:
+            candidate = jetson.choose_wheel_or_source(wanted, pack, wheels, matrix.from_source)
         else:
             fixed = replace(wanted, cuda=pack.cuda, python=pack.python)
-            choice = choose_combined(self._chooser(wanted, None, base, Needs()), fixed)
-        if not isinstance(choice, Choice):
-            return Excluded(wanted, tuple(choice), None)
-        return self._cell(
-            wanted, replace(choice, warnings=(*choice.warnings, *_doubts(pack))), base, Needs()
+            candidate = choose_combined(self._chooser(wanted, None, base, Needs()), fixed)
+        if not isinstance(candidate, Candidate):
+            return Excluded(wanted, tuple(candidate))
+        warnings = (*candidate.warnings, *jetson.jetpack_warnings(pack))
+        cell = self._cell(wanted, replace(candidate, warnings=warnings), Needs())
+        if uses_jetpack_cuda:
+            warnings = (*cell.warnings, *jetson.companion_warnings(cell.extras.pip))
+            cell = replace(cell, warnings=warnings)
+        # A Jetson's driver is part of L4T, and has no floor of its own.
+        return replace(cell, axes=replace(cell.axes, l4t=pack.l4t), driver_floor=None, base=base)
+
+    def _cell(self, wanted: Axes, candidate: Candidate, needs: Needs) -> Cell:
+        """Turns a candidate into a cell, with the user's additions and all warnings."""
+        axes = axes_of(candidate.builds, candidate.python, wanted)
+        extras, skipped = self._extras_for(axes.frameworks, needs.names)
+        warnings = (*candidate.warnings, *skipped, *_unused_cudnn(wanted, axes), *needs.warnings)
+        return Cell(
+            axes,
+            candidate.builds,
+            _driver_floor(axes, needs),
+            extras,
+            warnings,
+            wheel=candidate.wheel,
+            source_edits=candidate.source_edits,
+            needs=needs,
         )
 
-    def _cell(self, wanted: Axes, choice: Choice, base: BaseImage, needs: Needs) -> Cell:
-        axes = axes_of(choice.builds, choice.python, wanted)
-        own, skipped = self._own_for(axes.frameworks, needs.names)
-        warnings = (*choice.warnings, *skipped, *_unused_cudnn(wanted, axes), *needs.warnings)
-        if choice.wheel or choice.source_edits is not None:
-            warnings += _for_the_cpu(own.pip)
-        if base.jetpack:  # its driver is part of L4T, and has no floor of its own
-            origin = (base, choice.wheel, choice.source_edits)
-            axes = replace(axes, l4t=base.jetpack.l4t)
-            return Cell(axes, choice.builds, None, own, warnings, *origin)
-        floor = _driver_floor(axes, needs)
-        return Cell(axes, choice.builds, floor, own, warnings, needs=needs)
 
-
-def _driver_floor(axes: Axes, needs: Needs) -> str | None:
-    is_newer = needs.newest_cuda and (needs.newest_cuda,) > numbers(axes.cuda)[:1]
-    cuda = f"{needs.newest_cuda}.0" if is_newer else axes.cuda
-    return driver_floor_of(axes.frameworks, cuda, axes.arch) if cuda else None
-
-
-def prefer(for_host: Cell | Excluded, anywhere: Cell) -> Cell:
-    """Takes what this host's driver runs. If it runs nothing, that is only a warning."""
+def prefer_host(for_host: Cell | Excluded, anywhere: Cell) -> Cell:
+    """Returns the cell for this host's driver. If there is none, `anywhere` gets a warning."""
     if isinstance(for_host, Cell):
         return for_host
     too_old = [finding for finding in for_host.reasons if finding.code == "driver-too-old"]
     return replace(anywhere, warnings=(*too_old, *anywhere.warnings))
 
 
-@cache
-def newest_python() -> tuple[int, ...]:
-    """Returns the newest that any framework's latest release has wheels for."""
-    builds = (b for each in recipes().values() for b in each.builds(next(iter(each.releases))))
-    return max(numbers(python) for build in builds for python in build.pythons)
+def _requested_cuda(in_matrix: str, needed: str) -> str:
+    """Returns the more exact of two CUDA versions, or the matrix's if they conflict.
+
+    A major version that the tables lack stands for its first toolkit, such as 14.0.
+    """
+    cuda = needed if needed and starts_with(needed, in_matrix) else in_matrix
+    if len(numbers(cuda)) == 1 and is_new_major(cuda):
+        return f"{cuda}.0"
+    return cuda
 
 
-def _for_the_cpu(pip: Sequence[str]) -> tuple[Finding, ...]:
-    companions = {name for recipe in recipes().values() for name in recipe.companions}
-    return tuple(
-        Finding(
-            "cpu-only-build",
-            f"The index's {text} is not built for a Jetson's GPU, or for this torch.",
-            "List a folder with its source under `extensions` instead.",
-        )
-        for text in pip
-        if Requirement(text).name.lower() in companions
-    )
+def _with_torch_build(candidate: Candidate, local: str) -> Candidate:
+    """Returns the candidate with the local version of torch that the user's files name."""
+    builds = list(candidate.builds)
+    for index, build in enumerate(builds):
+        if build.framework == "torch":
+            builds[index] = replace(build, local=local)
+    return replace(candidate, builds=tuple(builds))
 
 
-def _doubts(pack: JetPack) -> list[Finding]:
-    found = []
-    if not at_least(pack.cuda, JIT_SWITCH_SINCE):
-        message = f"The driver of {pack} predates the switch that turns PTX JIT off."
-        remedy = "Expect `error` at best: the checks show faults there, but cannot certify."
-        found.append(Finding("jit-not-disabled", message, remedy))
-    if pack.doubt:
-        message = f"Unconfirmed: {pack.doubt}."
-        found.append(
-            Finding("unknown", message, "Build it; the checks will show whether it works.")
-        )
-    return found
+def _driver_floor(axes: Axes, needs: Needs) -> str | None:
+    """Returns the oldest driver for the image's CUDA, or for a newer CUDA that a library brings."""
+    cuda = axes.cuda
+    if needs.newest_cuda and (needs.newest_cuda,) > numbers(cuda)[:1]:
+        cuda = f"{needs.newest_cuda}.0"
+    if not cuda:
+        return None
+    return driver_floor_of(axes.frameworks, cuda, axes.arch)
 
 
 def _unused_cudnn(wanted: Axes, chosen: Axes) -> list[Finding]:
+    """Returns a warning if the matrix names a cuDNN, and the framework uses none."""
     if chosen.cudnn or not numbers(wanted.cudnn or ""):
         return []
     message = f"{chosen.framework} does not use cuDNN, so its images have none."
-    return [
-        Finding("package-skipped", message, "Add NVIDIA's cuDNN wheel to `pip` if you need it.")
-    ]
+    remedy = "Add NVIDIA's cuDNN wheel to `pip` if you need it."
+    return [Finding("package-skipped", message, remedy)]

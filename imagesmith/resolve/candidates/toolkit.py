@@ -1,48 +1,55 @@
-"""Chooses the CUDA and the Python of an image that has no framework. Pure."""
-
-from collections.abc import Sequence
+"""Chooses the CUDA toolkit of an image that has no framework."""
 
 from imagesmith.compat import toolkits
-from imagesmith.compat.tables import table
+from imagesmith.frameworks.recipe import toolkits_in
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import numbers, starts_with
-from imagesmith.plan.base_image import BaseImage
-from imagesmith.resolve.candidates.fit import lacks_nvcc
+from imagesmith.resolve.candidates.fit import against_nvcc, against_toolkit
+from imagesmith.resolve.candidates.no_build import set_to_auto
+from imagesmith.resolve.candidates.offer import Offer
 from imagesmith.resolve.needs import Needs
-
-_OLDEST_WITH_WHEELS = (11, 8)
 
 
 def choose_toolkit(
-    wanted: Axes, needs: Needs, driver: str | None, base: BaseImage, offered: Sequence[str] | None
+    wanted: Axes, needs: Needs, driver: str | None, offer: Offer
 ) -> str | list[Finding]:
-    """Returns the newest that fits, or nothing if none is needed. `offered` is a wheelhouse's."""
+    """Returns the best toolkit that fits, "" if the image needs none, or why no toolkit fits."""
     if not (needs.uses_toolkit or needs.cuda):
         return ""
-    known = [each for each in toolkits.known_toolkits() if numbers(each) >= _OLDEST_WITH_WHEELS]
-    known = [each for each in known if not table("toolkits")["toolkits"][each].get("unconfirmed")]
-    known = list(offered or reversed(known))
-    candidates = [wanted.cuda] if "." in wanted.cuda else [*filter(None, [base.cuda]), *known]
-    candidates = [each for each in candidates if starts_with(each, wanted.cuda)]
+    candidates = _candidate_toolkits(wanted.cuda, offer)
     if not candidates:
         message = f"No index has the libraries of CUDA {wanted.cuda}."
-        return [Finding("no-such-build", message, "Set cuda to auto.")]
+        remedy = set_to_auto(["cuda"])
+        if wanted.cuda == needs.cuda:
+            remedy = "Your packages choose that CUDA. Use other builds of them."
+        return [Finding("no-such-build", message, remedy)]
 
-    def objections(cuda: str) -> list[Finding]:
-        found = against_toolkit(cuda, wanted.image_archs, driver)
+    def violations(cuda: str) -> list[Finding]:
+        findings = against_toolkit(cuda, wanted.image_archs, driver)
         if needs.compiles == "cuda":
-            compiler = toolkits.against_compiler(cuda, base.gcc) if base.gcc else None
-            found += filter(None, [lacks_nvcc(cuda, base, offered is not None) or compiler])
-        return found
+            no_nvcc = against_nvcc(cuda, offer.base, offline=offer.wheels is not None)
+            if no_nvcc:
+                findings.append(no_nvcc)
+        return findings
 
-    fitting = [cuda for cuda in candidates if not objections(cuda)]
-    fitting.sort(key=lambda cuda: cuda != base.cuda and toolkits.predates_ptx(driver, cuda))
-    return fitting[0] if fitting else objections(candidates[0])
+    fitting = [cuda for cuda in candidates if not violations(cuda)]
+    if not fitting:
+        return violations(candidates[0])
+    for cuda in fitting:
+        if cuda == offer.base.cuda or not toolkits.predates_ptx(driver, cuda):
+            return cuda
+    return fitting[0]
 
 
-def against_toolkit(cuda: str, archs: Sequence[int], driver: str | None) -> list[Finding]:
-    found = [toolkits.against_arch(cuda, arch) for arch in archs]
-    held = toolkits.archs_held_to(driver, archs)
-    found += [toolkits.against_driver(cuda, arch, driver) for arch in held if driver]
-    return list(dict.fromkeys(filter(None, found)))
+def _candidate_toolkits(wanted: str, offer: Offer) -> list[str]:
+    """Lists the toolkits that `wanted` stands for: the base's first, then from the newest down."""
+    if "." in wanted:
+        return [wanted]
+    available = toolkits_in(offer.wheels or ())
+    if not available:
+        newest_first = reversed(toolkits.confirmed_toolkits())
+        available = [c for c in newest_first if numbers(c) >= toolkits.OLDEST_TOOLKIT_WHEELS]
+    if offer.base.cuda:
+        available.insert(0, offer.base.cuda)
+    return [cuda for cuda in available if starts_with(cuda, wanted)]

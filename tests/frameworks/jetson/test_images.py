@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 
 from imagesmith.compat.jetpack import jetpack_of
+from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
 from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.model.labels import L4T_LABEL
 from imagesmith.oci.image import Image
 from imagesmith.plan.base_image import assume_base
-from imagesmith.resolve.resolver import make_plan
+from imagesmith.resolve import resolver
+from imagesmith.resolve.candidates.planner import HostVersions
 from imagesmith.runners.container import ContainerRunner
 from imagesmith.runners.interface import Options, Request
 from tests import wheels
@@ -61,7 +63,9 @@ def test_a_jetpack_that_is_named_in_full_is_that_release():
 
 def test_a_jetson_plans_for_its_own_jetpack():
     matrix = Matrix.model_validate({"frameworks": "torch", "arch": "87", "from_source": "yes"})
-    (cell,) = make_plan(matrix, assume_base(), host_jetpack=jetpack_of("35.4.1")).cells
+    host = HostVersions(jetpack=jetpack_of("35.4.1"))
+    request = resolver.Request(matrix, assume_base(), Extras(), host=host)
+    (cell,) = resolver.Resolver(request).choose_versions().cells
     assert (cell.axes.variant, cell.base.name[-7:]) == ("jp5.1.2", "r35.4.1")
 
 

@@ -1,0 +1,380 @@
+"""The one loop over uv. It lets the user's packages choose a cell's framework, CUDA and Python.
+
+1. uv resolves the user's packages freely.
+2. Pure rules hold the result against the archs, the driver and the base.
+3. A release that does not fit is limited to the releases that do, and uv resolves again.
+
+Where the tables lack a framework's release, the loop reads that release's wheels first.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+
+from imagesmith.config.indexes import torch_build
+from imagesmith.config.packages import Packages
+from imagesmith.frameworks.recipe import Recipe, WheelFacts
+from imagesmith.frameworks.registry import recipes
+from imagesmith.model.cell import Axes
+from imagesmith.model.contents import Release
+from imagesmith.model.errors import UnsatisfiableError
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import LATEST, major, numbers, series, starts_with
+from imagesmith.resolve import package_needs
+from imagesmith.resolve.candidates.combine import FRAMEWORKS_TOGETHER
+from imagesmith.resolve.candidates.fit import BUILD_AND_SEE, distinct
+from imagesmith.resolve.candidates.offer import is_unlisted
+from imagesmith.resolve.candidates.planner import Planner
+from imagesmith.resolve.candidates.stated import frameworks_among
+from imagesmith.resolve.cell import Cell, Excluded
+from imagesmith.resolve.choose_python import best_python
+from imagesmith.resolve.framework_fit import FrameworkRules, package_of
+from imagesmith.resolve.image_stack import (
+    ImageStack,
+    OtherBuildError,
+    UserPackages,
+    pip_requirement,
+)
+from imagesmith.resolve.libraries import LibraryRules, Violation
+from imagesmith.resolve.needs import Needs
+from imagesmith.resolve.passed_over import SearchRecord
+from imagesmith.resolve.session import Session
+from imagesmith.resolve.source_package import SourcePackage
+from imagesmith.resolve.uv import Resolution, Target
+from imagesmith.resolve.wheel_facts import WheelReader
+
+_MOST_ROUNDS = 24
+
+
+class Search:
+    """Searches for the versions of one cell, under one driver."""
+
+    def __init__(
+        self,
+        session: Session,
+        planner: Planner,
+        wanted: Axes,
+        driver: str | None,
+        stated: Needs,
+        target: Target,
+    ) -> None:
+        """`stated` is what the files say outright. `target` has those files, and any old pins."""
+        self._session = session
+        self._planner = planner
+        self._wanted = wanted
+        self._driver = driver
+        self._stated = stated
+        self._target = target
+        self._cell_for = cache(self._plan)
+        self._wheels = WheelReader(session, planner.offer, wanted.cuda, stated.torch_build)
+        self._matrix_limits = self._limits_in_matrix()
+        self._packages: Resolution = {}  # uv's latest answer
+        self._limited: list[Violation] = []  # the violations whose limits are in force
+        self._accepted: set[tuple[str, str]] = set()  # by package and code; no release mends these
+        self._plain: set[str] = set()  # frameworks that are installed like any other package
+        self._warnings: list[Finding] = []
+
+    @property
+    def user_packages(self) -> UserPackages:
+        """Returns uv's latest answer, from which the image's pins start."""
+        return UserPackages(self._packages, self._target, is_minimal=not self._limited)
+
+    def run(self, folders: dict[str, SourcePackage]) -> Cell | Excluded:
+        """Returns the cell with its needs, or why there is none. `folders` is the user's code."""
+        self._resolve_on_best_python(self._pythons())
+        other_python = self._python_of_a_fitting_release()
+        if other_python:
+            self._resolve_on_best_python([other_python])
+        first = self._packages
+        for _ in range(_MOST_ROUNDS):
+            if self._read_wheels():
+                continue
+            violation = self._next_violation()
+            if violation is None:
+                if not self._learn_from_image():
+                    break
+            elif not self._mend(violation):
+                axes = replace(self._wanted, releases=self._needs().releases)
+                return self._with_outage(Excluded(axes, (violation.finding,)))
+        planned = self._cell_for(self._needs())
+        if isinstance(planned, Excluded):
+            return self._with_outage(planned)
+        return self._finish(planned, folders, first)
+
+    # Asking uv
+
+    def _resolve(
+        self, target: Target, limits: Sequence[str] = (), keep: Sequence[str] = ()
+    ) -> Resolution:
+        """Resolves the user's files under the matrix's pins and `limits`.
+
+        The packages in `keep` are asked for too, so that uv cannot avoid a limit by taking an old
+        release of another package that does without them.
+        """
+        files = replace(target.files, requirements=(*target.files.requirements, *keep))
+        added = self._frameworks_to_ask_for()
+        if not files.locked:
+            added += pip_requirement(files, target.wheelhouse)  # this may save a later run of uv
+        return self._session.uv.resolve_files(added, files, target, [*self._matrix_limits, *limits])
+
+    def _resolve_on_best_python(self, pythons: Sequence[str]) -> None:
+        """Resolves with no limits but the matrix's, on the Python that has the most wheels."""
+        base = self._planner.base
+        targets = {}
+        for python in pythons:
+            in_base = base.pythons.get(python)
+            exact = in_base.version if in_base else self._session.conda_python(python, base)
+            targets[python] = replace(self._target, python=exact)
+        best = best_python(targets, self._resolve, self._session.network)
+        self._target, self._packages, self._warnings = best
+
+    def _limits_in_matrix(self) -> list[str]:
+        """Returns a constraint for each framework whose version the matrix gives."""
+        from_files = self._cell_for(self._stated)
+        limits = []
+        for framework, version in self._wanted.releases:
+            package = recipes()[framework].package
+            if is_unlisted(framework, version):
+                limits.append(f"{package}=={version}.*")
+            elif version != LATEST and isinstance(from_files, Cell):
+                limits.append(f"{package}=={from_files.axes.version_of(framework)}")
+        return limits
+
+    def _frameworks_to_ask_for(self) -> list[str]:
+        """Names the matrix's unlisted frameworks, so that uv finds their release and Python."""
+        packages = []
+        for framework, version in self._wanted.releases:
+            recipe = recipes()[framework]
+            if is_unlisted(framework, version) and recipe.wheels_that_name_cuda(version, ()):
+                packages.append(recipe.package)
+        return packages
+
+    # Choosing the Python
+
+    def _pythons(self) -> list[str]:
+        """Lists the Pythons to try, the preferred Python first."""
+        allowed = self._planner.pythons(self._wanted)
+        from_files = self._cell_for(self._stated)
+        if isinstance(from_files, Excluded):
+            return allowed
+        if self._frameworks_to_ask_for():  # the tables can only guess at its Pythons
+            return list(dict.fromkeys([from_files.axes.python, *allowed]))
+        if self._wanted.releases:
+            return [from_files.axes.python]
+        for build in from_files.builds:
+            if (build.framework, build.version) in self._stated.releases:
+                allowed = [python for python in allowed if python in build.pythons]
+        return allowed or [from_files.axes.python]
+
+    def _python_of_a_fitting_release(self) -> str | None:
+        """Returns another Python, if the only releases that fit are too old for this Python."""
+        needs = self._needs()
+        if self._wanted.releases or self._files.locked or isinstance(self._cell_for(needs), Cell):
+            return None
+        any_release = replace(needs, releases=tuple((name, LATEST) for name, _ in needs.releases))
+        if isinstance(self._cell_for(any_release), Cell):
+            return None
+        planned = self._cell_for(replace(any_release, python=""))
+        return planned.axes.python if isinstance(planned, Cell) else None
+
+    # From packages to a cell
+
+    @property
+    def _files(self) -> Packages:
+        return self._target.files
+
+    def _plan(self, needs: Needs) -> Cell | Excluded:
+        """Returns the cell that the tables give for these needs."""
+        return self._planner.with_needs(self._wanted, needs, self._driver)
+
+    def _needs(self) -> Needs:
+        """Returns what uv's latest answer demands of the cell's axes."""
+        frameworks = self._frameworks()
+        needs = replace(
+            self._stated,
+            releases=tuple(map(self._release_of, frameworks)),
+            python=series(self._target.python),
+            wheel_facts=tuple(self._wheels.facts) or None,
+        )
+        torch = self._packages.get("torch")
+        if torch and torch.origin:
+            local = torch.version.partition("+")[2]
+            cuda = torch_build(local).cuda or needs.cuda
+            needs = replace(needs, torch_build=local, own_torch=True, cuda=cuda)
+        wanted_major = major(self._wanted.cuda) if numbers(self._wanted.cuda) else None
+        return package_needs.with_cuda(needs, self._packages, frameworks, wanted_major)
+
+    def _frameworks(self) -> list[Recipe]:
+        """Lists the image's frameworks: the matrix's, or else those among the packages."""
+        if self._wanted.releases:
+            return [recipes()[name] for name in self._wanted.frameworks]
+        ignored = set(self._plain)
+        if self._stated.torch_build == "cpu":
+            ignored.add("torch")
+        frameworks = frameworks_among(self._packages, self._files.requirements)
+        return [recipe for recipe in frameworks if recipe.name not in ignored]
+
+    def _release_of(self, recipe: Recipe) -> Release:
+        """Returns a framework's release: the one that uv chose, unless the tables choose it."""
+        stated = dict(self._stated.releases).get(recipe.name, LATEST)
+        package = package_of(recipe, self._packages)
+        tables_choose = stated != LATEST and not is_unlisted(recipe.name, stated)
+        if package is None or (self._wanted.releases and tables_choose):
+            return recipe.name, stated
+        return recipe.name, ".".join(map(str, numbers(package.version)))
+
+    # Releases that the tables lack
+
+    def _unlisted_releases(self) -> list[Release]:
+        """Lists the cell's framework releases whose builds the tables can only guess at."""
+        releases = self._cell_for(self._needs()).axes.releases
+        return [release for release in releases if is_unlisted(*release)]
+
+    def _releases_to_read(self) -> list[Release]:
+        """Lists the unlisted releases that come from an index, and not from an address."""
+        own_torch = self._needs().own_torch
+        return [r for r in self._unlisted_releases() if not (own_torch and r[0] == "torch")]
+
+    def _read_wheels(self) -> bool:
+        """Reads the wheels that the cell needs facts about. Returns True if it learnt any."""
+        releases = self._releases_to_read()
+        if any(self._wheels.read_usual_wheel(release, self._target) for release in releases):
+            return True
+        # A framework that the packages chose is first limited to listed releases, in `_mend`.
+        is_excluded = isinstance(self._cell_for(self._needs()), Excluded)
+        if self._wanted.cuda == LATEST or (is_excluded and self._wanted.releases):
+            return self._read_other_wheels()
+        return False
+
+    def _read_other_wheels(self) -> bool:
+        """Reads the builds beside the usual build. Returns True if it learnt of any."""
+        releases = self._releases_to_read()
+        return any(self._wheels.read_other_wheels(release, self._target) for release in releases)
+
+    def _learn_from_image(self) -> bool:
+        """Pins the whole image, for unlisted frameworks such as JAX that fix no CUDA themselves.
+
+        Returns True if the pins show another CUDA or cuDNN than the tables had guessed.
+        """
+        guessed = [r for r in self._unlisted_releases() if not self._wheels.has_facts_of(r)]
+        cell = self._cell_for(self._needs())
+        if not guessed or isinstance(cell, Excluded):
+            return False
+        try:
+            ImageStack(cell, self._planner.base, self._session).resolve(self.user_packages)
+        except OtherBuildError as error:
+            for build in cell.builds:
+                if (build.framework, build.version) in guessed:
+                    self._wheels.facts.append(
+                        WheelFacts(
+                            build.framework, build.version, error.cuda, error.cudnn, build.local
+                        )
+                    )
+            return True
+        return False
+
+    def _with_outage(self, excluded: Excluded) -> Excluded:
+        """Adds to a refusal that other builds might fit, if their index could not be read.
+
+        If the matrix names the CUDA of such a build, the outage is raised instead.
+        """
+        outage = self._wheels.outage
+        if outage is None:
+            return excluded
+        cuda = self._wanted.cuda
+        if numbers(cuda) and not any(starts_with(f.cuda, cuda) for f in self._wheels.facts):
+            raise outage
+        message = "Another build may fit, but PyTorch's own index could not be read."
+        finding = replace(outage.finding, message=message)
+        return replace(excluded, reasons=(*excluded.reasons, finding))
+
+    # Violations
+
+    def _violations(self) -> Iterator[Violation]:
+        """Yields everything in uv's latest answer that does not fit the cell."""
+        needs = self._needs()
+        planned = self._cell_for(needs)
+        yield from FrameworkRules(self._cell_for, self._packages, needs).violations()
+        cuda = planned.axes.cuda if isinstance(planned, Cell) else ""
+        driver = self._planner.driver_in_effect(self._wanted, self._driver)
+        yield from LibraryRules(self._wanted.image_archs, driver, cuda).violations(self._packages)
+        # Extras such as numba-cuda's ask for any toolkit of a major version.
+        has_free_toolkit = package_needs.TOOLKIT in self._packages and not needs.releases
+        if has_free_toolkit and numbers(self._wanted.cuda) and isinstance(planned, Excluded):
+            limit = f"{package_needs.TOOLKIT}=={series(self._wanted.cuda)}.*"
+            yield Violation(package_needs.TOOLKIT, planned.reasons[0], is_fatal=True, limit=limit)
+
+    def _next_violation(self) -> Violation | None:
+        """Returns the first violation that has not been accepted as a warning."""
+        for violation in self._violations():
+            if (violation.package, violation.finding.code) not in self._accepted:
+                return violation
+        return None
+
+    def _mend(self, violation: Violation) -> bool:
+        """Takes the first way around a violation that works. Returns False if there is none."""
+        if self._limit_to_better_releases(violation):
+            return True
+        if not violation.is_fatal:
+            self._accepted.add((violation.package, violation.finding.code))
+            return True
+        return self._read_other_wheels() or self._take_framework_as_plain(violation)
+
+    def _limit_to_better_releases(self, violation: Violation) -> bool:
+        """Resolves again under the violation's limit. Returns False if the files allow no such."""
+        limits = [limited.limit for limited in self._limited if limited.limit]
+        if violation.limit is None or violation.limit in limits or self._files.locked:
+            return False
+        keep = [limited.package for limited in (*self._limited, violation)]
+        try:
+            self._packages = self._resolve(self._target, [*limits, violation.limit], keep)
+        except UnsatisfiableError:
+            return False
+        self._limited.append(violation)
+        return True
+
+    def _take_framework_as_plain(self, violation: Violation) -> bool:
+        """Installs a framework as the files say, and adds nothing for it. False if none qualifies.
+
+        That is for a release that is too old for its recipe, and for the last of several
+        frameworks whose recipes agree on no CUDA. A framework in the matrix never qualifies.
+        """
+        releases = self._needs().releases
+        names = [name for name, version in releases if not recipes()[name].builds(version)]
+        if not names and violation.finding.subject == FRAMEWORKS_TOGETHER:
+            names = [releases[-1][0]]
+        if self._wanted.releases or not names:
+            return False
+        self._plain.update(names)
+        for name in names:
+            message = f"imagesmith does not know this {name}, and adds nothing for it."
+            self._warnings.append(Finding("unknown", message, BUILD_AND_SEE))
+        return True
+
+    # The result
+
+    def _finish(
+        self, cell: Cell, folders: dict[str, SourcePackage], first: Resolution
+    ) -> Cell | Excluded:
+        """Adds what the cell must install and compile, now that its axes stand."""
+        packages, needs = self._packages, self._needs()
+        warnings = list(self._warnings)
+        for violation in self._violations():
+            if violation.finding not in cell.warnings:
+                warnings.append(violation.finding)
+        sources = folders | package_needs.read_sources(
+            packages, cell, self._target, self._planner.base, self._session.network
+        )
+        needs, no_nvcc = package_needs.with_compilers(needs, sources, self._cell_for)
+        warnings += no_nvcc
+        if self._stated.torch_build == "cpu" and "torch" in packages:
+            message = "Your files ask for torch's CPU build, which uses no GPU."
+            remedy = "Choose their extra or index for CUDA."
+            warnings.append(Finding("cpu-only-build", message, remedy))
+        limited = [violation.package for violation in self._limited]
+        cuda = self._cell_for(needs).axes.cuda
+        needs = package_needs.with_libraries(needs, packages, sources, limited, cuda)
+        record = SearchRecord(
+            self._session, self._target, self._matrix_limits, self._limited, first, packages
+        )
+        return self._cell_for(replace(needs, chosen=record.chosen(), warnings=distinct(warnings)))
