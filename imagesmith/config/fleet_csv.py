@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from imagesmith._util.text_files import NOT_TEXT
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.model.errors import InputError
 
@@ -24,6 +25,8 @@ _ANY_TITLE = re.compile(
 )
 _LIKE_A_DRIVER_TITLE = re.compile(r"driver|drv", re.IGNORECASE)
 _LIKE_A_DRIVER = re.compile(r"[3-9]\d\d\.\d{2,3}(\.\d{2})?")
+_LIKE_A_BRANCH = re.compile(r"[rv]?\s?[3-9]\d\d([.,][\dx]+)*\+?", re.IGNORECASE)
+_LIKE_A_CUDA = re.compile(r"(?<![\d.,])(9|1\d)([.,][\dx]+)*(?![\d.,])")
 _MEASUREMENT_TITLE = re.compile(r"\w\.\w|[\[(]")  # such as nvidia-smi's `power.limit [W]`
 
 
@@ -68,6 +71,7 @@ class _Header:
             self._models += _columns(titles, re.compile(pattern))
         self._capabilities = _columns(titles, _CAPABILITY_TITLE)
         self._drivers = _columns(titles, _DRIVER_TITLE)
+        self._has_seen_driver = False
 
     @property
     def known_columns(self) -> list[int]:
@@ -83,9 +87,14 @@ class _Header:
         models = _values(cells, self._models)
         capability = self._only_value(place, cells, self._capabilities)
         driver = self._only_value(place, cells, self._drivers)
-        if not driver:
-            self._refuse_unknown_driver_column(place, cells)
         model = models[0] if models else ""
+        if NOT_TEXT in model + capability + driver:
+            raise InputError(f"{place}: this is not UTF-8 or UTF-16 text.", "Save it as UTF-8.")
+        if driver:
+            self._has_seen_driver = True
+        else:
+            self._refuse_merged_driver_cell(place, cells)
+            self._refuse_unknown_driver_column(place, cells)
         return FleetRow(place, model, _as_capability(capability), driver.replace(",", "."))
 
     def _only_value(self, place: str, cells: list[str], columns: list[int]) -> str:
@@ -98,19 +107,46 @@ class _Header:
             return values.pop()
         return ""
 
+    def _refuse_merged_driver_cell(self, place: str, cells: list[str]) -> None:
+        """Raises InputError for an empty driver cell below a filled cell.
+
+        A spreadsheet saves merged cells in that way, but the driver may also be unknown.
+        """
+        if self._has_seen_driver and not any(cells[column] for column in self._drivers):
+            raise InputError(
+                f"{place}: the driver is empty, and a line above has one.",
+                "Write the driver on every line, or N/A where it is not known.",
+            )
+
     def _refuse_unknown_driver_column(self, place: str, cells: list[str]) -> None:
-        """Raises InputError if a column that is not read seems to hold the driver.
+        """Raises InputError if a column that is not read seems to limit the driver or its CUDA.
 
         With no driver, the fleet would get a CUDA that it may not be able to run.
         """
-        for title, cell in zip(self._titles, cells, strict=False):
-            by_title = _LIKE_A_DRIVER_TITLE.search(title) and re.search(r"\d", cell)
-            by_value = _LIKE_A_DRIVER.fullmatch(cell) and not _MEASUREMENT_TITLE.search(title)
-            if by_title or by_value:
+        for column, (title, cell) in enumerate(zip(self._titles, cells, strict=False)):
+            if column in self._capabilities:
+                continue
+            if self._is_like_a_driver(title, cell):
                 raise InputError(
                     f"{place}: '{cell}' in the column '{title}' looks like a driver.",
                     "If it is the driver, name that column driver_version. If not, remove it.",
                 )
+            if "cuda" in f"{title} {cell}".lower() and _LIKE_A_CUDA.search(cell):
+                raise InputError(
+                    f"{place}: '{cell}' in the column '{title}' looks like a CUDA version, "
+                    "which does not tell the driver.",
+                    "Give the driver in a column driver_version, or remove that column.",
+                )
+
+    def _is_like_a_driver(self, title: str, cell: str) -> bool:
+        """Returns True if a cell may be a driver's version, by its title or by its value."""
+        if _LIKE_A_DRIVER_TITLE.search(title) and re.search(r"\d", cell):
+            return True
+        if _MEASUREMENT_TITLE.search(title):
+            return False
+        if self._drivers:  # then a bare number such as 512 is something else
+            return bool(_LIKE_A_DRIVER.fullmatch(cell))
+        return bool(_LIKE_A_BRANCH.fullmatch(cell))
 
 
 def _delimiter_of(lines: list[str]) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from imagesmith._util.text import sentence, some
-from imagesmith._util.text_files import read_text
+from imagesmith._util.text_files import read_bytes
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.config import values
@@ -20,7 +20,9 @@ _MAX_BYTES = 200_000_000
 
 def read_fleet(path: Path, notice: Callable[[str], None]) -> tuple[FleetGpu, ...]:
     """Returns the GPUs in a CSV or JSON file: each kind of GPU once for each of its drivers."""
-    text = read_text(path, REMEDY, _MAX_BYTES)
+    data = read_bytes(path, REMEDY, _MAX_BYTES)
+    # Only the cells that are read need to be text. Joined files have a byte order mark each.
+    text = data.decode(json.detect_encoding(data), "replace").replace("\ufeff", "").rstrip("\x1a")
     rows: Iterable[FleetRow]
     if text.lstrip().startswith("{"):
         rows = _rows_of_nodes(path, text, notice)

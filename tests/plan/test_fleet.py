@@ -116,6 +116,32 @@ def test_a_fleet_as_a_spreadsheet_saves_it(matrix, text):
     assert cudas(fleet=matrix(text, "fleet")) == cudas(arch="A100@535") != cudas(arch="A100")
 
 
+def test_only_the_cells_that_are_read_need_to_be_text(matrix):
+    text = "Standort;name;driver;Gr\u00f6\u00dfe\r\nM\u00fcnchen;A100;535;gro\u00df\r\n"
+    assert cudas(fleet=matrix(text.encode("cp1252"), "fleet")) == cudas(arch="A100@535")
+    with pytest.raises(api.InputError, match=":2: this is not UTF-8"):
+        api.plan(fleet=matrix(text.replace("535", "535\u00fc").encode("cp1252"), "fleet"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name\nA100",
+        "name, driver_version\nA100, [N/A]",
+        "name,driver,Count\nA100,N/A,512",
+        "name,CUDA cores,Count,power.limit [W]\nA100,6912,12,400.00",
+        "name,CUDA compute capability\nA100,8.0",
+    ],
+)
+def test_a_fleet_with_no_driver(matrix, text):
+    assert cudas(fleet=matrix(text, "fleet")) == cudas(arch="A100")
+
+
+def test_a_driver_that_is_not_known_may_follow_a_known_driver(matrix):
+    fleet = matrix("name, driver_version\nA100, 535\nH100, [N/A]", "fleet")
+    assert cudas(fleet=fleet) == cudas(arch="A100@535,H100")
+
+
 def test_init_writes_the_fleet(matrix, tmp_path):
     written = api.init(fleet=matrix(CSV, "fleet"), framework="torch", out=tmp_path / "new.yaml")
     assert "arch: [80@535.183.01, 80@580.95.05, 100@580.95.05]" in written.matrix.read_text()
@@ -131,6 +157,11 @@ def test_init_writes_the_fleet(matrix, tmp_path):
         ("name,Treiber\nA100,535.183.01\n", "in the column 'Treiber' looks like a driver"),
         ("name,driver,Driver Version\nA100,535,580\n", "'driver' and 'Driver Version' differ"),
         ("A100,535\nname,driver\nH100,580\n", ":1: no header"),
+        ("name,driver\nA100,535\nH100,\n", ":3: the driver is empty"),
+        ("name,Pilote\nA100,535\n", ":2: '535' in the column 'Pilote' looks like a driver"),
+        ("name;Treiber\nA100;R535\n", "in the column 'Treiber' looks like a driver"),
+        ("name,CUDA Version\nA100,12.2\n", ":2: '12.2' in the column 'CUDA Version'"),
+        ("name,Notes\nA100,up to CUDA 12\n", "looks like a CUDA version"),
         ("name\n", "lists no GPU"),
         ('{"items": [1]}', "not a list of nodes"),
         ('{"items": ', "not a list of nodes"),
