@@ -41,6 +41,7 @@ class Preview:
     def tree(self, base: Tree | None, report: Callable[[str], None]) -> Tree:
         """The wheels stay in the cache as layers, so the layer builder fetches none again."""
         tree = base or Tree("image", platform=str(self.target.platform))
+        tree.is_planned = True
         tree.env, tree.labels = {**tree.env, **self.env}, {**tree.labels, **self.labels}
         wheels = [package for package in self.packages if _is_wheel(package)]
         fetched = files_of([each for each in wheels if each.origin], self.target, self.network)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from imagesmith.certify.judge_framework import judged_frameworks
+from imagesmith.certify.judge_loading import is_unused_module
 from imagesmith.compat import plugins
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.record import Record
@@ -31,7 +32,7 @@ def covers_of(
 
     reasons = _reasons_not_run(record, frameworks, waived)
     counting = {file.package for file in scan.files if file.role != "optional"}
-    counting |= {load.package for load in record.loads}
+    counting |= {load.package for load in record.loads if not is_unused_module(load, scan)}
     scanned = counting - covered - set(reasons) - {""}
     covered |= scanned
 

@@ -12,8 +12,8 @@ from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.labels import ARCH_LABEL, COMPILED_LABEL
-from imagesmith.model.packages import package_name, waived_packages
-from imagesmith.model.scan_summary import ScannedFile, ScanSummary
+from imagesmith.model.packages import jit_waived_packages, package_name, waived_packages
+from imagesmith.model.scan_summary import FaultIfLoaded, ScannedFile, ScanSummary
 from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Options
 from imagesmith.scan.binary import count_targets
@@ -25,6 +25,7 @@ from imagesmith.scan.judge import ScanJudge
 from imagesmith.scan.names import is_shared_library
 from imagesmith.scan.targets import reading
 from imagesmith.scan.tree import Tree
+from imagesmith.scan.unused_code import LatentFault
 from imagesmith.suite.fingerprint import NOT_ITS_OWN
 
 
@@ -87,7 +88,12 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
     borrows = inventory.tree.kind == "folder"
     has_python = borrows or inventory.has_python
     judge = ScanJudge(
-        inventory, extensions, waived, only=options.policy.frameworks, borrows=borrows
+        inventory,
+        extensions,
+        waived,
+        only=options.policy.frameworks,
+        borrows=borrows,
+        jit_waived=jit_waived_packages(options.policy.waive),
     )
     report = judge.on(arch)
     blockers = list(report.blockers)
@@ -108,7 +114,25 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
         has_python=has_python,
         libraries=libraries,
         files=[_scanned_file(judged) for judged in report.files],
+        jit_files=[file.path for file in report.jit_files],
+        if_loaded=_faults_if_loaded(report.latent_faults),
+        unused_modules=list(report.unused_modules),
     )
+
+
+def _faults_if_loaded(faults: Sequence[LatentFault]) -> list[FaultIfLoaded]:
+    """Converts the faults that count once a file is loaded to the form of a certificate."""
+    stored = []
+    for fault in faults:
+        files = [file.path for file in fault.files if file.is_loadable]
+        unless = [file.path for file in fault.unless]
+        if files:
+            stored.append(
+                FaultIfLoaded(
+                    finding=fault.finding, verdict=fault.verdict, files=files, unless=unless
+                )
+            )
+    return stored
 
 
 def _scanned_file(judged: Judged) -> ScannedFile:

@@ -18,7 +18,7 @@ from imagesmith.certify.judge_framework import (
     swept_frameworks,
 )
 from imagesmith.certify.judge_loading import judge_packages, judge_programs
-from imagesmith.certify.judge_scan import judge_driver_floors, judge_scan
+from imagesmith.certify.judge_scan import judge_driver_floors, judge_scan, judge_unused_code
 from imagesmith.certify.judge_setup import (
     driver_warnings,
     judge_environment,
@@ -29,6 +29,7 @@ from imagesmith.certify.judge_setup import (
 from imagesmith.certify.judge_versions import judge_built_archs, judge_versions
 from imagesmith.certify.judge_workloads import judge_workloads, workload_jit_components
 from imagesmith.compat.toolkits import JIT_SWITCH_SINCE
+from imagesmith.model.packages import jit_waived_packages
 from imagesmith.model.record import Process, Record
 from imagesmith.model.scan_summary import ScanSummary
 from imagesmith.model.verdict import (
@@ -49,7 +50,8 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
     if unusable:
         return conclude("error", [unusable])
 
-    violations = list(judge_image_setup(record, question))
+    violations = list(judge_unused_code(scan, record))  # its warnings are to be read first
+    violations += judge_image_setup(record, question)
     for name in frameworks_without_python(record, scan):
         message = f"The image holds {name}, but no Python was found that has it, so it was not run."
         violations.append(warning("not-checked", message, "Name one with --interpreter."))
@@ -137,7 +139,10 @@ def _judge_without_gpu(record: Record, framework: str, question: Question) -> It
         yield cause_of(process, f"Importing {framework}", "import-failed")
     elif process.versions:
         yield from judge_versions(framework, process.versions, question)
-        yield from judge_built_archs(framework, process.versions, question.arch)
+        may_use_jit = framework in jit_waived_packages(question.policy.waive)
+        for lack in judge_built_archs(framework, process.versions, question.arch):
+            if lack.verdict != "jit-only" or not may_use_jit:
+                yield lack
 
 
 def _first_process(record: Record, framework: str) -> Process | None:

@@ -7,6 +7,7 @@ from typing import Any
 from imagesmith.certify.causes import blames_jit, cause_of, describe, setup_of
 from imagesmith.compat import plugins
 from imagesmith.compat.tables import runtime_ptx
+from imagesmith.model.packages import jit_waived_packages
 from imagesmith.model.record import Attempt, Outcome, Process
 from imagesmith.model.verdict import (
     CheckResult,
@@ -44,10 +45,20 @@ def judge_check(
         conclusion = _judge_skip(check, attempts[0], processes[attempts[0].process], question)
     else:
         conclusion = _judge_attempts(check, attempts, processes)
+        framework = processes[attempts[0].process].framework
+        if conclusion.status == "jit-only" and _may_use_jit(check, framework, question):
+            conclusion = _Conclusion("runtime-ptx", "it passes with the JIT, which is waived")
     result = CheckResult(check.name, conclusion.status, seconds, conclusion.detail)
     if conclusion.violation is None:
         return result, None
     return result, conclusion.violation.about(check.name)
+
+
+def _may_use_jit(check: CheckSpec, framework: str | None, question: Question) -> bool:
+    """Returns True if a waiver lets the check's library, or the framework under it, use the JIT."""
+    waived = jit_waived_packages(question.policy.waive)
+    owner = check.name.partition(".")[0]
+    return framework in waived or plugins.is_among(owner, waived)
 
 
 def _not_run(check: CheckSpec, why: str, remedy: str = "Certify again.") -> _Conclusion:

@@ -9,7 +9,7 @@ from imagesmith.certify.judge_checks import judge_check
 from imagesmith.certify.judge_versions import driver_too_old, judge_versions
 from imagesmith.compat import plugins
 from imagesmith.compat.tables import runtime_ptx, table
-from imagesmith.model.packages import waived_packages
+from imagesmith.model.packages import jit_waived_packages, waived_packages
 from imagesmith.model.record import Attempt, Process, Record
 from imagesmith.model.verdict import (
     PASSED_STATUSES,
@@ -73,7 +73,7 @@ def judge_framework(
     specs = required_checks(record, framework, question)
     results, violations = _judge_checks(specs, record, processes, question)
 
-    failed_start = _failed_start(framework, processes.values(), results)
+    failed_start = _failed_start(framework, processes.values(), results, question)
     if failed_start:  # it explains why the checks were not run
         violations = [entry for entry in violations if entry.finding.code != "not-run"]
         violations.append(failed_start)
@@ -106,14 +106,16 @@ def _processes_by_id(record: Record, framework: str, sweep: bool) -> dict[int, P
 
 
 def _failed_start(
-    framework: str, processes: Iterable[Process], results: Sequence[CheckResult]
+    framework: str, processes: Iterable[Process], results: Sequence[CheckResult], question: Question
 ) -> Violation | None:
     """Explains why a framework's process did not start, unless it only needed JIT to start."""
     unstarted = [process for process in processes if process.status != "passed"]
     if not unstarted:
         return None
     failed_with_jit_on = any(process.jit for process in unstarted)
-    if not failed_with_jit_on and any(result.status == "jit-only" for result in results):
+    may_use_jit = framework in jit_waived_packages(question.policy.waive)
+    status_with_jit = "runtime-ptx" if may_use_jit else "jit-only"
+    if not failed_with_jit_on and any(result.status == status_with_jit for result in results):
         return None
     name = "CUDA" if framework == NO_FRAMEWORK else framework
     return cause_of(unstarted[-1], f"Starting {name}", "import-failed")

@@ -44,7 +44,7 @@ def judge_packages(record: Record, scan: ScanSummary, question: Question) -> Ite
     for load in record.loads:
         if load.package in waived:
             continue
-        if load.status != "passed":
+        if load.status != "passed" and not is_unused_module(load, scan):
             failure = _judge_failed_import(load, record, on_gpu=question.gpu_uuid is not None)
             yield _about_package(failure, load.package)
         for path, unresolved in load.files.items():
@@ -53,6 +53,11 @@ def judge_packages(record: Record, scan: ScanSummary, question: Question) -> Ite
             file = path.removeprefix("/")
             for failure in _judge_package_file(load.package, file, unresolved, scan):
                 yield _about_package(failure, load.package, file)
+
+
+def is_unused_module(load: Load, scan: ScanSummary) -> bool:
+    """Returns True if an import failed only in modules that are for another CUDA, torch or GPU."""
+    return bool(load.failed_modules) and set(load.failed_modules) <= set(scan.unused_modules)
 
 
 def _unfinished_load_check(listed: Listed, loads: Iterable[Load]) -> Iterator[Violation]:

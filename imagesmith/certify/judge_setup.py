@@ -8,7 +8,7 @@ from imagesmith.certify.judge_framework import judged_frameworks
 from imagesmith.compat import forward, plugins
 from imagesmith.compat.slow_paths import slow_variables
 from imagesmith.model.finding import NO_ACTION
-from imagesmith.model.packages import waived_packages
+from imagesmith.model.packages import jit_waived_packages, waived_packages
 from imagesmith.model.record import Record
 from imagesmith.model.scan_summary import ScanSummary
 from imagesmith.model.verdict import WAIVER_REFUSED, Question, Violation, note, violation, warning
@@ -107,6 +107,13 @@ def judge_waivers(question: Question) -> Iterator[Violation]:
             yield violation("failed", WAIVER_REFUSED, message, "--strict accepts no such waiver.")
         else:
             yield warning("package-waived", message, "Do not count on it in this image.")
+    for name in jit_waived_packages(question.policy.waive):
+        message = f"A waiver lets the driver compile the PTX of {name}."
+        if question.policy.strict:
+            yield violation("failed", WAIVER_REFUSED, message, "--strict accepts no such waiver.")
+        else:
+            remedy = "Expect a slow first start in each new container."
+            yield warning("jit-waived", message, remedy).about(name)
 
 
 def slow_path_warnings(record: Record) -> Iterator[Violation]:

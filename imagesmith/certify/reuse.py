@@ -4,7 +4,7 @@ import hashlib
 from functools import cache
 
 from imagesmith.certify import image_scan
-from imagesmith.model.packages import waived_packages
+from imagesmith.model.packages import jit_waived_packages, waived_packages
 from imagesmith.runners.interface import Options, Request
 from imagesmith.runners.suite_files import suite_checks, suite_hash
 from imagesmith.scan.cache import rules_hash
@@ -18,6 +18,7 @@ def terms_of(options: Options) -> Terms:
         list(options.extensions),
         waived_packages(policy.waive),
         list(policy.frameworks),
+        jit_waived_packages(policy.waive),
     ]
     scanner = hashlib.sha256(_scanner() + ascii(scan_options).encode())
     return Terms(interpreter=options.interpreter, scanner=scanner.hexdigest())

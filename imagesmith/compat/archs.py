@@ -35,8 +35,8 @@ def generation_of(arch: int) -> str | None:
     return None
 
 
-def generation_pattern(marks: Literal["kernels", "files", "logs"]) -> str:
-    """Returns a regex for the generation names that count in kernel names, file names or logs.
+def generation_pattern(marks: Literal["kernels", "logs"]) -> str:
+    """Returns a regex for the generation names that count in kernel names, or in logs.
 
     The regex ignores case. generations.toml says why some names are left out.
     """

@@ -7,7 +7,7 @@ from imagesmith._util.text import sentence
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.config import values
 from imagesmith.model.errors import InputError
-from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.fleet import FleetGpu, distinct_gpus
 
 T = TypeVar("T")
 
@@ -44,7 +44,10 @@ def read_one(flag: str, parse: Callable[[str], T], text: str) -> T:
 
 def read_gpus(texts: Iterable[str], flag: str = "arch") -> tuple[FleetGpu, ...]:
     """Parses a flag's GPUs, each of which may have a driver, as in A100@535."""
-    return read_flag(flag, values.gpu, texts)
+    gpus: list[FleetGpu] = []
+    for text in read_flag(flag, str, texts):
+        gpus += read_flag(flag, values.gpu, [text])
+    return distinct_gpus(gpus)
 
 
 def read_archs(texts: Iterable[str]) -> tuple[int, ...]:

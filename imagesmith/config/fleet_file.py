@@ -8,11 +8,12 @@ from typing import Any
 from imagesmith._util.text import sentence, some
 from imagesmith._util.text_files import read_bytes
 from imagesmith.compat.archs import is_tegra
+from imagesmith.compat.forward import is_data_centre
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.config import values
 from imagesmith.config.fleet_csv import REMEDY, FleetRow, read_rows
 from imagesmith.model.errors import InputError
-from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.fleet import FleetGpu, distinct_gpus
 from imagesmith.model.versions import numbers
 
 _MAX_BYTES = 200_000_000
@@ -28,7 +29,7 @@ def read_fleet(path: Path, notice: Callable[[str], None]) -> tuple[FleetGpu, ...
         rows = _rows_of_nodes(path, text, notice)
     else:
         rows = read_rows(path, text)
-    gpus = {_parse_gpu(row) for row in rows}
+    gpus = distinct_gpus(map(_parse_gpu, rows))
     if not gpus:
         raise InputError(f"{path} lists no GPU.", REMEDY)
     return tuple(sorted(gpus, key=lambda gpu: (gpu.arch, numbers(gpu.driver or ""))))
@@ -40,8 +41,8 @@ def _parse_gpu(row: FleetRow) -> FleetGpu:
     try:
         arch = parse_arch(row.capability or model)
         if not row.driver or is_tegra(arch):  # a Jetson goes by its JetPack
-            return FleetGpu(arch, None, model)
-        return FleetGpu(arch, values.driver(row.driver), model)
+            return FleetGpu(arch, None, model, is_data_centre(model))
+        return FleetGpu(arch, values.driver(row.driver), model, is_data_centre(model))
     except ValueError as error:
         raise InputError(sentence(f"{row.place}: {error}"), REMEDY) from None
 

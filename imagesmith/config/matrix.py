@@ -23,7 +23,13 @@ from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.config import values
 from imagesmith.config.yaml_file import Null, is_written_null
 from imagesmith.frameworks.registry import aliases, recipes
-from imagesmith.model.fleet import FleetGpu, archs_of, drivers_by_arch, with_driver
+from imagesmith.model.fleet import (
+    FleetGpu,
+    archs_of,
+    data_centre_archs,
+    drivers_by_arch,
+    with_driver,
+)
 from imagesmith.model.platform import Platform, parse_platform
 from imagesmith.model.versions import AUTO, LATEST
 
@@ -341,7 +347,7 @@ class Matrix(_Strict):
     workloads: Items[Annotated[WorkloadEntry, BeforeValidator(_workload_entry)]] = ()
     """Commands that must run natively, which every certification of the image runs."""
     waive: Items[Annotated[str, _read(values.waiver)]] = ()
-    """Known bugs to accept, package:NAME to leave out of the verdict, file:PATH for a test key."""
+    """Known bugs, package:NAME to leave out, jit:NAME to allow JIT, file:PATH for a test key."""
     apt: Items[Annotated[str, _read(values.apt_package)]] = ()
     """More system packages."""
     env: Variables = Field(default_factory=dict)
@@ -380,6 +386,11 @@ class Matrix(_Strict):
     def drivers(self) -> dict[int, str]:
         """Returns the oldest driver that must run the images, for each arch that has one."""
         return drivers_by_arch(self.gpus_with_drivers)
+
+    @property
+    def data_centre(self) -> tuple[int, ...]:
+        """Returns the archs whose GPUs are all named as data-centre models, such as T4."""
+        return data_centre_archs(self.gpus)
 
     @property
     def gpus_with_drivers(self) -> tuple[FleetGpu, ...]:

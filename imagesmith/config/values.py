@@ -9,10 +9,11 @@ from imagesmith._util.addresses import masked
 from imagesmith._util.text import suggest
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.bugs import bug_ids
+from imagesmith.compat.forward import is_data_centre
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.model.fleet import FleetGpu
-from imagesmith.model.packages import FILE_WAIVER, PACKAGE_WAIVER
+from imagesmith.model.packages import FILE_WAIVER, JIT_WAIVER, PACKAGE_WAIVER
 from imagesmith.model.versions import AUTO, LATEST, major, numbers
 
 PLACEHOLDERS = ("cuda", "cudnn", "python", "arch", "framework", "framework_version")
@@ -99,7 +100,7 @@ def gpu(text: str) -> FleetGpu:
         raise ValueError(f"'{text}' is a Jetson, whose driver comes with its JetPack")
     is_number = re.fullmatch(r"(sm|compute)?[-_ \d.]+[af]?", name.lower())
     model = "" if is_number else name
-    return FleetGpu(arch, driver(version) if has_driver else None, model)
+    return FleetGpu(arch, driver(version) if has_driver else None, model, is_data_centre(model))
 
 
 def jetpack(text: str) -> str:
@@ -298,20 +299,21 @@ def variable_value(text: str) -> str:
 
 
 def waiver(text: str) -> str:
-    """Parses an entry under `waive`: the id of a known bug, package:NAME or file:PATH."""
+    """Parses an entry under `waive`: the id of a known bug, package:NAME, jit:NAME or file:PATH."""
     kind, colon, package = (part.strip() for part in text.partition(":"))
-    if colon and f"{kind.lower()}:" == PACKAGE_WAIVER:
+    prefix = kind.lower() + colon
+    if prefix in (PACKAGE_WAIVER, JIT_WAIVER):
         if re.fullmatch(r"[\w./+@-]{1,200}", package):
-            return PACKAGE_WAIVER + package
-        raise ValueError(f"'{text}' names no package; write it as package:legacy-ops")
-    if colon and f"{kind.lower()}:" == FILE_WAIVER:
+            return prefix + package
+        raise ValueError(f"'{text}' names no package; write it as {prefix}legacy-ops")
+    if prefix == FILE_WAIVER:
         if package:
             return FILE_WAIVER + posixpath.normpath(package)
         raise ValueError(f"'{text}' names no file; write it as file:tests/key.pem")
     if text in bug_ids():
         return text
     hint = suggest(text, bug_ids()).rstrip(".")
-    raise ValueError(f"'{text}' is neither a known bug nor package:NAME. {hint}")
+    raise ValueError(f"'{text}' is neither a known bug nor package:NAME or jit:NAME. {hint}")
 
 
 def command_line(text: str) -> list[str]:

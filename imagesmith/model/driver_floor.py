@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from imagesmith.model.finding import Finding
+from imagesmith.model.versions import major
 
 
 @dataclass(frozen=True)
@@ -14,12 +15,16 @@ class DriverFloor:
     # The CUDA that the binary is built with. The driver must support that major version. It is
     # None if the floor comes from the image's variables.
     cuda: str | None = None
+    # The older branches of the driver that the variables admit too, on a data-centre GPU.
+    branches: tuple[int, ...] = ()
 
     def against(self, driver: str) -> Finding:
         """Returns the finding that tells the user that `driver` is older than this floor."""
         remedy = "Use a build from an older CUDA, or a newer driver."
         if not self.cuda:
             remedy = "Use an older base, or set NVIDIA_DISABLE_REQUIRE=1 in the image."
+        if major(driver) in self.branches:
+            remedy += f" A data-centre GPU may have that driver: name it, as in T4@{major(driver)}."
         message = f"{self.why}. That needs driver {self.driver} or later, not {driver}."
         return Finding("driver-too-old", message, remedy)
 

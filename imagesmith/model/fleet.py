@@ -1,6 +1,6 @@
 """The GPUs that images are meant for, each with the driver that it has."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from imagesmith.model.versions import numbers
@@ -13,6 +13,7 @@ class FleetGpu:
     arch: int
     driver: str | None = None
     model: str = field(default="", compare=False)  # such as A100, if it was given by name
+    is_data_centre: bool = field(default=False, compare=False)  # as far as its name shows
 
     @property
     def label(self) -> str:
@@ -31,7 +32,25 @@ def archs_of(gpus: Iterable[FleetGpu]) -> tuple[int, ...]:
 
 def with_driver(gpus: Iterable[FleetGpu], driver: str | None) -> tuple[FleetGpu, ...]:
     """Returns the GPUs without repeats, with `driver` set on each GPU that has no driver."""
-    return tuple(dict.fromkeys(replace(gpu, driver=gpu.driver or driver) for gpu in gpus))
+    return distinct_gpus(replace(gpu, driver=gpu.driver or driver) for gpu in gpus)
+
+
+def distinct_gpus(gpus: Iterable[FleetGpu]) -> tuple[FleetGpu, ...]:
+    """Returns one GPU for each arch and driver, in order.
+
+    A data-centre GPU gives way to any other, which runs fewer images on the same driver.
+    """
+    kept: dict[FleetGpu, FleetGpu] = {}
+    for gpu in gpus:
+        if gpu not in kept or (kept[gpu].is_data_centre and not gpu.is_data_centre):
+            kept[gpu] = gpu
+    return tuple(kept.values())
+
+
+def data_centre_archs(gpus: Sequence[FleetGpu]) -> tuple[int, ...]:
+    """Returns the archs whose GPUs are all named as data-centre models."""
+    other_archs = {gpu.arch for gpu in gpus if not gpu.is_data_centre}
+    return tuple(arch for arch in archs_of(gpus) if arch not in other_archs)
 
 
 def oldest_driver(drivers: Iterable[str | None]) -> str | None:

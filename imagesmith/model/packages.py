@@ -1,10 +1,12 @@
-"""Names of packages, and the waivers that leave one out of a verdict."""
+"""Names of packages, and the waivers that leave one out of a verdict or let it use JIT."""
 
 import re
 from collections.abc import Iterable
 
 PACKAGE_WAIVER = "package:"
+JIT_WAIVER = "jit:"
 FILE_WAIVER = "file:"
+UNUSABLE = "package-unusable"  # the code of the finding that a package cannot use the GPU
 
 
 def package_name(text: str) -> str:
@@ -14,12 +16,21 @@ def package_name(text: str) -> str:
 
 def waived_packages(waivers: Iterable[str]) -> list[str]:
     """Returns the normalized package names of the waivers that have the form `package:NAME`."""
-    packages = []
+    return _names_after(PACKAGE_WAIVER, waivers)
+
+
+def jit_waived_packages(waivers: Iterable[str]) -> list[str]:
+    """Returns the normalized package names of the waivers that have the form `jit:NAME`."""
+    return _names_after(JIT_WAIVER, waivers)
+
+
+def _names_after(prefix: str, waivers: Iterable[str]) -> list[str]:
+    """Returns the normalized name in each waiver that starts with `prefix`."""
+    names = []
     for waiver in waivers:
-        if waiver.startswith(PACKAGE_WAIVER):
-            name = waiver.removeprefix(PACKAGE_WAIVER).strip("/")
-            packages.append(package_name(name))
-    return packages
+        if waiver.startswith(prefix):
+            names.append(package_name(waiver.removeprefix(prefix).strip("/")))
+    return names
 
 
 def waived_files(waivers: Iterable[str]) -> list[str]:

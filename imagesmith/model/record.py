@@ -104,6 +104,7 @@ class Load(Outcome):
 
     package: str
     modules: list[str]
+    failed_modules: list[str] = Field(default_factory=list)  # those that raised an error
     files: dict[str, Unresolved] = Field(default_factory=dict)
 
 

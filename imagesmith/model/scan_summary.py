@@ -19,6 +19,15 @@ class ScannedFile(BaseModel):
     note: str = ""  # why it is optional
 
 
+class FaultIfLoaded(BaseModel):
+    """Code that does not fit the GPU, and that counts only if a program is seen to load it."""
+
+    finding: Finding
+    verdict: ScanVerdict
+    files: list[str]
+    unless: list[str] = []  # variants that do fit; a program may try several, and keep one of these
+
+
 class ScanSummary(BaseModel):
     """The result of scanning an image or an environment for one arch."""
 
@@ -33,3 +42,6 @@ class ScanSummary(BaseModel):
     has_python: bool = True
     outside: list[str] = []  # files that an environment imports from elsewhere, and that were read
     libraries: list[str] = []  # with no Python: the names of all its shared libraries
+    jit_files: list[str] = []  # those of the packages that a waiver lets use the driver's JIT
+    if_loaded: list[FaultIfLoaded] = []
+    unused_modules: list[str] = []  # Python packages whose every GPU file is for another set-up

@@ -41,9 +41,10 @@ class Policy:
     """The user's choices about what an image must meet."""
 
     strict: bool = False  # refuse components that use the driver's JIT by design
-    waive: tuple[str, ...] = ()  # ids of known bugs, and package:NAME
+    waive: tuple[str, ...] = ()  # ids of known bugs, package:NAME, jit:NAME and file:PATH
     frameworks: tuple[str, ...] = ()  # test these alone
     driver: str | None = None  # the oldest driver that must run the image
+    data_centre: bool = False  # the GPUs with that driver are named as data-centre models
     deep: bool = False  # also sweep the framework's operators
 
 

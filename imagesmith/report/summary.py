@@ -3,7 +3,7 @@
 import re
 
 from imagesmith._util.text import printable
-from imagesmith.model.packages import waived_packages
+from imagesmith.model.packages import JIT_WAIVER, jit_waived_packages, waived_packages
 from imagesmith.report.model import GridCell, Report
 
 _MARKS = {"certified": "✅", "failed": "❌", "jit-only": "⚠️", "error": "❗", "withdrawn": "⛔"}
@@ -69,6 +69,7 @@ def _trouble(cell: GridCell) -> str | None:
         return f"withdrawn: {cell.entry.reason or 'no reason was given'}"
     if cell.is_usable and cell.entry:
         waived = waived_packages(cell.entry.waived)
+        waived += [JIT_WAIVER + name for name in jit_waived_packages(cell.entry.waived)]
         if waived:
             return f"waived: {', '.join(waived)}"
     if cell.verdict in _BAD_VERDICTS and cell.findings:

@@ -41,11 +41,15 @@ class Options:
     wheelhouse: Path | None = None  # where the watcher comes from, if not from the network
     # By arch, the oldest driver that must be able to run the image.
     drivers: Mapping[int, str] = field(default_factory=dict, hash=False)
+    data_centre: tuple[int, ...] = ()  # the archs whose GPUs are named as data-centre models
 
     def on(self, arch: int) -> "Options":
         """Returns the options for one arch, with that arch's driver in the policy."""
         driver = self.drivers.get(arch, self.policy.driver)
-        return replace(self, policy=replace(self.policy, driver=driver))
+        data_centre = self.policy.data_centre
+        if arch in self.drivers:
+            data_centre = arch in self.data_centre
+        return replace(self, policy=replace(self.policy, driver=driver, data_centre=data_centre))
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,7 @@ def _load_settings() -> dict[str, Any]:
     nvidia_names = "|".join(glob.replace("*", "[^/]*") for glob in table("scan")["nvidia"])
     skipped_files = [row["files"] for row in scan_rows().values()]
     skipped_files += table("scan")["unused"]
+    skipped_files.append(table("scan")["examples"])
     skipped_files.append(rf"/({nvidia_names})(-\w+)?\.so[^/]*$")
 
     imports, opens = {}, {}  # by the glob of a package's name

@@ -55,6 +55,10 @@ class Binary:
     imports: tuple[str, ...] = ()  # the symbols that it takes from a framework
     # The packed symbols of a file that is a framework's or links to one; None if unreadable.
     exports: str | None = ""
+    cuda_imports: tuple[str, ...] = ()  # the functions that it takes from NVIDIA's libraries
+    cuda_exports: str = ""  # the packed functions of that form that it defines
+    interface: str = ""  # a packed sample of what a file for the GPU exports
+    driver_branches: tuple[int, ...] = ()  # of the host, over which a compatibility libcuda runs
 
     @cached_property
     def code(self) -> Modules:
@@ -135,6 +139,10 @@ class _Draft:
     mentions: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     exports: str | None = ""
+    cuda_imports: tuple[str, ...] = ()
+    cuda_exports: str = ""
+    interface: str = ""
+    driver_branches: tuple[int, ...] = ()
 
     def add_module(
         self, entries: Sequence[Entry], is_extra: bool = False, kernels: Kernels = UNREAD
@@ -177,6 +185,10 @@ class _Draft:
             mentions=self.mentions,
             imports=self.imports,
             exports=self.exports,
+            cuda_imports=self.cuda_imports,
+            cuda_exports=self.cuda_exports,
+            interface=self.interface,
+            driver_branches=self.driver_branches,
         )
 
 
@@ -214,23 +226,32 @@ def _read_elf(source: Slice, size: int, draft: _Draft) -> None:
     window.on_read = None
     window.finish()
 
-    if file.is_cubin:
-        if not is_member:
-            draft.format = "cubin"
-        draft.add_module((file.cubin_entry(),))
-    else:
+    if not file.is_cubin:
         draft.soname, draft.needs = file.links()
     try:
         sections = file.sections()
     except DamagedError as error:
         sections = []
         draft.problem = str(error)
-    if not is_member and not file.is_cubin:
+    if file.is_cubin:
+        if not is_member:
+            draft.format = "cubin"
+        draft.add_module((file.cubin_entry(),), kernels=_kernels_of_cubin(sections))
+    elif not is_member:
         draft.machine = file.machine
         draft.is_object = file.is_object
         draft.mentions = tuple(sorted(mentions.names))
-        _add_symbols(file, sections, draft)
+        draft.driver_branches = file.driver_branches(sections)
+        _add_symbols(file, sections, bool(fatbins), draft)
     _add_fatbins_by_section(fatbins, sections, draft)
+
+
+def _kernels_of_cubin(sections: Sequence[elf.Section]) -> Kernels:
+    """Tells a cubin with no kernel from any other. Each kernel has a section of its own."""
+    names = [section.name for section in sections]
+    if any(names) and not any(name.startswith(b".text.") for name in names):
+        return Kernels(())
+    return UNREAD
 
 
 def _is_frameworks_library(path: str) -> bool:
@@ -283,19 +304,37 @@ class _Mentions:
         self._tail = chunk[-32:]
 
 
-def _add_symbols(file: elf.Elf, sections: Sequence[elf.Section], draft: _Draft) -> None:
-    """Adds a file's exports and imports to the draft, if it is a framework's or links to one."""
-    framework = symbols.framework_behind([basename(draft.path), *(draft.needs or ())])
-    if framework is None or "symbols" not in scan_rows()[framework]:
+def _add_symbols(
+    file: elf.Elf, sections: Sequence[elf.Section], has_fatbins: bool, draft: _Draft
+) -> None:
+    """Adds what a file exports and imports to the draft, if the file has to do with the GPU."""
+    name = basename(draft.path)
+    framework = symbols.framework_behind([name, *(draft.needs or ())])
+    if framework and "symbols" not in scan_rows()[framework]:
+        framework = None
+    cuda_libraries = list(filter(is_nvidia, map(library_name, draft.needs or ())))
+    is_nvidias = is_nvidia(library_name(name))
+    may_have_variants = not is_nvidias and not framework_of(draft.path)
+    if not (framework or cuda_libraries or is_nvidias or (has_fatbins and may_have_variants)):
         return
+
     tables = file.symbols(sections)
     if tables is None:
-        draft.exports = None
+        if framework:
+            draft.exports = None
         return
-    defined, undefined = tables
-    draft.exports = symbols.packed(defined)
-    if framework_of(draft.path) != framework:
-        draft.imports = symbols.of_framework(framework, undefined)
+    if framework:
+        draft.exports = symbols.packed(tables.defined)
+        if framework_of(draft.path) != framework:
+            draft.imports = symbols.of_framework(framework, tables.undefined)
+    if may_have_variants:
+        draft.interface = symbols.interface_sample(tables.strong, tables.defined)
+    draft.cuda_exports = symbols.packed(symbols.cuda_functions(tables.defined))
+    cuda_imports = []
+    for function in map(bytes.decode, symbols.cuda_functions(tables.undefined)):
+        if any(symbols.is_function_of(function, library) for library in cuda_libraries):
+            cuda_imports.append(function)
+    draft.cuda_imports = tuple(cuda_imports)
 
 
 def _fatbins_fill(fatbins: Sequence[Fatbin], start: int, end: int) -> bool:

@@ -39,6 +39,14 @@ class Section:
     end: int
 
 
+class Symbols(NamedTuple):
+    """The dynamic symbols of a file."""
+
+    defined: list[bytes]
+    strong: list[bytes]  # those of `defined` that are not weak, as templates and inline code are
+    undefined: list[bytes]  # those that the file cannot load without
+
+
 class _SectionRow(NamedTuple):
     """A row of the table of sections."""
 
@@ -182,11 +190,8 @@ class Elf:
         """Returns the C string at an offset in the file, or '' if those bytes were not kept."""
         return self._window.recall(offset, 256).partition(b"\0")[0].decode(errors="replace")
 
-    def symbols(self, sections: Sequence[Section]) -> tuple[list[bytes], list[bytes]] | None:
-        """Returns the symbols that the file defines, and the symbols that it cannot load without.
-
-        Returns None if the tables of symbols cannot be read whole.
-        """
+    def symbols(self, sections: Sequence[Section]) -> Symbols | None:
+        """Returns the file's dynamic symbols, or None if their tables cannot be read whole."""
         tables = {}
         for section in sections:
             if section.name in (b".dynsym", b".dynstr"):
@@ -198,15 +203,27 @@ class Elf:
             return None
 
         strings = tables[b".dynstr"]
-        defined = []
-        undefined = []
+        symbols = Symbols([], [], [])
         for offset, info, section_index in struct.iter_unpack("<IBxH16x", tables[b".dynsym"]):
             name = strings[offset : offset + _LONGEST_SYMBOL].partition(b"\0")[0]
+            is_strong = info >> 4 == _GLOBAL_BINDING
             if section_index:
-                defined.append(name)
-            elif info >> 4 == _GLOBAL_BINDING:  # a weak symbol may stay undefined
-                undefined.append(name)
-        return defined, undefined
+                symbols.defined.append(name)
+                if is_strong:
+                    symbols.strong.append(name)
+            elif is_strong:  # a weak symbol may stay undefined
+                symbols.undefined.append(name)
+        return symbols
+
+    def driver_branches(self, sections: Sequence[Section]) -> tuple[int, ...]:
+        """Returns the host drivers that a forward-compatible libcuda lists in its note, if any."""
+        for section in sections:
+            if section.name == b".note.cuda.fwd_compatibility":
+                note = self._window.recall(section.start, min(section.end - section.start, 4096))
+                listed = re.search(rb'"Driver"\s*:\s*\[([\d,\s]*)\]', note)
+                if listed:
+                    return tuple(map(int, re.findall(rb"\d{1,4}", listed[1])))
+        return ()
 
     def cubin_entry(self) -> Entry:
         """Returns the target and format of a file that is a cubin, as a fatbin would list them."""

@@ -12,6 +12,9 @@ MAGIC = struct.pack("<IHH", 0xBA55ED50, 1, 16)
 MAX_ENTRIES = 1_000_000  # in one file; the largest real ones have about 30,000
 
 _MOST_NAMED = 4000  # the kernels' names are read in only this many fatbins of one file
+# A fatbin with no kernel is at most this large. Linking adds such stubs to a file.
+_LARGEST_STUB = 1 << 14
+_MOST_STUBS = 32  # where names are not wanted, only this many fatbins are tested for being stubs
 UNREAD = Kernels()
 
 _HEADER = struct.Struct("<HHIQIIHHIIIQ")
@@ -47,9 +50,11 @@ def find_fatbins(window: Window, with_kernels: bool = False) -> Iterator[Fatbin]
     """Yields every fatbin in the window's bytes. `with_kernels` also reads the kernels' names.
 
     All bytes are searched, since some libraries keep fatbins outside the section meant for them.
+    Even without `with_kernels`, a stub is told apart: its kernels are known to be none.
     """
     entries_left = MAX_ENTRIES
     fatbins_to_name = _MOST_NAMED if with_kernels else 0
+    stubs_to_test = _MOST_STUBS
     offset = 0
     while (start := window.find(MAGIC, offset)) is not None:
         end = start + 16 + int.from_bytes(window.at(start, 16)[8:], "little")
@@ -63,6 +68,10 @@ def find_fatbins(window: Window, with_kernels: bool = False) -> Iterator[Fatbin]
                 new_kernels = _read_kernels(window, offset)
                 if new_kernels.names is not None:
                     kernels = new_kernels
+            elif stubs_to_test > 0 and not entries and end - start <= _LARGEST_STUB:
+                stubs_to_test -= 1
+                if _read_kernels(window, offset).names == ():
+                    kernels = Kernels(())
             entries += new_entries
             offset += length
         entries_left -= len(entries) + 1

@@ -6,7 +6,7 @@ from posixpath import basename
 
 from imagesmith._util.text import some
 from imagesmith.model.finding import NO_ACTION, Finding
-from imagesmith.model.packages import PACKAGE_WAIVER
+from imagesmith.model.packages import JIT_WAIVER, PACKAGE_WAIVER
 from imagesmith.model.verdict import Role, ScanVerdict
 from imagesmith.scan.inventory import File
 from imagesmith.scan.judge_file import Assessment
@@ -17,6 +17,7 @@ _REMEDIES = {
     "arch-not-built": "Use a release that has code for sm_{arch}, or rebuild it for that.",
     "ptx-jit": "Use a release that has machine code for sm_{arch}, or rebuild it for that.",
     "runtime-ptx": f"{NO_ACTION}: it does so on every GPU.",
+    "jit-waived": "Each new container compiles that code again.",
     "driver-too-old": "Upgrade the driver, or use a build from an older CUDA.",
     "new-format": "Pass --driver to judge it for yours, or rebuild it without --concat.",
     "partial-code": "If those kernels are used on sm_{arch}, rebuild them for it.",
@@ -33,11 +34,19 @@ class Judged:
     assessment: Assessment  # of its GPU code
     skip_reason: SkipReason | None  # why it does not count, if it is optional
     faults: Sequence[Finding]  # what keeps it from loading
+    may_use_jit: bool = False  # a waiver lets the driver compile its PTX
+
+    @property
+    def code_verdict(self) -> ScanVerdict:
+        """Returns the verdict on the file's code. Code that may use the JIT counts as native."""
+        if self.may_use_jit and self.assessment.verdict == "jit-only":
+            return "native"
+        return self.assessment.verdict
 
     @property
     def verdict(self) -> ScanVerdict:
         """Returns the verdict on the file's code, or `unsupported` if the file cannot load."""
-        return "unsupported" if self.faults else self.assessment.verdict
+        return "unsupported" if self.faults else self.code_verdict
 
     @property
     def note(self) -> str:
@@ -49,7 +58,7 @@ class Judged:
         """Returns True if the code is not native, or is unreadable and in a required file."""
         if self.assessment.verdict == "unknown":
             return self.role == "required"
-        return self.assessment.verdict in ("unsupported", "jit-only")
+        return self.code_verdict in ("unsupported", "jit-only")
 
 
 def load_findings(files: Sequence[Judged], suggests_waivers: bool) -> list[Finding]:
@@ -85,19 +94,29 @@ def code_findings(files: Sequence[Judged], arch: int, suggests_waivers: bool) ->
         finding = _with_likewise(_code_finding(first, arch), [other.file for other in others])
         if suggests_waivers and not first.skip_reason and _can_be_waived(first.file):
             finding = with_waiver(finding, first.file.package)
+        if suggests_waivers and finding.code == "ptx-jit":
+            finding = _with_jit_waiver(finding, first.file)
         findings.append(finding)
     return findings
 
 
 def _code_finding(judged: Judged, arch: int) -> Finding:
     """Returns the finding about one file's GPU code. For an optional file it is only a note."""
-    statement = f"{judged.assessment.why}."
     if judged.skip_reason:
+        statement = f"{judged.assessment.why}."
         remedy = f"{NO_ACTION} unless you use it on sm_{arch}: {judged.note}."
         return replace(judged.file.finding("optional-library", statement, remedy), severity="note")
+    return own_code_finding(judged, arch)
+
+
+def own_code_finding(judged: Judged, arch: int) -> Finding:
+    """Returns the finding about one file's GPU code, as it reads for a file that counts."""
     code = judged.assessment.code
+    if judged.may_use_jit and code == "ptx-jit":
+        code = "jit-waived"
+    statement = f"{judged.assessment.why}."
     finding = judged.file.finding(code, statement, _REMEDIES[code].format(arch=arch))
-    if code == "runtime-ptx":
+    if code in ("runtime-ptx", "jit-waived"):
         return replace(finding, severity="note")
     return finding
 
@@ -113,6 +132,15 @@ def _with_likewise(finding: Finding, other_files: Sequence[File]) -> Finding:
 def _can_be_waived(file: File) -> bool:
     """Returns True if a file has a package that is neither a framework nor one of NVIDIA's."""
     return bool(file.package) and not file.framework and not is_nvidia(file.library)
+
+
+def _with_jit_waiver(finding: Finding, file: File) -> Finding:
+    """Adds to a finding's remedy how to let the file's package use the driver's JIT."""
+    name = file.framework or file.package
+    if not name:
+        return finding
+    waiver = f"To accept the JIT, pass --waive {JIT_WAIVER}{name}."
+    return replace(finding, remedy=f"{finding.remedy} {waiver}")
 
 
 def with_waiver(finding: Finding, package: str) -> Finding:

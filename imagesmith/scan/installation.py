@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from posixpath import basename
 
 from imagesmith.compat.tables import scan_rows
 from imagesmith.model.finding import Finding
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.listing import Node
-from imagesmith.scan.names import framework_of, is_shared_library, why_unused
+from imagesmith.scan.names import framework_of, is_example, is_shared_library, why_unused
 from imagesmith.scan.packages import Package
 
 _FOR_GPU = re.compile(r"-(gpu|cuda|cu\d+)(?![a-z])")
@@ -35,6 +36,7 @@ def installation_faults(inventory: Inventory) -> Iterator[Fault]:
     yield from _cpu_builds(inventory)
     yield from _hollow_libraries(inventory, gpu_packages)
     yield from _overwritten_packages(inventory, gpu_packages)
+    yield from _shared_libraries(inventory, gpu_packages)
 
 
 def _wrong_platform(inventory: Inventory) -> Iterator[Fault]:
@@ -50,7 +52,7 @@ def _cpu_builds(inventory: Inventory) -> Iterator[Fault]:
     """Yields a fault for each framework that is installed without the files of its GPU build."""
     paths = []
     for path in inventory.nodes:
-        if path.endswith((".so", "/RECORD")) and not why_unused(path):
+        if path.endswith((".so", "/RECORD")) and not _is_set_aside(path):
             paths.append(path)
     for name, row in scan_rows().items():
         rule = row.get("cpu_only")
@@ -62,6 +64,11 @@ def _cpu_builds(inventory: Inventory) -> Iterator[Fault]:
             remedy = f"Install a CUDA build of {name}."
             finding = Finding("cpu-only-build", message, remedy, subject=name, package=name)
             yield Fault(name, finding, rule.get("blocks", False))
+
+
+def _is_set_aside(path: str) -> bool:
+    """Returns True for a path in a cache, among tests, or in another place that nothing loads."""
+    return bool(why_unused(path)) or is_example(path)
 
 
 def _first_match(pattern: str, paths: Sequence[str]) -> str | None:
@@ -78,7 +85,9 @@ def _hollow_libraries(inventory: Inventory, gpu_packages: Sequence[Package]) -> 
     A copy that was cut short leaves an empty file. A copy from a cache leaves such a link.
     """
     for path, node in inventory.nodes.items():
-        if node.kind not in ("empty", "symlink") or not is_shared_library(path) or why_unused(path):
+        if node.kind not in ("empty", "symlink") or not is_shared_library(path):
+            continue
+        if _is_set_aside(path):
             continue
         owner = framework_of(path) or _package_listing(path, gpu_packages)
         if not owner:
@@ -143,3 +152,22 @@ def _first_overwritten_path(inventory: Inventory, package: Package, other: Packa
         if size and size == other.sizes[path] and size != package.sizes[path]:
             return path
     return None
+
+
+def _shared_libraries(inventory: Inventory, gpu_packages: Sequence[Package]) -> Iterator[Fault]:
+    """Warns of each two GPU packages that install different libraries under one path."""
+    for first, second in combinations(gpu_packages, 2):
+        for path in sorted(first.sizes.keys() & second.sizes.keys()):
+            sizes = {first.sizes[path], second.sizes[path]} - {None}
+            if len(sizes) == 2 and is_shared_library(path) and path in inventory.nodes:
+                finding = Finding(
+                    "file-conflict",
+                    f"{first.name} and {second.name} both install {path}, and their files differ. "
+                    "The package that is installed last wins.",
+                    "Keep only the package for your CUDA.",
+                    subject=first.name,
+                    package=first.name,
+                    file=path,
+                )
+                yield Fault(first.name, finding, blocks=False)
+                break

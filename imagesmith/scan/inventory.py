@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
@@ -25,7 +25,10 @@ from imagesmith.scan.names import (
     why_unused,
 )
 from imagesmith.scan.packages import Package, read_packages
+from imagesmith.scan.symbols import framework_behind
 from imagesmith.scan.tree import Tree
+
+_OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|nvoptix)\.so")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,17 @@ class File:
     def path_in_site(self) -> str:
         """Returns the file's path without the site-packages folder in front."""
         return self.path.removeprefix(self.site)
+
+    @property
+    def top_folder(self) -> str:
+        """Returns the folder of site-packages that a package's file lies in, or else ''."""
+        folder, slash, _ = self.path_in_site.partition("/")
+        return folder if slash and self.is_in_package else ""
+
+    @property
+    def is_loadable(self) -> bool:
+        """Returns True for a shared library or a program, as opposed to an object or bare code."""
+        return self.binary.format == "elf" and not self.binary.is_object
 
     @cached_property
     def is_for_gpu(self) -> bool:
@@ -182,6 +196,56 @@ class Inventory:
             return None
         return counts.most_common(1)[0][0]
 
+    @property
+    def has_system_libraries(self) -> bool:
+        """Returns True if the tree holds the system's libraries, so that a gap in them is real."""
+        is_whole_image = self.tree.kind == "image" and not self.tree.is_planned
+        return is_whole_image and "libc.so.6" in self.by_name
+
+    def files_of(self, file: File) -> list[File]:
+        """Returns all the binaries of the package that `file` belongs to."""
+        return self._files_by_package[file.site, file.package]
+
+    @cached_property
+    def _files_by_package(self) -> dict[tuple[str, str], list[File]]:
+        """Indexes the files by their site-packages folder and their package."""
+        packages: dict[tuple[str, str], list[File]] = {}
+        for file in self.files:
+            packages.setdefault((file.site, file.package), []).append(file)
+        return packages
+
+    def absent_system_libraries(self, file: File) -> set[str]:
+        """Returns what a file links to and the tree lacks, except CUDA, a driver or a framework."""
+        absent = set()
+        for name in file.binary.needs or ():
+            is_for_gpu = is_nvidia(library_name(name)) or _OF_THE_DRIVER.match(name)
+            if not is_for_gpu and not framework_behind([name]) and not self.copies(name):
+                absent.add(name)
+        return absent
+
+    def sole_users(self, library: File) -> list[File]:
+        """Returns the files that link to a library, and that can get no other copy in its place."""
+        return self._sole_users.get(library, [])
+
+    @cached_property
+    def _sole_users(self) -> dict[File, list[File]]:
+        """Indexes `sole_users` for every library."""
+        users: dict[File, list[File]] = {}
+        for file in self.files:
+            for name in file.binary.needs or ():
+                providers = self.providers(name, file)
+                if len(providers) == 1:
+                    users.setdefault(providers[0], []).append(file)
+        return users
+
+    def mentioned_by(self, files: Iterable[File]) -> list[File]:
+        """Returns the CUDA libraries that any of the files names in a string, and so may open."""
+        mentioned = []
+        for file in files:
+            for name in file.binary.mentions:
+                mentioned += self.providers(name, file)
+        return mentioned
+
     def copies(self, name: str) -> list[File]:
         """Returns the files that could be loaded under a name such as 'libcublas.so.12'."""
         return [file for file in self.by_name.get(name, ()) if self.can_load(file)]
@@ -230,7 +294,7 @@ class Inventory:
         """Returns the files that one file links to, or is known to open."""
         linked: set[File] = set()
         for name in file.binary.needs or ():
-            linked.update(self._providers(name, file))
+            linked.update(self.providers(name, file))
         for glob in _libraries_opened_by(file):
             linked.update(self._cached_libraries_matching(glob))
         return linked
@@ -240,20 +304,41 @@ class Inventory:
         matching = [file for file in self.files if fnmatchcase(file.library, glob)]
         return [file for file in matching if file.binary.format != "static"]
 
-    def _providers(self, name: str, user: File) -> list[File]:
+    def providers(self, name: str, user: File) -> list[File]:
         """Returns the copies of a library that the file `user` may get when it asks for `name`.
 
-        Copies in the same site-packages folder are preferred, since wheels bring their own.
+        Copies in the same site-packages folder are preferred, since wheels bring their own. Next
+        come those beside `user` or on LD_LIBRARY_PATH, and then those under the same prefix.
         """
         copies = self.copies(name)
         if len(copies) < 2:
             return copies
-        nearby = []
-        for copy in copies:
-            common_length = len(commonpath(["/" + copy.path, "/" + user.path]))
-            if "-packages" in user.path[:common_length]:
-                nearby.append(copy)
-        return nearby or copies
+        in_site = [copy for copy in copies if _share_a_site(copy, user)]
+        on_path = [copy for copy in copies if dirname(copy.path) in self._library_path]
+        beside = [copy for copy in copies if dirname(copy.path) == dirname(user.path)]
+        in_prefix = [copy for copy in copies if _share_a_prefix(copy, user)]
+        return in_site or list(dict.fromkeys(beside + on_path)) or in_prefix or copies
+
+    @cached_property
+    def _library_path(self) -> set[str]:
+        """Returns the real paths of the folders on the image's LD_LIBRARY_PATH."""
+        folders = set()
+        for folder in self.tree.env.get("LD_LIBRARY_PATH", "").split(":"):
+            resolved = self.tree.resolve(folder)
+            if folder and resolved:
+                folders.add(resolved[0])
+        return folders
+
+
+def _share_a_site(library: File, user: File) -> bool:
+    """Returns True if two files lie in the same site-packages folder."""
+    return "-packages" in commonpath(["/" + library.path, "/" + user.path])
+
+
+def _share_a_prefix(library: File, user: File) -> bool:
+    """Returns True if a library lies in PREFIX/lib or the like, and its user below that PREFIX."""
+    prefix = dirname(dirname(library.path))
+    return bool(prefix) and user.path.startswith(f"{prefix}/")
 
 
 def _libraries_opened_by(file: File) -> list[str]:

@@ -5,23 +5,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from imagesmith.compat.archs import is_tegra
-from imagesmith.compat.forward import driver_in_effect
+from imagesmith.compat.forward import driver_in_effect, meets_floor
 from imagesmith.compat.tables import scan_rows
-from imagesmith.compat.toolkits import required_floor
 from imagesmith.model.driver_floor import DriverFloor
 from imagesmith.model.finding import Finding
+from imagesmith.model.packages import package_name
 from imagesmith.model.verdict import Role, ScanVerdict
 from imagesmith.model.versions import at_least, numbers
-from imagesmith.scan import variants
-from imagesmith.scan.driver_floor import compat_driver_of, floor_of_file
+from imagesmith.scan import driver_floor, unused_code, variant_choice
 from imagesmith.scan.file_findings import Judged, code_findings, load_findings, with_waiver
 from imagesmith.scan.hygiene import hygiene
 from imagesmith.scan.installation import Fault, installation_faults
 from imagesmith.scan.inventory import File, Inventory
-from imagesmith.scan.judge_file import WORST_FIRST, assess
+from imagesmith.scan.judge_file import WORST_FIRST, Assessment, assess
 from imagesmith.scan.loading import Loader
 from imagesmith.scan.names import is_nvidia
-from imagesmith.scan.roles import skipped_files
+from imagesmith.scan.roles import Roles
+from imagesmith.scan.symbols import framework_behind
+from imagesmith.scan.unused_code import LatentFault
+from imagesmith.scan.variant_choice import Fit
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class ArchReport:
     warnings: tuple[Finding, ...]
     floors: tuple[DriverFloor, ...]
     at_fault: tuple[str, ...]  # the packages behind the blockers, NVIDIA's last
+    latent_faults: tuple[LatentFault, ...]  # these count if a program is seen to load their files
+    unused_modules: tuple[str, ...]  # Python packages that are for another CUDA, torch or GPU
+    jit_files: tuple[File, ...]  # the counting files that a waiver lets use the driver's JIT
 
 
 def worst(verdicts: Iterable[ScanVerdict]) -> ScanVerdict:
@@ -54,23 +59,30 @@ class ScanJudge:
         only: Collection[str] = (),
         borrows: bool = False,
         suggests_waivers: bool = True,
+        jit_waived: Collection[str] = (),
     ) -> None:
         """Prepares to judge a target.
 
         `extensions` names packages or files that are required, and `waived` packages that do not
         count. If `only` names frameworks, the other frameworks may be built for the CPU. A target
         that `borrows` may take libraries from its host. With `suggests_waivers`, the remedy of a
-        blocker tells how to waive its package.
+        blocker tells how to waive its package. The `jit_waived` packages may need the JIT.
         """
         self._inventory = inventory
         self._extensions = [inventory.declared(name) for name in extensions]
         self._waived = waived
+        self._jit_waived = jit_waived
         self._only = only
         self._borrows = borrows
         self._suggests_waivers = suggests_waivers
         self._loader = Loader(inventory)
-        self.compat_driver = compat_driver_of(inventory)
-        self._files = [file for file in inventory.files if file.is_for_gpu or self._is_shown(file)]
+        self.compat_driver = driver_floor.compat_driver_of(inventory)
+        self._nvrtc_floors: dict[File, DriverFloor] = {}
+        for file in inventory.files:
+            if floor := driver_floor.floor_of_nvrtc(inventory, file):
+                self._nvrtc_floors[file] = floor
+        self._files = list(filter(self._is_judged, inventory.files))
+        self._roles = Roles(inventory, self._files, self._extensions, waived)
 
     @cached_property
     def warnings(self) -> list[Finding]:
@@ -84,27 +96,42 @@ class ScanJudge:
                     conflicts.append(finding)
         return conflicts + hygiene(self._inventory)
 
-    def on(self, arch: int, driver: str | None = None) -> ArchReport:
-        """Judges the target for one arch, and for one driver if that is given."""
-        driver = driver_in_effect(self.compat_driver, driver, [arch])
+    def on(self, arch: int, driver: str | None = None, is_data_centre: bool = False) -> ArchReport:
+        """Judges the target for one arch, and for one driver if that is given.
+
+        `is_data_centre` says that the GPU is named as a data-centre model, such as a T4.
+        """
+        inventory = self._inventory
+        data_centre = [arch] if is_data_centre else []
+        driver = driver_in_effect(self.compat_driver, driver, [arch], data_centre)
         files = self._judge_files(arch, driver)
         counting = [judged for judged in files if not judged.skip_reason]
         required = [judged for judged in counting if judged.role == "required"]
         faults = self._package_faults()
         blocking_faults = [fault for fault in faults if fault.blocks]
+        unusable = list(unused_code.unusable_packages(inventory, files, arch))
+        named_unusable = [fault for fault in unusable if self._is_declared(fault.files)]
 
-        target_blockers = self._target_blockers(blocking_faults, driver)
+        target_blockers = [fault.finding for fault in named_unusable]
+        target_blockers += self._fault_findings(blocking_faults)
+        target_blockers += self._refusal_by_variables(arch, driver, is_data_centre)
         bad_code = [judged for judged in counting if judged.has_blocking_code]
         blockers = list(target_blockers)
         blockers += load_findings(counting, self._suggests_waivers)
         blockers += code_findings(bad_code, arch, self._suggests_waivers)
 
-        warnings = code_findings(_files_to_warn_of(files), arch, suggests_waivers=False)
+        latent_faults = [fault for fault in unusable if fault not in named_unusable]
+        warnings = [fault.finding for fault in latent_faults]
+        flawed = _files_to_warn_of(files, unusable)
+        warnings += code_findings(flawed, arch, suggests_waivers=False)
         warnings += [fault.finding for fault in faults if not fault.blocks]
         warnings += self._loading_warnings(counting, arch)
-        if not self._inventory.is_environment:
+        if not inventory.is_environment:
             warnings += self._fitting_variants(counting, arch)
+        latent_faults += unused_code.faults_if_loaded(files, arch)
 
+        at_fault = [fault.files[0].package for fault in named_unusable]
+        at_fault += _packages_at_fault(blocking_faults, counting)
         return ArchReport(
             arch=arch,
             verdict=self._overall_verdict(counting, target_blockers),
@@ -113,13 +140,31 @@ class ScanJudge:
             blockers=tuple(blockers),
             warnings=tuple(warnings),
             floors=tuple(self._driver_floors(counting, arch)),
-            at_fault=_packages_at_fault(blocking_faults, counting),
+            at_fault=tuple(dict.fromkeys(at_fault)),
+            latent_faults=tuple(latent_faults),
+            unused_modules=tuple(unused_code.unused_modules(inventory, files)),
+            jit_files=tuple(judged.file for judged in counting if judged.may_use_jit),
         )
 
+    def _is_judged(self, file: File) -> bool:
+        """Returns True if a file uses the GPU, extends a framework, or is listed in a report."""
+        is_extension = not file.framework and framework_behind(file.binary.needs or ())
+        return file.is_for_gpu or bool(is_extension) or self._is_shown(file)
+
     def _is_shown(self, file: File) -> bool:
-        """Returns True if a report lists the file: it has fatbins, or cannot be read or loaded."""
+        """Returns True if a report lists the file: it has or makes GPU code, or has a fault."""
         binary = file.binary
-        return bool(binary.modules or binary.extra or binary.problem) or file in self._loader.faults
+        if binary.modules or binary.extra or binary.problem:
+            return True
+        return file in self._loader.faults or file in self._nvrtc_floors
+
+    def _is_declared(self, files: Sequence[File]) -> bool:
+        """Returns True if the user or the image names any of the files, or their package."""
+        return any(not set(files).isdisjoint(extension) for extension in self._extensions)
+
+    def _may_use_jit(self, file: File) -> bool:
+        """Returns True if a waiver lets the file's package or framework use the driver's JIT."""
+        return package_name(file.package) in self._jit_waived or file.framework in self._jit_waived
 
     def _overall_verdict(
         self, files: Sequence[Judged], target_blockers: Sequence[Finding]
@@ -141,16 +186,15 @@ class ScanJudge:
     def _judge_files(self, arch: int, driver: str | None) -> list[Judged]:
         """Assesses each GPU file's code, and decides whether the file is required or optional."""
         inventory = self._inventory
-        assessments = {file: assess(file, arch, driver) for file in self._files}
+        assessments = {file: self._assess(file, arch, driver) for file in self._files}
 
-        def fitness(file: File) -> tuple[bool, int]:
+        def fitness(file: File) -> Fit:
             """Returns a sort key that is highest for a file that loads and has native code."""
-            loads = not self._load_faults(file, arch)
-            return loads, WORST_FIRST.index(assessments[file].verdict)
+            verdict = assessments[file].verdict
+            has_no_gap = verdict in ("native", "no-gpu-code")
+            return Fit(not self._load_faults(file, arch), WORST_FIRST.index(verdict), has_no_gap)
 
-        skipped = skipped_files(
-            inventory, self._files, arch, self._extensions, self._waived, fitness
-        )
+        skipped = self._roles.skipped_on(arch, fitness)
         roots = [file for file in inventory.files if file.framework]
         for extension_files in self._extensions:
             roots += extension_files
@@ -164,8 +208,23 @@ class ScanJudge:
             elif file in required:
                 role = "required"
             faults = self._load_faults(file, arch)
-            judged_files.append(Judged(file, role, assessment, skipped.get(file), faults))
+            may_use_jit = self._may_use_jit(file)
+            judged = Judged(file, role, assessment, skipped.get(file), faults, may_use_jit)
+            judged_files.append(judged)
         return judged_files
+
+    def _assess(self, file: File, arch: int, driver: str | None) -> Assessment:
+        """Assesses the GPU code that a file holds, and the PTX that the file makes at run time."""
+        assessment = assess(file, arch, driver)
+        floor = self._nvrtc_floors.get(file)
+        if floor is None or is_tegra(arch) or assessment.verdict == "unsupported":
+            return assessment
+        why = f"makes PTX with NVRTC {floor.cuda}, which needs driver {floor.driver} or later"
+        if driver and not at_least(driver, floor.driver):
+            return Assessment("unsupported", None, "driver-too-old", f"{why}, not {driver}")
+        if assessment.code:
+            return assessment
+        return replace(assessment, code="runtime-ptx", why=why)
 
     def _load_faults(self, file: File, arch: int) -> list[Finding]:
         """Returns the findings that surely keep a file from loading.
@@ -176,14 +235,14 @@ class ScanJudge:
         faults = self._loader.faults.get(file, [])
         is_plugin = not (file.binary.code or file.is_in_package or file.framework)
         if is_tegra(arch) or self._borrows or is_plugin or not self._inventory.is_environment:
-            return [fault for fault in faults if fault.code != "library-missing"]
+            return [fault for fault in faults if not fault.missing]
         return faults
 
     def _package_faults(self) -> list[Fault]:
         """Returns the faults of whole packages that are not waived. They hold on every arch."""
         faults = list(self._installation_faults)
-        for group in variants.variant_groups(self._files):
-            faults += variants.missing_variant(self._inventory, group)
+        for group in self._roles.variant_groups:
+            faults += variant_choice.missing_variant(self._inventory, group)
         return [fault for fault in faults if fault.package not in self._waived]
 
     @cached_property
@@ -203,18 +262,23 @@ class ScanJudge:
                 faults.append(fault)
         return faults
 
-    def _target_blockers(self, faults: Sequence[Fault], driver: str | None) -> list[Finding]:
-        """Returns the blockers that come from package faults, and from the image's variables."""
+    def _fault_findings(self, faults: Sequence[Fault]) -> list[Finding]:
+        """Returns the blockers that come from the faults of whole packages."""
         blockers = []
         for fault in faults:
             if self._suggests_waivers and fault.package:
                 blockers.append(with_waiver(fault.finding, fault.package))
             else:
                 blockers.append(fault.finding)
-        floor = required_floor(self._inventory.tree.env)
-        if floor and driver and not at_least(driver, floor.driver):
-            blockers.append(floor.against(driver))
         return blockers
+
+    def _refusal_by_variables(
+        self, arch: int, driver: str | None, is_data_centre: bool
+    ) -> Iterator[Finding]:
+        """Yields a blocker if NVIDIA_REQUIRE_CUDA keeps the image from starting on this driver."""
+        floor = driver_floor.floor_of_variables(self._inventory)
+        if floor and driver and not meets_floor(floor, driver, arch, is_data_centre):
+            yield floor.against(driver)
 
     def _loading_warnings(self, counting: Sequence[Judged], arch: int) -> Iterator[Finding]:
         """Warns of missing libraries that may, but need not, keep a file from working."""
@@ -228,10 +292,10 @@ class ScanJudge:
 
     def _fitting_variants(self, counting: Sequence[Judged], arch: int) -> Iterator[Finding]:
         """Names the variant that fits the arch, for each library that a package has several of."""
-        native_files = [judged.file for judged in counting if judged.verdict == "native"]
-        for group in variants.variant_groups(self._files):
-            for file in native_files:
-                if len(group) > 1 and file in group:
+        native_files = {judged.file for judged in counting if judged.verdict == "native"}
+        for group in self._roles.variant_groups:
+            for file in group:
+                if len(group) > 1 and file in native_files:
                     statement = f"fits sm_{arch}. It is one of {len(group)} variants."
                     remedy = "Scan the whole image to learn which one is loaded there."
                     yield file.finding("variant", statement, remedy)
@@ -243,26 +307,34 @@ class ScanJudge:
         """
         if is_tegra(arch):
             return
-        file_floors = []
+        file_floors: list[DriverFloor] = []
         for judged in counting:
             if is_nvidia(judged.file.library):  # these are as new as the files that link to them
                 continue
-            floor = floor_of_file(judged.file, arch)
-            if floor:
-                file_floors.append(floor)
+            floors = [driver_floor.floor_of_file(judged.file, arch)]
+            floors.append(self._nvrtc_floors.get(judged.file))
+            if judged.may_use_jit and judged.assessment.verdict == "jit-only":
+                floors.append(driver_floor.floor_of_ptx(judged.file))
+            file_floors += filter(None, floors)
         if file_floors:
             yield max(file_floors, key=lambda floor: numbers(floor.driver))
-        floor_of_variables = required_floor(self._inventory.tree.env)
+        floor_of_variables = driver_floor.floor_of_variables(self._inventory)
         if floor_of_variables:
             yield floor_of_variables
 
 
-def _files_to_warn_of(files: Sequence[Judged]) -> list[Judged]:
-    """Returns the files whose code has a flaw that does not block. Optional files come last."""
+def _files_to_warn_of(files: Sequence[Judged], unusable: Sequence[LatentFault]) -> list[Judged]:
+    """Returns the files whose code has a flaw that does not block. Optional files come last.
+
+    The files of an `unusable` package are left out, since the package has a finding of its own.
+    """
+    reported: set[File] = set()
+    for fault in unusable:
+        reported.update(fault.files)
     counting = []
     optional = []
     for judged in files:
-        if not judged.assessment.code:
+        if not judged.assessment.code or judged.file in reported:
             continue
         if judged.skip_reason is None and not judged.has_blocking_code:
             counting.append(judged)

@@ -16,7 +16,7 @@ from imagesmith.model.arch import split_target
 from imagesmith.model.verdict import ScanVerdict
 from imagesmith.model.versions import at_least
 from imagesmith.scan.binary import Binary, Module, Modules, count_targets
-from imagesmith.scan.driver_floor import floor_of_file, is_concatenated
+from imagesmith.scan.driver_floor import floor_of_file, has_dropped_arch, is_concatenated
 from imagesmith.scan.fatbin import Entry
 from imagesmith.scan.inventory import File
 from imagesmith.scan.names import is_nvidia, matches
@@ -30,9 +30,12 @@ WORST_FIRST: tuple[ScanVerdict, ...] = (
 )
 
 # NVIDIA's libraries choose among kernels at run time, so their fatbins are counted and not named.
-# An arch needs this share of the fatbins that the best-served arch has.
+# An arch needs this share of the fatbins that the best-served arch has, not counting the fatbins
+# that are for newer archs alone.
 _ENOUGH = 0.5
 _ENOUGH_IF_SPLIT = 0.02  # in a library that has other kernels for each arch by design
+# A library is split in that way if this share of its fatbins is for one arch or two.
+_SHARE_OF_SPLIT = 0.3
 # This many fatbins with NVIDIA's kernels show that cuBLAS or cuDNN is linked in. Each has hundreds.
 _MANY_NVIDIA_FATBINS = 20
 
@@ -170,7 +173,7 @@ def _use_on_arch(
         if part.used_on is None:  # it is used only on request
             return "maybe"
         return "unused" if part.is_unused_on(arch) else "used"
-    is_for_newer_archs = all(split_target(target)[0] > arch for target in _targets(module))
+    is_for_newer_archs = _is_for_newer_archs(module, arch)
     if is_for_newer_archs and module.names_an_arch:
         return "unused"
     if is_for_newer_archs or module.names_an_arch:
@@ -192,8 +195,13 @@ def _assess_ptx(code: Modules, gpu: _Gpu, why: str) -> Assessment:
 def _assess_by_amount(file: File, code: Modules, gpu: _Gpu) -> Assessment:
     """Assesses a library that chooses its kernels at run time, by counting the fatbins that fit."""
     best_arch, best_count = _best_served_arch(code)
-    share = _ENOUGH_IF_SPLIT if _embeds_nvidia(file) else _ENOUGH
-    enough = best_count * share
+    enough = best_count * _ENOUGH_IF_SPLIT
+    if has_dropped_arch(file, gpu.arch):  # then any code for the arch is a leftover
+        enough = best_count * _ENOUGH
+    elif not _embeds_nvidia(file) and not _is_split_by_arch(code):
+        general = _modules_where(code, lambda module: not _is_for_newer_archs(module, gpu.arch))
+        if general:
+            enough = max(enough, _best_served_arch(general)[1] * _ENOUGH)
     native_count = _count_fatbins(code, gpu.runs)
     if native_count >= enough:
         return _assess_beside_nvidia(file, code, gpu)
@@ -252,16 +260,34 @@ def _is_nvidias(module: Module) -> bool:
 
 
 def _embeds_nvidia(file: File) -> bool:
-    """Returns True if a file is, or has linked in, a library with other kernels for each arch."""
-    if matches(file.library, table("scan")["split_by_arch"]):
+    """Returns True if a file has cuBLAS or cuDNN linked in."""
+    if matches(file.library, table("scan")["holds_nvidia"]):
         return True
     nvidia_fatbins = sum(count for module, count in file.binary.code if _is_nvidias(module))
     return nvidia_fatbins >= _MANY_NVIDIA_FATBINS
 
 
+def _is_split_by_arch(code: Modules) -> bool:
+    """Returns True if a library has other kernels for each arch, as cuBLASLt and cuDNN have."""
+    all_archs: set[int] = set()
+    narrow_fatbins = 0
+    for module, count in code:
+        archs = {split_target(target)[0] for target in _targets(module)}
+        all_archs |= archs
+        if len(archs) <= 2:
+            narrow_fatbins += count
+    all_fatbins = sum(count for _, count in code)
+    return len(all_archs) > 2 and narrow_fatbins >= all_fatbins * _SHARE_OF_SPLIT
+
+
 def _targets(module: Module) -> list[str]:
     """Returns the targets of a module's machine code and PTX. LTO code is left out."""
     return [entry.target for entry in module.entries if entry.kind != "lto"]
+
+
+def _is_for_newer_archs(module: Module, arch: int) -> bool:
+    """Returns True if every target of a module is newer than `arch`."""
+    return all(split_target(target)[0] > arch for target in _targets(module))
 
 
 def _is_specialised(module: Module) -> bool:

@@ -1,6 +1,6 @@
 """Finds what would keep a binary from loading on any arch, as far as the files show it. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -41,6 +41,7 @@ class Loader:
         elif self._inventory.tree.kind in ("image", "folder"):
             yield from self._missing_libraries(file)
             yield from self._undefined_symbols(file)
+            yield from self._undefined_cuda_functions(file)
 
     def _missing_libraries(self, file: File) -> Iterator[Finding]:
         """Yields a finding for each absent GPU library that a file links to or is known to open."""
@@ -125,6 +126,64 @@ class Loader:
                 f"Install the release of {file.package} that is made for this {framework}, "
                 "or rebuild it against that.",
             )
+
+    def _undefined_cuda_functions(self, file: File) -> Iterator[Finding]:
+        """Yields a finding if a library of NVIDIA's here lacks functions that the file needs."""
+        if not file.binary.cuda_imports:
+            return
+        for name in file.binary.needs or ():
+            library = library_name(name)
+            if not is_nvidia(library) or not _must_be_installed(name, file):
+                continue
+            functions = [f for f in file.binary.cuda_imports if symbols.is_function_of(f, library)]
+            providers = self._inventory.providers(name, file)
+            lacking = self._functions_lacking(file, functions, providers)
+            if lacking:
+                yield self._lacking_functions_finding(file, lacking, providers[0])
+                return
+
+    def _functions_lacking(
+        self, user: File, functions: Sequence[str], providers: Sequence[File]
+    ) -> list[str]:
+        """Returns the functions that neither the providers nor another library of `user` define.
+
+        If wheels that are yet to be installed share a provider's path, each of them must do.
+        """
+        if not functions or not providers or not self._has_every_link(user):
+            return []
+        offered: set[int] = set()
+        for provider in providers:
+            binaries = [provider.binary, *self._inventory.tree.rivals.get(provider.path, ())]
+            if not all(binary.cuda_exports for binary in binaries):  # they could not be read
+                return []
+            exports = [symbols.unpacked([binary.cuda_exports]) for binary in binaries]
+            offered |= set.intersection(*exports)
+        lacking = [name for name in functions if not symbols.is_among(name, offered)]
+        if not lacking:
+            return []
+        others = [file for file in self._inventory.files if file.library != providers[0].library]
+        elsewhere = symbols.unpacked(file.binary.cuda_exports for file in others)
+        return [name for name in lacking if not symbols.is_among(name, elsewhere)]
+
+    def _has_every_link(self, file: File) -> bool:
+        """Returns True if all of NVIDIA's libraries that a file links to are here."""
+        names = [name for name in file.binary.needs or () if is_nvidia(library_name(name))]
+        return all(map(self._inventory.copies, names))
+
+    def _lacking_functions_finding(
+        self, file: File, functions: Sequence[str], provider: File
+    ) -> Finding:
+        """Returns the finding that `provider` lacks functions which the file needs."""
+        owners = [p.name for p in self._inventory.packages if provider.path in p.sizes]
+        source = provider.label
+        remedy = f"Install the release of {provider.library} that {file.package} is built with."
+        if len(owners) > 1:
+            source = f"{provider.path}, which {' and '.join(owners)} both install,"
+            remedy = f"Remove the package that {file.package} does not ask for, and install again."
+        verb = "may lack" if provider.path in self._inventory.tree.rivals else "lacks"
+        statement = f"cannot load: {source} {verb} {some(functions, 2)}."
+        finding = file.finding("abi-mismatch", statement, remedy)
+        return replace(finding, missing=(provider.binary.soname or provider.library,))
 
     def _exports_of(self, framework: str, site: str) -> set[int] | None:
         """Returns the hashes of the symbols that a framework and its extensions offer in `site`.

@@ -66,3 +66,9 @@ def why_unused(path: str) -> str | None:
         if re.search(pattern, path):
             return str(why)
     return None
+
+
+@lru_cache(1 << 16)
+def is_example(path: str) -> bool:
+    """Returns True if a path lies among the tests or examples of a Python package."""
+    return bool(re.search(table("scan")["examples"], path))

@@ -6,7 +6,7 @@ from posixpath import basename, dirname, join, normpath
 
 from imagesmith.model.packages import package_name
 from imagesmith.scan.listing import Node
-from imagesmith.scan.names import why_unused
+from imagesmith.scan.names import is_example, why_unused
 
 
 @dataclass(eq=False)
@@ -26,7 +26,7 @@ def read_packages(entries: Iterable[tuple[str, Node]]) -> list[Package]:
     for path, node in entries:
         folder = path if path.endswith(".egg-info") else dirname(path)
         is_metadata = node.lines and folder.endswith((".dist-info", ".egg-info"))
-        if not is_metadata or why_unused(path):
+        if not is_metadata or why_unused(path) or is_example(path):
             continue
         name_and_version = basename(folder).rpartition(".")[0]
         name = package_name(name_and_version.partition("-")[0])

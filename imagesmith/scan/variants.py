@@ -1,140 +1,153 @@
-"""A package may ship one library several times, and load one variant. This finds which. Pure."""
+"""Finds the files that are builds of one library, of which a program loads only one. Pure.
+
+The evidence is what the files export, which kernels they hold, and what they link to.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
+from posixpath import basename, normpath
 
-from imagesmith.model.finding import Finding
-from imagesmith.model.versions import numbers
-from imagesmith.scan.installation import Fault
+from imagesmith.scan import symbols
+from imagesmith.scan.driver_floor import linked_cuda_majors
 from imagesmith.scan.inventory import File, Inventory
-from imagesmith.scan.listing import VERSION_FILE
+from imagesmith.scan.marks import unmarked
 from imagesmith.scan.names import is_nvidia
 
-_CUDA = r"(?<![a-z])cu(?:da)?[-_]?(\d\d)[._]?(\d)?(?!\d)"
-# The parts of a path that tell variants apart.
-_MARKS = re.compile(
-    rf"{_CUDA}|(?<![a-z])(sm|torch|pt|cpython|cp)[-_]?\d\.?\d+[aft]?|x86[-_]64|amd64|aarch64|arm64|sbsa"
-)
+# Builds of one library differ a little. Those of bitsandbytes share 83% of their exports or more.
+_SAME_EXPORTS = 0.75
+_SAME_KERNELS = 0.5  # only the first few kernels of each fatbin are known, and their order varies
+_HASHES_COMPARED = 4  # files with mostly the same exports share one of their lowest hashes
+_MOST_COMPARED = 50  # a file is compared with at most this many others that look like it
 
-_Cuda = tuple[int, ...]  # (12, 8), or (12,) if only the major version is known, or () if none is
+
+class _Traits:
+    """The traits by which one file is compared with another."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.exports = symbols.unpacked([file.binary.interface])
+        self.path = normpath(unmarked(file.path_in_site))
+        self.name = _letters_of(basename(file.path))
+
+    @cached_property
+    def kernels(self) -> set[str]:
+        """Returns the known names of the file's kernels, without any arch or version in them."""
+        names: set[str] = set()
+        for module, _ in self.file.binary.code:
+            names.update(module.kernels or ())
+        return set(map(_letters_of, names))
+
+    def search_keys(self) -> Iterator[Hashable]:
+        """Yields keys, at least one of which every variant of this file has too."""
+        yield self.path
+        yield self.name
+        yield from sorted(self.exports)[:_HASHES_COMPARED]
+
+
+def _letters_of(name: str) -> str:
+    """Returns a name without its marks, digits and signs: 'libcore4_sm90.so' gives 'libcoreso'."""
+    return re.sub(r"[^a-z]", "", unmarked(name))
 
 
 def variant_groups(files: Iterable[File]) -> list[list[File]]:
-    """Groups files whose paths differ only by a CUDA, arch, torch, Python or CPU.
+    """Groups the files that are builds of one library. A file with no variant is a group of one.
 
-    A single file is a group only if its package is known to choose a library by the CUDA version.
+    The variants of a Python package's file lie in that package. Any other file's may lie anywhere.
     """
-    groups: dict[tuple[str, str, str], list[File]] = {}
+    groups: dict[File, list[File]] = {}
+    lookalikes: dict[Hashable, list[_Traits]] = {}
     for file in files:
-        if file.binary.format == "elf" and not is_nvidia(file.library):
-            unmarked = _MARKS.sub("", file.path_in_site)
-            groups.setdefault((file.site, file.package, unmarked), []).append(file)
-    return [group for group in groups.values() if len(group) > 1 or group[0].facts.cuda_variable]
+        if file.binary.format != "elf" or file.binary.is_object or is_nvidia(file.library):
+            continue
+        traits = _Traits(file)
+        owner = (file.site, file.package) if file.is_in_package else None
+        groups[file] = [file]
+        for key in traits.search_keys():
+            others = lookalikes.setdefault((owner, key), [])
+            for other in others[-_MOST_COMPARED:]:
+                if groups[other.file] is not groups[file] and _are_variants(other, traits):
+                    _merge_groups(groups, other.file, file)
+            others.append(traits)
+    return [group for file, group in groups.items() if group[0] is file]
 
 
-def choose(inventory: Inventory, group: Sequence[File], fitness: Callable[[File], Any]) -> File:
-    """Returns the variant that the package would load.
+def _merge_groups(groups: dict[File, list[File]], first: File, second: File) -> None:
+    """Moves the members of the second file's group into the first file's group."""
+    merged = groups[first]
+    for member in groups[second]:
+        merged.append(member)
+        groups[member] = merged
 
-    The image's CPU, Python and CUDA each narrow the choice, unless no variant would be left. Of the
-    rest, the variant with the highest `fitness` is taken.
+
+def _are_variants(first: _Traits, second: _Traits) -> bool:
+    """Returns True if two files are builds of one library.
+
+    That is so if their paths say it. Otherwise some evidence must be for it, and none against it.
     """
-    candidates = [file for file in group if inventory.can_load(file)] or list(group)
-    candidates = _variants_for_python(candidates) or candidates
-    candidates = _variants_for_cuda(inventory, candidates) or candidates
-    return max(candidates, key=fitness)
+    if first.path == second.path:
+        return True
+    if first.file.framework or second.file.framework:  # a framework loads all of its own files
+        return False
+    has_code = bool(first.file.binary.code)
+    if has_code != bool(second.file.binary.code):  # a build for the CPU stands in for nothing
+        return False
+    same_exports = _have_same_exports(first, second)
+    same_kernels = _have_same_kernels(first, second)
+    if same_exports is False or same_kernels is False:
+        return False
+    if same_exports and same_kernels:
+        return True
+    if first.name != second.name:  # the plugins of one program all export the same entry point
+        return False
+    return bool(same_exports or same_kernels) or _are_for_other_cudas([first.file], [second.file])
 
 
-def missing_variant(inventory: Inventory, group: Sequence[File]) -> Iterator[Fault]:
-    """Yields a fault if a package chooses its library by CUDA, and has none for the image's CUDA.
-
-    Such a package takes no variant of another major version.
-    """
-    file = group[0]
-    if not file.facts.cuda_variable or not _cuda_in_path(file):
-        return
-    cuda = _cuda_seen_by(inventory, file)
-    if cuda and not _variants_for_cuda(inventory, group):
-        package = file.package
-        wanted = ".".join(map(str, cuda))
-        message = f"{package} would load its library for CUDA {wanted}, and has none."
-        remedy = f"Install a release that has one, and check {file.facts.cuda_variable}."
-        finding = Finding("library-mismatch", message, remedy, subject=package, package=package)
-        yield Fault(package, finding)
+def _have_same_exports(first: _Traits, second: _Traits) -> bool | None:
+    """Returns whether two files export mostly the same symbols, or None if either exports none."""
+    if not first.exports or not second.exports:
+        return None
+    return symbols.interface_overlap(first.exports, second.exports) >= _SAME_EXPORTS
 
 
-def _variants_for_python(files: Sequence[File]) -> list[File]:
-    """Returns the variants whose path names the Python that they are installed for."""
-    python = re.search(r"python3\.(\d+)", files[0].site)
-    if python is None:
-        return []
-    return [file for file in files if re.search(rf"cp(ython-)?3{python[1]}(?!\d)", file.path)]
+def _have_same_kernels(first: _Traits, second: _Traits) -> bool | None:
+    """Returns whether two files hold mostly the same kernels, or None if no names are known."""
+    fewest = min(len(first.kernels), len(second.kernels))
+    if not fewest:
+        return None
+    return len(first.kernels & second.kernels) >= fewest * _SAME_KERNELS
 
 
-def _variants_for_cuda(inventory: Inventory, files: Sequence[File]) -> list[File]:
-    """Returns the variants for the image's CUDA, within its major version.
-
-    If there is no exact match, takes the nearest older version, or else the nearest newer version.
-    A version that the image sets through the package's variable has to match exactly.
-    """
-    cuda = _cuda_seen_by(inventory, files[0])
-    if not cuda:
-        return []
-    same_major = [file for file in files if _cuda_in_path(file)[:1] == cuda[:1]]
-    if _cuda_in_variable(inventory, files[0]):
-        wanted = cuda
-    elif same_major and len(cuda) > 1:
-        versions = set(map(_cuda_in_path, same_major))
-        not_newer = [version for version in versions if version <= cuda]
-        wanted = max(not_newer, default=min(versions))
-    else:
-        return same_major
-    return [file for file in same_major if _cuda_in_path(file) == wanted]
+def _are_for_other_cudas(first: Sequence[File], second: Sequence[File]) -> bool:
+    """Returns True if both lists of files link to CUDA, and have no major version in common."""
+    first_majors, second_majors = linked_cuda_majors(first), linked_cuda_majors(second)
+    return bool(first_majors and second_majors) and first_majors.isdisjoint(second_majors)
 
 
-def _cuda_in_path(file: File) -> _Cuda:
-    """Returns the last CUDA version in a file's path: 'libx_cuda128.so' gives (12, 8)."""
-    versions = re.findall(_CUDA, file.path_in_site)
-    if not versions:
-        return ()
-    return tuple(int(number) for number in versions[-1] if number)
+def twin_packages(
+    inventory: Inventory, files: Iterable[File]
+) -> Iterator[tuple[list[File], list[File]]]:
+    """Yields the files of each two packages that are one release, built for two major CUDAs."""
+    versions = {(f"{p.site}/".lstrip("/"), p.name): p.version for p in inventory.packages}
+    releases: dict[tuple[str, str], dict[str, list[File]]] = {}
+    for file in files:
+        version = versions.get((file.site, file.package))
+        if version and not file.framework and not is_nvidia(file.library):
+            packages = releases.setdefault((file.site, version), {})
+            packages.setdefault(file.package, []).append(file)
+    for packages in releases.values():
+        for first, second in combinations(packages.values(), 2):
+            if _are_for_other_cudas(first, second) and _mirrors(first, second):
+                yield first, second
 
 
-def _cuda_in_variable(inventory: Inventory, file: File) -> _Cuda:
-    """Returns the CUDA that the image sets in the package's variable, such as BNB_CUDA_VERSION."""
-    value = inventory.tree.env.get(file.facts.cuda_variable or "", "")
-    match = re.fullmatch(r"(\d\d)(\d)", value)
-    if match is None:
-        return ()
-    return int(match[1]), int(match[2])
-
-
-def _cuda_seen_by(inventory: Inventory, file: File) -> _Cuda:
-    """Returns the CUDA that a file's package finds: from its variable, torch, or the runtime."""
-    return (
-        _cuda_in_variable(inventory, file)
-        or _cuda_of_torch(inventory, file.site)
-        or _cuda_of_runtime(inventory)
-    )
-
-
-def _cuda_of_torch(inventory: Inventory, site: str) -> _Cuda:
-    """Returns the CUDA that torch is built with. A torch in `site` is preferred to any other."""
-    paths = [path for path in inventory.nodes if path.endswith(VERSION_FILE)]
-    for path in sorted(paths, key=lambda path: not path.startswith(site)):
-        version = re.search(r"\d\d?\.\d", " ".join(inventory.nodes[path].lines))
-        if version:
-            return numbers(version[0])
-    return ()
-
-
-def _cuda_of_runtime(inventory: Inventory) -> _Cuda:
-    """Returns the major version of an environment's libcudart, if all its copies agree on that."""
-    majors = set()
-    for file in inventory.files:
-        if file.library == "libcudart" and inventory.can_load(file):
-            version = (file.binary.soname or file.path).rpartition(".so.")[2]
-            majors.add(numbers(version)[:1])
-    if len(majors) != 1 or not inventory.is_environment:
-        return ()
-    return majors.pop()
+def _mirrors(first: Sequence[File], second: Sequence[File]) -> bool:
+    """Returns True if two packages have the same layout, and most of their files are variants."""
+    by_path = {traits.path: traits for traits in map(_Traits, second)}
+    paired = 0
+    for traits in map(_Traits, first):
+        other = by_path.get(traits.path)
+        if other and _have_same_exports(traits, other) is not False:
+            paired += 1
+    return 2 * paired > max(len(first), len(second))

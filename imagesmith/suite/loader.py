@@ -26,7 +26,7 @@ def main(launcher: str, arguments: List[str]) -> None:
     faulthandler.enable()
     try:
         if "package" in task:
-            send("load", status="passed", **_load_package(task))
+            send("load", **_load_package(task))
         else:
             packages, names = find_packages(task, os.path.dirname(launcher))
             send("packages", status="passed", packages=packages, libraries=names)
@@ -38,15 +38,22 @@ def main(launcher: str, arguments: List[str]) -> None:
 def _load_package(task: Dict[str, Any]) -> Dict[str, Any]:
     """Imports the task's frameworks and then its package, and returns the faults of each file.
 
-    A fault is a library or a symbol that the file needs and cannot find.
+    A fault is a library or a symbol that the file needs and cannot find. If an import
+    raises an error, the first such error is returned instead, with the modules that failed.
     """
     for module in task["frameworks"]:
         try:
             importlib.import_module(module)
         except Exception:  # the framework's own check reports that
             traceback.print_exc(limit=-1)
+    failures = {}
     for module in task["modules"]:
-        _import_module(module)
+        try:
+            _import_module(module)
+        except Exception as error:  # a healthy package may have a module for another set-up
+            failures[module] = fault_of(error)
+    if failures:
+        return dict(failures[min(failures)], failed_modules=sorted(failures))
     mapped = mapped_files()
     files = {}
     for path in task["files"]:
@@ -60,7 +67,7 @@ def _load_package(task: Dict[str, Any]) -> Dict[str, Any]:
                 faults["unopened"].append(soname)
         if any(faults.values()):
             files[path] = faults
-    return {"files": files}
+    return {"status": "passed", "files": files}
 
 
 def _import_module(module: str) -> None:

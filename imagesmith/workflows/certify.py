@@ -18,7 +18,7 @@ from imagesmith.engine.connect import connect
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model import answers
 from imagesmith.model.errors import InputError
-from imagesmith.model.fleet import FleetGpu, archs_of, drivers_by_arch
+from imagesmith.model.fleet import FleetGpu, archs_of, data_centre_archs, drivers_by_arch
 from imagesmith.model.labels import Origin, read_workloads_label
 from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.image import Image
@@ -127,6 +127,7 @@ def _run_options(request: CertifyRequest, gpus: Sequence[FleetGpu]) -> Options:
         interpreter=request.interpreter,
         extensions=tuple(request.extension),
         drivers=drivers_by_arch(gpus),
+        data_centre=data_centre_archs(gpus),
     )
 
 

@@ -13,7 +13,7 @@ from imagesmith.config.flags import read_image
 from imagesmith.engine.connect import connect
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, InputError
-from imagesmith.model.fleet import archs_of, drivers_by_arch
+from imagesmith.model.fleet import archs_of, data_centre_archs, drivers_by_arch
 from imagesmith.model.progress import Progress, Task
 from imagesmith.oci.image import Image
 from imagesmith.oci.reference import Reference
@@ -50,6 +50,7 @@ def export(
     project = None
     if images:
         options = replace(options, drivers=drivers_by_arch(selection.named_gpus))
+        options = replace(options, data_centre=data_centre_archs(selection.named_gpus))
         named_archs = list(archs_of(selection.named_gpus))
         archs_by_image = {read_image(name): named_archs for name in images}
     else:

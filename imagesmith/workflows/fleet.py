@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imagesmith.config.flags import read_gpus
-from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.fleet import FleetGpu, distinct_gpus
 from imagesmith.model.progress import Progress
 
 
@@ -16,4 +16,4 @@ def named_gpus(arch: Sequence[str], fleet: Path | None, progress: Progress) -> t
 
         gpus += read_fleet(fleet, progress.notice)
     gpus += read_gpus(arch)
-    return tuple(dict.fromkeys(gpus))
+    return distinct_gpus(gpus)

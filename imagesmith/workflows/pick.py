@@ -11,7 +11,7 @@ from imagesmith.model import answers
 from imagesmith.model.errors import HostError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
-from imagesmith.model.packages import waived_packages
+from imagesmith.model.packages import jit_waived_packages, waived_packages
 from imagesmith.model.progress import Progress
 from imagesmith.options.picking import Wish
 from imagesmith.pick import selection
@@ -140,8 +140,12 @@ class Picker:
     def _report_winner(self, reference: str | None, entries: Sequence[Entry]) -> answers.Pick:
         """Tells the user about the picked image's certificates, and returns the answer for it."""
         waived: set[str] = set()
+        jit_waived: set[str] = set()
         for entry in entries:
             waived.update(waived_packages(entry.waived))
+            jit_waived.update(jit_waived_packages(entry.waived))
+        if jit_waived:
+            self.progress.notice(f"Its certificate lets {some(sorted(jit_waived))} use the JIT.")
         if waived:
             self.progress.notice(f"Its certificate leaves out {some(sorted(waived))}, as waived.")
         for entry in entries:

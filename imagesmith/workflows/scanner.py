@@ -7,7 +7,7 @@ from imagesmith._util.text import size
 from imagesmith.model import answers
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
-from imagesmith.model.packages import waived_packages
+from imagesmith.model.packages import UNUSABLE, jit_waived_packages, waived_packages
 from imagesmith.model.verdict import ScanVerdict
 from imagesmith.model.versions import numbers
 from imagesmith.scan.binary import count_targets
@@ -61,18 +61,28 @@ class Scanner:
     ) -> answers.AuditedTarget:
         """Reads the opened target's files, and returns its verdict on each of its GPUs."""
         inventory = Inventory(opened.read(report), self.platform)
-        waived = waived_packages([*self.waive, *subject.waive])
-        judge = ScanJudge(inventory, inventory.extensions(self.extensions), waived)
-        reports = {keys[gpu]: judge.on(gpu.arch, gpu.driver) for gpu in subject.gpus}
+        waivers = [*self.waive, *subject.waive]
+        judge = ScanJudge(
+            inventory,
+            inventory.extensions(self.extensions),
+            waived_packages(waivers),
+            jit_waived=jit_waived_packages(waivers),
+        )
+        reports = {}
+        for gpu in subject.gpus:
+            reports[keys[gpu]] = judge.on(gpu.arch, gpu.driver, gpu.is_data_centre)
 
         cells = {}
         findings: list[Finding] = []
+        other_warnings: list[Finding] = []
         driver_floors = []
         for key, arch_report in reports.items():
             cells[key] = _audit_cell(arch_report, subject)
             findings += arch_report.blockers
-            findings += arch_report.warnings
+            findings += [warning for warning in arch_report.warnings if warning.code == UNUSABLE]
+            other_warnings += arch_report.warnings
             driver_floors += [floor.driver for floor in arch_report.floors]
+        findings += other_warnings
         findings += subject.unread
         for warning in judge.warnings:
             is_added_by_the_build = subject.kind and warning.subject == VERBS_LIBRARY

@@ -59,7 +59,8 @@ def with_matrix(options: Options, plan: Plan) -> Options:
         workloads = (*plan.cells[0].extras.workloads, *workloads)
     waivers = tuple(dict.fromkeys([*options.policy.waive, *plan.matrix.waive]))
     policy = replace(options.policy, waive=waivers)
-    return replace(options, workloads=workloads, policy=policy, drivers=plan.matrix.drivers)
+    options = replace(options, drivers=plan.matrix.drivers, data_centre=plan.matrix.data_centre)
+    return replace(options, workloads=workloads, policy=policy)
 
 
 def runner_for(

@@ -108,6 +108,22 @@ def test_the_scan_finds_a_symbol_that_this_torch_lacks(certify, compiled, tmp_pa
     assert "undefined symbol c10::old" in scanned["findings"][0]["message"]
 
 
+def test_a_twin_package_for_another_cuda_need_not_import(certify, compiled, tmp_path):
+    (tmp_path / "runtime.so").write_bytes(compiled("", "-Wl,-soname,libcudart.so.13", code=""))
+    files = {"nvidia/lib/libcudart.so.13": (tmp_path / "runtime.so").read_bytes()}
+    for major, init in (("12", LOADS), ("13", "")):
+        name = f"link_cu{major}"
+        files[f"{name}/__init__.py"] = init
+        files[f"{name}/kernels.so"] = linked_to(compiled, tmp_path, f"libcudart.so.{major}")
+        files[f"{name}-1.0.dist-info/METADATA"] = "Version: 1.0\n"
+        files[f"{name}-1.0.dist-info/RECORD"] = f"{name}/kernels.so,,\n"
+    result = certify(files | {"torch/version.py": "cuda = '13.0'"})
+    assert "link-cu12" not in by_package(result) and "link-cu13" in result["covers"]["loaded"]
+    assert result["covers"]["left_out"] == [
+        {"package": "link-cu12", "why": "link-cu13 is loaded instead"}
+    ]
+
+
 def test_a_waiver(certify, compiled):
     files = {"old_ops/__init__.py": "import absent", "old_ops/kernels.so": compiled(code="75")}
     refused = certify(files)

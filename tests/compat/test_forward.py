@@ -64,3 +64,13 @@ def test_the_driver_that_a_matrix_asks_for_is_met_by_it():
     judgement = judge(certificate.record, scan, question)
     assert judgement.verdict == "certified"
     assert "libcuda-compat" in [finding.code for finding in judgement.findings]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "planned"),
+    [("[T4@535, L4@550, A10G@535, V100@550]", 4), ("[L4@550, RTX4090@550]", 0), ("[T4@545]", 0)],
+)
+def test_plan_goes_by_the_name_of_a_gpu(matrix, gpus, planned):
+    text = f"frameworks: torch==2.10.0\narch: {gpus}\ncuda: 12.8\n"
+    file = matrix(text + "base: nvidia/cuda:12.8.1-base-ubuntu24.04\n")
+    assert len(imagesmith("plan", "--matrix", file, "--json").json["cells"]) == planned

@@ -58,7 +58,7 @@ def test_every_arch_belongs_to_exactly_one_generation():
     assert sorted(listed) == sorted(map(int, bundled("archs")))
 
 
-@pytest.mark.parametrize("marks", ["kernels", "files", "logs"])
+@pytest.mark.parametrize("marks", ["kernels", "logs"])
 def test_a_generation_marks_code_unless_its_name_often_means_something_else(marks):
     names = ["gemm_Hopper", "rubin_gemm", "fused_adam", "maxwell_solver", "pascal_voc"]
     marked = [name for name in names if re.search(generation_pattern(marks), name)]

@@ -36,23 +36,29 @@ def fatbin(*entries):
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 
-def library(*fatbins, needs=(), soname=None, outside=b"", machine=62):
+def library(*fatbins, needs=(), soname=None, outside=b"", machine=62, exports=(), imports=()):
     """A 64-bit ELF file. Each fatbin is bytes, or its targets with spaces between."""
     code = b"".join(fatbin(*each.split()) if isinstance(each, str) else each for each in fatbins)
-    strings, tags = b"\0", b""
+    strings, tags, symbols = b"\0", b"", b""
     for tag, name in [*((1, name) for name in needs), *([(14, soname)] if soname else [])]:
         tags += struct.pack("<QQ", tag, len(strings))
         strings += name.encode() + b"\0"
+    for name in [*exports, *imports]:
+        symbols += struct.pack("<IBxH16x", len(strings), 0x12, name in exports)
+        strings += name.encode() + b"\0"
     start = 64 + 2 * 56
     tags += struct.pack("<QQ16x", 5, start)
-    names = b"\0.nv_fatbin\0.shstrtab\0"
-    parts = [strings, tags, outside, code, names]
-    at = [start + sum(map(len, parts[:index])) for index in range(6)]
-    header = b"\x7fELF\2\1\1" + bytes(9)
-    header += struct.pack("<HHIQQQIHHHHHH", 3, machine, 1, 0, 64, at[5], 0, 64, 56, 2, 64, 3, 2)
-    segments = struct.pack("<I4xQQ8xQ16x", 1, 0, 0, at[5])
-    segments += struct.pack("<I4xQQ8xQ16x", 2, at[1], at[1], len(tags))
+    names = b"\0.nv_fatbin\0.shstrtab\0" + (b".dynstr\0.dynsym\0" if symbols else b"")
+    parts = [strings, tags, outside, code, names, symbols]
+    at = [start + sum(map(len, parts[:index])) for index in range(7)]
     rows = [(0, 0, 0, 0), (1, 1, at[3], len(code)), (12, 3, at[4], len(names))]
+    if symbols:
+        rows += [(22, 3, start, len(strings)), (30, 11, at[5], len(symbols))]
+    header = b"\x7fELF\2\1\1" + bytes(9)
+    fields = (3, machine, 1, 0, 64, at[6], 0, 64, 56, 2, 64, len(rows), 2)
+    header += struct.pack("<HHIQQQIHHHHHH", *fields)
+    segments = struct.pack("<I4xQQ8xQ16x", 1, 0, 0, at[6])
+    segments += struct.pack("<I4xQQ8xQ16x", 2, at[1], at[1], len(tags))
     sections = b"".join(struct.pack("<II16xQQ24x", *row) for row in rows)
     return header + segments + b"".join(parts) + sections
 

@@ -61,7 +61,7 @@ def test_a_library_for_one_kind_of_gpu_is_a_warning_unless_it_is_all_that_was_as
 ):
     folder = environment(flash={f"flash/{name}": library(code)})
     report = scan(folder, arch=80)
-    assert (report["verdict"], codes(report)) == ("native", ["optional-library"])
+    assert (report["verdict"], codes(report)) == ("native", ["package-unusable"])
     assert scan(folder, "--extension", "Flash", arch=80)["verdict"] == "unsupported"
     assert scan(folder / SITE / "flash", arch=80)["verdict"] == "unsupported"
     assert scan(folder, "--extension", "typo")["code"] == 2

@@ -88,7 +88,7 @@ def test_a_broken_package_is_named_and_can_be_waived(scan, image, name, files, c
     [
         {"lib/tests/data/a.ptx": (SAMPLES / "kernel80.ptx").read_bytes()},
         {"lib/data/a.ptx": (SAMPLES / "kernel80.ptx").read_bytes()},
-        {"lib/tests/old.so": library("52", needs=["libcudart.so.11.0"])},
+        {"lib/a.so": library("90"), "lib/tests/old.so": library("52", needs=["libcudart.so.11.0"])},
         {"lib/x86_64/a.so": library("90"), "lib/aarch64/a.so": library("90", machine=ARM)},
         {"lib/a_sm80.so": library("80"), "lib/a_sm90.so": library("90")},
         {"lib/cu12/a.so": library("90", needs=["libcudart.so.12"]), "lib/cu13/a.so": library("90")},

@@ -66,8 +66,8 @@ def add_flags(parser: ArgumentParser) -> None:
     add(
         "--waive",
         action="append",
-        metavar="package:NAME",
-        help="leave this package out of the verdict",
+        metavar="package:NAME|jit:NAME",
+        help="leave this package out of the verdict, or let it use the driver's JIT",
     )
     flags.add_extension(parser)
     flags.add_junit(parser)

@@ -100,7 +100,8 @@ class Planner:
 
     def driver_in_effect(self, wanted: Axes, driver: str | None) -> str | None:
         """Returns `driver`, or the version of the base's own libcuda where that takes its place."""
-        return forward.driver_in_effect(self.base.compat_driver, driver, wanted.image_archs)
+        compat = self.base.compat_driver
+        return forward.driver_in_effect(compat, driver, wanted.image_archs, self.matrix.data_centre)
 
     def pythons(self, wanted: Axes) -> list[str]:
         """Lists the Pythons that an image could have, the preferred Python first."""

@@ -1,1 +1,0 @@
-"""The facts of torch's DLPack extension, which FlashInfer brings."""

@@ -1,0 +1,94 @@
+"""Code that the scan sets aside, and the JIT waiver, on records from a real GPU."""
+
+import pytest
+
+from imagesmith.certify import image_scan
+from imagesmith.model.driver_floor import DriverFloor
+from imagesmith.model.verdict import Policy
+from imagesmith.runners.interface import Options
+from tests.certify.records import captured
+from tests.certify.test_judge import judged, outcome
+from tests.scan.made import kernels, library, write
+
+SITE = "lib/python3.12/site-packages"
+TORCH = {f"{SITE}/torch/lib/libtorch_cuda.so": library("90")}
+SAMPLE = f"{SITE}/ops/samples/k.so"
+OLD, NEW = "app/sm80/_C.so", "app/sm90/_C.so"
+VARIANTS = {OLD: library(kernels("80", "add")), NEW: library(kernels("90", "add"))}
+
+
+def with_files(tmp_path, files, loaded, *waivers):
+    """A healthy run of a workload that has also loaded some of these files."""
+    certificate = captured("workload-healthy")
+    options = Options(policy=Policy(waive=waivers))
+    scan = image_scan.scan_environment(write(tmp_path, TORCH | files), 90, options, {})
+    changes = {"warnings": scan.warnings, "if_loaded": scan.if_loaded}
+    certificate.scan = certificate.scan.model_copy(update=changes)
+    certificate.record.workloads[0].loaded += [f"/{path}" for path in loaded]
+    return type(certificate).model_validate_json(certificate.model_dump_json())
+
+
+@pytest.mark.parametrize(
+    ("files", "loaded", "expected"),
+    [
+        ({SAMPLE: library("80")}, [], ("certified", "package-unusable")),
+        ({SAMPLE: library("80")}, [SAMPLE], ("failed", "package-unusable")),
+        ({SAMPLE: library("80 ptx80")}, [SAMPLE], ("jit-only", "ptx-jit")),
+        ({SAMPLE: library("90")}, [SAMPLE], ("certified", None)),
+        (VARIANTS, [NEW], ("certified", None)),
+        (VARIANTS, [OLD, NEW], ("certified", None)),
+        (VARIANTS, [OLD], ("failed", "arch-not-built")),
+    ],
+)
+def test_unfit_code_counts_once_a_program_loads_it(tmp_path, files, loaded, expected):
+    certificate = with_files(tmp_path, files, loaded)
+    assert outcome(certificate) == expected
+    assert len(judged(certificate).findings) == (expected[1] is not None)
+
+
+@pytest.mark.parametrize("waiver", ["package:ops", "jit:ops"])
+def test_a_waiver_holds_for_a_file_that_is_loaded(tmp_path, waiver):
+    certificate = with_files(tmp_path, {SAMPLE: library("80 ptx80")}, [SAMPLE], waiver)
+    assert outcome(certificate) == ("certified", None)
+
+
+@pytest.mark.parametrize(
+    ("policy", "expected"),
+    [
+        (Policy(waive=("jit:cupy",)), "certified"),
+        (Policy(waive=("jit:torch",)), "jit-only"),
+        (Policy(waive=("jit:cupy",), strict=True), "failed"),
+    ],
+)
+def test_a_frameworks_checks_may_pass_through_the_jit(policy, expected):
+    judgement = judged(captured("cupy-ptx"), policy=policy)
+    assert judgement.verdict == expected
+    assert policy.waive[0][4:] in judgement.findings[0 if policy.strict else -1].message
+
+
+def test_a_jit_waiver_excuses_no_wrong_value():
+    policy = Policy(waive=("jit:torch",))
+    assert outcome(captured("wrong-topk"), policy=policy) == ("failed", "wrong-value")
+
+
+@pytest.mark.parametrize(
+    ("failed", "verdict"),
+    [(["other"], "certified"), (["torchvision", "other"], "failed"), ([], "failed")],
+)
+def test_a_module_for_another_set_up_need_not_import(failed, verdict):
+    certificate = captured("popular")
+    certificate.scan.unused_modules = ["other"]
+    (load,) = [load for load in certificate.record.loads if load.package == "torchvision"]
+    load.status, load.detail, load.failed_modules = "raised", "ImportError: broken", failed
+    assert outcome(certificate)[0] == verdict
+
+
+@pytest.mark.parametrize(("data_centre", "verdict"), [((89,), "inspected"), ((), "failed")])
+def test_an_older_driver_that_the_base_admits_on_a_named_gpu(data_centre, verdict):
+    certificate = captured("torch-other-arch")
+    certificate.scan.floors = [DriverFloor("590.44", "The base asks for it", branches=(580,))]
+    options = Options(drivers={89: "580.178"}, data_centre=data_centre).on(89)
+    for process in certificate.record.processes:
+        if process.versions:
+            process.versions.archs = ["sm_86"]
+    assert outcome(certificate, arch=89, policy=options.policy, declared=None)[0] == verdict
