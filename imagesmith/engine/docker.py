@@ -79,10 +79,12 @@ class Docker(Engine):
         return str(self._info["ServerVersion"])
 
     def storage(self) -> Path | None:
+        """Returns the folder that holds the images, or None if the engine is remote."""
         is_local = self._api.base_url == "http+docker://localhost"
         return Path(self._info["DockerRootDir"]) if is_local else None
 
     def gpu_modes(self) -> list[str]:
+        """Lists which of the GPU modes gpus, cdi and runtime this daemon supports."""
         has_nvidia_runtime = "nvidia" in (self._info.get("Runtimes") or {})
         modes = []
         if has_nvidia_runtime or shutil.which("nvidia-container-runtime-hook"):
@@ -97,6 +99,7 @@ class Docker(Engine):
         return list(map(Path, self._info.get("CDISpecDirs") or ()))
 
     def image(self, reference: str) -> Image | None:
+        """Returns the local image with this name or id, or None."""
         with _engine_call(f"look up {reference}"):
             try:
                 details = self._api.inspect_image(reference)  # type: ignore[no-untyped-call]
@@ -105,6 +108,7 @@ class Docker(Engine):
                 return None
 
     def config_digest(self, image: Image, read_saved: ReadSaved = saved_config_digest) -> str:
+        """Returns the digest of the image's config. The containerd store must save it once."""
         if not self._uses_containerd:
             return image.id
         key = _config_digest_cache_key(image.id, image.platform)
@@ -152,11 +156,13 @@ class Docker(Engine):
             _read_events(self._api.push(target, stream=True, decode=True, auth_config=login), log)
 
     def program(self) -> str:
+        """Returns the command that starts the engine's client."""
         if client := shutil.which("docker"):
             return client
         raise EngineError("There is no `docker` command on PATH.", "Install Docker's client.")
 
     def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
+        """Makes an image called `tag` from a tar archive of a root file system."""
         # Older daemons record their own platform for whatever they import, so it is loaded.
         with _engine_call(f"import {tag}"), scratch.scratch_dir() as folder:
             write_image(archive, tag, platform, Path(folder, "image.tar"))
@@ -164,6 +170,7 @@ class Docker(Engine):
                 _read_events(self._api.load_image(data))  # type: ignore[no-untyped-call]
 
     def _load(self, delivery: "Delivery") -> None:
+        """Streams a stored image to the daemon, in the form that its image store loads."""
         archive = delivery.for_containerd() if self._uses_containerd else delivery.as_saved()
 
         def chunks() -> Iterator[bytes]:
@@ -180,6 +187,7 @@ class Docker(Engine):
             disk_cache.store(key, stored.config_digest.encode())
 
     def prepare_to_build(self) -> None:
+        """Finds a client that can use BuildKit, and downloads buildx if there is none."""
         if self._builder:
             return
         if client := buildkit_client(needs_buildx=self._uses_containerd):
@@ -195,6 +203,7 @@ class Docker(Engine):
         self._builder = [str(next(programs)), "build"]
 
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
+        """Runs the build with BuildKit, and returns the image's id if the job makes an image."""
         self.prepare_to_build()
         env = {**os.environ, "DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
         # Only the daemon's own builder sees local bases, and leaves its images in the daemon.
@@ -234,10 +243,12 @@ class Docker(Engine):
         return image_id
 
     def export_cache(self, image: Image, cache: Cache, log: Callable[[str], None]) -> None:
+        """Pushes the image, which holds its own build cache, under each of the cache's tags."""
         for tag in cache.tags:
             self.push(image, f"{cache.repository}:{tag}", cache.access, log)
 
     def discard(self, image_id: str) -> None:
+        """Removes the image if it has no name, and keeps its cached layers."""
         image = self.image(image_id)
         if image and not image.tags:
             with suppress(EngineError), _engine_call("remove an image"):
@@ -248,6 +259,7 @@ class Docker(Engine):
             self._api.tag(image_id, *parse_repository_tag(tag), force=True)
 
     def untag(self, tag: str) -> None:
+        """Removes a name from its image, and keeps the image."""
         image = self.image(tag)
         if image is None:
             return
@@ -257,10 +269,12 @@ class Docker(Engine):
             self._api.remove_image(tag, noprune=True)
 
     def is_in_use(self, image: Image) -> bool:
+        """Returns True if any container, running or not, uses the image."""
         with _engine_call("list its containers"):
             return bool(self._api.containers(all=True, filters={"ancestor": image.id}))
 
     def delete(self, image: Image) -> bool:
+        """Deletes the image and its names. Returns False if it stays as the base of another."""
         with _engine_call("remove an image"):
             try:  # without `force`, an image that has several names is refused
                 self._api.remove_image(image.id, force=True, noprune=True)
@@ -270,6 +284,7 @@ class Docker(Engine):
         return self.image(image.id) is None
 
     def prune_steps(self, is_ours: Callable[[str], bool]) -> None:
+        """Removes the steps that `is_ours` accepts from BuildKit's cache, if they are unused."""
         with _engine_call("prune its build cache"):
             records = self._api.df().get("BuildCache") or []
             if record_ids := _cache_records_to_prune(records, is_ours):
@@ -277,19 +292,23 @@ class Docker(Engine):
                 self._api.prune_builds(filters=filters)
 
     def save(self, image_id: str) -> Generator[bytes, None, None]:
+        """Yields the image as a `docker save` archive, in chunks."""
         with _engine_call("save the image"):
             yield from self._api.get_image(image_id, chunk_size=1 << 20)
 
     def _create(self, sandbox: Sandbox, name: str) -> None:
+        """Creates the sandbox's container under `name`, and does not start it."""
         with _engine_call("create a container"):
             config = docker_api_config(sandbox)
             self._api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
 
     def _copy_in(self, container: str, archive: bytes) -> None:
+        """Unpacks a tar archive at the root of the container."""
         with _engine_call("copy files into a container"):
             self._api.put_archive(container, "/", archive)
 
     def _copy_out(self, container: str, path: str) -> bytes | None:
+        """Returns a path of the container as a tar archive, or None if it is absent."""
         with _engine_call("copy files out of a container"):
             try:
                 return b"".join(self._api.get_archive(container, path)[0])
@@ -297,6 +316,7 @@ class Docker(Engine):
                 return None
 
     def _start(self, container: str) -> Stream:
+        """Starts the container, and yields its output until it ends."""
         with _engine_call("run a container"):
             frames = self._api.attach(container, stream=True, demux=True)
             with closing(frames):

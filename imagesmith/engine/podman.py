@@ -67,14 +67,17 @@ class Podman(Engine):
         return str(self._info["version"]["Version"])
 
     def storage(self) -> Path | None:
+        """Returns the folder that holds the images, or None if the engine is remote."""
         if self._info["host"].get("serviceIsRemote"):
             return None
         return Path(self._info["store"]["graphRoot"])
 
     def gpu_modes(self) -> list[str]:
+        """Returns only cdi, since Podman has no other mode that uses NVIDIA's toolkit."""
         return ["cdi"]
 
     def image(self, reference: str) -> Image | None:
+        """Returns the local image with this name or id, or None."""
         try:
             details = self._run(f"look up {reference}", "image", "inspect", "--", reference)
         except EngineError as error:
@@ -101,13 +104,16 @@ class Podman(Engine):
                 log(last_lines(stderr.decode(errors="replace"), 1))
 
     def program(self) -> str:
+        """Returns the command that starts the engine's client."""
         return self._program
 
     def import_rootfs(self, archive: Path, tag: str, platform: str) -> None:
+        """Makes an image called `tag` from a tar archive of a root file system."""
         change = ["--change", 'CMD ["bash"]', "--os=linux", f"--arch={platform.partition('/')[2]}"]
         self._run(f"import {tag}", "import", "--quiet", *change, str(archive), tag)
 
     def _load(self, delivery: "Delivery") -> None:
+        """Writes a stored image to a temporary OCI folder, loads that, and tags the image."""
         with scratch.scratch_dir() as folder:
             for name, _, chunks in delivery.for_podman():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -118,6 +124,7 @@ class Podman(Engine):
         self.tag(delivery.image.config_digest, delivery.tag)
 
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
+        """Runs the build with `podman build`, and returns the id that it reports."""
         command = [self._program, "build", "--layers", "--force-rm", "--http-proxy=false"]
         # The OCI format would drop a user's SHELL and HEALTHCHECK.
         command += ["--pull=missing", "--format=docker"] if job.is_users else ["--pull=never"]
@@ -153,10 +160,12 @@ class Podman(Engine):
         self._run(f"tag {tag}", "tag", image_id, tag)
 
     def untag(self, tag: str) -> None:
+        """Removes a name from its image, and keeps the image."""
         if image := self.image(tag):
             self._run(f"remove the tag {tag}", "untag", image.id, tag)
 
     def is_in_use(self, image: Image) -> bool:
+        """Returns True if any container, running or not, uses the image."""
         listing = self._run("list its containers", "ps", "--all", "--no-trunc", "--format=json")
         containers = json.loads(listing) or ()
         return any(container["ImageID"] == image.id[7:] for container in containers)
@@ -186,19 +195,23 @@ class Podman(Engine):
                 self.delete(Image.from_inspect(details))
 
     def save(self, image_id: str) -> Generator[bytes, None, None]:
+        """Yields the image as a `docker save` archive, in chunks."""
         arguments = ["save", "--quiet", "--format", "docker-archive", image_id]
         for out, _ in self._stream("save the image", arguments):
             if out:
                 yield out
 
     def _create(self, sandbox: Sandbox, name: str) -> None:
+        """Creates the sandbox's container under `name`, and does not start it."""
         arguments = [f"--name={name}", *podman_flags(sandbox), sandbox.image_id, *sandbox.command]
         self._run("create a container", "create", *arguments)
 
     def _copy_in(self, container: str, archive: bytes) -> None:
+        """Unpacks a tar archive at the root of the container."""
         self._run("copy files into a container", "cp", "-", f"{container}:/", stdin=archive)
 
     def _copy_out(self, container: str, path: str) -> bytes | None:
+        """Returns a path of the container as a tar archive, or None if it is absent."""
         chunks = self._stream("copy files out", ["cp", f"{container}:{path}", "-"])
         try:
             return b"".join(out for out, _ in chunks)
@@ -208,6 +221,7 @@ class Podman(Engine):
             raise
 
     def _start(self, container: str) -> Stream:
+        """Starts the container, and yields its output until it ends."""
         arguments = ["start", "--attach", container]
         return self._stream("run a container", arguments, is_failure=lambda code: code == 125)
 

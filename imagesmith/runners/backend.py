@@ -69,6 +69,7 @@ class Hosts(Backend):
         self._host_freed = threading.Condition()
 
     def require(self, ticket: Ticket) -> None:
+        """Raises HostError if the target lists no host for the ticket's arch."""
         if ticket.arch not in self._target.archs:
             raise no_such_node(ticket.target, ticket.arch, "it is not among its `archs`.")
 

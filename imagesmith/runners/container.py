@@ -37,9 +37,11 @@ class ContainerRunner(Runner):
     host: Host
 
     def capacity(self) -> int:
+        """Returns the number of this host's GPUs, each of which runs one suite at a time."""
         return len(self.host.gpus)
 
     def would_repeat(self, request: Request, earlier: Certificate, path: Path) -> bool:
+        """Returns True if `earlier` ran on a GPU that would be used now, with fitting options."""
         record, options = earlier.record, request.options
         if self.host.trouble:
             return False
@@ -58,6 +60,7 @@ class ContainerRunner(Runner):
         return _ended_within(record, options.timeout)
 
     def run(self, request: Request, task: Task, conclude: Conclude) -> Saved:
+        """Locks a GPU of the request's arch, runs the suite, and passes the run to `conclude`."""
         gpus = self.host.gpus_for(request.arch)
         task.stage("certifying" if gpus else "inspecting")
         with lock_gpu(gpus, task.detail, self._is_aborted) as gpu:

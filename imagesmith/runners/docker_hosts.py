@@ -37,6 +37,7 @@ class Engines(Hosts):
         self._local = local
 
     def _answers(self, host: str) -> bool:
+        """Returns True if Docker on the host answers within 30 seconds."""
         try:
             return bool(run_client([*_docker_on(host), "version"], timeout=30))
         except HostError:
@@ -45,6 +46,7 @@ class Engines(Hosts):
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
     ) -> None:
+        """Sends the image and the suite to the ticket's host, and starts the container there."""
         docker, name = _docker_on(ticket.host), ticket.name
         sandbox = replace(sandbox_for(ticket, self._gpu_passthrough(ticket)), keeps_log=True)
         flags = [f"--name={name}", f"--label={_JOB_LABEL}={name}"]
@@ -115,6 +117,7 @@ class Engines(Hosts):
         return printed
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
+        """Returns the state of each job by its name, with one `docker ps` for each host."""
         names_by_host = defaultdict(list)
         for ticket in tickets:
             names_by_host[ticket.host].append(ticket.name)
@@ -124,6 +127,7 @@ class Engines(Hosts):
         return states
 
     def report(self, ticket: Ticket) -> Report:
+        """Returns the log of the job's container, with the image that ran and how it ended."""
         docker = _docker_on(ticket.host)
         (container,) = json.loads(run_client([*docker, "container", "inspect", ticket.name]))
         facts = {
@@ -139,6 +143,7 @@ class Engines(Hosts):
         return Report(run_client([*docker, "logs", ticket.name]), facts)
 
     def remove(self, ticket: Ticket) -> None:
+        """Removes the job's container from its host, even if it is still running."""
         docker = _docker_on(ticket.host)
         try:
             run_client([*docker, "rm", "--force", "--volumes", ticket.name], timeout=30)

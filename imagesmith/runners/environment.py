@@ -33,6 +33,7 @@ class EnvironmentRunner(Runner):
     host: Host
 
     def capacity(self) -> int:
+        """Returns 1, as environments are tested one at a time."""
         return 1
 
     def would_repeat(self, request: Request, earlier: Certificate, path: Path) -> bool:
@@ -42,6 +43,7 @@ class EnvironmentRunner(Runner):
         return no_gpu_here(self.host, arch)
 
     def run(self, request: Request, task: Task, conclude: Conclude) -> Saved:
+        """Locks a GPU of the request's arch, runs the suite, and passes the run to `conclude`."""
         gpus = self.host.gpus_for(request.arch)
         task.stage("certifying" if gpus else "inspecting")
         with lock_gpu(gpus, task.detail) as gpu:

@@ -64,6 +64,7 @@ class Kubernetes(Backend):
         self._api_exception = client.ApiException
 
     def require(self, ticket: Ticket) -> None:
+        """Raises an error if no pod could run the ticket, such as for lack of a fitting node."""
         if ticket.inherited:
             message = (
                 f"A pod has no variables of a host's, so it cannot take {ticket.inherited[0]}."
@@ -113,6 +114,7 @@ class Kubernetes(Backend):
         self._call(method, name, self._namespace, patch, allow=_FORBIDDEN)
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
+        """Returns the state of each run by its name, from one listing of Jobs and one of pods."""
         jobs = self._list_by_job_name(self._batch.list_namespaced_job, tickets)
         job_pods = self._list_by_job_name(self._core.list_namespaced_pod, tickets)
         jobs_without_pod = jobs.keys() - job_pods.keys()
@@ -135,6 +137,7 @@ class Kubernetes(Backend):
         return {event["involvedObject"].get("uid"): event.get("message", "") for event in events}
 
     def report(self, ticket: Ticket) -> Report:
+        """Returns the log of the job's pod, with its node, its image and how it ended."""
         pod = self._list_by_job_name(self._core.list_namespaced_pod, [ticket]).get(ticket.name)
         if pod is None:
             return Report(b"", {"trouble": "The pod is gone."})
@@ -156,6 +159,7 @@ class Kubernetes(Backend):
         return Report(output, facts)
 
     def remove(self, ticket: Ticket) -> None:
+        """Deletes the ticket's Job, with its pod, and its ConfigMap."""
         for delete in (self._batch.delete_namespaced_job, self._core.delete_namespaced_config_map):
             name_and_namespace = (ticket.name, self._namespace)
             self._call(

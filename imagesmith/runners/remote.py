@@ -106,6 +106,7 @@ class RemoteRunner(Runner):
         self._finished_tickets: list[Path] = []
 
     def capacity(self) -> int:
+        """Returns how many images may be with the target, or in line for it, at once."""
         return _MOST_WAITING
 
     def would_repeat(self, request: Request, earlier: Certificate, path: Path) -> bool:
@@ -120,6 +121,10 @@ class RemoteRunner(Runner):
         return datetime.now(UTC) - ticket.created <= _REMEMBERED
 
     def run(self, request: Request, task: Task, conclude: Conclude) -> Saved:
+        """Runs the request as a job on the target, and passes the results to `conclude`.
+
+        If a killed imagesmith left a job for the same request, it waits for that job instead.
+        """
         if self._target.kind == "engines" and not request.environment:
             request = request.with_variables_of(os.environ)  # as `docker run --env NAME` does
         fresh, path = self._new_ticket(request)
@@ -146,6 +151,7 @@ class RemoteRunner(Runner):
                     path.unlink(missing_ok=True)
 
     def close(self) -> None:
+        """Deletes the tickets of the finished jobs, so that a later command runs them anew."""
         for path in self._finished_tickets:
             path.unlink(missing_ok=True)
 
@@ -156,12 +162,14 @@ class RemoteRunner(Runner):
         return ticket, ticket_path("jobs", key)
 
     def shell_on(self, arch: int) -> str | None:
+        """Returns the address of the target's first host of this arch, or None for a scheduler."""
         if not isinstance(self._target, targets.Engines):
             return None
         hosts = self._target.archs.get(arch, ())
         return next(iter(hosts), None)
 
     def stop(self) -> None:
+        """Makes every thread that waits for a job give up, and remove its job."""
         self._stopped.set()
 
     def _stage(self, request: Request, ticket: Ticket, task: Task) -> None:

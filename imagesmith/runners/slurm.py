@@ -55,12 +55,14 @@ class Slurm(Backend):
         self._folder = Path(target.folder).expanduser().absolute()
 
     def require(self, ticket: Ticket) -> None:
+        """Raises HostError if the target does not list the ticket's arch."""
         if ticket.arch not in self._target.archs:
             raise no_such_node(ticket.target, ticket.arch, "it is not among its `archs`.")
 
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
     ) -> None:
+        """Submits the ticket's node script with sbatch."""
         self._folder.mkdir(parents=True, exist_ok=True)
         setup = self._target.setup
         if ticket.environment:
@@ -98,6 +100,7 @@ class Slurm(Backend):
         return flags
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
+        """Returns the state of each job by its name, from one call of squeue."""
         in_queue = _states_in_queue(tickets)
         states = {}
         for ticket in tickets:
@@ -125,6 +128,7 @@ class Slurm(Backend):
         return report
 
     def remove(self, ticket: Ticket) -> None:
+        """Cancels the job, and deletes its files in the shared folder."""
         _run_slurm_client(["scancel", f"--name={ticket.name}"])
         self._output_file(ticket).unlink(missing_ok=True)
         self._suite_archive(ticket).unlink(missing_ok=True)

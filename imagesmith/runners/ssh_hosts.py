@@ -19,6 +19,7 @@ class Shells(Hosts):
     """Hosts that ssh reaches. A job has its own login shell, and outlives a killed imagesmith."""
 
     def _answers(self, host: str) -> bool:
+        """Returns True if the host runs a command over ssh within 30 seconds."""
         try:
             return bool(run_client(_ssh_command(host, "echo yes"), timeout=30))
         except HostError:
@@ -27,6 +28,7 @@ class Shells(Hosts):
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
     ) -> None:
+        """Copies the job's script to the ticket's host, and starts it in the background."""
         folder = _job_folder(ticket)
         script = f"""
             mkdir -p -m 700 {folder} && cat >{folder}/job.sh || exit
@@ -36,13 +38,16 @@ class Shells(Hosts):
         run_client(_ssh_command(ticket.host, script), node_script(ticket, suite, "").encode())
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
+        """Returns the state of each job by its name, with one ssh call for each job."""
         return {ticket.name: _job_state(ticket) for ticket in tickets}
 
     def report(self, ticket: Ticket) -> Report:
+        """Fetches the output of the job's script from its host."""
         output = run_client(_ssh_command(ticket.host, f"cat {_job_folder(ticket)}/output"))
         return from_script(output, ticket)
 
     def remove(self, ticket: Ticket) -> None:
+        """Stops the job if it is running, and deletes its folder on the host."""
         script = f"""
             {_running_test(ticket)} && kill -s TERM -- "-$pid"
             rm -rf {_job_folder(ticket)}
