@@ -3,7 +3,7 @@
 from tests.cli_runner import imagesmith
 
 MATRIX = (
-    "frameworks: torch==2.8.0\ncuda: 12.8\narch: 80\nbase: nvidia/cuda:12.8.1-base-ubuntu24.04\n"
+    "frameworks: torch==2.8.0\ncuda: 12.8\narch: 86\nbase: nvidia/cuda:12.8.1-base-ubuntu24.04\n"
 )
 
 
