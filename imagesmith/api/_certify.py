@@ -9,6 +9,7 @@ from imagesmith.options.arguments import Words, engine_name
 from imagesmith.options.command import command
 from imagesmith.options.testing import (
     CheckKeywords,
+    DeploymentKeywords,
     GpuAccessKeywords,
     TestingKeywords,
     WatcherKeywords,
@@ -16,6 +17,10 @@ from imagesmith.options.testing import (
     read_testing,
 )
 from imagesmith.workflows import certify as workflow
+
+
+class CertifyKeywords(TestingKeywords, DeploymentKeywords):
+    """The groups of options that `certify` takes."""
 
 
 class RecertifyKeywords(CheckKeywords, GpuAccessKeywords, WorkloadInputKeywords, WatcherKeywords):
@@ -33,7 +38,7 @@ def certify(
     warm: bool = False,
     engine: str | None = None,
     progress: Progress | None = None,
-    **options: Unpack[TestingKeywords],
+    **options: Unpack[CertifyKeywords],
 ) -> answers.Outcome:
     """Runs the suite in any image, which is pulled if it is not here, or in an environment.
 

@@ -10,6 +10,7 @@ from imagesmith.options.cells import PlanKeywords, read_cells
 from imagesmith.options.command import command
 from imagesmith.options.testing import (
     CheckKeywords,
+    DeploymentKeywords,
     EntrypointKeywords,
     PolicyKeywords,
     WorkloadKeywords,
@@ -19,7 +20,12 @@ from imagesmith.workflows import export as workflow
 
 
 class ExportKeywords(
-    PlanKeywords, PolicyKeywords, CheckKeywords, EntrypointKeywords, WorkloadKeywords
+    PlanKeywords,
+    PolicyKeywords,
+    CheckKeywords,
+    DeploymentKeywords,
+    EntrypointKeywords,
+    WorkloadKeywords,
 ):
     """The groups of options that `export` takes."""
 

@@ -1,8 +1,6 @@
 """Gathers the folder for the user's own Dockerfile, with a cell's arguments and labels in it."""
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -45,8 +43,7 @@ def own_context(cell: Cell, file: OwnDockerfile, matrix: str, bases: Mapping[str
         context.placed.pop(name, None)
 
     labels = cell_labels(matrix, cell.axes) | {DRIVER_FLOOR_LABEL: cell.driver_floor or ""}
-    entrypoint = _words_of_last(file, "ENTRYPOINT")
-    labels |= users_labels(cell, entrypoint, _words_of_last(file, "CMD"))
+    labels |= users_labels(cell)
     pairs = (f"{name}={quoted(value, file.escape)}" for name, value in labels.items())
     lines = [
         file.filled(cell.arguments, bases),
@@ -111,11 +108,3 @@ def _image_of_checks(checks: dict[str, bytes], engine: Engine, platform: str | N
             job = BuildJob(folder, tag, {}, offline=True, platform=platform)
             contexts.remember(key, engine.built(job, lambda line: None).id)  # for `clean`
     return tag
-
-
-def _words_of_last(file: OwnDockerfile, name: str) -> list[str] | None:
-    """Returns the words of the last instruction with this name, if it is written as a list."""
-    texts = [step.arguments for step in file.instructions if step.name == name]
-    with suppress(ValueError, IndexError, TypeError):
-        return list(map(str, json.loads(texts[-1])))
-    return None

@@ -77,7 +77,7 @@ def _lock_files(build: BuildPlan, pins: Pins) -> dict[str, str]:
 
 def _script_files(build: BuildPlan) -> dict[str, bytes]:
     """Returns the content of each script that the build's steps run, by its path in the context."""
-    names: list[str] = []
+    names = [f"{steps.ANY_USER}/{name}" for name in ("any-user.pth", "_any_user.py")]
     for kind, script_names in _SCRIPTS.items():
         if build.steps_of(kind):
             names += script_names

@@ -1,8 +1,6 @@
 """Works out the environment variables and labels of a cell's image. Pure."""
 
 import json
-import re
-from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
@@ -23,9 +21,6 @@ from imagesmith.model.versions import numbers
 from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins
-
-# The names of programs that usually set something up, and then run their arguments.
-_WRAPPER_PROGRAM = re.compile(r"sh$|entry|init|^(tini|env|uv|conda|micromamba|gosu)$")
 
 
 def arch_env(cell: Cell) -> dict[str, str]:
@@ -94,8 +89,9 @@ def image_labels(cell: Cell, pins: Pins, matrix: str) -> dict[str, str]:
     }
     if compiled:
         labels[COMPILED_LABEL] = " ".join(compiled)
-    application = cell.extras.application
-    return labels | users_labels(cell, application.entrypoint, application.cmd)
+    if entrypoint := cell.extras.application.entrypoint:
+        labels[ENTRYPOINT_LABEL] = json.dumps(list(entrypoint))
+    return labels | users_labels(cell)
 
 
 def _compiled_packages(cell: Cell, pins: Pins) -> list[str]:
@@ -111,29 +107,15 @@ def _compiled_packages(cell: Cell, pins: Pins) -> list[str]:
     return names
 
 
-def users_labels(
-    cell: Cell, entrypoint: Sequence[str] | None, cmd: Sequence[str] | None
-) -> dict[str, str]:
-    """Returns the user's own labels, and labels for their checks, workloads and entrypoint."""
+def users_labels(cell: Cell) -> dict[str, str]:
+    """Returns the user's own labels, and labels for their checks and workloads."""
     extras = cell.extras
     labels = dict(extras.application.labels)
     if extras.checks:
         labels[CHECKS_LABEL] = checks_label(extras.checks)
     if extras.workloads:
         labels[WORKLOADS_LABEL] = workloads_label([entry.workload for entry in extras.workloads])
-    if entrypoint and _starts_an_application(entrypoint, cmd or ()):
-        labels[ENTRYPOINT_LABEL] = json.dumps(list(entrypoint))
     return labels
-
-
-def _starts_an_application(entrypoint: Sequence[str], cmd: Sequence[str]) -> bool:
-    """Returns True if the entrypoint is clearly an application, and not a wrapper of a command."""
-    program = entrypoint[0].rpartition("/")[2]
-    if _WRAPPER_PROGRAM.search(program):
-        return False
-    is_script = len(entrypoint) == 1 and "/" in entrypoint[0]
-    is_given_a_command = bool(cmd) and not cmd[0].startswith("-")
-    return not is_script and not is_given_a_command
 
 
 def _driver_floor(cell: Cell) -> str:

@@ -17,8 +17,10 @@ from imagesmith.builder.settings import (
     libraries_env,
 )
 from imagesmith.builder.steps import (
+    ANY_USER,
     BASE,
     BUILD_TOOLS,
+    SITE_PACKAGES,
     VENV,
     BuildExtension,
     BuildPackage,
@@ -349,6 +351,7 @@ class _StagePlanner:
         steps: list[Step] = []
         if cell.extras.checks:
             steps.append(Copy(["checks"], CHECKS_FOLDER))
+        steps.append(Copy([ANY_USER], f"{SITE_PACKAGES}/"))
         steps.append(self._image_env_step())
         steps += self._user_env_steps()
         steps += _framework_scripts(cell, "warm")

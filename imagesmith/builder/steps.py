@@ -11,6 +11,7 @@ from imagesmith.plan.base_image import BaseImage
 
 VENV = "/opt/venv"
 SITE_PACKAGES = f"{VENV}/lib/python3/site-packages"
+ANY_USER = "any-user"  # the files that let Python run under any user id, in the build context
 BUILD_TOOLS = "/opt/build"  # has a folder of build tools for each source package
 BASE = "${BASE}"  # the parent of a stage that starts from the plan's base
 

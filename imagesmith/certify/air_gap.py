@@ -51,7 +51,7 @@ def export(
     for request in requests:
         ticket = new_ticket(request, "another host", "export")
         suite = suite_for(request, ticket, report)
-        stage(engine, image, ticket, suite, repository, network, report)
+        stage(engine, request, ticket, suite, repository, network, report)
         ticket.archive = archive_hash
         ticket.save(ticket_path("exports", ticket.name))
         script = folder / f"certify-sm{request.arch}.sh"

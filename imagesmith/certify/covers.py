@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from imagesmith.certify.judge_framework import judged_frameworks
 from imagesmith.certify.judge_loading import is_unused_module
+from imagesmith.certify.judge_start import how_far
 from imagesmith.compat import plugins
 from imagesmith.model.packages import waived_packages
 from imagesmith.model.record import Record
@@ -45,6 +46,7 @@ def covers_of(
         scanned=tuple(sorted(scanned)),
         left_out=tuple(LeftOut(name, reasons[name]) for name in sorted(reasons)),
         workloads=_passed_workloads(question, checks),
+        start=how_far(record, question.policy),
     )
 
 

@@ -26,6 +26,7 @@ from imagesmith.certify.judge_setup import (
     judge_waivers,
     slow_path_warnings,
 )
+from imagesmith.certify.judge_start import judge_loose_libraries, judge_start, judge_start_waiver
 from imagesmith.certify.judge_versions import judge_built_archs, judge_versions
 from imagesmith.certify.judge_workloads import judge_workloads, workload_jit_components
 from imagesmith.compat.toolkits import JIT_SWITCH_SINCE
@@ -48,7 +49,7 @@ def judge(record: Record, scan: ScanSummary, question: Question) -> Judgement:
     """Returns the verdict on an image, from the record of its run and from its scan."""
     unusable = unusable_record(record, scan, question)
     if unusable:
-        return conclude("error", [unusable])
+        return conclude("error", [unusable, *judge_start(record)])
 
     violations = list(judge_unused_code(scan, record))  # its warnings are to be read first
     violations += judge_image_setup(record, question)
@@ -88,6 +89,8 @@ def _judge_rest_of_image(
 ) -> list[Violation]:
     """Judges everything apart from the checks and the workloads, such as imports and the scan."""
     violations: list[Violation] = []
+    violations += judge_start(record)
+    violations += judge_loose_libraries(record, scan)
     violations += judge_packages(record, scan, question)
     violations += judge_programs(record, scan)
     violations += judge_scan(scan, question, frameworks)
@@ -95,7 +98,8 @@ def _judge_rest_of_image(
     violations += driver_warnings(record, scan, question)
     violations += judge_environment(record, scan, question)
     violations += slow_path_warnings(record)
-    violations += judge_waivers(question)  # this stays last: see WAIVER_REFUSED
+    violations += judge_waivers(question)  # these two stay last: see WAIVER_REFUSED
+    violations += judge_start_waiver(record, question.policy)
     return violations
 
 

@@ -25,7 +25,7 @@ _CERTIFY_AFTER_CHANGES = "Certify again whenever it changes."
 
 
 def judge_image_setup(record: Record, question: Question) -> Iterator[Violation]:
-    """Judges which frameworks the image has, and its CUDA variables and its entrypoint."""
+    """Judges which frameworks the image has, and its CUDA variables."""
     frameworks = judged_frameworks(record, question)
     yield from _missing_requirements(record, question, frameworks)
     yield from _parts_without_checks(record, frameworks)
@@ -36,12 +36,6 @@ def judge_image_setup(record: Record, question: Question) -> Iterator[Violation]
         message = "The image sets CUDA_FORCE_PTX_JIT, so in ordinary use it ignores machine code."
         yield violation("jit-only", "ptx-jit", message, "Remove that variable from the image.")
     yield from _untested_frameworks(record)
-    if record.entrypoint_skipped and not _ran_only_through_entrypoint(record, question):
-        yield warning(
-            "entrypoint-skipped",
-            "The entrypoint did not run the command it was given, so the suite ran without it.",
-            'If it sets up the environment, end it with exec "$@".',
-        )
 
 
 def _missing_requirements(
@@ -89,14 +83,6 @@ def _untested_frameworks(record: Record) -> Iterator[Violation]:
             message = f"{python} has {names}, but {record.python} was tested."
             remedy = "To test it too, use --interpreter."
         yield warning("not-checked", message, remedy)
-
-
-def _ran_only_through_entrypoint(record: Record, question: Question) -> bool:
-    """Returns True if only workloads ran, and the entrypoint took each of them as its arguments."""
-    if record.has_python:
-        return False
-    commands = {workload.name: list(workload.command) for workload in question.workloads}
-    return all(run.command != commands.get(run.name) for run in record.workloads)
 
 
 def judge_waivers(question: Question) -> Iterator[Violation]:

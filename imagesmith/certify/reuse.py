@@ -5,6 +5,7 @@ from functools import cache
 
 from imagesmith.certify import image_scan
 from imagesmith.model.packages import jit_waived_packages, waived_packages
+from imagesmith.model.start import START_WAIVER
 from imagesmith.runners.interface import Options, Request
 from imagesmith.runners.suite_files import suite_checks, suite_hash
 from imagesmith.scan.cache import rules_hash
@@ -31,13 +32,17 @@ def _scanner() -> bytes:
 
 
 def asks_the_same(request: Request, earlier: Certificate) -> bool:
-    """Returns True if the earlier run had today's suite, and the request's checks and Python."""
+    """Returns True if the earlier run had today's suite, and was made on the request's terms."""
+    policy = request.options.policy
     return (
         earlier.record.suite == suite_hash()
         and earlier.own_checks == request.user_checks
         and earlier.own_workloads == request.asked_workloads
-        and earlier.policy.deep == request.options.policy.deep
-        and earlier.policy.frameworks == request.options.policy.frameworks
+        and earlier.policy.deep == policy.deep
+        and earlier.policy.frameworks == policy.frameworks
+        and earlier.policy.user == policy.user
+        and earlier.policy.read_only == policy.read_only
+        and (START_WAIVER in earlier.policy.waive) == (START_WAIVER in policy.waive)
         and earlier.terms is not None
         and earlier.terms.interpreter == request.options.interpreter
     )

@@ -96,6 +96,8 @@ def covers_lines(covers: api.Covers | None) -> list[str]:
     for title, packages in packages_by_title.items():
         if packages:
             lines.append(f"  {title}: {some(packages, 12)}")
+    if covers.start:
+        lines.append(f"  its own command: {covers.start}")
     return lines
 
 

@@ -14,6 +14,7 @@ from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import FILE_WAIVER, JIT_WAIVER, PACKAGE_WAIVER
+from imagesmith.model.start import START_WAIVER
 from imagesmith.model.versions import AUTO, LATEST, major, numbers
 
 PLACEHOLDERS = ("cuda", "cudnn", "python", "arch", "framework", "framework_version")
@@ -310,7 +311,7 @@ def waiver(text: str) -> str:
         if package:
             return FILE_WAIVER + posixpath.normpath(package)
         raise ValueError(f"'{text}' names no file; write it as file:tests/key.pem")
-    if text in bug_ids():
+    if text == START_WAIVER or text in bug_ids():
         return text
     hint = suggest(text, bug_ids()).rstrip(".")
     raise ValueError(f"'{text}' is neither a known bug nor package:NAME or jit:NAME. {hint}")

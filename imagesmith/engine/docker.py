@@ -302,10 +302,10 @@ class Docker(Engine):
             config = docker_api_config(sandbox)
             self._api.create_container_from_config(config, name)  # type: ignore[no-untyped-call]
 
-    def _copy_in(self, container: str, archive: bytes) -> None:
-        """Unpacks a tar archive at the root of the container."""
+    def _copy_in(self, container: str, folder: str, archive: bytes) -> None:
+        """Unpacks a tar archive in a folder of the container."""
         with _engine_call("copy files into a container"):
-            self._api.put_archive(container, "/", archive)
+            self._api.put_archive(container, folder, archive)
 
     def _copy_out(self, container: str, path: str) -> bytes | None:
         """Returns a path of the container as a tar archive, or None if it is absent."""
@@ -323,6 +323,11 @@ class Docker(Engine):
                 self._api.start(container)
                 for out, err in frames:
                     yield out or b"", err or b""
+
+    def _exit_code(self, container: str) -> int:
+        """Waits for a started container to end, and returns its exit status."""
+        with _engine_call("wait for a container"):
+            return int(self._api.wait(container)["StatusCode"])
 
     def _remove(self, container: str) -> None:
         with _engine_call("remove a container"), suppress(NotFound):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 SHARED_MEMORY = "2g"
 _MOST_KEPT_OUTPUT = 1 << 20  # bytes
+_HEAD_SIZE = 4096  # bytes
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 Output = Iterator[tuple[bytes, bytes]]  # chunks of stdout and stderr; one of each pair is empty
@@ -56,6 +57,41 @@ class Sandbox:
     # Settings of the image itself, for the runtimes that would otherwise lose them.
     image_env: Mapping[str, str] = field(default_factory=dict)
     working_dir: str = ""
+    user: str | None = None  # USER or USER:GROUP, in place of the image's own
+    read_only: bool = False  # the root cannot be written, and /tmp is an empty folder
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Root keeps the capabilities that the engine gives by default, as an entrypoint may need them.
+    has_usual_capabilities: bool = False
+
+    @property
+    def files_folder(self) -> str:
+        """Returns the folder in which `files` are unpacked.
+
+        An engine copies into a read-only container only where that has a volume. So the files of
+        such a sandbox must all lie in one folder below the root.
+        """
+        if not self.read_only or not self.files:
+            return "/"
+        (top_folder,) = {Path(name).parts[1] for name in self.files}
+        return f"/{top_folder}"
+
+    def files_archive(self) -> bytes:
+        """Returns `files` as a tar archive, to be unpacked in `files_folder`."""
+        folder = self.files_folder.rstrip("/")
+        return as_archive({name.removeprefix(folder): data for name, data in self.files.items()})
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """A file, folder or symbolic link of an image."""
+
+    is_regular: bool
+    mode: int
+    link: str  # its target, if it is a symbolic link
+    head: bytes  # the first bytes of a regular file
+
+
+ReadFile = Callable[[str], ImageFile | None]  # takes an absolute path; None if nothing is there
 
 
 @dataclass(frozen=True, repr=False)
@@ -211,8 +247,8 @@ class Engine(ABC):
         """Creates the sandbox's container under `name`, and does not start it."""
 
     @abstractmethod
-    def _copy_in(self, container: str, archive: bytes) -> None:
-        """Unpacks a tar archive at the root of the container."""
+    def _copy_in(self, container: str, folder: str, archive: bytes) -> None:
+        """Unpacks a tar archive in a folder of the container."""
 
     @abstractmethod
     def _copy_out(self, container: str, path: str) -> bytes | None:
@@ -221,6 +257,10 @@ class Engine(ABC):
     @abstractmethod
     def _start(self, container: str) -> Stream:
         """Starts the container, and yields its output until it ends."""
+
+    @abstractmethod
+    def _exit_code(self, container: str) -> int:
+        """Waits for a started container to end, and returns its exit status."""
 
     @abstractmethod
     def _remove(self, container: str) -> None:
@@ -264,12 +304,49 @@ class Engine(ABC):
         """
         with self._container(sandbox) as container:
             stop = partial(self._try_to_remove, container)
-            with self.stopping(stop):
-                if sandbox.files:
-                    self._copy_in(container, as_archive(sandbox.files))
-                # Docker cannot remove a container whose output waits to be read.
-                with closing(self._start(container)) as output:
-                    yield output, stop
+            with self._running(container, sandbox, stop) as output:
+                yield output, stop
+
+    def run_to_end(
+        self, sandbox: Sandbox, follow: Callable[[Output, Callable[[], object]], None]
+    ) -> tuple[int | None, str]:
+        """Runs the sandbox, and returns its exit status, or else why the engine did not start it.
+
+        `follow` reads the output to its end. If `follow` stops the container, both are empty.
+        """
+        stopped = threading.Event()
+        try:
+            with self._container(sandbox) as container:
+
+                def stop() -> None:
+                    stopped.set()
+                    self._try_to_remove(container)
+
+                with self._running(container, sandbox, stop) as output:
+                    follow(self._output_until_exit(container, output), stop)
+                    exit_code = self._exit_code(container)
+        except EngineError as error:
+            if self.aborted.is_set():
+                raise StoppedError from error
+            return None, "" if stopped.is_set() else str(error)
+        return None if stopped.is_set() else exit_code, ""
+
+    def _output_until_exit(self, container: str, output: Output) -> Output:
+        """Yields the output, and then waits for a program that has closed it and goes on."""
+        yield from output
+        self._exit_code(container)
+
+    @contextmanager
+    def _running(
+        self, container: str, sandbox: Sandbox, stop: Callable[[], object]
+    ) -> Iterator[Output]:
+        """Copies the sandbox's files into its new container, starts that, and yields its output."""
+        with self.stopping(stop):
+            if sandbox.files:
+                self._copy_in(container, sandbox.files_folder, sandbox.files_archive())
+            # Docker cannot remove a container whose output waits to be read.
+            with closing(self._start(container)) as output:
+                yield output
 
     def output_of(self, sandbox: Sandbox, seconds: float = 300) -> tuple[str, str]:
         """Runs the sandbox for at most `seconds`. Returns the last MB of stdout and of stderr."""
@@ -293,6 +370,12 @@ class Engine(ABC):
                 if archive := self._copy_out(container, place):
                     files |= _files_in_archive(archive, Path(place).parent)
         return files
+
+    @contextmanager
+    def file_reader(self, image: Image) -> Iterator[ReadFile]:
+        """Yields a function that looks at one path of the image. Nothing in the image is run."""
+        with self._container(Sandbox(image.id, ["true"])) as container:
+            yield lambda path: _first_in_archive(self._copy_out(container, path))
 
     @contextmanager
     def _container(self, sandbox: Sandbox) -> Iterator[str]:
@@ -363,6 +446,17 @@ class Engine(ABC):
             self._stoppers.discard(stop)
         if self.aborted.is_set():
             raise StoppedError
+
+
+def _first_in_archive(data: bytes | None) -> ImageFile | None:
+    """Returns the first member of a tar archive, or None if there is no archive."""
+    if not data:
+        return None
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        member = next(iter(archive))
+        file = archive.extractfile(member) if member.isfile() else None
+        head = file.read(_HEAD_SIZE) if file else b""
+    return ImageFile(member.isfile(), member.mode, member.linkname, head)
 
 
 def _files_in_archive(data: bytes, folder: Path) -> dict[str, bytes]:

@@ -206,9 +206,9 @@ class Podman(Engine):
         arguments = [f"--name={name}", *podman_flags(sandbox), sandbox.image_id, *sandbox.command]
         self._run("create a container", "create", *arguments)
 
-    def _copy_in(self, container: str, archive: bytes) -> None:
-        """Unpacks a tar archive at the root of the container."""
-        self._run("copy files into a container", "cp", "-", f"{container}:/", stdin=archive)
+    def _copy_in(self, container: str, folder: str, archive: bytes) -> None:
+        """Unpacks a tar archive in a folder of the container."""
+        self._run("copy files into a container", "cp", "-", f"{container}:{folder}", stdin=archive)
 
     def _copy_out(self, container: str, path: str) -> bytes | None:
         """Returns a path of the container as a tar archive, or None if it is absent."""
@@ -224,6 +224,10 @@ class Podman(Engine):
         """Starts the container, and yields its output until it ends."""
         arguments = ["start", "--attach", container]
         return self._stream("run a container", arguments, is_failure=lambda code: code == 125)
+
+    def _exit_code(self, container: str) -> int:
+        """Waits for a started container to end, and returns its exit status."""
+        return int(self._run("wait for a container", "wait", container))
 
     def _remove(self, container: str) -> None:
         self._run("remove a container", "rm", "-f", "--ignore", "--volumes", "--time=0", container)

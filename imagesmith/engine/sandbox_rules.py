@@ -113,19 +113,30 @@ def _rules(sandbox: Sandbox, client_variables: Collection[str] = ()) -> list[_Ru
     rules = [
         _entrypoint(sandbox),  # first, because it holds Apptainer's subcommand
         _no_network(),
-        _no_privileges(),
+        _no_new_privileges(),
         _no_settings_of_the_host(sandbox.image_env, client_variables),
-        _writable_root(),
         _shared_memory(),
         _no_health_check(),
         _label(),
         _log(sandbox.keeps_log),
         _gpu(sandbox.gpu),
     ]
+    if not sandbox.has_usual_capabilities:
+        rules.append(_no_capabilities())
+    if sandbox.read_only:
+        rules += [_read_only_root(), _scratch("/tmp", "tmp")]
+    else:
+        rules.append(_writable_root())
+    if sandbox.files_folder != "/":
+        rules.append(_volume_for_files(sandbox.files_folder))
+    if sandbox.user:
+        rules.append(_user(sandbox.user))
+    if sandbox.env:
+        rules.append(_variables(sandbox.env))
     if sandbox.working_dir:
         rules.append(_working_dir(sandbox.working_dir))
     if sandbox.scratch:
-        rules.append(_scratch(sandbox.scratch))
+        rules.append(_scratch(sandbox.scratch, "scratch"))
     if sandbox.gpu != NO_GPU or sandbox.mounts:
         rules.append(_no_selinux_label())
     mounts = {**sandbox.mounts, **sandbox.gpu.mounts}
@@ -167,20 +178,30 @@ def _no_network() -> _Rule:
     )
 
 
-def _no_privileges() -> _Rule:
-    """Returns the rule that drops all capabilities, and lets no program gain any."""
-    flags = ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
-    security = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+def _no_new_privileges() -> _Rule:
+    """Returns the rule that lets no program gain privileges, as a setuid program would."""
     return _Rule(
-        docker_api={"HostConfig": {"CapDrop": ["ALL"], "SecurityOpt": ["no-new-privileges"]}},
-        docker=flags,
-        podman=flags,
-        apptainer=["--no-privs"],
+        docker_api={"HostConfig": {"SecurityOpt": ["no-new-privileges"]}},
+        docker=["--security-opt=no-new-privileges"],
+        podman=["--security-opt=no-new-privileges"],
+        apptainer=[],  # it never allows that
         pyxis=["--no-container-remap-root"],
         pod={
             "spec": {"securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}},
-            "container": {"securityContext": security},
+            "container": {"securityContext": {"allowPrivilegeEscalation": False}},
         },
+    )
+
+
+def _no_capabilities() -> _Rule:
+    """Returns the rule that drops all capabilities."""
+    return _Rule(
+        docker_api={"HostConfig": {"CapDrop": ["ALL"]}},
+        docker=["--cap-drop=ALL"],
+        podman=["--cap-drop=ALL"],
+        apptainer=["--no-privs"],
+        pyxis=[],  # a user who is not mapped to root has none
+        pod={"container": {"securityContext": {"capabilities": {"drop": ["ALL"]}}}},
     )
 
 
@@ -235,6 +256,61 @@ def _writable_root() -> _Rule:
     )
 
 
+def _read_only_root() -> _Rule:
+    """Returns the rule that keeps programs from changing the image's files."""
+    return _Rule(
+        docker_api={"HostConfig": {"ReadonlyRootfs": True}},
+        docker=["--read-only"],
+        podman=["--read-only"],
+        apptainer=[],  # node.sh refuses these two, which would have no writable /tmp
+        pyxis=[],
+        pod={"container": {"securityContext": {"readOnlyRootFilesystem": True}}},
+    )
+
+
+def _volume_for_files(folder: str) -> _Rule:
+    """Returns the rule that lets an engine copy files into `folder` of a read-only container."""
+    return _Rule(
+        docker_api={"Volumes": {folder: {}}},
+        docker=[f"--volume={folder}"],
+        podman=[f"--volume={folder}"],
+        apptainer=[],  # the others get their files as a mount
+        pyxis=[],
+        pod={},
+    )
+
+
+def _user(account: str) -> _Rule:
+    """Returns the rule that runs the command as USER or USER:GROUP."""
+    security = {}
+    for key, name in zip(("runAsUser", "runAsGroup"), account.split(":"), strict=False):
+        if name.isdecimal():  # a pod takes no names, and `new_ticket` refuses them
+            security[key] = int(name)
+    return _Rule(
+        docker_api={"User": account},
+        docker=[f"--user={account}"],
+        podman=[f"--user={account}"],
+        apptainer=[],  # node.sh refuses these two, which always run as the caller
+        pyxis=[],
+        pod={"container": {"securityContext": security}},
+    )
+
+
+def _variables(env: Mapping[str, str]) -> _Rule:
+    """Returns the rule that sets variables in the container."""
+    assignments = [f"{name}={value}" for name, value in env.items()]
+    flags = [f"--env={assignment}" for assignment in assignments]
+    pod_env = [{"name": name, "value": value} for name, value in env.items()]
+    return _Rule(
+        docker_api={"Env": assignments},
+        docker=flags,
+        podman=flags,
+        apptainer=flags,
+        pyxis=[],  # it has no flag with a value, and only this host's sandboxes set variables
+        pod={"container": {"env": pod_env}},
+    )
+
+
 def _working_dir(folder: str) -> _Rule:
     """Returns the rule that starts the command in `folder`, which is the image's WORKDIR."""
     return _Rule(
@@ -261,7 +337,7 @@ def _shared_memory() -> _Rule:
     )
 
 
-def _scratch(folder: str) -> _Rule:
+def _scratch(folder: str, volume_name: str) -> _Rule:
     """Returns the rule that makes `folder` an empty folder in which any user can write."""
     return _Rule(
         docker_api={"HostConfig": {"Tmpfs": {folder: _SCRATCH_OPTIONS}}},
@@ -269,7 +345,7 @@ def _scratch(folder: str) -> _Rule:
         podman=[f"--tmpfs={folder}:{_SCRATCH_OPTIONS}"],
         apptainer=[],  # for these two, node.sh mounts a temporary folder of the node
         pyxis=[],
-        pod=_pod_volume("scratch", {"emptyDir": {}}, {"mountPath": folder}),
+        pod=_pod_volume(volume_name, {"emptyDir": {}}, {"mountPath": folder}),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter
 
 from imagesmith.model.finding import Finding
+from imagesmith.model.start import Start
 from imagesmith.model.watched import Watched
 from imagesmith.suite.catalog import CheckSpec
 
@@ -125,7 +126,8 @@ class Record(BaseModel):
     seconds: float = 0
     complete: bool = False
     trouble: Finding | None = None  # why the run broke off
-    entrypoint_skipped: bool = False
+    start: Start | None = None  # an environment has none, and an earlier suite made none
+    entrypoint_skipped: bool = False  # the suite ran without the image's entrypoint
     python: str | None = None
     frameworks: list[str] = Field(default_factory=list)
     libraries: dict[str, str] = Field(default_factory=dict)  # each with its framework
@@ -137,6 +139,8 @@ class Record(BaseModel):
     attempts: list[Attempt] = Field(default_factory=list)
     listed: Listed | None = None  # an earlier suite had no load check
     loads: list[Load] = Field(default_factory=list)
+    # For each library beside the application's code: the framework's symbols that it misses.
+    loose_symbols: dict[str, list[str]] = Field(default_factory=dict)
     library_versions: dict[str, str] = Field(default_factory=dict)  # also of those too old to check
     files: dict[str, str] = Field(default_factory=dict)  # where each framework and library lies
     cuda_libraries: list[str] = Field(default_factory=list)  # all that were loaded

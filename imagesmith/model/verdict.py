@@ -46,6 +46,8 @@ class Policy:
     driver: str | None = None  # the oldest driver that must run the image
     data_centre: bool = False  # the GPUs with that driver are named as data-centre models
     deep: bool = False  # also sweep the framework's operators
+    user: str | None = None  # run as this user, and not as the image's own
+    read_only: bool = False  # run with a read-only root and a writable /tmp
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,7 @@ class Covers:
     scanned: tuple[str, ...] = ()  # scanned, but not imported
     left_out: tuple[LeftOut, ...] = ()
     workloads: tuple[str, ...] = ()  # the names of the workloads that passed
+    start: str = ""  # how far the image's own command got, if the run tried it
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """One read-only view of an image, whether it lies in an engine, a registry or an archive."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from imagesmith.model.labels import ENTRYPOINT_LABEL, Origin, read_origin
+from imagesmith.model.labels import Origin, read_origin
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class Image:
     # Where each layer lies, if that is known: a blob's digest, a member of an archive, or a folder.
     layer_places: tuple[str, ...] = ()
     working_dir: str = ""
+    cmd: tuple[str, ...] = ()
+    volumes: tuple[str, ...] = ()
 
     @classmethod
     def from_config(cls, config: Any, places: Sequence[str]) -> "Image":
@@ -69,6 +70,8 @@ class Image:
             labels={str(key): str(value) for key, value in labels.items()},
             env=env,
             entrypoint=tuple(settings.get("Entrypoint") or ()),
+            cmd=tuple(settings.get("Cmd") or ()),
+            volumes=tuple(settings.get("Volumes") or ()),
             user=settings.get("User") or "",
             working_dir=settings.get("WorkingDir") or "",
         )
@@ -79,9 +82,9 @@ class Image:
         return read_origin(self.labels)
 
     @property
-    def starts_an_application(self) -> bool:
-        """Returns True if a label says that the entrypoint runs no command that it is given."""
-        return self.labels.get(ENTRYPOINT_LABEL) == json.dumps(list(self.entrypoint))
+    def command(self) -> tuple[str, ...]:
+        """Returns the words that a container of the image runs, if it is given no others."""
+        return (*self.entrypoint, *self.cmd)
 
     def with_tags(self, *tags: str) -> "Image":
         """Returns a copy that also has these tags."""

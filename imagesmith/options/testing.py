@@ -65,6 +65,15 @@ class CertifyingKeywords(ReuseKeywords, PolicyKeywords, CheckKeywords, GpuAccess
     """The options that help lists under "certifying"."""
 
 
+class DeploymentKeywords(TypedDict, total=False):
+    """The restrictions under which the image will be deployed."""
+
+    user: Annotated[
+        str | None, WordOption("run as this user, in place of the image's own", "USER[:GROUP]")
+    ]
+    read_only: Annotated[bool, SwitchOption("run with a read-only root and a writable /tmp")]
+
+
 class WorkloadCommandKeywords(TypedDict, total=False):
     """A command of the user's, to run in the image as a workload."""
 
@@ -127,7 +136,7 @@ class TestingKeywords(CertifyingKeywords, WorkloadKeywords, WatcherKeywords, Rem
 
 @dataclass(frozen=True, kw_only=True)
 class Testing:
-    """The converted values of `TestingKeywords`."""
+    """The converted values of `TestingKeywords` and `DeploymentKeywords`."""
 
     force: bool
     strict: bool
@@ -144,11 +153,14 @@ class Testing:
     on: str | None
     targets: Path | None
     entrypoint: str
+    user: str | None
+    read_only: bool
 
 
 def read_testing(keywords: Mapping[str, object]) -> Testing:
     """Converts those keywords of an API call that say how an image is tested."""
-    return Testing(**convert_group(TestingKeywords, keywords))
+    deployment = convert_group(DeploymentKeywords, keywords)
+    return Testing(**convert_group(TestingKeywords, keywords), **deployment)
 
 
 def read_gpu_access(keywords: Mapping[str, object]) -> str:

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imagesmith.compat import forward
 from imagesmith.compat.jetpack import jetpack_of, same_line
 from imagesmith.engine.interface import Engine
-from imagesmith.gpu.access import NO_GPU
+from imagesmith.gpu.access import NO_GPU, GpuPassthrough
 from imagesmith.gpu.discovery import Gpu, Host, no_instance
 from imagesmith.gpu.lock import lock_gpu
 from imagesmith.gpu.passthrough import passthroughs, with_compat_driver
@@ -20,6 +21,7 @@ from imagesmith.model.record import Record, TestedGpu
 from imagesmith.oci.image import Image
 from imagesmith.runners.interface import Conclude, Request, Run, Runner
 from imagesmith.runners.session import run_suite
+from imagesmith.runners.start import start_image
 from imagesmith.runners.suite_files import Harvest, Job, job_for, suite_hash
 from imagesmith.store.certificate import Certificate
 from imagesmith.store.ledger import next_time
@@ -53,7 +55,8 @@ class ContainerRunner(Runner):
         elif earlier.gpu is not None:
             return False
         skips_entrypoint = options.entrypoint == "skip"
-        if options.entrypoint != "auto" and record.entrypoint_skipped != skips_entrypoint:
+        has_choice = request.image.entrypoint and options.entrypoint != "auto"
+        if has_choice and record.entrypoint_skipped != skips_entrypoint:
             return False
         if any(workload.variables or workload.mounts for workload in earlier.own_workloads):
             return False  # their values and contents are not stored
@@ -116,8 +119,35 @@ class ContainerRunner(Runner):
         if trouble := _why_host_cannot_run(request.image, self.host, gpu):
             return _record_of_no_run(trouble)
         if gpu is None:
-            return run_suite(self.engine, request.image, NO_GPU, job, report)
+            return self._start_and_test(request, job, NO_GPU, report)
         return self._run_in_first_working_mode(request, job_on(gpu, job), gpu, report)
+
+    def _start_and_test(
+        self, request: Request, job: Job, way: GpuPassthrough, report: Callable[[str], None]
+    ) -> Record:
+        """Starts the image's own command, and runs the job. Each has a container of its own.
+
+        The command goes first if there is a GPU, since it may take all of that GPU's memory. It
+        also goes first if there is an entrypoint, since it shows how long to wait for that.
+        """
+        image = request.image
+        if job.harvest:
+            return run_suite(self.engine, image, way, job, report)
+        if way != NO_GPU or image.entrypoint:
+            report("starting the image's own command")
+            start = start_image(self.engine, request, way)
+            record = run_suite(self.engine, image, way, job, report, start)
+        else:
+            with ThreadPoolExecutor(1) as pool:
+                starting = pool.submit(start_image, self.engine, request)
+                try:
+                    record = run_suite(self.engine, image, way, job, report)
+                    start = starting.result()
+                except KeyboardInterrupt:
+                    self.engine.abort()  # or the pool would wait for the command
+                    raise
+        record.start = start
+        return record
 
     def _run_in_first_working_mode(
         self, request: Request, job: Job, gpu: Gpu, report: Callable[[str], None]
@@ -137,7 +167,7 @@ class ContainerRunner(Runner):
             # In the other modes, NVIDIA's toolkit loads the image's own libcuda.
             if way.mode == "direct" and _runs_on_compat_driver(request, gpu):
                 way = with_compat_driver(way, request.image.env)
-            record = run_suite(self.engine, request.image, way, job, report)
+            record = self._start_and_test(request, job, way, report)
             if record.probe and record.probe.gpu:
                 record.refused_access = refusals
                 break

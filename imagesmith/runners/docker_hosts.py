@@ -17,7 +17,6 @@ from imagesmith.engine.interface import Engine
 from imagesmith.engine.sandbox_rules import docker_flags
 from imagesmith.gpu.access import GpuPassthrough, by_gpus_flag, by_nvidia_runtime
 from imagesmith.model.errors import HostError
-from imagesmith.oci.archive import as_archive
 from imagesmith.oci.image import Image
 from imagesmith.runners.backend import Hosts, State, run_client
 from imagesmith.runners.job import sandbox_for
@@ -48,11 +47,11 @@ class Engines(Hosts):
     ) -> None:
         """Sends the image and the suite to the ticket's host, and starts the container there."""
         docker, name = _docker_on(ticket.host), ticket.name
-        sandbox = replace(sandbox_for(ticket, self._gpu_passthrough(ticket)), keeps_log=True)
+        sandbox = sandbox_for(ticket, self._gpu_passthrough(ticket))
+        sandbox = replace(sandbox, files=in_home(suite), keeps_log=True)
         flags = [f"--name={name}", f"--label={_JOB_LABEL}={name}"]
         flags += docker_flags(sandbox, os.environ)
         flags += self._target.gpu_flags or ()
-        files = as_archive(in_home(suite))
         try:
             run_client([*docker, "version"])
             tell(f"sending the image to {ticket.host}")
@@ -61,7 +60,8 @@ class Engines(Hosts):
             flags.append(f"--label={_LOADED_LABEL}={loaded_id}")
             self.remove(ticket)  # a container that was created, and never started
             run_client([*docker, "create", *flags, reference, *sandbox.command])
-            run_client([*docker, "cp", "-", f"{name}:/"], files)
+            copy = [*docker, "cp", "-", f"{name}:{sandbox.files_folder}"]
+            run_client(copy, sandbox.files_archive())
             run_client([*docker, "start", name])
         except HostError as error:
             raise explained(f"On {ticket.host}: {error}", "target-error") from error

@@ -2,11 +2,15 @@
 
 import base64
 import gzip
+import json
+import re
 import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from imagesmith._util import paths
 from imagesmith._util.network import Network
@@ -14,19 +18,22 @@ from imagesmith.compat import forward
 from imagesmith.compat.tables import bundled
 from imagesmith.compat.toolkits import first_driver
 from imagesmith.engine import sandbox_rules
-from imagesmith.engine.interface import Engine, Sandbox
+from imagesmith.engine.interface import Engine, EngineError, Sandbox
 from imagesmith.engine.upload import upload, uploaded
 from imagesmith.gpu import access, passthrough
 from imagesmith.gpu.access import GpuPassthrough
 from imagesmith.model.arch import dotted
-from imagesmith.model.errors import HostError
+from imagesmith.model.errors import HostError, InputError
+from imagesmith.model.labels import ENTRYPOINT_LABEL
 from imagesmith.model.platform import host_platform
+from imagesmith.model.start import Start
 from imagesmith.oci.archive import as_archive
 from imagesmith.oci.image import Image
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import opened
 from imagesmith.runners.interface import Request
-from imagesmith.runners.session import START_SECONDS
+from imagesmith.runners.session import handover_seconds
+from imagesmith.runners.start import start_image
 from imagesmith.runners.suite_files import (
     HOME,
     SCRATCH,
@@ -48,6 +55,8 @@ _DEVICE = "@DEVICE@"  # node.sh puts the GPU that it finds in its place
 def new_ticket(request: Request, target: str, kind: str) -> Ticket:
     """Returns a ticket that records the request, for a run on the target of this name and kind."""
     image, options = request.image, request.options
+    if kind == "kubernetes" and not re.fullmatch(r"[\d:]*", options.policy.user or ""):
+        raise InputError("A pod takes no user or group by name.", "Give --user as numbers.")
     ticket = Ticket(
         target=target,
         kind=kind,
@@ -95,31 +104,30 @@ def sandbox_for(ticket: Ticket, gpu: GpuPassthrough) -> Sandbox:
         mounts={target: Path(source) for target, source in ticket.mounts.items()},
         image_env=ticket.image_env,
         working_dir=ticket.working_dir,
+        user=ticket.policy.user,
+        read_only=ticket.policy.read_only,
     )
 
 
 def stage(
     engine: Engine,
-    image: Image,
+    request: Request,
     ticket: Ticket,
     suite: Mapping[str, bytes],
     repository: str | None,
     network: Network,
     report: Callable[[str], None],
 ) -> None:
-    """Tries the image's entrypoint here, and pushes the image if `repository` is given.
+    """Starts the image's own command here, and pushes the image if `repository` is given.
 
-    It notes in the ticket whether the entrypoint is used, and the image's name in the registry.
+    It notes in the ticket how that start went, whether the suite goes through the entrypoint, and
+    the image's name in the registry.
     """
-    if image.entrypoint and ticket.entrypoint == "none" and not image.starts_an_application:
-        # The entrypoint may need the GPU, and a run without its set-up would mislead.
-        if not _entrypoint_runs_its_command(engine, image, ticket, suite):
-            raise HostError(
-                "The image's entrypoint does not run the command that it is given, on this host.",
-                "If it will on a node, pass --entrypoint use. Otherwise pass --entrypoint skip.",
-                "entrypoint-unknown",
-            )
-        ticket.entrypoint = "used"
+    image = request.image
+    report("starting the image's own command")
+    ticket.own_start = start_image(engine, request)
+    if image.entrypoint and ticket.entrypoint == "none":
+        ticket.entrypoint = _choose_entrypoint(engine, image, ticket, suite)
     if repository:
         with opened(Reference.parse(repository), network, pushes=True) as registry:
             manifest = uploaded(registry, image, ticket.config_digest)
@@ -127,6 +135,33 @@ def stage(
                 manifest = upload(engine, registry, image, ticket.config_digest, report)
             ticket.pinned = str(registry.reference.at(manifest.digest))
             ticket.plain_http = registry.transport.scheme == "http"
+
+
+def _choose_entrypoint(
+    engine: Engine, image: Image, ticket: Ticket, suite: Mapping[str, bytes]
+) -> Literal["used", "skipped"]:
+    """Decides whether a node is to start the suite through the image's entrypoint.
+
+    Raises HostError if the entrypoint may be a wrapper that fails only for lack of a GPU, since a
+    run without its set-up would mislead.
+    """
+    if _entrypoint_runs_its_command(engine, image, ticket, suite):
+        return "used"
+    start = ticket.own_start
+    # The checks need no set-up in an image that is as its matrix made it.
+    is_from_matrix = image.labels.get(ENTRYPOINT_LABEL) == json.dumps(list(image.entrypoint))
+    if is_from_matrix or (start and _shows_no_wrapper(start)):
+        return "skipped"
+    raise HostError(
+        "The image's entrypoint does not run the command that it is given, on this host.",
+        "If it will on a node, pass --entrypoint use. Otherwise pass --entrypoint skip.",
+        "entrypoint-unknown",
+    )
+
+
+def _shows_no_wrapper(start: Start) -> bool:
+    """Returns True if the command cannot be executed anywhere, or got as far as an application."""
+    return bool(start.unexecutable or start.raised or start.kept_running)
 
 
 def _entrypoint_runs_its_command(
@@ -146,8 +181,8 @@ def _entrypoint_runs_its_command(
     sandbox = Sandbox(image.id, command, through_entrypoint=True, files=in_home(files))
 
     recent_output = b""
-    with engine.run(sandbox) as (output, stop):
-        timer = threading.Timer(START_SECONDS, stop)
+    with suppress(EngineError), engine.run(sandbox) as (output, stop):
+        timer = threading.Timer(handover_seconds(image, ticket.own_start), stop)
         timer.start()
         try:
             for stdout, _ in output:
@@ -223,6 +258,7 @@ def _sandbox_settings(ticket: Ticket) -> dict[str, str | Sequence[str]]:
     sandbox = sandbox_for(ticket, GpuPassthrough("chosen on the node"))
     return {
         "start": sandbox.command[0],
+        "needs_engine": "yes" if sandbox.user or sandbox.read_only else "",
         "suite_folder": HOME,
         "scratch_folder": SCRATCH,
         "docker_flags": sandbox_rules.docker_flags(sandbox),

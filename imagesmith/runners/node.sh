@@ -75,6 +75,9 @@ choose_runtime() {
             give_up "This host has no Docker, Podman or Apptainer."
         fi
     fi
+    if [[ -n $needs_engine && $runtime =~ ^(apptainer|pyxis)$ ]]; then
+        give_up "--user and --read-only need Docker or Podman, and this host uses $runtime."
+    fi
     local tool=${runtime/pyxis/enroot}
     has "$tool" || give_up "This host has no $runtime."
     say runtime "$runtime $("$tool" --version 2>/dev/null | grep -oE '[0-9]+(\.[0-9]+)+' | head -n 1)"

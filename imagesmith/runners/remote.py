@@ -173,7 +173,7 @@ class RemoteRunner(Runner):
         self._stopped.set()
 
     def _stage(self, request: Request, ticket: Ticket, task: Task) -> None:
-        """Tries the entrypoint and pushes what the nodes will pull, and notes both in `ticket`."""
+        """Starts the image here and pushes what the nodes will pull, and notes both in `ticket`."""
         if self._engine is None:
             return
         image, registry = request.image, self._target.registry
@@ -182,7 +182,7 @@ class RemoteRunner(Runner):
             self._raise_if_stopped()
             task.stage("pushing" if registry else "preparing")
             suite = suite_for(request, ticket, task.detail)
-            stage(self._engine, image, ticket, suite, registry, self._network, task.detail)
+            stage(self._engine, request, ticket, suite, registry, self._network, task.detail)
             watcher = watcher_part(suite)
             if registry and watcher and self._target.kind == "kubernetes":
                 ticket.watcher_image = push_files(watcher, image.platform, registry, self._network)

@@ -134,6 +134,7 @@ def _replay_events(ticket: Ticket, report: Report) -> Listener:
     access = report.facts.get("access", ticket.kind)
     record = Record(suite=ticket.suite, suite_checks=ticket.suite_checks, gpu_access=access)
     record.entrypoint_skipped = ticket.entrypoint == "skipped"
+    record.start = ticket.own_start
     listener = Listener(ticket.token, record, lambda _: None)
     suite_output = re.sub(rb"(?m)^%b .*$" % ticket.node_token.encode(), b"", report.output)
     listener.listen(iter([(suite_output + b"\n", b"")]), lambda: None, patience=60)

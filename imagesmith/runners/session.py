@@ -11,11 +11,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from imagesmith._util.text import last_lines
 from imagesmith.engine.interface import Engine, EngineError, Output, Sandbox
 from imagesmith.gpu.access import GpuPassthrough
 from imagesmith.model.finding import Finding
 from imagesmith.model.record import Attempt, Listed, Load, Process, Record
+from imagesmith.model.start import Start
 from imagesmith.model.watched import Watched
 from imagesmith.oci.image import Image
 from imagesmith.runners.suite_files import (
@@ -30,6 +33,8 @@ from imagesmith.runners.suite_files import (
 from imagesmith.suite.child import MOST_OUTPUT
 
 START_SECONDS = 60  # for the entrypoint to hand over to the suite
+_APPLICATION_SECONDS = 5  # the same, for an entrypoint that runs on with no command
+_SYMBOLS = TypeAdapter(dict[str, list[str]])
 _ABOUT_IMAGE = ("python", "python_runs", "frameworks", "untested", "hides_gpus", "forces_jit")
 
 
@@ -40,17 +45,24 @@ class _Launch:
     command: list[str]
     through_entrypoint: bool = False
     is_last_resort: bool = False  # its failure says little about what is wrong
+    seconds: float | None = None  # for the suite to start, if not START_SECONDS
 
 
 def run_suite(
-    engine: Engine, image: Image, gpu: GpuPassthrough, job: Job, report: Callable[[str], None]
+    engine: Engine,
+    image: Image,
+    gpu: GpuPassthrough,
+    job: Job,
+    report: Callable[[str], None],
+    start: Start | None = None,
 ) -> Record:
     """Runs the job in a container of the image, and returns the record of the run.
 
     It tries to start the suite through the entrypoint, then directly, and then with no shell.
+    `start` is what the image's own command did, if that is known.
     """
     trouble = None
-    for launch in _launches(image, job):
+    for launch in _launches(image, job, start):
         listener = _run_once(engine, image, gpu, job, launch, report)
         if listener.greeted or listener.flooded:
             if job.harvest:
@@ -67,22 +79,28 @@ def run_suite(
     return listener.record
 
 
-def _entrypoint_may_run_suite(image: Image, job: Job) -> bool:
-    """Returns True if the image has an entrypoint that may run a command which it is given."""
-    if not image.entrypoint:
-        return False
-    return job.entrypoint == "use" or not image.starts_an_application
+def handover_seconds(image: Image, start: Start | None) -> float:
+    """Returns how long to wait for the image's entrypoint to run a command that it is given.
+
+    An entrypoint that kept running with no command, or with only flags, is itself the application.
+    It still gets a moment, since a wrapper may start a server when it is given nothing else.
+    """
+    has_command = bool(image.cmd) and not image.cmd[0].startswith("-")
+    if start and start.kept_running and not has_command:
+        return _APPLICATION_SECONDS
+    return START_SECONDS
 
 
-def _launches(image: Image, job: Job) -> list[_Launch]:
+def _launches(image: Image, job: Job, start: Start | None) -> list[_Launch]:
     """Lists the ways to start the job in the image, in the order to try them."""
-    start = f"{HOME}/{job.start}"
+    program = f"{HOME}/{job.start}"
     launches = []
-    if _entrypoint_may_run_suite(image, job) and job.entrypoint != "skip":
-        launches.append(_Launch([start], through_entrypoint=True))
-    launches.append(_Launch([start]))
+    if image.entrypoint and job.entrypoint != "skip":
+        seconds = handover_seconds(image, start) if job.entrypoint == "auto" else None
+        launches.append(_Launch([program], through_entrypoint=True, seconds=seconds))
+    launches.append(_Launch([program]))
     if job.programs is None:  # for an image that has Python, and no shell
-        launches.append(_Launch([job.python or "python3", start], is_last_resort=True))
+        launches.append(_Launch([job.python or "python3", program], is_last_resort=True))
     return launches
 
 
@@ -100,13 +118,13 @@ def _run_once(
         # An entrypoint that has handed over to the suite is not started a second time.
         job = replace(job, entrypoint="auto")
     else:
-        record.entrypoint_skipped = _entrypoint_may_run_suite(image, job)
+        record.entrypoint_skipped = bool(image.entrypoint)
 
     token = secrets.token_hex(16)
     listener = Listener(token, record, report)
     try:
         with engine.run(_sandbox(image, gpu, job, launch, token)) as (output, stop):
-            listener.listen(output, stop, patience=max(job.timeout, 120) + 60)
+            listener.listen(output, stop, max(job.timeout, 120) + 60, launch.seconds)
     except EngineError as error:
         if engine.aborted.is_set():
             raise
@@ -130,6 +148,8 @@ def _sandbox(image: Image, gpu: GpuPassthrough, job: Job, launch: _Launch, token
         scratch=SCRATCH,
         gpu=gpu,
         mounts=mounts,
+        user=job.user,
+        read_only=job.read_only,
     )
 
 
@@ -151,13 +171,19 @@ class Listener:
         self._noise = b""  # the end of all other output, for a message about trouble
         self._deadline = 0.0
 
-    def listen(self, output: Output, stop: Callable[[], object], patience: float) -> None:
+    def listen(
+        self,
+        output: Output,
+        stop: Callable[[], object],
+        patience: float,
+        start_seconds: float | None = None,
+    ) -> None:
         """Reads the output into the record, until the suite ends or there is trouble.
 
         It calls `stop` if the suite does not start in time, or is silent for `patience` seconds.
         """
         began = time.monotonic()
-        self._deadline = began + START_SECONDS
+        self._deadline = began + (start_seconds or START_SECONDS)
         finished = threading.Event()
 
         def stop_at_deadline() -> None:
@@ -228,6 +254,8 @@ class Listener:
                 case "load":
                     self.record.loads.append(Load.model_validate(event))
                     self._report(f"loading {event['package']} {event['status']}")
+                case "loose":
+                    self.record.loose_symbols = _SYMBOLS.validate_python(event.get("symbols", {}))
                 case "native":
                     self.record.has_python = False
                     self.record.suite_checks = {}

@@ -24,7 +24,6 @@ from imagesmith.model.verdict import UserChecks
 from imagesmith.model.workload import ReadyWorkload
 from imagesmith.runners.interface import Request
 from imagesmith.suite.catalog import NO_FRAMEWORK, load_checks
-from imagesmith.suite.switches import CACHES
 from imagesmith.watcher.kit import cupti_files, watcher_files, watcher_hash
 
 HOME = "/imagesmith-suite"
@@ -53,10 +52,13 @@ class Job:
     harvest: Harvest | None = None
     find_arch: int | None = None  # in place of `gpu`: the suite looks for one itself
     entrypoint: str = "auto"  # or use or skip
+    user: str | None = None
+    read_only: bool = False
     deep: bool = False
     environment: str | None = None
     workloads: tuple[ReadyWorkload, ...] = ()
     image_entrypoint: tuple[str, ...] = ()
+    application_folders: tuple[str, ...] = ()  # where extensions may lie outside any package
     watcher: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # its files, if needed
     programs: tuple[str, ...] | None = None  # with no Python: the files whose loading is checked
 
@@ -85,13 +87,28 @@ def job_for(request: Request, report: Callable[[str], None], has_python: bool = 
         only=options.policy.frameworks,
         own=request.checks,
         entrypoint=options.entrypoint,
+        user=options.policy.user,
+        read_only=options.policy.read_only,
         deep=options.policy.deep,
         environment=request.environment,
         workloads=request.workloads,
         image_entrypoint=request.image.entrypoint,
+        application_folders=_application_folders(request),
         watcher=watcher,
         programs=programs,
     )
+
+
+def _application_folders(request: Request) -> tuple[str, ...]:
+    """Returns the image's working folder, and the folder of each script that it is to run."""
+    words = list(request.image.command)
+    for workload in request.asked_workloads:
+        words += workload.command
+    folders = {request.image.working_dir}
+    for word in words:
+        if word.endswith((".py", ".sh")) and not word.startswith("-"):
+            folders.add(str(PurePosixPath("/", request.image.working_dir, word).parent))
+    return tuple(sorted(folders - {"", "/"}))
 
 
 def _plugins_with_checks() -> dict[str, Plugin]:
@@ -178,6 +195,7 @@ def _load_settings() -> dict[str, Any]:
     return {
         "skip": "|".join(skipped_files),
         "extensible": [name for name, row in scan_rows().items() if "linked_as" in row],
+        "symbols": {name: row["symbols"] for name, row in scan_rows().items() if "symbols" in row},
         "imports": imports,
         "opens": opens,
     }
@@ -215,6 +233,7 @@ def job_files(job: Job, token: str) -> dict[str, bytes]:
         "find_arch": job.find_arch,
         "plugins": _plugin_settings(),
         "loading": _load_settings(),
+        "application_folders": job.application_folders,
         "variables": list(bundled("slow_paths")),
         "own": user_checks,
         "harvest": job.harvest and job.harvest.folder,
@@ -240,7 +259,8 @@ def _watcher_job_file(job: Job, token: str) -> bytes:
         ("entrypoint", job.image_entrypoint),
         ("always_entrypoint", [1] if job.entrypoint == "use" else []),
         ("cupti", cupti_files()),
-        ("cache", CACHES),
+        # The proof needs only this cache to be new. All others stay where the image has them.
+        ("cache", ["CUDA_CACHE_PATH"]),
         ("by_design", facts["by_design"].values()),
         ("prober", facts["probers"]),
         ("program", job.programs or ()),

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from imagesmith._util import paths
 from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.record import SuiteChecks
+from imagesmith.model.start import Start
 from imagesmith.model.verdict import Policy, UserChecks
 from imagesmith.model.workload import Workload
 
@@ -37,6 +38,7 @@ class Ticket(BaseModel):
     plain_http: bool = False
     archive: str | None = None  # the hash of the file that the image travels as
     entrypoint: Literal["none", "used", "skipped"] = "none"
+    own_start: Start | None = None  # of the image's own command, on this host and with no GPU
     image_env: dict[str, str] = {}  # the few variables of the image that its sandbox depends on
     working_dir: str = ""
     compat_driver: CompatDriver | None = None  # the image's own libcuda, for node.sh

@@ -22,7 +22,7 @@ def check_loading(
     `run_loader` starts a loader process with a task, and returns that process's answer.
     """
     settings = job["loading"]
-    listing = run_loader(settings)
+    listing = run_loader(dict(settings, application_folders=job.get("application_folders", [])))
     packages = listing.get("packages", [])
     names = [package["package"] for package in packages]
     outside = _files_outside_environment(job, packages)
@@ -46,6 +46,11 @@ def check_loading(
 
     with ThreadPoolExecutor(job["lanes"]) as pool:
         list(pool.map(load_package, packages))
+
+    patterns = [settings["symbols"][name] for name in frameworks if name in settings["symbols"]]
+    if listing.get("loose") and patterns:
+        task = {"loose": listing["loose"], "frameworks": modules, "symbols": "|".join(patterns)}
+        emit(dict(run_loader(task), event="loose"))
 
 
 def _files_outside_environment(job: Dict[str, Any], packages: List[Package]) -> Dict[str, str]:

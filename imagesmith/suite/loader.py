@@ -12,10 +12,11 @@ import traceback
 from typing import Any, Dict, List, Optional, Set
 
 from imagesmith.suite.driver import mapped_files
-from imagesmith.suite.packages import find_packages
+from imagesmith.suite.packages import find_loose_libraries, find_packages
 from imagesmith.suite.worker import fault_of, sender
 
 OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+|nvcuvid|nvoptix)\.so")
+_UNDEFINED = re.compile(r"undefined symbol: ([\w$.]+)[^\t\n]*\t\((.*)\)")  # and who needs it
 _DRIVER_SYMBOL = re.compile("cu[A-Zv]|nvml|NvEnc")
 
 
@@ -27,9 +28,12 @@ def main(launcher: str, arguments: List[str]) -> None:
     try:
         if "package" in task:
             send("load", **_load_package(task))
+        elif "loose" in task:
+            send("loose", status="passed", symbols=_lacking_framework_symbols(task))
         else:
             packages, names = find_packages(task, os.path.dirname(launcher))
-            send("packages", status="passed", packages=packages, libraries=names)
+            loose = find_loose_libraries(task.get("application_folders", []), packages)
+            send("packages", status="passed", packages=packages, libraries=names, loose=loose)
     except BaseException as error:  # a package may call sys.exit
         send("load", **fault_of(error))
     os._exit(0)
@@ -68,6 +72,31 @@ def _load_package(task: Dict[str, Any]) -> Dict[str, Any]:
         if any(faults.values()):
             files[path] = faults
     return {"status": "passed", "files": files}
+
+
+def _lacking_framework_symbols(task: Dict[str, Any]) -> Dict[str, List[str]]:
+    """Imports the frameworks, and returns up to five of their symbols that each loose file misses.
+
+    Other symbols are left alone, since the application may load the library that has them.
+    """
+    for module in task["frameworks"]:
+        importlib.import_module(module)
+    mapped = mapped_files()
+    libraries = list(filter(None, map(_if_loaded, mapped)))
+    lacking = {}
+    for path in task["loose"]:
+        trace = _trace_linking(path, mapped)
+        absent = re.findall(r"^\t(\S+) => not found", trace, re.MULTILINE)
+        if not all(_if_loaded(name) or OF_THE_DRIVER.match(name) for name in absent):
+            continue  # the symbols may be in a library that only the application finds
+        symbols = []
+        for symbol, needed_by in _UNDEFINED.findall(trace):
+            is_of_framework = needed_by == path and re.match(task["symbols"], symbol)
+            if is_of_framework and not any(_has_symbol(library, symbol) for library in libraries):
+                symbols.append(symbol)
+        if symbols:
+            lacking[path] = symbols[:5]
+    return lacking
 
 
 def _import_module(module: str) -> None:
@@ -110,7 +139,7 @@ def _find_unresolved(path: str, mapped: Set[str]) -> Dict[str, List[str]]:
 
     providers = [ctypes.CDLL(None), *loaded]
     symbols = []
-    for symbol, needed_by in re.findall(r"undefined symbol: ([\w$.]+)[^\t\n]*\t\((.*)\)", trace):
+    for symbol, needed_by in _UNDEFINED.findall(trace):
         if needed_by != path:
             continue
         if absent and _DRIVER_SYMBOL.match(symbol):  # only the driver's libraries are absent here

@@ -5,7 +5,7 @@ import os
 import re
 import struct
 import sys
-from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
+from typing import Any, Callable, Dict, Iterator, List, Optional, Set, Tuple
 
 Package = Dict[str, Any]
 
@@ -25,7 +25,7 @@ def find_packages(settings: Dict[str, Any], suite_folder: str) -> Tuple[List[Pac
         owners = _owners_by_path(root)
         for name, modules in _packages_known_by_name(root, settings["imports"]):
             packages.setdefault(name, _new_package(name))["modules"] += modules
-        for relative in _shared_libraries(root):
+        for relative in _shared_libraries(root, _may_belong_to_package):
             path = os.path.realpath(os.path.join(root, relative))
             names.add(os.path.basename(relative))
             is_skipped = re.search(settings["skip"], os.path.join(root, relative))
@@ -39,6 +39,25 @@ def find_packages(settings: Dict[str, Any], suite_folder: str) -> Tuple[List[Pac
     for package in packages.values():
         package["modules"] = sorted(set(package["modules"]))
     return [packages[name] for name in sorted(packages)], sorted(names)
+
+
+def find_loose_libraries(folders: List[str], packages: List[Package]) -> List[str]:
+    """Returns the libraries with GPU code below the folders, that belong to none of the packages.
+
+    An application may load such a library by its path, at any time.
+    """
+    paths = set()
+    for folder in folders:
+        for relative in _shared_libraries(folder, _may_belong_to_application):
+            paths.add(os.path.realpath(os.path.join(folder, relative)))
+    for package in packages:
+        paths -= set(package["files"])
+    return sorted(filter(_has_gpu_code, paths))
+
+
+def _may_belong_to_application(folder_name: str) -> bool:
+    """Returns False for a hidden folder, and for a folder of installed packages."""
+    return not folder_name.startswith((".", "__")) and not folder_name.endswith("-packages")
 
 
 def _new_package(name: str) -> Package:
@@ -100,12 +119,12 @@ def _owners_by_path(root: str) -> Dict[str, str]:
     return owners
 
 
-def _shared_libraries(root: str) -> Iterator[str]:
-    """Yields the path, relative to `root`, of each shared library that a package could hold."""
+def _shared_libraries(root: str, enters: Callable[[str], bool]) -> Iterator[str]:
+    """Yields the relative path of each shared library in the subfolders that `enters` accepts."""
     for count, (folder, subfolders, files) in enumerate(os.walk(root)):
         if count > _MOST_FOLDERS:
             return
-        subfolders[:] = sorted(filter(_may_belong_to_package, subfolders))
+        subfolders[:] = sorted(filter(enters, subfolders))
         for name in sorted(filter(_LIBRARY.search, files)):
             yield os.path.relpath(os.path.join(folder, name), root)
 

@@ -62,6 +62,9 @@ def _refuse_unusable_options(archs: Sequence[int], testing: Testing, options: Op
     if options.inputs.mounts or options.interpreter:
         message = "An environment has its own Python, and sees the host's files."
         raise InputError(message, "Leave out --mount and --interpreter.")
+    if options.policy.user or options.policy.read_only:
+        message = "An environment runs as you, on the host's files."
+        raise InputError(message, "Leave out --user and --read-only.")
     if options.inputs.variables and not options.workloads:
         message = "--env is for a workload, and there is none."
         raise InputError(message, "Give its command after `--`.")

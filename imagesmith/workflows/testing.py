@@ -1,5 +1,6 @@
 """What the commands that run the suite share: their options, their runner and their answers."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -39,8 +40,11 @@ def options_of(testing: Testing) -> Options:
     workloads = []
     if testing.workload:
         workloads.append(ready(testing.workload, exercise, inputs))
+    if testing.user is not None and not re.fullmatch(r"\w[\w.-]*(:\w[\w.-]*)?", testing.user):
+        raise InputError(f"--user: '{testing.user}' is no user.", "Write it as 1000, or app:staff.")
+    policy = Policy(testing.strict, waivers, deep=testing.deep)
     return Options(
-        Policy(testing.strict, waivers, deep=testing.deep),
+        replace(policy, user=testing.user, read_only=testing.read_only),
         testing.gpu_access,
         testing.timeout,
         checks=checks,

@@ -37,6 +37,7 @@ RUN --mount=type=tmpfs,target=/run --mount=type=bind,from=tools,source=/out/opt/
     --mount=type=secret,id=network --mount=type=secret,id=ca --mount=type=cache,target=/run/uv \
     --mount=type=bind,source=locks/framework.txt,target=/run/framework.txt \
     NEW_VENV=/opt/python/bin/python sh /run/tools/install-wheels /run/framework.txt # b2adbbf965152276
+COPY any-user /opt/venv/lib/python3/site-packages/
 ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     CUDAARCHS=80 TORCH_CUDA_ARCH_LIST=8.0

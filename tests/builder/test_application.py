@@ -159,7 +159,7 @@ def test_a_users_dockerfile_over_a_matrix(engine, with_torch, matrix, tmp_path):
         "inspected",
         "no-gpu",
     ), first
-    assert first["image_id"] == second["image_id"] and "entrypoint-skipped" not in codes(first)
+    assert first["image_id"] == second["image_id"]
     assert (
         run_in(engine, first["image"], "sh", "-c", "cat /said; ls /src /opt/checks")
         == "12.6.3 $(a) 12.6.3\n/opt/checks:\nmine.py\n\n/src:\nkept\n"

@@ -47,18 +47,19 @@ def test_unprivileged_but_habitable(engine, with_torch):
 
 
 @pytest.mark.parametrize(
-    ("line", "findings"),
+    ("line", "verdict", "code", "is_skipped"),
     [
-        ('ENTRYPOINT ["python3"]', []),
-        ('ENTRYPOINT ["/bin/bash", "-lc"]', []),
-        ('ENTRYPOINT ["echo", "usage: app"]', ["entrypoint-skipped"]),
-        ('ENTRYPOINT ["/missing"]', ["entrypoint-skipped"]),
-        ("RUN rm /bin/sh", []),
+        ('ENTRYPOINT ["python3"]', "inspected", "no-gpu", False),
+        ('ENTRYPOINT ["/bin/bash", "-lc"]', "inspected", "no-gpu", False),
+        ('ENTRYPOINT ["echo", "usage: app"]', "inspected", "no-gpu", True),
+        ('ENTRYPOINT ["/missing"]', "failed", "cannot-start", True),
+        ("RUN rm /bin/sh", "inspected", "no-gpu", False),
     ],
 )
-def test_entrypoints(engine, with_torch, line, findings):
+def test_entrypoints(engine, with_torch, line, verdict, code, is_skipped):
     result = certify(engine, with_torch(line)).result
-    assert (result["verdict"], codes(result)) == ("inspected", ["no-gpu", *findings])
+    assert (result["verdict"], codes(result)) == (verdict, [code])
+    assert ("without the entrypoint" in result["covers"]["start"]) == is_skipped
 
 
 def test_entrypoint_that_never_hands_over(engine, with_torch, monkeypatch):

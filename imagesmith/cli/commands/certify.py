@@ -31,7 +31,7 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     flags.add_extension(parser)
     flags.add_engine(parser)
-    flags.add_certifying_section(parser, testing.CertifyingKeywords)
+    flags.add_certifying_section(parser, testing.CertifyingKeywords, testing.DeploymentKeywords)
     flags.add_workloads_section(parser, testing.WorkloadKeywords, testing.WatcherKeywords)
     flags.add_remote_section(parser)
 

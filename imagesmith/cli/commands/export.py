@@ -23,7 +23,11 @@ def add_flags(parser: ArgumentParser) -> None:
     flags.add_group(parser, testing.EntrypointKeywords)
     flags.add_images_section(parser)
     flags.add_certifying_section(
-        parser, testing.PolicyKeywords, testing.CheckKeywords, has_junit=False
+        parser,
+        testing.PolicyKeywords,
+        testing.CheckKeywords,
+        testing.DeploymentKeywords,
+        has_junit=False,
     )
     flags.add_workloads_section(parser, testing.WorkloadKeywords)
 

@@ -1,0 +1,179 @@
+"""Tells the host how each Python process of the image's own command is getting on.
+
+The start's container has this file as `sitecustomize`, on PYTHONPATH. It imports as little as it
+can, and it changes nothing that a program does. Each event is the token and one line of JSON.
+"""
+
+import _thread
+import atexit
+import builtins
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:  # the program may have its own modules under these names
+    from typing import Any, Callable, Dict, List, Optional, Set
+
+_POLL_SECONDS = 0.25
+_LONGEST_TEXT = 400  # characters; a longer event could be mixed with another process's output
+_LONGEST_CHAIN = 8
+
+
+class _Reporter:
+    """Sends the events of one Python process."""
+
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._reported_files: Set[str] = set()
+        self._handled_at_exit: Optional[BaseException] = None
+
+    def install(self) -> None:
+        """Reports the start of the process, and arranges to report its imports and its end."""
+        is_one_liner = getattr(sys, "argv", [""])[:1] == ["-c"]
+        self._send("began", one_liner=is_one_liner, tried_network=_has_tried_network())
+        sys.exit = self._noting_exception(sys.exit)
+        if hasattr(builtins, "exit"):
+            builtins.exit = self._noting_exception(builtins.exit)
+        atexit.register(self._report_end)
+        _thread.start_new_thread(self._follow_imports, ())
+
+    def _send(self, event: str, **fields: "Any") -> None:
+        """Writes an event to the container's stderr, even if this process's own is redirected."""
+        line = f"{self._token} {_as_json(dict(fields, event=event, pid=os.getpid()))}\n".encode()
+        try:
+            descriptor = os.open("/proc/1/fd/2", os.O_WRONLY | os.O_APPEND)
+        except OSError:
+            descriptor = os.dup(2)
+        try:
+            os.write(descriptor, line)
+        finally:
+            os.close(descriptor)
+
+    def _noting_exception(self, real_exit: "Callable[..., Any]") -> "Any":
+        """Wraps `exit`, to note the exception whose `except` block calls it."""
+
+        def exit_and_note(*arguments: "Any", **keywords: "Any") -> None:
+            _, error, traceback = sys.exc_info()
+            is_in_handler = traceback is not None and traceback.tb_frame is sys._getframe(1)
+            if not isinstance(error, SystemExit):
+                self._handled_at_exit = error if is_in_handler else None
+            if not any(arguments) and not keywords:  # it ends well
+                self._handled_at_exit = None
+            real_exit(*arguments, **keywords)
+
+        return exit_and_note
+
+    def _follow_imports(self) -> None:
+        """Reports, for as long as the process lives, when it begins and stops importing."""
+        was_importing = True
+        module_count = 0
+        while True:
+            time.sleep(_POLL_SECONDS)
+            is_importing = len(sys.modules) != module_count or _is_inside_import()
+            module_count = len(sys.modules)
+            if is_importing != was_importing:
+                self._send("importing", active=is_importing)
+            if is_importing or was_importing:
+                self._report_new_files()
+            was_importing = is_importing
+
+    def _report_new_files(self) -> None:
+        """Reports each shared object that the process has mapped since the last report."""
+        with open("/proc/self/maps", errors="replace") as maps:
+            rows = [line.rstrip("\n").split(None, 5) for line in maps]
+        for row in rows:
+            is_code = len(row) == 6 and "x" in row[1] and row[5].startswith("/")
+            if is_code and row[5] not in self._reported_files:
+                self._reported_files.add(row[5])
+                self._send("mapped", path=row[5])
+
+    def _report_end(self) -> None:
+        """Reports the exception that ends the process, if any, and the exceptions behind it."""
+        self._report_new_files()
+        error = getattr(sys, "last_value", None) or self._handled_at_exit
+        chain: List[BaseException] = []
+        is_cause = True
+        while error is not None and len(chain) < _LONGEST_CHAIN:
+            self._send("raised", depth=len(chain), is_cause=is_cause, **_facts_of(error))
+            chain.append(error)
+            # `raise ... from None` also stands for the exception that it hides.
+            is_cause = is_cause and error.__suppress_context__
+            error = error.__cause__ or error.__context__
+        self._send("ended", tried_network=not chain and _has_tried_network())
+
+
+def _facts_of(error: BaseException) -> "Dict[str, Any]":
+    """Returns an exception's type and message, and which part of Python raised it, if any did."""
+    raised_in = ""
+    traceback = error.__traceback__
+    while traceback:
+        raised_in = traceback.tb_frame.f_globals.get("__name__", "")
+        traceback = traceback.tb_next
+
+    kind = "other"
+    if isinstance(error, ModuleNotFoundError) or raised_in == "runpy":
+        kind = "module"
+    elif isinstance(error, ImportError):
+        # Python itself names the module or its file. A program that raises one seldom does.
+        kind = "import" if error.name or error.path else "refusal"
+    elif isinstance(error, (OSError, AttributeError)) and raised_in == "ctypes":
+        kind = "library"
+    elif isinstance(error, SyntaxError) and os.path.isfile(error.filename or ""):
+        kind = "syntax"
+    message = str(error).strip()[:_LONGEST_TEXT]
+    return {"type": type(error).__name__, "message": message, "kind": kind}
+
+
+def _is_inside_import() -> bool:
+    """Returns True if any thread of this process is in the middle of an import."""
+    for innermost in sys._current_frames().values():
+        frame: Any = innermost
+        while frame:
+            if frame.f_code.co_filename.startswith("<frozen importlib"):
+                return True
+            frame = frame.f_back
+    return False
+
+
+def _has_tried_network() -> bool:
+    """Returns True if the kernel has found no route for any packet of this container."""
+    try:
+        with open("/proc/net/snmp") as counters:
+            names, values = counters.readline().split(), counters.readline().split()
+    except OSError:
+        return False
+    return dict(zip(names, values)).get("OutNoRoutes", "0") != "0"
+
+
+def _as_json(fields: "Dict[str, Any]") -> str:
+    """Returns texts, flags and numbers as a JSON object, without importing `json`."""
+    members = []
+    for name, value in fields.items():
+        if isinstance(value, str):
+            text = value.encode(errors="replace").decode()
+            escaped = (f"\\u{ord(c):04x}" if c < " " or c in '"\\' else c for c in text)
+            members.append(f'"{name}": "{"".join(escaped)}"')
+        else:
+            members.append(f'"{name}": {str(value).lower()}')
+    return "{" + ", ".join(members) + "}"
+
+
+def _hand_over() -> None:
+    """Leaves sys.path as the image has it, and imports the image's own `sitecustomize`, if any."""
+    folder = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    this_module = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ModuleNotFoundError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this_module)
+
+
+if __name__ == "sitecustomize":
+    with open(os.path.join(os.path.dirname(__file__), "token")) as token_file:
+        _Reporter(token_file.read()).install()
+    _hand_over()
