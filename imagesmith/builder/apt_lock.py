@@ -30,51 +30,72 @@ _UNKNOWN = re.compile(
 
 @dataclass
 class AptLock:
+    """The versions of apt's packages in a lock, for each base and list of package names."""
+
     lock: LockFile
     network: Network
     progress: Progress
     _mutex: threading.Lock = field(default_factory=threading.Lock)
-    _told: set[str] = field(default_factory=set)
+    _noticed_bases: set[str] = field(default_factory=set)
 
     def pinned(self, plan: BuildPlan, engine: Engine | None) -> BuildPlan:
-        """Gives each of apt's steps its versions. `engine` has the base, if any does."""
-        installed: dict[str | None, list[str]] = {}  # by stage
+        """Returns the plan with exact versions in each apt step.
+
+        Versions that the lock lacks are looked up in `engine`, which must have the plan's base.
+        """
+        installed: dict[str | None, list[str]] = {}  # the names of packages, by stage
         stages = []
         for stage in plan.stages:
-            names, steps = list(installed.get(stage.parent, ())), list(stage.steps)
+            names = list(installed.get(stage.parent, ()))
+            steps = list(stage.steps)
             for number, step in enumerate(steps):
-                if isinstance(step, InstallDebs) and stage.name != "conda":  # that only downloads
-                    before = self._versions(plan.base, names, engine)
-                    names += step.packages
-                    after = self._versions(plan.base, names, engine)
-                    if new := [each for each in after if each not in before]:
-                        steps[number] = replace(step, lock=f"apt-{len(names)}.debs", versions=new)
+                if not isinstance(step, InstallDebs) or stage.name == "conda":  # it only downloads
+                    continue
+                before = self._versions(plan.base, names, engine)
+                names += step.packages
+                after = self._versions(plan.base, names, engine)
+                added = [version for version in after if version not in before]
+                if added:
+                    steps[number] = replace(step, lock=f"apt-{len(names)}.debs", versions=added)
             installed[stage.name] = names
             stages.append(replace(stage, steps=steps))
         return replace(plan, stages=stages)
 
     def _versions(self, base: BaseImage, names: Sequence[str], engine: Engine | None) -> list[str]:
-        """Returns nothing if they are not locked, and cannot be here."""
-        prefix = base.locked_as or base.name
-        prefix += ": " if base.platform == AMD64 else f" {base.platform}: "
-        key = prefix + " ".join(names)
-        with self._mutex:
-            entry = self.lock.get(lambda lock: lock.apt, key) if names else Debs(packages=[])
-            if entry is None and self.lock.frozen:
-                if any(each.startswith(prefix) for each in self.lock.lock.apt):
-                    raise self.lock.outdated(key)
-            elif entry is None and engine:
-                found = Debs(packages=self._simulate(engine, base, names))
-                entry = self.lock.put(lambda lock: lock.apt, key, found)
-            if entry is None and self.lock.lock.format_version > 1 and prefix not in self._told:
-                self._told.add(prefix)
-                self.progress.notice(
-                    f"apt's packages are not locked for {prefix[:-2]}. That takes `lock` or "
-                    "`build`, with an engine that can get that image."
-                )
-        return entry.packages if entry else []
+        """Returns NAME=VERSION for all that apt installs on the base for these names.
 
-    def _simulate(self, engine: Engine, base: BaseImage, names: Sequence[str]) -> list[str]:
+        Returns [] if the lock does not have those versions, and they cannot be looked up here.
+        """
+        if not names:
+            return []
+        base_key = base.locked_as or base.name
+        if base.platform != AMD64:
+            base_key += f" {base.platform}"
+        key = f"{base_key}: {' '.join(names)}"
+        with self._mutex:
+            entry = self.lock.get(lambda lock: lock.apt, key)
+            if entry:
+                return entry.packages
+            if self.lock.frozen:
+                if any(other.startswith(f"{base_key}: ") for other in self.lock.lock.apt):
+                    raise self.lock.outdated(key)
+            elif engine:
+                entry = Debs(packages=self._simulate_install(engine, base, names))
+                return self.lock.put(lambda lock: lock.apt, key, entry).packages
+            self._notice_not_locked(base_key)
+        return []
+
+    def _notice_not_locked(self, base_key: str) -> None:
+        """Says once for each base that its apt packages are not locked. Format 1 never had them."""
+        if self.lock.lock.format_version > 1 and base_key not in self._noticed_bases:
+            self._noticed_bases.add(base_key)
+            self.progress.notice(
+                f"apt's packages are not locked for {base_key}. That takes `lock` or "
+                "`build`, with an engine that can get that image."
+            )
+
+    def _simulate_install(self, engine: Engine, base: BaseImage, names: Sequence[str]) -> list[str]:
+        """Asks apt inside the base what it would install, and returns NAME=VERSION for each."""
         lines: list[str] = []
         with scratch.scratch_dir() as folder:
             unique = f"--option=Imagesmith::Run={os.urandom(8).hex()}"  # or the cache would answer
@@ -82,15 +103,16 @@ class AptLock:
             try:
                 engine.delete(engine.built(job, lines.append))
             except BuildError as error:
-                raise _failure(masked(error.output)) from None
-        return sorted(
-            {f"{name}={version}" for name, version in _INSTALLS.findall("\n".join(lines))}
-        )
+                raise _apt_error(masked(error.output)) from None
+        installs = _INSTALLS.findall("\n".join(lines))
+        return sorted({f"{name}={version}" for name, version in installs})
 
 
-def _failure(output: str) -> HostError | UnsatisfiableError:
-    said = "\n".join(dict.fromkeys(re.findall(r"\b[EW]: .*", output))) or output
-    message = f"apt cannot install the packages:\n{last_lines(said, 4)}"
+def _apt_error(output: str) -> HostError | UnsatisfiableError:
+    """Turns the output of a failed apt into an error: an unknown package, or the network."""
+    complaints = dict.fromkeys(re.findall(r"\b[EW]: .*", output))
+    details = "\n".join(complaints) or output
+    message = f"apt cannot install the packages:\n{last_lines(details, 4)}"
     if _UNKNOWN.search(output) and "Failed to fetch" not in output:
         return UnsatisfiableError(message, "Check the names under `apt`.", "unresolvable")
     remedy = "Check the network, and the mirror and proxy settings."

@@ -20,77 +20,93 @@ from imagesmith.resolve.system.base_lock import BaseLock
 
 @dataclass(frozen=True)
 class Renderer:
+    """Makes a cell's build folder or build plan, and locks its bases and apt's packages."""
+
     plan: Plan
     locker: Locker
     bases: BaseLock
     apt: AptLock
 
     def for_engine(self, engine: Engine, cell: Cell, pins: Pins) -> tuple[Context, list[str]]:
-        """Pulls the bases, and names each as the engine has it. Their ids come with the folder."""
+        """Pulls the cell's bases. Returns a build folder for this engine, and the bases' ids."""
         base = cell.base or self.plan.base
         require_platform(engine, base.platform)
-        if file := cell.extras.dockerfile:
-            found = {
-                name: self.bases.fetch(engine, name, base.platform) for name in self._bases_of(cell)
-            }
-            names = {name: local for name, (local, _) in found.items()}
-            return own_context(cell, file, self.plan.matrix.name, names), [
-                image.id for _, image in found.values()
-            ]
+        dockerfile = cell.extras.dockerfile
+        if dockerfile:
+            local_names, image_ids = {}, []
+            for name in self._base_names(cell):
+                local_names[name], image = self.bases.fetch(engine, name, base.platform)
+                image_ids.append(image.id)
+            return own_context(cell, dockerfile, self.plan.matrix.name, local_names), image_ids
         base, image = self.bases.fetched(engine, base)
-        build = self._build_plan(cell, pins, base, engine)
+        build = self.apt.pinned(self._build_plan(cell, pins, base), engine)
         return context_of(build, cell, pins, self.locker), [image.id]
 
     def for_layers(self, cell: Cell, pins: Pins, engine: Engine | None) -> BuildPlan:
-        """Its steps do not depend on how an engine names the base. With none, apt is not pinned."""
+        """Returns a build plan for the layer builder. Without an engine, apt is not pinned.
+
+        The plan's steps do not depend on the name that an engine has for the base.
+        """
         base = cell.base or self.plan.base
-        local = self.bases.fetched(engine, base)[0] if engine else None
-        entry = self.bases.pin(base.name, base.platform)
-        base = replace(base, digest=entry.digest if entry else None)
-        build = plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
-        return self.apt.pinned(replace(build, base=local), engine) if local else build
+        in_engine = None
+        if engine:
+            in_engine, _ = self.bases.fetched(engine, base)
+        self.bases.pin(base.name, base.platform)
+        digest = self.bases.locked_digest(base.name, base.platform)
+        build = self._build_plan(cell, pins, replace(base, digest=digest))
+        if in_engine is None:
+            return build
+        return self.apt.pinned(replace(build, base=in_engine), engine)
 
     def for_any_host(self, cell: Cell, pins: Pins) -> Context:
-        """Names each base by its digest, and pulls nothing."""
+        """Returns a build folder that names each base by its digest. It pulls nothing."""
         base = cell.base or self.plan.base
-        if file := cell.extras.dockerfile:
-            names = {
-                name: self.bases.pinned_name(name, base.platform) for name in self._bases_of(cell)
-            }
-            return own_context(cell, file, self.plan.matrix.name, names)
-        pinned = replace(
-            base, name=self.bases.pinned_name(base.name, base.platform), locked_as=base.name
-        )
+        pinned_names = {}
+        for name in self._base_names(cell):
+            pinned_names[name] = self.bases.pinned_name(name, base.platform)
+        if cell.extras.dockerfile:
+            return own_context(cell, cell.extras.dockerfile, self.plan.matrix.name, pinned_names)
         self.lock_system(cell, pins, may_pull=False)
-        return context_of(self._build_plan(cell, pins, pinned, None), cell, pins, self.locker)
+        pinned_base = replace(base, name=pinned_names[base.name], locked_as=base.name)
+        build = self.apt.pinned(self._build_plan(cell, pins, pinned_base), None)
+        return context_of(build, cell, pins, self.locker)
 
     def lock_system(self, cell: Cell, pins: Pins, may_pull: bool) -> None:
         """Locks the bases, and apt's packages too if an engine here can run the base."""
-        base, engine = cell.base or self.plan.base, self.bases.engine()
-        for name in self._bases_of(cell):
+        base = cell.base or self.plan.base
+        engine = self.bases.engine()
+        for name in self._base_names(cell):
             self.bases.pin(name, base.platform)
         if cell.extras.dockerfile:
             return
-        build, found = (
-            plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse)),
-            None,
-        )
+        build = self._build_plan(cell, pins, base)
+        local_name = None
         if engine and build.steps_of(InstallDebs):
-            with suppress(HostError):
-                require_platform(engine, base.platform)
-                found = self.bases.at_hand(base.name, base.platform)
-                if may_pull:
-                    found = found or self.bases.pulled(base.name, base.platform)
-        local = replace(base, name=found[0], locked_as=base.name) if found else base
-        self.apt.pinned(replace(build, base=local), engine if found else None)
+            local_name = self._runnable_name(engine, base, may_pull)
+        if local_name is None:
+            self.apt.pinned(replace(build, base=base), None)
+        else:
+            in_engine = replace(base, name=local_name, locked_as=base.name)
+            self.apt.pinned(replace(build, base=in_engine), engine)
 
-    def _build_plan(
-        self, cell: Cell, pins: Pins, base: BaseImage, engine: Engine | None
-    ) -> BuildPlan:
-        build = plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
-        return self.apt.pinned(build, engine)
+    def _runnable_name(self, engine: Engine, base: BaseImage, may_pull: bool) -> str | None:
+        """Returns the locked base's name in the engine, or None if the engine cannot run it."""
+        with suppress(HostError):
+            require_platform(engine, base.platform)
+            local = self.bases.at_hand(base.name, base.platform)
+            if may_pull and not local:
+                local = self.bases.pulled(base.name, base.platform)
+            if local:
+                return local[0]
+        return None
 
-    def _bases_of(self, cell: Cell) -> list[str]:
-        if file := cell.extras.dockerfile:
-            return list(dict.fromkeys(file.bases(cell.arguments).values()))
+    def _build_plan(self, cell: Cell, pins: Pins, base: BaseImage) -> BuildPlan:
+        """Returns the stages and steps that build the cell on a base, without apt's versions."""
+        return plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
+
+    def _base_names(self, cell: Cell) -> list[str]:
+        """Lists the images that a cell is built from. The user's Dockerfile may have several."""
+        dockerfile = cell.extras.dockerfile
+        if dockerfile:
+            return list(dict.fromkeys(dockerfile.bases(cell.arguments).values()))
         return [(cell.base or self.plan.base).name]

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from imagesmith.config.application import Application
 from imagesmith.config.own_dockerfile import OwnDockerfile
 from imagesmith.config.packages import Packages, name_in
@@ -24,7 +21,7 @@ class Extension:
     name: str
     folder: Path | None
     requirement: str = ""  # if there is no folder
-    frameworks: tuple[str, ...] = ()  # those whose images get it; empty for all
+    frameworks: tuple[str, ...] = ()  # the frameworks whose images get it; empty for all
     dependencies: tuple[str, ...] = ()
     build_requires: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
@@ -32,15 +29,19 @@ class Extension:
 
 @dataclass(frozen=True)
 class GivenWheel:
+    """A framework's wheel that the user supplies for a Jetson."""
+
     path: Path
     framework: str
     version: str  # without its local part
-    pythons: tuple[str, ...]  # empty when it fits any
+    pythons: tuple[str, ...]  # empty if the wheel fits any Python
     requires: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Extras:
+    """The contents of all the files that a matrix names."""
+
     packages: Packages = field(default_factory=Packages)
     extensions: tuple[Extension, ...] = ()
     checks: tuple[CheckFile, ...] = ()
@@ -51,45 +52,61 @@ class Extras:
 
     @property
     def pip(self) -> tuple[str, ...]:
+        """Returns the user's requirements, from the matrix and from every file."""
         return self.packages.requirements
 
     def for_image(
         self, frameworks: Sequence[str], are_named: bool
     ) -> tuple["Extras", list[Finding]]:
-        """Less what belongs to other frameworks, whose add-ons would drag them in.
+        """Returns what goes into an image with these frameworks, and warnings about the rest.
 
-        Unless the frameworks `are_named` in the matrix, the packages chose them, and all stay.
+        Add-ons of other frameworks are left out, as they would drag those frameworks in. If the
+        frameworks are not named in the matrix, the packages chose them, and all packages stay.
         """
-        owners = {name: recipe.name for recipe in recipes().values() for name in recipe.companions}
-        kept, skipped = [], []
-        for requirement in self.pip:
-            owner = owners.get(name_in(requirement))
-            if not are_named:
-                kept.append(requirement)
-            elif owner is None or owner in frameworks:
-                kept.append(requirement)
-                skipped += _unplanned(Requirement(requirement), frameworks)
-            else:
-                images = " and ".join(frameworks)
-                message = f"{requirement} belongs to {owner}, so {images} images leave it out."
-                skipped.append(Finding("package-skipped", message, f"Use a {owner} image for it."))
-        extensions = tuple(
-            extension
-            for extension in self.extensions
-            if not extension.frameworks or set(extension.frameworks) & set(frameworks)
+        requirements = list(self.pip)
+        warnings: list[Finding] = []
+        if are_named:
+            requirements, warnings = _requirements_for(frameworks, self.pip)
+        extensions = []
+        for extension in self.extensions:
+            if not extension.frameworks or set(extension.frameworks) & set(frameworks):
+                extensions.append(extension)
+                requirements += extension.dependencies
+        checks = [file for file in self.checks if file.framework in (*frameworks, NO_FRAMEWORK)]
+        packages = replace(self.packages, requirements=tuple(requirements))
+        extras = replace(
+            self, packages=packages, extensions=tuple(extensions), checks=tuple(checks)
         )
-        kept += [text for extension in extensions for text in extension.dependencies]
-        checks = tuple(
-            file for file in self.checks if file.framework in (*frameworks, NO_FRAMEWORK)
-        )
-        packages = replace(self.packages, requirements=tuple(kept))
-        return replace(self, packages=packages, extensions=extensions, checks=checks), skipped
+        return extras, warnings
 
 
-def _unplanned(requirement: Requirement, frameworks: Sequence[str]) -> list[Finding]:
-    name = canonicalize_name(requirement.name)
-    if name not in recipes() or name in frameworks:
-        return []
+def _requirements_for(
+    frameworks: Sequence[str], requirements: Sequence[str]
+) -> tuple[list[str], list[Finding]]:
+    """Drops the requirements that belong to other frameworks, and returns warnings for those.
+
+    It also warns of a requirement that is itself a framework which the matrix does not name.
+    """
+    owners: dict[str, str] = {}
+    for recipe in recipes().values():
+        owners |= dict.fromkeys(recipe.companions, recipe.name)
+    kept, warnings = [], []
+    for requirement in requirements:
+        name = name_in(requirement)
+        owner = owners.get(name)
+        if owner and owner not in frameworks:
+            images = " and ".join(frameworks)
+            message = f"{requirement} belongs to {owner}, so {images} images leave it out."
+            warnings.append(Finding("package-skipped", message, f"Use a {owner} image for it."))
+            continue
+        kept.append(requirement)
+        if name in recipes() and name not in frameworks:
+            warnings.append(_unplanned_framework(name))
+    return kept, warnings
+
+
+def _unplanned_framework(name: str) -> Finding:
+    """Returns the warning for a framework that is among the packages, but not in the matrix."""
     message = f"{name} is a framework: a CUDA build of it is tested too, and has to pass."
     remedy = "List it under `frameworks`, with `combine: frameworks`, or take its CPU build."
-    return [Finding("unplanned-framework", message, remedy)]
+    return Finding("unplanned-framework", message, remedy)

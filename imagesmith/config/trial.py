@@ -19,14 +19,18 @@ _COMES_WITH_A_BUILD = re.compile(
 
 @dataclass(frozen=True)
 class Trial:
+    """One release that `bisect` or `outdated` tries in place of the user's."""
+
     name: str  # of an axis, a framework or a package
     version: str
 
     def is_axis_of(self, matrix: Matrix) -> bool:
+        """Returns True if the matrix itself sets this version, and not the user's packages."""
         names_frameworks = bool(matrix.frameworks or matrix.dockerfile)
         return self.name in AXES or (self.name in recipes() and names_frameworks)
 
     def matrix(self, matrix: Matrix) -> Matrix:
+        """Returns the matrix with the tried release on its axis, or unchanged if it has no axis."""
         if self.name in AXES:
             return matrix.model_copy(update={self.name: (self.version,)})
         if not self.is_axis_of(matrix):
@@ -35,51 +39,65 @@ class Trial:
         return matrix.model_copy(update={"frameworks": {**others, self.name: (self.version,)}})
 
     def packages(self, files: Packages, matrix: Matrix) -> Packages:
-        """The user's pins of it give way, and those of what goes with one release of it."""
-        requirements = [self._changed(text) for text in files.requirements]
-        if not self.is_axis_of(matrix) and not any(map(self._is_it, map(name_in, requirements))):
+        """Returns the user's packages with the tried release pinned.
+
+        The user's own pins of that package give way, and so do the pins of the packages that
+        must change with it.
+        """
+        requirements = [self._changed_requirement(text) for text in files.requirements]
+        is_listed = any(self._is_tried(name_in(text)) for text in requirements)
+        if not (is_listed or self.is_axis_of(matrix)):
             recipe = recipes().get(self.name)
-            requirements.append(f"{(recipe and recipe.distribution) or self.name}=={self.version}")
-
-        def others(texts: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(text for text in texts if not self._moves(name_in(text)))
-
+            package = recipe.package if recipe else self.name
+            requirements.append(f"{package}=={self.version}")
         return replace(
             files,
             requirements=tuple(requirements),
-            locked=others(files.locked),
-            constraints=others(files.constraints),
-            overrides=others(files.overrides),
+            locked=self._unaffected(files.locked),
+            constraints=self._unaffected(files.constraints),
+            overrides=self._unaffected(files.overrides),
         )
 
-    def _changed(self, text: str) -> str:
+    def _unaffected(self, requirements: tuple[str, ...]) -> tuple[str, ...]:
+        """Returns the requirements whose packages need not change for the trial."""
+        return tuple(text for text in requirements if not self._must_change(name_in(text)))
+
+    def _changed_requirement(self, text: str) -> str:
+        """Pins a requirement of the tried package, and unpins one that must change with that."""
         name = name_in(text)
-        if not self._moves(name):
+        if not self._must_change(name):
             return text
-        wanted = Requirement(text)
-        wanted.url = None
-        wanted.specifier = SpecifierSet(f"=={self.version}" if self._is_it(name) else "")
-        return str(wanted)
+        requirement = Requirement(text)
+        requirement.url = None
+        requirement.specifier = SpecifierSet(f"=={self.version}" if self._is_tried(name) else "")
+        return str(requirement)
 
-    def _is_it(self, package: str) -> bool:
+    def _is_tried(self, package: str) -> bool:
+        """Returns True if this is the package, or the framework, whose release is tried."""
         recipe = recipes().get(self.name)
-        return recipe.is_package(package) if recipe else package == self.name
+        if recipe:
+            return recipe.is_package(package)
+        return package == self.name
 
-    def _moves(self, package: str) -> bool:
-        if self._is_it(package):
+    def _must_change(self, package: str) -> bool:
+        """Returns True if the package is the tried one, or its version follows the tried one's."""
+        if self._is_tried(package):
             return True
         if self.name == "cuda":
             return package.startswith(("nvidia-", "cuda-"))
         framework = _framework_behind(self.name)
         if framework is None:
             return False
-        is_part = _COMES_WITH_A_BUILD.fullmatch(package)
-        return bool(is_part) or _framework_behind(package) == framework
+        if _COMES_WITH_A_BUILD.fullmatch(package):
+            return True
+        return _framework_behind(package) == framework
 
 
 def _framework_behind(package: str) -> str | None:
-    """Names the framework that it is, or that each of its releases is built for one release of."""
+    """Names the framework that a package is, or that the package's wheels are compiled against."""
     for name, recipe in recipes().items():
         if package == name or recipe.is_package(package) or package in recipe.companions:
             return name
-    return "torch" if library_facts(package).built_with_torch else None
+    if library_facts(package).built_with_torch:
+        return "torch"
+    return None

@@ -1,4 +1,4 @@
-"""How the lock notes what was asked for, with no address, path or password in it."""
+"""How the lock records what was asked for, with no address, path or password in it."""
 
 import hashlib
 import re
@@ -15,21 +15,26 @@ from imagesmith.resolve.metadata import fingerprint
 
 
 def noted(text: str) -> str:
-    """Returns a requirement with a hash in place of its address."""
-    requirement = Requirement(text) if "@" in text else None
-    if not (requirement and requirement.url):
+    """Returns a requirement as the lock records it, with a hash in place of any address."""
+    if "@" not in text:
+        return text
+    requirement = Requirement(text)
+    if not requirement.url:
         return text
     requirement.url = f"sha256:{_address_hash(requirement.url)[:16]}"
     return str(requirement)
 
 
 def settings_of(files: Packages) -> str | None:
-    """Hashes all that steers a resolution, beside the requirements and the constraints."""
-    indexes = [
-        (_address_hash(index.url), index.packages, index.explicit) for index in files.indexes
-    ]
+    """Hashes all that steers a resolution, beside the requirements and the constraints.
+
+    Returns None if the files have no such settings.
+    """
+    indexes = []
+    for index in files.indexes:
+        indexes.append((_address_hash(index.url), index.packages, index.explicit))
     settings = [
-        [*map(noted, files.locked), *map(noted, files.overrides)],
+        [noted(text) for text in (*files.locked, *files.overrides)],
         files.hashes,
         indexes,
         files.uv_flags,
@@ -42,13 +47,17 @@ def settings_of(files: Packages) -> str | None:
 
 
 def all_that_is_asked(files: Packages, more: Iterable[object]) -> str:
-    unnamed = [(_address_hash(url), extras) for url, extras in map(split_extras, files.unnamed)]
+    """Hashes everything that the user's files ask for, together with `more` values."""
+    unnamed = []
+    for url, extras in map(split_extras, files.unnamed):
+        unnamed.append((_address_hash(url), extras))
     requirements = list(map(noted, (*files.requirements, *files.constraints)))
-    wishes = [files.python, files.usual_python, files.cuda, files.torch_build]
-    return digest_of([requirements, unnamed, settings_of(files), wishes, *more])
+    versions = [files.python, files.usual_python, files.cuda, files.torch_build]
+    return digest_of([requirements, unnamed, settings_of(files), versions, *more])
 
 
 def digest_of(value: object) -> str:
+    """Returns the SHA-256 of the value's repr. Stored locks depend on that exact form."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
@@ -58,7 +67,10 @@ def proof_file(fact: object) -> Path:
 
 
 def _address_hash(address: str) -> str:
-    """A local file or folder counts by its content, so that the project can move."""
+    """Hashes an address without its login and query.
+
+    A local file or folder is hashed by its content instead, so that the project can move.
+    """
     path = local_path(address)
     if path is None:
         return digest_of(re.sub(r"\?[^#]*", "", without_login(address)))

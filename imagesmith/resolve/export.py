@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from imagesmith._util import paths
@@ -19,7 +18,10 @@ from imagesmith.resolve.uv import Resolved, Target
 
 
 def write_pylock(path: Path, stack: Stack, target: Target, network: Network) -> None:
-    """Unlike imagesmith's own lock, it has addresses. They are without their credentials."""
+    """Writes a stack as a pylock.toml. That has addresses, but without their credentials.
+
+    A file at `path` that another tool wrote is never replaced.
+    """
     if path.exists() and not is_our_export(path):
         raise InputError(
             f"{path} exists, and is not an export of imagesmith's.",
@@ -28,36 +30,46 @@ def write_pylock(path: Path, stack: Stack, target: Target, network: Network) -> 
     platform = f"sys_platform == 'linux' and platform_machine == '{target.platform.machine}'"
     lines = ['lock-version = "1.0"', 'created-by = "imagesmith"']
     lines += [f'requires-python = "=={series(target.python)}.*"', f'environments = ["{platform}"]']
-    for package, found in zip(stack.packages, locate(stack.packages, target, network), strict=True):
+    located = locate(stack.packages, target, network)
+    for package, resolved in zip(stack.packages, located, strict=True):
         lines += ["", "[[packages]]", f'name = "{package.name}"']
-        lines += [] if package.commit else [f'version = "{package.version}"']
-        lines += _source(found, package.subdirectory, path.parent)
-    for own in local_packages(target.files):
-        place = _text(os.path.relpath(own.folder, path.parent))
-        lines += ["", "[[packages]]", f'name = "{own.name}"', f"directory = {{ path = {place} }}"]
+        if not package.commit:
+            lines.append(f'version = "{package.version}"')
+        lines.append(_source_line(resolved, package.subdirectory, path.parent))
+    for local in local_packages(target.files):
+        folder = _quoted(os.path.relpath(local.folder, path.parent))
+        lines += ["", "[[packages]]", f'name = "{local.name}"']
+        lines.append(f"directory = {{ path = {folder} }}")
     paths.write_atomically(path, "\n".join(lines) + "\n")
 
 
-def _source(found: Resolved, subdirectory: str | None, folder: Path) -> Iterator[str]:
-    within = f", subdirectory = {_text(subdirectory)}" if subdirectory else ""
-    files = [_file(address, file, folder) for address, file in found.files.items()]
-    if found.commit:
-        url = found.repository if "ssh:" in found.repository else without_login(found.repository)
-        yield f'vcs = {{ type = "git", url = {_text(url)}, commit-id = "{found.commit}"{within} }}'
-    elif found.origin in ("address", "file"):
-        yield f"archive = {{ {files[0]}{within} }}"
-    elif found.is_source:
-        yield f"sdist = {{ {files[0]} }}"
+def _source_line(package: Resolved, subdirectory: str | None, folder: Path) -> str:
+    """Returns the TOML line that says where a package comes from: git, an archive or an index."""
+    within = f", subdirectory = {_quoted(subdirectory)}" if subdirectory else ""
+    if package.commit:
+        url = package.repository
+        if "ssh:" not in url:  # there, the user's name is part of the address
+            url = without_login(url)
+        commit = f'commit-id = "{package.commit}"'
+        return f'vcs = {{ type = "git", url = {_quoted(url)}, {commit}{within} }}'
+    files = [_file_keys(address, file, folder) for address, file in package.files.items()]
+    if package.origin in ("address", "file"):
+        return f"archive = {{ {files[0]}{within} }}"
+    if package.is_source:
+        return f"sdist = {{ {files[0]} }}"
+    return "wheels = [" + ", ".join(f"{{ {keys} }}" for keys in files) + "]"
+
+
+def _file_keys(address: str, file: LockedFile, folder: Path) -> str:
+    """Returns a file's TOML keys: its URL, or its path from `folder`, and its hash."""
+    path = local_path(address)
+    if path:
+        place = f"path = {_quoted(os.path.relpath(path, folder))}"
     else:
-        yield "wheels = [" + ", ".join(f"{{ {each} }}" for each in files) + "]"
-
-
-def _file(address: str, file: LockedFile, folder: Path) -> str:
-    place = f"url = {_text(without_login(address).partition('?')[0])}"
-    if path := local_path(address):
-        place = f"path = {_text(os.path.relpath(path, folder))}"
+        place = f"url = {_quoted(without_login(address).partition('?')[0])}"
     return f'{place}, hashes = {{ sha256 = "{file.sha256}" }}'
 
 
-def _text(value: str) -> str:
+def _quoted(value: str) -> str:
+    """Returns the text as a TOML string."""
     return json.dumps(value, ensure_ascii=False)

@@ -5,7 +5,7 @@ import hashlib
 import shutil
 import subprocess
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote, urljoin, urlsplit
@@ -25,46 +25,59 @@ _AGAIN = "Check the mirror, then run the command again; finished files are kept.
 
 
 def file_sha256(path: Path) -> str:
+    """Returns the SHA-256 of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_intact(path: Path, sha256: str) -> bool:
+    """Returns True if the file exists and has this hash."""
     return path.is_file() and file_sha256(path) == sha256
 
 
 def local_path(address: str) -> Path | None:
-    return Path(unquote(urlsplit(address).path)) if address.startswith("file:") else None
+    """Returns the path of a file: address, or None for any other address."""
+    if not address.startswith("file:"):
+        return None
+    return Path(unquote(urlsplit(address).path))
 
 
 def cached(key: str, name: str) -> Path:
-    """`key` is a file's hash, or a commit."""
+    """Returns where the cache keeps a fetched file. `key` is the file's hash, or a git commit."""
     return paths.cache_dir() / "fetched/files" / key / name
 
 
 def fetch_file(address: str, name: str, sha256: str | None, network: Network) -> Path:
-    """With no `sha256`, whatever the address serves now is taken."""
-    if path := local_path(address):
+    """Returns the path of a local file, or downloads a remote file into the cache.
+
+    The file must have the hash `sha256`. With no hash, whatever the address serves now is taken.
+    """
+    path = local_path(address)
+    if path:
         if sha256 and not is_intact(path, sha256):
             message = f"{path} is not the file that was locked."
             raise UnsatisfiableError(message, "Run `imagesmith lock --upgrade`.", "hash-mismatch")
         return path
     if sha256 is None:
         with scratch.scratch_dir() as folder:
-            download(address, new := Path(folder, name), None, network)
-            path = cached(file_sha256(new), name)
+            downloaded = Path(folder, name)
+            download(address, downloaded, None, network)
+            path = cached(file_sha256(downloaded), name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            return Path(shutil.move(new, path))
-    if not is_intact(path := cached(sha256, name), sha256):
+            return Path(shutil.move(downloaded, path))
+    path = cached(sha256, name)
+    if not is_intact(path, sha256):
         download(address, path, sha256, network)
     return path
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_worth_a_retry(error: BaseException) -> bool:
+    """Returns True for trouble with the host or the network, but not for an interruption."""
     return isinstance(error, HostError) and not isinstance(error, StoppedError)
 
 
 def download(url: str, path: Path, sha256: str | None, network: Network) -> None:
+    """Downloads or copies a file to `path`, which appears only once it is whole and checked."""
     with paths.replacing(path) as out:
         if local_path(url):
             with fetch_file(url, path.name, sha256, network).open("rb") as file:
@@ -73,7 +86,7 @@ def download(url: str, path: Path, sha256: str | None, network: Network) -> None
             download_into(out, url, path.name, sha256, network)
 
 
-@retry(retry=retry_if_exception(_may_pass), stop=stop_after_attempt(3), reraise=True)
+@retry(retry=retry_if_exception(_is_worth_a_retry), stop=stop_after_attempt(3), reraise=True)
 def download_into(
     out: BinaryIO,
     url: str,
@@ -82,6 +95,10 @@ def download_into(
     network: Network,
     received: Callable[[int], None] = lambda count: None,
 ) -> None:
+    """Streams a URL into an open file, and checks its hash. It tries three times.
+
+    `received` is called with the size of each chunk.
+    """
     digest = hashlib.sha256()
     out.seek(0)
     out.truncate()
@@ -108,42 +125,51 @@ def fetch_commit(url: str, commit: str, name: str, network: Network) -> Path:
     if path.is_file():
         return path
     env = network.tool_env()
-    if url.startswith("http") and (
-        login := network.login_for(url)
-    ):  # others can read a command line
-        url, basic = without_login(url), base64.b64encode(":".join(login).encode()).decode()
-        env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_VALUE_0": f"Authorization: Basic {basic}"}
+    login = network.login_for(url) if url.startswith("http") else None
+    if login:  # it goes in a variable, as other users can read a command line
+        url = without_login(url)
+        basic = base64.b64encode(":".join(login).encode()).decode()
+        env["GIT_CONFIG_COUNT"] = "1"
         env["GIT_CONFIG_KEY_0"] = f"http.{urljoin(url, '/')}.extraHeader"
+        env["GIT_CONFIG_VALUE_0"] = f"Authorization: Basic {basic}"
     with scratch.scratch_dir() as folder:
-        for arguments in (
-            ["clone", "--quiet", "--no-checkout", "--filter=tree:0", "--", url, "."],
-            ["fetch", "--quiet", "origin", commit],
-            ["checkout", "--quiet", commit],
-            ["submodule", "update", "--quiet", "--init", "--recursive"],
-        ):
-            done = subprocess.run(
-                ["git", *arguments], cwd=folder, env=env, capture_output=True, text=True
-            )
-            if done.returncode and arguments[0] != "fetch":  # a branch may have brought it
-                message = f"Could not fetch {url} at {commit}: {last_lines(done.stderr, 3)}"
-                remedy = "Check the address and your access to it."
-                raise HostError(masked(message), remedy, "index-unreachable")
+        _check_out(url, commit, Path(folder), env)
         with (
             paths.replacing(path) as out,
             tarfile.open(fileobj=out, mode="w:gz", compresslevel=1) as tar,
         ):
-            tar.add(folder, "source", filter=_plain_member)
+            tar.add(folder, "source", filter=_reproducible_member)
     return path
 
 
+def _check_out(url: str, commit: str, folder: Path, env: Mapping[str, str]) -> None:
+    """Clones a repository into an empty folder, and checks out the commit with its submodules."""
+    for arguments in (
+        ["clone", "--quiet", "--no-checkout", "--filter=tree:0", "--", url, "."],
+        ["fetch", "--quiet", "origin", commit],
+        ["checkout", "--quiet", commit],
+        ["submodule", "update", "--quiet", "--init", "--recursive"],
+    ):
+        git = subprocess.run(
+            ["git", *arguments], cwd=folder, env=env, capture_output=True, text=True
+        )
+        if git.returncode and arguments[0] != "fetch":  # the clone may have brought the commit
+            message = f"Could not fetch {url} at {commit}: {last_lines(git.stderr, 3)}"
+            remedy = "Check the address and your access to it."
+            raise HostError(masked(message), remedy, "index-unreachable")
+
+
 def repository_of(address: str) -> str:
-    """Takes `git+`, the revision and the subdirectory off an address."""
+    """Returns a git address without `git+`, the revision and the subdirectory."""
     parts = urlsplit(address.removeprefix("git+"))
     return f"{parts.scheme}://{parts.netloc}{parts.path.partition('@')[0]}"
 
 
-def _plain_member(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+def _reproducible_member(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """Gives a tar member a fixed time and owner. Returns None for .git, to leave that out."""
     if Path(member.name).name == ".git":
         return None
-    member.mtime, member.uid, member.gid, member.uname, member.gname = _EPOCH, 0, 0, "", ""
+    member.mtime = _EPOCH
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
     return member

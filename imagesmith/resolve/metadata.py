@@ -1,4 +1,4 @@
-"""Finds out what a source package needs, without running any of it on this host."""
+"""Finds out what a source package needs, without running any of its code on this host."""
 
 import email
 import hashlib
@@ -21,18 +21,27 @@ from imagesmith.config.setup_script import setup_arguments
 from imagesmith.model.errors import HostError, UnsatisfiableError
 
 REFUSAL = re.compile(r"imagesmith refuses to build in (.+)")
-# uv asks a Python about itself with -I. Whatever else is started there ends before it begins.
+# uv asks a Python about itself with -I. Any other start of that Python exits at once.
 _GUARD = (
     'import os, sys; sys.flags.isolated and "get_interpreter_info" in " ".join(sys.orig_argv) or '
     '(os.write(2, b"\\nimagesmith refuses to build in " + os.getcwdb() + b"\\n"), os._exit(1))\n'
 )
-_DESCRIBING = ("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "requirements/*")
+_METADATA_FILES = (
+    "pyproject.toml",
+    "setup.py",
+    "setup.cfg",
+    "*requirements*.txt",
+    "requirements/*",
+)
 
-RunSetup = Callable[[Path], str]  # builds a folder's METADATA, in a container with no secrets
+# Returns the METADATA that a folder's build backend writes. `system.setup_runner` does that.
+RunSetup = Callable[[Path], str]
 
 
 @dataclass(frozen=True)
 class Metadata:
+    """A package's name, version and requirements."""
+
     name: str
     version: str
     requires: tuple[str, ...]
@@ -46,10 +55,12 @@ class SourceMetadata:
     known: list[Metadata] = field(default_factory=list)
 
     def learn(self, folder: Path) -> Metadata:
+        """Returns the metadata of the source in a folder. Its setup script is the last resort."""
         try:
-            found = _of_sdist(folder) or _of_literal_setup(folder) or self._by_running(folder)
-            requires = tuple(str(Requirement(text)) for text in found.requires)
-            name, version = canonicalize_name(found.name, validate=True), Version(found.version)
+            raw = _read_pkg_info(folder) or _read_literal_setup(folder) or self._run_setup(folder)
+            requires = tuple(str(Requirement(text)) for text in raw.requires)
+            name = canonicalize_name(raw.name, validate=True)
+            version = Version(raw.version)
         except (ValueError, TypeError) as error:
             message = f"The metadata of the source in {folder} is malformed: {error}."
             raise UnsatisfiableError(
@@ -57,12 +68,12 @@ class SourceMetadata:
             ) from None
         return Metadata(name, str(version), requires)
 
-    def _by_running(self, folder: Path) -> Metadata:
-        key = (
-            "fetched/metadata/"
-            + hashlib.sha256(f"{folder} {fingerprint(folder)}".encode()).hexdigest()
-        )
-        if not (text := (disk_cache.load(key) or b"").decode()):
+    def _run_setup(self, folder: Path) -> Metadata:
+        """Has the folder's setup script run in a container, unless the cache has its result."""
+        digest = hashlib.sha256(f"{folder} {fingerprint(folder)}".encode()).hexdigest()
+        key = f"fetched/metadata/{digest}"
+        text = (disk_cache.load(key) or b"").decode()
+        if not text:
             if self.run_setup is None:
                 raise needs_an_engine(folder, "")
             text = self.run_setup(folder)
@@ -74,6 +85,7 @@ class SourceMetadata:
 
 
 def needs_an_engine(folder: Path, why: str) -> HostError:
+    """Returns the error that a setup script must run, and there is no container engine."""
     return HostError(
         f"Only its setup script can tell what the source in {folder} needs, and imagesmith runs "
         f"that in a container. {why}".strip(),
@@ -92,42 +104,55 @@ def guarded_python(folder: Path) -> Path:
 
 def fingerprint(folder: Path) -> str:
     """Hashes the files in which a folder may say what it needs."""
-    files = sorted(path for glob in _DESCRIBING for path in folder.glob(glob) if path.is_file())
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    paths: list[Path] = []
+    for pattern in _METADATA_FILES:
+        paths += folder.glob(pattern)
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        if path.is_file():
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
-def _of_sdist(folder: Path) -> Metadata | None:
-    """Takes what the publisher's own build wrote down."""
+def _read_pkg_info(folder: Path) -> Metadata | None:
+    """Returns the metadata that the publisher's own build left in a source archive, if complete."""
     if not (folder / "PKG-INFO").is_file():
         return None
     top = PathDistribution(folder)
-    if top.metadata.get_all("Requires-Dist") or Version(
-        top.metadata["Metadata-Version"]
-    ) >= Version("2.2"):
+    # From format 2.2 on, a file with no requirements means that the package has none.
+    has_requirements = bool(top.metadata.get_all("Requires-Dist"))
+    if has_requirements or Version(top.metadata["Metadata-Version"]) >= Version("2.2"):
         return Metadata(top.name, top.version, tuple(top.requires or ()))
-    for info in (*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")):
-        if canonicalize_name(info.stem) == canonicalize_name(top.name):
-            return Metadata(top.name, top.version, tuple(PathDistribution(info).requires or ()))
+    for egg_info in (*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")):
+        if canonicalize_name(egg_info.stem) == canonicalize_name(top.name):
+            return Metadata(top.name, top.version, tuple(PathDistribution(egg_info).requires or ()))
     return None
 
 
-def _of_literal_setup(folder: Path) -> Metadata | None:
-    """Reads a setup.py that spells all of it out, where no other file adds to that."""
+def _read_literal_setup(folder: Path) -> Metadata | None:
+    """Returns the metadata in a setup.py, if that is all literals and no other file adds to it."""
     script = folder / "setup.py"
-    given = setup_arguments(script.read_bytes()) if script.is_file() else None
-    for path in filter(Path.is_file, (folder / "setup.cfg", folder / "pyproject.toml")):
-        if re.search(rb"^\[(options|project)", path.read_bytes(), re.MULTILINE):
-            return None
-    if not given or "**" in given:
+    if not script.is_file() or _has_declarative_metadata(folder):
         return None
-    name, version = given.get("name"), given.get("version")
-    requires, extras = given.get("install_requires", []), given.get("extras_require", {})
+    arguments = setup_arguments(script.read_bytes())
+    if not arguments or "**" in arguments:
+        return None
+    name, version = arguments.get("name"), arguments.get("version")
+    install_requires = arguments.get("install_requires", [])
+    extras = arguments.get("extras_require", {})
     if not (isinstance(name, str) and isinstance(version, str) and isinstance(extras, dict)):
         return None
-    if not isinstance(requires, list | tuple) or any(":" in extra for extra in extras):
+    if not isinstance(install_requires, list | tuple) or any(":" in extra for extra in extras):
         return None
-    found = list(requires)
+    requires = list(install_requires)
     for extra, texts in extras.items():
-        marked = with_marker(Packages(tuple(texts)), f"extra == '{extra}'")
-        found += marked.requirements
-    return Metadata(name, version, tuple(found))
+        requires += with_marker(Packages(tuple(texts)), f"extra == '{extra}'").requirements
+    return Metadata(name, version, tuple(requires))
+
+
+def _has_declarative_metadata(folder: Path) -> bool:
+    """Returns True if setup.cfg or pyproject.toml has a section that may hold requirements."""
+    for path in (folder / "setup.cfg", folder / "pyproject.toml"):
+        if path.is_file() and re.search(rb"^\[(options|project)", path.read_bytes(), re.MULTILINE):
+            return True
+    return False

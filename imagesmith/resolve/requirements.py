@@ -1,4 +1,4 @@
-"""What a cell asks the indexes for. Pure."""
+"""What imagesmith itself asks the indexes for, on behalf of a cell. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,111 +13,171 @@ from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.libraries import wheel_of
 
-# The extras of `cuda-toolkit`, and the wheel that each stands for.
-_PARTS = {"cudart": "cuda-runtime", "nvvm": "nvvm", "nvjitlink": "nvjitlink", "nvml": "nvml-dev"}
-_PARTS |= {name: f"cuda-{name}" for name in ("cccl", "crt", "cupti", "nvcc", "nvrtc")}
-_PARTS |= {name: name for name in ("cublas", "cufft", "curand", "cusolver", "cusparse")}
+# The extras of `cuda-toolkit`, and the part of the toolkit whose wheel each stands for.
+_PARTS = {
+    "cccl": "cuda-cccl",
+    "crt": "cuda-crt",
+    "cublas": "cublas",
+    "cudart": "cuda-runtime",
+    "cufft": "cufft",
+    "cupti": "cuda-cupti",
+    "curand": "curand",
+    "cusolver": "cusolver",
+    "cusparse": "cusparse",
+    "nvcc": "cuda-nvcc",
+    "nvjitlink": "nvjitlink",
+    "nvml": "nvml-dev",
+    "nvrtc": "cuda-nvrtc",
+    "nvvm": "nvvm",
+}
 _BUILD_TOOLS = ("ninja", "packaging", "setuptools", "wheel")
+_CONDA_NVCC = ("cuda-cccl", "cuda-cudart-dev", "cuda-nvcc-impl")
 
 
 @dataclass(frozen=True)
 class Requirements:
-    core: tuple[str, ...]
+    """All that a cell needs beside the user's own requirements."""
+
+    core: tuple[str, ...]  # the frameworks and NVIDIA's libraries
     from_source: tuple[str, ...]  # the names, among `core` and `extensions`, to take as source
     supplied: tuple[str, ...]  # names that no index may supply, as the image gets them elsewhere
     tools: tuple[str, ...]  # for the stages that compile
-    extensions: tuple[str, ...]  # those whose source is on an index
+    extensions: tuple[str, ...]  # the extensions whose source is on an index
     conda_nvcc: tuple[str, ...]
     headers: str | None = None  # the wheel that holds the compiler to its own CCCL
 
 
 def requirements_of(cell: Cell, base: BaseImage) -> Requirements:
-    axes, extensions = cell.axes, cell.extras.extensions
-    core = [text for recipe, build in cell.recipes for text in recipe.requirements(build)]
-    if pinned := {
-        part for recipe, build in cell.recipes for part in recipe.pinned_libraries(build)
-    }:
-        core = [kept for text in core for kept in _leaving(text, pinned, axes.cuda)]
-    core += _libraries(cell)
-    tools = [text for extension in extensions for text in extension.build_requires]
-    tools += _BUILD_TOOLS if extensions else ()
-    supplied: tuple[str, ...] = ()
+    """Returns what the cell's frameworks, libraries, extensions and compiler need."""
+    cuda = cell.axes.cuda
     if cell.wheel or cell.source_edits is not None:
-        supplied, release = (axes.framework,), (axes.framework_version, axes.python)
-        core = list(cell.wheel.requires) if cell.wheel else []
-        core += source_build.run_requirements(*release) if axes.framework == "torch" else []
-        tools += [] if cell.wheel else source_build.build_requirements(*release)
-    conda: tuple[str, ...] = ()
+        core, for_framework = _jetson_requirements(cell)
+    else:
+        core, for_framework = _framework_requirements(cell) + _library_requirements(cell), []
+    tools = _extension_tools(cell) + for_framework
+
+    conda_nvcc: tuple[str, ...] = ()
     headers = None
-    if (cell.compiles_cuda or cell.needs_nvcc) and "nvcc" not in base.commands:
-        if major(axes.cuda) >= 13:
-            headers = toolkit_wheels(axes.cuda, "cccl")  # NVSHMEM would bring a newer one
-            (core if cell.needs_nvcc else tools).extend(
-                [headers, toolkit_wheels(axes.cuda, "crt,nvcc,nvvm")]
-            )
-            tools += [] if cell.builds else [toolkit_wheels(axes.cuda, "cudart")]
+    lacks_nvcc = (cell.compiles_cuda or cell.needs_nvcc) and "nvcc" not in base.commands
+    if lacks_nvcc and major(cuda) < 13:
+        conda_nvcc = (f"cuda-version {cuda}.*", *_CONDA_NVCC)
+    elif lacks_nvcc:
+        headers = toolkit_wheels(cuda, "cccl")  # NVSHMEM would bring a newer CCCL
+        compiler = [headers, toolkit_wheels(cuda, "crt,nvcc,nvvm")]
+        if cell.needs_nvcc:
+            core += compiler
         else:
-            conda = (
-                f"cuda-version {axes.cuda}.*",
-                "cuda-cccl",
-                "cuda-cudart-dev",
-                "cuda-nvcc-impl",
-            )
-    on_index = [extension for extension in extensions if not extension.folder]
-    sources = [name for recipe, _ in cell.recipes for name in recipe.source_packages]
+            tools += compiler
+        if not cell.builds:
+            tools.append(toolkit_wheels(cuda, "cudart"))
+
+    on_index = [extension for extension in cell.extras.extensions if not extension.folder]
+    from_source: list[str] = []
+    for recipe, _ in cell.recipes:
+        from_source += recipe.source_packages
+    from_source += [extension.name for extension in on_index]
     return Requirements(
-        tuple(dict.fromkeys(core)),
-        (*sources, *(extension.name for extension in on_index)),
-        (
-            *supplied,
-            *(extension.name for extension in extensions if extension.folder),
-            *_replaced(cell),
-        ),
-        tuple(dict.fromkeys(tools)),
-        tuple(extension.requirement for extension in on_index),
-        conda,
-        headers,
+        core=tuple(dict.fromkeys(core)),
+        from_source=tuple(from_source),
+        supplied=tuple(_supplied_elsewhere(cell)),
+        tools=tuple(dict.fromkeys(tools)),
+        extensions=tuple(extension.requirement for extension in on_index),
+        conda_nvcc=conda_nvcc,
+        headers=headers,
     )
 
 
-def _libraries(cell: Cell) -> list[str]:
-    """With no framework to do so, the toolkit's own list holds NVIDIA's wheels to one version."""
+def loosened(core: Sequence[str], cuda: str) -> list[str]:
+    """Returns the same requirements, with NVIDIA's libraries in any version.
+
+    The runtime stays pinned, as it is what makes the image this toolkit. So does cuDNN.
+    """
+    loose = []
+    for requirement in map(Requirement, core):
+        if requirement.name == "cuda-toolkit":
+            for extra in sorted(requirement.extras):
+                wheel = wheel_of(_PARTS.get(extra, extra), major(cuda))
+                loose.append(f"{wheel}=={cuda}.*" if extra == "cudart" else wheel)
+        elif component(requirement.name) in (None, "cudnn", "cuda-runtime"):
+            loose.append(str(requirement))
+        else:
+            loose.append(requirement.name)
+    return loose
+
+
+def _framework_requirements(cell: Cell) -> list[str]:
+    """Lists the recipes' requirements. A library that one framework pins is left to that one."""
+    requirements = []
+    pinned: set[str] = set()
+    for recipe, build in cell.recipes:
+        requirements += recipe.requirements(build)
+        pinned.update(recipe.pinned_libraries(build))
+    if not pinned:
+        return requirements
+    freed = []
+    for text in requirements:
+        freed += _without_versions_of(pinned, text, cell.axes.cuda)
+    return freed
+
+
+def _without_versions_of(libraries: set[str], text: str, cuda: str) -> list[str]:
+    """Rewrites a requirement so that it allows any version of these parts of the toolkit."""
+    requirement = Requirement(text)
+    if component(requirement.name) in libraries:
+        return [requirement.name]
+    if requirement.name != "cuda-toolkit":
+        return [text]
+    parts = sorted(_PARTS[extra] for extra in requirement.extras & libraries)
+    requirement.extras -= libraries
+    return [str(requirement), *(wheel_of(part, major(cuda)) for part in parts)]
+
+
+def _library_requirements(cell: Cell) -> list[str]:
+    """Lists the NVIDIA wheels that the user's packages use and do not declare.
+
+    In an image with no framework, the package `cuda-toolkit` holds those wheels to one toolkit.
+    """
     wheels, cuda = list(cell.needs.libraries), cell.axes.cuda
     if cell.builds or not (cuda and cell.needs.uses_toolkit):
         return wheels
-    own = {wheel_of(part, major(cuda)): extra for extra, part in _PARTS.items()}
-    extras = sorted(own[name] for name in wheels if name in own)
-    return [*wheels, toolkit_wheels(cuda, ",".join(extras))] if extras else wheels
+    extra_of_wheel = {wheel_of(part, major(cuda)): extra for extra, part in _PARTS.items()}
+    extras = sorted(extra_of_wheel[name] for name in wheels if name in extra_of_wheel)
+    if extras:
+        wheels.append(toolkit_wheels(cuda, ",".join(extras)))
+    return wheels
 
 
-def _replaced(cell: Cell) -> list[str]:
-    """Names the packages in whose place the image gets others."""
-    names = [name for recipe, _ in cell.recipes for name in recipe.stands_in_for]
-    return [*names, *cell.needs.left_out, *(each.name for each in cell.extras.packages.folders)]
+def _jetson_requirements(cell: Cell) -> tuple[list[str], list[str]]:
+    """Returns what a Jetson's own wheel or source build needs: to run, and to be compiled."""
+    version, python = cell.axes.framework_version, cell.axes.python
+    to_run, to_compile = [], []
+    if cell.wheel:
+        to_run = list(cell.wheel.requires)
+    else:
+        to_compile = source_build.build_requirements(version, python)
+    if cell.axes.framework == "torch":
+        to_run += source_build.run_requirements(version, python)
+    return to_run, to_compile
 
 
-def loosened(core: Sequence[str], cuda: str) -> list[str]:
-    """Returns the same libraries, in any version that the packages agree on."""
-    found = []
-    for requirement in map(Requirement, core):
-        if requirement.name == "cuda-toolkit":
-            parts = (_PARTS.get(extra, extra) for extra in sorted(requirement.extras))
-            for part in parts:  # the runtime is what makes it this toolkit
-                found.append(
-                    wheel_of(part, major(cuda)) + (f"=={cuda}.*" if part == "cuda-runtime" else "")
-                )
-        elif component(requirement.name) not in (None, "cudnn", "cuda-runtime"):
-            found.append(requirement.name)
-        else:
-            found.append(str(requirement))
-    return found
+def _extension_tools(cell: Cell) -> list[str]:
+    """Lists the packages that build the cell's extensions."""
+    tools: list[str] = []
+    for extension in cell.extras.extensions:
+        tools += extension.build_requires
+    if cell.extras.extensions:
+        tools += _BUILD_TOOLS
+    return tools
 
 
-def _leaving(text: str, pinned: set[str], cuda: str) -> list[str]:
-    """One framework's requirement, with any version of the libraries that another one pins."""
-    requirement = Requirement(text)
-    if requirement.name != "cuda-toolkit":
-        return [requirement.name if component(requirement.name) in pinned else text]
-    freed = sorted(_PARTS[extra] for extra in requirement.extras & pinned)
-    requirement.extras -= pinned
-    return [str(requirement), *(wheel_of(part, major(cuda)) for part in freed)]
+def _supplied_elsewhere(cell: Cell) -> list[str]:
+    """Names the packages that the image builds itself, or replaces with other packages."""
+    names = []
+    if cell.wheel or cell.source_edits is not None:
+        names.append(cell.axes.framework)
+    names += [extension.name for extension in cell.extras.extensions if extension.folder]
+    for recipe, _ in cell.recipes:
+        names += recipe.stands_in_for
+    names += cell.needs.left_out
+    names += [folder.name for folder in cell.extras.packages.folders]
+    return names

@@ -25,10 +25,11 @@ def failure_of(
     torch_index: str | None,
     network: Network,
 ) -> HostError | UnsatisfiableError:
+    """Turns the error output of uv into an error of ours, with a remedy for its cause."""
     source = f"the wheelhouse {wheelhouse}" if wheelhouse else "the package index"
     remedy = "Check the network, the mirror settings and their credentials."
-    of_torch = bool(torch_index) and "torch" in output
-    if of_torch:
+    is_about_torch = bool(torch_index) and "torch" in output
+    if is_about_torch:
         source = f"{network.torch_index}/{torch_index} and {source}"
         remedy = (
             "This build of torch is on PyTorch's own index alone, and no other is put in its "
@@ -41,15 +42,14 @@ def failure_of(
     if "Git executable not found" in output:
         return HostError(message, "Install git.", "host-trouble")
     is_conflict = "No solution found" in output
-    if _DENIED.search(output) or (
-        not is_conflict and _NETWORK.search(output) and not _NOT_THERE.search(output)
-    ):
+    is_outage = _NETWORK.search(output) and not _NOT_THERE.search(output)
+    if _DENIED.search(output) or (is_outage and not is_conflict):
         return HostError(message, remedy, "index-unreachable")
     if wheelhouse:
         remedy = "Add what is missing, or fill the folder with `imagesmith wheelhouse`."
     elif not is_conflict:
         remedy = "Correct that requirement, or use another release of the package."
-    elif not of_torch:
+    elif not is_about_torch:
         remedy = "Change the versions or the packages that conflict."
     return UnsatisfiableError(message, remedy, "unresolvable")
 
@@ -59,9 +59,14 @@ def conflict_in(error: UnsatisfiableError, package: str) -> str:
     text = " ".join(str(error).partition("Because ")[2].split())
     reason = re.sub(r" and the image depends on \S+$", "", text.partition(", we can conclude")[0])
     others = [name for name in re.findall(r"([a-z][\w.-]*)[<>=]=?\d", reason) if name != package]
-    return f"{others[0]} does not allow it" if len(reason) > 150 and others else reason[:300]
+    if len(reason) > 150 and others:
+        return f"{others[0]} does not allow it"
+    return reason[:300]
 
 
 def _shortened(output: str) -> str:
+    """Returns uv's output for the user: without the middle, if it is very long."""
     text = output.strip().replace("imagesmith-cell", "the image")
-    return text if len(text) < 2500 else f"{text[:1200]} ... {text[-1200:]}"
+    if len(text) < 2500:
+        return text
+    return f"{text[:1200]} ... {text[-1200:]}"

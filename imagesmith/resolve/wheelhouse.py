@@ -1,4 +1,4 @@
-"""A wheelhouse is a flat folder of wheels: what one holds, and how it is filled."""
+"""A wheelhouse is a flat folder of wheels. This lists what it holds, and fills it."""
 
 import re
 from collections.abc import Iterator
@@ -22,50 +22,52 @@ from imagesmith.resolve.lockfile import Package, Stack
 from imagesmith.resolve.supply import locate
 from imagesmith.resolve.uv import Target
 
+_COMPILED_LAYERS = ("source", "extensions", "built")
+
 
 def list_wheels(folder: Path, platform: Platform = AMD64) -> list[Wheel]:
-    """The wheels for a platform, and any source, with the Pythons of each release gathered."""
-    pythons: dict[tuple[str, str], set[int]] = {}
+    """Lists each release in a wheelhouse that suits the platform, with the Pythons of its wheels.
+
+    A source archive counts as a wheel for any Python.
+    """
+    minors: dict[tuple[str, str], set[int]] = {}  # of Python, by name and version
     for path in sorted(folder.glob("*.tar.gz")):
         with suppress(InvalidSdistFilename):
             name, version = parse_sdist_filename(path.name)
-            pythons[name, str(version)] = set()
+            minors[name, str(version)] = set()
     for path in sorted(folder.glob("*.whl")):
         try:
             name, version, _, tags = parse_wheel_filename(path.name)
         except InvalidWheelFilename:
             continue
         for tag in tags:
-            if re.fullmatch(rf"any|(many)?linux.*_{platform.machine}", tag.platform):
-                minor = re.fullmatch(r"cp3(\d+)m?", tag.abi)
-                if minor or tag.abi in ("none", "abi3"):
-                    minors = pythons.setdefault((name, str(version)), set())
-                    minors.update([int(minor[1])] if minor else [])
-    if not pythons:
+            if not re.fullmatch(rf"any|(many)?linux.*_{platform.machine}", tag.platform):
+                continue
+            python = re.fullmatch(r"cp3(\d+)m?", tag.abi)
+            if python:
+                minors.setdefault((name, str(version)), set()).add(int(python[1]))
+            elif tag.abi in ("none", "abi3"):
+                minors.setdefault((name, str(version)), set())
+    if not minors:
+        problem = "has no wheels" if folder.is_dir() else "is not a folder"
         raise InputError(
-            f"The wheelhouse {folder} "
-            + ("has no wheels." if folder.is_dir() else "is not a folder."),
+            f"The wheelhouse {folder} {problem}.",
             "Fill it with `imagesmith wheelhouse --out DIR` on a machine with a network.",
         )
-    return [
-        Wheel(name, version, tuple(f"3.{minor}" for minor in sorted(minors)))
-        for (name, version), minors in pythons.items()
-    ]
+    wheels = []
+    for release, python_minors in minors.items():
+        wheels.append(Wheel(*release, tuple(f"3.{minor}" for minor in sorted(python_minors))))
+    return wheels
 
 
 def fill(folder: Path, stack: Stack, target: Target, network: Network) -> Iterator[str]:
     """Downloads the locked files that `folder` lacks, and yields each name as it starts."""
-    compiled = ("source", "extensions", "built")
-    binary = (name for p in stack.packages if p.layer not in compiled for name in p.file_names)
-    if sources := [name for name in binary if not name.endswith(".whl")]:
-        raise UnsatisfiableError(
-            f"There is no wheel for {', '.join(sources)}, and an offline build needs wheels.",
-            "Run `imagesmith lock --upgrade`, or serve a wheel from IMAGESMITH_EXTRA_INDEX_URL.",
-        )
-    lacking = [package for package in stack.packages if not _has(folder, package)]
+    _require_wheels(stack)
+    lacking = [package for package in stack.packages if not _holds(folder, package)]
     paths.remove_partial_files(folder)
     for package in locate(lacking, target, network):
-        for archive in package.fetch(network) if package.commit else ():
+        if package.commit:
+            (archive,) = package.fetch(network)
             yield archive.name
             download(archive.as_uri(), folder / archive.name, None, network)
         for url, file in package.files.items():
@@ -74,7 +76,21 @@ def fill(folder: Path, stack: Stack, target: Target, network: Network) -> Iterat
                 download(url, folder / file.name, file.sha256, network)
 
 
-def _has(folder: Path, package: Package) -> bool:
+def _require_wheels(stack: Stack) -> None:
+    """Raises an error if a package that the build does not compile is locked only as source."""
+    sources = []
+    for package in stack.packages:
+        if package.layer not in _COMPILED_LAYERS:
+            sources += [name for name in package.file_names if not name.endswith(".whl")]
+    if sources:
+        raise UnsatisfiableError(
+            f"There is no wheel for {', '.join(sources)}, and an offline build needs wheels.",
+            "Run `imagesmith lock --upgrade`, or serve a wheel from IMAGESMITH_EXTRA_INDEX_URL.",
+        )
+
+
+def _holds(folder: Path, package: Package) -> bool:
+    """Returns True if the folder has all of the package's locked files, with the right hashes."""
     if package.commit:
         return (folder / package.file_names[0]).is_file()
     return all(is_intact(folder / file.name, file.sha256) for file in package.files)

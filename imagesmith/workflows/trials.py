@@ -30,6 +30,8 @@ _STORED = TypeAdapter(answers.Result)
 
 @dataclass(frozen=True)
 class Trials:
+    """The builds of one bisection. `name` is the axis, framework or package that changes."""
+
     name: str
     cells: Cells
     testing: Testing
@@ -38,16 +40,19 @@ class Trials:
 
     @cached_property
     def selection(self) -> Selection:
-        """The user's own, with no release changed."""
+        """Returns the images as the user selected them, with no release changed."""
         return self._select(self.cells, None)
 
     @property
     def own_checks(self) -> list[str]:
-        """How the names of the user's checks and workloads start."""
+        """Lists the prefixes of the names of the user's own checks and workloads."""
         return ["workload.", *(f"{file.name}." for file in self.selection.own.checks)]
 
     def result_of(self, version: str) -> answers.Result:
-        """A release that has no build, or fails to build, has the verdict `error`."""
+        """Builds and certifies the image with one release, or reuses an earlier run's result.
+
+        A release that has no build, or that fails to build, gets the verdict `error`.
+        """
         trial = Trial(self.name, version)
         if self.selection.matrix.dockerfile and not trial.is_axis_of(self.selection.matrix):
             message = f"imagesmith cannot change {self.name} in a Dockerfile of your own."
@@ -57,25 +62,27 @@ class Trials:
         selection = self._select(replace(self.cells, lock=self._lock_for(version)), trial)
         plan = self._plan(selection, version)
         if not plan.cells:
-            out = plan.excluded[0]
-            return results_of([Result(out.axes.arch, "error", out.reasons, cell=out.axes.id)])[0]
-        name = f"{self._folder}/results/{version}"
-        if not self.testing.force and (stored := disk_cache.load(name)):
+            axes, reasons = plan.excluded[0].axes, plan.excluded[0].reasons
+            return results_of([Result(axes.arch, "error", reasons, cell=axes.id)])[0]
+        key = f"{self._cache_folder}/results/{version}"
+        stored = disk_cache.load(key)
+        if stored and not self.testing.force:
             earlier = _STORED.validate_json(stored)
             (built,) = Building(selection, None).run(plan)
             if built.image_id == earlier.image_id:
                 return replace(earlier, reused=True)
         (result,) = Building(selection, self.testing).run(plan)
         if result.verdict != "error":
-            disk_cache.store(name, _STORED.dump_json(result))
+            disk_cache.store(key, _STORED.dump_json(result))
         return result
 
     def finish(self) -> None:
-        """The same command is a new question from now on. The locks stay, and so the images."""
-        shutil.rmtree(paths.cache_dir() / self._folder / "results", ignore_errors=True)
+        """Deletes the stored results, so that the same command starts afresh. The locks stay."""
+        shutil.rmtree(paths.cache_dir() / self._cache_folder / "results", ignore_errors=True)
 
     def _select(self, cells: Cells, trial: Trial | None) -> Selection:
-        own_lock = [self.selection.lock.path] if trial else []
+        """Returns the selection for a trial. The user's lock is kept out of its images."""
+        users_lock = [self.selection.lock.path] if trial else []
         return Selection(
             cells,
             self.engine_name,
@@ -83,12 +90,15 @@ class Trials:
             "build",
             self.testing.checks,
             is_for_here=not self.testing.on,
-            outputs=own_lock,
+            outputs=users_lock,
             trial=trial,
         )
 
     def _plan(self, selection: Selection, version: str) -> Plan:
-        """Its name keeps the tags of the matrix's own images where they are."""
+        """Resolves a trial's single cell, in a matrix with a name of its own.
+
+        That name keeps the trial's image from taking the tags of the user's own images.
+        """
         plan = selection.plan()
         if len(plan.cells) > 1 or not (plan.cells or plan.excluded):
             names = some(cell.id for cell in plan.cells) or "none"
@@ -98,24 +108,33 @@ class Trials:
         return replace(plan, matrix=plan.matrix.model_copy(update={"name": name}))
 
     def _lock_for(self, version: str) -> Path:
-        """Each starts as a copy of the user's, so that as little as possible changes."""
-        path, own = paths.cache_dir() / self._folder / f"{version}.lock", self.selection.lock.path
-        if own.is_file() and not path.exists():
-            paths.write_atomically(path, own.read_bytes())
+        """Returns the lock file of one trial.
+
+        That starts as a copy of the user's lock, so that as little as possible changes.
+        """
+        path = paths.cache_dir() / self._cache_folder / f"{version}.lock"
+        users_lock = self.selection.lock.path
+        if users_lock.is_file() and not path.exists():
+            paths.write_atomically(path, users_lock.read_bytes())
         return path
 
     @cached_property
-    def _folder(self) -> str:
-        """Stands for all that is asked and is not in the images."""
+    def _cache_folder(self) -> str:
+        """Returns this bisection's folder in the cache, named by a hash of all its inputs."""
         testing, selection = replace(self.testing, force=False), self.selection
-        inputs = [options_of(testing).inputs, *(each.inputs for each in selection.own.workloads)]
-        mounted = [state for each in inputs for p in each.mounts.values() for state in _state(p)]
+        all_inputs = [options_of(testing).inputs]
+        all_inputs += [workload.inputs for workload in selection.own.workloads]
+        mounted: list[tuple[str, int, int]] = []
+        for inputs in all_inputs:
+            for host_path in inputs.mounts.values():
+                mounted += _file_states(host_path)
         matrix, lock = vars(selection.matrix), selection.lock.lock
-        asked = ascii([__version__, self.name, self.cells, testing, matrix, lock, mounted])
-        return f"bisect/{hashlib.sha256(asked.encode()).hexdigest()[:24]}"
+        question = ascii([__version__, self.name, self.cells, testing, matrix, lock, mounted])
+        return f"bisect/{hashlib.sha256(question.encode()).hexdigest()[:24]}"
 
 
-def _state(mounted: str) -> Iterator[tuple[str, int, int]]:
+def _file_states(mounted: str) -> Iterator[tuple[str, int, int]]:
+    """Yields the path, size and time of change of each file in a mounted file or folder."""
     for path in sorted([Path(mounted), *Path(mounted).rglob("*")]):
         if path.is_file():
             yield str(path), path.stat().st_size, path.stat().st_mtime_ns

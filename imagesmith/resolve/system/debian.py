@@ -32,12 +32,22 @@ _CLEAN_UP = (
 
 
 def own_base(platform: Platform) -> str:
-    return OWN_BASE if platform == AMD64 else f"{OWN_BASE}-{platform.name}"
+    """Returns the name of the Debian image that imagesmith makes for a platform."""
+    if platform == AMD64:
+        return OWN_BASE
+    return f"{OWN_BASE}-{platform.name}"
+
+
+def has_own_base(engine: Engine, platform: Platform) -> bool:
+    """Returns True if the engine has the Debian image that imagesmith made for this platform."""
+    image = engine.image(own_base(platform))
+    return image is not None and image.platform == str(platform)
 
 
 def make_debian(engine: Engine, network: Network, platform: Platform) -> None:
+    """Makes a minimal Debian and imports it into the engine, unless another process just has."""
     with FileLock(paths.cache_dir() / "locks/debian"), scratch.scratch_dir() as work_dir:
-        if (made := engine.image(own_base(platform))) and made.platform == str(platform):
+        if has_own_base(engine, platform):
             return
         rootfs = Path(work_dir, "rootfs.tar")
         # Without root, mmdebstrap works as another user, who cannot read the cache folder.
@@ -47,8 +57,9 @@ def make_debian(engine: Engine, network: Network, platform: Platform) -> None:
 
 
 def _bootstrap(rootfs: Path, public: Path, network: Network, platform: Platform) -> None:
+    """Runs mmdebstrap to write the archive `rootfs`. `public` is a folder that anyone can read."""
     env = {**os.environ, **network.proxies, "LC_ALL": "C.UTF-8"}
-    program, keyring = _tools(rootfs.parent, public, env, network)
+    program, keyring = _find_mmdebstrap(rootfs.parent, public, env)
     env["PATH"] = f"{Path(program).parent}:{env.get('PATH', os.defpath)}"  # for its filter
     command = [
         program,
@@ -56,20 +67,24 @@ def _bootstrap(rootfs: Path, public: Path, network: Network, platform: Platform)
         "--variant=minbase",
         f"--architectures={platform.name}",
         f"--keyring={keyring}",
+        "--dpkgopt=path-exclude=/usr/share/man/*",
+        "--dpkgopt=path-exclude=/usr/share/locale/*",
     ]
-    command += ["--dpkgopt=path-exclude=/usr/share/" + part for part in ("man/*", "locale/*")]
-    if trusted := network.trusted():
-        (copy := shutil.copyfile(trusted, public / "ca.pem")).chmod(0o644)
+    trusted = network.trusted()
+    if trusted:
+        copy = shutil.copyfile(trusted, public / "ca.pem")
+        copy.chmod(0o644)
         command.append(f'--aptopt=Acquire::https::CaInfo "{copy}"')
     public.chmod(0o755)
     command += [f"--customize-hook={_CLEAN_UP}", SUITE, str(rootfs), "-"]
-    _run(command, public, env, network, stdin=f"deb {network.apt_mirror} {SUITE} main\n")
+    _run(command, public, env, stdin=f"deb {network.apt_mirror} {SUITE} main\n")
 
 
-def _tools(
-    folder: Path, unpacked: Path, env: Mapping[str, str], network: Network
-) -> tuple[str, Path]:
-    """mmdebstrap and Debian's keys: the host's, or else its packages fetched in `folder`."""
+def _find_mmdebstrap(folder: Path, unpacked: Path, env: Mapping[str, str]) -> tuple[str, Path]:
+    """Returns the paths of mmdebstrap and of Debian's keys.
+
+    If the host lacks either, their packages are downloaded to `folder`, and put into `unpacked`.
+    """
     program, keyring = shutil.which("mmdebstrap"), Path("/", _KEYRING)
     if program and keyring.exists():
         return program, keyring
@@ -87,19 +102,19 @@ def _tools(
     )
     apt += ["-c", str(folder / "hooks.conf")]
     subprocess.run([*apt, "update"], env=env, capture_output=True)  # unrelated sources may fail
-    _run([*apt, "download", "mmdebstrap", "debian-archive-keyring"], folder, env, network)
+    _run([*apt, "download", "mmdebstrap", "debian-archive-keyring"], folder, env)
     for package in folder.glob("*.deb"):
-        _run(["dpkg-deb", "--extract", str(package), str(unpacked)], folder, env, network)
-    keyring = keyring if keyring.exists() else unpacked / _KEYRING
+        _run(["dpkg-deb", "--extract", str(package), str(unpacked)], folder, env)
+    if not keyring.exists():
+        keyring = unpacked / _KEYRING
     return str(unpacked / "usr/bin/mmdebstrap"), keyring
 
 
-def _run(
-    command: Sequence[str], folder: Path, env: Mapping[str, str], network: Network, stdin: str = ""
-) -> None:
-    done = subprocess.run(
+def _run(command: Sequence[str], folder: Path, env: Mapping[str, str], stdin: str = "") -> None:
+    """Runs one step of making the base in `folder`, and raises an error if the step fails."""
+    process = subprocess.run(
         command, cwd=folder, env=env, input=stdin, capture_output=True, text=True, umask=0o022
     )
-    if done.returncode:
-        output = last_lines(masked(done.stderr or done.stdout))
+    if process.returncode:
+        output = last_lines(masked(process.stderr or process.stdout))
         raise HostError(f"Could not make a Debian base image:\n{output}", _REMEDY)

@@ -16,7 +16,7 @@ from imagesmith.config.packages import name_in
 from imagesmith.config.toml_file import read_toml
 from imagesmith.engine import contexts
 from imagesmith.engine.interface import Engine, Sandbox
-from imagesmith.frameworks.registry import recipes
+from imagesmith.frameworks.registry import framework_of_package
 from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
@@ -29,20 +29,24 @@ from imagesmith.resolve.system.apt_job import apt_job
 from imagesmith.resolve.system.base_image import default_base, look_inside
 from imagesmith.resolve.uv import Target, resolve
 
-_HOME, _SCRATCH = "/imagesmith-source", "/imagesmith-scratch"
-_LARGEST_FILE = 1 << 20  # a setup script reads no larger one
+_HOME = "/imagesmith-source"
+_SCRATCH = "/imagesmith-scratch"
+_LARGEST_FILE = 1 << 20  # a setup script reads no larger file
 _MARK = "\n--- METADATA\n"
 
 
 @dataclass
 class SetupRunner:
+    """Learns a source package's metadata from its own build backend. It connects on first use."""
+
     find_engine: Callable[[], Engine]
-    base: str | None  # the matrix's, which serves if it has a Python
+    base: str | None  # the matrix's base, which is used if it has a Python
     network: Network
     wheelhouse: Path | None
     progress: Progress
 
     def __call__(self, folder: Path) -> str:
+        """Returns the METADATA that the build backend of the source in `folder` writes."""
         try:
             engine = self.find_engine()
         except HostError as error:
@@ -50,18 +54,15 @@ class SetupRunner:
         self.progress.notice(
             f"Running the setup script of {folder} in a container, to learn what it needs."
         )
-        image, base, python = self._python
+        image, base, python = self._image_with_python
         sources = source_files(folder, folder, Exclusions())
-        files = {
-            f"{_HOME}/source/{name}": path.read_bytes()
-            for name, path in sources.items()
-            if path.is_file() and not path.is_symlink() and path.stat().st_size <= _LARGEST_FILE
-        }
-        requires = read_folder("", sources).build_requires
-        files |= self._tools(
-            requires, Target(python.version, base.glibc, None, self.wheelhouse, base.platform)
-        )
-        files[f"{_HOME}/tools/backend.json"] = json.dumps(_backend(folder)).encode()
+        files = {}
+        for name, path in sources.items():
+            if path.is_file() and not path.is_symlink() and path.stat().st_size <= _LARGEST_FILE:
+                files[f"{_HOME}/source/{name}"] = path.read_bytes()
+        target = Target(python.version, base.glibc, None, self.wheelhouse, base.platform)
+        files |= self._backend_files(read_folder("", sources).build_requires, target)
+        files[f"{_HOME}/tools/backend.json"] = json.dumps(_backend_settings(folder)).encode()
         files[f"{_HOME}/run"] = (paths.bundled("dockerfiles") / "steps/print-metadata").read_bytes()
         command = [python.path, "-B", f"{_HOME}/run", f"{_HOME}/source", f"{_HOME}/tools", _SCRATCH]
         printed, errors = engine.output_of(
@@ -77,46 +78,50 @@ class SetupRunner:
         return printed.rpartition(_MARK)[2]
 
     @cached_property
-    def _python(self) -> tuple[Image, BaseImage, BasePython]:
-        engine = self.find_engine()
-        image = engine.image(self.base) if self.base and "{" not in self.base else None
-        if image and image.platform == str(host_platform()):
-            base = look_inside(engine, self.base or "", image, host_platform())
-            for python in (
-                each for each in base.pythons.values() if numbers(each.version) >= (3, 9)
-            ):
-                return image, base, python
-        image = self._debian_with_python(engine)
-        base = look_inside(engine, "Debian", image, host_platform())
+    def _image_with_python(self) -> tuple[Image, BaseImage, BasePython]:
+        """Returns an image to run setup scripts in: the matrix's base if it can, or else Debian."""
+        engine, platform = self.find_engine(), host_platform()
+        if self.base and "{" not in self.base:
+            image = engine.image(self.base)
+            if image and image.platform == str(platform):
+                base = look_inside(engine, self.base, image, platform)
+                for python in base.pythons.values():
+                    if numbers(python.version) >= (3, 9):
+                        return image, base, python
+        image = self._build_debian_with_python(engine)
+        base = look_inside(engine, "Debian", image, platform)
         return image, base, next(iter(base.pythons.values()))
 
-    def _debian_with_python(self, engine: Engine) -> Image:
+    def _build_debian_with_python(self, engine: Engine) -> Image:
+        """Builds an image of the default base with apt's python3."""
         base = default_base(engine, self.network, self.progress, host_platform())
         with scratch.scratch_dir() as folder:
             job = apt_job(base, ["python3"], Path(folder), self.network)
             image = engine.built(job, lambda line: None)
-        contexts.remember("setup-python", image.id)  # so that `clean` knows it
+        contexts.remember("setup-python", image.id)  # so that `clean` knows the image
         return image
 
-    def _tools(self, requires: Sequence[str], target: Target) -> dict[str, bytes]:
-        """Unpacks the wheels of the build backend. Compilers and frameworks are not needed."""
-        large = [
-            name
-            for name in map(name_in, requires)
-            if name in ("cmake", "ninja") or any(r.is_package(name) for r in recipes().values())
-        ]
+    def _backend_files(self, requires: Sequence[str], target: Target) -> dict[str, bytes]:
+        """Returns the files of the build backend's wheels, by their path in the container.
+
+        Compilers and frameworks are left out, as metadata needs neither.
+        """
+        large = []
+        for name in map(name_in, requires):
+            if name in ("cmake", "ninja") or framework_of_package(name):
+                large.append(name)
         target = replace(target, supplied=tuple(large), flags=("--only-binary=:all:",))
-        files: dict[str, bytes] = {}
+        files = {}
         for package in resolve(requires, target, self.network):
             with zipfile.ZipFile(package.fetch(self.network)[0]) as wheel:
-                names = (
-                    name for name in wheel.namelist() if not name.endswith("/") and ".." not in name
-                )
-                files |= {f"{_HOME}/tools/{name}": wheel.read(name) for name in names}
+                for name in wheel.namelist():
+                    if not name.endswith("/") and ".." not in name:
+                        files[f"{_HOME}/tools/{name}"] = wheel.read(name)
         return files
 
 
-def _backend(folder: Path) -> dict[str, object]:
+def _backend_settings(folder: Path) -> dict[str, object]:
+    """Returns the build backend that a folder's pyproject.toml names, and the backend's path."""
     path = folder / "pyproject.toml"
     system = read_toml(path).table("build-system") if path.is_file() else {}
     backend = system.get("build-backend", "setuptools.build_meta:__legacy__")
