@@ -23,6 +23,8 @@ _AT_ONCE = 3
 
 @dataclass(frozen=True)
 class Preview:
+    """The locked packages of an image that is not built yet, with its variables and labels."""
+
     packages: Sequence[Package]
     target: Target
     network: Network
@@ -31,38 +33,61 @@ class Preview:
     unread: Sequence[str] = ()  # what else may hold GPU code, and takes a build
 
     def findings(self) -> list[Finding]:
-        """Says what only a build can show."""
-        compiled = [p.name for p in self.packages if p.compiles == "cuda" or p.layer == "source"]
-        if unread := [*compiled, *self.unread]:
-            message = f"Only a build shows the GPU code of {some(unread)}."
-            return [Finding("not-scanned", message, "Run `imagesmith build`.")]
-        return []
+        """Returns a warning that names the parts whose GPU code only a build can show, if any."""
+        unread = []
+        for package in self.packages:
+            if package.compiles == "cuda" or package.layer == "source":
+                unread.append(package.name)
+        unread += self.unread
+        if not unread:
+            return []
+        message = f"Only a build shows the GPU code of {some(unread)}."
+        return [Finding("not-scanned", message, "Run `imagesmith build`.")]
 
     def tree(self, base: Tree | None, report: Callable[[str], None]) -> Tree:
-        """The wheels stay in the cache as layers, so the layer builder fetches none again."""
+        """Downloads the wheels, and returns the files that the image would have on top of `base`.
+
+        The wheels stay in the cache as layers, so the layer builder fetches none of them again.
+        """
         tree = base or Tree("image", platform=str(self.target.platform))
         tree.is_planned = True
-        tree.env, tree.labels = {**tree.env, **self.env}, {**tree.labels, **self.labels}
-        wheels = [package for package in self.packages if _is_wheel(package)]
-        fetched = files_of([each for each in wheels if each.origin], self.target, self.network)
-        at_hand = {path.name: path for paths in fetched.values() for path in paths}
+        tree.env = {**tree.env, **self.env}
+        tree.labels = {**tree.labels, **self.labels}
+        wheels, sources = [], []
+        for package in self.packages:
+            if package.file_names[0].endswith(".whl"):
+                wheels.append(package)
+            else:
+                sources.append(package)
+        for listing in self._list_wheels(wheels, report):
+            tree.apply(listing)
+        return tree.apply(_stand_in_metadata(sources))
+
+    def _list_wheels(
+        self, wheels: Sequence[Package], report: Callable[[str], None]
+    ) -> list[Listing]:
+        """Turns the wheels into layers in the cache, and returns the files of each layer."""
+        from_addresses = [package for package in wheels if package.origin]
+        local_files = {}
+        for paths in files_of(from_addresses, self.target, self.network).values():
+            for path in paths:
+                local_files[path.name] = path
+        listings = []
         with closing(Jobs(_AT_ONCE)) as jobs:
             layers = WheelLayers(jobs, self.network, lambda layer: None)
-            started = layers.start(wheels, self.target, at_hand, report)
-            groups = groups_of([each.result() for each in started.values()])
-            for layer in [layers.layer(group) for group in groups]:
-                if (listing := cache.load(layer.result().diff_id)) is None:
+            downloads = layers.start(wheels, self.target, local_files, report)
+            groups = groups_of([download.result() for download in downloads.values()])
+            started = [layers.layer(group) for group in groups]
+            for layer in started:
+                listing = cache.load(layer.result().diff_id)
+                if listing is None:
                     raise OSError("What the wheels hold could not be kept in the cache")
-                tree.apply(listing)
-        return tree.apply(_as_installed([p for p in self.packages if not _is_wheel(p)]))
+                listings.append(listing)
+        return listings
 
 
-def _is_wheel(package: Package) -> bool:
-    return package.file_names[0].endswith(".whl")
-
-
-def _as_installed(sources: Sequence[Package]) -> Listing:
-    """So that a package that is yet to be built does not count as missing."""
+def _stand_in_metadata(sources: Sequence[Package]) -> Listing:
+    """Returns a METADATA file for each source package, so that it does not count as missing."""
     listing = Listing()
     for package in sources:
         folder = f"{package.name.replace('-', '_')}-{package.version}.dist-info"

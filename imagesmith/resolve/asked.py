@@ -33,13 +33,15 @@ def settings_of(files: Packages) -> str | None:
     indexes = []
     for index in files.indexes:
         indexes.append((_address_hash(index.url), index.packages, index.explicit))
+    exact_lines = [noted(text) for text in files.locked + files.overrides]
+    folder_names = sorted(package.name for package in files.folders)
     settings = [
-        [noted(text) for text in (*files.locked, *files.overrides)],
+        exact_lines,
         files.hashes,
         indexes,
         files.uv_flags,
         files.from_torch_index,
-        sorted(package.name for package in files.folders),
+        folder_names,
     ]
     # A lock has only SHA-256, so it cannot be compared with any other kind of hash.
     settings += [listed.hashes for listed in files.listed_hashes if not listed.is_all_sha256]

@@ -130,4 +130,5 @@ def _torch_on_pypi(version: str, needs: Needs) -> Build | None:
 
 
 def _allows(specifier: str, version: str) -> bool:
+    """Returns True if a specifier such as <2.9 allows the version, even a pre-release."""
     return SpecifierSet(specifier).contains(version, prereleases=True)

@@ -62,12 +62,15 @@ class ImageStack:
     def request(self) -> StackRequest:
         """Returns all that decides the image's packages, as the lock records it."""
         files = self._files
+        requirements = self._added + [noted(text) for text in files.requirements]
+        constraints = [noted(text) for text in files.constraints]
+        constraints += self.cell.needs.limits
         return StackRequest(
             self.cell.stack,
             self._target,
             self.session.network,
-            requirements=[*self._added, *map(noted, files.requirements)],
-            constraints=[*map(noted, files.constraints), *self.cell.needs.limits],
+            requirements,
+            constraints,
             settings=settings_of(files),
             is_chosen=bool(self.cell.choice),
             optional=self._requirements.headers,
@@ -124,10 +127,12 @@ class ImageStack:
 
     @property
     def _files(self) -> Packages:
+        """Returns what the user's files ask for in this image."""
         return self.cell.extras.packages
 
     @cached_property
     def _requirements(self) -> Requirements:
+        """Returns what imagesmith itself needs for this image."""
         return requirements_of(self.cell, self.base)
 
     @cached_property
@@ -165,14 +170,13 @@ class ImageStack:
     def _is_complete(self, user: UserPackages) -> bool:
         """Returns True if the user's packages already hold all that imagesmith would add."""
         ours, theirs = self._target, user.target
-        is_same_target = (
-            ours.python == theirs.python
-            and ours.torch_index == theirs.torch_index
-            and ours.files == theirs.files
-            and set(theirs.supplied) <= set(ours.supplied)
-        )
+        if not user.is_minimal or ours.python != theirs.python:
+            return False
+        if ours.torch_index != theirs.torch_index or ours.files != theirs.files:
+            return False
+        # The two targets may differ in what they leave out, or take as source.
         special = {*ours.supplied, *ours.from_source, *theirs.from_source}
-        if not (is_same_target and user.is_minimal and special.isdisjoint(user.packages)):
+        if not set(theirs.supplied) <= special or not special.isdisjoint(user.packages):
             return False
         for requirement in map(Requirement, self._added):
             package = user.packages.get(name_in(requirement.name))

@@ -248,7 +248,8 @@ class Lookup:
         of_base = [base.glibc, base.gcc, base.cuda, base.required_cuda, "nvcc" in base.commands]
         tables = [table(name) for name in ("archs", "cudnn", "toolkits", *recipes())]
         variables = [item for item in planner.matrix.env.items() if item[0].startswith("NVIDIA_")]
-        return asked.digest_of([__version__, of_base, tables, variables])
+        data_centre = sorted(planner.matrix.data_centre)
+        return asked.digest_of([__version__, of_base, tables, variables, data_centre])
 
     def _search(self, question: _Question, driver: str | None, key: str) -> Choice | Refusal:
         """Runs the loop over uv for one combination, and returns the outcome as the lock has it."""

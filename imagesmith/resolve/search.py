@@ -181,6 +181,7 @@ class Search:
 
     @property
     def _files(self) -> Packages:
+        """Returns what the user's files ask for."""
         return self._target.files
 
     def _plan(self, needs: Needs) -> Cell | Excluded:

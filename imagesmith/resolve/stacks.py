@@ -76,6 +76,7 @@ class StackRequest:
         return PinnedStack(self.new_key, stack)
 
     def _without_optional(self, requirements: Sequence[str]) -> list[str]:
+        """Drops the one requirement that may be present or absent in a current stack."""
         return [text for text in requirements if text != self.optional]
 
     def _can_install(self, package: Package) -> bool:

@@ -257,13 +257,14 @@ class Planner:
         """Turns a candidate into a cell, with the user's additions and all warnings."""
         axes = axes_of(candidate.builds, candidate.python, wanted)
         extras, skipped = self._extras_for(axes.frameworks, needs.names)
-        warnings = (*candidate.warnings, *skipped, *_unused_cudnn(wanted, axes), *needs.warnings)
+        warnings = list(candidate.warnings) + skipped + _unused_cudnn(wanted, axes)
+        warnings += needs.warnings
         return Cell(
             axes,
             candidate.builds,
             _driver_floor(axes, needs),
             extras,
-            warnings,
+            tuple(warnings),
             wheel=candidate.wheel,
             source_edits=candidate.source_edits,
             needs=needs,
