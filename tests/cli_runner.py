@@ -27,6 +27,7 @@ class Ran:
 
     @property
     def result(self):
+        assert "results" in self.json, self.out
         (only,) = self.json["results"]
         return only
 

@@ -28,6 +28,6 @@ def test_the_service(arch, source_flags, keep, tmp_path):
     assert "'device': 'cuda:0', 'user': '" in answer and "root" not in answer
 
 
-def test_the_dockerfile(arch, keep, tmp_path):
+def test_the_dockerfile(arch, gpu_engine, keep, tmp_path):
     ran = workload_of("dockerfile", keep, tmp_path, "--arch", arch, "--cuda", "13.0")
     assert "78498 primes, on <CUDA Device 0>, as app" in ran["output"]

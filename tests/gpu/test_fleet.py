@@ -41,6 +41,7 @@ def test_the_last_run_is_judged_again(built):
 
 def test_export_and_import(built, tmp_path, keep):
     ran = imagesmith("export", built["torch"]["image"], "--out", tmp_path, "--json")
+    assert ran.code == 0, ran.out
     script = Path(ran.json["exported"][0]["script"])
     subprocess.run(["bash", script], check=True)
     script.with_name("image.tar").unlink()
