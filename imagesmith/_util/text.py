@@ -24,6 +24,13 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
+def duration(seconds: float) -> str:
+    """Returns a time as text such as '0.4 ms' or '12.0 s'."""
+    if seconds < 1:
+        return f"{seconds * 1000:.1f} ms"
+    return f"{seconds:.1f} s"
+
+
 def some(names: Iterable[str], most: int = 4) -> str:
     """Joins names with commas. Beyond `most` names, ends with 'and N more'."""
     listed = list(names)

@@ -5,6 +5,7 @@ import signal
 from dataclasses import replace
 
 from imagesmith._util.text import last_lines
+from imagesmith.certify.endings import final_error
 from imagesmith.diagnose.explain.diagnosis import diagnose_text
 from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.model.finding import Finding
@@ -103,10 +104,12 @@ def cause_of(
     activity: str,
     default_code: str = "check-failed",
     setup: Setup | None = None,
+    words_may_blame_host: bool = True,
 ) -> Violation:
     """Explains a bad outcome: `error` if the host is at fault, and `failed` if the image is.
 
-    `activity` starts the message, and says what was being done, as in 'Importing torch'.
+    `activity` starts the message, and says what was being done, as in 'Importing torch'. A caller
+    that has better evidence than the program's words sets `words_may_blame_host` to False.
     """
     message = f"{activity}: {describe(outcome).rstrip('.')}."
     if outcome.status == "hung" and is_starved(outcome.starved, outcome.seconds):
@@ -116,13 +119,12 @@ def cause_of(
         remedy = "Check that the host has memory free, and that nothing there stops processes."
         return violation("error", "host-trouble", message, remedy)
 
-    for text in (outcome.detail, outcome.output):
-        if not text:
-            continue
-        host_code = _host_fault_in(text)
-        if host_code and outcome.status != "wrong":  # no trouble on the host excuses a wrong value
-            remedy = _HOST_REMEDIES.get(host_code, _HOST_REMEDY)
-            return violation("error", host_code, message, remedy)
+    # No trouble on the host excuses a wrong value.
+    if words_may_blame_host and outcome.status != "wrong":
+        host_code = host_fault_in(outcome.detail or _last_words(outcome))
+        if host_code:
+            return host_error(host_code, message)
+    for text in filter(None, (outcome.detail, outcome.output)):
         cause = _image_fault_in(text, setup)
         if cause:
             return violation("failed", cause.code, f"{message} {cause.message}", cause.remedy)
@@ -132,8 +134,18 @@ def cause_of(
     return violation("failed", code, message, remedy)
 
 
-def _host_fault_in(text: str) -> str | None:
-    """Returns the code of the first fault of the host that a program's output shows, if any."""
+def _last_words(outcome: Outcome) -> str:
+    """Returns the error that a process printed as it ended, without Python's dump of its stack."""
+    return final_error(outcome.output.partition("Fatal Python error")[0])
+
+
+def host_error(code: str, message: str) -> Violation:
+    """Returns the `error` for a fault of the host, with the remedy for its code."""
+    return violation("error", code, message, _HOST_REMEDIES.get(code, _HOST_REMEDY))
+
+
+def host_fault_in(text: str) -> str | None:
+    """Returns the code of the first fault of the host that the text of an error shows, if any."""
     for code, pattern in _HOST_FAULTS:
         if re.search(pattern, text, re.MULTILINE):
             return code

@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 from posixpath import basename
 
 from imagesmith._util.text import last_lines, some
-from imagesmith.certify.causes import JIT_DISABLED
-from imagesmith.certify.judge_run import (
+from imagesmith.certify.failed_calls import (
     failed_cuda_call,
-    fault_of_run,
     is_one_of,
-    is_prober,
     name_kernels,
-    run_warnings,
+    needed_ptx,
+    refused_ptx,
 )
+from imagesmith.certify.judge_run import fault_of_run, run_warnings
 from imagesmith.compat.tables import bundled
 from imagesmith.model.record import Record
 from imagesmith.model.scan_summary import ScanSummary
@@ -29,6 +28,20 @@ _STATUS_OF_VERDICT: dict[str | None, CheckStatus] = {
     "jit-only": "jit-only",
     "failed": "failed",
     "error": "error",
+}
+
+# Where CUPTI does not work, and what to do about it, by its error in cupti_result.h.
+_ON_VGPU = ("on this virtual GPU", "Have profilers enabled for this vGPU in the hypervisor.")
+_CUPTI_LIMITS = {
+    33: _ON_VGPU,
+    35: ("for this user", "Have the host's admin let all users profile the GPU."),
+    39: ("beside another profiler", "Stop the profiler or debugger on this GPU."),
+    40: _ON_VGPU,
+    41: ("with confidential computing", "Certify on a GPU that has that mode off, or in devtools."),
+    42: ("on a CMP mining card", "Certify on another GPU of this arch."),
+    43: ("on this MIG instance", "Certify on a whole GPU."),
+    44: ("on GPUs that are joined by SLI", "Turn SLI off."),
+    45: ("under WSL with this driver", "Upgrade the driver on Windows."),
 }
 
 
@@ -86,7 +99,6 @@ def workload_results(
         if run is None or workload.check_name not in statuses:
             continue
         busiest_first = sorted(run.launches, key=lambda launches: -launches.count)
-        start_times = [launches.first_seconds for launches in busiest_first]
         counts = {launches.library or "unknown": launches.count for launches in busiest_first}
         yield WorkloadResult(
             name=workload.name,
@@ -96,8 +108,10 @@ def workload_results(
             mounts=workload.mounts,
             status=statuses[workload.check_name],
             seconds=run.seconds,
-            first_kernel_seconds=min(start_times, default=None),
+            first_kernel_seconds=run.first_kernel_seconds,
             launches=counts,
+            gpu_busy_seconds=run.busy_seconds,
+            peak_gpu_memory=run.peak_memory,
         )
 
 
@@ -124,8 +138,8 @@ def _watcher_not_proven(record: Record, question: Question) -> Violation | None:
             "PTX JIT could not be shown to be off: the driver ran a test kernel that is PTX alone."
         )
         return violation("error", "jit-not-disabled", message, "Upgrade the driver.")
-    if not jit_on or jit_on.launch_count != 1 or not _refused_ptx(jit_off):
-        return _watcher_error(_canary_trouble(record.canaries))
+    if not jit_on or jit_on.launch_count != 1 or not refused_ptx(jit_off):
+        return _cupti_limit(record.canaries) or _watcher_error(_canary_trouble(record.canaries))
     if jit_on.gpus != [question.gpu_uuid]:
         return _watcher_error(f"its test kernel ran on {some(jit_on.gpus) or 'an unknown GPU'}")
     if cupti.startswith("libcupti-11") and major(gpu.driver_cuda) > 11:
@@ -133,6 +147,19 @@ def _watcher_not_proven(record: Record, question: Question) -> Violation | None:
         return _watcher_error(why)
     if any(run.cupti != cupti for run in record.workloads):
         return _watcher_error("a workload had another CUPTI than the test kernel")
+    return None
+
+
+def _cupti_limit(canaries: Sequence[Watched]) -> Violation | None:
+    """Returns an error that names the cause, if CUPTI said that it does not work on this host."""
+    for canary in canaries:
+        if canary.cupti_error in _CUPTI_LIMITS:
+            where, remedy = _CUPTI_LIMITS[canary.cupti_error]
+            message = (
+                f"Workloads cannot be watched: NVIDIA's CUPTI does not work {where} (CUPTI error "
+                f"{canary.cupti_error})."
+            )
+            return violation("error", "not-watched", message, remedy)
     return None
 
 
@@ -173,7 +200,7 @@ def _judge_workload(
         return violation("error", "not-run", f"{name}: it was not run.", "Certify again.")
     fault = fault_of_run(workload, run, question)
     if run_with_jit is None:
-        if not fault and _needed_ptx(run):
+        if not fault and needed_ptx(run):
             message = f"{name}: it was not run with JIT on."
             return violation("error", "not-run", message, "Certify again.")
         return fault
@@ -183,20 +210,10 @@ def _judge_workload(
         return _judge_pass_without_ptx(name, run, run_with_jit, fault_with_jit is not None)
     if fault_with_jit:
         # With JIT on, a fault shows its real cause, unless the first run's files have spoiled it.
-        has_lost_kernels = any(refusal.kernel for refusal in _refused_ptx(run))
+        has_lost_kernels = any(refusal.kernel for refusal in refused_ptx(run))
         if failed_cuda_call(name, run_with_jit, question.arch) or not has_lost_kernels:
             return fault_with_jit
     return _blame_refused_ptx(name, run, fault)
-
-
-def _refused_ptx(run: Watched) -> list[Refusal]:
-    """Returns the calls of a run that failed because JIT was off."""
-    return [refusal for refusal in run.refusals if refusal.code == JIT_DISABLED]
-
-
-def _needed_ptx(run: Watched) -> list[Refusal]:
-    """Returns the calls that failed because JIT was off, except those of libraries that probe."""
-    return [refusal for refusal in _refused_ptx(run) if not is_prober(refusal.library)]
 
 
 def _judge_pass_without_ptx(
@@ -206,10 +223,10 @@ def _judge_pass_without_ptx(
 
     The workload may have passed only because it left out the work that the refused PTX was for.
     """
-    refused = _needed_ptx(run)
+    refused = needed_ptx(run)
     if not refused:
         return None
-    if _kernel_count(run_with_jit) > _kernel_count(run):
+    if _kernel_count(run_with_jit) > _kernel_count(run) and _launched_ptx(run_with_jit):
         return _needs_jit(name, refused)
     if second_run_failed or _kernel_count(run_with_jit) < _kernel_count(run):
         message = (
@@ -226,14 +243,9 @@ def _blame_refused_ptx(name: str, run: Watched, fault: Violation) -> Violation:
     That is `jit-only` if refused PTX explains the failure, and `error` if only libraries that use
     JIT by design were refused. Otherwise it is `fault`.
     """
-    all_refused = _refused_ptx(run)
-    if not all_refused:
+    refused = needed_ptx(run) or refused_ptx(run)
+    if not refused:
         return fault
-    refused = []
-    for refusal in all_refused:
-        if refusal.kernel or not is_prober(refusal.library):
-            refused.append(refusal)
-    refused = refused or all_refused
 
     by_design = list(bundled("watcher")["by_design"].values())
     if all(is_one_of(refusal.library, by_design) for refusal in refused):
@@ -246,9 +258,16 @@ def _blame_refused_ptx(name: str, run: Watched, fault: Violation) -> Violation:
     return fault
 
 
+def _launched_ptx(run_with_jit: Watched) -> bool:
+    """Returns True unless the watcher saw that the run launched no kernel that came from PTX."""
+    if run_with_jit.jitted is None:
+        return True
+    return any(source.launched for source in run_with_jit.jitted)
+
+
 def _kernel_count(run: Watched) -> int:
-    """Counts the different kernels that a run launched, without those of libraries that probe."""
-    return sum(launches.kernels for launches in run.launches if not is_prober(launches.library))
+    """Counts the different kernels that a run launched."""
+    return sum(launches.kernels for launches in run.launches)
 
 
 def _needs_jit(name: str, refused: Sequence[Refusal]) -> Violation:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from imagesmith import api
-from imagesmith._util.text import some, tally
+from imagesmith._util.text import duration, size, some, tally
 from imagesmith.cli.output import say, say_lines, say_pieces
 
 _Item = TypeVar("_Item")
@@ -114,5 +114,8 @@ def workload_lines(workloads: Sequence[api.WorkloadResult]) -> list[str]:
             counts.append(f"{count:,} by {Path(library).name}")
         first_launch = f"the first after {workload.first_kernel_seconds:.1f} s"
         lines.append(f"    launches: {some(counts, 6)}; {first_launch}")
+        if workload.gpu_busy_seconds is not None:
+            busy, memory = duration(workload.gpu_busy_seconds), size(workload.peak_gpu_memory or 0)
+            lines.append(f"    GPU: busy for about {busy}, with at most {memory} allocated")
         lines.append(f"    values: judged by {workload.values_judged_by}")
     return lines

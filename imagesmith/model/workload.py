@@ -51,3 +51,5 @@ class WorkloadResult:
     first_kernel_seconds: float | None
     launches: Mapping[str, int] = field(hash=False)  # by library
     values_judged_by: str = "the program's own exit code"
+    gpu_busy_seconds: float | None = None  # an estimate
+    peak_gpu_memory: int | None = None  # in bytes

@@ -262,7 +262,6 @@ def _watcher_job_file(job: Job, token: str) -> bytes:
         # The proof needs only this cache to be new. All others stay where the image has them.
         ("cache", ["CUDA_CACHE_PATH"]),
         ("by_design", facts["by_design"].values()),
-        ("prober", facts["probers"]),
         ("program", job.programs or ()),
     ]
     for ready in job.workloads:

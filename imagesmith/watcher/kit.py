@@ -23,8 +23,12 @@ _GLIBC = "2.17"
 _LIBRARY = ("-shared", "-fPIC")
 # Each program: its libc, its sources and more flags.
 _PROGRAMS = {
-    "watch": (f"gnu.{_GLIBC}", "main job events process gpu workload", ()),
-    "inject.so": (f"gnu.{_GLIBC}", "inject", (*_LIBRARY, "-fvisibility=hidden")),
+    "watch": (f"gnu.{_GLIBC}", "main job events process gpu workload report rows", ()),
+    "inject.so": (
+        f"gnu.{_GLIBC}",
+        "inject rows stack code failures timing memory ending",
+        (*_LIBRARY, "-fvisibility=hidden"),
+    ),
     "libutil.so.1": (f"gnu.{_GLIBC}", "empty", (*_LIBRARY, "-Wl,-soname,libutil.so.1")),
     "unpack": ("musl", "unpack", ("-static",)),
 }

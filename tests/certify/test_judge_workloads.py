@@ -77,7 +77,7 @@ def with_cupti_11(record):
         (lambda r: r.workloads[0].gpus.clear(), "error", "gpu-not-visible"),
         (refused(), "failed", "arch-not-built"),
         (refused(library="/libcublas.so.13"), "failed", "arch-not-built"),
-        (refused(call="cudaFuncGetAttributes", code=223), "failed", "arch-not-built"),
+        (refused(call="cudaFuncGetAttributes", code=223), "error", "not-run"),
         (refused(call="cuModuleLoadData", code=223), "error", "not-run"),
         (with_cupti_11, "error", "not-watched"),
         (run_with("jit", True), "error", "not-run"),

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -32,11 +33,17 @@ def no_python(arch, gpu_engine, tmp_path_factory):
         "others/ptx": (ptx, ptx),
         "others/half": (own, old),
     }
-    for name, (first, second) in targets.items():
-        nvcc = ["nvcc", "-gencode", second, "-c", PROGRAMS / "other.cu", "-o", "other.o"]
+
+    def build(name):
+        first, second = targets[name]
+        nvcc = ["nvcc", "-gencode", second, "-c", PROGRAMS / "other.cu", "-o", f"{name}.o"]
         subprocess.run(nvcc, cwd=folder, check=True)
-        nvcc = ["nvcc", "-gencode", first, PROGRAMS / "kernels.cu", "other.o", "-o", name]
+        nvcc = ["nvcc", "-gencode", first, PROGRAMS / "kernels.cu", f"{name}.o", "-o", name]
         subprocess.run(nvcc, cwd=folder, check=True)
+        (folder / f"{name}.o").unlink()
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(build, targets))
     listed = subprocess.check_output(["ldd", folder / "root/healthy"], text=True)
     paths = list(map(Path, re.findall(r"(/\S+) \(", listed)))
     (libc,) = [path for path in paths if path.name == "libc.so.6"]
@@ -62,6 +69,15 @@ def no_python(arch, gpu_engine, tmp_path_factory):
         ("half", "/others/half own-other", "failed", "arch-not-built", "add_ten in /others/half"),
         ("huge", "/healthy own-huge", "failed", "launch-failed", "add_one in /healthy"),
         ("stray", "/healthy own-stray", "failed", "crash", "CUDA error 700"),
+        ("late-fault", "/healthy own-stray-leave", "failed", "crash", "did not wait"),
+        ("fault-and-flee", "/healthy own-stray-flee", "failed", "crash", "did not wait"),
+        ("fault-and-reset", "/healthy own-stray-reset-leave", "failed", "crash", "error 700"),
+        ("asks", "/others/half own-ask", "certified", "module-refused", "did not try to launch"),
+        ("asks-in-vain", "/others/half own-ask-other", "failed", "arch-not-built", "add_ten"),
+        ("cub", "/others/half own-cub", "failed", "arch-not-built", "EmptyKernel"),
+        ("tuner", "/healthy tune", "certified", "launch-failed", "timed candidates"),
+        ("no-tuner", "/healthy time", "failed", "launch-failed", "ignored that"),
+        ("mostly-cpu", "/healthy own-other-cpu", "certified", "gpu-idle", "almost none"),
     ],
 )
 def test_a_program_with_no_python(no_python, keep, name, command, verdict, code, words):
@@ -69,6 +85,51 @@ def test_a_program_with_no_python(no_python, keep, name, command, verdict, code,
     result = keep(f"workload-{name}", ran.result)
     assert (result["verdict"], codes(result)) == (verdict, [code] if code else [])
     assert words in "".join(finding["message"] for finding in result["findings"])
+
+
+def test_busy_time_and_peak_memory_are_measured(no_python, keep):
+    ran = imagesmith("certify", *no_python, "--json", "--", "/healthy", "busy")
+    (workload,) = keep("workload-busy", ran.result)["workloads"]
+    print(workload)
+    assert workload["gpu_busy_seconds"] == pytest.approx(1, rel=0.35)
+    assert workload["peak_gpu_memory"] == pytest.approx(1e9, rel=0.01)
+
+
+def test_a_cache_of_the_programs_own_hides_no_ptx(no_python, built, keep):
+    image, *mounts = [built["torch"]["image"], *no_python[1:]]
+    cache = Path(mounts[1].partition(":")[0], "cache")
+    subprocess.run([cache.with_name("ptx"), "own"], env=os.environ | {"CUDA_CACHE_PATH": cache})
+    assert any(path.is_file() for path in cache.rglob("*"))
+    script = "cp -r /others/cache /tmp/own && CUDA_CACHE_PATH=/tmp/own /others/ptx own"
+    ran = imagesmith("certify", image, *mounts, "--json", "--", "sh", "-c", script)
+    assert keep("workload-warm-cache", ran.result)["verdict"] == "jit-only"
+
+
+def test_a_program_with_a_cache_of_its_own_runs(built, keep):
+    script = (
+        "import os; os.environ['CUDA_CACHE_PATH'] = '/tmp/own'; import torch;"
+        "torch.fft.fft(torch.ones(64, device='cuda')).sum().item()"
+    )
+    ran = imagesmith("certify", built["torch"]["image"], "--json", "--", "python", "-c", script)
+    assert keep("workload-own-cache", ran.result)["verdict"] == "certified"
+
+
+def test_nccl_may_ask_about_kernels_that_it_does_not_launch(built, keep):
+    torchrun = ["python", "-m", "torch.distributed.run", "--nproc-per-node", "1"]
+    command = [*torchrun, "--master-addr", "127.0.0.1", "/programs/all_reduce.py"]
+    ran = imagesmith("certify", built["torch"]["image"], *MOUNTED, "--json", "--", *command)
+    assert keep("workload-nccl", ran.result)["verdict"] == "certified"
+
+
+@pytest.mark.parametrize(
+    ("ending", "verdict", "code"),
+    [("check", "failed", "workload-failed"), ("memory", "error", "gpu-memory")],
+)
+def test_only_the_last_trouble_counts(built, keep, ending, verdict, code):
+    command = ["python", "/programs/gets_over_troubles.py", ending]
+    ran = imagesmith("certify", built["torch"]["image"], *MOUNTED, "--json", "--", *command)
+    result = keep(f"workload-ends-by-{ending}", ran.result)
+    assert (result["verdict"], codes(result)[0]) == (verdict, code)
 
 
 def test_a_training_script_with_an_fft_and_workers(built, keep):

@@ -1,5 +1,7 @@
 // Stands in for both the driver and CUPTI, as they behaved on an H100. It computes nothing.
 #include <dlfcn.h>
+#include <elf.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,36 +16,54 @@ struct call {
     void *context;
 };
 
-static const char *NAMES[] = {"",
-                              "cuModuleLoadData",
-                              "cuModuleGetFunction",
-                              "cuLaunchKernel",
-                              "cuCtxSynchronize",
-                              "cuStreamBeginCapture",
-                              "cuStreamEndCapture",
-                              "cuGraphLaunch"};
 static void (*subscriber)(void *, int, unsigned, struct call *);
 static int jit, fault;
 static volatile int is_stuck;
+static float gpu_milliseconds; // the GPU's clock, which only kernels move
+static char cache_at_start[4096];
 
-int cuptiSubscribe(void *handle, void *callback, void *data) { return subscriber = callback, 0; }
+// The calls that CUPTI reports. Those of the runtime start with "cuda".
+static const char *NAMES[] = {
+    "", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel", "cuCtxSynchronize",
+    "cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphLaunch", "cuEventRecord",
+    "cuEventElapsedTime", "cuMemAlloc_v2", "cuMemFree_v2", "cuDevicePrimaryCtxReset",
+    "cudaLaunchKernel", "cudaFuncGetAttributes"};
+enum { NAME_COUNT = sizeof NAMES / sizeof *NAMES };
+
+static int domain_of(unsigned id) { return strncmp(NAMES[id], "cuda", 4) ? 1 : 2; }
+
+int cuptiSubscribe(void *handle, void *callback, void *data) {
+    if (getenv("CUPTI_GIVES_ERROR"))
+        return atoi(getenv("CUPTI_GIVES_ERROR"));
+    return subscriber = callback, 0;
+}
 int cuptiEnableCallback() { return 0; }
 int cuptiGetCallbackName(int domain, unsigned id, const char **name) {
-    return domain == 1 && id < sizeof NAMES / sizeof *NAMES ? (*name = NAMES[id], 0) : 1;
+    return id < NAME_COUNT && domain == domain_of(id) ? (*name = NAMES[id], 0) : 1;
 }
 
-static int tell(int id, int is_exit, int result, const char *kernel, void **parameters) {
-    struct call call = {is_exit, NAMES[id], parameters, &result, kernel, &jit};
+static int tell(const char *name, int is_exit, int result, const char *kernel, void **parameters) {
+    unsigned id = 0;
+    while (strcmp(NAMES[id], name))
+        id++;
+    struct call call = {is_exit, name, parameters, &result, kernel, &jit};
     if (subscriber)
-        subscriber(NULL, 1, id, &call);
+        subscriber(NULL, domain_of(id), id, &call);
     return result;
 }
+
+#define ENTER(parameters) tell(__func__, 0, 0, NULL, parameters)
+#define LEAVE(result, kernel, parameters) tell(__func__, 1, result, kernel, parameters)
 
 int cuInit(int flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *off = getenv("CUDA_DISABLE_PTX_JIT");
     if (visible && !*visible)
         return 100;
     jit = !(off && *off == '1') || getenv("DRIVER_HAS_NO_SWITCH");
+    if (getenv("DRIVER_READS_CACHE_EARLY"))
+        strcpy(cache_at_start, getenv("CUDA_CACHE_PATH"));
+    if (getenv("DRIVER_DEVICE"))
+        open(getenv("DRIVER_DEVICE"), O_RDONLY);
     if (getenv("CUDA_INJECTION64_PATH") && !getenv("DRIVER_INJECTS_NOTHING"))
         ((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW),
                               "InitializeInjection"))();
@@ -66,22 +86,24 @@ int cuCtxSetCurrent() { return 0; }
 int nvmlInit_v2() { return 0; }
 int nvmlSystemGetDriverVersion(char *version) { return strcpy(version, "580.1"), 0; }
 
-// All but a "cubin" is taken for PTX. What the cache holds loads even with JIT off.
+// All but an ELF file is taken for PTX. What the cache holds loads even with JIT off.
 int cuModuleLoadData(void **module, const char *code) {
     void *parameters[] = {module, (void *)code};
     char cached[4096];
     unsigned hash = 0;
-    tell(1, 0, 0, NULL, parameters);
+    ENTER(parameters);
     for (const char *at = code; *at; at++)
         hash = hash * 31 + *at;
-    snprintf(cached, sizeof cached, "%s/%x", getenv("CUDA_CACHE_PATH"), hash);
+    const char *cache = cache_at_start[0] ? cache_at_start : getenv("CUDA_CACHE_PATH");
+    snprintf(cached, sizeof cached, "%s/%x", cache, hash);
+    *module = (void *)code;
     FILE *file = jit ? fopen(cached, "w") : NULL;
     if (file)
         fclose(file);
     int result = jit || !access(cached, F_OK) ? 0 : 223;
-    if (!strncmp(code, "cubin", 5))
+    if (!strncmp(code, ELFMAG, SELFMAG))
         result = strstr(code, "80") ? 209 : 0;
-    return tell(1, 1, result, NULL, parameters);
+    return LEAVE(result, NULL, parameters);
 }
 
 // A kernel's name says what is wrong with it.
@@ -89,22 +111,55 @@ int cuModuleGetFunction(void **function, void *module, const char *name) {
     void *parameters[] = {function, module, (void *)name};
     int result = strstr(name, "sm80") ? 209 : strstr(name, "ptx") && !jit ? 223 : 0;
     *function = strdup(name);
-    return tell(2, 1, result, NULL, parameters);
+    return LEAVE(result, NULL, parameters);
 }
 
 int cuLaunchKernel(char *function) {
+    void *parameters[8] = {function};
+    ENTER(parameters);
     fault = strstr(function, "stray") ? 700 : fault;
     is_stuck |= !!strstr(function, "stuck");
-    return tell(3, 1, !!strstr(function, "huge"), function, (void *[]){function});
+    gpu_milliseconds += strstr(function, "slow") ? 100 : 0.002;
+    return LEAVE(!!strstr(function, "huge"), function, parameters);
+}
+
+// The runtime looks a kernel up when it is first launched or asked about.
+int cudaLaunchKernel(const char *name) {
+    void *function;
+    ENTER(NULL);
+    int result = cuModuleGetFunction(&function, NULL, name);
+    return LEAVE(result ? result : cuLaunchKernel(function), NULL, NULL);
+}
+
+int cudaFuncGetAttributes(const char *name) {
+    void *function;
+    ENTER(NULL);
+    return LEAVE(cuModuleGetFunction(&function, NULL, name), NULL, NULL);
 }
 
 int cuCtxSynchronize() {
-    tell(4, 0, 0, NULL, NULL);
+    ENTER(NULL);
     while (is_stuck) // the driver spins while it waits
         continue;
-    return tell(4, 1, fault, NULL, NULL);
+    return LEAVE(fault, NULL, NULL);
 }
 
-int cuStreamBeginCapture() { return tell(5, 1, 0, NULL, NULL); }
-int cuStreamEndCapture() { return tell(6, 1, 0, NULL, NULL); }
-int cuGraphLaunch() { return tell(7, 1, 0, NULL, (void *[]){&fault}); }
+int cuDevicePrimaryCtxReset() { return ENTER(NULL), LEAVE(fault = 0, NULL, NULL); }
+int cuStreamBeginCapture() { return ENTER(NULL), LEAVE(0, NULL, NULL); }
+int cuStreamEndCapture() { return LEAVE(0, NULL, NULL); }
+int cuGraphLaunch() { return LEAVE(0, NULL, (void *[]){&fault}); }
+
+int cuEventCreate(float **event) { return *event = malloc(sizeof **event), 0; }
+int cuEventDestroy_v2(float *event) { return free(event), 0; }
+int cuEventQuery() { return 0; }
+int cuEventRecord(float *event) { return *event = gpu_milliseconds, LEAVE(0, NULL, NULL); }
+int cuEventElapsedTime(float *time, float *start, float *stop) {
+    return *time = *stop - *start, LEAVE(0, NULL, NULL);
+}
+
+int cuMemAlloc_v2(void **address, size_t size) {
+    void *parameters[] = {address, (void *)size};
+    *address = malloc(1);
+    return LEAVE(size > 1L << 36 ? 2 : 0, NULL, parameters);
+}
+int cuMemFree_v2(void *address) { return LEAVE(0, NULL, (void *[]){address}); }

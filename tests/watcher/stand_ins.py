@@ -70,8 +70,9 @@ def files_of_a_bare_image(stand_ins):
     listed = subprocess.check_output(["ldd", stand_ins / "cupti"], text=True)
     for path in re.findall(r"(/\S+/(?:libc\.so|ld-linux)\S+) \(", listed):
         files[path[1:]] = Path(path).read_bytes()
-        if (dl := Path(path).with_name("libdl.so.2")).exists():
-            files[str(dl)[1:]] = dl.read_bytes()
+        for part_of_glibc in map(Path(path).with_name, ("libdl.so.2", "libpthread.so.0")):
+            if part_of_glibc.exists():
+                files[str(part_of_glibc)[1:]] = part_of_glibc.read_bytes()
     return files
 
 

@@ -1,6 +1,7 @@
 """The whole of `certify PATH -- COMMAND`, on a driver that is a stand-in."""
 
 import os
+import subprocess
 import venv
 
 import pytest
@@ -28,6 +29,7 @@ def certify(own_record, stand_ins, stand_in_watcher, folder, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_ins))
     monkeypatch.setenv("PATH", f"{stand_ins}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
     def run(workload, **more):
         (result,) = api.certify(folder, workload=workload, **more).results
@@ -55,8 +57,23 @@ def certify(own_record, stand_ins, stand_in_watcher, folder, monkeypatch):
         ("scale_ptx scale_sm80", "failed", "arch-not-built", "scale_sm80"),
         ("hang", "failed", "hang", "no answer"),
         ("forever", "error", "deadline", "still running"),
-        ("add cubin80", "failed", "arch-not-built", "a kernel in /"),
-        ("cubin80 cubin90", "certified", "module-refused", "went on without it"),
+        ("add cubin:80", "failed", "arch-not-built", "a kernel in /"),
+        ("cubin:80 cubin:90", "certified", "module-refused", "went on without it"),
+        ("add ask:fp8_sm80", "certified", "module-refused", "did not try to launch"),
+        ("fetch:a fetch:b_sm80 fetch:c add", "certified", "module-refused", "kernel b_sm80 in /"),
+        ("ask:a ask:b scale_sm80 add", "failed", "arch-not-built", "kernel scale_sm80 in /"),
+        ("add ask:b_sm80 run:b_sm80", "failed", "arch-not-built", "ignored that"),
+        ("add ask:_ZN3cub4sm8011EmptyKernelIvEEvv", "failed", "arch-not-built", "EmptyKernel"),
+        ("ask:only_sm80", "failed", "arch-not-built", "only_sm80"),
+        ("tune:a,huge,b", "certified", "launch-failed", "timed candidates"),
+        ("time:a,huge,b", "failed", "launch-failed", "ignored that"),
+        ("run:huge tune:a,b", "failed", "launch-failed", "ignored that"),
+        ("stray exit:0", "failed", "crash", "did not wait"),
+        ("stray _exit:0", "failed", "crash", "did not wait"),
+        ("stray reset add", "failed", "crash", "CUDA error 700"),
+        ("add allocate:99000 say:ALLOC_FAILED exit:1", "error", "gpu-memory", "ALLOC_FAILED"),
+        ("allocate:99000 say:ALLOC_FAILED add exit:1", "failed", "workload-failed", "status 1"),
+        ("say:NameResolutionError exit:1", "failed", "workload-failed", "status 1"),
     ],
 )
 def test_each_kind_of_program(certify, steps, verdict, code, words):
@@ -81,7 +98,7 @@ def test_launches_are_counted_by_library_in_every_process(certify, stand_ins):
         ("program add", "DRIVER_INJECTS_NOTHING", "not-watched"),
         ("program add", "DRIVER_HAS_NO_SWITCH", "jit-not-disabled"),
         ("env CUDA_DISABLE_PTX_JIT=0 program scale_ptx", "UNUSED", "jit-not-disabled"),
-        ("env CUDA_CACHE_PATH=/ program add", "UNUSED", "jit-not-disabled"),
+        ("env CUDA_CACHE_PATH=/ program add", "DRIVER_READS_CACHE_EARLY", "jit-not-disabled"),
         ("progam add", "UNUSED", "not-run"),
     ],
 )
@@ -89,6 +106,37 @@ def test_what_cannot_be_seen_is_an_error(certify, monkeypatch, workload, variabl
     monkeypatch.setenv(variable, "1")
     result = certify(workload)
     assert (result.verdict, result.findings[0].code) == ("error", code)
+
+
+def test_a_limit_of_cupti_is_named(certify, monkeypatch):
+    monkeypatch.setenv("CUPTI_GIVES_ERROR", "41")
+    result = certify("program add")
+    assert result.verdict == "error" and "confidential computing" in result.findings[0].message
+
+
+def test_a_program_may_name_its_own_cache_and_gains_nothing_by_it(certify, tmp_path):
+    own_cache = ["env", f"CUDA_CACHE_PATH={tmp_path}", "program"]
+    subprocess.run([*own_cache, "module"], check=True)
+    assert any(path.is_file() for path in tmp_path.iterdir())
+    assert certify([*own_cache, "add", "fft"]).verdict == "certified"
+    assert certify([*own_cache, "add", "module"]).verdict == "jit-only"
+
+
+def test_ptx_that_does_nothing_needs_no_second_run(certify):
+    result = certify("program empty add")
+    assert (result.verdict, result.findings) == ("certified", ())
+    assert len(read_certificate(result.certificate).record.workloads) == 1
+
+
+def test_busy_time_memory_kernels_and_files_are_recorded(certify, stand_ins):
+    first = "program allocate:300 allocate:200 free: allocate:100 repeat:slow"
+    result = certify(["sh", "-c", f"{first}; program allocate:400 add"])
+    (workload,) = result.workloads
+    assert workload.gpu_busy_seconds == pytest.approx(5000 * 0.1, rel=0.25)
+    assert workload.peak_gpu_memory == 500e6
+    (run,) = read_certificate(result.certificate).record.workloads
+    assert run.kernels == ["slow", "add"]
+    assert {f"{stand_ins}/program", f"{stand_ins}/libcufft.so.12"} <= set(run.mapped)
 
 
 def test_a_server_is_exercised_and_stopped(certify, tmp_path):

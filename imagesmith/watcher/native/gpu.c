@@ -104,7 +104,7 @@ static void take_chosen_gpu(void) {
 static double ask(void (*question)(void), struct process *child) {
     struct clock clock;
     answer = mmap(NULL, sizeof *answer, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    start_clock(&clock, NULL);
+    start_clock(&clock);
     if (!start_process(child)) {
         question();
         answer->is_whole = 1;
@@ -201,12 +201,11 @@ int probe_gpu(void) {
     return answer->is_whole;
 }
 
-// Loads PTX that no cache can hold, and launches it if the driver took it. It runs under watch.
-int run_canary(void) {
-    char name[64], ptx[256];
+// Loads a kernel of PTX with that name, and launches it if the driver took it. It runs under watch.
+int run_canary(const char *name) {
+    char ptx[256];
     void *module, *kernel, *none = NULL;
     take_context();
-    SET_TEXT(name, "canary_%d_%.0f", getpid(), now() * 1e6);
     const char *head = answer->gpus[0].arch >= 75 ? "6.3\n.target sm_75" : "5.0\n.target sm_30";
     SET_TEXT(ptx, ".version %s\n.address_size 64\n.visible .entry %s() { ret; }\n", head, name);
     if (TRY("cuModuleLoadData", &module, ptx) == JIT_DISABLED)
@@ -219,7 +218,7 @@ int run_canary(void) {
     return 0;
 }
 
-// Has the driver compile a file of PTX into its cache. inject.c says why.
+// Has the driver compile a file of PTX into its cache. code.c says why.
 int compile_into_cache(const char *path) {
     void *module;
     setenv("CUDA_DISABLE_PTX_JIT", "0", 1);

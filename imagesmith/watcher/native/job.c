@@ -58,8 +58,6 @@ static void take(const char *key, char *value) {
         add_word(&job.programs, value);
     else if (!strcmp(key, "by_design"))
         add_pattern(&job.by_design, value);
-    else if (!strcmp(key, "prober"))
-        add_pattern(&job.probers, value);
     else if (!strcmp(key, "workload")) {
         job.workloads = realloc(job.workloads, ++job.workload_count * sizeof *job.workloads);
         *last_workload() = (struct workload){.name = value};

@@ -1,7 +1,7 @@
 // watch                        the whole job, in an image that has no Python
 // watch workloads GPU SCRATCH  the workloads alone, for the suite
-// watch canary                 see gpu.c
-// watch compile FILE           see inject.c
+// watch canary NAME            see gpu.c
+// watch compile FILE           see code.c
 #include "watch.h"
 
 #include <link.h>
@@ -53,7 +53,7 @@ static void check_loading(char *file) {
     dl_iterate_phdr(find_linker, &linker);
     add_word(&words, linker);
     add_word(&words, file);
-    start_clock(&clock, NULL);
+    start_clock(&clock);
     if (!start_process(&child)) {
         setenv("LD_TRACE_LOADED_OBJECTS", "1", 1);
         setenv("LD_WARN", "1", 1);
@@ -73,8 +73,8 @@ static void on_stop(int signal) { is_told_to_stop = 1; }
 
 int main(int count, char **arguments) {
     double began = now();
-    if (count == 2 && !strcmp(arguments[1], "canary"))
-        return run_canary();
+    if (count == 3 && !strcmp(arguments[1], "canary"))
+        return run_canary(arguments[2]);
     if (count == 3 && !strcmp(arguments[1], "compile"))
         return compile_into_cache(arguments[2]);
     read_job();

@@ -8,7 +8,9 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#define UVM "/dev/nvidia-uvm" // every process that uses CUDA opens it
+// Every process that uses CUDA opens one of these.
+#define LINUX_DEVICE "/dev/nvidia-uvm"
+#define WSL_DEVICE "/dev/dxg"
 
 enum { MOST_STRETCH = 3 }; // times the limit, for a command that waits for a core
 
@@ -50,6 +52,7 @@ static int read_output(struct process *process) {
     if (got <= 0)
         return 0;
     process->last_output = now();
+    process->printed += got;
     memcpy(joined, process->tail, kept);
     size_t size = kept + got,
            from = size < sizeof process->tail ? 0 : size - sizeof process->tail + 1;
@@ -74,11 +77,11 @@ static void reap(struct process *first, struct process *second) {
 
 struct survey {
     struct clock *clock;
-    int signal;
+    int signal, notes_files;
     double ran, waited; // by all threads
 };
 
-static int has_open(pid_t id, const char *device) {
+static int has_gpu_open(pid_t id) {
     char path[64], target[64];
     int found = 0;
     SET_TEXT(path, "/proc/%d/fd", id);
@@ -86,7 +89,7 @@ static int has_open(pid_t id, const char *device) {
     for (struct dirent *file; files && !found && (file = readdir(files));) {
         memset(target, 0, sizeof target);
         readlinkat(dirfd(files), file->d_name, target, sizeof target - 1);
-        found = !strcmp(target, device);
+        found = !strcmp(target, LINUX_DEVICE) || !strcmp(target, WSL_DEVICE);
     }
     if (files)
         closedir(files);
@@ -107,18 +110,19 @@ static int file_holds(pid_t id, const char *name, const char *text) {
 static void check_watched(pid_t id, struct clock *clock) {
     pid_t *known = &clock->watched[id % MOST_KNOWN];
     char path[64], program[PATH_SIZE] = "", own[PATH_SIZE + 8];
-    if (*known == id || !has_open(id, UVM))
+    if (*known == id || !has_gpu_open(id))
         return;
     // One that is still starting CUDA has the variable, and no context that maps the device.
-    int is_past_start =
-        file_holds(id, "maps", UVM) || !file_holds(id, "environ", INJECTION_VARIABLE);
-    if (file_holds(id, "maps", clock->table)) {
+    int is_past_start = file_holds(id, "maps", LINUX_DEVICE) ||
+                        file_holds(id, "maps", WSL_DEVICE) ||
+                        !file_holds(id, "environ", INJECTION_VARIABLE);
+    if (file_holds(id, "maps", clock->table_file)) {
         *known = id;
         return;
     }
     SET_TEXT(path, "/proc/%d/exe", id);
     SET_TEXT(own, "%s/watch", job.folder);
-    if (is_past_start && file_holds(id, "maps", "/libcuda.so") && has_open(id, UVM) &&
+    if (is_past_start && file_holds(id, "maps", "/libcuda.so") && has_gpu_open(id) &&
         readlink(path, program, sizeof program - 1) > 0 && strcmp(program, own))
         SET_TEXT(clock->unwatched, "%s", program);
 }
@@ -150,11 +154,17 @@ static void visit(pid_t id, struct survey *survey) {
         kill(id, survey->signal);
     else if (!is_own && survey->clock->table)
         check_watched(id, survey->clock);
+    if (!is_own && survey->notes_files)
+        note_mapped_files(survey->clock->table, id);
 }
 
 // Time in which the processes were ready to run, and had no core, does not count against them.
 static void sample(struct clock *clock) {
     struct survey survey = {clock};
+    // A process that launches kernels notes its own files. This finds those of other processes.
+    survey.notes_files = clock->table && now() - clock->last_listed > 0.5;
+    if (survey.notes_files)
+        clock->last_listed = now();
     visit(getpid(), &survey);
     double wanted = survey.ran - clock->last_ran + survey.waited - clock->last_waited;
     if (wanted > (now() - clock->sampled) / 2)
@@ -168,10 +178,9 @@ static void sample(struct clock *clock) {
         clock->starved = (busy < clock->spent ? busy : clock->spent) * clock->waited / busy;
 }
 
-void start_clock(struct clock *clock, const char *table) {
+void start_clock(struct clock *clock) {
     double time = now();
-    *clock = (struct clock){
-        .began = time, .last = time, .sampled = time, .announced = time, .table = table};
+    *clock = (struct clock){.began = time, .last = time, .sampled = time, .announced = time};
 }
 
 void wait_a_moment(struct clock *clock, struct process *first, struct process *second) {

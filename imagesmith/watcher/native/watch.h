@@ -28,7 +28,7 @@ struct job {
     int find_arch, always_entrypoint, workload_count;
     struct words entrypoint, cupti, caches, programs;
     struct words variables; // all that have values, as NAME=VALUE
-    struct patterns by_design, probers;
+    struct patterns by_design;
     struct workload *workloads;
 };
 
@@ -54,20 +54,23 @@ struct process {
     pid_t id;
     int output, has_ended, exit_code; // the code is minus the signal, if one ended it
     double last_output;
+    uint64_t printed; // bytes
     char tail[4 * OUTPUT_KEPT];
 };
 
 struct clock {
     double began, last, sampled, announced, last_busy; // moments
     double spent, starved, ran, waited, last_ran, last_waited;
-    const char *table; // the file that a watched process has mapped
+    double last_listed;                                // when the mapped files were last noted
+    struct table *table;    // NULL if the processes are not watched
+    const char *table_file; // the end of its path; a watched process has mapped that file
     pid_t watched[MOST_KNOWN];
     char unwatched[PATH_SIZE]; // a program that used the GPU without it
 };
 
 pid_t start_process(struct process *process); // 0 in the child, like fork
 void run_words(const struct words *words);    // in that child
-void start_clock(struct clock *clock, const char *table);
+void start_clock(struct clock *clock);
 void wait_a_moment(struct clock *clock, struct process *first, struct process *second);
 int is_overdue(const struct clock *clock, double timeout);
 void wait_for(struct process *process, struct clock *clock, double timeout);
@@ -78,7 +81,7 @@ void put_ending(struct process *process);
 // gpu.c
 int find_gpu(void);
 int probe_gpu(void);
-int run_canary(void);
+int run_canary(const char *name);
 int compile_into_cache(const char *path);
 
 // main.c
@@ -86,4 +89,24 @@ extern volatile int is_told_to_stop;
 int hides_gpus(void);
 
 // workload.c
+struct run {
+    char folder[PATH_SIZE - 64], table_path[PATH_SIZE - 16], clients_path[PATH_SIZE];
+    const char *cupti;
+    struct table *table;
+    struct clock clock;
+    struct process main, exercise;
+    const struct workload *workload;
+    struct words command;
+    int tries, was_stopped, left_processes;
+    int kept_own_cache; // the driver could not be kept from a cache that the program named
+    double last_work, last_count, last_launch;
+    uint64_t last_launches, before_exercise;
+    uint64_t printed_before_launch; // bytes, when the last kernel was launched
+    int64_t unsent_packets;         // that had no network to go to
+};
+
 void run_workloads(void);
+
+// report.c
+uint64_t count_launches(struct table *table);
+void report_run(struct run *run, const char *event, const char *name);

@@ -1,4 +1,4 @@
-// Runs the canaries and then each workload under watch, and reports what the table holds.
+// Runs the canaries and then each workload under watch, with JIT off and then, if need be, on.
 #include "watch.h"
 
 #include <fcntl.h>
@@ -6,28 +6,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-enum { STOP_SECONDS = 30, LINGER_SECONDS = 3, MOST_REFUSALS = 100 };
-
-struct run {
-    char folder[PATH_SIZE - 64], table_path[PATH_SIZE - 16], clients_path[PATH_SIZE];
-    struct table *table;
-    struct clock clock;
-    struct process main, exercise;
-    const struct workload *workload;
-    struct words command;
-    int tries, was_stopped, left_processes;
-    double last_work, last_count;
-    uint64_t last_launches, before_exercise;
-};
+enum { STOP_SECONDS = 30, LINGER_SECONDS = 3 };
 
 static const char *cupti;
-
-static uint64_t total(struct table *table, enum kind kind) {
-    uint64_t sum = 0;
-    for (int i = 0; i < rows_in(table); i++)
-        sum += table->rows[i].kind == kind ? table->rows[i].count : 0;
-    return sum;
-}
+static char warm_cache[PATH_SIZE]; // it holds the canary's PTX, compiled
 
 static struct table *new_table(const char *path, const char *folder, int jit) {
     int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -55,7 +37,10 @@ static void prepare(struct run *run, int jit) {
     SET_TEXT(run->clients_path, "%s-of-client", run->table_path);
     run->table = new_table(run->table_path, run->folder, jit);
     new_table(run->clients_path, run->folder, jit);
-    start_clock(&run->clock, strstr(run->table_path, "/watch-"));
+    run->cupti = cupti;
+    start_clock(&run->clock);
+    run->clock.table = run->table;
+    run->clock.table_file = strstr(run->table_path, "/watch-");
 }
 
 // node.sh adds the node's own values, at the end.
@@ -67,16 +52,16 @@ static char *with_value(char *variable) {
     return variable;
 }
 
-// In a child. The cache is on, but new: inject.c fills it for what uses the JIT by design.
+// In a child. The cache is on, but new: code.c fills it for what uses the JIT by design.
 static void set_variables(struct run *run) {
     char path[PATH_SIZE + 64];
-    for (int i = 0; i < run->workload->variables.count; i++)
-        putenv(with_value(run->workload->variables.each[i]));
     for (int i = 0; i < job.caches.count; i++) {
         SET_TEXT(path, "%s/%s", run->folder, job.caches.each[i]);
         mkdir(path, 0700);
         setenv(job.caches.each[i], path, 1);
     }
+    for (int i = 0; i < run->workload->variables.count; i++)
+        putenv(with_value(run->workload->variables.each[i]));
     setenv("CUDA_DISABLE_PTX_JIT", run->table->jit ? "0" : "1", 1);
     setenv("CUDA_DISABLE_JIT", run->table->jit ? "0" : "1", 1);
     unsetenv("CUDA_FORCE_PTX_JIT");
@@ -96,9 +81,15 @@ static void start(struct run *run, struct process *process, const struct words *
 }
 
 static void pass_time(struct run *run) {
+    uint64_t printed = run->main.printed;
+    double time = now();
     wait_a_moment(&run->clock, &run->main, &run->exercise);
+    if (atomic_exchange(&run->table->has_new_launch, 0)) {
+        run->printed_before_launch = printed;
+        run->last_launch = time;
+    }
     if (run->clock.sampled != run->last_count) {
-        uint64_t launches = total(run->table, LAUNCHED);
+        uint64_t launches = count_launches(run->table);
         // A thread that waits for a stuck kernel keeps a core busy, too.
         int computes = run->clock.last_busy > run->last_count && !run->table->waiting;
         int prints = run->main.last_output > run->last_count;
@@ -113,7 +104,7 @@ static void serve(struct run *run, const struct workload *workload) {
     struct process *exercise = &run->exercise, failed = {0};
     double longest = 0; // of the tries that failed
     while (!run->main.has_ended && !is_overdue(&run->clock, workload->timeout)) {
-        run->before_exercise = total(run->table, LAUNCHED);
+        run->before_exercise = count_launches(run->table);
         run->tries++;
         double started = now();
         start(run, exercise, &workload->exercise);
@@ -178,10 +169,29 @@ static void let_the_rest_end(struct run *run) {
     run->left_processes = has_children();
 }
 
+// Returns a counter in /proc/net/snmp, where a line of names comes before a line of values.
+static int64_t network_counter(const char *name) {
+    char *text = read_file("/proc/net/snmp", NULL);
+    char *place = text ? strstr(text, name) : NULL;
+    char *value = place ? strchr(place, '\n') : NULL;
+    for (; value && place > text && *place != '\n'; place--)
+        if (*place == ' ')
+            value = strchr(value + 1, ' ');
+    int64_t count = value ? strtoll(value, NULL, 10) : 0;
+    free(text);
+    return count;
+}
+
+// Counts the packets that had no route, or that nothing received, as a question to DNS may be.
+static int64_t count_unsent_packets(void) {
+    return network_counter(" OutNoRoutes") + network_counter(" NoPorts");
+}
+
 static void execute(struct run *run, const struct workload *workload, struct words command,
                     int jit) {
     prepare(run, jit);
     run->workload = workload, run->command = command;
+    int64_t unsent_before = count_unsent_packets();
     start(run, &run->main, &command);
     if (workload->exercise.count)
         serve(run, workload);
@@ -191,136 +201,67 @@ static void execute(struct run *run, const struct workload *workload, struct wor
     if (run->main.has_ended)
         let_the_rest_end(run);
     end_all_processes(&run->main, &run->exercise);
+    run->unsent_packets = count_unsent_packets() - unsent_before;
 }
 
-static int is_first_of_library(struct table *table, int index) {
-    const struct row *row = &table->rows[index];
-    for (int i = index - 1; i >= 0; i--)
-        if (table->rows[i].kind == row->kind && !strcmp(table->rows[i].library, row->library))
-            return 0;
-    return 1;
-}
-
-static void put_launches(struct run *run) {
-    struct table *table = run->table;
-    put_open("launches", '[');
-    for (int i = 0; i < rows_in(table); i++) {
-        const struct row *first = &table->rows[i];
-        if (first->kind != LAUNCHED || !is_first_of_library(table, i))
-            continue;
-        uint64_t count = 0, kernels = 0;
-        for (const struct row *row = first; row < table->rows + rows_in(table); row++)
-            if (row->kind == LAUNCHED && !strcmp(row->library, first->library))
-                count += row->count, kernels++;
-        put_open(NULL, '{');
-        put_text("library", first->library);
-        put_number("count", count);
-        put_number("kernels", kernels);
-        put_text("first_kernel", first->kernel);
-        put_number("first_seconds", first->first - run->clock.began);
-        put_close('}');
-    }
-    put_close(']');
-}
-
-// Those of libraries that probe come last, so that they crowd out no other.
-static void put_refusals(struct table *table) {
-    int count = 0;
-    put_open("refusals", '[');
-    for (int of_probers = 0; of_probers < 2; of_probers++) {
-        for (const struct row *row = table->rows; row < table->rows + rows_in(table); row++) {
-            if (row->kind != REFUSED || matches(&job.probers, row->library) != of_probers)
-                continue;
-            if (count++ >= MOST_REFUSALS)
-                continue;
-            put_open(NULL, '{');
-            put_text("call", row->call);
-            put_number("code", row->code);
-            put_text("library", row->library);
-            put_text("kernel", row->kernel);
-            put_number("count", row->count);
-            put_flag("replaced", row->is_replaced);
-            put_close('}');
-        }
-    }
-    put_close(']');
-    put_flag("overflowed", count > MOST_REFUSALS || table->used > MOST_ROWS);
-}
-
-static void put_names(const char *key, struct table *table, enum kind kind) {
-    put_open(key, '[');
-    for (const struct row *row = table->rows; row < table->rows + rows_in(table); row++)
-        if (row->kind == kind)
-            put_text(NULL, kind == GPU ? row->kernel : row->library);
-    put_close(']');
-}
-
-static void report(struct run *run, const char *event, const char *name) {
-    begin_event(event);
-    put_text("name", name);
-    put_text("cupti", cupti);
-    put_flag("jit", run->table->jit);
-    put_words("command", &run->command);
-    put_number("seconds", run->clock.last - run->clock.began);
-    put_number("starved", run->clock.starved);
-    if (run->last_work)
-        put_number("idle", run->clock.last > run->last_work ? run->clock.last - run->last_work : 0);
-    put_flag("left_processes", run->left_processes);
-    put_ending(&run->main);
-    put_number("processes", run->table->processes);
-    put_flag("intact", !run->table->changed);
-    put_text("trouble", run->table->trouble);
-    put_text("unwatched", run->clock.unwatched);
-    put_launches(run);
-    put_refusals(run->table);
-    put_names("gpus", run->table, GPU);
-    put_names("compiled", run->table, COMPILED);
-    put_names("loaded", run->table, LOADED);
-    if (run->tries) {
-        put_open("exercise", '{');
-        put_number("tries", run->tries);
-        put_number("launches", total(run->table, LAUNCHED) - run->before_exercise);
-        put_flag("stopped_server", run->was_stopped);
-        put_ending(&run->exercise);
-        put_close('}');
-    }
-    end_event();
-}
-
-// Whether the driver refused PTX. `of_any` counts the libraries that probe with it, too.
-static int lacked_jit(struct table *table, int of_any) {
+// Returns whether the driver refused PTX. `even_empty` counts PTX whose kernels do nothing, too.
+static int lacked_jit(struct table *table, int even_empty) {
     for (const struct row *row = table->rows; row < table->rows + rows_in(table); row++)
         if (row->kind == REFUSED && row->code == JIT_DISABLED &&
-            (of_any || row->kernel[0] || !matches(&job.probers, row->library)))
+            (even_empty || row->empty < row->count))
             return 1;
     return 0;
 }
 
 static int is_worth_a_try_with_jit(struct run *run) {
     int ended_well = run->tries ? run->was_stopped : run->main.has_ended && !run->main.exit_code;
-    return lacked_jit(run->table, !ended_well || !total(run->table, LAUNCHED));
+    return lacked_jit(run->table, !ended_well || !count_launches(run->table));
+}
+
+// Runs the canary: a kernel of PTX whose name no cache of the image can hold. `cache`, unless it
+// is NULL, is a cache that the canary names as its own.
+static void execute_canary(struct run *run, int jit, const char *cache) {
+    static char program[PATH_SIZE + 8], name[64], variable[PATH_SIZE + 32];
+    static struct workload canary = {.timeout = 120};
+    if (!canary.command.count) {
+        SET_TEXT(program, "%s/watch", job.folder);
+        SET_TEXT(name, "canary_%d_%.0f", getpid(), now() * 1e6);
+        add_word(&canary.command, program);
+        add_word(&canary.command, "canary");
+        add_word(&canary.command, name);
+    }
+    canary.variables = (struct words){0};
+    if (cache) {
+        SET_TEXT(variable, "CUDA_CACHE_PATH=%s", cache);
+        add_word(&canary.variables, variable);
+    }
+    execute(run, &canary, canary.command, jit);
 }
 
 // Takes the first CUPTI that sees a refusal with JIT off, and a launch with it on.
 static int choose_cupti(void) {
     static struct run run;
-    char own[PATH_SIZE + 8];
-    SET_TEXT(own, "%s/watch", job.folder);
-    struct workload canary = {.timeout = 120};
-    add_word(&canary.command, own);
-    add_word(&canary.command, "canary");
     for (int i = 0; i < job.cupti.count; i++) {
         cupti = job.cupti.each[i];
-        execute(&run, &canary, canary.command, 0);
-        report(&run, "canary", "canary");
+        execute_canary(&run, 0, NULL);
+        report_run(&run, "canary", "canary");
         if (!lacked_jit(run.table, 1) || run.table->trouble[0])
             continue;
-        execute(&run, &canary, canary.command, 1);
-        report(&run, "canary", "canary");
-        if (total(run.table, LAUNCHED) == 1)
+        execute_canary(&run, 1, NULL);
+        report_run(&run, "canary", "canary");
+        SET_TEXT(warm_cache, "%s", run.table->cache);
+        if (count_launches(run.table) == 1)
             return 1;
     }
     return 0;
+}
+
+// Returns whether inject.so keeps this driver from a cache that a program names. The canary names
+// a cache that holds its own PTX, compiled, and must be refused all the same.
+static int can_replace_cache(void) {
+    static struct run run;
+    execute_canary(&run, 0, warm_cache);
+    return run.table->had_own_cache && lacked_jit(run.table, 1) && !count_launches(run.table);
 }
 
 void run_workloads(void) {
@@ -338,10 +279,11 @@ void run_workloads(void) {
         put_text("name", each->name);
         end_event();
         execute(&run, each, command_of(each), 0);
-        report(&run, "workload", each->name);
+        run.kept_own_cache = run.table->had_own_cache && !can_replace_cache();
+        report_run(&run, "workload", each->name);
         if (is_worth_a_try_with_jit(&run)) {
             execute(&run, each, command_of(each), 1);
-            report(&run, "workload", each->name);
+            report_run(&run, "workload", each->name);
         }
     }
 }
