@@ -56,7 +56,7 @@ def issue_certificate(request: Request, run: Run, scan: ScanSummary) -> Certific
         loaded=loaded,
         runtime_ptx=sorted(jit_components),
         checks=list(judgement.checks),
-        workloads=list(workload_results(record, question, judgement.checks)),
+        workloads=list(workload_results(record, scan, question, judgement.checks)),
         sweeps=_sweeps(record, question, judgement.checks),
         scan=scan,
         record=record,

@@ -56,7 +56,7 @@ def judge_workloads(
     watcher_error = _watcher_not_proven(record, question)
     for workload in question.workloads:
         name = workload.check_name
-        run, run_with_jit = _runs_of(record, workload)
+        run, run_with_jit = _runs_of(record, scan, workload)
         seconds = run.seconds if run else 0
         failure = (
             watcher_error
@@ -70,7 +70,7 @@ def judge_workloads(
         elif run:
             for remark in run_warnings(workload, run):
                 violations.append(remark.about(name))
-            status: CheckStatus = "runtime-ptx" if run.compiled else "native"
+            status: CheckStatus = "runtime-ptx" if run.compiled or run.jit else "native"
             results.append(CheckResult(name, status, seconds))
     return results, violations
 
@@ -82,6 +82,7 @@ def workload_jit_components(record: Record, results: Sequence[CheckResult]) -> s
     for run in record.workloads:
         if f"workload.{run.name}" in passed:
             libraries += run.compiled
+            libraries += [source.file for source in run.jitted or ()]
     components = set()
     for component, glob in bundled("watcher")["by_design"].items():
         if any(is_one_of(library, [glob]) for library in libraries):
@@ -90,12 +91,12 @@ def workload_jit_components(record: Record, results: Sequence[CheckResult]) -> s
 
 
 def workload_results(
-    record: Record, question: Question, checks: Sequence[CheckResult]
+    record: Record, scan: ScanSummary, question: Question, checks: Sequence[CheckResult]
 ) -> Iterator[WorkloadResult]:
     """Yields the certificate's summary of each workload that ran and was judged."""
     statuses = {check.name: check.status for check in checks}
     for workload in question.workloads:
-        run, _ = _runs_of(record, workload)
+        run, _ = _runs_of(record, scan, workload)
         if run is None or workload.check_name not in statuses:
             continue
         busiest_first = sorted(run.launches, key=lambda launches: -launches.count)
@@ -115,10 +116,30 @@ def workload_results(
         )
 
 
-def _runs_of(record: Record, workload: Workload) -> tuple[Watched | None, Watched | None]:
-    """Returns a workload's run with JIT off, and its run with JIT on. Either may be None."""
+def _runs_of(
+    record: Record, scan: ScanSummary, workload: Workload
+) -> tuple[Watched | None, Watched | None]:
+    """Returns the run of a workload that is judged, and the run with JIT on to compare it with.
+
+    The run with JIT off is judged, unless all the PTX that the workload needs has a waiver. Then
+    the run with JIT on is judged alone. Either run may be None.
+    """
     runs = {run.jit: run for run in record.workloads if run.name == workload.name}
-    return runs.get(False), runs.get(True)
+    run, run_with_jit = runs.get(False), runs.get(True)
+    waived_files = [f"{record.prefix or ''}/{path}" for path in scan.jit_files]
+    if run and run_with_jit and _ran_only_waived_ptx(run_with_jit, waived_files):
+        return run_with_jit, None
+    return run, run_with_jit
+
+
+def _ran_only_waived_ptx(run_with_jit: Watched, waived_files: Sequence[str]) -> bool:
+    """Returns True if a run launched PTX of the waived files, and no other PTX that is barred."""
+    by_design = list(bundled("watcher")["by_design"].values())
+    files = []
+    for source in run_with_jit.jitted or ():
+        if source.launched and not is_one_of(source.file, by_design):
+            files.append(source.file)
+    return bool(files) and all(file in waived_files for file in files)
 
 
 def _watcher_not_proven(record: Record, question: Question) -> Violation | None:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from imagesmith._util.text import size
+from imagesmith._util.text import duration, size
 from imagesmith.history.snapshot import Snapshot
 from imagesmith.model.verdict import CheckResult
 from imagesmith.model.versions import numbers
+from imagesmith.model.watched import Watched
+from imagesmith.scan.kernels import demangled
 
 _STEERS_CUDA = re.compile(
     r"(CUDA|CUDNN|CUBLAS|NVIDIA|NCCL|LD|TORCH|PYTORCH|TRITON|XLA|JAX|TF|CUPY|VLLM|BNB)_.*"
@@ -18,6 +20,11 @@ _FAULTS = ("failed", "jit-only", "error")
 # A check's time counts as changed only if it differs by both of these.
 _LEAST_FACTOR = 2
 _LEAST_SECONDS = 0.5
+# The same for a workload's use of the GPU. Its busy time is an estimate.
+_LEAST_BUSY_FACTOR = 1.5
+_LEAST_BUSY_SECONDS = 0.005
+_LEAST_MEMORY_FACTOR = 1.1
+_LEAST_MEMORY_BYTES = 10**7
 # Among the changes that could explain a failure, the likeliest kinds come first.
 _KINDS = (
     "check",
@@ -31,6 +38,9 @@ _KINDS = (
     "variable",
     "python",
     "time",
+    "gpu-time",
+    "gpu-memory",
+    "kernel",
     "size",
 )
 
@@ -58,6 +68,8 @@ def changes(old: Snapshot, new: Snapshot) -> list[Change]:
     ]
     for arch in old.checks.keys() & new.checks.keys():
         differences += _check_changes(arch, old.checks[arch], new.checks[arch])
+    for arch in old.workloads.keys() & new.workloads.keys():
+        differences += _workload_changes(arch, old.workloads[arch], new.workloads[arch])
     return sorted(differences, key=lambda change: (not change.suspect, _KINDS.index(change.kind)))
 
 
@@ -136,7 +148,7 @@ def _check_changes(
         if old_status != after.status:
             is_fault = after.status in _FAULTS
             yield Change("check", label, old_status, after.status, is_fault, after.detail)
-        elif before and _times_differ(before.seconds, after.seconds):
+        elif before and _differ(before.seconds, after.seconds, _LEAST_FACTOR, _LEAST_SECONDS):
             is_slower = after.seconds > before.seconds
             old_time, new_time = f"{before.seconds:.2f} s", f"{after.seconds:.2f} s"
             yield Change("time", label, old_time, new_time, is_slower)
@@ -145,7 +157,59 @@ def _check_changes(
             yield Change("check", f"{name} on sm_{arch}", before.status, None, suspect=False)
 
 
-def _times_differ(first: float, second: float) -> bool:
-    """Returns True if two durations, in seconds, differ by more than noise would explain."""
-    short, long = sorted([first, second])
-    return long >= _LEAST_FACTOR * short and long - short >= _LEAST_SECONDS
+def _differ(first: float, second: float, least_factor: float, least_difference: float) -> bool:
+    """Returns True if two measurements differ by both the factor and the difference."""
+    low, high = sorted([first, second])
+    return high >= least_factor * low and high - low >= least_difference
+
+
+def _workload_changes(
+    arch: int, old: Sequence[Watched], new: Sequence[Watched]
+) -> Iterator[Change]:
+    """Yields the changes in how each workload used the GPU. Its last run is the one compared."""
+    old_runs = {run.name: run for run in old}
+    new_runs = {run.name: run for run in new}
+    for name, after in new_runs.items():
+        if name in old_runs:
+            yield from _gpu_use_changes(f"workload.{name} on sm_{arch}", old_runs[name], after)
+
+
+def _gpu_use_changes(label: str, old: Watched, new: Watched) -> list[Change]:
+    """Returns the busy time, the peak memory and the changed kernels, if any of these changed."""
+    if old.peak_memory is None or new.peak_memory is None:  # release 0.1.0 measured none of this
+        return []
+    old_busy, new_busy = old.busy_seconds or 0, new.busy_seconds or 0
+    old_memory, new_memory = old.peak_memory, new.peak_memory
+    busy_differs = _differ(old_busy, new_busy, _LEAST_BUSY_FACTOR, _LEAST_BUSY_SECONDS)
+    memory_differs = _differ(old_memory, new_memory, _LEAST_MEMORY_FACTOR, _LEAST_MEMORY_BYTES)
+    kernels = list(_kernel_changes(label, old.kernels, new.kernels, suspect=busy_differs))
+    if not (busy_differs or memory_differs or kernels):
+        return []
+    needs_more_memory = memory_differs and new_memory > old_memory
+    return [
+        Change("gpu-time", label, duration(old_busy), duration(new_busy), busy_differs),
+        Change("gpu-memory", label, size(old_memory), size(new_memory), needs_more_memory),
+        *kernels,
+    ]
+
+
+def _kernel_changes(
+    label: str, old: Sequence[str] | None, new: Sequence[str] | None, suspect: bool
+) -> Iterator[Change]:
+    """Yields a change for each kernel that came or went. None is a list that was too long."""
+    if old is None or new is None:
+        return
+    for name in _kernel_names(set(old) - set(new), others=new):
+        yield Change("kernel", label, name, None, suspect)
+    for name in _kernel_names(set(new) - set(old), others=old):
+        yield Change("kernel", label, None, name, suspect)
+
+
+def _kernel_names(symbols: set[str], others: Sequence[str]) -> list[str]:
+    """Returns the kernels' short names, each once, and marks those that `others` has in a variant.
+
+    A template has a symbol for each of its types and tile sizes, and they share one short name.
+    """
+    other_names = {demangled(symbol) for symbol in others}
+    names = sorted({demangled(symbol) for symbol in symbols})
+    return [f"a variant of {name}" if name in other_names else name for name in names]

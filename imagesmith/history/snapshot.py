@@ -14,6 +14,7 @@ from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.packages import component
 from imagesmith.model.verdict import CheckResult
 from imagesmith.model.versions import numbers, series
+from imagesmith.model.watched import Watched
 from imagesmith.scan.inventory import Inventory
 from imagesmith.scan.judge import ArchReport, ScanJudge
 from imagesmith.scan.listing import INTERPRETER, VERSION_FILE
@@ -40,10 +41,14 @@ class Snapshot:
     faults: Mapping[str, str]  # the messages of faults on any GPU, by code and subject
     bugs: Mapping[str, str]  # the messages of known bugs, by id
     checks: Mapping[int, Sequence[CheckResult]]  # of its latest run on each arch
+    workloads: Mapping[int, Sequence[Watched]]  # as they were watched in those runs
 
 
 def snapshot_of(
-    inventory: Inventory, gpus: Sequence[FleetGpu], checks: Mapping[int, Sequence[CheckResult]]
+    inventory: Inventory,
+    gpus: Sequence[FleetGpu],
+    checks: Mapping[int, Sequence[CheckResult]],
+    workloads: Mapping[int, Sequence[Watched]] | None = None,
 ) -> Snapshot:
     """Judges a scanned target on each GPU, and gathers all that `diff` compares."""
     judge = ScanJudge(inventory, inventory.extensions(()))
@@ -77,6 +82,7 @@ def snapshot_of(
         faults=_fault_messages(findings),
         bugs=_known_bugs(inventory, all_packages, gpus),
         checks=checks,
+        workloads=workloads or {},
     )
 
 

@@ -33,7 +33,7 @@ class Jitted(BaseModel):
     """A file whose PTX the driver compiled, in a run with JIT on."""
 
     file: str  # that held the PTX, or else the library that handed the PTX to the driver
-    launched: int  # how many different kernels of that PTX were launched
+    launched: int  # how many different kernels of that PTX may have been launched
 
 
 class Exercise(BaseModel):

@@ -87,7 +87,8 @@ def _take_snapshot(
     certificates = _published_certificates(opened, public_keys, progress)
     certificates.update(_stored_certificates(opened))
     checks = {arch: certificate.checks for arch, certificate in certificates.items()}
-    return snapshot_of(inventory, gpus, checks)
+    workloads = {arch: certificate.record.workloads for arch, certificate in certificates.items()}
+    return snapshot_of(inventory, gpus, checks, workloads)
 
 
 def _stored_certificates(opened: Opened) -> "dict[int, Certificate]":

@@ -132,6 +132,31 @@ def test_only_the_last_trouble_counts(built, keep, ending, verdict, code):
     assert (result["verdict"], codes(result)[0]) == (verdict, code)
 
 
+def test_a_waiver_lets_the_ptx_of_one_package_run(no_python, derive, keep):
+    def make_package(folder):
+        (folder / "site/oldops").mkdir(parents=True)
+        (info := folder / "site/oldops-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Name: oldops\nVersion: 1\n")
+        (info / "RECORD").write_text("oldops/libops.so,,\n")
+        nvcc = ["nvcc", "-shared", "-Xcompiler=-fPIC", "-arch=sm_75", PROGRAMS / "other.cu"]
+        subprocess.run([*nvcc, "-o", folder / "site/oldops/libops.so"], check=True)
+
+    site = "/opt/venv/lib/python3.12/site-packages"
+    image = derive(f"COPY faults/site {site}", prepare=make_package)
+    work = (
+        "import ctypes, torch; values = torch.zeros(32, dtype=torch.int32, device='cuda');"
+        f"ops = ctypes.CDLL('{site}/oldops/libops.so');"
+        "ops._Z12launch_otherPi(ctypes.c_void_p(values.data_ptr())); assert values.sum() == 320"
+    )
+    words = ["certify", image, *no_python[1:], "--waive", "jit:oldops", "--json", "--", "sh", "-c"]
+    waived = keep("workload-jit-waived", imagesmith(*words, f'python -c "{work}"').result)
+    more = imagesmith(*words, f'/others/ptx own; python -c "{work}"').result
+    assert (waived["verdict"], keep("workload-jit-beyond", more)["verdict"]) == (
+        "certified",
+        "jit-only",
+    )
+
+
 def test_a_training_script_with_an_fft_and_workers(built, keep):
     words = [
         "certify",

@@ -78,3 +78,24 @@ def test_checks_that_changed_their_outcome_or_time():
     assert changes(tested(good), tested(slow)) == [
         Change("time", f"{good[0].name} on sm_90", *times, True)
     ]
+
+
+def test_a_fall_back_to_a_slow_kernel_shows():
+    def ran(microseconds, memory, *kernels):
+        (run,) = captured("workload-healthy").record.workloads
+        measured = {"busy_microseconds": microseconds, "peak_memory": memory, "kernels": kernels}
+        runs = [run.model_copy(update=measured)]
+        return snapshot_of(Inventory(Tree("image")), [], {}, {90: runs})
+
+    fast = ran(100_000, 10**9, "_Z5flashPf", "_Z4gemmILi128EEvPf", "add")
+    slow = ran(900_000, 10**9, "_Z7softmaxPf", "_Z4gemmILi32EEvPf", "add")
+    assert [(c.kind, c.before, c.after, c.suspect) for c in changes(fast, slow)] == [
+        ("gpu-time", "100.0 ms", "900.0 ms", True),
+        ("kernel", "flash", None, True),
+        ("kernel", "a variant of gemm", None, True),
+        ("kernel", None, "a variant of gemm", True),
+        ("kernel", None, "softmax", True),
+        ("gpu-memory", "1.0 GB", "1.0 GB", False),
+    ]
+    assert changes(ran(100_000, 10**9, "add"), ran(120_000, 10**9 + 10**6, "add")) == []
+    assert changes(ran(None, None), slow) == []

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.tools
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     venv.create(tmp_path / "my env", symlinks=True)
     return tmp_path / "my env"
 
@@ -29,7 +30,6 @@ def certify(own_record, stand_ins, stand_in_watcher, folder, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_ins))
     monkeypatch.setenv("PATH", f"{stand_ins}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    monkeypatch.delenv("PYTHONPATH", raising=False)
 
     def run(workload, **more):
         (result,) = api.certify(folder, workload=workload, **more).results
@@ -106,6 +106,17 @@ def test_what_cannot_be_seen_is_an_error(certify, monkeypatch, workload, variabl
     monkeypatch.setenv(variable, "1")
     result = certify(workload)
     assert (result.verdict, result.findings[0].code) == ("error", code)
+
+
+@pytest.mark.parametrize("device", ["/dev/nvidia-uvm", "/dev/dxg"])
+def test_a_process_that_escapes_is_noticed_on_linux_and_wsl(certify, device):
+    with_own_devices = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*with_own_devices, "true"], check=False).returncode:
+        pytest.skip("this host gives no mount namespace")
+    escaped = f"env -u CUDA_INJECTION64_PATH DRIVER_DEVICE={device} program say:a say:b say:c"
+    script = f"program add; mount -t tmpfs none /dev && touch {device} && {escaped}"
+    result = certify([*with_own_devices, "sh", "-c", script])
+    assert (result.verdict, result.findings[0].code) == ("error", "not-watched")
 
 
 def test_a_limit_of_cupti_is_named(certify, monkeypatch):

@@ -205,7 +205,7 @@ static void after_success(const struct call *call, enum role role) {
     else if (role == LAUNCH)
         count_launch(call, call->kernel);
     else if (role == GRAPH_LAUNCH && has_graph_kernels)
-        count_launch(call, "a CUDA graph");
+        count_launch(call, GRAPH_NAME);
     else if (role == WAIT)
         collect_times();
     else if (role >= ALLOCATE && role <= UNMAP)

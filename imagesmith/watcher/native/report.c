@@ -69,9 +69,10 @@ static void put_kernels(struct table *table) {
     put_close(']');
 }
 
-static int was_launched(struct table *table, const char *kernel) {
+// Returns whether a kernel was launched. Any kernel may have been, within a graph.
+static int may_have_run(struct table *table, const char *kernel) {
     EACH_ROW(row, table, LAUNCHED) {
-        if (!strcmp(row->kernel, kernel))
+        if (!strcmp(row->kernel, kernel) || !strcmp(row->kernel, GRAPH_NAME))
             return 1;
     }
     return 0;
@@ -81,7 +82,7 @@ static void put_jitted_file(struct table *table, const struct row *first) {
     int launched = 0;
     EACH_ROW(row, table, JITTED) {
         if (!strcmp(row->library, first->library))
-            launched += !row->kernel[0] || was_launched(table, row->kernel);
+            launched += !row->kernel[0] || may_have_run(table, row->kernel);
     }
     put_open(NULL, '{');
     put_text("file", first->library);

@@ -12,6 +12,7 @@
 
 #define INJECTION_VARIABLE "CUDA_INJECTION64_PATH"
 #define TABLE_VARIABLE "IMAGESMITH_WATCH"
+#define GRAPH_NAME "a CUDA graph" // in place of a kernel's name
 
 enum { MOST_ROWS = 32768, MOST_PATTERNS = 32, MOST_PROCESSES = 256 };
 enum { PATH_SIZE = 512, UUID_SIZE = 48 };
