@@ -75,7 +75,7 @@ def _loaded_paths(record: Record) -> dict[str, set[str]]:
     paths_by_program: dict[str, list[str]] = {}
     for run in record.workloads:
         paths = paths_by_program.setdefault(f"The workload {run.name}", [])
-        paths += run.loaded
+        paths += run.loaded + run.mapped
         paths += [launches.library for launches in run.launches]
         paths += [refusal.library for refusal in run.refusals]
 
