@@ -51,6 +51,8 @@ class AptLock:
             for number, step in enumerate(steps):
                 if not isinstance(step, InstallDebs) or stage.name == "conda":  # it only downloads
                     continue
+                if not step.is_lockable:
+                    continue
                 before = self._versions(plan.base, names, engine)
                 names += step.packages
                 after = self._versions(plan.base, names, engine)

@@ -6,10 +6,13 @@ from pathlib import Path
 
 from imagesmith.builder import disk
 from imagesmith.builder.apt_lock import VERSION_IS_GONE
+from imagesmith.builder.library_lock import describe
+from imagesmith.builder.linked_libraries import Libraries, missing_libraries
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.warm_cache import warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.build_process import BuildError
+from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import InputError
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
@@ -43,11 +46,50 @@ class Builder(ABC):
     def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
         """Makes one attempt to build the cell's image, and returns the image."""
 
+    @abstractmethod
+    def _libraries_in(self, image: Image) -> Libraries:
+        """Returns the shared libraries in an image that this builder has just made."""
+
+    @abstractmethod
+    def _engine_for_apt(self) -> Engine:
+        """Returns an engine that is ready to build."""
+
+    def _forget(self, cell: Cell) -> None:  # noqa: B027
+        """Makes sure that no other image is derived from the cell's last image."""
+
     def tag(self, cell: Cell) -> str:
         """Returns the name that the cell's image has in the engine."""
         return build_tag(self.plan.matrix.name, cell.axes)
 
     def make(self, cell: Cell, pins: Pins, log: Log) -> Image:
+        """Builds the cell's image, and returns it.
+
+        Only the installed wheels show which system libraries they link to. If the image lacks any,
+        their packages are locked, and it is built again on the layers that it already has.
+        """
+        image = self._build_with_current_debs(cell, pins, log)
+        if cell.extras.dockerfile or not _has_binary_extras(pins):
+            return image
+        missing = missing_libraries(self._libraries_in(image))
+        if missing and self._add_libraries(cell, pins, missing):
+            self._forget(cell)
+            return self._build_with_current_debs(cell, pins, log)
+        return image
+
+    def _add_libraries(self, cell: Cell, pins: Pins, missing: Mapping[str, Sequence[str]]) -> bool:
+        """Arranges for apt to install the missing libraries. Returns False if it adds nothing."""
+        base = cell.base or self.plan.base
+        if self.locker.wheelhouse or not base.has_apt:
+            why = "A build with --wheelhouse" if self.locker.wheelhouse else "A base with no apt"
+            self._progress.notice(
+                f"{describe(missing)}. {why} installs no system packages: use a base that has them."
+            )
+            return False
+        engine = self._engine_for_apt()
+        local_base, _ = self._renderer.bases.fetched(engine, base)
+        return self._renderer.libraries.add(cell, pins, local_base, missing, engine)
+
+    def _build_with_current_debs(self, cell: Cell, pins: Pins, log: Log) -> Image:
         """Builds the cell's image, and returns it.
 
         If the mirror no longer has a locked apt package, locks apt's packages again and retries.
@@ -78,6 +120,15 @@ class Builder(ABC):
         if check_disk:
             for folder, needed in space_needs.items():
                 disk.check_space(folder, needed)
+
+
+def _has_binary_extras(pins: Pins) -> bool:
+    """Returns True if the user has added a package that may hold compiled code."""
+    for package in pins.stack.packages:
+        is_pure = all(name.endswith("-none-any.whl") for name in package.file_names)
+        if package.layer in ("extras", "built") and not is_pure:
+            return True
+    return False
 
 
 def writes_layers(requested_builder: str, plan: Plan, pushes: bool, has_cache: bool) -> bool:

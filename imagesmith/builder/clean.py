@@ -30,6 +30,7 @@ _CACHES = (
     "ca",
     "configs",
     "contexts",
+    "libraries",
     "copied-secrets",
     "digests",
     "fetched",

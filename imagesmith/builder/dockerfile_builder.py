@@ -19,6 +19,7 @@ from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.context import Context
 from imagesmith.builder.copied_secrets import record_copied_secrets, secrets_among
 from imagesmith.builder.dockerfile import stage_text
+from imagesmith.builder.linked_libraries import Libraries, libraries_in_engine
 from imagesmith.builder.own_dockerfile import job_in_place
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
@@ -75,6 +76,20 @@ class DockerfileBuilder(Builder):
     def abort(self) -> None:
         """Stops the builds that are running in the engine."""
         self._engine.abort()
+
+    def _libraries_in(self, image: Image) -> Libraries:
+        """Returns the shared libraries that the image's own Python finds in it."""
+        return libraries_in_engine(self._engine, image)
+
+    def _engine_for_apt(self) -> Engine:
+        """Returns the builder's engine, ready to build."""
+        with self._mutexes["builder"]:
+            self._engine.prepare_to_build()
+        return self._engine
+
+    def _forget(self, cell: Cell) -> None:
+        """Makes sure that the cell's last image serves as no sibling."""
+        self._first_image_by_stack.pop(cell.stack, None)
 
     def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
         """Returns the cell's image: an earlier one if nothing has changed, or else a new one."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from imagesmith.builder.apt_lock import AptLock
 from imagesmith.builder.context import Context
+from imagesmith.builder.library_lock import LibraryLock
 from imagesmith.builder.own_dockerfile import own_context
 from imagesmith.builder.render import context_of
 from imagesmith.builder.stages import plan_build
@@ -26,6 +27,7 @@ class Renderer:
     locker: Locker
     bases: BaseLock
     apt: AptLock
+    libraries: LibraryLock
 
     def for_engine(self, engine: Engine, cell: Cell, pins: Pins) -> tuple[Context, list[str]]:
         """Pulls the cell's bases. Returns a build folder for this engine, and the bases' ids."""
@@ -102,7 +104,9 @@ class Renderer:
 
     def _build_plan(self, cell: Cell, pins: Pins, base: BaseImage) -> BuildPlan:
         """Returns the stages and steps that build the cell on a base, without apt's versions."""
-        return plan_build(cell, pins, self.plan.matrix, base, bool(self.locker.wheelhouse))
+        libraries = self.libraries.step_for(cell, pins, base)
+        offline = bool(self.locker.wheelhouse)
+        return plan_build(cell, pins, self.plan.matrix, base, offline, libraries)
 
     def _base_names(self, cell: Cell) -> list[str]:
         """Lists the images that a cell is built from. The user's Dockerfile may have several."""

@@ -61,9 +61,19 @@ SHARED_STAGE = "cuda"
 _TOOLS = "/out/opt/tools"
 
 
-def plan_build(cell: Cell, pins: Pins, matrix: Matrix, base: BaseImage, offline: bool) -> BuildPlan:
-    """Returns the stages and steps that build the cell's image on `base`."""
-    planner = _StagePlanner(cell, pins, matrix, base, offline)
+def plan_build(
+    cell: Cell,
+    pins: Pins,
+    matrix: Matrix,
+    base: BaseImage,
+    offline: bool,
+    libraries: InstallDebs | None = None,
+) -> BuildPlan:
+    """Returns the stages and steps that build the cell's image on `base`.
+
+    `libraries` installs the system libraries that the cell's wheels link to.
+    """
+    planner = _StagePlanner(cell, pins, matrix, base, offline, libraries)
     stages = planner.helper_stages() + planner.image_stages()
     return BuildPlan(description_of(cell), base, offline, stages)
 
@@ -116,6 +126,7 @@ class _StagePlanner:
     matrix: Matrix
     base: BaseImage
     offline: bool
+    libraries: InstallDebs | None
 
     def helper_stages(self) -> list[Stage]:
         """Returns the stages that download Python, the CUDA compiler and the installer."""
@@ -349,6 +360,8 @@ class _StagePlanner:
         """Returns the steps between the packages and the user's code: checks, variables, user."""
         cell = self.cell
         steps: list[Step] = []
+        if self.libraries and not self.offline:  # after the wheels, whose layers are then reused
+            steps.append(self.libraries)
         if cell.extras.checks:
             steps.append(Copy(["checks"], CHECKS_FOLDER))
         steps.append(Copy([ANY_USER], f"{SITE_PACKAGES}/"))

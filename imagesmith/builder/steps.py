@@ -23,6 +23,7 @@ class InstallDebs:
     packages: Sequence[str]
     lock: str | None = None  # the name of the file in locks/ that lists `versions`
     versions: Sequence[str] = ()  # NAME=VERSION, of the packages and their dependencies
+    is_lockable: bool = True  # False for packages that a frozen lock does not know of
 
 
 @dataclass(frozen=True)

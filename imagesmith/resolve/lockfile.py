@@ -145,12 +145,20 @@ class Debs(_Strict):
     packages: list[Deb]
 
 
+class SystemLibraries(_Strict):
+    """The apt packages that hold the libraries which a stack's wheels link to."""
+
+    wheels: Sha256  # of the names of the stack's files
+    packages: list[Word]  # their versions are under `apt`
+
+
 class Lock(_Strict):
     """The whole lock file. Each section holds its entries by key."""
 
     format_version: Literal[1, 2] = Field(default=2, alias="schema")
     bases: dict[str, Base] = Field(default_factory=dict)
     apt: dict[str, Debs] = Field(default_factory=dict)
+    system_libraries: dict[str, SystemLibraries] = Field(default_factory=dict)
     choices: dict[str, Choice] = Field(default_factory=dict)
     refusals: dict[str, Refusal] = Field(default_factory=dict)
     stacks: dict[str, Stack] = Field(default_factory=dict)
@@ -186,7 +194,7 @@ def read_lock(path: Path) -> Lock:
 def write_lock(path: Path, lock: Lock) -> None:
     """Writes a lock file with sorted keys. Empty sections that format 1 lacks are left out."""
     data = lock.model_dump(by_alias=True, exclude_none=True)
-    later_sections = ("bases", "apt", "choices", "refusals")
+    later_sections = ("bases", "apt", "system_libraries", "choices", "refusals")
     for section in (*later_sections, "stacks", "conda", "tools"):
         data[section] = dict(sorted(data[section].items()))
     for section in later_sections:

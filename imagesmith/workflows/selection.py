@@ -74,13 +74,16 @@ class Selection:
     def renderer(self, plan: Plan) -> "Renderer":
         """Returns what locks the plan's cells, and turns them into Dockerfiles or build plans."""
         from imagesmith.builder.apt_lock import AptLock
+        from imagesmith.builder.library_lock import LibraryLock
         from imagesmith.builder.renderer import Renderer
         from imagesmith.resolve.locker import Locker
 
         locker = Locker(self._session, plan.base)
         if any(cell.pinned for cell in plan.cells):  # a run that locks nothing leaves no file
             locker.store_dead_ends(plan)
-        return Renderer(plan, locker, self.bases, AptLock(self.lock, self.network, self.progress))
+        apt = AptLock(self.lock, self.network, self.progress)
+        libraries = LibraryLock(self.lock, self.network, self.progress)
+        return Renderer(plan, locker, self.bases, apt, libraries)
 
     def notice_old_drivers(self, plan: Plan) -> None:
         """Says which drivers are left out, where neither the user nor the host has named one."""

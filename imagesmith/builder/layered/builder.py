@@ -25,6 +25,7 @@ from imagesmith.builder.layered.image_config import ImageConfig
 from imagesmith.builder.layered.layer import files_of
 from imagesmith.builder.layered.loading import Loader
 from imagesmith.builder.layered.wheel_layers import WheelLayers, is_cached
+from imagesmith.builder.linked_libraries import Libraries, libraries_in_layers
 from imagesmith.builder.render import context_of
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.steps import BuildPlan, InstallWheels, SetLabels
@@ -109,6 +110,17 @@ class LayerBuilder(Builder):
             return self._load(cell, warmed_image, self.tag(cell))
 
         return warm_image(certifier, image, self.tag(cell), log, add_files)
+
+    def _libraries_in(self, image: Image) -> Libraries:
+        """Returns the image's shared libraries, from the listings made as its layers were read."""
+        return libraries_in_layers(image)
+
+    def _engine_for_apt(self) -> Engine:
+        """Connects to the engine, and makes it ready to build."""
+        with self._mutex:
+            engine = self._engine()
+            engine.prepare_to_build()
+        return engine
 
     def _build(self, cell: Cell, pins: Pins, log: Log) -> Image:
         """Assembles the cell's image in the cache, and loads it into the engine if that is set."""
