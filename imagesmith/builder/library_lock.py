@@ -116,7 +116,7 @@ def choose_providers(lines: Sequence[str], libraries: Sequence[str]) -> dict[str
 
     Of several packages, the shortest name is the plain one: the others add a variant to it.
     """
-    candidates = defaultdict(set)
+    candidates: defaultdict[str, set[str]] = defaultdict(set)
     for line in lines:
         match = _PROVIDERS.search(f" {line.rstrip()}")
         if match and match[1] in libraries:

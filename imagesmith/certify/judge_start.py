@@ -33,6 +33,7 @@ _REMEDIES = {
     "refusal": "Install what it asks for.",
     "library": "Install that library, or rebuild the file against the image's own.",
     "syntax": "Fix the file, or use the Python that it is written for.",
+    "script": "Copy that file into the image.",
 }
 _WAIVE = f"If it gets that only where it is deployed, pass --waive {START_WAIVER}."
 
@@ -48,6 +49,9 @@ def judge_start(record: Record) -> Iterator[Violation]:
     elif start.refusal:
         message = f"The image's command was not started. {start.refusal}"
         yield violation("error", "engine-error", message, "Check that `docker run IMAGE` works.")
+    elif raised := _raised_by_a_package(start):
+        message = f"{_subject(start)} ends in an import, with {_describe(raised).rstrip('.')}."
+        yield warning("start-unproven", message, "Check that it runs where it is deployed.")
     elif start.exit_code and start.exit_code - 128 in _CRASHES:
         message = f"{_subject(start)} crashed: {signal.strsignal(start.exit_code - 128)}."
         yield warning("start-unproven", message, "Check that it runs where it is deployed.")
@@ -135,6 +139,17 @@ def _fatal_import(start: Start) -> Violation | None:
             return _unproven(message)
         remedy = _REMEDIES[raised.kind]
         return _fault_unless_supplied(start, raised.message, "import-failed", message, remedy)
+    return None
+
+
+def _raised_by_a_package(start: Start) -> Raised | None:
+    """Returns an exception of any type that ended the command as a package was being imported.
+
+    Its type does not tell a broken package from a package that lacks a GPU or a variable.
+    """
+    for chain in start.raised:
+        if chain[0].in_package_import and not _lacks_the_driver(chain):
+            return chain[0]
     return None
 
 

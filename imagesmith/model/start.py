@@ -8,8 +8,8 @@ START_WAIVER = "start"
 
 # module: a module was not found. import: Python could not finish an import.
 # refusal: an ImportError that a program raised itself. library: ctypes could not load or look up.
-# syntax: a source file could not be compiled.
-ExceptionKind = Literal["module", "import", "refusal", "library", "syntax", "other"]
+# syntax: a source file could not be compiled. script: the file to run was not found.
+ExceptionKind = Literal["module", "import", "refusal", "library", "syntax", "script", "other"]
 
 
 class Raised(BaseModel):
@@ -19,6 +19,7 @@ class Raised(BaseModel):
     message: str
     kind: ExceptionKind = "other"
     is_cause: bool = True  # False if it was merely being handled when the last one was raised
+    in_package_import: bool = False  # an installed package was being imported
 
 
 class Start(BaseModel):

@@ -29,9 +29,11 @@ _LONGEST_SECONDS = 60
 _KEPT_OUTPUT = 16_000  # bytes that are searched for a traceback
 _STORED_OUTPUT = 1500  # characters
 _MOST_FILES = 5000
+# The frames, type and message of a traceback, and at most one line that follows it.
 _FINAL_TRACEBACK = re.compile(
-    r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+([\w.]+)(?:: (.*))?\n?\Z", re.MULTILINE
+    r"Traceback \(most recent call last\):\n((?:[ \t].*\n)+)([\w.]+)(?:: (.*))?(\n+.+)?\n*\Z"
 )
+_CHAINED_EXCEPTION = re.compile(r"(?m)^([\w.]+): (.*)\n\n(?:During handling|The above exception)")
 _KINDS_BY_TYPE: dict[str, ExceptionKind] = {
     "ModuleNotFoundError": "module",
     "ImportError": "import",
@@ -54,7 +56,7 @@ def start_image(engine: Engine, request: Request, gpu: GpuPassthrough = NO_GPU) 
     hooked = _Observer(token, RUNNING_SECONDS)
     hooked.run(engine, _with_hook(sandbox, request, token))
     plain = hooked
-    if hooked.exit_code and hooked.has_exceptions:
+    if hooked.exit_code and (hooked.has_exceptions or _final_traceback(hooked)):
         plain = _Observer(token, hooked.seconds + RUNNING_SECONDS)
         plain.run(engine, sandbox)
 
@@ -131,24 +133,51 @@ def _final_exceptions(hooked: "_Observer", plain: "_Observer") -> list[list[Rais
     The hook's account counts if the plain start ended in the same way. Otherwise, or where the
     command kept the hook out, the traceback at the very end of the output counts.
     """
-    printed = _final_traceback(plain.output) if plain.exit_code == 1 else None
+    printed = _final_traceback(plain)
     chains = []
     if plain.exit_code == hooked.exit_code:
         chains = hooked.final_chains()
-    reported_types = {chain[0].type for chain in chains}
-    if printed and printed.type not in reported_types:
-        return [[printed]]
+    reported_types = {raised.type for chain in chains for raised in chain}
+    is_uncaught = plain.exit_code == 1 and printed is not None
+    if printed and printed.type not in reported_types and (is_uncaught or not chains):
+        return [[printed, *_printed_before(plain.output)]]
     return chains
 
 
-def _final_traceback(output: str) -> Raised | None:
-    """Returns the exception of the traceback with which `output` ends, if it ends with one."""
-    match = _FINAL_TRACEBACK.search(output)
+def _final_traceback(run: "_Observer") -> Raised | None:
+    """Returns the exception that ended a run, if the output ends with its traceback.
+
+    Python exits with 1 after such a traceback. A server or a launcher may rather catch what an
+    application raised, print that, say one more line, and exit as it likes.
+    """
+    match = _FINAL_TRACEBACK.search(run.output)
     if not match:
         return None
-    name = match[1].rpartition(".")[2]
-    message = printable(match[2] or "")[:400]
+    frames, name, message, next_line = match.groups()
+    is_uncaught = run.exit_code == 1 and not next_line
+    if not is_uncaught and not _was_caught_by_launcher(frames):
+        return None
+    name = name.rpartition(".")[2]
+    message = printable(message or "")[:400]
     return Raised(type=name, message=message, kind=_KINDS_BY_TYPE.get(name, "other"))
+
+
+def _printed_before(output: str) -> list[Raised]:
+    """Returns the exceptions that the output's tracebacks show as having led to later ones."""
+    earlier = []
+    for name, message in _CHAINED_EXCEPTION.findall(output):
+        earlier.append(Raised(type=name, message=printable(message)[:400], is_cause=False))
+    return earlier
+
+
+def _was_caught_by_launcher(frames: str) -> bool:
+    """Returns True if an installed package caught an exception that other code had raised.
+
+    Code that can do without an import catches the exception itself.
+    """
+    files = re.findall(r'File "([^"<]+)"', frames)
+    catcher = re.match(r".*-packages/[^/]+/", files[0]) if files else None
+    return catcher is not None and not files[-1].startswith(catcher[0])
 
 
 @dataclass

@@ -13,6 +13,7 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:  # the program may have its own modules under these names
+    from types import TracebackType
     from typing import Any, Callable, Dict, List, Optional, Set
 
 _POLL_SECONDS = 0.25
@@ -30,8 +31,11 @@ class _Reporter:
 
     def install(self) -> None:
         """Reports the start of the process, and arranges to report its imports and its end."""
-        is_one_liner = getattr(sys, "argv", [""])[:1] == ["-c"]
-        self._send("began", one_liner=is_one_liner, tried_network=_has_tried_network())
+        script = getattr(sys, "argv", [""])[0]
+        self._send("began", one_liner=script == "-c", tried_network=_has_tried_network())
+        if _is_absent_script(script):
+            path = os.path.abspath(script)
+            self._send("raised", depth=0, type="FileNotFoundError", message=path, kind="script")
         sys.exit = self._noting_exception(sys.exit)
         if hasattr(builtins, "exit"):
             builtins.exit = self._noting_exception(builtins.exit)
@@ -97,19 +101,58 @@ class _Reporter:
         while error is not None and len(chain) < _LONGEST_CHAIN:
             self._send("raised", depth=len(chain), is_cause=is_cause, **_facts_of(error))
             chain.append(error)
-            # `raise ... from None` also stands for the exception that it hides.
-            is_cause = is_cause and error.__suppress_context__
+            is_cause = is_cause and _stands_for_earlier(error)
             error = error.__cause__ or error.__context__
         self._send("ended", tried_network=not chain and _has_tried_network())
+
+
+def _is_absent_script(script: str) -> bool:
+    """Returns True if Python is to run a file that is missing from a folder with other files.
+
+    An empty or absent folder is rather a place for a mount.
+    """
+    if not script or script.startswith("-") or os.path.exists(script):
+        return False
+    folder = os.path.dirname(os.path.abspath(script))
+    return os.access(folder, os.R_OK) and bool(os.listdir(folder))
+
+
+def _stands_for_earlier(error: BaseException) -> bool:
+    """Returns True if the exception was raised in place of the exception before it.
+
+    That is so after `raise ... from`, and after a `raise` in the very block that caught the other.
+    """
+    if error.__suppress_context__:
+        return True
+    caught = error.__context__ and error.__context__.__traceback__
+    places = _places_of(error)
+    if not caught or not places or places[-1].tb_frame is not caught.tb_frame:
+        return False
+    import opcode  # only now, or the program could not have a module of this name
+
+    instruction = places[-1].tb_frame.f_code.co_code[places[-1].tb_lasti]
+    return opcode.opname[instruction] == "RAISE_VARARGS"
+
+
+def _places_of(error: BaseException) -> "List[TracebackType]":
+    """Returns the entries of an exception's traceback, with the place that raised it last."""
+    places = []
+    traceback = error.__traceback__
+    while traceback:
+        places.append(traceback)
+        traceback = traceback.tb_next
+    return places
 
 
 def _facts_of(error: BaseException) -> "Dict[str, Any]":
     """Returns an exception's type and message, and which part of Python raised it, if any did."""
     raised_in = ""
-    traceback = error.__traceback__
-    while traceback:
-        raised_in = traceback.tb_frame.f_globals.get("__name__", "")
-        traceback = traceback.tb_next
+    in_package_import = False
+    for place in _places_of(error):
+        raised_in = place.tb_frame.f_globals.get("__name__", "")
+        code = place.tb_frame.f_code
+        is_import = code.co_name == "<module>" and raised_in != "__main__"
+        in_package_import |= is_import and "-packages/" in code.co_filename
 
     kind = "other"
     if isinstance(error, ModuleNotFoundError) or raised_in == "runpy":
@@ -121,8 +164,12 @@ def _facts_of(error: BaseException) -> "Dict[str, Any]":
         kind = "library"
     elif isinstance(error, SyntaxError) and os.path.isfile(error.filename or ""):
         kind = "syntax"
-    message = str(error).strip()[:_LONGEST_TEXT]
-    return {"type": type(error).__name__, "message": message, "kind": kind}
+    return {
+        "type": type(error).__name__,
+        "message": str(error).strip()[:_LONGEST_TEXT],
+        "kind": kind,
+        "in_package_import": in_package_import,
+    }
 
 
 def _is_inside_import() -> bool:

@@ -78,7 +78,7 @@ def linked_to(library, folder):
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("builder", ["dockerfile", "layers"])
+@pytest.mark.parametrize("builder", ["dockerfile", pytest.param("layers", marks=pytest.mark.slow)])
 def test_a_build_adds_and_locks_them_and_runs_as_anybody(docker, index, matrix, tmp_path, builder):
     files = {
         "viewer/core.abi3.so": linked_to("libpopt.so.0", tmp_path),

@@ -28,12 +28,24 @@ except ImportError:
     parser.add_argument("model")
     parser.parse_args()
 """
+SERVER = """
+import sys, traceback
+try:
+    import late
+except Exception:
+    traceback.print_exc()
+print("Startup failed.", file=sys.stderr)
+sys.exit(3)
+"""
 FILES = {
     "crlf.sh": '#!/bin/sh\r\nexec "$@"\r\n',
     "plain.sh": '#!/bin/sh\nexec "$@"\n',
     "no_shebang.sh": 'exec "$@"\n',
     "late.py": "import time\ntime.sleep(0.5)\nimport absent\n",
     "gives_up.py": "import sys\ntry:\n    import absent\nexcept ImportError:\n    sys.exit('no')\n",
+    "translates.py": "try:\n    import absent\nexcept ImportError:\n    raise OSError('no app')\n",
+    "falls_back.py": "try:\n    import absent\nexcept ImportError:\n    {}['TOKEN']\n",
+    "lib/site-packages/server/__init__.py": SERVER,
     "catches.py": CATCHES,
     "variable.py": "import os\nos.environ['TOKEN']\n",
     "dlopen.py": "import ctypes, sys\nctypes.CDLL(sys.argv[1])\n",
@@ -58,6 +70,12 @@ AT_FAULT = {
     "import in a wrapper": (shell("python3 late.py; s=$?; echo done; exit $s"), "import-failed"),
     "isolated Python": ('CMD ["python3", "-I", "late.py"]', "import-failed"),
     "gives up": ('CMD ["python3", "gives_up.py"]', "import-failed"),
+    "other exception": ('CMD ["python3", "translates.py"]', "import-failed"),
+    "caught by a server": (
+        'ENV PYTHONPATH=lib/site-packages\nCMD ["python3", "-c", "import server"]',
+        "import-failed",
+    ),
+    "no such script": ('CMD ["python3", "absent.py"]', "import-failed"),
     "no such module": ('CMD ["python3", "-m", "absent"]', "import-failed"),
     "dlopen": ('CMD ["python3", "dlopen.py", "libGL.so.1"]', "import-failed"),
 }
@@ -66,6 +84,8 @@ NOT_AT_FAULT = {
     "server": ('CMD ["python3", "-m", "http.server"]', None),
     "argument": ('CMD ["python3", "catches.py"]', None),
     "variable": ('CMD ["python3", "variable.py"]', None),
+    "variable in a fallback": ('CMD ["python3", "falls_back.py"]', None),
+    "code to be mounted": ('WORKDIR /work\nCMD ["python3", "train.py"]', None),
     "program in a variable": (shell('exec "$APP"'), None),
     "driver": ('CMD ["./needs-libcuda.so.1"]', None),
     "driver by dlopen": ('CMD ["python3", "dlopen.py", "libcuda.so.1"]', None),
@@ -90,7 +110,7 @@ def program_needing(library, folder):
 
 @pytest.fixture
 def app(derive, tmp_path):
-    (tmp_path / "derived/lib").mkdir(parents=True)
+    (tmp_path / "derived/lib/site-packages/server").mkdir(parents=True)
     files = dict(FILES)
     for library in ("libGL.so.1", "libcuda.so.1"):
         files[f"needs-{library}"] = program_needing(library, tmp_path)
