@@ -73,6 +73,8 @@ def judge_unused_code(scan: ScanSummary, record: Record) -> Iterator[Violation]:
 def _loaded_paths(record: Record) -> dict[str, set[str]]:
     """Returns the binaries that each of the user's programs loaded, by the scan's paths."""
     paths_by_program: dict[str, list[str]] = {}
+    if record.start:
+        paths_by_program["The image's command"] = record.start.mapped
     for run in record.workloads:
         paths = paths_by_program.setdefault(f"The workload {run.name}", [])
         paths += run.loaded + run.mapped

@@ -90,6 +90,7 @@ def test_a_package_that_needs_a_driver_is_not_broken(certify, compiled, tmp_path
     result = certify(files | {"eager/kernels.so": on_driver, "lazy/kernels.so": on_driver})
     assert (result["verdict"], by_package(result)) == ("inspected", {"eager": "needs-gpu"})
     covers = {"tested": [], "loaded": ["lazy", "torch"], "scanned": ["eager"], "left_out": []}
+    assert result["covers"].pop("start").startswith("`bash`, with no GPU, exited with 0")
     assert result["covers"] == covers | {"workloads": []}
 
 
