@@ -82,7 +82,8 @@ class LibraryRules:
         arch = _first_arch_within(self.archs, row.ptx_only)
         if arch:
             message = f"{release} has only PTX for sm_{arch}, so the image will be jit-only."
-            finding = Finding("ptx-jit", message, "Build it from source, or waive it.")
+            remedy = f"Build it from source, or accept the JIT with the waiver jit:{name}."
+            finding = Finding("ptx-jit", message, remedy, package=name)
             return Violation(name, finding, is_fatal=False)
         if self.cuda and major(self.cuda) != row.cuda:
             message = f"{built_with}, and the rest of the image with {major(self.cuda)}."

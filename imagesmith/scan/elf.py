@@ -205,7 +205,10 @@ class Elf:
         strings = tables[b".dynstr"]
         symbols = Symbols([], [], [])
         for offset, info, section_index in struct.iter_unpack("<IBxH16x", tables[b".dynsym"]):
-            name = strings[offset : offset + _LONGEST_SYMBOL].partition(b"\0")[0]
+            end = strings.find(b"\0", offset, offset + _LONGEST_SYMBOL)
+            if end < 0:
+                end = offset + _LONGEST_SYMBOL
+            name = strings[offset:end]
             is_strong = info >> 4 == _GLOBAL_BINDING
             if section_index:
                 symbols.defined.append(name)
@@ -220,7 +223,7 @@ class Elf:
         for section in sections:
             if section.name == b".note.cuda.fwd_compatibility":
                 note = self._window.recall(section.start, min(section.end - section.start, 4096))
-                listed = re.search(rb'"Driver"\s*:\s*\[([\d,\s]*)\]', note)
+                listed = re.search(rb'"[Dd]river"\s*:\s*\[([\d,\s]*)\]', note)
                 if listed:
                     return tuple(map(int, re.findall(rb"\d{1,4}", listed[1])))
         return ()

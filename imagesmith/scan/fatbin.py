@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from imagesmith.scan.kernels import Kernels, bytes_needed, read_kernels
@@ -35,8 +35,7 @@ class Entry(NamedTuple):
 UNKNOWN_ENTRY = Entry("unknown", "", "")
 
 
-@dataclass(frozen=True)
-class Fatbin:
+class Fatbin(NamedTuple):
     """A container of GPU code, with the range of file offsets that it takes up."""
 
     start: int
@@ -123,6 +122,12 @@ def _read_kernels(window: Window, offset: int) -> Kernels:
 def _parse_entry(data: bytes, offset: int) -> Entry:
     """Converts the entry header at `offset` in `data` to an Entry."""
     kind, _, _, _, _, _, minor, major, arch, _, _, flags = _HEADER.unpack_from(data, offset)
+    return _entry_of(kind, arch, flags, major, minor)
+
+
+@lru_cache(1024)  # a library has thousands of entries, of a few dozen kinds
+def _entry_of(kind: int, arch: int, flags: int, major: int, minor: int) -> Entry:
+    """Converts the fields of an entry's header to an Entry."""
     if kind not in _KINDS or not 10 <= arch < 1000:
         return UNKNOWN_ENTRY
     suffix = ""

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
-from posixpath import basename, commonpath, dirname
+from functools import cache, cached_property, lru_cache
+from posixpath import basename, dirname
 
 from imagesmith.compat.libraries import LibraryFacts, framework_facts, library_facts
 from imagesmith.compat.tables import scan_rows, table
@@ -120,6 +120,7 @@ class Inventory:
         files_by_node = self._files_by_node()
         self.files = list(files_by_node.values())
         self.by_name = self._files_by_name(files_by_node)
+        self._copies: dict[str, list[File]] = {}
         self._cached_direct_links = cache(self._direct_links)
         self._cached_libraries_matching = cache(self._libraries_matching)
 
@@ -218,8 +219,7 @@ class Inventory:
         """Returns what a file links to and the tree lacks, except CUDA, a driver or a framework."""
         absent = set()
         for name in file.binary.needs or ():
-            is_for_gpu = is_nvidia(library_name(name)) or _OF_THE_DRIVER.match(name)
-            if not is_for_gpu and not framework_behind([name]) and not self.copies(name):
+            if _is_system_library(name) and not self.copies(name):
                 absent.add(name)
         return absent
 
@@ -248,7 +248,9 @@ class Inventory:
 
     def copies(self, name: str) -> list[File]:
         """Returns the files that could be loaded under a name such as 'libcublas.so.12'."""
-        return [file for file in self.by_name.get(name, ()) if self.can_load(file)]
+        if name not in self._copies:
+            self._copies[name] = list(filter(self.can_load, self.by_name.get(name, ())))
+        return self._copies[name]
 
     def can_load(self, file: File) -> bool:
         """Returns True unless a file is for another CPU, is a stub, or lies in an unused place."""
@@ -314,10 +316,12 @@ class Inventory:
         if len(copies) < 2:
             return copies
         in_site = [copy for copy in copies if _share_a_site(copy, user)]
+        if in_site:
+            return in_site
         on_path = [copy for copy in copies if dirname(copy.path) in self._library_path]
         beside = [copy for copy in copies if dirname(copy.path) == dirname(user.path)]
         in_prefix = [copy for copy in copies if _share_a_prefix(copy, user)]
-        return in_site or list(dict.fromkeys(beside + on_path)) or in_prefix or copies
+        return list(dict.fromkeys(beside + on_path)) or in_prefix or copies
 
     @cached_property
     def _library_path(self) -> set[str]:
@@ -330,9 +334,18 @@ class Inventory:
         return folders
 
 
+@lru_cache(1 << 12)
+def _is_system_library(name: str) -> bool:
+    """Returns True for a library that is no part of CUDA, the GPU's driver, or a framework."""
+    if is_nvidia(library_name(name)) or _OF_THE_DRIVER.match(name):
+        return False
+    return framework_behind([name]) is None
+
+
 def _share_a_site(library: File, user: File) -> bool:
     """Returns True if two files lie in the same site-packages folder."""
-    return "-packages" in commonpath(["/" + library.path, "/" + user.path])
+    outermost_site, separator, _ = user.path.partition("-packages/")
+    return bool(separator) and library.path.startswith(f"{outermost_site}-packages/")
 
 
 def _share_a_prefix(library: File, user: File) -> bool:

@@ -14,7 +14,8 @@ _CUBIN_HEAD = 1 << 16  # a cubin starts with the names of its sections
 _MOST_PTX = 4 << 20
 _MOST_LZ4 = 64 << 20  # this format cannot be decompressed in part
 _LZ4, _ZSTD = 0x2000, 0x8000
-_CUBIN_KERNEL = re.compile(rb"\0\.text\.([\w$]+)")
+# A pattern that starts with the zero byte would be slow, since a cubin is full of those.
+_CUBIN_KERNEL = re.compile(rb"\.text\.(?<=\0\.text\.)([\w$]+)")
 _PTX_KERNEL = re.compile(rb"\.entry\s+([\w$]+)")
 _TOOLKIT = re.compile(rb"Cuda compilation tools, release (\d\d?\.\d)")
 _ARCH_IN_NAME = re.compile(r"[Ss]m_?\d\d|" + generation_pattern("kernels"))

@@ -5,6 +5,7 @@ import re
 import zlib
 from array import array
 from collections.abc import Iterable
+from functools import lru_cache
 
 from imagesmith.compat.tables import scan_rows
 from imagesmith.scan.marks import unmarked
@@ -18,9 +19,18 @@ _SAMPLE_SIZE = 48
 
 def framework_behind(libraries: Iterable[str]) -> str | None:
     """Returns the framework that one of these library names belongs to, or None."""
-    names = list(libraries)
+    owners = set(map(_framework_with_library, libraries))
+    for framework in scan_rows():
+        if framework in owners:
+            return framework
+    return None
+
+
+@lru_cache(1 << 12)
+def _framework_with_library(name: str) -> str | None:
+    """Returns the framework whose extensions link to a library of this name, or None."""
     for framework, row in scan_rows().items():
-        if "linked_as" in row and any(re.match(row["linked_as"], name) for name in names):
+        if "linked_as" in row and re.match(row["linked_as"], name):
             return framework
     return None
 

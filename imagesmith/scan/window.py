@@ -16,6 +16,8 @@ Reread = Callable[[int, int], bytes]  # takes an offset and a count
 
 def find_in(data: bytes, pattern: bytes, offset: int = 0) -> int | None:
     """Returns the first position of `pattern` in `data` at or after `offset`, or None."""
+    if data.startswith(pattern, offset):  # one fatbin mostly follows another at once
+        return offset
     base = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
     address = _memmem(base + offset, max(len(data) - offset, 0), pattern, len(pattern))
     return int(address - base) if address else None
@@ -104,9 +106,11 @@ class Window:
 
     def at(self, offset: int, count: int) -> bytes:
         """Returns `count` bytes from `offset` on. Returns fewer only at the end of the source."""
-        if offset + count > self._end:
+        start = offset - self._start
+        if start + count > len(self._buffer):
             self._advance(offset, max(count, SMALL))
-        return self._buffer[offset - self._start : offset - self._start + count]
+            start = offset - self._start
+        return self._buffer[start : start + count]
 
     def find(self, pattern: bytes, offset: int) -> int | None:
         """Returns the first offset of `pattern` at or after `offset`, or None if there is none."""

@@ -143,7 +143,7 @@ class _Auditor:
     def _cache_name(self, image: Image, subject: Subject) -> str:
         """Returns the row's name in the cache: a hash of the image, the settings and the rules."""
         contents = (image.platform, image.layers, image.env, image.labels)
-        gpus = [(str(gpu), self.keys[gpu]) for gpu in subject.gpus]
+        gpus = [(str(gpu), gpu.is_data_centre, self.keys[gpu]) for gpu in subject.gpus]
         inputs = ascii([contents, (self.scanner, gpus)]).encode()
         return "layers/audits/" + hashlib.sha256(_rules_fingerprint() + inputs).hexdigest()
 

@@ -8,6 +8,7 @@ from imagesmith.model.verdict import Policy
 from imagesmith.runners.interface import Options
 from tests.certify.records import captured
 from tests.certify.test_judge import judged, outcome
+from tests.cli_runner import imagesmith
 from tests.scan.made import kernels, library, write
 
 SITE = "lib/python3.12/site-packages"
@@ -92,3 +93,10 @@ def test_an_older_driver_that_the_base_admits_on_a_named_gpu(data_centre, verdic
         if process.versions:
             process.versions.archs = ["sm_86"]
     assert outcome(certificate, arch=89, policy=options.policy, declared=None)[0] == verdict
+
+
+@pytest.mark.parametrize(("waive", "warns"), [("[]", True), ("[jit:tensorflow]", False)])
+def test_a_plan_does_not_warn_of_jit_that_is_waived(matrix, waive, warns):
+    file = matrix(f"frameworks: tensorflow==2.20.0\narch: 90\nwaive: {waive}\n")
+    (cell,) = imagesmith("plan", "--matrix", file, "--json").json["cells"]
+    assert ("ptx-jit" in [warning["code"] for warning in cell["warnings"]]) == warns

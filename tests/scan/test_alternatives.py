@@ -209,7 +209,7 @@ def test_the_drivers_that_a_base_admits(scan, image, compat, gpus, verdict):
 
 def with_note(branches):
     """A libcuda whose section for fatbins is turned into its note on forward compatibility."""
-    note = b'NVIDIA Corporation\0{"Format":1,"Driver":%s,"Device":[1,2]}' % branches
+    note = b'NVIDIA Corporation\0{"format":1,"driver":%s,"device":[1,2]}' % branches
     data = bytearray(library(note) + b"\0.note.cuda.fwd_compatibility\0")
     table = struct.unpack_from("<Q", data, 40)[0]
     struct.pack_into("<QQ", data, table + 2 * 64 + 24, table + 3 * 64, 30)

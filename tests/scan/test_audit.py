@@ -20,10 +20,13 @@ from tests.scan.made import library, oci, write
 SITE = "usr/lib/python3.12/site-packages"
 SHARED = {f"{SITE}/base_ops/_C.so": library("80 90 100")}
 HOSTILE = "<img src=x onerror=alert(1)>"
+ADMITS = "brand=nvidia,driver>=550,driver<551"
 IMAGES = {
     "v10": oci(SHARED, {f"{SITE}/old_ops/_C.so": library("80 90")}, compression="gzip"),
     "v9": oci(SHARED, {"app": b"9"}, compression="gzip"),
-    "v11": oci(SHARED, {"app": b"11"}, compression="gzip", env=["NVIDIA_REQUIRE_CUDA=cuda>=12.8"]),
+    "v11": oci(
+        SHARED, {"app": b"11"}, compression="gzip", env=[f"NVIDIA_REQUIRE_CUDA=cuda>=12.8 {ADMITS}"]
+    ),
     "other": oci({f"opt/{HOSTILE}/a.so": library("80 ptx80")}),
 }
 FLEET = ["--arch", "A100@535,B200@580"]
@@ -81,6 +84,7 @@ def test_another_question_is_not_answered_from_the_cache(front):
     assert verdict("--arch", "100") == "unsupported"
     assert verdict("--arch", "100", "--waive", "package:old-ops") == "native"
     assert (verdict("--arch", "80"), verdict("--arch", "80@535")) == ("native", "unsupported")
+    assert (verdict("--arch", "L4@550"), verdict("--arch", "89@550")) == ("native", "unsupported")
 
 
 def test_what_cannot_be_read_stops_no_other(front, tmp_path):

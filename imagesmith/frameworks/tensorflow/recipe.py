@@ -98,8 +98,8 @@ class TensorFlow(Recipe):
             return []
         verb = "has" if build.version in self.releases else "may have"
         message = f"{build} {verb} most kernels for sm_{arch} as PTX alone, which is jit-only."
-        remedy = f"To be certified, TensorFlow has to be built from source with sm_{arch}."
-        return [Finding("ptx-jit", message, remedy)]
+        remedy = f"Build it from source with sm_{arch}, or add the waiver jit:tensorflow."
+        return [Finding("ptx-jit", message, remedy, package="tensorflow")]
 
     def _row(self, build: Build) -> Mapping[str, Any]:
         """Returns the row of data for the build's release, or for the release nearest to it."""

@@ -17,6 +17,7 @@ from imagesmith.frameworks.recipe import Wheel
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import oldest_driver
+from imagesmith.model.packages import jit_waived_packages
 from imagesmith.model.versions import AUTO, at_least, numbers, starts_with
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve.candidates import jetson
@@ -161,7 +162,8 @@ class Planner:
         if not isinstance(cuda, str):
             return Excluded(wanted, tuple(cuda))
         axes = replace(wanted, cuda=cuda, cudnn=None, python=self.pythons(wanted)[0])
-        cell = Cell(axes, (), _driver_floor(axes, needs), extras, needs.warnings, needs=needs)
+        warnings = self._not_waived(needs.warnings)
+        cell = Cell(axes, (), _driver_floor(axes, needs), extras, warnings, needs=needs)
         return self._with_base_floor(wanted, cell)
 
     def _select_extras(
@@ -253,6 +255,15 @@ class Planner:
         # A Jetson's driver is part of L4T, and has no floor of its own.
         return replace(cell, axes=replace(cell.axes, l4t=pack.l4t), driver_floor=None, base=base)
 
+    def _not_waived(self, warnings: Sequence[Finding]) -> tuple[Finding, ...]:
+        """Returns the warnings, without those about JIT that the matrix allows."""
+        waived = jit_waived_packages(self.matrix.waive)
+        kept = []
+        for warning in warnings:
+            if warning.code != "ptx-jit" or warning.package not in waived:
+                kept.append(warning)
+        return tuple(kept)
+
     def _cell(self, wanted: Axes, candidate: Candidate, needs: Needs) -> Cell:
         """Turns a candidate into a cell, with the user's additions and all warnings."""
         axes = axes_of(candidate.builds, candidate.python, wanted)
@@ -264,7 +275,7 @@ class Planner:
             candidate.builds,
             _driver_floor(axes, needs),
             extras,
-            tuple(warnings),
+            self._not_waived(warnings),
             wheel=candidate.wheel,
             source_edits=candidate.source_edits,
             needs=needs,
