@@ -1,19 +1,28 @@
 """Weighs what the scan of an image found. Pure."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from imagesmith.compat.forward import driver_in_effect, meets_floor
 from imagesmith.compat.tables import scan_rows
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import UNUSABLE, waived_packages
 from imagesmith.model.record import Record
-from imagesmith.model.scan_summary import ScanSummary
+from imagesmith.model.scan_summary import FaultIfLoaded, ScanSummary
 from imagesmith.model.verdict import Question, Verdict, Violation, violation
 from imagesmith.model.versions import major
 
 # A blocker with any other code fails the image.
 _CODES_THAT_DO_NOT_FAIL = ("ptx-jit", "unreadable")
+
+
+@dataclass(frozen=True)
+class _Program:
+    """One of the user's programs that ran, with the binaries that it loaded."""
+
+    name: str
+    paths: set[str]
+    had_gpu: bool
 
 
 def failing_blockers(scan: ScanSummary) -> list[Finding]:
@@ -52,14 +61,14 @@ def judge_unused_code(scan: ScanSummary, record: Record) -> Iterator[Violation]:
     no program has loaded, gets a warning.
     """
     reported: list[str] = []
-    paths_by_program = _loaded_paths(record)
+    programs = _programs(record)
     for fault in scan.if_loaded:
-        for program, paths in paths_by_program.items():
-            loaded = paths.intersection(fault.files)
-            if not loaded or paths.intersection(fault.unless) or fault.finding.file in reported:
+        for program in programs:
+            loaded = program.paths.intersection(fault.files)
+            if not loaded or fault.finding.file in reported or _may_take_variant(program, fault):
                 continue
             reported += fault.files
-            message = f"{fault.finding.message} {program} loaded {min(loaded)}."
+            message = f"{fault.finding.message} {program.name} loaded {min(loaded)}."
             finding = replace(fault.finding, message=message)
             if fault.verdict == "jit-only":
                 yield Violation("jit-only", replace(finding, code="ptx-jit"))
@@ -70,22 +79,32 @@ def judge_unused_code(scan: ScanSummary, record: Record) -> Iterator[Violation]:
             yield Violation(None, finding)
 
 
-def _loaded_paths(record: Record) -> dict[str, set[str]]:
-    """Returns the binaries that each of the user's programs loaded, by the scan's paths."""
-    paths_by_program: dict[str, list[str]] = {}
-    if record.start:
-        paths_by_program["The image's command"] = record.start.mapped
+def _may_take_variant(program: _Program, fault: FaultIfLoaded) -> bool:
+    """Returns True if a program has also loaded a variant that fits, or had no GPU to choose by."""
+    if not fault.unless:
+        return False
+    return not program.had_gpu or not program.paths.isdisjoint(fault.unless)
+
+
+def _programs(record: Record) -> list[_Program]:
+    """Returns the image's own command and each workload, with the binaries that each loaded."""
+    root = f"{record.prefix or ''}/"
+
+    def program(name: str, paths: Sequence[str], had_gpu: bool) -> _Program:
+        """Returns a program with its absolute paths turned into the scan's."""
+        return _Program(name, {path.removeprefix(root) for path in paths}, had_gpu)
+
+    programs = []
+    start = record.start
+    if start and not start.not_tried:
+        paths = [*start.command[:1], *start.mapped]
+        programs.append(program("The image's command", paths, start.on_gpu))
     for run in record.workloads:
-        paths = paths_by_program.setdefault(f"The workload {run.name}", [])
-        paths += run.loaded + run.mapped
+        paths = run.loaded + run.mapped
         paths += [launches.library for launches in run.launches]
         paths += [refusal.library for refusal in run.refusals]
-
-    root = f"{record.prefix or ''}/"
-    loaded = {}
-    for program, paths in paths_by_program.items():
-        loaded[program] = {path.removeprefix(root) for path in paths}
-    return loaded
+        programs.append(program(f"The workload {run.name}", paths, had_gpu=True))
+    return programs
 
 
 def _saw_all_framework_code(

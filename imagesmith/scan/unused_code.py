@@ -107,13 +107,18 @@ def _unusable_finding(file: File, statement: str, remedy: str) -> Finding:
 
 def faults_if_loaded(files: Sequence[Judged], arch: int) -> Iterator[LatentFault]:
     """Yields a fault for each unfit file that is skipped only because nothing should load it."""
+    fitting: dict[tuple[File, ...], list[File]] = {}  # other variants that fit, by the chosen ones
+    for judged in files:
+        if judged.skip_reason and judged.skip_reason.instead and judged.verdict == "native":
+            fitting.setdefault(judged.skip_reason.instead, []).append(judged.file)
     for judged in files:
         reason, verdict = judged.skip_reason, judged.code_verdict
         if reason is None or not reason.is_void_if_loaded or not judged.file.is_loadable:
             continue
         if verdict in ("unsupported", "jit-only") and judged.file.binary.code:
             finding = own_code_finding(judged, arch)
-            yield LatentFault(finding, verdict, (judged.file,), reason.instead)
+            unless = (*reason.instead, *fitting.get(reason.instead, ()))
+            yield LatentFault(finding, verdict, (judged.file,), unless)
 
 
 def unused_modules(inventory: Inventory, files: Sequence[Judged]) -> list[str]:

@@ -4,6 +4,7 @@ import pytest
 
 from imagesmith.certify import image_scan
 from imagesmith.model.driver_floor import DriverFloor
+from imagesmith.model.start import Start
 from imagesmith.model.verdict import Policy
 from imagesmith.runners.interface import Options
 from tests.certify.records import captured
@@ -25,7 +26,7 @@ def with_files(tmp_path, files, loaded, *waivers):
     scan = image_scan.scan_environment(write(tmp_path, TORCH | files), 90, options, {})
     changes = {"warnings": scan.warnings, "if_loaded": scan.if_loaded}
     certificate.scan = certificate.scan.model_copy(update=changes)
-    certificate.record.workloads[0].loaded += [f"/{path}" for path in loaded]
+    certificate.record.workloads[0].mapped += [f"/{path}" for path in loaded]
     return type(certificate).model_validate_json(certificate.model_dump_json())
 
 
@@ -38,6 +39,7 @@ def with_files(tmp_path, files, loaded, *waivers):
         ({SAMPLE: library("90")}, [SAMPLE], ("certified", None)),
         (VARIANTS, [NEW], ("certified", None)),
         (VARIANTS, [OLD, NEW], ("certified", None)),
+        (VARIANTS | {"z/_C.so": VARIANTS[NEW]}, [OLD, "z/_C.so"], ("certified", None)),
         (VARIANTS, [OLD], ("failed", "arch-not-built")),
     ],
 )
@@ -45,6 +47,21 @@ def test_unfit_code_counts_once_a_program_loads_it(tmp_path, files, loaded, expe
     certificate = with_files(tmp_path, files, loaded)
     assert outcome(certificate) == expected
     assert len(judged(certificate).findings) == (expected[1] is not None)
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "on_gpu", "verdict"),
+    [
+        ({SAMPLE: library("80")}, SAMPLE, False, "failed"),
+        (VARIANTS, OLD, True, "failed"),
+        (VARIANTS, OLD, False, "certified"),  # with no GPU to go by, it may take any variant
+    ],
+)
+def test_what_the_images_own_command_loads(tmp_path, files, path, on_gpu, verdict):
+    certificate = with_files(tmp_path, files, [])
+    for start in (Start(command=["python"], mapped=[f"/{path}"]), Start(command=[f"/{path}"])):
+        certificate.record.start = start.model_copy(update={"on_gpu": on_gpu, "exit_code": 0})
+        assert outcome(certificate)[0] == verdict
 
 
 @pytest.mark.parametrize("waiver", ["package:ops", "jit:ops"])
