@@ -76,9 +76,11 @@ def has_dropped_arch(file: File, arch: int) -> bool:
 def floor_of_ptx(file: File) -> DriverFloor | None:
     """Returns the oldest driver that can compile the PTX in a file, or None if that is unknown."""
     versions = [entry.version for entry in file.binary.entries if entry.kind == "ptx"]
-    cuda = toolkits.toolkit_of_ptx(max(versions, key=numbers, default="0"))
+    if not versions:
+        return None
+    cuda = toolkits.toolkit_of_ptx(max(versions, key=numbers))
     driver = toolkits.paired_driver(cuda or "")
-    if not versions or not driver:
+    if not driver:
         return None
     return DriverFloor(driver=driver, why=f"{file.label} has PTX from CUDA {cuda}", cuda=cuda)
 

@@ -52,6 +52,11 @@ def leave_cmake_folder(folder):
     shutil.copy(SAMPLES / "empty-75.cubin", test / "tmp/CMakeCUDACompilerId.sm_75.cubin")
 
 
+def remarks(result):
+    """The codes of the findings. The program does so little that the GPU may be called idle."""
+    return [code for code in own_codes(result) if code != "gpu-idle"]
+
+
 def certify(image, *flags, libraries=()):
     command = ["--", "python", "/app/run.py", *libraries]
     result = imagesmith("certify", image, "--json", *flags, *command).result
@@ -69,7 +74,7 @@ def test_a_program_takes_the_build_for_its_gpu(derive, arch):
 
     image = derive("COPY faults/root /", prepare=prepare)
     result = certify(image, libraries=[own])
-    assert (result["verdict"], own_codes(result)) == ("certified", ["runtime-ptx"])
+    assert (result["verdict"], remarks(result)) == ("certified", ["runtime-ptx"])
     result = certify(image, libraries=["-/opt/x/k_old.so"])
     assert (result["verdict"], own_codes(result)[0]) == ("failed", "arch-not-built")
 
@@ -90,7 +95,7 @@ def test_the_jit_is_allowed_for_one_package_alone(derive, keep):
 
     result = certify(image, "--waive", "jit:mixed,jit:bare", libraries=[mixed, bare])
     assert keep("jit-waived", result)["verdict"] == "certified"
-    assert {"jit-waived", "runtime-ptx"} == set(own_codes(result))
+    assert {"jit-waived", "runtime-ptx"} == set(remarks(result))
     # The scan leaves `bare` out, so only the watcher can see that it needs the JIT too.
     result = certify(image, "--waive", "jit:mixed,package:bare", libraries=[mixed, bare])
     assert (result["verdict"], own_codes(result)[0]) == ("jit-only", "ptx-jit")
