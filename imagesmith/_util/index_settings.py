@@ -75,10 +75,15 @@ def with_uv_login(index: Any) -> str:
     prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
     user = os.environ.get(f"{prefix}_USERNAME", "")
     password = os.environ.get(f"{prefix}_PASSWORD", "")
+    return with_login(index["url"], user, password)
+
+
+def with_login(address: str, user: str, password: str) -> str:
+    """Returns an address with these credentials in it. With none, the address stays as it is."""
     if not (user or password):
-        return str(index["url"])
+        return address
     login = f"{quote(user or '__token__', safe='')}:{quote(password, safe='')}"
-    return re.sub(r"://([^/]*@)?", lambda _: f"://{login}@", index["url"], count=1)
+    return re.sub(r"://([^/]*@)?", lambda _: f"://{login}@", address, count=1)
 
 
 def as_address(location: str, folder: Path) -> str:
@@ -216,12 +221,20 @@ def workspace_root(folder: Path) -> Path:
         if (parent / "pyproject.toml").is_file():
             with _well_formed(parent / "pyproject.toml"):
                 workspace = (_uv_table(parent / "pyproject.toml") or {}).get("workspace", {})
-                patterns = workspace.get("members", [])
-                is_member = any(folder in parent.glob(pattern) for pattern in patterns)
+                is_member = folder in workspace_members(parent, workspace)
             if is_member:
                 return parent
             return folder
     return folder
+
+
+def workspace_members(root: Path, workspace: Any) -> list[Path]:
+    """Returns the folders that the [tool.uv.workspace] table in `root` takes as its members."""
+    matches: dict[str, set[Path]] = {"members": set(), "exclude": set()}
+    for key, folders in matches.items():
+        for pattern in workspace.get(key, []):
+            folders.update(root.glob(pattern) if Path(pattern).parts else [root])
+    return sorted(matches["members"] - matches["exclude"])
 
 
 def _uv_table(path: Path) -> Any:

@@ -96,8 +96,8 @@ def _step_text(step: steps.Step, offline: bool) -> str:
             return _run(_bind_mount("prepare", "/opt/prepare"), command)
         case steps.BuildTorch():
             return _build_torch_text(step)
-        case steps.BuildExtension(extension):
-            return _build_extension_text(extension, offline)
+        case steps.BuildExtension(extension, config_settings):
+            return _build_extension_text(extension, _config_flags(config_settings), offline)
         case steps.LoadExtensions(modules, extensions):
             arguments = shlex.join([",".join(modules), *extensions])
             command = f"python -B /run/load-extensions {arguments}"
@@ -188,18 +188,18 @@ def _build_torch_text(step: steps.BuildTorch) -> str:
     return _run(_TOOLS_MOUNTS, SECRET_MOUNTS, scripts_mount, variables, command)
 
 
-def _build_extension_text(extension: Extension, offline: bool) -> str:
+def _build_extension_text(extension: Extension, flags: str, offline: bool) -> str:
     """Returns the instructions that compile an extension, from its folder or its locked source."""
     command = f"{_shell_assignments(dict(extension.env))}sh /run/build-package"
     script_mount = _script_mount("build-package")
     if extension.folder:
         folder = f"/opt/src/{extension.name}"
-        run = _run(_TOOLS_MOUNTS, script_mount, f"{command} {folder}")
+        run = _run(_TOOLS_MOUNTS, script_mount, f"{command} {folder}{flags}")
         return f"COPY extensions/{extension.name} {folder}\n{run}"
 
     lock = f"extension-{extension.name}.txt"
     source_mounts = _bind_mount("wheels/extensions", "/run/wheels") if offline else SECRET_MOUNTS
-    command += f" --no-binary :all: --require-hashes -r /opt/src/{lock}"
+    command += f" --no-binary :all: --require-hashes -r /opt/src/{lock}{flags}"
     run = _run(_TOOLS_MOUNTS, source_mounts, script_mount, command)
     return f"COPY locks/{lock} /opt/src/\n{run}"
 
@@ -212,8 +212,14 @@ def _build_package_text(step: steps.BuildPackage) -> str:
         requirement = f"{step.name} @ file://{source}#subdirectory={step.subdirectory}"
     env = {**step.env, "TOOLS": f"{steps.BUILD_TOOLS}/{step.name}", "VERSION": step.version}
     command = f"{_shell_assignments(env)}sh /run/build-package {shlex.quote(requirement)}"
+    command += _config_flags(step.config_settings)
     run = _run(_TOOLS_MOUNTS, _script_mount("build-package"), command)
     return f"COPY sources/{step.source} {source}\n{run}"
+
+
+def _config_flags(settings: Sequence[str]) -> str:
+    """Returns uv's flags that hand settings to a build backend, each after a space."""
+    return "".join(f" --config-setting={shlex.quote(setting)}" for setting in settings)
 
 
 def _copy_text(step: steps.Copy) -> str:

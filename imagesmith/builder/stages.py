@@ -271,7 +271,8 @@ class _StagePlanner:
             steps += self._build_tool_steps(package.name)
         for package in packages:
             version = package.version or "0.0.0"
-            steps.append(BuildPackage(package.name, package.name, version, None, {}))
+            settings = self.cell.extras.packages.config_settings_of(package.name)
+            steps.append(BuildPackage(package.name, package.name, version, None, {}, settings))
         return _SourceBuild("project", steps, self._application_steps())
 
     def _source_packages(self) -> list[Package]:
@@ -323,8 +324,11 @@ class _StagePlanner:
             steps += self._build_tool_steps(package.name)
             archive = package.file_names[0]
             env = self._arch_env_of(package.name)
+            settings = self.cell.extras.packages.config_settings_of(package.name)
             steps.append(
-                BuildPackage(package.name, archive, package.version, package.subdirectory, env)
+                BuildPackage(
+                    package.name, archive, package.version, package.subdirectory, env, settings
+                )
             )
         return steps
 
@@ -340,7 +344,8 @@ class _StagePlanner:
     def _extension_step(self, extension: Extension) -> Step:
         """Returns the step that compiles an extension for the cell's archs."""
         env = self._arch_env_of(extension.name) | dict(extension.env)
-        return BuildExtension(replace(extension, env=tuple(env.items())))
+        settings = self.cell.extras.packages.config_settings_of(extension.name)
+        return BuildExtension(replace(extension, env=tuple(env.items())), settings)
 
     def _arch_env_of(self, package_name: str) -> dict[str, str]:
         """Returns the variables that make a known library compile for the cell's archs.

@@ -96,6 +96,7 @@ class BuildExtension:
     """Compiles one of the matrix's `extensions`."""
 
     extension: Extension
+    config_settings: Sequence[str] = ()  # for its build backend, each as KEY=VALUE
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ class BuildPackage:
     version: str
     subdirectory: str | None
     env: Mapping[str, str]
+    config_settings: Sequence[str] = ()  # for its build backend, each as KEY=VALUE
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,12 @@ _OF_OUR_BUILD = {"base", "pip", "requirements", "extensions", "apt", "env", "whe
 _OF_OUR_BUILD |= {"copied", "run", "workdir", "user", "entrypoint", "cmd", "expose"}
 
 
-def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> Extras:
+def read_extras(
+    matrix: Matrix,
+    folder: Path,
+    private: Sequence[Path] = (),
+    reader_class: type[ProjectReader] = ProjectReader,
+) -> Extras:
     """Reads all the files that a matrix names, and reports all their problems at once.
 
     Paths in the matrix start from `folder`. The `private` paths stay out of the images.
@@ -48,7 +53,8 @@ def read_extras(matrix: Matrix, folder: Path, private: Sequence[Path] = ()) -> E
             _require_declared_arguments(matrix, dockerfile, problems)
             extras = replace(extras, dockerfile=dockerfile)
     else:
-        extras = replace(extras, packages=_read_packages(matrix, folder, project, problems))
+        packages = _read_packages(matrix, folder, project, problems, reader_class)
+        extras = replace(extras, packages=packages)
     extras = replace(extras, extensions=_read_extensions(matrix, folder, problems))
     for name in matrix.wheel:
         with problems.gathering():
@@ -129,11 +135,15 @@ def _require_declared_arguments(
 
 
 def _read_packages(
-    matrix: Matrix, folder: Path, project: Path | None, problems: Problems
+    matrix: Matrix,
+    folder: Path,
+    project: Path | None,
+    problems: Problems,
+    reader_class: type[ProjectReader],
 ) -> Packages:
     """Joins the packages that `pip`, `requirements` and `project` ask for."""
     machine = (matrix.platform or host_platform()).machine
-    reader = ProjectReader(project or folder, machine, problems)
+    reader = reader_class(project or folder, machine, problems, matrix.python)
     lines = [(matrix.place_of("pip", number), line) for number, line in enumerate(matrix.pip)]
     packages = reader.requirements.lines(lines, folder)
     for name in matrix.requirements:

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from imagesmith._util.index_settings import PYPI_ADDRESS, as_address
 from imagesmith._util.network import checked_address
-from imagesmith.config.packages import Index, Packages, applies
+from imagesmith.config.packages import Index, Packages, Priority, applies
 
 _TORCH_BUILD = re.compile(r"(?P<root>.*)/(?P<local>cu\d{2,3}|cpu)(/torch_stable\.html)?/?")
 _LOCAL_VERSION = re.compile(r"\d(?:\+|%2B)(cu\d{2,3}|cpu)(-|$)")
@@ -27,6 +27,7 @@ def index_at(
     default: bool = False,
     explicit: bool = False,
     flat: bool = False,
+    priority: Priority = "normal",
 ) -> Packages:
     """Returns the settings that an index stands for. A relative path starts from `folder`.
 
@@ -46,9 +47,9 @@ def index_at(
     if not address.startswith("file:"):
         slash = "/" if address.endswith("/") else ""
         address = checked_address(address) + slash
-        if default:
+        if default and not flat:
             return Packages(index_url=address.rstrip("/"))
-    return Packages(indexes=(Index(address, packages, explicit, flat),))
+    return Packages(indexes=(Index(address, packages, explicit, flat, priority),))
 
 
 def _is_torch_index(root: str, address: str, packages: tuple[str, ...]) -> bool:

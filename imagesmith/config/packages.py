@@ -4,12 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 _HASH_FRAGMENT = re.compile(r"(?<=[#&])(md5|sha1|sha224|sha256|sha384|sha512)=([0-9a-fA-F]+)&?")
+PYTHONS = tuple(f"3.{minor}" for minor in range(8, 17))  # those that markers are tried with
+
+# When an index is searched. A "normal" index comes before the main index, but the files of a
+# "normal" page of links only compete with the main index's, as with pip's --find-links.
+Priority = Literal["high", "normal", "low"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Index:
     packages: tuple[str, ...] = ()  # these come only from this index
     explicit: bool = False  # no other package comes from this index
     flat: bool = False  # a page or a folder of links
+    priority: Priority = "normal"
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class Packages:
     indexes: tuple[Index, ...] = ()
     index_url: str = ""  # in place of PyPI
     uv_flags: tuple[str, ...] = ()
+    uv_settings: tuple[str, ...] = ()  # lines of a uv.toml
+    config_settings: tuple[tuple[str, str], ...] = ()  # a package, or "" for all, and KEY=VALUE
     python: tuple[str, ...] = ()  # specifiers
     usual_python: str = ""  # taken if it fits
     cuda: str = ""  # the CUDA that the files name
@@ -113,6 +121,11 @@ class Packages:
                 lists.append(ListedHashes(text, (in_address,), "its address"))
         return lists
 
+    def config_settings_of(self, name: str) -> tuple[str, ...]:
+        """Returns each KEY=VALUE that the build backend of a package is given."""
+        settings = [setting for package, setting in self.config_settings if package in ("", name)]
+        return tuple(dict.fromkeys(settings))
+
     @property
     def is_empty(self) -> bool:
         """Returns True if nothing is to be installed."""
@@ -154,6 +167,18 @@ def split_extras(address: str) -> tuple[str, str]:
 def name_in(requirement: str) -> str:
     """Returns the normalised name of the package that a requirement asks for."""
     return canonicalize_name(Requirement(requirement).name)
+
+
+def decided_marker(holds: bool) -> str:
+    """Returns a marker that always holds in an image, or a marker that never does."""
+    return "os_name == 'posix'" if holds else "os_name == 'never'"
+
+
+def python_versions_marker(pythons: Sequence[str]) -> str:
+    """Returns a marker that holds for these Pythons. For all Pythons, the marker is empty."""
+    if set(pythons) == set(PYTHONS):
+        return ""
+    return " or ".join(f"python_version == '{python}'" for python in pythons)
 
 
 def applies(requirement: Requirement, machine: str, python: str) -> bool:

@@ -1,69 +1,54 @@
-"""Finds the files in which a project says what it needs, and reads each by its kind."""
+"""Reads the files in which a project says what it needs, each by its kind."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from imagesmith._util.addresses import masked
-from imagesmith._util.index_settings import workspace_root
 from imagesmith._util.text import some
 from imagesmith._util.text_files import read_text
-from imagesmith.config import pylock
+from imagesmith.config import project_files, pylock
 from imagesmith.config.conda_file import read_environment
+from imagesmith.config.named_indexes import pdm_indexes
 from imagesmith.config.packages import Packages, name_in
+from imagesmith.config.pipfile import read_pipfile, read_pipfile_lock
+from imagesmith.config.poetry_lock import read_poetry_lock
+from imagesmith.config.poetry_project import PoetryProject, has_poetry_tables
 from imagesmith.config.pyproject import (
+    Images,
     Pyproject,
     declares_dependencies,
+    find_key,
+    is_bare_workspace,
     is_installable,
     local_package,
-    uv_indexes,
+    member_files,
 )
 from imagesmith.config.requirements_file import RequirementsReader
 from imagesmith.config.toml_file import TomlFile, read_toml
+from imagesmith.config.uv_lock import export_uv_lock
+from imagesmith.config.uv_settings import folder_settings, workspace_settings
 from imagesmith.model.errors import InputError, Problems
 
-_LISTS = ("environment.yml", "environment.yaml", "conda.yaml", "conda.yml", "requirements.txt")
-
-
-def main_file(folder: Path) -> Path | None:
-    """Returns the file that says what a project needs.
-
-    A pylock.toml that imagesmith exported counts only where no file is left that it could have
-    been made from.
-    """
-    pyproject, lock = folder / "pyproject.toml", folder / "pylock.toml"
-    is_package = False
-    if pyproject.is_file():
-        file = read_toml(pyproject)
-        with file.well_formed():
-            project = file.table("project")
-            keys = {*project, *project.get("dynamic", ())}
-            if declares_dependencies(file) and "dependencies" in keys:
-                return pyproject
-            is_package = bool(project or file.table("build-system") or file.table("tool", "poetry"))
-    names = [*_LISTS, "pyproject.toml", "setup.py"]
-    if not pylock.is_our_export(lock):
-        names.insert(0, lock.name)
-    elif is_package or (folder / "setup.py").is_file():
-        names.append(lock.name)
-    else:  # a pyproject.toml can only hold the settings of tools
-        names.insert(len(_LISTS), lock.name)
-    for name in names:
-        if (folder / name).is_file():
-            return folder / name
-    return None
+_PACKAGE_FILES = ("pyproject.toml", "setup.py")
 
 
 class ProjectReader:
     """Reads the packages of projects and of single files.
 
-    `root` is the matrix's folder, and `machine` is the CPU of the images.
+    `root` is the matrix's folder, `machine` is the CPU of the images, and `pythons` are those
+    that the matrix names.
     """
 
-    def __init__(self, root: Path, machine: str, problems: Problems) -> None:
+    def __init__(
+        self, root: Path, machine: str, problems: Problems, pythons: Sequence[str] = ()
+    ) -> None:
         self._machine = machine
+        self._images = Images(machine, tuple(pythons))
         self._problems = problems
         self.requirements = RequirementsReader(root, problems, self._read_package_folder)
         self._read_folders: set[tuple[Path, tuple[str, ...]]] = set()
@@ -72,33 +57,33 @@ class ProjectReader:
         """Returns what the project in `folder` needs, and the project itself if it is a package."""
         if not folder.is_dir():
             raise InputError(f"The project {folder} is not a folder.", "Name the project's folder.")
-        path = main_file(folder)
+        path = project_files.main_file(folder)
         if path is None:
-            raise InputError(
-                f"{folder} has no pyproject.toml, environment.yml or requirements.txt.",
-                "Name another folder, or use `requirements` and `copy`.",
-            )
-        if path.name in _LISTS and (extras or groups):
-            raise InputError(f"{path} has no extras or groups.", "Leave them out.")
-        packages = _python_version_file(folder)
-        if path.name in _LISTS and (folder / "uv.toml").is_file():
-            return packages + self.file(path) + uv_indexes(folder)
-        if path.name not in ("pyproject.toml", "setup.py"):
-            return packages + self.file(path, extras, groups)
-
-        file = _static_pyproject(folder)
-        if file is None:
-            if groups:
-                raise InputError(f"{path} has no groups.", "Leave them out.")
-            return packages + self._read_package_folder(folder.resolve(), tuple(extras))
-        packages += self._read_pyproject(file, extras, groups, _lock_of(folder))
-        with file.well_formed():
-            if is_installable(file):
-                packages += Packages(folders=(local_package(file),))
-        return packages
+            raise project_files.nothing_to_read(folder)
+        packages = python_version_file(folder)
+        if packages.usual_python:
+            self._images = replace(self._images, preferred_python=packages.usual_python)
+        listing, package_file = project_files.list_file(folder), project_files.package_file(folder)
+        read_files = [path]
+        if path.name in _PACKAGE_FILES:
+            packages += self._read_package(path, extras, groups)
+            if listing and not (packages.requirements or packages.locked):
+                packages += self._read_list(listing, (), ())
+        elif path == listing and package_file and path.name != "Pipfile":
+            # As after `pip install -r requirements.txt .`
+            packages += self._read_list(path, (), ())
+            packages += self._read_package(package_file, extras, groups)
+            read_files.append(package_file)
+        else:
+            packages += self._read_list(path, extras, groups)
+        notices = project_files.files_notice(folder, [*read_files, *packages.files])
+        return packages + Packages(notices=notices)
 
     def file(self, path: Path, extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Packages:
         """Returns what one file asks for. The package that the file describes is not installed."""
+        if path.name in ("pdm.lock", "pixi.lock", "pixi.toml", "cog.yaml", "setup.py"):
+            remedy = "Name its folder as `project`, or export it as a requirements file."
+            raise InputError(f"{path} is of a kind that imagesmith does not read.", remedy)
         if path.suffix in (".yml", ".yaml"):
             return read_environment(path, self.requirements, self._problems)
         if path.suffix == ".toml" and "pylock" in path.name:
@@ -109,31 +94,123 @@ class ProjectReader:
         if path.name == "uv.lock":
             file = _require_dependencies(path.with_name("pyproject.toml"))
             return self._read_pyproject(file, extras, groups, path)
+        if path.name == "poetry.lock":
+            return self._read_poetry(
+                read_toml(path.with_name("pyproject.toml")), (), (), path, False
+            )
         if path.suffix == ".toml":
+            file = read_toml(path)
+            if self._is_for_poetry(file):
+                return self._read_poetry(file, extras, groups, None, False)
             return self._read_pyproject(_require_dependencies(path), extras, groups, None)
-        if path.name in ("poetry.lock", "Pipfile", "Pipfile.lock", "pdm.lock", "setup.py"):
-            remedy = "Name its folder as `project`, or export it as a requirements file."
-            raise InputError(f"{path} is of a kind that imagesmith does not read.", remedy)
+        if path.name == "Pipfile.lock":
+            return read_pipfile_lock(path, groups, self._machine)
+        if path.name == "Pipfile":
+            return read_pipfile(path, groups, self.requirements, self._machine)
         return self.requirements.file(path)
+
+    def _read_list(self, path: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
+        """Returns what a project's list of packages, or a lock with no pyproject.toml, asks for."""
+        if path.name == "pylock.toml":
+            return self.file(path, extras, groups)
+        if path.name.startswith("Pipfile"):
+            if extras:
+                raise InputError(f"{path} has no extras.", "Leave them out.")
+            return self.file(path, (), groups)
+        if extras or groups:
+            raise InputError(f"{path} has no extras or groups.", "Leave them out.")
+        packages = self.file(path)
+        settings = folder_settings(path.parent)
+        if (path.parent / "uv.toml").is_file():
+            return packages + settings
+        return packages + Packages(config_settings=settings.config_settings)
+
+    def _read_package(self, path: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
+        """Returns what the project with this pyproject.toml or setup.py needs, and the project."""
+        folder = path.parent
+        lock = project_files.lock_of(folder)
+        if path.name == "pyproject.toml":
+            file = read_toml(path)
+            if not lock and (folder / "poetry.lock").is_file():
+                return self._read_poetry(file, extras, groups, folder / "poetry.lock", True)
+            if not lock and (folder / "pdm.lock").is_file():
+                raise InputError(
+                    f"imagesmith does not read {folder / 'pdm.lock'}, so it cannot keep it.",
+                    "Run `pdm export --format pylock --output pylock.toml`, which is kept exactly.",
+                )
+            if self._is_for_poetry(file):
+                return self._read_poetry(file, extras, groups, None, True)
+            with file.well_formed():
+                if is_bare_workspace(file):
+                    return self._read_pyproject(file, extras, groups, lock)
+        return self._read_standard_package(path, extras, groups)
+
+    def _read_standard_package(
+        self, path: Path, extras: Sequence[str], groups: Sequence[str]
+    ) -> Packages:
+        """Returns the same as `_read_package`, for a project that pip or uv would install."""
+        folder = path.parent
+        file = _static_pyproject(folder)
+        if file is None:
+            if groups:
+                raise InputError(f"{path} has no groups.", "Leave them out.")
+            packages = self._read_package_folder(folder.resolve(), tuple(extras))
+            packages += self._other_indexes(folder, packages)
+            return packages + Packages(config_settings=folder_settings(folder).config_settings)
+        packages = self._read_pyproject(file, extras, groups, project_files.lock_of(folder))
+        with file.well_formed():
+            if is_installable(file):
+                packages += Packages(folders=(local_package(file),))
+        return packages
+
+    def _is_for_poetry(self, file: TomlFile) -> bool:
+        """Returns True if a pyproject.toml has Poetry's tables, and has not moved on to uv."""
+        with file.well_formed():
+            has_uv_sources = bool(file.table("tool", "uv", "sources"))
+            uses_uv = has_uv_sources or project_files.lock_of(file.path.parent)
+            return has_poetry_tables(file) and not (uses_uv and declares_dependencies(file))
+
+    def _read_poetry(
+        self,
+        file: TomlFile,
+        extras: Sequence[str],
+        groups: Sequence[str],
+        lock: Path | None,
+        installs_project: bool,
+    ) -> Packages:
+        """Returns what Poetry would install, from the `lock` if there is one."""
+        with file.well_formed():
+            project = PoetryProject(file, extras, groups)
+            itself = project.itself()
+            if not installs_project:
+                itself = replace(itself, folders=())
+            if lock:
+                return read_poetry_lock(lock, project, self._machine) + itself
+            return project.requirements(self.requirements, self._machine) + itself
 
     def _read_pyproject(
         self, file: TomlFile, extras: Sequence[str], groups: Sequence[str], lock: Path | None
     ) -> Packages:
         """Returns what a pyproject.toml needs. With a `lock`, that is exactly the lock's pins."""
         with file.well_formed():
-            project = Pyproject(file, self.requirements, self._machine)
-            all_groups = [*groups, *project.default_groups()]
-            declared = project.requirements(extras, all_groups)
-            settings = project.settings()
+            images = replace(self._images, is_locked=lock is not None)
+            project = Pyproject(file, self.requirements, images)
+            all_groups = [*groups, *self._default_groups(file)]
+            if is_bare_workspace(file):
+                declared = self._read_members(file, extras, images)
+                declared += project.requirements((), all_groups)
+            else:
+                declared = project.requirements(extras, all_groups)
+            settings = workspace_settings(project.workspace, self.requirements)
             if lock is None:
-                if file.path.with_name("poetry.lock").exists():
-                    notice = "poetry.lock is not read, so its versions are not kept."
-                    settings += Packages(notices=(notice,))
-                return declared + settings
-            indexes = project.workspace.table("tool", "uv").get("index", [])
+                return declared + settings + self._other_indexes(file.path.parent, declared)
+            uv = project.workspace.table("tool", "uv")
+            indexes = uv.get("index", [])
+            excluded = [
+                name for name in uv.get("exclude-dependencies", []) if isinstance(name, str)
+            ]
             if lock.name == "uv.lock":
-                folder = file.path.parent.resolve()
-                exported = pylock.export_uv_lock(lock, folder, extras, all_groups)
+                exported = export_uv_lock(lock, file.path.parent.resolve(), extras, all_groups)
                 locked = pylock.read_pylock(exported, (), (), self._machine, indexes)
             else:
                 lock_file = read_toml(lock)
@@ -141,14 +218,54 @@ class ProjectReader:
                     locked = pylock.read_pylock(
                         lock_file, extras, all_groups, self._machine, indexes
                     )
-        self._require_up_to_date(lock, locked, declared + Packages(overrides=settings.overrides))
-        by_name = [text for text in declared.requirements if not Requirement(text).url]
+            excluded_names = set(map(canonicalize_name, excluded))
+        wanted = [text for text in declared.requirements if name_in(text) not in excluded_names]
+        binding = Packages(requirements=tuple(wanted), overrides=settings.overrides)
+        self._require_up_to_date(lock, locked, binding)
         return locked + Packages(
-            requirements=tuple(by_name),
+            requirements=tuple(text for text in wanted if not Requirement(text).url),
             python=declared.python,
             overrides=settings.overrides,
+            config_settings=settings.config_settings,
             files=declared.files,
         )
+
+    def _default_groups(self, file: TomlFile) -> list[str]:
+        """Returns the groups that uv installs by default. `dev` has no place in an image."""
+        groups = file.table("tool", "uv").get("default-groups", [])
+        if groups == "all":
+            groups = list(file.table("dependency-groups"))
+        if not isinstance(groups, list):
+            raise TypeError("default-groups is neither a list nor 'all'")
+        return [name for name in groups if name != "dev"]
+
+    def _other_indexes(self, folder: Path, declared: Packages) -> Packages:
+        """Returns the indexes that the folder's pyproject.toml names for PDM."""
+        if not (folder / "pyproject.toml").is_file():
+            return Packages()
+        file = read_toml(folder / "pyproject.toml")
+        with file.well_formed():
+            return pdm_indexes(file, list(map(name_in, declared.requirements)))
+
+    def _read_members(self, root: TomlFile, extras: Sequence[str], images: Images) -> Packages:
+        """Returns all members of a workspace and what they need, with the extras that each has."""
+        packages = Packages()
+        all_extras: list[str] = []
+        for file in member_files(root):
+            with file.well_formed():
+                member = Pyproject(file, self.requirements, images)
+                all_extras += member.extras
+                offered = set(map(canonicalize_name, member.extras))
+                chosen = [extra for extra in extras if canonicalize_name(extra) in offered]
+                if not declares_dependencies(file):
+                    packages += self._read_package_folder(file.path.parent.resolve(), tuple(chosen))
+                    continue
+                packages += member.requirements(chosen, ())
+                if is_installable(file):
+                    packages += Packages(folders=(local_package(file),))
+        for extra in extras:
+            find_key(root, extra, all_extras, "extra")
+        return packages
 
     def _require_up_to_date(self, lock: Path, locked: Packages, declared: Packages) -> None:
         """Raises InputError if the lock does not satisfy a requirement that is not overridden."""
@@ -171,11 +288,11 @@ class ProjectReader:
             suffix = f"[{','.join(extras)}]" if extras else ""
             return Packages(unnamed=(folder.as_uri() + suffix,))
         with file.well_formed():
-            packages = Pyproject(file, self.requirements, self._machine).requirements(extras, ())
+            packages = Pyproject(file, self.requirements, self._images).requirements(extras, ())
             return packages + Packages(folders=(local_package(file),))
 
 
-def _python_version_file(folder: Path) -> Packages:
+def python_version_file(folder: Path) -> Packages:
     """Returns the Python that the folder's .python-version prefers, if there is such a file."""
     path = folder / ".python-version"
     if not path.is_file():
@@ -199,20 +316,7 @@ def _require_dependencies(path: Path) -> TomlFile:
     """Reads a pyproject.toml, and raises InputError unless it lists its dependencies."""
     file = read_toml(path)
     with file.well_formed():
-        if not declares_dependencies(file):
+        if not (declares_dependencies(file) or is_bare_workspace(file)):
             message = f"{file.path} does not list its dependencies under [project]."
             raise InputError(message, "Name its folder as `project`.")
     return file
-
-
-def _lock_of(folder: Path) -> Path | None:
-    """Returns the lock that the project's own tool wrote. An export of imagesmith's is none."""
-    workspace = workspace_root(folder.resolve())
-    if workspace == folder.resolve():
-        workspace = folder  # errors show the path as the user gave it
-    if (workspace / "uv.lock").is_file():
-        return workspace / "uv.lock"
-    lock = folder / "pylock.toml"
-    if lock.is_file() and not pylock.is_our_export(lock):
-        return lock
-    return None

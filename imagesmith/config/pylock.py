@@ -1,8 +1,6 @@
-"""Reads pylock.toml and uv.lock, whose versions are kept exactly."""
+"""Reads pylock.toml, whose versions are kept exactly."""
 
 import re
-import subprocess
-import tomllib
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -20,18 +18,23 @@ from packaging.pylock import (
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from uv import find_uv_bin
 
 from imagesmith._util.addresses import masked, without_login
 from imagesmith._util.index_settings import with_uv_login
-from imagesmith._util.text import last_lines, suggest
+from imagesmith._util.text import suggest
 from imagesmith.config.indexes import index_at
-from imagesmith.config.packages import ListedHashes, LocalPackage, Packages, applies
+from imagesmith.config.packages import (
+    PYTHONS,
+    ListedHashes,
+    LocalPackage,
+    Packages,
+    applies,
+    decided_marker,
+)
 from imagesmith.config.toml_file import TomlFile, read_toml
 from imagesmith.model.errors import InputError
 
 _CHOICE = re.compile(r'"([\w.-]+)" (not )?in (extras|dependency_groups)')
-_PYTHONS = [f"3.{minor}" for minor in range(8, 17)]
 # Stand-ins for what a lock does not list.
 _NO_HASH = {"none": ""}
 _NO_SDIST = "unlisted:"
@@ -43,22 +46,6 @@ def is_our_export(path: Path) -> bool:
         return read_toml(path).data.get("created-by") == "imagesmith"
     except InputError:
         return False
-
-
-def export_uv_lock(
-    lock: Path, project: Path, extras: Iterable[str], groups: Iterable[str]
-) -> TomlFile:
-    """Has uv convert a uv.lock to a pylock.toml. uv resolves nothing, and needs no network."""
-    command = [find_uv_bin(), "export", "--frozen", "--offline", "--no-cache", "--quiet"]
-    command += ["--format=pylock.toml", "--no-default-groups", "--no-emit-project"]
-    command += ["--no-config", "--color=never", f"--project={project}"]
-    command += [f"--extra={name}" for name in extras]
-    command += [f"--group={name}" for name in groups]
-    process = subprocess.run(command, cwd=lock.parent, env={}, capture_output=True, text=True)
-    if process.returncode:
-        message = masked(f"uv cannot read {lock}: {last_lines(process.stderr, 3)}")
-        raise InputError(message, "Run `uv lock` in that project.")
-    return TomlFile(lock, "", tomllib.loads(process.stdout))
 
 
 def read_pylock(
@@ -81,7 +68,7 @@ def read_pylock(
         packages += Packages(python=(file.data["requires-python"],))  # a lock hashes it as typed
     for package in lock.packages:
         marker = _marker_suffix(package, choices)
-        if any(applies(Requirement(f"any{marker}"), machine, python) for python in _PYTHONS):
+        if any(applies(Requirement(f"any{marker}"), machine, python) for python in PYTHONS):
             packages += _pin_of(package, marker, file.path.parent, logins)
             packages += _hashes_of(package, marker, file.path)
     return packages
@@ -112,7 +99,7 @@ def unmet(requirements: Iterable[str], locked: Packages, machine: str) -> list[s
     unmet_requirements = []
     for requirement in map(Requirement, requirements):
         name = canonicalize_name(requirement.name)
-        always_applies = all(applies(requirement, machine, python) for python in _PYTHONS)
+        always_applies = all(applies(requirement, machine, python) for python in PYTHONS)
         if name in folders or not always_applies:
             continue
         allowed = requirement.specifier
@@ -178,9 +165,7 @@ def _marker_suffix(package: Package, choices: dict[str, Collection[str]]) -> str
         """Returns a marker that always holds in an image, or one that never does."""
         name, negation, kind = match.groups()
         is_chosen = canonicalize_name(name) in map(canonicalize_name, choices[kind])
-        if is_chosen != bool(negation):
-            return "os_name == 'posix'"
-        return "os_name == 'never'"
+        return decided_marker(is_chosen != bool(negation))
 
     if package.marker:
         return f" ; {_CHOICE.sub(decide, str(package.marker))}"
@@ -218,7 +203,7 @@ def _pin_of(package: Package, marker: str, folder: Path, logins: dict[str, str])
 
 def _hashes_of(package: Package, marker: str, lock: Path) -> Packages:
     """Returns the hashes of a locked package, so that no file that the lock lacks is taken."""
-    files = _files_of(package)
+    files = [file for file in _files_of(package) if not _is_hashless_and_foreign(file)]
     by_file_name, allowed = [], []
     for file in files:
         if "sha256" in file.hashes:
@@ -233,6 +218,13 @@ def _hashes_of(package: Package, marker: str, lock: Path) -> Packages:
     version = str(package.version or "")
     listed = ListedHashes(package.name + marker, tuple(allowed), str(lock), version)
     return packages + Packages(listed_hashes=(listed,))
+
+
+def _is_hashless_and_foreign(file: PackageWheel | PackageSdist | PackageArchive) -> bool:
+    """Returns True for a wheel for Windows or macOS that has no hash. No image can get it."""
+    return file.hashes == _NO_HASH and bool(
+        re.search(r"-(win|macosx)[\w.]*\.whl$", _file_name(file))
+    )
 
 
 def _files_of(package: Package) -> list[PackageWheel | PackageSdist | PackageArchive]:

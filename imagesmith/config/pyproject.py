@@ -1,6 +1,7 @@
 """Reads what a pyproject.toml asks for, with its extras, groups and uv's sources."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,21 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from imagesmith._util.index_settings import uv_reads_project_settings, with_uv_login, workspace_root
+from imagesmith._util.index_settings import workspace_members, workspace_root
 from imagesmith._util.text import suggest
-from imagesmith.config.indexes import index_at
-from imagesmith.config.packages import LocalPackage, Packages, applies
+from imagesmith.config.lock_entries import standard_git_address
+from imagesmith.config.packages import (
+    PYTHONS,
+    LocalPackage,
+    Packages,
+    applies,
+    python_versions_marker,
+)
 from imagesmith.config.requirements_file import RequirementsReader, with_marker
 from imagesmith.config.toml_file import TomlFile, read_toml
+from imagesmith.config.uv_settings import index_entry
 from imagesmith.model.errors import InputError
+from imagesmith.model.versions import numbers
 
 
 def declares_dependencies(file: TomlFile) -> bool:
@@ -46,24 +55,69 @@ def local_package(file: TomlFile) -> LocalPackage:
     return LocalPackage(name, file.path.parent.resolve(), str(project.get("version", "")))
 
 
-class Pyproject:
-    """Reads the requirements and uv's settings of one project, for images of one CPU."""
+def is_bare_workspace(file: TomlFile) -> bool:
+    """Returns True for the root of a uv workspace that is not a project itself."""
+    return "project" not in file.data and "workspace" in file.table("tool", "uv")
 
-    def __init__(self, file: TomlFile, reader: RequirementsReader, machine: str) -> None:
+
+def member_files(root: TomlFile) -> list[TomlFile]:
+    """Returns the pyproject.toml of each member of a uv workspace, without the root's."""
+    files = []
+    for folder in workspace_members(root.path.parent, root.table("tool", "uv", "workspace")):
+        if folder != root.path.parent and (folder / "pyproject.toml").is_file():
+            files.append(read_toml(folder / "pyproject.toml"))
+    return files
+
+
+def find_key(file: TomlFile, name: str, keys: list[str], kind: str) -> str:
+    """Returns the spelling that an extra or a group has among `keys`, or raises InputError."""
+    for key in keys:
+        if canonicalize_name(key) == canonicalize_name(name):
+            return key
+    remedy = suggest(name, keys) if keys else f"Leave it out: it has no {kind}s."
+    raise InputError(f"{file.path} has no {kind} '{name}'.", remedy)
+
+
+def location_of(source: Any, folder: Path) -> str:
+    """Returns the address or path in a source of uv's or Poetry's. Paths start from `folder`."""
+    if "git" in source:
+        revision = source.get("rev") or source.get("tag") or source.get("branch") or ""
+        location = f"git+{source['git'].removeprefix('git+')}@{revision}".rstrip("@")
+        location = standard_git_address(location)
+    else:
+        location = source.get("url") or str(folder.resolve() / source["path"])
+    if "subdirectory" in source:
+        location += f"#subdirectory={source['subdirectory']}"
+    return location
+
+
+@dataclass(frozen=True)
+class Images:
+    """What is known of the images when a project's files are read."""
+
+    machine: str
+    pythons: tuple[str, ...] = ()  # those that the matrix names by number
+    preferred_python: str = "3.12"
+    is_locked: bool = False  # then the lock has each package's source for every Python
+
+
+class Pyproject:
+    """Reads the requirements of one project, with uv's sources."""
+
+    def __init__(self, file: TomlFile, reader: RequirementsReader, images: Images) -> None:
         self._file = file
         self._reader = reader
-        self._machine = machine
-        self._name = local_package(file).name
+        self._images = images
+        self._name = "" if is_bare_workspace(file) else local_package(file).name
         self.workspace = _workspace_of(file)
         self._taken_extras: set[str] = set()
         self._taken_groups: set[str] = set()
 
-    def default_groups(self) -> list[str]:
-        """Returns the groups that uv installs by default. `dev` has no place in an image."""
-        groups = self._file.table("tool", "uv").get("default-groups", [])
-        if not isinstance(groups, list):
-            return []
-        return [name for name in groups if name != "dev"]
+    @property
+    def extras(self) -> list[str]:
+        """Returns the names of the project's extras, as they are typed."""
+        dynamic = self._file.table("tool", "setuptools", "dynamic", "optional-dependencies")
+        return [*self._file.table("project", "optional-dependencies"), *dynamic]
 
     def requirements(self, extras: Iterable[str], groups: Iterable[str]) -> Packages:
         """Returns the project's dependencies with these extras and groups, and its Pythons."""
@@ -84,22 +138,10 @@ class Pyproject:
                 for extra in requirement.extras:
                     texts += self._take_extra(extra)
             else:
-                packages += self._with_source(requirement, text)
+                packages += self._with_sources(requirement, text)
         if python := str(SpecifierSet(project.get("requires-python", ""))):
             packages += Packages(python=(python,))
         return packages
-
-    def settings(self) -> Packages:
-        """Returns uv's constraints, overrides, indexes and options, from the workspace's root."""
-        uv = self.workspace.table("tool", "uv")
-        packages = Packages(
-            constraints=self._read_lines(uv.get("constraint-dependencies", [])).requirements,
-            overrides=self._read_lines(uv.get("override-dependencies", [])).requirements,
-        )
-        packages += uv_indexes(self.workspace.path.parent)
-        flags = [f"--{key}={uv[key]}" for key in ("prerelease", "exclude-newer") if key in uv]
-        flags += [f"--no-binary={name}" for name in uv.get("no-binary-package", [])]
-        return packages + Packages(uv_flags=tuple(flags))
 
     def _with_dynamic(self, texts: list[str], *keys: str) -> list[str]:
         """Returns `texts`, plus the lines of the files under tool.setuptools.dynamic.KEYS."""
@@ -115,9 +157,8 @@ class Pyproject:
 
     def _take_extra(self, name: str) -> list[str]:
         """Marks an extra as chosen, and returns its requirements. A second call returns none."""
-        dynamic = self._file.table("tool", "setuptools", "dynamic", "optional-dependencies")
         static = self._file.table("project", "optional-dependencies")
-        key = self._find_key(name, [*static, *dynamic], "extra")
+        key = find_key(self._file, name, self.extras, "extra")
         if canonicalize_name(name) in self._taken_extras:
             return []
         self._taken_extras.add(canonicalize_name(name))
@@ -129,7 +170,7 @@ class Pyproject:
         A group that was chosen before adds nothing.
         """
         groups = self._file.table("dependency-groups")
-        self._find_key(name, list(groups), "group")
+        find_key(self._file, name, list(groups), "group")
         if canonicalize_name(name) in self._taken_groups:
             return []
         self._taken_groups.add(canonicalize_name(name))
@@ -146,62 +187,101 @@ class Pyproject:
                 texts += self._take_group(entry.include_group)
         return texts
 
-    def _find_key(self, name: str, keys: list[str], kind: str) -> str:
-        """Returns the spelling that an extra or a group has among `keys`, or raises InputError."""
-        for key in keys:
-            if canonicalize_name(key) == canonicalize_name(name):
-                return key
-        remedy = suggest(name, keys) if keys else f"Leave it out: it has no {kind}s."
-        raise InputError(f"{self._file.path} has no {kind} '{name}'.", remedy)
+    def _with_sources(self, requirement: Requirement, text: str) -> Packages:
+        """Reads a requirement, with the index, repository or path that [tool.uv.sources] gives.
 
-    def _with_source(self, requirement: Requirement, text: str) -> Packages:
-        """Reads a requirement, with the index, repository or path that [tool.uv.sources] gives."""
+        Its source may depend on the Python. Addresses then get markers. An index or a folder
+        cannot have a marker, so the images are held to the Pythons that share one source.
+        """
         name = canonicalize_name(requirement.name)
-        declaring_file, source = self._source_of(name)
+        sources = {python: self._source_of(name, python) for python in self._pythons()}
+        pythons_by_source: dict[str, list[str]] = {}
+        for python, (_, source) in sources.items():
+            pythons_by_source.setdefault(repr(source), []).append(python)
+        groups = list(pythons_by_source.values())
+        if len(groups) == 1:
+            return self._with_source(requirement, text, *sources[groups[0][0]])
+
+        if all(_can_have_a_marker(source) for _, source in sources.values()):
+            packages = Packages()
+            for pythons in groups:
+                required = self._with_source(requirement, text, *sources[pythons[0]])
+                packages += with_marker(required, python_versions_marker(pythons))
+            return packages
+        chosen = self._choose_pythons(name, groups)
+        others = ",".join(f"!={python}.*" for python in sources if python not in chosen)
+        return self._with_source(requirement, text, *sources[chosen[0]]) + Packages(
+            python=(others,)
+        )
+
+    def _pythons(self) -> list[str]:
+        """Returns the Pythons for which sources are looked up: all that the project allows."""
+        if self._images.is_locked:
+            return ["3.12"]  # a stored imagesmith.lock hashes the requirements that this gives
+        allowed = SpecifierSet(self._file.table("project").get("requires-python", ""))
+        pythons = []
+        for python in PYTHONS:
+            if allowed.contains(f"{python}.0") or allowed.contains(f"{python}.99"):
+                pythons.append(python)
+        return pythons or [self._images.preferred_python]
+
+    def _choose_pythons(self, name: str, groups: list[list[str]]) -> list[str]:
+        """Returns the group with the matrix's Pythons, or else the nearest to the preferred."""
+        named = [pythons for pythons in groups if set(pythons) & set(self._images.pythons)]
+        if len(named) > 1:
+            raise InputError(
+                f"{self._file.place_of(f'{name} =')}: {name} has different sources for the "
+                "matrix's Pythons, which imagesmith cannot follow in one matrix.",
+                "Run `uv lock`, or build those Pythons from separate matrices.",
+            )
+        preferred_minor = numbers(self._images.preferred_python)[1]
+
+        def distance(pythons: list[str]) -> int:
+            """Returns how many releases lie between the preferred Python and a group."""
+            return min(abs(numbers(python)[1] - preferred_minor) for python in pythons)
+
+        return min(named or groups, key=distance)
+
+    def _with_source(
+        self, requirement: Requirement, text: str, declaring_file: TomlFile, source: Any
+    ) -> Packages:
+        """Reads a requirement that has this one source, or None."""
+        name = canonicalize_name(requirement.name)
         if source is None:
             return self._read_lines([text])
         if "index" in source:
             packages = self._read_lines([text])
             index = self._named_index(source["index"])
-            return packages + _index_entry(index, self.workspace.path.parent, (name,))
+            return packages + index_entry(index, self.workspace.path.parent, (name,))
         folder = declaring_file.path.parent
+        if source.get("workspace"):
+            location = str(self._member_folder(name))
+        else:
+            location = location_of(source, folder)
         extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-        line = f"{name}{extras} @ {self._location_of(name, source, folder)}"
+        line = f"{name}{extras} @ {location}"
         packages = self._reader.lines([(declaring_file.place_of(requirement.name), line)], folder)
         return with_marker(packages, str(requirement.marker or ""))
 
-    def _location_of(self, name: str, source: Any, folder: Path) -> str:
-        """Returns the address or the path that a source names. A path starts from `folder`."""
-        if "git" in source:
-            revision = source.get("rev") or source.get("tag") or source.get("branch") or ""
-            location = f"git+{source['git'].removeprefix('git+')}@{revision}".rstrip("@")
-        elif source.get("workspace"):
-            location = str(self._member_folder(name))
-        else:
-            location = source.get("url") or str(folder.resolve() / source["path"])
-        if "subdirectory" in source:
-            location += f"#subdirectory={source['subdirectory']}"
-        return location
-
-    def _source_of(self, name: str) -> tuple[TomlFile, Any]:
+    def _source_of(self, name: str, python: str) -> tuple[TomlFile, Any]:
         """Returns the file with a package's first source that applies, and that source or None."""
         for file in (self._file, self.workspace):
             for key, sources in file.table("tool", "uv", "sources").items():
                 if canonicalize_name(key) != name:
                     continue
                 for source in [sources] if isinstance(sources, dict) else sources:
-                    if self._source_applies(source):
+                    if self._source_applies(source, python):
                         return file, source
         return self._file, None
 
-    def _source_applies(self, source: Any) -> bool:
+    def _source_applies(self, source: Any, python: str) -> bool:
         """Returns True if a source's extra and group were chosen, and its marker holds."""
         for kind, taken in (("extra", self._taken_extras), ("group", self._taken_groups)):
             if kind in source and canonicalize_name(source[kind]) not in taken:
                 return False
         if "marker" not in source:
             return True
-        return applies(Requirement(f"any ; {source['marker']}"), self._machine, "3.12")
+        return applies(Requirement(f"any ; {source['marker']}"), self._images.machine, python)
 
     def _named_index(self, name: str) -> Any:
         """Returns the [[tool.uv.index]] entry of this name, from the project or its workspace."""
@@ -214,11 +294,9 @@ class Pyproject:
 
     def _member_folder(self, name: str) -> Path:
         """Returns the folder of the workspace's member that has this package name."""
-        root = self.workspace.path.parent
-        for pattern in [".", *self.workspace.table("tool", "uv", "workspace").get("members", [])]:
-            for path in root.glob(f"{pattern}/pyproject.toml"):
-                if canonicalize_name(read_toml(path).table("project").get("name", "")) == name:
-                    return path.parent.resolve()
+        for file in [self.workspace, *member_files(self.workspace)]:
+            if canonicalize_name(file.table("project").get("name", "")) == name:
+                return file.path.parent.resolve()
         message = f"{self._file.place_of(name)}: {name} is not a member of the workspace."
         raise InputError(message, "Correct its source.")
 
@@ -228,41 +306,11 @@ class Pyproject:
         return self._reader.lines(lines, self._file.path.parent)
 
 
-def uv_indexes(folder: Path) -> Packages:
-    """Returns the indexes in the folder's uv.toml, or else in its pyproject.toml, as uv does."""
-    if not uv_reads_project_settings():
-        return Packages()
-    if (folder / "uv.toml").is_file():
-        file = read_toml(folder / "uv.toml")
-        settings, packages = file.data, Packages(files=(file.path,))
-    elif (folder / "pyproject.toml").is_file():
-        file = read_toml(folder / "pyproject.toml")
-        settings, packages = file.table("tool", "uv"), Packages()
-    else:
-        return Packages()
-    with file.well_formed():
-        for index in settings.get("index", []):
-            if not index.get("explicit"):
-                packages += _index_entry(index, folder, ())
-        for address in settings.get("extra-index-url", []):
-            packages += index_at(address, folder)
-        for address in settings.get("find-links", []):
-            packages += index_at(address, folder, flat=True)
-        if "index-url" in settings:
-            packages += index_at(settings["index-url"], folder, default=True)
-    return packages
-
-
-def _index_entry(index: Any, folder: Path, packages: tuple[str, ...]) -> Packages:
-    """Reads one [[index]] entry. If `packages` are given, the index serves only those."""
-    return index_at(
-        with_uv_login(index),
-        folder,
-        packages=packages,
-        default=bool(index.get("default")),
-        explicit=bool(packages),
-        flat=index.get("format") == "flat",
-    )
+def _can_have_a_marker(source: Any) -> bool:
+    """Returns True if a source is None, an address or a file, and so not an index or a folder."""
+    if source is None or "url" in source or "git" in source:
+        return True
+    return str(source.get("path", "")).endswith((".whl", ".tar.gz", ".zip"))
 
 
 def _workspace_of(file: TomlFile) -> TomlFile:

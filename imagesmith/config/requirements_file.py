@@ -1,7 +1,9 @@
 """Reads the lines of pip's requirements format, in a file or in a list of a matrix."""
 
+import itertools
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +18,7 @@ from imagesmith._util.addresses import masked
 from imagesmith._util.text_files import read_text
 from imagesmith.config.hash_options import HashCheck, checked_hashes, hashes_of
 from imagesmith.config.indexes import index_at
-from imagesmith.config.packages import Packages, hash_in_address
+from imagesmith.config.packages import Packages, hash_in_address, name_in
 from imagesmith.model.errors import InputError, Problems
 
 _MAX_BYTES = 10_000_000  # a file with hashes can be long
@@ -33,6 +35,9 @@ _EGG = re.compile(rf"[#&]egg=({_NAME})({_EXTRAS})?[^&]*")
 # These change nothing: a lock takes a wheel wherever there is one, and builds as it must.
 _IGNORED_OPTIONS = {"prefer_binary", "features_enabled"}
 _NO_ISOLATION = re.compile(r"(^|\s)--no-build-isolation\b")
+_CONFIG_SETTING = re.compile(
+    r"""\s(?:--config-settings?[=\s]|-C)\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)"""
+)
 
 ReadFolder = Callable[[Path, tuple[str, ...]], Packages]  # a package's source, and its extras
 
@@ -111,6 +116,8 @@ class RequirementsReader:
     ) -> Packages:
         """Reads the requirement and the options of one line, or raises ValueError."""
         line = re.sub(r"\$\{(\w+)\}", _variable_value, line)
+        settings = [shlex.split(word)[0] for word in _CONFIG_SETTING.findall(line)]
+        line = _CONFIG_SETTING.sub("", line)
         text, options = _split_options(_NO_ISOLATION.sub("", line).strip())
         hashes = checked_hashes(options.pop("hashes", ()))
         if options.pop("require_hashes", False) or hashes:
@@ -118,7 +125,7 @@ class RequirementsReader:
         packages = Packages()
         for requirement_text in filter(None, [text, *options.pop("editables", ())]):
             required, is_folder = self._read_requirement(requirement_text, folder)
-            packages += required
+            packages += required + _config_settings(required, is_folder, settings)
             if is_folder and hashes:
                 raise ValueError("a folder has no hash")
             if not is_folder:
@@ -126,6 +133,8 @@ class RequirementsReader:
                 packages += hashes_of(requirement, hashes, place)
                 if not constrains:
                     check.lines.append((place, requirement))
+        if settings and not packages.config_settings:
+            raise ValueError("--config-settings needs a package's name, as in NAME @ ADDRESS")
         if constrains:
             packages = Packages(
                 constraints=packages.requirements, listed_hashes=packages.listed_hashes
@@ -213,6 +222,19 @@ def with_marker(packages: Packages, marker: str) -> Packages:
         requirement.marker = None
         marked.append(str(Requirement(f"{requirement} ; {both}")))
     return replace(packages, requirements=tuple(marked))
+
+
+def _config_settings(required: Packages, is_folder: bool, settings: list[str]) -> Packages:
+    """Returns a line's --config-settings for its package, or nothing if the name is not known."""
+    if not settings or required.unnamed:
+        return Packages()
+    if not all("=" in setting for setting in settings):
+        raise ValueError("--config-settings takes KEY=VALUE")
+    if is_folder:
+        names = [package.name for package in required.folders[-1:]]  # after those that it needs
+    else:
+        names = [name_in(required.requirements[0])]
+    return Packages(config_settings=tuple(itertools.product(names, settings)))
 
 
 def _requirement_by_name(text: str) -> str | None:

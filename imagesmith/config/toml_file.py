@@ -11,12 +11,12 @@ from imagesmith._util.addresses import masked
 from imagesmith._util.text_files import read_text
 from imagesmith.model.errors import InputError
 
-_MAX_BYTES = 50_000_000  # a lock can be long
+MAX_BYTES = 50_000_000  # a lock can be long
 
 
 @dataclass(frozen=True)
 class TomlFile:
-    """A parsed TOML file, with its text."""
+    """A parsed TOML or JSON file, with its text."""
 
     path: Path
     text: str
@@ -50,7 +50,7 @@ class TomlFile:
 
 def read_toml(path: Path) -> TomlFile:
     """Reads a TOML file, or raises InputError."""
-    text = read_text(path, "Name a TOML file.", _MAX_BYTES)
+    text = read_text(path, "Name a TOML file.", MAX_BYTES)
     try:
         return TomlFile(path, text, tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -45,6 +45,8 @@ def settings_of(files: Packages) -> str | None:
     ]
     # A lock has only SHA-256, so it cannot be compared with any other kind of hash.
     settings += [listed.hashes for listed in files.listed_hashes if not listed.is_all_sha256]
+    settings += files.uv_settings
+    settings += [_address_hash(index.url) for index in files.indexes if index.priority == "low"]
     return digest_of(settings) if any(settings) else None
 
 

@@ -67,9 +67,14 @@ class _Question:
     @cached_property
     def digest(self) -> str:
         """Hashes all that the files ask for. An entry in the lock is current while this holds."""
-        folders = [(name, source.compiles) for name, source in local_sources(self.extras).items()]
-        extensions = [extension.name for extension in self.extras.extensions]
-        return asked.all_that_is_asked(self.extras.packages, [folders, extensions])
+        return digest_of_extras(self.extras)
+
+
+def digest_of_extras(extras: Extras) -> str:
+    """Hashes all that the user's files ask for in one image."""
+    folders = [(name, source.compiles) for name, source in local_sources(extras).items()]
+    extensions = [extension.name for extension in extras.extensions]
+    return asked.all_that_is_asked(extras.packages, [folders, extensions])
 
 
 class Lookup:

@@ -198,7 +198,9 @@ class UvRun:
     def _settings(self) -> str:
         """Returns a uv.toml with the extra indexes, and with what is known of source packages."""
         target = self.target
-        lines = [] if target.wheelhouse else self._index_settings()
+        lines = list(target.files.uv_settings)
+        if not target.wheelhouse:
+            lines += self._index_settings()
         for name in target.from_source:
             lines += ["[[dependency-metadata]]", f'name = "{name}"']
         for metadata in target.metadata.known:
@@ -210,12 +212,13 @@ class UvRun:
         """Returns uv.toml's lines for indexes. pip's indexes come after the main index."""
         files, network = self.target.files, self.network
         in_files = [index for index in files.indexes if not index.explicit]
-        links = [index.url for index in in_files if index.flat]
+        links = [index.url for index in in_files if index.flat and index.priority == "normal"]
+        preferred = [index.url for index in in_files if index.priority != "low"]
         before, after = [], []
         for index in owners.search_order(files, network):
             if index.url in links:
                 continue
-            if index.comes_first or any(index.url == named.url for named in in_files):
+            if index.comes_first or index.url in preferred:
                 before.append(index)
             else:
                 after.append(index)

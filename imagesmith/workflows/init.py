@@ -11,7 +11,8 @@ from imagesmith.config import values
 from imagesmith.config.flags import read_flag
 from imagesmith.config.matrix_file import DEFAULT_FILES, name_from
 from imagesmith.config.packages import name_in
-from imagesmith.config.project import ProjectReader, main_file
+from imagesmith.config.project import ProjectReader
+from imagesmith.config.project_files import main_file
 from imagesmith.config.starter import Found, starter_matrix
 from imagesmith.config.toml_file import read_toml
 from imagesmith.frameworks.registry import recipes

@@ -12,7 +12,7 @@ from imagesmith.builder.settings import image_env, image_labels
 from imagesmith.builder.wheel_sets import wheel_sets
 from imagesmith.config.matrix_file import DEFAULT_FILES
 from imagesmith.config.packages import Packages
-from imagesmith.config.project import main_file
+from imagesmith.config.project_files import main_file
 from imagesmith.model.errors import ImagesmithError, InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.labels import EXTENSIONS_LABEL

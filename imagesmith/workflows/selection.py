@@ -126,7 +126,12 @@ class Selection:
         if self.cells.wheelhouse:
             private.append(self.cells.wheelhouse)
         folder = Path() if file.implied or file.bundled else file.path.parent
-        extras = read_extras(self.matrix, folder, private)
+        if self.cells.locked and self.matrix.project and not self.matrix.dockerfile:
+            from imagesmith.workflows.stored_reading import read_as_locked
+
+            extras = read_as_locked(self.matrix, folder, private, self.lock.lock)
+        else:
+            extras = read_extras(self.matrix, folder, private)
         for notice in dict.fromkeys(extras.packages.notices):
             self.progress.notice(notice)
         if self.trial and not self.matrix.dockerfile:
