@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from imagesmith.builder import disk
@@ -51,6 +52,10 @@ class Builder(ABC):
         """Returns the shared libraries in an image that this builder has just made."""
 
     @abstractmethod
+    def _libraries_in_trial(self, cell: Cell, pins: Pins) -> Libraries:
+        """Builds the cell's image with no name and no log, and returns its shared libraries."""
+
+    @abstractmethod
     def _engine_for_apt(self) -> Engine:
         """Returns an engine that is ready to build."""
 
@@ -67,17 +72,39 @@ class Builder(ABC):
         Only the installed wheels show which system libraries they link to. If the image lacks any,
         their packages are locked, and it is built again on the layers that it already has.
         """
-        image = self._build_with_current_debs(cell, pins, log)
         if cell.extras.dockerfile or not _has_binary_extras(pins):
-            return image
-        missing = missing_libraries(self._libraries_in(image))
-        if missing and self._add_libraries(cell, pins, missing):
-            self._forget(cell)
             return self._build_with_current_debs(cell, pins, log)
-        return image
+        try:
+            image = self._build_with_current_debs(cell, pins, log)
+        except BuildError:
+            if not self._add_libraries_for_commands(cell, pins):
+                raise
+        else:
+            if not self._add_libraries(cell, pins, self._libraries_in(image)):
+                return image
+        self._forget(cell)
+        return self._build_with_current_debs(cell, pins, log)
 
-    def _add_libraries(self, cell: Cell, pins: Pins, missing: Mapping[str, Sequence[str]]) -> bool:
-        """Arranges for apt to install the missing libraries. Returns False if it adds nothing."""
+    def _add_libraries_for_commands(self, cell: Cell, pins: Pins) -> bool:
+        """Adds the libraries for want of which a `run` command may have failed the build.
+
+        Returns False if there are none, or if the build also fails without those commands.
+        """
+        extras = cell.extras
+        if not extras.application.run:
+            return False
+        without_commands = replace(extras, application=replace(extras.application, run=()))
+        try:
+            libraries = self._libraries_in_trial(replace(cell, extras=without_commands), pins)
+        except BuildError:
+            return False
+        return self._add_libraries(cell, pins, libraries)
+
+    def _add_libraries(self, cell: Cell, pins: Pins, libraries: Libraries) -> bool:
+        """Arranges for apt to install what `libraries` lack. Returns False if it adds nothing."""
+        missing = missing_libraries(libraries)
+        if not missing:
+            return False
         base = cell.base or self.plan.base
         if self.locker.wheelhouse or not base.has_apt:
             why = "A build with --wheelhouse" if self.locker.wheelhouse else "A base with no apt"

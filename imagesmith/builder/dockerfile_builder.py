@@ -81,6 +81,16 @@ class DockerfileBuilder(Builder):
         """Returns the shared libraries that the image's own Python finds in it."""
         return libraries_in_engine(self._engine, image)
 
+    def _libraries_in_trial(self, cell: Cell, pins: Pins) -> Libraries:
+        """Builds the cell's image with no name and no log, and returns its shared libraries."""
+        with self._mutexes["bases"]:
+            context, _ = self._renderer.for_engine(self._engine, cell, pins)
+        image = self._build_context(cell, pins, context, None, None, None, lambda line: None)
+        try:
+            return self._libraries_in(image)
+        finally:
+            self._engine.discard(image.id)
+
     def _engine_for_apt(self) -> Engine:
         """Returns the builder's engine, ready to build."""
         with self._mutexes["builder"]:
@@ -118,7 +128,7 @@ class DockerfileBuilder(Builder):
             if sibling:
                 image = self._derive_from_sibling(sibling, tag, log)
             if not image:
-                image = self._build_context(cell, pins, context, cache_from, cache_to, log)
+                image = self._build_context(cell, pins, context, tag, cache_from, cache_to, log)
             if not context.was_edited():
                 contexts.remember(key, image.id)
 
@@ -143,6 +153,7 @@ class DockerfileBuilder(Builder):
         cell: Cell,
         pins: Pins,
         context: Context,
+        tag: str | None,
         cache_from: Cache | None,
         cache_to: Cache | None,
         log: Log,
@@ -156,7 +167,7 @@ class DockerfileBuilder(Builder):
                 secrets = build_secrets(Path(private), self.locker.network, self._shared_wheels)
             job = BuildJob(
                 folder,
-                self.tag(cell),
+                tag,
                 secrets,
                 offline,
                 platform=str(base.platform),

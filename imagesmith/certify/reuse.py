@@ -59,4 +59,6 @@ def checks_behind(certificate: Certificate) -> list[str]:
                 behind.append(spec.name)
     if certificate.loaded and not record.listed:
         behind.append("load-check")
+    if record.start is None and not certificate.image.environment:
+        behind.append("start")
     return behind

@@ -35,9 +35,9 @@ class PolicyKeywords(TypedDict, total=False):
     waive: Annotated[
         Words,
         WordsOption(
-            "accept a known bug, leave a package out, let a package use the driver's JIT, or "
-            "allow a test key in a pushed image",
-            "BUG|package:NAME|jit:NAME|file:PATH",
+            "accept a known bug, leave a package or the start out, let a package use the driver's "
+            "JIT, or allow a test key in a pushed image",
+            "BUG|package:NAME|jit:NAME|file:PATH|start",
         ),
     ]
     deep: Annotated[bool, SwitchOption("also compare all of torch's operators with the CPU")]

@@ -9,7 +9,7 @@ from pathlib import Path
 from imagesmith.compat import forward
 from imagesmith.compat.jetpack import jetpack_of, same_line
 from imagesmith.engine.interface import Engine
-from imagesmith.gpu.access import NO_GPU, GpuPassthrough
+from imagesmith.gpu.access import CDI_KIND, NO_GPU, GpuPassthrough
 from imagesmith.gpu.discovery import Gpu, Host, no_instance
 from imagesmith.gpu.lock import lock_gpu
 from imagesmith.gpu.passthrough import passthroughs, with_compat_driver
@@ -135,7 +135,7 @@ class ContainerRunner(Runner):
             return run_suite(self.engine, image, way, job, report)
         if way != NO_GPU or image.entrypoint:
             report("starting the image's own command")
-            start = start_image(self.engine, request, way)
+            start = start_image(self.engine, request, _limited_to(job.gpu, way))
             record = run_suite(self.engine, image, way, job, report, start)
         else:
             with ThreadPoolExecutor(1) as pool:
@@ -173,6 +173,13 @@ class ContainerRunner(Runner):
                 break
             refusals[way.mode] = _why_no_gpu_was_seen(record)
         return record
+
+
+def _limited_to(gpu: str | None, way: GpuPassthrough) -> GpuPassthrough:
+    """Hides all but this GPU from CUDA, if `way` passes through every GPU of the host."""
+    if gpu and way.cdi_device == f"{CDI_KIND}=all":
+        return replace(way, env={**way.env, "CUDA_VISIBLE_DEVICES": gpu})
+    return way
 
 
 def _ended_within(record: Record, timeout: float) -> bool:

@@ -14,6 +14,7 @@ from typing import Any
 from imagesmith import suite
 from imagesmith._util.addresses import masked
 from imagesmith._util.text import printable
+from imagesmith.compat.archs import is_tegra
 from imagesmith.engine.interface import Engine, Output, Sandbox
 from imagesmith.gpu.access import NO_GPU, GpuPassthrough
 from imagesmith.gpu.passthrough import DRIVER_FOLDER
@@ -82,6 +83,8 @@ def _why_not_to_try(request: Request, gpu: GpuPassthrough) -> str:
         return "the image has none"
     if START_WAIVER in request.options.policy.waive:
         return "it is waived"
+    if gpu == NO_GPU and is_tegra(request.arch):
+        return "a Jetson lends its containers libraries that this host lacks"
     if gpu == NO_GPU and image.platform != str(host_platform()):
         return f"the image is for {image.platform}, and this host is {host_platform()}"
     return ""

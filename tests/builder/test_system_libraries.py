@@ -86,7 +86,9 @@ def test_a_build_adds_and_locks_them_and_runs_as_anybody(docker, index, matrix, 
     }
     (tmp_path / "r.txt").write_text(str(wheels.wheel(tmp_path, "viewer", "1.0", files, tag=LINUX)))
     keys = f"arch: 80\nbase: {PYTHON_BASE}\nframeworks: torch==2.11.0\nrequirements: r.txt\n"
-    path = matrix(keys + "run: mkdir -p /root/.cache/model && chmod 755 /root")
+    commands = ["mkdir -p /root/.cache/model && chmod 755 /root"]
+    commands.append(f"! ldd {SITE_PACKAGES}/viewer/core.abi3.so | grep 'not found'")
+    path = matrix(keys + f"run: {json.dumps(commands)}")
     flags = ("--no-certify", f"--builder={builder}")
 
     ran = build(docker, path, *flags)

@@ -28,7 +28,7 @@ def test_a_later_suite_leaves_a_pass_valid_and_behind(own_record, later_suite):
     certificate, _ = store_record()
     assert judged(certificate).verdict == "certified"
     (listed,) = api.list_().images
-    assert (listed.verdict, listed.behind) == ("certified", ("torch.sort", "torch.new"))
+    assert (listed.verdict, listed.behind) == ("certified", ("torch.sort", "torch.new", "start"))
 
 
 def test_a_run_must_have_every_check_of_its_own_suite():

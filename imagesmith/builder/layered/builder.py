@@ -115,6 +115,11 @@ class LayerBuilder(Builder):
         """Returns the image's shared libraries, from the listings made as its layers were read."""
         return libraries_in_layers(image)
 
+    def _libraries_in_trial(self, cell: Cell, pins: Pins) -> Libraries:
+        """Assembles the cell's image only in the cache, and returns its shared libraries."""
+        inputs = self._gather_inputs(cell, pins, lambda line: None)
+        return libraries_in_layers(Assembly(inputs, self._workers).finish().image)
+
     def _engine_for_apt(self) -> Engine:
         """Connects to the engine, and makes it ready to build."""
         with self._mutex:
