@@ -286,7 +286,8 @@ class Search:
         if numbers(cuda) and not any(starts_with(f.cuda, cuda) for f in self._wheels.facts):
             raise outage
         message = "Another build may fit, but PyTorch's own index could not be read."
-        finding = replace(outage.finding, message=message)
+        remedy = "Check the network, or set IMAGESMITH_TORCH_INDEX_URL to a mirror of that index."
+        finding = replace(outage.finding, message=message, remedy=remedy)
         return replace(excluded, reasons=(*excluded.reasons, finding))
 
     # Violations
