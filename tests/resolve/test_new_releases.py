@@ -135,3 +135,19 @@ def test_an_open_version_stays_with_the_listed_releases(project):
 def test_a_release_that_does_not_exist_is_an_error(project):
     planned = project.write("frameworks: {torch: 2.19.0}\npython: 3.12").plan()
     assert (planned.cells, planned.errors[0].findings[0].code) == ((), "unresolvable")
+
+
+def test_a_pin_of_one_build_reads_only_that_build(project, uv_runs):
+    (cell,) = project.write("pip: [torch==2.11.0+cu129]").plan().cells
+    assert cell.id == "torch2.11.0-cuda12.9-cudnn9-py3.12-sm80"
+    assert ["torch===2.11.0"] not in uv_runs
+    assert project.plan(70).excluded[0].reasons[0].code == "arch-dropped"
+
+
+def test_a_wheel_in_a_wheelhouse_is_read_too(project, tmp_path):
+    house = tmp_path / "house"
+    wheels.wheel(house, "torch", "2.11.0", requires=nvidia_wheels(house, *TORCH["2.11.0"]))
+    wheels.wheel(house, "numpy", "1.0")
+    locked = project.write("frameworks: torch").lock(wheelhouse=house)
+    assert [cell.id for cell in locked.cells] == ["torch2.11.0-cuda13.0-cudnn9-py3.12-sm80"]
+    assert project.lock(wheelhouse=house, locked=True) == locked
