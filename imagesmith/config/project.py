@@ -74,8 +74,15 @@ class ProjectReader:
             packages += self._read_list(path, (), ())
             packages += self._read_package(package_file, extras, groups)
             read_files.append(package_file)
+        elif path.name == "Pipfile.lock" and package_file and _static_pyproject(folder):
+            # As after `pipenv sync` and `pip install .`. A Pipfile may hold only tools.
+            packages += self._read_list(path, (), groups)
+            packages += self._read_package(package_file, extras, ())
         else:
             packages += self._read_list(path, extras, groups)
+            if packages.is_empty and path.name.startswith("Pipfile") and package_file:
+                packages += self._read_package(package_file, (), ())
+                read_files.append(package_file)
         notices = project_files.files_notice(folder, [*read_files, *packages.files])
         return packages + Packages(notices=notices)
 

@@ -93,15 +93,16 @@ def nothing_to_read(folder: Path) -> InputError:
     """Returns the error for a folder that has no main file. It names the files that are there."""
     choices = [*_other_environments(folder), *sorted(folder.glob("requirements*.txt"))]
     choices += sorted(folder.glob("requirements/*.txt"))
+    names = some(str(path.relative_to(folder)) for path in choices) if choices else ""
+    if not_read := _files_not_read(folder):
+        remedy = "List them in a requirements.txt or an environment.yml."
+        if choices:
+            remedy += f" Or name one of these under `requirements`: {names}."
+        message = f"{folder} lists its packages in {some(not_read)}, which imagesmith cannot read."
+        return InputError(message, remedy)
     if choices:
-        names = some(str(path.relative_to(folder)) for path in choices)
         message = f"imagesmith cannot tell which of these in {folder} to install: {names}."
         return InputError(message, "Name one under `requirements`, and the code under `copy`.")
-    if not_read := _files_not_read(folder):
-        return InputError(
-            f"{folder} lists packages only in {some(not_read)}, which imagesmith does not read.",
-            "List them in a requirements.txt or an environment.yml.",
-        )
     return InputError(
         f"{folder} has no pyproject.toml, environment.yml or requirements.txt.",
         "Name another folder, or use `requirements` and `copy`.",

@@ -37,6 +37,17 @@ def test_the_files_that_were_used_are_named(read, dependencies, expected, notice
     assert packages.notices == (f"The project's packages come {notice}",)
 
 
+def test_a_pipfile_lock_does_not_hide_the_projects_dependencies(read):
+    lock = '{"default": {"six": {"version": "==1.0"}}}'
+    packages = read({"Pipfile.lock": lock, "pyproject.toml": f"{PROJECT}dependencies = ['rich']"})
+    assert (packages.locked, packages.requirements) == (("six==1.0",), ("rich",))
+
+
+def test_a_pipfile_with_only_tools_does_not_hide_a_setup_script(read, tmp_path):
+    packages = read({"Pipfile": "[dev-packages]\nruff = '*'", "setup.py": ""})
+    assert packages.unnamed == (tmp_path.as_uri(),)
+
+
 def test_an_environment_is_known_by_its_content(read):
     assert read({"gpu.yaml": CONDA, "Chart.yaml": HELM}).requirements == ("scipy",)
 
@@ -44,8 +55,9 @@ def test_an_environment_is_known_by_its_content(read):
 @pytest.mark.parametrize(
     ("files", "words"),
     [
-        ({"cog.yaml": "", "pyproject.toml": "[tool.ruff]"}, "only in cog.yaml"),
-        ({"pixi.toml": "", "pixi.lock": ""}, "only in pixi.lock, pixi.toml"),
+        ({"cog.yaml": "", "pyproject.toml": "[tool.ruff]"}, "packages in cog.yaml"),
+        ({"cog.yaml": "", "requirements_test.txt": ""}, "packages in cog.yaml"),
+        ({"pixi.toml": "", "pixi.lock": ""}, "packages in pixi.lock, pixi.toml"),
         ({"cpu.yml": CONDA, "gpu.yml": CONDA}, "cannot tell which .* cpu.yml, gpu.yml"),
         ({"pyproject.toml": PROJECT, "pdm.lock": ""}, "does not read .*pdm.lock"),
         ({"pyproject.toml": POETRY + "a = '^1 || ^3'"}, r"toml:5: .* the \|\| in a's"),

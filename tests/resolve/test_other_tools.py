@@ -182,11 +182,26 @@ def test_a_primary_source_replaces_pypi(project, served):
     assert finding.code == "unresolvable" and "meter" in finding.message
 
 
-def test_a_git_pin_is_kept(project, served):
-    address, commit = served.commit("pinned", wheels.pure_source("pinned"))
-    served.commit("pinned", wheels.pure_source("pinned", version="2.0"))
-    lock = {"default": {"pinned": {"git": address, "ref": commit}}}
-    package = project.write("project: .", {"Pipfile.lock": json.dumps(lock)}).packages()["pinned"]
+@pytest.mark.parametrize("tool", ["pipenv", "poetry"])
+def test_a_git_pin_is_kept(project, served, tool):
+    address, commit = served.commit(f"pinned-{tool}", wheels.pure_source("pinned"))
+    served.commit(f"pinned-{tool}", wheels.pure_source("pinned", version="2.0"))
+    files = {"Pipfile.lock": json.dumps({"default": {"pinned": {"git": address, "ref": commit}}})}
+    if tool == "poetry":
+        files = stored_poetry_files(served, "poetry-2.lock")
+        files["poetry.lock"] += f"""
+            [[package]]
+            name = "pinned"
+            version = "1.0"
+            groups = ["main"]
+            files = []
+            [package.source]
+            type = "git"
+            url = "{address.removeprefix("git+")}"
+            reference = "main"
+            resolved_reference = "{commit}"
+        """
+    package = project.write("project: .", files).packages()["pinned"]
     assert (package["version"], package["commit"]) == ("1.0", commit)
 
 
