@@ -15,8 +15,12 @@ from imagesmith.gpu.access import NO_GPU
 from imagesmith.gpu.discovery import Gpu
 from imagesmith.model.arch import dotted
 from imagesmith.model.driver_floor import CompatDriver
+from imagesmith.model.start import Start
+from imagesmith.model.verdict import Policy
+from imagesmith.oci.image import Image
 from imagesmith.runners import pods
 from imagesmith.runners.job import sandbox_for
+from imagesmith.runners.results import Report, read_run
 from tests.runners.nodes import UUID, Node
 from tests.runners.tickets import TICKET
 
@@ -204,3 +208,25 @@ def test_a_pod_gets_every_rule():
         "/imagesmith-scratch": ({"emptyDir": {}}, None),
         "/data": ({"hostPath": {"path": "/of/the/node"}}, True),
     }
+
+
+def test_a_pod_gets_the_user_and_the_read_only_root():
+    ticket = TICKET.model_copy(update={"policy": Policy(user="77:88", read_only=True)})
+    spec, container = {}, {}
+    sandbox_rules.add_to_pod(sandbox_for(ticket, NO_GPU), spec, container)
+    wanted = {"runAsUser": 77, "runAsGroup": 88, "readOnlyRootFilesystem": True}
+    assert container["securityContext"].items() >= wanted.items()
+    assert {"name": "tmp", "mountPath": "/tmp"} in container["volumeMounts"]
+
+
+@pytest.mark.parametrize("runtime", ["apptainer", "pyxis"])
+def test_a_runtime_that_cannot_change_the_user_gives_up(node, runtime):
+    ticket = TICKET.model_copy(update={"policy": Policy(user="77")})
+    assert "need Docker or Podman" in node.run(ticket, runtime).facts["trouble"]
+
+
+def test_a_remote_record_has_the_start_that_this_host_made():
+    start = Start(command=["app"], exit_code=127)
+    ticket = TICKET.model_copy(update={"own_start": start})
+    report = Report(b"", {"end": "1", "image": TICKET.image_id})
+    assert read_run(Image(TICKET.image_id, TICKET.platform), ticket, report).record.start == start

@@ -14,6 +14,7 @@ from imagesmith.config import targets
 from imagesmith.engine.docker import buildkit_client
 from imagesmith.gpu.access import NO_GPU
 from imagesmith.model.driver_floor import CompatDriver
+from imagesmith.model.verdict import Policy
 from imagesmith.runners.docker_hosts import Engines
 from imagesmith.runners.job import sandbox_for
 from imagesmith.runners.suite_files import in_home
@@ -109,7 +110,12 @@ def test_here_and_on_a_node(engine, ticket, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
-def test_on_another_engine(engine, ticket):
+@pytest.mark.parametrize("is_restricted", [False, True])
+def test_on_another_engine(engine, ticket, is_restricted):
+    expected = EXPECTED
+    if is_restricted:
+        ticket.policy = Policy(user="77:88", read_only=True)
+        expected = EXPECTED | {"user": 77, "groups": [88], "writable": ["/imagesmith-scratch"]}
     ticket.host = os.environ["DOCKER_HOST"]
     settings = {"kind": "engines", "archs": {"90": ticket.host}, "gpu_flags": []}
     backend = Engines(targets.Engines.model_validate(settings), engine)
@@ -121,7 +127,7 @@ def test_on_another_engine(engine, ticket):
         backend.remove(ticket)
     # Docker's client can only empty a variable that it has itself.
     seen["proxies"] = {name: value for name, value in seen["proxies"].items() if value}
-    assert seen == EXPECTED
+    assert seen == expected
 
 
 @pytest.mark.slow
