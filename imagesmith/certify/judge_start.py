@@ -107,7 +107,7 @@ def _describe_start(start: Start, policy: Policy) -> str:
     elif start.kept_running:
         ending = f"was still running after {start.seconds:.0f} s"
     else:
-        ending = f"exited with {start.exit_code} after {start.seconds:.0f} s"
+        ending = f"exited with {start.exit_code} after {start.seconds:.1f} s"
         if start.exit_code and (reason := _last_words(start)):
             ending += f": {reason}"
     return f"`{_command_line(start)}`, {', '.join(conditions)}, {ending}"

@@ -2,10 +2,12 @@
 
 import pytest
 
+from imagesmith.certify.judge import judge
 from imagesmith.certify.judge_start import how_far, judge_start, judge_start_waiver
 from imagesmith.model.record import Record
 from imagesmith.model.start import Raised, Start
 from imagesmith.model.verdict import Policy
+from tests.certify.records import captured
 
 ABSENT = Raised(type="ModuleNotFoundError", message="No module named 'x'", kind="module")
 REFUSAL = Raised(type="ImportError", message="x is not supported here", kind="refusal")
@@ -52,3 +54,23 @@ def test_a_waived_start_is_named_and_strict_refuses_it():
     assert outcomes(judge_start_waiver(record, Policy(waive=("start",)))) == UNPROVEN
     strict = Policy(strict=True, waive=("start",))
     assert outcomes(judge_start_waiver(record, strict)) == [("failed", "waiver-refused")]
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "code"),
+    [
+        ("deployed-import-after-gpu-work", "failed", "import-failed"),
+        ("deployed-extension", "failed", "abi-mismatch"),
+        ("deployed-server", "certified", "runtime-ptx"),
+    ],
+)
+def test_runs_on_a_gpu(name, verdict, code):
+    certificate = captured(name)
+    judgement = judge(certificate.record, certificate.scan, certificate.question())
+    assert (judgement.verdict, judgement.findings[0].code) == (verdict, code)
+
+
+def test_a_failed_start_outranks_a_suite_that_broke_off():
+    certificate = captured("deployed-import-after-gpu-work")
+    certificate.record.complete = False
+    assert judge(certificate.record, certificate.scan, certificate.question()).verdict == "failed"
