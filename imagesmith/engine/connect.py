@@ -10,7 +10,7 @@ from imagesmith.engine.embedded import embedded_podman, launcher, require_rights
 from imagesmith.engine.interface import Engine, EngineError
 from imagesmith.engine.podman import Podman
 from imagesmith.model.choices import ENGINES
-from imagesmith.model.errors import InputError
+from imagesmith.model.errors import InputError, is_caused_by_permissions
 from imagesmith.model.progress import Progress
 
 
@@ -42,7 +42,7 @@ def _first_that_works(
         except EngineError as error:
             if choice == "docker":
                 raise
-            denied = "Permission denied" in str(error)
+            denied = is_caused_by_permissions(error)
             problems.append("Docker denies access" if denied else "Docker does not answer")
     if choice == "podman" or (choice == "auto" and shutil.which("podman")):
         try:

@@ -88,3 +88,13 @@ class Problems:
             lines.append(f"There are {len(findings) - self.MOST} more problems.")
         remedies = dict.fromkeys(finding.remedy for finding in shown)
         raise InputError("\n".join(lines), " ".join(remedies))
+
+
+def is_caused_by_permissions(error: BaseException) -> bool:
+    """Returns True if the error, or any error that led to it, is a PermissionError."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, PermissionError):
+            return True
+        cause = cause.__cause__ or cause.__context__
+    return False

@@ -72,6 +72,8 @@ def fill(folder: Path, stack: Stack, target: Target, network: Network) -> Iterat
             download(archive.as_uri(), folder / archive.name, None, network)
         for url, file in package.files.items():
             if not is_intact(folder / file.name, file.sha256):
+                if (folder / file.name).exists():  # it may be the user's own build of the wheel
+                    paths.set_aside(folder / file.name)
                 yield file.name
                 download(url, folder / file.name, file.sha256, network)
 

@@ -69,7 +69,7 @@ class Kubernetes(Backend):
             message = (
                 f"A pod has no variables of a host's, so it cannot take {ticket.inherited[0]}."
             )
-            raise InputError(message, "Give a value that may stand in a ConfigMap, as NAME=VALUE.")
+            raise InputError(message, "Give its value, as NAME=VALUE. It travels in a Secret.")
         if self._target.autoscaled:
             return
         labels = pods.node_labels(self._target, ticket)
@@ -98,19 +98,25 @@ class Kubernetes(Backend):
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]
     ) -> None:
-        """Creates the ConfigMap with the suite, and then the Job, which never lacks its suite."""
+        """Creates the ConfigMap or Secret with the suite, and then the Job that needs it."""
         watcher = watcher_part(suite)  # it comes from an image
         suite = {name: data for name, data in suite.items() if name not in watcher}
-        self._create(self._core.create_namespaced_config_map, pods.config_map(ticket, suite))
+        self._create(self._holder_method("create", ticket), pods.suite_holder(ticket, suite))
         job = pods.job(self._target, ticket, suite, image.user)
         if answer := self._create(self._batch.create_namespaced_job, job):
-            self._give_config_map_to_job(ticket.name, _parsed(answer)["metadata"]["uid"])
+            self._give_holder_to_job(ticket, _parsed(answer)["metadata"]["uid"])
 
-    def _give_config_map_to_job(self, name: str, job_uid: str) -> None:
-        """Makes the Job the owner of its ConfigMap, so that the cluster deletes both together."""
+    def _holder_method(self, verb: str, ticket: Ticket) -> Any:
+        """Returns the client's method for the ConfigMap or Secret that holds the ticket's suite."""
+        kind = "secret" if pods.needs_secret(ticket) else "config_map"
+        return getattr(self._core, f"{verb}_namespaced_{kind}")
+
+    def _give_holder_to_job(self, ticket: Ticket, job_uid: str) -> None:
+        """Makes the Job the owner of its suite, so that the cluster deletes both together."""
+        name = ticket.name
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job_uid}
         patch = [{"op": "add", "path": "/metadata/ownerReferences", "value": [owner]}]
-        method = self._core.patch_namespaced_config_map
+        method = self._holder_method("patch", ticket)
         self._call(method, name, self._namespace, patch, allow=_FORBIDDEN)
 
     def states(self, tickets: Sequence[Ticket]) -> dict[str, State]:
@@ -159,8 +165,8 @@ class Kubernetes(Backend):
         return Report(output, facts)
 
     def remove(self, ticket: Ticket) -> None:
-        """Deletes the ticket's Job, with its pod, and its ConfigMap."""
-        for delete in (self._batch.delete_namespaced_job, self._core.delete_namespaced_config_map):
+        """Deletes the ticket's Job, with its pod, and its ConfigMap or Secret."""
+        for delete in (self._batch.delete_namespaced_job, self._holder_method("delete", ticket)):
             name_and_namespace = (ticket.name, self._namespace)
             self._call(
                 delete, *name_and_namespace, propagation_policy="Background", allow=_NOT_FOUND

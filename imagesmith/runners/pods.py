@@ -71,7 +71,10 @@ def _pod_spec(
         "volumeMounts": [{"name": "suite", "mountPath": HOME}],
     }
     items = [{"key": _config_map_key(number), "path": path} for number, path in enumerate(suite)]
-    suite_files = {"name": ticket.name, "items": items, "defaultMode": 0o555}
+    files = {"items": items, "defaultMode": 0o555}
+    volume = {"name": "suite", "configMap": {"name": ticket.name, **files}}
+    if needs_secret(ticket):
+        volume = {"name": "suite", "secret": {"secretName": ticket.name, **files}}
     pod: dict[str, Any] = {
         "restartPolicy": "Never",
         "securityContext": _user_settings(target, image_user),
@@ -79,7 +82,7 @@ def _pod_spec(
         "tolerations": [rule.model_dump(exclude_none=True) for rule in target.tolerations],
         "imagePullSecrets": [{"name": name} for name in target.pull_secrets],
         "containers": [container],
-        "volumes": [{"name": "suite", "configMap": suite_files}],
+        "volumes": [volume],
     }
     if target.runtime_class:
         pod["runtimeClassName"] = target.runtime_class
@@ -124,12 +127,19 @@ def _add_watcher(pod: dict[str, Any], container: dict[str, Any], image: str) -> 
     ]
 
 
-def config_map(ticket: Ticket, suite: Mapping[str, bytes]) -> dict[str, Any]:
-    """Returns the ConfigMap that holds the suite's files for the ticket's Job."""
+def needs_secret(ticket: Ticket) -> bool:
+    """Returns whether the suite's files hold the values of variables, which may be tokens."""
+    return any(workload.variables for workload in ticket.workloads)
+
+
+def suite_holder(ticket: Ticket, suite: Mapping[str, bytes]) -> dict[str, Any]:
+    """Returns the ConfigMap or Secret that holds the suite's files for the ticket's Job."""
     data = {}
     for number, content in enumerate(suite.values()):
         data[_config_map_key(number)] = base64.b64encode(content).decode()
     metadata = {"name": ticket.name, "labels": {LABEL: ticket.name}}
+    if needs_secret(ticket):
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data}
 
 

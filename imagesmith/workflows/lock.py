@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from imagesmith._util import paths
+from imagesmith.builder.left_out import left_out_notices
 from imagesmith.builder.renderer import Renderer
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
@@ -51,6 +52,9 @@ def render(
     selection = Selection(cells, engine_name, progress)
     if parent != Path.cwd():
         selection.outputs = [parent]
+
+    for notice in left_out_notices(selection.own.application):
+        progress.notice(notice)
 
     def write_folder(renderer: Renderer, cell: Cell, pins: Pins) -> answers.RenderedCell:
         folder = parent / cell.axes.image

@@ -18,6 +18,7 @@ from imagesmith.config.trial import Trial
 from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
+from imagesmith.model.project import TRIAL_PREFIX
 from imagesmith.options.cells import Cells
 from imagesmith.options.testing import Testing
 from imagesmith.resolve.cell import Plan
@@ -104,7 +105,7 @@ class Trials:
             names = some(cell.id for cell in plan.cells) or "none"
             message = f"bisect follows one image on one GPU, and the matrix gives {names}."
             raise InputError(message, "Choose with --arch, --framework, --python or --only.")
-        name = name_from(f"bisect-{version}-{self.name}")
+        name = name_from(f"{TRIAL_PREFIX}{version}-{self.name}")
         return replace(plan, matrix=plan.matrix.model_copy(update={"name": name}))
 
     def _lock_for(self, version: str) -> Path:
@@ -137,4 +138,4 @@ def _file_states(mounted: str) -> Iterator[tuple[str, int, int]]:
     """Yields the path, size and time of change of each file in a mounted file or folder."""
     for path in sorted([Path(mounted), *Path(mounted).rglob("*")]):
         if path.is_file():
-            yield str(path), path.stat().st_size, path.stat().st_mtime_ns
+            yield str(path), path.stat().st_size, path.stat().st_ctime_ns  # no tool can restore it

@@ -107,6 +107,7 @@ def test_filled_wheelhouse_builds_from_the_same_lock(pin, tmp_path):
     assert len(list(fill(house, pins.stack, target, network))) == len(pins.stack.packages)
     (house / "numpy-1.0-py3-none-any.whl").write_text("cut short")
     assert list(fill(house, pins.stack, target, network)) == ["numpy-1.0-py3-none-any.whl"]
+    assert (house / "numpy-1.0-py3-none-any.whl.old").read_text() == "cut short"
     assert pin(cuda="12.6", wheelhouse=house, frozen=True).stack == pins.stack
 
     pins.stack.packages[0].files[0].sha256 = "0" * 64

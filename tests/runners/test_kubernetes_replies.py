@@ -10,8 +10,9 @@ from kubernetes.config import kube_config
 
 from imagesmith.config import targets
 from imagesmith.model.errors import HostError
+from imagesmith.model.workload import Workload
 from imagesmith.oci.image import Image
-from imagesmith.runners import kubernetes
+from imagesmith.runners import kubernetes, pods
 from tests.runners.tickets import TICKET
 
 MADE = (201, {"metadata": {"uid": "1"}})
@@ -55,9 +56,9 @@ def api(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def submit(context="team"):
+def submit(context="team", ticket=TICKET):
     target = targets.Kubernetes(kind="kubernetes", registry="r.example/x", context=context)
-    kubernetes.Kubernetes(target).submit(TICKET, Image("", "linux/amd64"), {"start": b""}, print)
+    kubernetes.Kubernetes(target).submit(ticket, Image("", "linux/amd64"), {"start": b""}, print)
 
 
 @pytest.mark.parametrize(("context", "namespace"), [("team", "ml"), ("blank", "default")])
@@ -97,3 +98,13 @@ def test_no_job_is_made_without_its_suite(api, refusal, tries):
     with pytest.raises(HostError, match=refusal[1]["message"]):
         submit()
     assert api.asked == ["ml/configmaps"] * tries
+
+
+def test_the_values_of_variables_travel_in_a_secret(api):
+    workload = Workload("serve", ("serve",), variables=("HF_TOKEN",))
+    ticket = TICKET.model_copy(update={"workloads": (workload,)})
+    submit(ticket=ticket)
+    assert api.asked == ["ml/secrets", "ml/jobs", f"ml/secrets/{ticket.name}"]
+    target = targets.Kubernetes(kind="kubernetes", registry="r.example/x")
+    volume = pods.job(target, ticket, {"start": b""}, "")["spec"]["template"]["spec"]["volumes"][0]
+    assert volume["secret"]["secretName"] == ticket.name and "configMap" not in volume

@@ -21,7 +21,7 @@ from imagesmith.engine.podman import Podman
 from imagesmith.gpu import passthrough
 from imagesmith.gpu.access import CDI_FOLDERS, GpuPassthrough
 from imagesmith.gpu.discovery import Gpu, Host
-from imagesmith.model.errors import InputError
+from imagesmith.model.errors import InputError, is_caused_by_permissions
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 
@@ -82,21 +82,11 @@ def _find_engine(choice: str, must_start: bool) -> tuple[EngineFacts, Engine | N
         except EngineError as error:
             facts.refusals[kind] = error.finding
             if kind == "docker":
-                facts.docker_denies_access = _is_caused_by_permissions(error)
+                facts.docker_denies_access = is_caused_by_permissions(error)
         else:
             facts.name = kind
             return facts, engine
     return facts, None
-
-
-def _is_caused_by_permissions(error: BaseException) -> bool:
-    """Returns True if the error, or any error that led to it, is a PermissionError."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, PermissionError):
-            return True
-        cause = cause.__cause__ or cause.__context__
-    return False
 
 
 def _connect(kind: str, must_start: bool) -> Engine | None:
