@@ -1,4 +1,4 @@
-"""JAX, TVM and ThrustRTC: healthy, and with the faults that they are known for."""
+"""JAX, TensorFlow, TVM and ThrustRTC: healthy, and with the faults that they are known for."""
 
 import pytest
 
@@ -24,6 +24,13 @@ def test_certified(built_from, name, fewest):
     result = built_from(name, name)
     assert result["verdict"] == "certified"
     assert sum(check["status"] in ("native", "runtime-ptx") for check in result["checks"]) >= fewest
+
+
+def test_tensorflow_is_certified_once_its_jit_is_waived(arch, source_flags, keep):
+    flags = ["--matrix=tensorflow", "--arch", arch, "--waive=jit:tensorflow", *source_flags]
+    result = keep("tensorflow", imagesmith("build", *flags, "--json").result)
+    assert result["verdict"] == "certified" and "jit-waived" in codes(result)
+    assert sum(check["status"] in ("native", "runtime-ptx") for check in result["checks"]) >= 25
 
 
 def test_jax_that_falls_back_to_the_cpu(certify):
