@@ -5,7 +5,7 @@ import signal
 from dataclasses import replace
 
 from imagesmith._util.text import last_lines
-from imagesmith.certify.endings import final_error
+from imagesmith.certify.endings import final_error, final_exception
 from imagesmith.diagnose.explain.diagnosis import diagnose_text
 from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.model.finding import Finding
@@ -60,14 +60,16 @@ def describe(outcome: Outcome) -> str:
 
 
 def _describe_crash(outcome: Outcome) -> str:
-    """Returns the exit status or the signal that ended a process, with its last line of output."""
+    """Returns the exit status or the signal that ended a process, with its last words."""
     code = outcome.exit_code or 0
     description = f"the process exited with status {code}"
     if code < 0 and -code in signal.valid_signals():
         description = f"the process was killed by signal {-code} ({signal.strsignal(-code)})"
     printed = outcome.output.partition("Fatal Python error")[0]
-    if printed.strip():
-        description += f": {last_lines(printed, 1)[:200]}"
+    raised = final_exception(printed) if code == 1 else None
+    last_words = raised.line if raised else last_lines(printed, 1)
+    if last_words:
+        description += f": {last_words[:200]}"
     return description
 
 

@@ -65,7 +65,7 @@ def failed_cuda_call(name: str, run: Watched, arch: int) -> Violation | None:
     ignored = " The program ignored that, and exited with 0." if run.exit_code == 0 else ""
     lost = _lost_for_lack_of_code(run)
     if lost:
-        return lacks_code(name, lost, arch, ignored)
+        return lacks_code(name, lost + _questions_that_name(lost, run), arch, ignored)
 
     faults = [refusal for refusal in run.refusals if refusal.code in _KERNEL_FAULTS]
     if faults:
@@ -160,6 +160,16 @@ def _lost_for_lack_of_code(run: Watched) -> list[Refusal]:
         elif _is_lost_module(refusal):
             module_loads.append(refusal)
     return kernel_calls + module_loads
+
+
+def _questions_that_name(lost: Sequence[Refusal], run: Watched) -> list[Refusal]:
+    """Returns the questions of the libraries whose failed launches name no kernel.
+
+    The runtime looks a kernel up only once, so the name may be in an earlier question alone.
+    """
+    launched = {refusal.library for refusal in lost if "Launch" in refusal.call}
+    named = {refusal.library for refusal in lost if refusal.kernel}
+    return [call for call in unanswered_questions(run) if call.library in launched - named]
 
 
 def _is_lost_module(refusal: Refusal) -> bool:

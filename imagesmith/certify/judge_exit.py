@@ -48,7 +48,7 @@ def judge_exit(activity: str, run: Watched, exit_code: int | None, output: str) 
     cause = cause_of(outcome, activity, words_may_blame_host=False)
     if cause.finding.code == "crash" and exit_code is not None and exit_code > 0:
         remedy = "Its last output is in the certificate."  # no signal ended it, so it is no crash
-        if run.tried_network:
+        if run.tried_network and not run.launch_count:
             remedy += " It tried the network, and gets none: give it its files with --mount."
         return Violation("failed", replace(cause.finding, code="workload-failed", remedy=remedy))
     return cause
@@ -112,10 +112,16 @@ def _judge_exception(activity: str, run: Watched, raised: Raised) -> Violation |
         host_code = host_fault_in(text)
         if host_code:
             return host_error(host_code, message)
-    # Libraries wrap the network's errors in types of their own.
-    if run.tried_network and re.search("Connect|URLError|Offline", raised.type):
+    if run.tried_network and _is_unanswered_request(raised):
         return _needs_network(_message(activity, raised.line))
     return None
+
+
+def _is_unanswered_request(raised: Raised) -> bool:
+    """Returns True for a library's own type of network error, unless a peer in the test refused."""
+    if re.search("refused|reset|aborted", raised.line, re.IGNORECASE):
+        return False
+    return bool(re.search("Connect|URLError", raised.type))
 
 
 def _judge_ending_without_exception(

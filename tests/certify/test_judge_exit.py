@@ -71,6 +71,12 @@ def test_a_last_line_counts_only_with_what_the_watcher_saw():
     assert judged(curl, 6, launches=[])[0] == "failed"
 
 
+def test_a_refusal_by_a_local_server_is_no_lack_of_network():
+    assert judged(raised("httpx.ConnectError: failed"), tried_network=True) == ("error", "not-run")
+    refused = raised("ConnectionRefusedError: [Errno 111] Connection refused")
+    assert judged(refused, tried_network=True)[0] == "failed"
+
+
 def test_an_exception_of_cpp():
     output = (
         "terminate called after throwing an instance of 'thrust::system::detail::bad_alloc'\n"

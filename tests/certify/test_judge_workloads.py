@@ -31,6 +31,19 @@ def outcome(certificate):
         ("workload-ptx", "jit-only", ["ptx-jit"]),
         ("llama-cpp", "jit-only", ["ptx-jit", "ptx-jit"]),
         ("workload-unwatched", "error", ["not-watched"]),
+        ("workload-nccl", "certified", ["module-refused", "gpu-idle"]),
+        ("workload-asks", "certified", ["module-refused", "not-checked"]),
+        ("workload-asks-in-vain", "failed", ["arch-not-built"]),
+        ("workload-cub", "failed", ["arch-not-built"]),
+        ("workload-tuner", "certified", ["launch-failed"]),
+        ("workload-no-tuner", "failed", ["launch-failed"]),
+        ("workload-late-fault", "failed", ["crash"]),
+        ("workload-busy", "certified", []),
+        ("workload-mostly-cpu", "certified", ["gpu-idle"]),
+        ("workload-ends-by-check", "failed", ["workload-failed"]),
+        ("workload-ends-by-memory", "error", ["gpu-memory"]),
+        ("workload-jit-waived", "certified", ["jit-waived", "jit-waived"]),
+        ("workload-jit-beyond", "jit-only", ["ptx-jit", "jit-waived", "jit-waived"]),
         ("libraries-plain", "certified", []),
         ("libraries-vision", "certified", []),
     ],
@@ -38,6 +51,47 @@ def outcome(certificate):
 def test_as_they_ran(name, verdict, codes):
     found = outcome(captured(name))
     assert (found[0], [code for code in found[1] if code != "slow-path"]) == (verdict, codes)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("workload-asks-in-vain", "the kernel add_ten in /others/half"),
+        ("workload-ends-by-check", "status 1: AssertionError: the loss is too high"),
+        ("workload-late-fault", "did not wait for that kernel"),
+    ],
+)
+def test_the_finding_names_the_cause(name, words):
+    certificate = captured(name)
+    judgement = judge(certificate.record, certificate.scan, certificate.question())
+    assert words in judgement.findings[0].message
+
+
+def test_nccl_is_judged_rightly_in_a_record_of_the_first_release():
+    certificate = captured("workload-nccl")
+    refusals = certificate.record.workloads[0].refusals
+    for call in refusals:
+        call.asked = call.tuned = call.empty = call.after_last_launch = None
+    assert outcome(certificate)[0] == "certified"
+    refusals.append(refusal(call="cudaLaunchKernel", library=refusals[0].library))
+    assert outcome(certificate)[0] == "failed"
+
+
+def test_no_name_of_a_library_excuses_a_failed_call():
+    seen = {"library": "/libcudnn_graph.so.9", "asked": False, "tuned": False, "empty": False}
+    for call, code in [("cuLaunchKernel", 701), ("cuModuleLoadData", 209)]:
+        certificate = captured("workload-busy")
+        refused(call=call, code=code, **seen)(certificate.record)
+        assert outcome(certificate)[0] == "failed"
+
+
+def test_ptx_needs_its_waiver_and_a_run_that_passed():
+    certificate = captured("workload-jit-waived")
+    certificate.record.workloads[1].exit_code = 3
+    assert outcome(certificate)[0] == "failed"
+    certificate = captured("workload-jit-waived")
+    certificate.scan.jit_files.clear()
+    assert outcome(certificate)[0] == "jit-only"
 
 
 def refusal(**fields):

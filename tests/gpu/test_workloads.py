@@ -72,7 +72,6 @@ def no_python(arch, gpu_engine, tmp_path_factory):
         ("late-fault", "/healthy own-stray-leave", "failed", "crash", "did not wait"),
         ("fault-and-flee", "/healthy own-stray-flee", "failed", "crash", "did not wait"),
         ("fault-and-reset", "/healthy own-stray-reset-leave", "failed", "crash", "error 700"),
-        ("asks", "/others/half own-ask", "certified", "module-refused", "did not try to launch"),
         ("asks-in-vain", "/others/half own-ask-other", "failed", "arch-not-built", "add_ten"),
         ("cub", "/others/half own-cub", "failed", "arch-not-built", "EmptyKernel"),
         ("tuner", "/healthy tune", "certified", "launch-failed", "timed candidates"),
@@ -85,6 +84,12 @@ def test_a_program_with_no_python(no_python, keep, name, command, verdict, code,
     result = keep(f"workload-{name}", ran.result)
     assert (result["verdict"], codes(result)) == (verdict, [code] if code else [])
     assert words in "".join(finding["message"] for finding in result["findings"])
+
+
+def test_asking_about_a_kernel_is_not_launching_it(no_python, keep):
+    ran = imagesmith("certify", *no_python, "--json", "--", "/others/half", "own-ask")
+    result = keep("workload-asks", ran.result)
+    assert (result["verdict"], codes(result)) == ("certified", ["module-refused", "not-checked"])
 
 
 def test_busy_time_and_peak_memory_are_measured(no_python, keep):

@@ -117,8 +117,8 @@ static inline int matches(const struct patterns *patterns, const char *path) {
     return 0;
 }
 
-// Writes a device's UUID as NVML does, and returns CUDA's error. For a MIG instance, the older call would give
-// the UUID of its GPU.
+// Writes a device's UUID as NVML does, and returns CUDA's error. For a MIG instance, the older
+// call would give the UUID of its GPU.
 static inline int read_uuid(void *driver, int device, char text[UUID_SIZE]) {
     char name[256] = "";
     unsigned char bytes[16];
