@@ -30,6 +30,7 @@ DRIVER_LIBRARY = re.compile(
     r"lib(cuda|nvidia-(ml|ptxjitcompiler|nvvm[0-9]*|gpucomp|tileiras|fatbinaryloader))\.so[.0-9]*"
 )
 
+_SMI = "/usr/bin/nvidia-smi"
 _MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
 _OTHERS_READ_AND_WRITE = 0o006
 
@@ -148,6 +149,10 @@ def direct(
     for path in libraries:
         if DRIVER_LIBRARY.fullmatch(path.name) and path.exists():
             mounts[f"{DRIVER_FOLDER}/{path.name}"] = path.resolve()
+    # The toolkit gives a container nvidia-smi too, and some programs take the CPU without it.
+    for program in (driver_folder.parent / "bin/nvidia-smi", Path(_SMI)):
+        if program.is_file():
+            mounts.setdefault(_SMI, program.resolve())
 
     return GpuPassthrough(
         "direct",

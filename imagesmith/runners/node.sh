@@ -186,7 +186,7 @@ add_devices() {
     done
 }
 
-# Adds mounts of the driver's libraries to $gpu_flags. They lie beside the NVML that the loader finds.
+# Adds mounts of nvidia-smi and the driver's libraries to $gpu_flags. These lie beside the NVML that the loader finds.
 # Debian spreads some over other folders, where the driver's version in a file's name tells them.
 add_driver_libraries() {
     local cached loaded nvml library name file mounted=
@@ -201,6 +201,11 @@ add_driver_libraries() {
         [[ -e $file && $mounted != */$name/* ]] || continue
         mounted+=/$name/
         gpu_flags+=(--volume="$file:$driver_folder/$name:ro")
+    done
+    for file in "${nvml%/*/*}/bin/nvidia-smi" /usr/bin/nvidia-smi; do
+        [ -f "$file" ] || continue
+        gpu_flags+=(--volume="$(readlink -f "$file"):/usr/bin/nvidia-smi:ro")
+        break
     done
 }
 

@@ -23,6 +23,12 @@ def test_an_image_from_the_layer_builder_is_certified(arch, source_flags, gpu_en
     assert (result["verdict"], own_codes(result)) == ("certified", ["runtime-ptx"])
 
 
+def test_a_workload_finds_nvidia_smi(built):
+    script = "nvidia-smi -L && python -c 'import cupy; cupy.ones(9).sum().get()'"
+    ran = imagesmith("certify", built["cupy"]["image"], "--json", "--", "sh", "-c", script)
+    assert ran.result["verdict"] == "certified", ran.out
+
+
 def test_another_arch_is_only_inspected(built, arch, source_flags, gpu_engine, keep):
     other = 80 if arch != 80 else 90
     ran = imagesmith("build", "--arch", other, "--framework", "torch", "--json", *source_flags)

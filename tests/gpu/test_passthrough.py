@@ -45,7 +45,8 @@ def test_direct_takes_one_device_and_only_the_drivers_libraries(tmp_path):
     assert passthrough.devices == (str(tmp_path / "nvidia2"), str(tmp_path / "nvidiactl"))
     assert passthrough.groups == (str(tmp_path.stat().st_gid),)
     names = (f"{DRIVER_FOLDER}/libcuda.so.{version}" for version in ("1", "580.1"))
-    assert passthrough.mounts == dict.fromkeys(names, tmp_path / "libcuda.so.580.1")
+    libraries = {at: path for at, path in passthrough.mounts.items() if "nvidia-smi" not in at}
+    assert libraries == dict.fromkeys(names, tmp_path / "libcuda.so.580.1")
 
 
 def test_direct_gathers_a_driver_from_several_folders(tmp_path):
@@ -55,4 +56,5 @@ def test_direct_gathers_a_driver_from_several_folders(tmp_path):
     for path in others:
         path.touch()
     mounted = direct(FREE, current, tmp_path, others).mounts.values()
-    assert sorted(mounted) == [others[0], current / "libcuda.so.1"]
+    libraries = [path for path in mounted if path.name != "nvidia-smi"]
+    assert sorted(libraries) == [others[0], current / "libcuda.so.1"]

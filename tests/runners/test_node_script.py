@@ -97,10 +97,15 @@ def test_direct_mounts_the_libraries_that_it_mounts_here(node, tmp_path):
     any_library = Path(re.search(r"/\S+/libm[.-]\S+", maps)[0])
     (driver / "libnvidia-ml.so.1").write_bytes(any_library.read_bytes())
 
+    (driver.parent / "bin").mkdir(exist_ok=True)
+    (driver.parent / "bin/nvidia-smi").touch()
     node.run(TICKET, "podman", GPU_ACCESS="direct", LD_LIBRARY_PATH=str(driver))
-    here = passthrough.direct(GPU, driver, tmp_path).mounts
-    assert len(here) == 9
-    mounted = [flag for flag in node.arguments_of("podman") if passthrough.DRIVER_FOLDER in flag]
+    here = dict(passthrough.direct(GPU, driver, tmp_path).mounts)
+    assert here["/usr/bin/nvidia-smi"] == driver.parent / "bin/nvidia-smi"
+    assert len(here) == 10
+    mounted = [
+        flag for flag in node.arguments_of("podman") if flag.startswith(f"--volume={tmp_path}")
+    ]
     assert sorted(mounted) == sorted(f"--volume={path}:{to}:ro" for to, path in here.items())
 
 
