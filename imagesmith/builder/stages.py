@@ -156,6 +156,8 @@ class _StagePlanner:
             steps = [InstallBuiltWheel("torch")]
         elif cell.wheel:
             steps.append(InstallBuiltWheel(None))
+        # Before anything of the user's, so that an image with extras shares every plain layer.
+        steps.append(Copy([ANY_USER], f"{SITE_PACKAGES}/"))
         steps += self._toolkit_and_extras_steps()
 
         comment = "Only what this stage builds reaches the image."
@@ -369,7 +371,6 @@ class _StagePlanner:
             steps.append(self.libraries)
         if cell.extras.checks:
             steps.append(Copy(["checks"], CHECKS_FOLDER))
-        steps.append(Copy([ANY_USER], f"{SITE_PACKAGES}/"))
         steps.append(self._image_env_step())
         steps += self._user_env_steps()
         steps += _framework_scripts(cell, "warm")
