@@ -34,6 +34,7 @@ _REMEDIES = {
     "library": "Install that library, or rebuild the file against the image's own.",
     "syntax": "Fix the file, or use the Python that it is written for.",
     "script": "Copy that file into the image.",
+    "subcommand": "Install the package that has that command.",
 }
 _WAIVE = f"If it gets that only where it is deployed, pass --waive {START_WAIVER}."
 
@@ -41,6 +42,8 @@ _WAIVE = f"If it gets that only where it is deployed, pass --waive {START_WAIVER
 def judge_start(record: Record) -> Iterator[Violation]:
     """Fails an image that cannot start by its own fault, and warns where that is in doubt."""
     start = record.start
+    if start and start.dead_worker:
+        yield from _judge_dead_worker(start, start.dead_worker)
     if start is None or not start.ended_badly:
         return
     fault = _unexecutable_program(start) or _fatal_import(start) or _missing_dependency(start)
@@ -52,6 +55,10 @@ def judge_start(record: Record) -> Iterator[Violation]:
     elif raised := _raised_by_a_package(start):
         message = f"{_subject(start)} ends in an import, with {_describe(raised).rstrip('.')}."
         yield warning("start-unproven", message, "Check that it runs where it is deployed.")
+    elif start.on_gpu and (complaint := _complaint_about_the_driver(start)):
+        message = f"{_subject(start)} has the GPU, and lacks a part of its driver: {complaint}."
+        remedy = "Check the image's NVIDIA_DRIVER_CAPABILITIES, and the driver's version."
+        yield warning("start-unproven", message, remedy)
     elif start.exit_code and start.exit_code - 128 in _CRASHES:
         message = f"{_subject(start)} crashed: {signal.strsignal(start.exit_code - 128)}."
         yield warning("start-unproven", message, "Check that it runs where it is deployed.")
@@ -133,13 +140,46 @@ def _fatal_import(start: Start) -> Violation | None:
             continue
         raised = failed_imports[-1]
         message = f"{_subject(start)} ends with {_describe(raised).rstrip('.')}."
-        if raised.kind == "refusal" and not start.on_gpu:  # it may be refusing to run with no GPU
-            return warning("start-unproven", message, "Certify the image on a host with the GPU.")
-        if raised.kind == "module" and (start.mounted_modules or start.tried_network):
-            return _unproven(message)
-        remedy = _REMEDIES[raised.kind]
-        return _fault_unless_supplied(start, raised.message, "import-failed", message, remedy)
+        return _judge_import(start, raised, message)
     return None
+
+
+def _judge_dead_worker(start: Start, raised: Raised) -> Iterator[Violation]:
+    """Judges a command that stays up after an import has ended one of its workers."""
+    if _lacks_the_driver([raised]):
+        return
+    exception = _describe(raised).rstrip(".")
+    if start.keeps_losing_workers:
+        message = f"{_subject(start)} stays up, but its workers keep ending with {exception}."
+        yield _judge_import(start, raised, message)
+    else:
+        message = f"{_subject(start)} stays up, but a worker ended with {exception}."
+        yield warning("start-unproven", message, "Check that it can do without that worker.")
+
+
+def _judge_import(start: Start, raised: Raised, message: str) -> Violation:
+    """Fails the image for an import, unless a GPU, a mount or a download may make that work."""
+    if raised.kind == "refusal" and not start.on_gpu:  # it may be refusing to run with no GPU
+        return warning("start-unproven", message, "Certify the image on a host with the GPU.")
+    if raised.kind == "module" and start.mounted_modules:
+        return _unproven(message)
+    if raised.kind != "syntax" and start.tried_network:
+        return _unproven(message)
+    code = "cannot-start" if raised.kind == "subcommand" else "import-failed"
+    return _fault_unless_supplied(start, raised.message, code, message, _REMEDIES[raised.kind])
+
+
+def _complaint_about_the_driver(start: Start) -> str:
+    """Returns the failed import or the linker's line that names a part of the driver, or ""."""
+    complaints = []
+    for chain in start.raised:
+        complaints += [_describe(raised) for raised in chain if raised.kind != "other"]
+    if start.exit_code in _NOT_EXECUTED:
+        complaints.append(_last_complaint(start.output))
+    for complaint in complaints:
+        if _OF_THE_DRIVER.search(complaint):
+            return complaint.rstrip(".")
+    return ""
 
 
 def _raised_by_a_package(start: Start) -> Raised | None:

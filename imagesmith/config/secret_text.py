@@ -61,6 +61,18 @@ def has_secret(words: Sequence[str]) -> bool:
     return text_has_secret(text, "settings") or text_has_secret(" ".join(words), "settings")
 
 
+def without_secrets(words: Sequence[str]) -> list[str]:
+    """Returns the words of a command or a log line, with stars for each that gives a secret."""
+    kept = list(words)
+    if not has_secret(words):
+        return kept
+    for index, word in enumerate(words):
+        for first in range(index, max(index - 3, -1), -1):  # as in `Authorization: Bearer VALUE`
+            if word and has_secret([*kept[first:index], word]):
+                kept[index] = "****"
+    return kept
+
+
 def text_has_secret(text: str, kind: Kind) -> bool:
     """Returns whether a text gives a key, a token or a password, and does not just name one."""
     data = text.replace('\\"', '"').encode(errors="replace")  # a notebook escapes its quotes

@@ -9,7 +9,10 @@ START_WAIVER = "start"
 # module: a module was not found. import: Python could not finish an import.
 # refusal: an ImportError that a program raised itself. library: ctypes could not load or look up.
 # syntax: a source file could not be compiled. script: the file to run was not found.
-ExceptionKind = Literal["module", "import", "refusal", "library", "syntax", "script", "other"]
+# subcommand: a launcher did not find the program for its first argument.
+ExceptionKind = Literal[
+    "module", "import", "refusal", "library", "syntax", "script", "subcommand", "other"
+]
 
 
 class Raised(BaseModel):
@@ -35,6 +38,9 @@ class Start(BaseModel):
     output: str = ""  # the end of stdout and stderr, if it ended badly
     # For each Python process that ended by an exception: that one first, then those behind it.
     raised: list[list[Raised]] = []
+    # If it was still running: the failed import that ended a worker process.
+    dead_worker: Raised | None = None
+    keeps_losing_workers: bool = False  # new workers died of that import until the time was up
     tried_network: bool = False  # an earlier step of the command found no network
     mount_places: list[str] = []  # where the image or its workloads expect a mount
     mounted_modules: bool = False  # PYTHONPATH names one of those places

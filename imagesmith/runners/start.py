@@ -5,7 +5,7 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -15,6 +15,7 @@ from imagesmith import suite
 from imagesmith._util.addresses import masked
 from imagesmith._util.text import printable
 from imagesmith.compat.archs import is_tegra
+from imagesmith.config.secret_text import has_secret, without_secrets
 from imagesmith.engine.interface import Engine, Output, Sandbox
 from imagesmith.gpu.access import NO_GPU, GpuPassthrough
 from imagesmith.gpu.passthrough import DRIVER_FOLDER
@@ -35,6 +36,12 @@ _FINAL_TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\n((?:[ \t].*\n)+)([\w.]+)(?:: (.*))?(\n+.+)?\n*\Z"
 )
 _CHAINED_EXCEPTION = re.compile(r"(?m)^([\w.]+): (.*)\n\n(?:During handling|The above exception)")
+# How `multiprocessing` reports a worker that a failed import ends. Workers may mix their lines.
+_DEAD_WORKER = re.compile(
+    r"(?m)^Process \S+:\n(?:(?:[ \t]|Traceback |Process ).*\n)+"
+    r"(ModuleNotFoundError|ImportError): (.*)\n(?!\n(?:During handling|The above exception))"
+)
+_LOST_GENERATIONS = 3  # workers that died one after the other, each replaced by the next
 _KINDS_BY_TYPE: dict[str, ExceptionKind] = {
     "ModuleNotFoundError": "module",
     "ImportError": "import",
@@ -50,7 +57,7 @@ def start_image(engine: Engine, request: Request, gpu: GpuPassthrough = NO_GPU) 
     image = request.image
     start = Start(command=list(map(masked, image.command)), not_tried=_why_not_to_try(request, gpu))
     if start.not_tried:
-        return start
+        return _hide_secrets(start, image.env)
 
     sandbox = _plain_sandbox(request, gpu)
     token = secrets.token_hex(16)
@@ -60,19 +67,50 @@ def start_image(engine: Engine, request: Request, gpu: GpuPassthrough = NO_GPU) 
     if hooked.exit_code and (hooked.has_exceptions or _final_traceback(hooked)):
         plain = _Observer(token, hooked.seconds + RUNNING_SECONDS)
         plain.run(engine, sandbox)
+    elif hooked.exit_code is None and hooked.keeps_losing_workers:
+        plain = _Observer(token, hooked.seconds / 2)
+        plain.run(engine, sandbox)
 
     start.on_gpu = gpu != NO_GPU
     start.seconds, start.exit_code, start.refusal = plain.seconds, plain.exit_code, plain.refusal
     start.mapped = sorted(hooked.mapped)
-    if start.ended_badly:
-        start.output = printable(plain.output)[-_STORED_OUTPUT:]
-        start.raised = _final_exceptions(hooked, plain)
+    if start.kept_running:
+        start.dead_worker = _import_that_ended_a_worker(plain.output)
+        start.keeps_losing_workers = hooked.keeps_losing_workers
+    if start.ended_badly or start.dead_worker:
         start.tried_network = hooked.tried_network
         start.mount_places = _mount_places(request)
         start.mounted_modules = _has_modules_in(start.mount_places, image.env.get("PYTHONPATH", ""))
+    if start.ended_badly:
+        start.output = printable(plain.output)
+        start.raised = _final_exceptions(hooked, plain)
         if not hooked.processes:
             with engine.file_reader(image) as read:
                 start.unexecutable = why_unexecutable(read, image)
+    return _hide_secrets(start, image.env)
+
+
+def _hide_secrets(start: Start, env: Mapping[str, str]) -> Start:
+    """Returns the start as a certificate may hold it: with no secret, and with a short output.
+
+    A secret is a word that looks like one, or the value of one of the image's secret variables.
+    """
+    values = [value for name, value in env.items() if has_secret([f"{name}={value}"])]
+
+    def hidden(text: str) -> str:
+        """Returns the text with stars in place of each secret."""
+        for value in sorted(values, key=len, reverse=True):
+            text = text.replace(value, "****")
+        lines = [" ".join(without_secrets(line.split(" "))) for line in text.split("\n")]
+        return "\n".join(lines)
+
+    start.command = without_secrets([hidden(word) for word in start.command])
+    start.output = hidden(start.output)[-_STORED_OUTPUT:]
+    if start.dead_worker:
+        start.dead_worker.message = hidden(start.dead_worker.message)
+    for chain in start.raised:
+        for raised in chain:
+            raised.message = hidden(raised.message)
     return start
 
 
@@ -165,6 +203,17 @@ def _final_traceback(run: "_Observer") -> Raised | None:
     return Raised(type=name, message=message, kind=_KINDS_BY_TYPE.get(name, "other"))
 
 
+def _import_that_ended_a_worker(output: str) -> Raised | None:
+    """Returns the failed import that last ended a worker of `multiprocessing`, if any did."""
+    deaths = _DEAD_WORKER.findall(output)
+    if not deaths:
+        return None
+    name, message = deaths[-1]
+    # A traceback does not show whether Python or the program itself raised an ImportError.
+    kind: ExceptionKind = "module" if name == "ModuleNotFoundError" else "refusal"
+    return Raised(type=name, message=printable(message)[:400], kind=kind)
+
+
 def _printed_before(output: str) -> list[Raised]:
     """Returns the exceptions that the output's tracebacks show as having led to later ones."""
     earlier = []
@@ -206,6 +255,10 @@ class _Observer:
         self._running_seconds = running_seconds
         self._output = b""
         self._last_import = 0.0
+        self._has_settled = True  # its imports were over before its time was up
+        self._recent_output = b""  # since dead workers were last replaced
+        self._worker_deaths: list[float] = []  # when each generation of workers was replaced
+        self._ended = 0.0
 
     @property
     def output(self) -> str:
@@ -216,6 +269,16 @@ class _Observer:
     def has_exceptions(self) -> bool:
         """Returns True if an exception ended any of the last Python processes."""
         return any(process.chain for process in self.processes.values())
+
+    @property
+    def keeps_losing_workers(self) -> bool:
+        """Returns True if workers were dying on an import, and being replaced, up to the end.
+
+        A program may also try imports in a few workers, and then go on without them.
+        """
+        if self._has_settled or len(self._worker_deaths) < _LOST_GENERATIONS:
+            return False
+        return self._ended - self._worker_deaths[-1] < self.seconds / 3
 
     def run(self, engine: Engine, sandbox: Sandbox) -> None:
         """Runs the sandbox, and notes how it ended."""
@@ -259,18 +322,21 @@ class _Observer:
         finally:
             finished.set()
             self._add_output(unfinished_line)
-            self.seconds = round(time.monotonic() - began, 2)
+            self._ended = time.monotonic()
+            self.seconds = round(self._ended - began, 2)
 
     def _is_time_up(self, began: float) -> bool:
         """Returns True once the command has run long enough, and has finished its imports."""
         now = time.monotonic()
         if any(process.is_importing for process in list(self.processes.values())):
             self._last_import = now
+        self._has_settled = now > self._last_import + _AFTER_IMPORT_SECONDS
         deadline = min(self._last_import + _AFTER_IMPORT_SECONDS, began + _LONGEST_SECONDS)
         return now > max(began + self._running_seconds, deadline)
 
     def _add_output(self, text: bytes) -> None:
         self._output = (self._output + text)[-_KEPT_OUTPUT:]
+        self._recent_output = (self._recent_output + text)[-_KEPT_OUTPUT:]
 
     def _read_event(self, match: re.Match[bytes]) -> bytes:
         """Notes one event of the hook. Returns nothing to put in its place in the output."""
@@ -283,6 +349,10 @@ class _Observer:
         process = self.processes.setdefault(event["pid"], _PythonProcess())
         match event["event"]:
             case "began":
+                if _DEAD_WORKER.search(self._recent_output.decode(errors="replace")):
+                    self._last_import = time.monotonic()
+                    self._worker_deaths.append(self._last_import)
+                    self._recent_output = b""
                 for earlier in self.processes.values():  # the command has gone on without them
                     earlier.chain = []
                 process.is_one_liner, process.is_importing = event["one_liner"], True

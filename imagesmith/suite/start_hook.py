@@ -39,6 +39,8 @@ class _Reporter:
         sys.exit = self._noting_exception(sys.exit)
         if hasattr(builtins, "exit"):
             builtins.exit = self._noting_exception(builtins.exit)
+        os.execv = self._ending_imports(os.execv)  # the other `exec` functions call these two
+        os.execve = self._ending_imports(os.execve)
         atexit.register(self._report_end)
         _thread.start_new_thread(self._follow_imports, ())
 
@@ -67,6 +69,15 @@ class _Reporter:
             real_exit(*arguments, **keywords)
 
         return exit_and_note
+
+    def _ending_imports(self, real_exec: "Callable[..., Any]") -> "Any":
+        """Wraps `exec`, so that the host does not wait for the imports of a replaced program."""
+
+        def report_and_exec(*arguments: "Any", **keywords: "Any") -> None:
+            self._send("importing", active=False)
+            real_exec(*arguments, **keywords)
+
+        return report_and_exec
 
     def _follow_imports(self) -> None:
         """Reports, for as long as the process lives, when it begins and stops importing."""
@@ -164,12 +175,33 @@ def _facts_of(error: BaseException) -> "Dict[str, Any]":
         kind = "library"
     elif isinstance(error, SyntaxError) and os.path.isfile(error.filename or ""):
         kind = "syntax"
+    elif _is_absent_subcommand(error):
+        kind = "subcommand"
     return {
         "type": type(error).__name__,
         "message": str(error).strip()[:_LONGEST_TEXT],
         "kind": kind,
         "in_package_import": in_package_import,
     }
+
+
+def _is_absent_subcommand(error: BaseException) -> bool:
+    """Returns True if the exception is a launcher's, which lacks the program for its argument.
+
+    `jupyter lab` runs `jupyter-lab`. Other programs named in that way, beside the launcher, show
+    that it works so. The function that raised must have looked for a program, and must name it.
+    """
+    places = _places_of(error)
+    if len(sys.argv) < 2 or not places or "which" not in places[-1].tb_frame.f_code.co_names:
+        return False
+    folder, launcher = os.path.split(os.path.abspath(sys.argv[0]))
+    program = f"{launcher}-{sys.argv[1]}"
+    if program not in str(error) or not os.access(folder, os.R_OK):
+        return False
+    for place in (folder, *os.get_exec_path()):
+        if os.path.exists(os.path.join(place, program)):
+            return False
+    return any(name.startswith(f"{launcher}-") for name in os.listdir(folder))
 
 
 def _is_inside_import() -> bool:

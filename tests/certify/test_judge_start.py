@@ -12,6 +12,9 @@ from tests.certify.records import captured
 ABSENT = Raised(type="ModuleNotFoundError", message="No module named 'x'", kind="module")
 REFUSAL = Raised(type="ImportError", message="x is not supported here", kind="refusal")
 NO_DRIVER = Raised(type="ImportError", message="libcuda.so.1: cannot open", is_cause=False)
+NO_SCRIPT = Raised(type="FileNotFoundError", message="/app/fetched.py", kind="script")
+NO_LIBRARY = Raised(type="ImportError", message="libGL.so.1: cannot open", kind="import")
+NO_VIDEO = Raised(type="ImportError", message="libnvcuvid.so.1: cannot open", kind="import")
 IN_IMPORT = Raised(type="RuntimeError", message="no backend", in_package_import=True)
 GLIBC = "app: /lib/libc.so.6: version `GLIBC_2.38' not found (required by app)\n"
 UNPROVEN = [(None, "start-unproven")]
@@ -31,6 +34,11 @@ def outcomes(violations):
         ({"raised": [[ABSENT]], "exit_code": 0}, []),
         ({"raised": [[ABSENT, NO_DRIVER]]}, []),
         ({"raised": [[ABSENT]], "tried_network": True}, UNPROVEN),
+        ({"raised": [[NO_SCRIPT]], "tried_network": True}, UNPROVEN),
+        ({"raised": [[NO_LIBRARY]], "tried_network": True}, UNPROVEN),
+        ({"raised": [[NO_VIDEO]]}, []),
+        ({"raised": [[NO_VIDEO]], "on_gpu": True}, UNPROVEN),
+        ({"exit_code": 127, "output": "app: loading: libnvcuvid.so.1", "on_gpu": True}, UNPROVEN),
         ({"raised": [[ABSENT]], "mounted_modules": True}, UNPROVEN),
         ({"raised": [[ABSENT]], "mount_places": ["/data"]}, [("failed", "import-failed")]),
         ({"raised": [[REFUSAL]]}, UNPROVEN),

@@ -155,6 +155,49 @@ def test_only_the_images_own_faults_fail_it(engine, derive, app, monkeypatch):
     assert wrong == {}
 
 
+LAUNCHER = """
+import shutil, sys
+def find(name):
+    if not shutil.which(name):
+        raise Exception(f"no command {name}")
+try:
+    find(f"tool-{sys.argv[1]}")
+except Exception as error:
+    sys.exit(str(error))
+sys.exit(f"tool-{sys.argv[1]} needs an argument")
+"""
+SUPERVISOR = """
+import importlib, multiprocessing
+while True:
+    worker = multiprocessing.get_context("spawn").Process(
+        target=importlib.import_module, args=["absent"]
+    )
+    worker.start()
+    worker.join()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
+def test_launchers_and_a_supervisor(engine, derive, monkeypatch):
+    monkeypatch.setattr(starting, "_LONGEST_SECONDS", 12)
+    lines = ("COPY tool /usr/bin/", "RUN cp /bin/true /usr/bin/tool-present")
+    base = derive(PYTHON_BASE, *lines, files={"tool": LAUNCHER}, tag="imagesmith-test:launcher")
+
+    def findings(*arguments):
+        image = derive(base, f"CMD {json.dumps(['python3', *arguments])}")
+        return findings_of(start_of(engine, image))
+
+    assert findings("/usr/bin/tool", "absent") == [("failed", "cannot-start")]
+    assert findings("/usr/bin/tool", "present") == []
+    assert findings("-c", SUPERVISOR) == [("failed", "import-failed")]
+
+    monkeypatch.setattr(starting, "RUNNING_SECONDS", 1)
+    hands_over = ["python3", "-c", "import os; os.execvp('sleep', ['sleep', '99'])"]
+    start = start_of(engine, derive(base, f"CMD {json.dumps(hands_over)}"))
+    assert start.kept_running and start.seconds < 11
+
+
 @PODMAN_IS_SLOW
 def test_user_and_read_only_reach_the_command_and_the_suite(engine, with_torch):
     restricted = "os.getuid() == 12345 and os.statvfs('/').f_flag & os.ST_RDONLY"
