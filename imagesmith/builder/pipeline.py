@@ -229,7 +229,7 @@ class Pipeline:
 
 def _unreported_warnings(cell: Cell, result: Result) -> list[Finding]:
     """Returns the plan's warnings about the cell that the result does not already report."""
-    reports_jit = any(finding.code == "ptx-jit" for finding in result.findings)
+    reports_jit = any(finding.code in ("ptx-jit", "jit-waived") for finding in result.findings)
     warnings = []
     for warning in cell.warnings:
         is_reported = warning in result.findings or (reports_jit and warning.code == "ptx-jit")

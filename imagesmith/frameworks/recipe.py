@@ -201,6 +201,10 @@ class Recipe(ABC):
     def requirements(self, build: Build) -> list[str]:
         """Lists the requirements that install the build, with its CUDA libraries."""
 
+    def limits(self, build: Build) -> list[str]:
+        """Lists the bounds on other packages that the release needs, and its metadata lacks."""
+        return []
+
     def env(self, build: Build, archs: Sequence[int]) -> dict[str, str]:
         """Returns variables for the image, such as the archs for later compiles."""
         return {}

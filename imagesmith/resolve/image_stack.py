@@ -74,6 +74,7 @@ class ImageStack:
             settings=settings_of(files),
             is_chosen=bool(self.cell.choice),
             optional=self._requirements.headers,
+            limits=tuple(self._limits),
         )
 
     def resolve(self, user: UserPackages | None, earlier: Sequence[str] = ()) -> PinnedStack:
@@ -138,7 +139,16 @@ class ImageStack:
     @cached_property
     def _added(self) -> list[str]:
         """Lists the requirements that imagesmith adds: the frameworks, their libraries and pip."""
-        return [*self._requirements.core, *pip_requirement(self._files, self.session.wheelhouse)]
+        pip = pip_requirement(self._files, self.session.wheelhouse)
+        return [*self._requirements.core, *self._limits, *pip]
+
+    @property
+    def _limits(self) -> list[str]:
+        """Lists the bounds that the cell's frameworks set on other packages."""
+        limits = []
+        for recipe, build in self.cell.recipes:
+            limits += recipe.limits(build)
+        return limits
 
     @cached_property
     def _target(self) -> Target:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from imagesmith._util.network import Network
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.versions import numbers
@@ -29,6 +31,7 @@ class StackRequest:
     settings: str | None = None
     is_chosen: bool = False
     optional: str | None = None  # format 1 had this requirement in the image, not in its tools
+    limits: tuple[str, ...] = ()  # among `requirements`; a stack need only keep within them
 
     def find_in(self, lock: LockFile) -> PinnedStack | None:
         """Returns the lock's stack for this request, if that is current."""
@@ -46,6 +49,7 @@ class StackRequest:
         target = self.target
         return (
             self._without_optional(self.requirements) == self._without_optional(stack.requirements)
+            and all(_is_within(stack, limit) for limit in self.limits)
             and self.constraints == (stack.constraints or [])
             and self.settings == stack.settings
             and numbers(stack.glibc) <= numbers(target.glibc)
@@ -76,8 +80,8 @@ class StackRequest:
         return PinnedStack(self.new_key, stack)
 
     def _without_optional(self, requirements: Sequence[str]) -> list[str]:
-        """Drops the one requirement that may be present or absent in a current stack."""
-        return [text for text in requirements if text != self.optional]
+        """Drops the requirements that may be present or absent in a current stack."""
+        return [text for text in requirements if text not in (self.optional, *self.limits)]
 
     def _can_install(self, package: Package) -> bool:
         """Returns False if the image gets the package elsewhere, or a wheelhouse lacks its file."""
@@ -85,6 +89,13 @@ class StackRequest:
         if package.name in self.target.supplied:
             return False
         return not wheelhouse or package.origin == "file" or bool(files_in(wheelhouse, package))
+
+
+def _is_within(stack: Stack, limit: str) -> bool:
+    """Returns False if the stack pins the limit's package to a version that the limit excludes."""
+    bound = Requirement(limit)
+    versions = [package.version for package in stack.packages if package.name == bound.name]
+    return all(bound.specifier.contains(version, prereleases=True) for version in versions)
 
 
 def files_in(wheelhouse: Path, package: Package) -> list[Path]:

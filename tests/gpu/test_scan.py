@@ -39,6 +39,7 @@ LOADABLE = [
     for path in sorted(SAMPLES.iterdir())
     if path.suffix in (".so", ".cubin", ".fatbin", ".ptx")
     and path.stem not in ("lto80", "relocatable")
+    and not path.stem.startswith("empty")  # it has no kernel to run
 ]
 
 

@@ -151,3 +151,12 @@ def test_a_wheel_in_a_wheelhouse_is_read_too(project, tmp_path):
     locked = project.write("frameworks: torch").lock(wheelhouse=house)
     assert [cell.id for cell in locked.cells] == ["torch2.11.0-cuda13.0-cudnn9-py3.12-sm80"]
     assert project.lock(wheelhouse=house, locked=True) == locked
+
+
+def test_a_limit_that_a_framework_gains_outdates_only_a_lock_that_breaks_it(project, monkeypatch):
+    assert project.write("frameworks: {torch: 2.10.0}").versions()["numpy"] == "1.0"
+    monkeypatch.setattr(recipes()["torch"], "limits", lambda build: ["numpy<2"])
+    assert project.versions(locked=True)["numpy"] == "1.0"
+    monkeypatch.setattr(recipes()["torch"], "limits", lambda build: ["numpy<1"])
+    assert project.refusal(locked=True).code == "lock-outdated"
+    assert "numpy<1" in project.refusal().message

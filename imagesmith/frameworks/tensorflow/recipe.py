@@ -72,6 +72,10 @@ class TensorFlow(Recipe):
             pins = xla_wheels(build.cuda, "curand")
         return [f"tensorflow[and-cuda]=={build.version}", *pins]
 
+    def limits(self, build: Build) -> list[str]:
+        """Holds NumPy below 2.6, with which TensorFlow 2.22 and earlier cannot be imported."""
+        return ["numpy<2.6"] if numbers(build.version) < (2, 23) else []
+
     def on_arm(self, build: Build) -> Build | None:
         """Returns None, as TensorFlow's arm64 wheels are built without CUDA."""
         return None
