@@ -70,7 +70,9 @@ int cuInit(int flags) {
     return 0;
 }
 
-int cuDeviceGetCount(int *count) { return *count = 1, 0; }
+int cuDeviceGetCount(int *count) {
+    return *count = getenv("DRIVER_HAS_TWO_GPUS") && !getenv("CUDA_VISIBLE_DEVICES") ? 2 : 1, 0;
+}
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGet(int *device) { return *device = 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }

@@ -278,3 +278,19 @@ def test_with_no_gpu_it_is_at_best_inspected(folder, own_record, stand_in_watche
 def test_bad_input(folder, words, problem):
     ran = imagesmith("certify", "--arch", "80", *words, cwd=folder.parent)
     assert ran.code == 2 and problem in ran.err
+
+
+@pytest.mark.parametrize(
+    ("variables", "seen"),
+    [
+        ({}, "unset"),
+        ({"CUDA_VISIBLE_DEVICES": GPU.uuid}, "0"),
+        ({"DRIVER_HAS_TWO_GPUS": "1"}, GPU.uuid),
+    ],
+)
+def test_the_gpu_is_named_by_its_uuid_only_beside_others(certify, monkeypatch, variables, seen):
+    """Servers such as LitServe read the variable as numbers, and take the CPU for a UUID."""
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    script = f'test "${{CUDA_VISIBLE_DEVICES-unset}}" = {seen} && program add'
+    assert certify(["sh", "-c", script]).verdict == "certified"

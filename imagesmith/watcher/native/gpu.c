@@ -101,6 +101,11 @@ static void take_chosen_gpu(void) {
     take_context();
 }
 
+static void list_gpus_with_none_hidden(void) {
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    list_gpus();
+}
+
 static double ask(void (*question)(void), struct process *child) {
     struct clock clock;
     answer = mmap(NULL, sizeof *answer, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -166,6 +171,13 @@ int find_gpu(void) {
     put_l4t();
     end_event();
     return chosen >= 0;
+}
+
+// Returns whether the job's GPU is the only one that a program could see.
+int is_the_only_gpu(void) {
+    struct process child;
+    ask(list_gpus_with_none_hidden, &child);
+    return answer->is_whole && answer->count == 1 && !strcmp(answer->gpus[0].uuid, job.gpu);
 }
 
 // Tells trouble with the host from a fault of the image.

@@ -80,6 +80,7 @@ void put_ending(struct process *process);
 
 // gpu.c
 int find_gpu(void);
+int is_the_only_gpu(void);
 int probe_gpu(void);
 int run_canary(const char *name);
 int compile_into_cache(const char *path);

@@ -264,13 +264,24 @@ static int can_replace_cache(void) {
     return run.table->had_own_cache && lacked_jit(run.table, 1) && !count_launches(run.table);
 }
 
+// Leaves programs only the job's GPU. Names it by its UUID only where there are others to hide,
+// since many programs read CUDA_VISIBLE_DEVICES as numbers, and take the CPU or die on a UUID.
+static void limit_to_chosen_gpu(void) {
+    if (!is_the_only_gpu())
+        setenv("CUDA_VISIBLE_DEVICES", job.gpu, 1);
+    else if (getenv("CUDA_VISIBLE_DEVICES"))
+        setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+}
+
 void run_workloads(void) {
     static struct run run;
+    if (!job.workload_count)
+        return;
     // An image that hides every GPU keeps doing so. The canaries are to show the watcher, though.
     const char *own_choice = getenv("CUDA_VISIBLE_DEVICES");
     char *hiding = hides_gpus() ? strdup(own_choice) : NULL;
-    setenv("CUDA_VISIBLE_DEVICES", job.gpu, 1);
-    if (!job.workload_count || !choose_cupti())
+    limit_to_chosen_gpu();
+    if (!choose_cupti())
         return;
     if (hiding)
         setenv("CUDA_VISIBLE_DEVICES", hiding, 1);
