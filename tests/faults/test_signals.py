@@ -81,7 +81,8 @@ def test_in_a_certification(engine, with_torch, start, number):
 
 
 def test_the_next_run_removes_what_a_power_cut_left_and_no_more(engine, with_torch, start):
-    flags = ("certify", with_torch(code=SLEEPER), "--arch", 80, "--engine", engine.name)
+    image = with_torch("CMD []", code=SLEEPER)  # with no command to start, a run has one container
+    flags = ("certify", image, "--arch", 80, "--engine", engine.name)
     living = start(*flags)
     (spared,) = until(lambda: containers(engine, running=True))
     dying = start(*flags)
