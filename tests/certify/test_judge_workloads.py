@@ -44,6 +44,7 @@ def outcome(certificate):
         ("workload-ends-by-memory", "error", ["gpu-memory"]),
         ("workload-jit-waived", "certified", ["jit-waived", "jit-waived"]),
         ("workload-jit-beyond", "jit-only", ["ptx-jit", "jit-waived", "jit-waived"]),
+        ("tensorflow", "certified", ["jit-waived", "jit-waived"]),
         ("libraries-plain", "certified", []),
         ("libraries-vision", "certified", []),
     ],
