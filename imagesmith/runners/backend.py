@@ -3,7 +3,7 @@
 import subprocess
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -70,8 +70,7 @@ class Hosts(Backend):
 
     def require(self, ticket: Ticket) -> None:
         """Raises HostError if the target lists no host for the ticket's arch."""
-        if ticket.arch not in self._target.archs:
-            raise no_such_node(ticket.target, ticket.arch, "it is not among its `archs`.")
+        require_listed_arch(ticket, self._target.archs)
 
     @contextmanager
     def room_for(self, ticket: Ticket) -> Iterator[None]:
@@ -106,6 +105,12 @@ class Hosts(Backend):
     @abstractmethod
     def _answers(self, host: str) -> bool:
         """Returns True if the host can be reached now."""
+
+
+def require_listed_arch(ticket: Ticket, archs: Container[int]) -> None:
+    """Raises HostError unless the ticket's arch is among the `archs` of its target."""
+    if ticket.arch not in archs:
+        raise no_such_node(ticket.target, ticket.arch, "it is not among its `archs`.")
 
 
 def no_such_node(target: str, arch: int, why: str) -> HostError:

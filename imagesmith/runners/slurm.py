@@ -12,7 +12,14 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 from imagesmith.config import targets
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
-from imagesmith.runners.backend import Backend, ClientTimeoutError, State, no_such_node, run_client
+from imagesmith.runners.backend import (
+    Backend,
+    ClientTimeoutError,
+    State,
+    no_such_node,
+    require_listed_arch,
+    run_client,
+)
 from imagesmith.runners.job import node_script
 from imagesmith.runners.results import Report, from_script, read_output
 from imagesmith.runners.suite_files import watcher_part
@@ -56,8 +63,7 @@ class Slurm(Backend):
 
     def require(self, ticket: Ticket) -> None:
         """Raises HostError if the target does not list the ticket's arch."""
-        if ticket.arch not in self._target.archs:
-            raise no_such_node(ticket.target, ticket.arch, "it is not among its `archs`.")
+        require_listed_arch(ticket, self._target.archs)
 
     def submit(
         self, ticket: Ticket, image: Image, suite: Mapping[str, bytes], tell: Callable[[str], None]

@@ -8,6 +8,7 @@ from imagesmith.compat.toolkits import paired_driver
 from imagesmith.model import answers
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import ImagesmithError, UnsatisfiableError
+from imagesmith.model.platform import AMD64, ARM64
 from imagesmith.model.progress import Progress
 from imagesmith.model.versions import series
 from imagesmith.options.cells import Cells
@@ -79,7 +80,10 @@ def _alternative_answer(alternative: Alternative) -> answers.Alternative:
 
 def _axes_fields(axes: Axes) -> dict[str, Any]:
     """Returns the fields that every answer about a cell has."""
-    is_arm = axes.variant or is_tegra(axes.arch)
+    platform = ARM64 if axes.variant or is_tegra(axes.arch) else AMD64
+    jetpack = None
+    if axes.variant.startswith("jp"):
+        jetpack = axes.variant.removeprefix("jp")
     return {
         "id": axes.id,
         "framework": axes.framework or None,
@@ -90,6 +94,6 @@ def _axes_fields(axes: Axes) -> dict[str, Any]:
         "arch": str(axes.arch),
         "frameworks": dict(axes.releases),
         "image_archs": tuple(map(str, axes.image_archs)),
-        "platform": "linux/arm64" if is_arm else "linux/amd64",
-        "jetpack": axes.variant[2:] if axes.variant.startswith("jp") else None,
+        "platform": str(platform),
+        "jetpack": jetpack,
     }
