@@ -42,9 +42,12 @@ def _describe_cell(target: api.AuditedTarget, gpu: api.AuditGpu) -> tuple[str, s
         return "-", ""
     if target.error:
         return "error", "error"
+    text: str = cell.verdict
     if cell.blame:
-        return f"{cell.verdict}: {cell.blame}", cell.verdict
-    return cell.verdict, cell.verdict
+        text += f": {cell.blame}"
+    if cell.waived:
+        text += f" (waived: {some(cell.waived, 1)})"
+    return text, cell.verdict
 
 
 def _show_causes(audit: api.Audit, gpu: api.AuditGpu) -> None:

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
+from imagesmith.model.driver_floor import THE_DRIVER
 from imagesmith.model.finding import Finding
 from imagesmith.model.verdict import Covers, Role, ScanVerdict, Verdict
 from imagesmith.model.workload import WorkloadResult
@@ -269,15 +270,22 @@ class AuditCell:
     verdict: ScanVerdict
     at_fault: tuple[str, ...]  # packages
     findings: tuple[Finding, ...]  # why it is not native
+    waived: tuple[str, ...] = ()  # the packages with a fault on this GPU that a waiver leaves out
+    waived_findings: tuple[Finding, ...] = ()  # those faults
 
     @property
     def blame(self) -> str:
         """In a few words: the packages at fault, and the driver if that is the trouble."""
         codes = [finding.code for finding in self.findings]
+        predates_gpu = any(finding.subject == THE_DRIVER for finding in self.findings)
+        if predates_gpu and not self.at_fault:
+            return "driver"
         if not self.at_fault:
             return codes[0] if codes else ""
         first, *others = self.at_fault
         names = f"{first} +{len(others)}" if others else first
+        if predates_gpu:
+            return f"driver, {names}"
         return f"{names} (driver)" if set(codes) == {"driver-too-old"} else names
 
 

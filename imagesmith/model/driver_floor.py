@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import major
 
+# The subject of the finding that a driver is older than its GPU, so that no image runs there.
+THE_DRIVER = "the driver"
+
 
 @dataclass(frozen=True)
 class DriverFloor:

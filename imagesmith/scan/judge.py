@@ -7,7 +7,8 @@ from functools import cached_property
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.forward import driver_in_effect, meets_floor
 from imagesmith.compat.tables import scan_rows
-from imagesmith.model.driver_floor import DriverFloor
+from imagesmith.compat.toolkits import driver_predates, first_driver
+from imagesmith.model.driver_floor import THE_DRIVER, DriverFloor
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import package_name
 from imagesmith.model.verdict import Role, ScanVerdict
@@ -101,6 +102,8 @@ class ScanJudge:
 
         `is_data_centre` says that the GPU is named as a data-centre model, such as a T4.
         """
+        if too_old := driver_predates(arch, driver):
+            return _with_driver_at_fault(self.on(arch), too_old)
         inventory = self._inventory
         data_centre = [arch] if is_data_centre else []
         driver = driver_in_effect(self.compat_driver, driver, [arch], data_centre)
@@ -321,6 +324,20 @@ class ScanJudge:
         floor_of_variables = driver_floor.floor_of_variables(self._inventory)
         if floor_of_variables:
             yield floor_of_variables
+
+
+def _with_driver_at_fault(report: ArchReport, too_old: Finding) -> ArchReport:
+    """Adds the finding that the driver is older than the GPU to a report made for any driver.
+
+    No package is to blame for that. The remedy names a driver that suits the target's files too.
+    """
+    if report.verdict == "no-gpu-code":
+        return report
+    floors = [floor.driver for floor in report.floors]
+    floors.append(first_driver(report.arch) or "")
+    remedy = f"Use driver {max(floors, key=numbers)} or later."
+    finding = replace(too_old, remedy=remedy, subject=THE_DRIVER)
+    return replace(report, verdict="unsupported", blockers=(finding, *report.blockers))
 
 
 def _files_to_warn_of(files: Sequence[Judged], unusable: Sequence[LatentFault]) -> list[Judged]:

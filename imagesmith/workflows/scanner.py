@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from imagesmith._util.text import size
 from imagesmith.model import answers
+from imagesmith.model.driver_floor import THE_DRIVER
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import UNUSABLE, jit_waived_packages, waived_packages
@@ -62,9 +63,10 @@ class Scanner:
         """Reads the opened target's files, and returns its verdict on each of its GPUs."""
         inventory = Inventory(opened.read(report), self.platform)
         waivers = [*self.waive, *subject.waive]
+        extensions = inventory.extensions(self.extensions)
         judge = ScanJudge(
             inventory,
-            inventory.extensions(self.extensions),
+            extensions,
             waived_packages(waivers),
             jit_waived=jit_waived_packages(waivers),
         )
@@ -82,6 +84,11 @@ class Scanner:
             findings += [warning for warning in arch_report.warnings if warning.code == UNUSABLE]
             other_warnings += arch_report.warnings
             driver_floors += [floor.driver for floor in arch_report.floors]
+        if waivers:
+            strict_judge = ScanJudge(inventory, extensions, suggests_waivers=False)
+            for gpu in subject.gpus:
+                unwaived = strict_judge.on(gpu.arch, gpu.driver, gpu.is_data_centre)
+                cells[keys[gpu]] = _with_waived_faults(cells[keys[gpu]], unwaived)
         findings += other_warnings
         findings += subject.unread
         for warning in judge.warnings:
@@ -130,10 +137,27 @@ def _audit_cell(report: ArchReport, subject: Subject) -> answers.AuditCell:
         verdict = worst([verdict, "unknown"])
     findings: tuple[Finding, ...] = ()
     if verdict != "native":
-        # The faults that no newer driver would mend come first.
-        blockers = sorted(report.blockers, key=lambda finding: finding.code == "driver-too-old")
+        blockers = sorted(report.blockers, key=_is_mended_by_either_change)
         findings = (*blockers, *subject.unread)
     return answers.AuditCell(verdict=verdict, at_fault=report.at_fault, findings=findings)
+
+
+def _is_mended_by_either_change(finding: Finding) -> bool:
+    """Returns True if a newer driver or an older build would do. Such findings come last."""
+    return finding.code == "driver-too-old" and finding.subject != THE_DRIVER
+
+
+def _with_waived_faults(cell: answers.AuditCell, unwaived: ArchReport) -> answers.AuditCell:
+    """Adds to the cell the faults that its waivers leave out. `unwaived` was judged with none."""
+    reported = {(finding.code, finding.message) for finding in cell.findings}
+    findings = []
+    for finding in unwaived.blockers:
+        if (finding.code, finding.message) not in reported:
+            findings.append(finding)
+    packages = [package for package in unwaived.at_fault if package not in cell.at_fault]
+    if not packages:
+        return cell
+    return replace(cell, waived=tuple(packages), waived_findings=tuple(findings))
 
 
 def _scanned_files(reports: Mapping[str, ArchReport]) -> tuple[answers.ScannedFile, ...]:
