@@ -29,10 +29,14 @@ def list_(
 def report(
     *,
     out: File,
+    engine: str | None = None,
     progress: Progress | None = None,
     **options: Unpack[SourceKeywords],
 ) -> answers.Report:
     """Writes the stored certificates as a page and as a Markdown summary."""
     return workflow.make_report(
-        arguments.file("out", out), read_sources(options), progress or Progress()
+        arguments.file("out", out),
+        read_sources(options),
+        arguments.engine_name(engine),
+        progress or Progress(),
     )

@@ -81,7 +81,12 @@ def _is_data_centre_arch(arch: int) -> bool:
 def is_data_centre(model: str) -> bool:
     """Returns True if forward.toml lists a word of a GPU's name, as it does for 'Tesla T4'."""
     words = re.split(r"[\s_-]+", model.upper())
-    return any(name.upper() in words for name in bundled("forward")["models"])
+    return any(name.upper() in words for name in data_centre_models())
+
+
+def data_centre_models() -> list[str]:
+    """Returns the words that mark a GPU's name as that of a data-centre model."""
+    return list(bundled("forward")["models"])
 
 
 def meets_floor(floor: DriverFloor, driver: str, arch: int, by_name: bool) -> bool:

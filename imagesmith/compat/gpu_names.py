@@ -6,6 +6,7 @@ from imagesmith.compat.archs import generation_names, generation_of, is_known
 from imagesmith.compat.tables import bundled, table
 from imagesmith.model.arch import dotted
 
+WITH_GRACE = re.compile(r"\bg[hb]\d|spark")  # GPUs that come with NVIDIA's Arm processor
 _NUMBER = re.compile(r"(?:sm|compute)?[-_ ]?(\d{1,2})\.?(\d)[af]?", re.ASCII)
 _HIGHEST_FUTURE_ARCH = 199  # above it, a number is a model, such as 980, or __CUDA_ARCH__
 _WORD_BREAK = re.compile(
@@ -34,6 +35,24 @@ def parse_arch(text: str) -> int:
     if is_known(arch) or newest_bundled < arch <= _HIGHEST_FUTURE_ARCH:
         return arch
     raise ValueError(f"no GPU has compute capability {dotted(arch)}")
+
+
+def name_patterns() -> dict[str, object]:
+    """Returns the patterns by which a name is read, for the report's page to read names with."""
+    bundled_names, added_names = {}, {}
+    for arch, row in table("archs").items():
+        bundled_names[arch] = row["gpus"]
+        added_names[arch] = [_spaced(name) for name in row.get("added_gpus", ())]
+    return {
+        "number": _NUMBER.pattern,
+        "wordBreak": _WORD_BREAK.pattern,
+        "machineType": _MACHINE_TYPE.pattern,
+        "otherVendor": _OTHER_VENDOR.pattern,
+        "likeAModel": _LIKE_A_MODEL.pattern,
+        "withGrace": WITH_GRACE.pattern,
+        "products": bundled_names,
+        "addedProducts": added_names,
+    }
 
 
 def _read_number(word: str) -> int | None:

@@ -92,8 +92,8 @@ class Entry:
             return False
         try:
             fields = json.loads(self.path.read_bytes())
-            statuses = {check["status"] for check in fields["checks"]} - {"not-applicable"}
-            return bool(fields["record"]["complete"] and statuses and statuses <= _PASSED)
+            statuses = {check["status"] for check in fields["checks"]}
+            return shows_a_pass(fields["record"]["complete"], statuses)
         except (OSError, ValueError, KeyError, TypeError):
             return False
 
@@ -131,6 +131,12 @@ class Entry:
     def blocking_bugs(self) -> list[Finding]:
         """Returns a finding for each known bug that is confirmed and that was not waived."""
         return [bug.finding for bug in self.bugs if bug.confirmed and bug.id not in self.waived]
+
+
+def shows_a_pass(is_complete: bool, statuses: set[str]) -> bool:
+    """Returns whether a run came to its end, some check applied, and all that applied passed."""
+    applied = statuses - {"not-applicable"}
+    return bool(is_complete and applied and applied <= _PASSED)
 
 
 def _name_and_is_cell(image: Any, declared: Contents | None) -> tuple[str, bool]:

@@ -27,7 +27,7 @@ from imagesmith.resolve.resolver import make_plan
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger
-from imagesmith.workflows.projects import project_images
+from imagesmith.workflows.projects import project_images, require_known_matrix
 from imagesmith.workflows.store import certificate_of, open_ledger, warn_of_damage
 
 
@@ -46,6 +46,7 @@ def list_certificates(
     damaged_passes = _find_damaged_passes(ledger)
     warn_of_damage([*ledger.damaged, *sorted(damaged_passes)], progress)
     published = Trust(progress, sources.key, sources.sources).survey(ledger, archs)
+    require_known_matrix(sources.matrix, _all_entries(ledger, published))
     copies = defaultdict(list)
     for signed in published:
         copies[signed.entry.config_digest, signed.entry.arch].append(signed)
@@ -63,10 +64,13 @@ def list_certificates(
     return answers.Listing(images=tuple(images))
 
 
-def make_report(folder: Path, sources: CertificateSources, progress: Progress) -> answers.Report:
+def make_report(
+    folder: Path, sources: CertificateSources, engine_name: str, progress: Progress
+) -> answers.Report:
     """Writes the certificates into the folder, as HTML pages and a Markdown summary."""
     ledger = open_ledger(progress).with_environments()
     published = Trust(progress, sources.key, sources.sources).survey(ledger)
+    require_known_matrix(sources.matrix, _all_entries(ledger, published))
     project = plan = None
     if sources.matrix:
         project = project_images(sources.matrix)
@@ -75,6 +79,11 @@ def make_report(folder: Path, sources: CertificateSources, progress: Progress) -
     report.has_audit = (folder / AUDIT_PAGE).exists()
     index_page, summary_file = write_report(report, folder)
     return answers.Report(page=index_page, summary=summary_file, counts=report.counts)
+
+
+def _all_entries(ledger: Ledger, published: Sequence[SignedCertificate]) -> list[Entry]:
+    """Returns this host's entries, and then those of the registries."""
+    return [*ledger.entries, *(signed.entry for signed in published)]
 
 
 def _find_damaged_passes(ledger: Ledger) -> set[Path]:

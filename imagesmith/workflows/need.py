@@ -1,9 +1,9 @@
 """Turns the options of `pick` or `run` into the requirements that an image has to meet."""
 
-import re
 from collections.abc import Sequence
 
 from imagesmith.compat.archs import is_tegra
+from imagesmith.compat.gpu_names import WITH_GRACE
 from imagesmith.compat.jetpack import jetpacks
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_gpus, read_one
@@ -67,7 +67,7 @@ def _wanted_platform(wish: Wish, named_archs: Sequence[int]) -> Platform:
     """Returns the platform of --platform, else Arm for a Grace or Jetson GPU, else this host's."""
     if wish.platform:
         return read_one("platform", parse_platform, wish.platform)
-    has_grace = re.search(r"\bg[hb]\d|spark", " ".join(wish.gpu), re.IGNORECASE)
+    has_grace = WITH_GRACE.search(" ".join(wish.gpu).lower())
     if has_grace or any(map(is_tegra, named_archs)):
         return ARM64
     return host_platform()

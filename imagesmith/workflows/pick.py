@@ -1,6 +1,6 @@
 """The steps of `pick`. The module imports little, so that the command answers at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from imagesmith._util.text import some
 from imagesmith.compat import forward
 from imagesmith.model import answers
-from imagesmith.model.errors import HostError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import jit_waived_packages, waived_packages
@@ -18,11 +17,11 @@ from imagesmith.pick import selection
 from imagesmith.pick.rules import Need, is_by_forward_compatibility
 from imagesmith.pick.selection import Picked, Sources
 from imagesmith.store.entry import Entry
+from imagesmith.workflows.local_images import LocalImages
 from imagesmith.workflows.need import read_need
 from imagesmith.workflows.store import certificate_of, open_ledger
 
 if TYPE_CHECKING:
-    from imagesmith.engine.interface import Engine
     from imagesmith.publish.trust import Trust
 
 
@@ -43,8 +42,7 @@ class Picker:
         self.progress = progress
         self.ledger = open_ledger(progress)
         self.need, self.host = read_need(wish)
-        self._engine_name = engine_name
-        self._may_download = may_download
+        self.local_images = LocalImages(self.ledger, engine_name, progress, may_download)
 
     @cached_property
     def trust(self) -> "Trust":
@@ -53,22 +51,18 @@ class Picker:
 
         return Trust(self.progress, self.wish.key, self.wish.sources)
 
-    @cached_property
-    def engine(self) -> "Engine":
-        """Returns the container engine, and connects to it at the first use."""
-        from imagesmith._util.network import Network  # these are slow to import
-        from imagesmith.engine.connect import connect
-
-        network = Network.from_host(indexes=False)
-        return connect(self._engine_name, network, self.progress, self._may_download)
-
     def choose(self) -> Picked:
         """Ranks the images of this host's store and of the registries, and returns the best."""
         remote_entries = []
         if self.wish.sources:
             published = self.trust.survey(self.ledger, self.need.archs)
             remote_entries = [signed.entry for signed in published]
-        sources = Sources(self.ledger, self._is_local, self._confirm_signature, remote_entries)
+        if self.wish.matrix:
+            from imagesmith.workflows.projects import require_known_matrix  # slow to import
+
+            require_known_matrix(self.wish.matrix, self._all_entries(remote_entries))
+        has_image = self.local_images.has
+        sources = Sources(self.ledger, has_image, self._confirm_signature, remote_entries)
         return selection.pick(self.need, sources)
 
     def report(self, picked: Picked) -> answers.Pick:
@@ -101,22 +95,13 @@ class Picker:
             self.progress.notice(advice)
         return answer
 
-    @cached_property
-    def _local_image_ids(self) -> set[str] | None:
-        """Returns the ids of the engine's images, or None if no engine answers."""
-        try:
-            return self.engine.image_ids()
-        except HostError:
-            self.progress.notice(
-                "No container engine answers, so it is not known which images are still here."
-            )
-            return None
-
-    def _is_local(self, entry: Entry) -> bool:
-        """Returns True if the engine has the image. With no engine, assumes so unless published."""
-        if self._local_image_ids is None:
-            return not self.ledger.published(entry)
-        return entry.image_id in self._local_image_ids
+    def _all_entries(self, remote_entries: Sequence[Entry]) -> Iterator[Entry]:
+        """Yields the entries at hand. Only if more are wanted, it surveys the other archs too."""
+        yield from self.ledger.entries
+        yield from remote_entries
+        if self.wish.sources:
+            for signed in self.trust.survey(self.ledger):
+                yield signed.entry
 
     def _confirm_signature(self, reference: str, archs: Sequence[int]) -> Finding | None:
         """Asks the registry whether the image is still signed for the archs. Returns why not."""
@@ -181,7 +166,7 @@ class Picker:
         """Returns advice to certify a local image that would fit, had it run on such a GPU."""
         for loser, reasons in picked.losers:
             entry = loser.entry(self.need)
-            is_untested = entry.verdict == "inspected" and self._is_local(entry)
+            is_untested = entry.verdict == "inspected" and self.local_images.has(entry)
             if is_untested and {reason.code for reason in reasons} == {"not-certified"}:
                 short_id = entry.image_id.removeprefix("sha256:")[:12]
                 return (

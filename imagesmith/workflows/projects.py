@@ -1,13 +1,15 @@
 """Finds the project that a command means, and that project's images."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
-from imagesmith._util.text import some
+from imagesmith._util.text import some, suggest
 from imagesmith.config.matrix_file import find_matrix
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import InputError
 from imagesmith.model.project import Project
 from imagesmith.oci.image import Image
+from imagesmith.store.entry import Entry
 from imagesmith.store.projects import ProjectImages, all_builds, images_of
 
 _DEFAULT = Project("default")
@@ -29,6 +31,28 @@ def project_images(file_or_name: str | None) -> ProjectImages:
     return images_of(file.project(file.load().name))
 
 
+def require_known_matrix(file_or_name: str | None, entries: Iterable[Entry]) -> None:
+    """Refuses a --matrix that is no file, and that no project and no certificate has as its name.
+
+    `entries` are the certificates that the command can see. They are read only as far as needed.
+    """
+    if file_or_name is None or _is_a_matrix_file(file_or_name):
+        return
+    names = {builds.project.name for builds in all_builds()}
+    if file_or_name in names:
+        return
+    for entry in entries:
+        if entry.matrix == file_or_name:
+            return
+        if entry.matrix:
+            names.add(entry.matrix)
+    remedy = "Give the path of its YAML file."
+    if names:
+        remedy = suggest(file_or_name, sorted(names))
+    message = f"--matrix: no file, built project or certificate has the name '{file_or_name}'."
+    raise InputError(message, remedy)
+
+
 def project_image(engine: Engine, project: ProjectImages, tag: str) -> Image | None:
     """Returns the project's image with this build tag, even if another project took the tag."""
     tagged = engine.image(tag)
@@ -39,6 +63,15 @@ def project_image(engine: Engine, project: ProjectImages, tag: str) -> Image | N
     if tag in project.latest:
         return engine.image(project.latest[tag])
     return None
+
+
+def _is_a_matrix_file(file_or_name: str) -> bool:
+    """Returns True if the text is the path of a file, or the name of a bundled matrix."""
+    try:
+        find_matrix(file_or_name)
+    except InputError:
+        return False
+    return True
 
 
 def _looks_like_a_path(text: str) -> bool:

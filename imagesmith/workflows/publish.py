@@ -27,7 +27,12 @@ from imagesmith.publish.verify import verify_image
 from imagesmith.publish.withdraw import withdraw_image
 from imagesmith.store.ledger import Ledger
 from imagesmith.store.projects import ProjectImages
-from imagesmith.workflows.projects import project_image, project_images, require_one_project
+from imagesmith.workflows.projects import (
+    project_image,
+    project_images,
+    require_known_matrix,
+    require_one_project,
+)
 from imagesmith.workflows.store import certificate_of, checks_of, open_ledger
 
 # A function is called only if a password is needed, and no variable has one.
@@ -71,6 +76,7 @@ def publish(request: PublishRequest, engine_name: str, progress: Progress) -> an
     project = None
     if not names:
         project = project_images(request.matrix)
+        require_known_matrix(request.matrix, ledger.entries)
         require_one_project(project)
         names = _names_that_match(request.only, built_names(ledger, project, archs))
     engine = connect(engine_name, network, progress, may_download=False)

@@ -34,14 +34,15 @@ def run(request: RunRequest, engine_name: str, progress: Progress) -> answers.Ru
     if not (picked.winner and picked.reference):
         return answers.Run(**vars(answer))
 
+    engine = picker.local_images.engine
     entry = picked.winner.entry(picked.need)
     image = _find_or_pull(picker, picked.reference, entry, may_pull=not request.dry_run)
-    command_line = [picker.engine.program(), "run", "--rm", "--interactive"]
+    command_line = [engine.program(), "run", "--rm", "--interactive"]
     if request.tty:
         command_line.append("--tty")
     proven_access = _proven_gpu_access(entry)
     command_line += gpu_flags(
-        picker.engine, picker.host, image, request.gpu_access, proven_access, entry.compat_driver
+        engine, picker.host, image, request.gpu_access, proven_access, entry.compat_driver
     )
     command_line += request.container_flags
     command_line.append(image.id if image else picked.reference)
@@ -54,7 +55,7 @@ def run(request: RunRequest, engine_name: str, progress: Progress) -> answers.Ru
 
 def _find_or_pull(picker: Picker, reference: str, entry: Entry, may_pull: bool) -> Image | None:
     """Returns the image from the engine. If it is not there, pulls it when that is allowed."""
-    engine = picker.engine
+    engine = picker.local_images.engine
     image = engine.image(entry.config_digest) or engine.image(reference)
     is_in_a_registry = "@" in reference
     if image is None and may_pull and is_in_a_registry:

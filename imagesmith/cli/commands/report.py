@@ -18,6 +18,7 @@ def add_flags(parser: ArgumentParser) -> None:
     """Adds the flags of `report` to its parser."""
     flags.add_out(parser)
     flags.add_group(parser, picking.SourceKeywords)
+    flags.add_engine(parser)
 
 
 def run(options: Namespace) -> int:
