@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from imagesmith.cli.parser import make_parser
 from imagesmith.compat.tables import bundled
 from imagesmith.config import matrix
+from imagesmith.config.healthcheck import HealthcheckEntry
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 _NOTE = "<!-- Written by `python -m tools.reference`. Change the code, not this page. -->"
@@ -20,6 +21,7 @@ _NESTED_KEYS: dict[str, type[BaseModel]] = {
     "project": matrix.ProjectEntry,
     "workloads": matrix.WorkloadEntry,
     "extensions": matrix.ExtensionEntry,
+    "healthcheck": HealthcheckEntry,
 }
 
 

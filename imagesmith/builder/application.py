@@ -11,6 +11,7 @@ from imagesmith.builder.steps import (
     Run,
     SetCommand,
     SetEntrypoint,
+    SetHealthcheck,
     SetUser,
     SetWorkdir,
     Step,
@@ -51,10 +52,12 @@ def code_steps(application: Application, owner: str | None, is_compiled: bool) -
 
 
 def start_steps(application: Application, user: str | None) -> list[Step]:
-    """Returns the steps that set how a container starts: ports, user, entrypoint and command."""
+    """Returns the steps that set how a container starts: ports, health check, user and command."""
     steps: list[Step] = []
     if application.expose:
         steps.append(Expose(application.expose))
+    if application.healthcheck:
+        steps.append(SetHealthcheck(application.healthcheck))
     if user:
         steps.append(SetUser(user))
     if application.entrypoint is not None:

@@ -11,6 +11,7 @@ from imagesmith.config.context_files import MARK
 from imagesmith.config.extras import Extension
 from imagesmith.config.own_dockerfile import quoted
 from imagesmith.engine.secrets import SECRET_MOUNTS
+from imagesmith.model.healthcheck import Healthcheck
 from imagesmith.model.labels import BASE_NAME_LABEL
 from imagesmith.model.platform import AMD64
 from imagesmith.model.versions import series
@@ -128,6 +129,8 @@ def _step_text(step: steps.Step, offline: bool) -> str:
             return f"WORKDIR {folder}"
         case steps.Expose(ports):
             return f"EXPOSE {' '.join(ports)}"
+        case steps.SetHealthcheck(healthcheck):
+            return _healthcheck_text(healthcheck)
 
 
 def _install_debs_text(step: steps.InstallDebs) -> str:
@@ -255,8 +258,29 @@ def _labels_text(step: steps.SetLabels) -> str:
     return "ARG BASE\n" + _wrap_pairs("LABEL", [f"{BASE_NAME_LABEL}={steps.BASE}", *pairs])
 
 
+def _healthcheck_text(healthcheck: Healthcheck) -> str:
+    """Returns the HEALTHCHECK instruction, with a flag for each setting that is given."""
+    kind, *command = healthcheck.test
+    if kind == "NONE":
+        return "HEALTHCHECK NONE"
+    times = {
+        "interval": healthcheck.interval,
+        "timeout": healthcheck.timeout,
+        "start-period": healthcheck.start_period,
+    }
+    words = ["HEALTHCHECK"]
+    for name, nanoseconds in times.items():
+        if nanoseconds:
+            seconds = f"{nanoseconds / 1e9:.3f}".removesuffix(".000")
+            words.append(f"--{name}={seconds}s")
+    if healthcheck.retries:
+        words.append(f"--retries={healthcheck.retries}")
+    words += ["CMD", _user_command_text(command[0] if kind == "CMD-SHELL" else command)]
+    return " ".join(words)
+
+
 def _user_command_text(command: str | Sequence[str]) -> str:
-    """Returns a user's command as it is written after RUN.
+    """Returns a user's command as it is written after RUN, or after HEALTHCHECK's CMD.
 
     A shell line that an engine could take for Dockerfile syntax is written as a JSON list.
     """

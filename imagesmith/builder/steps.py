@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from imagesmith.builder.wheel_sets import WheelSet
 from imagesmith.config.extras import Extension
+from imagesmith.model.healthcheck import Healthcheck
 from imagesmith.plan.base_image import BaseImage
 
 VENV = "/opt/venv"
@@ -210,6 +211,13 @@ class Expose:
     ports: Sequence[str]
 
 
+@dataclass(frozen=True)
+class SetHealthcheck:
+    """Sets the command with which an engine asks whether a container is healthy."""
+
+    healthcheck: Healthcheck
+
+
 Step = (
     InstallDebs
     | InstallJetPack
@@ -235,6 +243,7 @@ Step = (
     | SetEntrypoint
     | SetWorkdir
     | Expose
+    | SetHealthcheck
 )
 _S = TypeVar("_S", bound=Step)
 

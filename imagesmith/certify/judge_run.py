@@ -40,6 +40,10 @@ def fault_of_run(workload: Workload, run: Watched, question: Question) -> Violat
     questions = unanswered_questions(run)
     if questions:  # the answers explain why nothing was launched
         return lacks_code(name, questions, question.arch)
+    if run.exercise and run.exercise.health_check:  # a server may compute only on request
+        message = f"{name}: its health check passed, but the server launched no kernel."
+        remedy = "Give the workload an `exercise` that makes the server compute."
+        return violation("error", "not-run", message, remedy)
     why = "it started CUDA, and launched no kernel" if run.processes else "it never started CUDA"
     remedy = "If it fell back to the CPU, find out why. Otherwise give a command that uses the GPU."
     return violation("failed", "cpu-fallback", f"{name}: {why}.", remedy)
@@ -69,10 +73,10 @@ def _gap_in_watching(name: str, run: Watched, question: Question) -> Violation |
 def _bad_ending(workload: Workload, run: Watched) -> Violation | None:
     """Returns a violation unless the command exited with 0, or the server served and stopped."""
     name = workload.check_name
-    if not workload.exercise:
+    exercise = run.exercise
+    if not workload.exercise and not exercise:
         return judge_exit(name, run, run.exit_code, run.output)
 
-    exercise = run.exercise
     if exercise and exercise.stopped_server:
         return _judge_server_stop(name, run.exit_code)
     if run.exit_code == 0:
@@ -80,9 +84,16 @@ def _bad_ending(workload: Workload, run: Watched) -> Violation | None:
         return violation("failed", "workload-failed", message, "Have it stay in the foreground.")
     server_kept_running = run.exit_code is None and not is_starved(run.starved, run.seconds)
     if server_kept_running and exercise and exercise.exit_code is not None:
-        activity = f"{name}: its second command never passed in {run.seconds:.0f} s"
+        activity = f"{name}: {_second_command(run)} never passed in {run.seconds:.0f} s"
         return judge_exit(activity, run, exercise.exit_code, exercise.output)
     return judge_exit(name, run, run.exit_code, run.output)
+
+
+def _second_command(run: Watched) -> str:
+    """Returns the words with which a message names the command that exercised a server."""
+    if run.exercise and run.exercise.health_check:
+        return "its health check"
+    return "its second command"
 
 
 def _judge_server_stop(name: str, exit_code: int | None) -> Violation | None:
@@ -104,7 +115,7 @@ def run_warnings(workload: Workload, run: Watched) -> Iterator[Violation]:
         message = f"{name}: the kernels of {some(mounted)} came from a mount, not from the image."
         yield note("not-checked", message, f"{NO_ACTION} unless that code is to be deployed.")
 
-    if not workload.exercise and _gpu_was_idle(run):  # a server mostly starts up and waits
+    if not run.exercise and _gpu_was_idle(run):  # a server mostly starts up and waits
         message = (
             f"{name}: the GPU did almost none of the work. It was busy for "
             f"{duration(run.busy_seconds or 0)} of {run.seconds:.0f} s."
@@ -118,8 +129,8 @@ def run_warnings(workload: Workload, run: Watched) -> Iterator[Violation]:
         message = f"{name}: it left processes running, whose further work was not seen."
         yield warning("not-checked", message, "Have it wait for what it starts.")
     if run.exercise and not run.exercise.launches:
-        message = f"{name}: the server launched no kernel while its second command ran."
-        yield warning("not-checked", message, "Give a command that makes it compute.")
+        message = f"{name}: the server launched no kernel while {_second_command(run)} ran."
+        yield warning("not-checked", message, "Give an `exercise` that makes it compute.")
 
 
 def _failed_call_warnings(name: str, run: Watched) -> Iterator[Violation]:

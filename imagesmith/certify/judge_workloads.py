@@ -101,10 +101,11 @@ def workload_results(
             continue
         busiest_first = sorted(run.launches, key=lambda launches: -launches.count)
         counts = {launches.library or "unknown": launches.count for launches in busiest_first}
+        health_check = run.exercise.health_check if run.exercise else None
         yield WorkloadResult(
             name=workload.name,
             command=tuple(run.command),
-            exercise=workload.exercise,
+            exercise=tuple(health_check or workload.exercise),
             variables=workload.variables,
             mounts=workload.mounts,
             status=statuses[workload.check_name],

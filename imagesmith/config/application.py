@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from imagesmith.model.healthcheck import Healthcheck
+
 PROJECT_HOME = "/app"
 
 
@@ -35,5 +37,6 @@ class Application:
     cmd: tuple[str, ...] | None = None
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     expose: tuple[str, ...] = ()
+    healthcheck: Healthcheck | None = None
     private: Exclusions = Exclusions()
     withheld: tuple[Path, ...] = ()  # secrets that a glob under `copy` matched

@@ -23,7 +23,7 @@ from imagesmith.model.packages import waived_files
 from imagesmith.model.platform import host_platform
 
 _OF_OUR_BUILD = {"base", "pip", "requirements", "extensions", "apt", "env", "wheel", "from_source"}
-_OF_OUR_BUILD |= {"copied", "run", "workdir", "user", "entrypoint", "cmd", "expose"}
+_OF_OUR_BUILD |= {"copied", "run", "workdir", "user", "entrypoint", "cmd", "expose", "healthcheck"}
 
 
 def read_extras(
@@ -75,6 +75,7 @@ def read_extras(
         cmd=matrix.cmd,
         labels=matrix.labels,
         expose=matrix.expose,
+        healthcheck=matrix.healthcheck.for_image() if matrix.healthcheck else None,
         private=exclusions,
         withheld=tuple(withheld),
     )
@@ -96,6 +97,8 @@ def _refuse_secrets(matrix: Matrix, problems: Problems) -> None:
     for key in ("entrypoint", "cmd"):
         if getattr(matrix, key):
             texts.append(((key,), getattr(matrix, key)))
+    if matrix.healthcheck:
+        texts.append((("healthcheck",), matrix.healthcheck.test))
     for place, words in texts:
         from imagesmith.config.secret_text import has_secret  # slow to import
 

@@ -21,6 +21,7 @@ from pydantic import (
 
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.config import values
+from imagesmith.config.healthcheck import HealthcheckEntry, healthcheck_entry
 from imagesmith.config.yaml_file import Null, is_written_null
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.model.fleet import (
@@ -373,6 +374,8 @@ class Matrix(_Strict):
     """More labels."""
     expose: Axis[Annotated[str, _read(values.port), _SCALAR]] = ()
     """The ports that it listens on."""
+    healthcheck: Annotated[HealthcheckEntry | None, BeforeValidator(healthcheck_entry)] = None
+    """A command that passes while its server is ready. It also exercises a server workload."""
 
     _lines: dict[tuple[str | int, ...], str] = PrivateAttr(default_factory=dict)
 
@@ -438,8 +441,8 @@ def json_schema() -> dict[str, Any]:
     }
     for name in ("ExtensionEntry", "ProjectEntry"):
         schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
-    entry = schema["$defs"]["WorkloadEntry"]
-    schema["$defs"]["WorkloadEntry"] = {"anyOf": [{"type": ["string", "array"]}, entry]}
+    for name in ("WorkloadEntry", "HealthcheckEntry"):
+        schema["$defs"][name] = {"anyOf": [{"type": ["string", "array"]}, schema["$defs"][name]]}
     for key in ("entrypoint", "cmd"):
         schema["properties"][key]["anyOf"].append({"type": "string"})
     schema["anyOf"] = [{"required": [key]} for key in CONTENT_KEYS]

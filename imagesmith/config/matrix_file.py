@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from imagesmith._util import paths
 from imagesmith._util.text import suggest
+from imagesmith.config.healthcheck import HealthcheckEntry
 from imagesmith.config.matrix import Exclusion, ExtensionEntry, Matrix, ProjectEntry, WorkloadEntry
 from imagesmith.config.messages import problems
 from imagesmith.config.yaml_file import Place, is_written_null, read_document
@@ -167,5 +168,6 @@ def _model_at(place: Place) -> type[BaseModel]:
         "extensions": ExtensionEntry,
         "project": ProjectEntry,
         "workloads": WorkloadEntry,
+        "healthcheck": HealthcheckEntry,
     }
     return models.get(place[0], Exclusion)

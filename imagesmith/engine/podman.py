@@ -126,8 +126,8 @@ class Podman(Engine):
     def build(self, job: BuildJob, log: Callable[[str], None]) -> str:
         """Runs the build with `podman build`, and returns the id that it reports."""
         command = [self._program, "build", "--layers", "--force-rm", "--http-proxy=false"]
-        # The OCI format would drop a user's SHELL and HEALTHCHECK.
-        command += ["--pull=missing", "--format=docker"] if job.is_users else ["--pull=never"]
+        # The OCI format would drop SHELL and HEALTHCHECK.
+        command += ["--format=docker", "--pull=missing" if job.is_users else "--pull=never"]
         if job.dockerfile:
             command.append(f"--ignorefile={job.dockerfile}.dockerignore")
         accesses = []

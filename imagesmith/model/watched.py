@@ -44,6 +44,7 @@ class Exercise(BaseModel):
     stopped_server: bool
     output: str
     exit_code: int | None = None
+    health_check: list[str] | None = None  # its words, if it was the image's health check
 
 
 class Watched(BaseModel):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from imagesmith.model.healthcheck import Healthcheck
 from imagesmith.model.labels import Origin, read_origin
 
 
@@ -25,6 +26,8 @@ class Image:
     working_dir: str = ""
     cmd: tuple[str, ...] = ()
     volumes: tuple[str, ...] = ()
+    healthcheck: Healthcheck | None = None
+    shell: tuple[str, ...] = ()  # runs a command that is given as a line
 
     @classmethod
     def from_config(cls, config: Any, places: Sequence[str]) -> "Image":
@@ -56,7 +59,9 @@ class Image:
             layers=tuple(root_file_system.get("Layers") or ()),
             layer_places=_overlay_folders(data.get("GraphDriver") or {}),
         )
-        return image._with_settings(data.get("Config") or {})
+        settings = data.get("Config") or {}
+        # Podman puts the health check beside the other settings, and not among them.
+        return image._with_settings({"Healthcheck": data.get("Healthcheck"), **settings})
 
     def _with_settings(self, settings: Any) -> "Image":
         """Returns a copy with the labels, variables and start settings of a `config` object."""
@@ -65,6 +70,7 @@ class Image:
         for assignment in settings.get("Env") or ():
             name, _, value = assignment.partition("=")
             env[name] = value
+        healthcheck = settings.get("Healthcheck")
         return replace(
             self,
             labels={str(key): str(value) for key, value in labels.items()},
@@ -74,6 +80,8 @@ class Image:
             volumes=tuple(settings.get("Volumes") or ()),
             user=settings.get("User") or "",
             working_dir=settings.get("WorkingDir") or "",
+            healthcheck=Healthcheck.from_config(healthcheck) if healthcheck else None,
+            shell=tuple(settings.get("Shell") or ()),
         )
 
     @property

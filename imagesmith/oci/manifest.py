@@ -13,9 +13,16 @@ CONFIG = "application/vnd.oci.image.config.v1+json"
 TAR_LAYER = "application/vnd.oci.image.layer.v1.tar"
 GZIP_LAYER, ZSTD_LAYER = f"{TAR_LAYER}+gzip", f"{TAR_LAYER}+zstd"
 INDEX_TYPES = (INDEX, "application/vnd.docker.distribution.manifest.list.v2+json")
-MANIFEST_TYPES = (MANIFEST, "application/vnd.docker.distribution.manifest.v2+json")
+# Docker's own name for each of OCI's media types that has one.
+DOCKER_TYPES = {
+    MANIFEST: "application/vnd.docker.distribution.manifest.v2+json",
+    CONFIG: "application/vnd.docker.container.image.v1+json",
+    TAR_LAYER: "application/vnd.docker.image.rootfs.diff.tar",
+    GZIP_LAYER: "application/vnd.docker.image.rootfs.diff.tar.gzip",
+}
+MANIFEST_TYPES = (MANIFEST, DOCKER_TYPES[MANIFEST])
 MAX_NESTING = 4
-_CONFIG_TYPES = (CONFIG, "application/vnd.docker.container.image.v1+json")
+_CONFIG_TYPES = (CONFIG, DOCKER_TYPES[CONFIG])
 _BASELINES = {"amd64": "v1", "arm64": "v8"}  # the variant that is meant where none is named
 
 

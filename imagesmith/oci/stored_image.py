@@ -11,7 +11,7 @@ from isal import igzip, isal_zlib
 from imagesmith._util.streams import ChunkReader
 from imagesmith.oci import pieces
 from imagesmith.oci.image import Image
-from imagesmith.oci.manifest import CONFIG, GZIP_LAYER, MANIFEST
+from imagesmith.oci.manifest import CONFIG, DOCKER_TYPES, GZIP_LAYER, MANIFEST
 from imagesmith.oci.pieces import CHUNK, Piece
 from imagesmith.oci.registry import Manifest, as_bytes, digest_of
 
@@ -84,10 +84,18 @@ class StoredImage:
         return self.manifest_with([layer.descriptor for layer in self.layers])
 
     def manifest_with(self, descriptors: list[dict[str, Any]]) -> Manifest:
-        """Returns a manifest of this image's config, with `descriptors` as its layers."""
+        """Returns a manifest of this image's config, with `descriptors` as its layers.
+
+        An image with a health check gets Docker's media types, or Podman would ignore the check.
+        """
         config = {"mediaType": CONFIG, "digest": self.config_digest, "size": len(self.config)}
-        fields = {"schemaVersion": 2, "mediaType": MANIFEST, "config": config}
-        return Manifest(as_bytes(fields | {"layers": descriptors}), MANIFEST)
+        media_type = MANIFEST
+        has_docker_types = all(layer["mediaType"] in DOCKER_TYPES for layer in descriptors)
+        if self.image.healthcheck and has_docker_types:
+            media_type = DOCKER_TYPES[MANIFEST]
+            config, *descriptors = map(_with_docker_type, [config, *descriptors])
+        fields = {"schemaVersion": 2, "mediaType": media_type, "config": config}
+        return Manifest(as_bytes(fields | {"layers": descriptors}), media_type)
 
     @property
     def image(self) -> Image:
@@ -99,6 +107,11 @@ class StoredImage:
         """Records the image in the cache under `key`, or else under its config digest."""
         fields = {"config": self.config.decode(), "layers": list(map(asdict, self.layers))}
         pieces.remember(pieces.key_of("image", key or self.config_digest), fields)
+
+
+def _with_docker_type(descriptor: dict[str, Any]) -> dict[str, Any]:
+    """Returns a manifest's entry with Docker's name for its media type."""
+    return descriptor | {"mediaType": DOCKER_TYPES[descriptor["mediaType"]]}
 
 
 def stored_image(key: str) -> StoredImage | None:

@@ -134,6 +134,16 @@ def _run_once(
     return listener
 
 
+def _watched_workload(event: Any) -> Watched:
+    """Returns a workload's run, with no secret in the words of the image's health check."""
+    from imagesmith.config.secret_text import without_secrets  # slow to import
+
+    run = Watched.model_validate(event)
+    if run.exercise and run.exercise.health_check:
+        run.exercise.health_check = without_secrets(run.exercise.health_check)
+    return run
+
+
 def _sandbox(image: Image, gpu: GpuPassthrough, job: Job, launch: _Launch, token: str) -> Sandbox:
     """Returns the sandbox in which this host runs the job. `job.sandbox_for` is for other hosts."""
     mounts = {}
@@ -269,7 +279,7 @@ class Listener:
                 case "starting":
                     self._report(f"running the workload {event['name']}")
                 case "workload":
-                    self.record.workloads.append(Watched.model_validate(event))
+                    self.record.workloads.append(_watched_workload(event))
                 case "environment":
                     self.record.environment = str(event["digest"])
                     self.record.prefix = str(event["prefix"])

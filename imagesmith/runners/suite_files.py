@@ -17,12 +17,14 @@ from imagesmith.compat.tables import bundled, scan_rows, table
 from imagesmith.compat.toolkits import is_all_ptx
 from imagesmith.gpu.passthrough import DRIVER_FOLDER
 from imagesmith.model.check_file import CheckFile
+from imagesmith.model.healthcheck import NANOSECONDS
 from imagesmith.model.labels import CHECKS_FOLDER
 from imagesmith.model.platform import parse_platform
 from imagesmith.model.record import SuiteChecks
 from imagesmith.model.verdict import UserChecks
 from imagesmith.model.workload import ReadyWorkload
 from imagesmith.runners.interface import Request
+from imagesmith.runners.servers import health_check_for
 from imagesmith.suite.catalog import NO_FRAMEWORK, load_checks
 from imagesmith.watcher.kit import cupti_files, watcher_files, watcher_hash
 
@@ -57,6 +59,8 @@ class Job:
     deep: bool = False
     environment: str | None = None
     workloads: tuple[ReadyWorkload, ...] = ()
+    health_checks: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by workload
+    start_period: float = 0  # the seconds that the image's health check gives its server to start
     image_entrypoint: tuple[str, ...] = ()
     application_folders: tuple[str, ...] = ()  # where extensions may lie outside any package
     watcher: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # its files, if needed
@@ -81,6 +85,11 @@ def job_for(request: Request, report: Callable[[str], None], has_python: bool = 
     watcher = {}
     if request.workloads or not has_python:
         watcher = watcher_files(parse_platform(request.image.platform), options.wheelhouse, report)
+    image = request.image
+    health_checks = {}
+    for workload in request.asked_workloads:
+        if words := health_check_for(workload, image):
+            health_checks[workload.name] = words
     return Job(
         python=options.interpreter,
         timeout=options.timeout,
@@ -92,7 +101,9 @@ def job_for(request: Request, report: Callable[[str], None], has_python: bool = 
         deep=options.policy.deep,
         environment=request.environment,
         workloads=request.workloads,
-        image_entrypoint=request.image.entrypoint,
+        health_checks=health_checks,
+        start_period=image.healthcheck.start_period / NANOSECONDS if image.healthcheck else 0,
+        image_entrypoint=image.entrypoint,
         application_folders=_application_folders(request),
         watcher=watcher,
         programs=programs,
@@ -268,12 +279,15 @@ def _watcher_job_file(job: Job, token: str) -> bytes:
         variables = []
         for name, value in ready.inputs.variables.items():
             variables.append(name if value is None else f"{name}={value}")
+        health_check = job.health_checks.get(ready.workload.name, ())
+        default_timeout = job.timeout + job.start_period if health_check else job.timeout
         entries += [
             ("workload", [ready.workload.name]),
             ("command", ready.workload.command),
             ("exercise", ready.workload.exercise),
+            ("health_check", health_check),
             ("variable", variables),
-            ("timeout", [ready.workload.timeout or job.timeout]),
+            ("timeout", [ready.workload.timeout or default_timeout]),
         ]
     text = ""
     for key, values in entries:

@@ -34,6 +34,7 @@ Setting = (
     | steps.SetEntrypoint
     | steps.SetWorkdir
     | steps.Expose
+    | steps.SetHealthcheck
 )
 
 
@@ -88,6 +89,8 @@ class ImageConfig:
                 for port_range in port_ranges:
                     for port in _expand_ports(port_range):
                         exposed[port] = {}
+            case steps.SetHealthcheck(healthcheck):
+                settings["Healthcheck"] = healthcheck.as_config()
 
     def as_bytes(self, layers: Sequence[Layer]) -> bytes:
         """Returns the config as JSON, for an image with these layers (the base's included)."""

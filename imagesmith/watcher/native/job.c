@@ -65,6 +65,8 @@ static void take(const char *key, char *value) {
         add_word(&last_workload()->command, value);
     else if (!strcmp(key, "exercise"))
         add_word(&last_workload()->exercise, value);
+    else if (!strcmp(key, "health_check"))
+        add_word(&last_workload()->health_check, value);
     else if (!strcmp(key, "variable")) {
         add_word(&last_workload()->variables, value);
         if (strchr(value, '='))

@@ -163,6 +163,8 @@ static void put_exercise(struct run *run) {
     put_number("tries", run->tries);
     put_number("launches", count_launches(run->table) - run->before_exercise);
     put_flag("stopped_server", run->was_stopped);
+    if (run->health_check)
+        put_words("health_check", run->health_check);
     put_ending(&run->exercise);
     put_close('}');
 }

@@ -18,6 +18,7 @@ struct workload {
     const char *name;
     struct words command, exercise,
         variables; // each as NAME=VALUE, or as a name in `job.variables`
+    struct words health_check; // the image's, if this workload may be the server that it asks
     double timeout;
 };
 
@@ -98,6 +99,7 @@ struct run {
     struct process main, exercise;
     const struct workload *workload;
     struct words command;
+    const struct words *health_check; // NULL, unless that is the second command
     int tries, was_stopped, left_processes;
     int kept_own_cache; // the driver could not be kept from a cache that the program named
     double last_work, last_count, last_launch;

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-enum { STOP_SECONDS = 30, LINGER_SECONDS = 3 };
+enum { STOP_SECONDS = 30, LINGER_SECONDS = 3, QUIET_SECONDS = 2, HEALTH_CHECK_SECONDS = 30 };
 
 static const char *cupti;
 static char warm_cache[PATH_SIZE]; // it holds the canary's PTX, compiled
@@ -99,6 +99,21 @@ static void pass_time(struct run *run) {
     }
 }
 
+// Waits until a healthy command has no more work to do, since it may be a job that ends by itself.
+// Returns 0 if its time ran out while it waited for a kernel, and did nothing else.
+static int wait_until_quiet(struct run *run) {
+    run->last_work = now();
+    while (!run->main.has_ended) {
+        int is_quiet = now() - run->last_work > QUIET_SECONDS;
+        if (is_quiet && !run->table->waiting)
+            break;
+        if (is_overdue(&run->clock, run->workload->timeout))
+            return !is_quiet;
+        pass_time(run);
+    }
+    return 1;
+}
+
 // Tries the second command every second until it passes, and then asks the server to stop.
 static void serve(struct run *run, const struct workload *workload) {
     struct process *exercise = &run->exercise, failed = {0};
@@ -107,13 +122,16 @@ static void serve(struct run *run, const struct workload *workload) {
         run->before_exercise = count_launches(run->table);
         run->tries++;
         double started = now();
-        start(run, exercise, &workload->exercise);
-        while (!exercise->has_ended && !is_overdue(&run->clock, workload->timeout))
+        start(run, exercise, run->health_check ? run->health_check : &workload->exercise);
+        while (!exercise->has_ended && !is_overdue(&run->clock, workload->timeout)) {
+            if (run->health_check && run->main.has_ended)
+                break; // a check may wait long for a server that is gone
             pass_time(run);
+        }
         if (!exercise->has_ended) { // one that was cut short early says less than the try before
             if (failed.id && now() - started < 2 * longest + 1)
                 *exercise = failed;
-            return;
+            break;
         }
         if (exercise->exit_code == 0)
             break;
@@ -126,7 +144,11 @@ static void serve(struct run *run, const struct workload *workload) {
         failed = *exercise;
     }
     pass_time(run);
-    if (!run->main.has_ended && exercise->has_ended && exercise->exit_code == 0) {
+    int has_passed = exercise->has_ended && exercise->exit_code == 0;
+    int is_stuck = has_passed && run->health_check && !wait_until_quiet(run);
+    if (run->health_check && (run->main.has_ended || is_stuck)) {
+        run->tries = 0; // it is judged as a command that was to end by itself
+    } else if (!run->main.has_ended && has_passed) {
         run->was_stopped = 1;
         kill(run->main.id, SIGTERM);
         for (double began = now(); !run->main.has_ended && now() - began < STOP_SECONDS;)
@@ -193,7 +215,9 @@ static void execute(struct run *run, const struct workload *workload, struct wor
     run->workload = workload, run->command = command;
     int64_t unsent_before = count_unsent_packets();
     start(run, &run->main, &command);
-    if (workload->exercise.count)
+    if (workload->health_check.count)
+        run->health_check = &workload->health_check;
+    if (workload->exercise.count || run->health_check)
         serve(run, workload);
     else
         while (!run->main.has_ended && !is_overdue(&run->clock, workload->timeout))
@@ -202,6 +226,13 @@ static void execute(struct run *run, const struct workload *workload, struct wor
         let_the_rest_end(run);
     end_all_processes(&run->main, &run->exercise);
     run->unsent_packets = count_unsent_packets() - unsent_before;
+}
+
+// A check that passes with no server, such as `nvidia-smi`, cannot tell whether one is ready.
+static int passes_with_no_server(struct run *run, const struct workload *workload) {
+    struct workload alone = {.variables = workload->variables, .timeout = HEALTH_CHECK_SECONDS};
+    execute(run, &alone, workload->health_check, 0);
+    return run->main.has_ended && run->main.exit_code == 0;
 }
 
 // Returns whether the driver refused PTX. `even_empty` counts PTX whose kernels do nothing, too.
@@ -289,6 +320,8 @@ void run_workloads(void) {
         begin_event("starting");
         put_text("name", each->name);
         end_event();
+        if (each->health_check.count && passes_with_no_server(&run, each))
+            each->health_check.count = 0;
         execute(&run, each, command_of(each), 0);
         run.kept_own_cache = run.table->had_own_cache && !can_replace_cache();
         report_run(&run, "workload", each->name);
