@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from imagesmith.builder.steps import (
+    SITE_PACKAGES,
     AddUser,
     Copy,
     Expose,
@@ -49,6 +50,13 @@ def code_steps(application: Application, owner: str | None, is_compiled: bool) -
     for command in application.run:
         steps.append(Run(command))
     return steps
+
+
+def remove_metadata(package: str, version: str) -> Step:
+    """Returns a step that deletes the .dist-info folder of one release of an installed package."""
+    folder = f"{package.replace('-', '?')}-{version}.dist-info"  # backends spell names differently
+    find = ["find", f"{SITE_PACKAGES}/", "-maxdepth", "1", "-iname", folder]
+    return Run([*find, "-exec", "rm", "-r", "{}", "+"])
 
 
 def start_steps(application: Application, user: str | None) -> list[Step]:

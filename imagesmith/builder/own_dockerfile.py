@@ -8,14 +8,14 @@ from pathlib import Path
 from imagesmith._util import paths
 from imagesmith.builder.context import Context, UsersFolder
 from imagesmith.builder.copied_secrets import secrets_among
-from imagesmith.builder.settings import users_labels
+from imagesmith.builder.settings import driver_floor_labels, users_labels
 from imagesmith.config.application import Exclusions
 from imagesmith.config.context_files import MARK, docker_context
 from imagesmith.config.dockerignore import dockerignore_text
 from imagesmith.config.own_dockerfile import OwnDockerfile, quoted
 from imagesmith.engine import contexts
 from imagesmith.engine.interface import BuildJob, Engine
-from imagesmith.model.labels import CHECKS_FOLDER, DRIVER_FLOOR_LABEL, cell_labels
+from imagesmith.model.labels import CHECKS_FOLDER, cell_labels
 from imagesmith.oci.secret_layers import ignore_pattern
 from imagesmith.resolve.cell import Cell
 from imagesmith.store.tags import temporary_tag
@@ -42,7 +42,7 @@ def own_context(cell: Cell, file: OwnDockerfile, matrix: str, bases: Mapping[str
     ):
         context.placed.pop(name, None)
 
-    labels = cell_labels(matrix, cell.axes) | {DRIVER_FLOOR_LABEL: cell.driver_floor or ""}
+    labels = cell_labels(matrix, cell.axes) | driver_floor_labels(cell)
     labels |= users_labels(cell)
     pairs = (f"{name}={quoted(value, file.escape)}" for name, value in labels.items())
     lines = [

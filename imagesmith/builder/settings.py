@@ -1,25 +1,29 @@
 """Works out the environment variables and labels of a cell's image. Pure."""
 
 import json
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 
 from imagesmith.compat.libraries import library_facts
-from imagesmith.compat.toolkits import driver_floor_of
+from imagesmith.config.extras import Extras
 from imagesmith.model.labels import (
+    ARCH_FLOORS_LABEL,
     CHECKS_LABEL,
     COMPILED_LABEL,
     DRIVER_FLOOR_LABEL,
     ENTRYPOINT_LABEL,
     EXTENSIONS_LABEL,
+    VERSION_LABEL,
     WORKLOADS_LABEL,
     cell_labels,
     checks_label,
     workloads_label,
 )
-from imagesmith.model.versions import numbers
+from imagesmith.model.versions import numbers, series
 from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
 from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.drivers import planned_driver_floor
 from imagesmith.resolve.locker import Pins
 
 
@@ -82,10 +86,10 @@ def image_labels(cell: Cell, pins: Pins, matrix: str) -> dict[str, str]:
     labels = {
         "org.opencontainers.image.title": f"{matrix}-{axes.image}",
         "org.opencontainers.image.description": description_of(cell),
-        "org.opencontainers.image.version": axes.framework_version,
+        VERSION_LABEL: axes.framework_version,
         **cell_labels(matrix, axes),
         EXTENSIONS_LABEL: " ".join(not_compiled + compiled),
-        DRIVER_FLOOR_LABEL: _driver_floor(cell),
+        **driver_floor_labels(cell),
     }
     if compiled:
         labels[COMPILED_LABEL] = " ".join(compiled)
@@ -108,9 +112,9 @@ def _compiled_packages(cell: Cell, pins: Pins) -> list[str]:
 
 
 def users_labels(cell: Cell) -> dict[str, str]:
-    """Returns the user's own labels, and labels for their checks and workloads."""
+    """Returns the user's own labels, and labels for their code, checks and workloads."""
     extras = cell.extras
-    labels = dict(extras.application.labels)
+    labels = _source_labels(extras) | dict(extras.application.labels)
     if extras.checks:
         labels[CHECKS_LABEL] = checks_label(extras.checks)
     if extras.workloads:
@@ -118,14 +122,32 @@ def users_labels(cell: Cell) -> dict[str, str]:
     return labels
 
 
-def _driver_floor(cell: Cell) -> str:
-    """Returns the oldest driver that the plan allows for the cell's image, or "" if unknown.
+def _source_labels(extras: Extras) -> dict[str, str]:
+    """Returns the labels for version, commit and repository, but none that a Dockerfile sets."""
+    if extras.source is None:
+        return {}
+    text = extras.dockerfile.text if extras.dockerfile else ""
+    return {name: value for name, value in extras.source.labels.items() if name not in text}
 
-    The floor in a certificate also counts what the user's packages turn out to need.
+
+def driver_floor_labels(cell: Cell) -> dict[str, str]:
+    """Returns the label with the oldest driver that the plan allows on any of the image's archs.
+
+    If a newer GPU needs a newer driver, a second label has the floor of each arch. The floor in a
+    certificate also counts what the user's packages turn out to need.
     """
+    floors = {arch: _driver_floor(cell, arch) for arch in cell.axes.image_archs}
+    known_floors = {arch: floor for arch, floor in floors.items() if floor}
+    labels = {DRIVER_FLOOR_LABEL: min(known_floors.values(), key=numbers, default="")}
+    if len(set(known_floors.values())) > 1:
+        pairs = [f"{arch}={floor}" for arch, floor in known_floors.items()]
+        labels[ARCH_FLOORS_LABEL] = " ".join(pairs)
+    return labels
+
+
+def _driver_floor(cell: Cell, arch: int) -> str | None:
+    """Returns the oldest driver for one of the image's archs, or None if that is unknown."""
     axes = cell.axes
-    if axes.l4t or not axes.cuda:  # a Jetson's driver is part of L4T
-        return cell.driver_floor or ""
-    floors = [driver_floor_of(axes.frameworks, axes.cuda, arch) for arch in axes.image_archs]
-    known_floors = [floor for floor in [*floors, cell.driver_floor] if floor]
-    return max(known_floors, key=numbers, default="")
+    if axes.l4t or not cell.driver_floor:  # a Jetson's driver is part of L4T
+        return cell.driver_floor
+    return planned_driver_floor(replace(axes, arch=arch, cuda=series(axes.cuda)), cell.needs)

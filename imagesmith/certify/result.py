@@ -45,6 +45,7 @@ class Result:
     is_environment: bool = False
     own_driver: str | None = None
     pushed: str | None = None
+    tags: tuple[str, ...] = ()  # the team's own, each with its repository
 
 
 def error_result(arch: int, error: ImagesmithError | OSError, image: str | None = None) -> Result:

@@ -10,6 +10,7 @@ from imagesmith.config.packages import Packages, name_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.finding import Finding
+from imagesmith.model.source import Source
 from imagesmith.model.workload import ReadyWorkload
 from imagesmith.suite.catalog import NO_FRAMEWORK
 
@@ -49,6 +50,7 @@ class Extras:
     wheels: tuple[GivenWheel, ...] = ()
     application: Application = field(default_factory=Application)
     dockerfile: OwnDockerfile | None = None
+    source: Source | None = None  # of the user's code; it is read only for a build
 
     @property
     def pip(self) -> tuple[str, ...]:

@@ -1,9 +1,6 @@
 """Applies the .gitignore files of a folder, its subfolders and its repository, as git does."""
 
-import os
 import re
-import shutil
-import subprocess
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -13,6 +10,7 @@ import re2
 
 from imagesmith._util.text_files import read_text
 from imagesmith.config.dockerignore import new_matcher
+from imagesmith.config.git_checkout import run_git
 
 _TOKEN = re.compile(r"(?<![^/])\*{2,}(?:/|$)|\\.|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|.")
 _TRAILING_SPACES = re.compile(r"(?<!\\) +$")
@@ -122,13 +120,8 @@ def _rules_starting_at(folder: Path, tracked: frozenset[str]) -> GitIgnore:
 
 def _tracked_paths(folder: Path) -> frozenset[str]:
     """Lists the files below `folder` that git tracks, and the folders above them."""
-    if not shutil.which("git"):
-        return frozenset()
-    # A checkout in CI often belongs to another user. With no monitor, git runs no command of its.
-    settings = ["-c", "safe.directory=*", "-c", "core.fsmonitor=false"]
-    command = ["git", *settings, "ls-files", "-z", "--cached", "--recurse-submodules"]
-    listed = subprocess.run(command, cwd=folder, capture_output=True).stdout
-    files = {f"{folder}/{name}" for name in os.fsdecode(listed).split("\0") if name}
+    listed = run_git(folder, "ls-files", "-z", "--cached", "--recurse-submodules")
+    files = {f"{folder}/{name}" for name in listed.split("\0") if name}
     folders: set[str] = set()
     for parent in {file.rpartition("/")[0] for file in files}:
         folders.update([parent, *map(str, PurePosixPath(parent).parents)])

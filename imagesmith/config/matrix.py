@@ -22,6 +22,7 @@ from pydantic import (
 from imagesmith.compat.gpu_names import parse_arch
 from imagesmith.config import values
 from imagesmith.config.healthcheck import HealthcheckEntry, healthcheck_entry
+from imagesmith.config.tag_templates import tag_template
 from imagesmith.config.yaml_file import Null, is_written_null
 from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.model.fleet import (
@@ -299,6 +300,8 @@ class Matrix(_Strict):
     """The version of this format."""
     name: Annotated[str, _read(values.name, as_typed=True)] = "images"
     """Part of every tag. The default is the file's name, or the folder's for imagesmith.yaml."""
+    tags: Axis[Annotated[str, _read(tag_template), _SCALAR]] = ()
+    """Your own tags, with {version}, {git_sha} and the placeholders of `args` filled in."""
     gpus: Axis[Gpu] = Field((), alias="arch", exclude=True)
     """GPUs, as 80, 8.0, sm_80 or A100, or with a driver as A100@535. The default is the host's."""
     python: Axis[Python] = (AUTO,)

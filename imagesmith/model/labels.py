@@ -17,11 +17,15 @@ CELL_LABEL = _PREFIX + "cell"
 CHECKS_LABEL = _PREFIX + "checks"
 COMPILED_LABEL = _PREFIX + "compiled"  # extensions that were compiled for the image's archs
 DRIVER_FLOOR_LABEL = _PREFIX + "driver-floor"
+ARCH_FLOORS_LABEL = _PREFIX + "driver-floors"  # by arch, if the image's archs need different ones
 ENTRYPOINT_LABEL = _PREFIX + "entrypoint"  # the matrix's, which a later layer may replace
 EXTENSIONS_LABEL = _PREFIX + "extensions"
 L4T_LABEL = _PREFIX + "l4t"
 WARMED_LABEL = _PREFIX + "warmed"
 WORKLOADS_LABEL = _PREFIX + "workloads"
+VERSION_LABEL = "org.opencontainers.image.version"
+REVISION_LABEL = "org.opencontainers.image.revision"
+SOURCE_LABEL = "org.opencontainers.image.source"
 BASE_NAME_LABEL = "org.opencontainers.image.base.name"
 BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
 
@@ -34,6 +38,7 @@ _CLEARED_FOR_OWN_DOCKERFILE = (
     "compiled",
     "extensions",
     "driver-floor",
+    "driver-floors",
     "workloads",
 )
 

@@ -1,11 +1,40 @@
-"""Tells a user who named no driver which drivers the planned images leave out."""
+"""Works out which drivers the planned images need, and which they leave out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from imagesmith.compat import toolkits
 from imagesmith.compat.archs import is_tegra
+from imagesmith.model.cell import Axes
+from imagesmith.model.finding import Finding
 from imagesmith.model.versions import major, numbers, series
 from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.needs import Needs
+
+
+def planned_driver_floor(axes: Axes, needs: Needs) -> str | None:
+    """Returns the oldest driver for the image's CUDA, or for a newer CUDA that a library brings."""
+    cuda = axes.cuda
+    if needs.newest_cuda and (needs.newest_cuda,) > numbers(cuda)[:1]:
+        cuda = f"{needs.newest_cuda}.0"
+    if not cuda:
+        return None
+    return toolkits.driver_floor_of(axes.frameworks, cuda, axes.arch)
+
+
+def warnings_on_arch(
+    warnings: Sequence[Finding], axes: Axes, drivers: Mapping[int, str]
+) -> list[Finding]:
+    """Returns the warnings of an image that concern one of its archs.
+
+    An image for several GPUs is planned for the oldest of their `drivers`. That this driver cannot
+    compile PTX is no concern of a GPU that has a newer one.
+    """
+    if drivers.keys().isdisjoint(axes.archs):
+        return list(warnings)
+    own_driver = drivers.get(axes.arch)
+    if own_driver and toolkits.predates_ptx(own_driver, axes.cuda):
+        return list(warnings)
+    return [warning for warning in warnings if warning.code != "minor-version-compatibility"]
 
 
 def drivers_left_out(cells: Sequence[Cell]) -> str | None:

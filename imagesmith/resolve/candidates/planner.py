@@ -10,7 +10,7 @@ from functools import cache
 from imagesmith.compat import forward
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import JetPack
-from imagesmith.compat.toolkits import driver_floor_of, is_new_major, required_floor
+from imagesmith.compat.toolkits import is_new_major, required_floor
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.recipe import Wheel
@@ -29,6 +29,7 @@ from imagesmith.resolve.candidates.offer import Offer
 from imagesmith.resolve.candidates.stated import Stated, newest_python
 from imagesmith.resolve.candidates.toolkit import choose_toolkit
 from imagesmith.resolve.cell import Alternative, Cell, Excluded, axes_of
+from imagesmith.resolve.drivers import planned_driver_floor, warnings_on_arch
 from imagesmith.resolve.needs import Needs
 
 
@@ -163,7 +164,7 @@ class Planner:
             return Excluded(wanted, tuple(cuda))
         axes = replace(wanted, cuda=cuda, cudnn=None, python=self.pythons(wanted)[0])
         warnings = self._not_waived(needs.warnings)
-        cell = Cell(axes, (), _driver_floor(axes, needs), extras, warnings, needs=needs)
+        cell = Cell(axes, (), planned_driver_floor(axes, needs), extras, warnings, needs=needs)
         return self._with_base_floor(wanted, cell)
 
     def _select_extras(
@@ -268,12 +269,13 @@ class Planner:
         """Turns a candidate into a cell, with the user's additions and all warnings."""
         axes = axes_of(candidate.builds, candidate.python, wanted)
         extras, skipped = self._extras_for(axes.frameworks, needs.names)
-        warnings = list(candidate.warnings) + skipped + _unused_cudnn(wanted, axes)
+        warnings = warnings_on_arch(candidate.warnings, axes, self.matrix.drivers)
+        warnings += skipped + _unused_cudnn(wanted, axes)
         warnings += needs.warnings
         return Cell(
             axes,
             candidate.builds,
-            _driver_floor(axes, needs),
+            planned_driver_floor(axes, needs),
             extras,
             self._not_waived(warnings),
             wheel=candidate.wheel,
@@ -308,16 +310,6 @@ def _with_torch_build(candidate: Candidate, local: str) -> Candidate:
         if build.framework == "torch":
             builds[index] = replace(build, local=local)
     return replace(candidate, builds=tuple(builds))
-
-
-def _driver_floor(axes: Axes, needs: Needs) -> str | None:
-    """Returns the oldest driver for the image's CUDA, or for a newer CUDA that a library brings."""
-    cuda = axes.cuda
-    if needs.newest_cuda and (needs.newest_cuda,) > numbers(cuda)[:1]:
-        cuda = f"{needs.newest_cuda}.0"
-    if not cuda:
-        return None
-    return driver_floor_of(axes.frameworks, cuda, axes.arch)
 
 
 def _unused_cudnn(wanted: Axes, chosen: Axes) -> list[Finding]:
