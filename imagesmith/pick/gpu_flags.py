@@ -5,12 +5,29 @@ from collections.abc import Mapping, Sequence
 from imagesmith._util.text import last_lines
 from imagesmith.compat.forward import takes_over
 from imagesmith.engine.interface import SHARED_MEMORY, Engine, EngineError, Sandbox
-from imagesmith.gpu.access import GpuPassthrough
+from imagesmith.gpu.access import (
+    CDI_KIND,
+    GpuPassthrough,
+    by_cdi,
+    by_gpus_flag,
+    by_nvidia_runtime,
+)
 from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs, with_compat_driver
 from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
+
+# The flags depend on these variables of an image, and on no others.
+SEARCH_PATHS = ("LD_LIBRARY_PATH", "LIBRARY_PATH")
+
+
+def start_of_command(program: str, tty: bool) -> list[str]:
+    """Returns the words of the engine's command line that come before the GPU's flags."""
+    words = [program, "run", "--rm", "--interactive"]
+    if tty:
+        words.append("--tty")
+    return words
 
 
 def gpu_flags(
@@ -51,6 +68,21 @@ def gpu_flags(
     )
 
 
+def flags_for_any_host(is_podman: bool, is_jetson: bool, proven: str | None) -> list[str]:
+    """Returns the flags that give a container all GPUs of a host that has NVIDIA's toolkit.
+
+    `proven` is a mode of access that has worked before. The mode `direct` needs the host's own
+    files, so another mode takes its place.
+    """
+    if is_podman or proven == "cdi":
+        handover = by_cdi(f"{CDI_KIND}=all")
+    elif is_jetson or proven == "runtime":
+        handover = by_nvidia_runtime("all")
+    else:
+        handover = by_gpus_flag("all")
+    return as_flags([handover], (), None, is_podman, is_jetson)
+
+
 def as_flags(
     handovers: Sequence[GpuPassthrough],
     uuids: Sequence[str],
@@ -58,11 +90,16 @@ def as_flags(
     is_podman: bool,
     is_jetson: bool,
 ) -> list[str]:
-    """Joins the handovers of several GPUs, all of one mode, into flags for the engine's `run`."""
+    """Joins the handovers of several GPUs, all of one mode, into flags for the engine's `run`.
+
+    With no `uuids`, the container gets every GPU of its host.
+    """
     first = handovers[0]
     flags = [f"--shm-size={SHARED_MEMORY}"]
-    if first.gpu_request:
+    if first.gpu_request and uuids:
         flags.append(f'--gpus="device={",".join(uuids)}"')
+    elif first.gpu_request:
+        flags.append("--gpus=all")
     if first.runtime:
         flags.append(f"--runtime={first.runtime}")
     flags += _device_flags(handovers, is_podman)
@@ -131,10 +168,11 @@ def _variables(
     if env.get("NVIDIA_VISIBLE_DEVICES") in uuids:
         env["NVIDIA_VISIBLE_DEVICES"] = ",".join(uuids)
     env.pop("NVIDIA_DRIVER_CAPABILITIES", None)  # the image may want more than the suite does
-    if handover.cdi_device and handover.cdi_device.endswith("=all") and not is_jetson:
+    has_every_gpu = handover.cdi_device and handover.cdi_device.endswith("=all")
+    if has_every_gpu and uuids and not is_jetson:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
     if handover.mounts:
-        for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH"):
+        for name in SEARCH_PATHS:
             search_path = env.get(name) or image_env.get(name)
             env[name] = ":".join(filter(None, [search_path, DRIVER_FOLDER]))
         env["TRITON_LIBCUDA_PATH"] = DRIVER_FOLDER

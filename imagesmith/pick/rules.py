@@ -55,6 +55,7 @@ class Rank(NamedTuple):
     few_frameworks: int
     python: tuple[int, ...]
     certified_at: datetime
+    config_digest: str  # so that no two images are equal
 
 
 # What the winner has, if it wins by that field of `Rank`.
@@ -66,13 +67,14 @@ _ADVANTAGES = {
     "few_frameworks": "has fewer other frameworks",
     "python": "has a newer Python",
     "certified_at": "was certified later",
+    "config_digest": "came first",
 }
 
 
 def violations(candidate: Candidate, need: Need) -> list[Finding]:
     """Returns every reason why the image does not fit the need. An empty list means it fits."""
     entry = candidate.entry(need)
-    findings = [*_content_violations(entry, need), *_platform_violations(entry, need)]
+    findings = [*_content_violations(entry, need), *against_platform(entry, need)]
     for arch in need.archs:
         findings += _arch_violations(candidate, arch, need)
     return list(dict.fromkeys(findings))
@@ -101,24 +103,25 @@ def rank(candidate: Candidate, need: Need) -> Rank:
         few_frameworks=-len(frameworks),
         python=numbers(entry.contents.python),
         certified_at=entry.created,
+        config_digest=candidate.config_digest,
     )
 
 
 def why_outranked(loser: Candidate, winner: Candidate, need: Need) -> Finding:
     """Returns a finding that names the first way in which the winner is better than the loser."""
     winner_rank, loser_rank = rank(winner, need), rank(loser, need)
-    advantage = "came first"
+    differences = []
     for name in Rank._fields:
         if getattr(winner_rank, name) != getattr(loser_rank, name):
-            advantage = _ADVANTAGES[name]
-            break
+            differences.append(name)
+    advantage = _ADVANTAGES[differences[0]]
     message = f"It fits too, but {winner.entry(need).name} {advantage}."
     return Finding("outranked", message, "Narrow the choice to get this one.")
 
 
 def against_driver(entry: Entry, need: Need) -> list[Finding]:
     """Returns a finding if the host's driver is too old for the image, and else an empty list."""
-    floor = _oldest_proven_driver(entry)
+    floor = oldest_proven_driver(entry)
     driver = need.driver_on(entry.arch)
     if not _is_older(driver, floor) or is_by_forward_compatibility(entry, need):
         return []
@@ -130,13 +133,34 @@ def is_by_forward_compatibility(entry: Entry, need: Need) -> bool:
     """Returns True if the host's driver is too old, but the image's own libcuda makes up for it."""
     image_driver = entry.compat_driver
     host_driver = need.driver_on(entry.arch)
-    floor = _oldest_proven_driver(entry)
+    floor = oldest_proven_driver(entry)
     if not image_driver or not _is_older(host_driver, floor):
         return False
     if _is_older(image_driver.version, floor):
         return False
     models = need.models or [""]
     return all(takes_over(image_driver, host_driver, entry.arch, model) for model in models)
+
+
+def oldest_proven_driver(entry: Entry) -> str | None:
+    """Returns the image's driver floor. If none is known, returns the driver it was tested with."""
+    return entry.driver_floor or entry.own_driver or entry.driver
+
+
+def against_platform(entry: Entry, need: Need) -> list[Finding]:
+    """Returns a finding if the image is for another platform, or for another line of L4T."""
+    findings = []
+    if entry.platform != need.platform:
+        message = f"It is for {entry.platform}, not {need.platform}."
+        findings.append(Finding("platform-unsupported", message, "Build it for that platform."))
+    image_l4t = entry.contents.l4t
+    if not image_l4t and entry.driver and "L4T" in entry.driver:
+        image_l4t = entry.driver.removeprefix("L4T ")  # another's image names none, but ran on one
+    host_l4t = need.contents.l4t
+    if image_l4t and host_l4t and not same_line(image_l4t, host_l4t):
+        message = f"It is for L4T {image_l4t}, which does not run on {host_l4t}."
+        findings.append(Finding("driver-mismatch", message, "Build it for that JetPack."))
+    return findings
 
 
 def _content_violations(entry: Entry, need: Need) -> Iterator[Finding]:
@@ -174,20 +198,6 @@ def _missing_contents(contents: Contents, wanted: Contents) -> list[str]:
     return missing
 
 
-def _platform_violations(entry: Entry, need: Need) -> Iterator[Finding]:
-    """Yields a finding if the image is for another platform, or for another line of L4T."""
-    if entry.platform != need.platform:
-        message = f"It is for {entry.platform}, not {need.platform}."
-        yield Finding("platform-unsupported", message, "Build it for that platform.")
-    image_l4t = entry.contents.l4t
-    if not image_l4t and entry.driver and "L4T" in entry.driver:
-        image_l4t = entry.driver.removeprefix("L4T ")  # another's image names none, but ran on one
-    host_l4t = need.contents.l4t
-    if image_l4t and host_l4t and not same_line(image_l4t, host_l4t):
-        message = f"It is for L4T {image_l4t}, which does not run on {host_l4t}."
-        yield Finding("driver-mismatch", message, "Build it for that JetPack.")
-
-
 def _arch_violations(candidate: Candidate, arch: int, need: Need) -> Iterator[Finding]:
     """Yields why the image does not fit one arch: no certificate, an old driver, or a known bug."""
     entry = candidate.standing.get(arch)
@@ -201,11 +211,6 @@ def _arch_violations(candidate: Candidate, arch: int, need: Need) -> Iterator[Fi
         yield Finding("not-certified", f"{message}.", "Certify it on such a GPU.")
     yield from against_driver(entry, need)
     yield from entry.blocking_bugs
-
-
-def _oldest_proven_driver(entry: Entry) -> str | None:
-    """Returns the image's driver floor. If none is known, returns the driver it was tested with."""
-    return entry.driver_floor or entry.own_driver or entry.driver
 
 
 def _is_older(driver: str | None, floor: str | None) -> bool:

@@ -21,6 +21,7 @@ class Sources:
     # Returns None if the image at a pinned reference is still signed for the archs, else why not.
     confirm: Callable[[str, Sequence[int]], Finding | None]
     remote: Sequence[Entry] = ()  # what registries hold, with signatures that verify
+    is_intact: Callable[[Entry], bool] = Entry.is_intact_pass
 
 
 @dataclass
@@ -50,7 +51,7 @@ def pick(need: Need, sources: Sources) -> Picked:
         if picked.winner:
             picked.losers.append((candidate, [why_outranked(candidate, picked.winner, need)]))
             continue
-        reference_or_reason = _find_reference(candidate, need, sources)
+        reference_or_reason = find_reference(candidate, need, sources)
         if isinstance(reference_or_reason, Finding):
             picked.losers.append((candidate, [reference_or_reason]))
         else:
@@ -60,7 +61,7 @@ def pick(need: Need, sources: Sources) -> Picked:
     return picked
 
 
-def _find_reference(candidate: Candidate, need: Need, sources: Sources) -> str | Finding:
+def find_reference(candidate: Candidate, need: Need, sources: Sources) -> str | Finding:
     """Returns a reference by which the image can be run, or a finding that says why there is none.
 
     A reference in a --from registry comes first, as it serves any host.
@@ -72,7 +73,7 @@ def _find_reference(candidate: Candidate, need: Need, sources: Sources) -> str |
             break
     entries = [candidate.standing[arch] for arch in need.archs]
     reference = _reference_from_store(entries, need, sources)
-    if isinstance(reference, str) and not all(entry.is_intact_pass() for entry in entries):
+    if isinstance(reference, str) and not all(map(sources.is_intact, entries)):
         return Finding("unreadable", "Its certificate is damaged.", "Certify it again.")
     return reference
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from imagesmith._util.text import printable
-from imagesmith.report.page import template
+from imagesmith.report.html import frame, template
 
 AUDIT_PAGE = "audit.html"
 
@@ -15,15 +15,19 @@ Cause = tuple[str, Any]  # a GPU's key, and the cell that some images have for t
 def audit_page(audit: Any, has_report: bool) -> str:
     """Returns the API's answer to an audit as HTML. With `has_report`, it links to the report."""
     tallies = {gpu.key: Counter[str]() for gpu in audit.gpus}
+    waived_counts = Counter[str]()
     for row in audit.targets:
         for key, cell in row.cells.items():
             tallies[key][cell.verdict] += 1
+            waived_counts[key] += bool(cell.waived)
     causes = _images_by_cause(audit)
     page = template("audit.html.j2").render(
+        frame("audit.js"),
         audit=audit,
         columns={gpu.key: gpu for gpu in audit.gpus},
         repository=_common_repository([row.target for row in audit.targets]),
         tallies=tallies,
+        waived_counts=waived_counts,
         causes=causes,
         numbers={cause: number for number, cause in enumerate(causes, 1)},
         created=datetime.now(UTC),
@@ -40,7 +44,7 @@ def _images_by_cause(audit: Any) -> dict[Cause, list[str]]:
     images: dict[Cause, list[str]] = {}
     for row in audit.targets:
         for key, cell in row.cells.items():
-            if cell.findings and not row.error:
+            if (cell.findings or cell.waived) and not row.error:
                 images.setdefault((key, cell), []).append(row.target)
     gpu_keys = [gpu.key for gpu in audit.gpus]
 

@@ -1,117 +1,89 @@
 """The report as HTML. A small report is a single page that needs no other file."""
 
-import base64
-import hashlib
+import json
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import groupby
-from pathlib import Path
-from typing import Any
+from itertools import islice
 
-import jinja2
-
-from imagesmith import __version__
 from imagesmith._util.text import printable
-from imagesmith.compat.tables import table
-from imagesmith.report.model import Report, with_evidence
+from imagesmith.compat.jetpack import jetpacks
+from imagesmith.model.verdict import PASSED_STATUSES
+from imagesmith.report.cells import CellReader
+from imagesmith.report.html import frame, template
+from imagesmith.report.model import VERDICTS, Evidence, Report
+from imagesmith.report.outputs import failing_outputs
+from imagesmith.report.page_data import page_data
 
 FIRST_PAGE = "index.html"
-MORE_PAGES = "pages"  # the folder of all other pages
-_HERE = Path(__file__).parent
-_EVIDENCE_A_PAGE = 80  # cells; each takes up to 20 kB
-_CELLS_A_PAGE = 2000  # of the grid
-
-Key = tuple[str, int]  # a cell's image name and arch
+EVIDENCE_FOLDER = "pages"
+EVIDENCE_START = "// Made by imagesmith.\n"  # of each file in that folder
+_CELLS_A_FILE = 80  # each takes up to 20 kB
+_SCRIPTS = ("copy.js", "host.js", "grid.js", "evidence.js", "address.js")
 
 
-def pages(report: Report) -> Iterator[tuple[str, str]]:
-    """Yields the path and the HTML of each page of the report.
+def pages(report: Report, reader: CellReader) -> Iterator[tuple[str, str]]:
+    """Reads the cells into the report, and yields the path and the text of each of its files.
 
-    A large report is split into pages, and only one certificate is in memory at a time.
+    The page of a large report has every cell, and loads a cell's evidence when that is opened.
     """
-    keys = sorted(report.squares)
-    if len(keys) <= _EVIDENCE_A_PAGE:
-        cells = list(with_evidence(report, keys))
-        yield FIRST_PAGE, _render(report, names=report.names, squares=cells)
-        return
-    evidence_pages: dict[Key, str] = {}
-    for number, part in enumerate(_in_parts(keys, _EVIDENCE_A_PAGE), 1):
-        path = f"{MORE_PAGES}/evidence-{number}.html"
-        evidence_pages |= dict.fromkeys(part, path)
-        yield path, _render(report, squares=with_evidence(report, part), top="../", is_brief=True)
-    yield from _grid_pages(report, evidence_pages)
+    is_large = len(reader) > _CELLS_A_FILE
+    sections = _read_cells(report, reader, is_brief=is_large)
+    stamp = report.created.isoformat()  # tells this report's files from those of a later one
+    number = 0
+    while is_large and (part := list(islice(sections, _CELLS_A_FILE))):
+        arguments = json.dumps([stamp, number, part])
+        text = f"{EVIDENCE_START}receiveEvidence(...{arguments});\n"
+        yield f"{EVIDENCE_FOLDER}/evidence-{number}.js", text
+        number += 1
+    inline_sections = list(sections)
+    report.damaged += [path.name for path in reader.damaged]
+    yield FIRST_PAGE, _first_page(report, inline_sections, stamp)
 
 
-def is_our_page(html: str) -> bool:
-    """Returns True if `html` has the footer of the pages that imagesmith writes."""
-    return '<footer class="quiet">Made by imagesmith ' in html
+def _read_cells(report: Report, reader: CellReader, is_brief: bool) -> Iterator[str]:
+    """Adds each of the reader's cells to the report, and yields the HTML of its evidence."""
+    for evidence in reader:
+        report.cells.append(evidence.cell)
+        yield _evidence_html(evidence, is_brief)
 
 
-def _grid_pages(report: Report, evidence_pages: dict[Key, str]) -> Iterator[tuple[str, str]]:
-    """Yields the path and the HTML of each page of the grid, which links to the evidence."""
-    parts = list(_in_parts(sorted(report.squares), _CELLS_A_PAGE)) or [[]]
-    paths = [FIRST_PAGE]
-    paths += [f"{MORE_PAGES}/grid-{number}.html" for number in range(2, len(parts) + 1)]
-    links = []
-    for path, part in zip(paths, parts, strict=True):
-        if part:
-            first_name, _ = part[0]
-            links.append((path, first_name))
-    for path, part in zip(paths, parts, strict=True):
-        names = list(dict.fromkeys(name for name, _ in part))
-        top = "../" * path.count("/")
-        html = _render(report, names=names, places=evidence_pages, top=top, links=links, path=path)
-        yield path, html
-
-
-def _in_parts(keys: Sequence[Key], size: int) -> Iterator[list[Key]]:
-    """Splits sorted keys into lists of about `size`. The cells of one image stay together."""
-    part: list[Key] = []
-    for _, row in groupby(keys, lambda key: key[0]):
-        if len(part) >= size:
-            yield part
-            part = []
-        part += row
-    if part:
-        yield part
-
-
-def _render(report: Report, **fields: Any) -> str:
-    """Returns one page of the report as HTML. `fields` are the template's variables."""
-    defaults = {"names": (), "squares": (), "places": {}, "links": (), "top": "", "is_brief": False}
-    return printable(template("page.html.j2").render(defaults | fields, report=report)) + "\n"
-
-
-@cache
-def template(name: str) -> jinja2.Template:
-    """Loads a page's template, with the style, script and helpers that all pages share."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _evidence_html(evidence: Evidence, is_brief: bool) -> str:
+    """Returns one cell's evidence as HTML. A brief one lacks the times and the scanned files."""
+    certificate = evidence.certificate
+    checks = certificate.checks if certificate else []
+    outputs = []
+    if certificate and certificate.verdict != "certified":
+        outputs = failing_outputs(certificate)
+    passed = [check for check in checks if check.status in PASSED_STATUSES]
+    problems, notes = list(evidence.findings), []
+    if certificate:
+        problems = [finding for finding in evidence.findings if finding.needs_action]
+        notes = [finding for finding in evidence.findings if not finding.needs_action]
+    html = template("evidence.html.j2").render(
+        vars(evidence),
+        entry=evidence.cell.entry,
+        outputs=outputs,
+        problems=problems,
+        notes=notes,
+        passed=passed,
+        passed_names=[check.name for check in passed],
+        not_passed=[check for check in checks if check.status not in PASSED_STATUSES],
+        is_brief=is_brief,
     )
-    style = (_HERE / "page.css").read_text("utf-8")
-    script = (_HERE / "page.js").read_text("utf-8")
-    policy = f"default-src 'none'; style-src {_csp_hash(style)}; script-src {_csp_hash(script)}"
-    shared_variables = {
-        "anchor": _anchor,
-        "gpus": {arch: row["gpus"] for arch, row in table("archs").items()},
-        "style": style,
-        "script": script,
-        "policy": policy,
-        "version": __version__,
-    }
-    return environment.get_template(name, globals=shared_variables)
+    return printable(html)
 
 
-def _anchor(name: str, arch: int) -> str:
-    """Returns the HTML id of the evidence for one image on one arch."""
-    return f"sm{arch}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:10]}"
-
-
-def _csp_hash(text: str) -> str:
-    """Returns the hash by which a Content Security Policy allows an inline style or script."""
-    digest = hashlib.sha256(text.encode()).digest()
-    return f"'sha256-{base64.b64encode(digest).decode()}'"
+def _first_page(report: Report, sections: Sequence[str], stamp: str) -> str:
+    """Returns the page. `sections` has the evidence of every cell, or of none."""
+    data = page_data(report)
+    data["evidence"] = {"folder": EVIDENCE_FOLDER, "cellsAFile": _CELLS_A_FILE, "stamp": stamp}
+    tested_gpus = {cell.entry.gpu for cell in report.cells if cell.entry and cell.entry.gpu}
+    html = template("page.html.j2").render(
+        frame(*_SCRIPTS),
+        report=report,
+        data=data,
+        sections=sections,
+        verdicts=VERDICTS,
+        tested_gpus=sorted(tested_gpus),
+        jetpacks=[jetpack.version for jetpack in jetpacks()],
+    )
+    return html + "\n"

@@ -1,9 +1,12 @@
 """The report in Markdown, for a CI job's summary."""
 
 import re
+from collections.abc import Sequence
+from itertools import groupby
 
 from imagesmith._util.text import printable
 from imagesmith.model.packages import JIT_WAIVER, jit_waived_packages, waived_packages
+from imagesmith.report.gpus import gpus_of
 from imagesmith.report.model import GridCell, Report
 
 _MARKS = {"certified": "✅", "failed": "❌", "jit-only": "⚠️", "error": "❗", "withdrawn": "⛔"}
@@ -22,16 +25,15 @@ def summary(report: Report) -> str:
     """Returns the counts, the grid, the failures and the published images, as Markdown."""
     counts = ", ".join(f"{count} {verdict}" for verdict, count in report.counts.items())
     lines = [f"## {_escaped(report.title)}", "", f"{counts or 'No certificate is stored'}."]
-    if report.squares:
+    if report.cells:
         lines += ["", *_grid(report)]
 
     troubles, pulls = [], []
-    for key in sorted(report.squares):
-        cell = report.squares[key]
+    for cell in report.cells:
         name = _escaped(cell.name)
         if trouble := _trouble(cell):
             troubles.append(f"- **{name}** on sm\\_{cell.arch}: {_escaped(trouble)}")
-        if cell.pinned and cell.is_usable:
+        if cell.pinned:
             pulls.append(f"- {name} on sm\\_{cell.arch}: `docker pull {cell.pinned}`")
     if troubles:
         lines += ["", "### What went wrong", "", *troubles]
@@ -48,32 +50,48 @@ def is_our_summary(text: str) -> bool:
 def _grid(report: Report) -> list[str]:
     """Returns the lines of a table with a row for each image and a column for each arch."""
     archs = report.archs
-    titles = " | ".join(f"sm_{arch}" for arch in archs)
+    titles = " | ".join(map(_column_title, archs))
     lines = [f"| Image | {titles} |", "|---" * (len(archs) + 1) + "|"]
-    for name in report.names:
-        verdicts = [_marked_verdict(report.squares.get((name, arch))) for arch in archs]
-        lines.append(f"| {_escaped(name)} | {' | '.join(verdicts)} |")
+    for name, cells in groupby(report.cells, lambda cell: cell.name):
+        row = list(cells)
+        has_platforms = len({cell.entry.platform for cell in row if cell.entry}) > 1
+        squares = [_verdicts_on(arch, row, has_platforms) for arch in archs]
+        lines.append(f"| {_escaped(name)} | {' | '.join(squares)} |")
     return lines
 
 
-def _marked_verdict(cell: GridCell | None) -> str:
-    """Returns a cell's verdict behind its emoji, or an empty text where there is no cell."""
-    if cell is None:
-        return ""
-    return f"{_MARKS.get(cell.verdict, '')} {_escaped(cell.verdict)}".strip()
+def _column_title(arch: int) -> str:
+    """Returns the arch with a few of its GPUs, as in 'sm_80 (A100, A30)'."""
+    gpus = ", ".join(gpus_of(arch))
+    return f"sm_{arch} ({_escaped(gpus)})" if gpus else f"sm_{arch}"
+
+
+def _verdicts_on(arch: int, row: Sequence[GridCell], names_platforms: bool) -> str:
+    """Returns the verdicts that an image's builds have on one arch, each behind its emoji."""
+    verdicts = []
+    for cell in row:
+        if cell.arch != arch:
+            continue
+        text = f"{_MARKS.get(cell.verdict, '')} {cell.verdict}"
+        if names_platforms and cell.entry:
+            text += f" on {cell.entry.platform}"
+        if cell.is_earlier_build:
+            text += " (earlier build)"
+        verdicts.append(_escaped(text))
+    return ", ".join(verdicts)
 
 
 def _trouble(cell: GridCell) -> str | None:
     """Returns a line on a cell's withdrawal, waivers or failure, or None if all is well."""
     if cell.verdict == "withdrawn" and cell.entry:
         return f"withdrawn: {cell.entry.reason or 'no reason was given'}"
-    if cell.is_usable and cell.entry:
+    if cell.verdict == "certified" and cell.entry:
         waived = waived_packages(cell.entry.waived)
         waived += [JIT_WAIVER + name for name in jit_waived_packages(cell.entry.waived)]
         if waived:
             return f"waived: {', '.join(waived)}"
-    if cell.verdict in _BAD_VERDICTS and cell.findings:
-        first = cell.findings[0]
+    if cell.verdict in _BAD_VERDICTS and cell.first_finding:
+        first = cell.first_finding
         return f"{first.code}: {first.message[:400]}"
     return None
 

@@ -60,7 +60,7 @@ def audit(subjects: Sequence[Subject], scanner: Scanner, progress: Progress) -> 
 def write_page(answer: answers.Audit, folder: Path) -> Path:
     """Writes the audit as an HTML page in the folder, and returns the page's path."""
     from imagesmith.report.audit_page import AUDIT_PAGE, audit_page  # slow to import
-    from imagesmith.report.folder import require_ours
+    from imagesmith.report.html import require_ours
 
     path = folder / AUDIT_PAGE
     require_ours(path)

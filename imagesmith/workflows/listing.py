@@ -19,15 +19,18 @@ from imagesmith.plan.base_image import assume_base
 from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.publish.trust import Trust
 from imagesmith.report.audit_page import AUDIT_PAGE
+from imagesmith.report.cells import CellReader
 from imagesmith.report.folder import write_report
-from imagesmith.report.model import gather
+from imagesmith.report.model import Report
 from imagesmith.resolve.cell import Plan
 from imagesmith.resolve.lockfile import LockFile
 from imagesmith.resolve.resolver import make_plan
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger
+from imagesmith.workflows.local_images import LocalImages
 from imagesmith.workflows.projects import project_images, require_known_matrix
+from imagesmith.workflows.run_commands import RunCommands
 from imagesmith.workflows.store import certificate_of, open_ledger, warn_of_damage
 
 
@@ -71,13 +74,17 @@ def make_report(
     ledger = open_ledger(progress).with_environments()
     published = Trust(progress, sources.key, sources.sources).survey(ledger)
     require_known_matrix(sources.matrix, _all_entries(ledger, published))
-    project = plan = None
-    if sources.matrix:
-        project = project_images(sources.matrix)
-        plan = _plan_for_any_host(sources.matrix)
-    report = gather(ledger, published, project, plan)
+    project = project_images(sources.matrix) if sources.matrix else None
+    local_images = LocalImages(ledger, engine_name, progress)
+    run_commands = RunCommands(local_images, engine_name)
+    reader = CellReader(ledger, published, project, local_images.has, run_commands.of)
+    report = Report(f"{project.name if project else 'CUDA'} images")
+    if project and sources.matrix and (plan := _plan_for_any_host(sources.matrix)):
+        reader.add_plan(plan, project.name)
+    report.damaged = [path.name for path in ledger.damaged]
     report.has_audit = (folder / AUDIT_PAGE).exists()
-    index_page, summary_file = write_report(report, folder)
+    index_page, summary_file = write_report(report, reader, folder)
+    warn_of_damage(reader.damaged, progress)
     return answers.Report(page=index_page, summary=summary_file, counts=report.counts)
 
 

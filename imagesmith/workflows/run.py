@@ -8,7 +8,7 @@ from imagesmith.model import answers
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.options.picking import Wish
-from imagesmith.pick.gpu_flags import gpu_flags
+from imagesmith.pick.gpu_flags import gpu_flags, start_of_command
 from imagesmith.store.entry import Entry
 from imagesmith.workflows.pick import Picker
 
@@ -37,9 +37,7 @@ def run(request: RunRequest, engine_name: str, progress: Progress) -> answers.Ru
     engine = picker.local_images.engine
     entry = picked.winner.entry(picked.need)
     image = _find_or_pull(picker, picked.reference, entry, may_pull=not request.dry_run)
-    command_line = [engine.program(), "run", "--rm", "--interactive"]
-    if request.tty:
-        command_line.append("--tty")
+    command_line = start_of_command(engine.program(), request.tty)
     proven_access = _proven_gpu_access(entry)
     command_line += gpu_flags(
         engine, picker.host, image, request.gpu_access, proven_access, entry.compat_driver

@@ -1,0 +1,104 @@
+"""Works out the commands that the report shows for starting an image."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from imagesmith.compat.archs import is_tegra
+from imagesmith.gpu.discovery import Host
+from imagesmith.model.errors import HostError
+from imagesmith.oci.image import Image
+from imagesmith.options.picking import read_wish
+from imagesmith.pick.gpu_flags import SEARCH_PATHS, flags_for_any_host, gpu_flags, start_of_command
+from imagesmith.pick.rules import Candidate, Need, violations
+from imagesmith.report.model import RunCommand
+from imagesmith.store.entry import Entry
+from imagesmith.workflows.local_images import LocalImages
+from imagesmith.workflows.need import read_need
+
+
+class RunCommands:
+    """Makes the engine's command lines with the code that `run` uses."""
+
+    def __init__(self, local_images: LocalImages, engine_name: str) -> None:
+        self._local_images = local_images
+        self._engine_name = engine_name
+        self._flags_here: dict[tuple[object, ...], list[str] | None] = {}
+
+    def of(
+        self, candidate: Candidate, entry: Entry, reference: str, proven_access: str | None
+    ) -> list[RunCommand]:
+        """Returns the command for this host if the image fits it, and one for other hosts.
+
+        `reference` is where the image is published, or else the engine's id for the image.
+        `proven_access` is how the GPU was passed through when the image was certified.
+        """
+        is_published = "@" in reference
+        commands = []
+        words = self._words_for_this_host(candidate, entry, reference, proven_access)
+        if words:
+            commands.append(RunCommand("this-host", words))
+        if is_published or not words:
+            words = self._words_for_any_host(entry, reference, proven_access)
+            commands.append(RunCommand("any-host" if is_published else "its-host", words))
+        return commands
+
+    @cached_property
+    def _this_host(self) -> tuple[Need, Host] | None:
+        """Returns what `run` asks of an image here, or None if there is no GPU or no engine."""
+        try:
+            need, host = read_need(read_wish({}))
+        except HostError:
+            return None
+        if self._local_images.ids is None:
+            return None
+        return need, host
+
+    def _words_for_this_host(
+        self, candidate: Candidate, entry: Entry, reference: str, proven_access: str | None
+    ) -> Sequence[str]:
+        """Returns the command that `run` would give the engine here, or () if it would not."""
+        if self._this_host is None:
+            return ()
+        need, host = self._this_host
+        codes = {finding.code for finding in violations(candidate, need)}
+        if entry.arch not in need.archs or codes - {"not-asked-for"}:
+            return ()
+        engine = self._local_images.engine
+        image = engine.image(entry.image_id) if self._local_images.has(entry) else None
+        flags = self._gpu_flags(host, entry, image, proven_access if entry.path else None)
+        if flags is None:
+            return ()
+        target = image.id if image else reference
+        return [*start_of_command(engine.program(), tty=True), *flags, target]
+
+    def _gpu_flags(
+        self, host: Host, entry: Entry, image: Image | None, proven_access: str | None
+    ) -> list[str] | None:
+        """Returns the flags that give the image this host's GPUs, or None if no way works.
+
+        The result is cached, because finding it may start a program or a container.
+        """
+        search_paths = tuple(map(image.env.get, SEARCH_PATHS)) if image else None
+        key = (proven_access, entry.compat_driver, search_paths)
+        if key not in self._flags_here:
+            engine = self._local_images.engine
+            try:
+                flags = gpu_flags(engine, host, image, "auto", proven_access, entry.compat_driver)
+            except HostError:
+                flags = None
+            self._flags_here[key] = flags
+        return self._flags_here[key]
+
+    def _words_for_any_host(
+        self, entry: Entry, reference: str, proven_access: str | None
+    ) -> Sequence[str]:
+        """Returns a command for a host whose GPUs are not known, and that has NVIDIA's toolkit."""
+        if "@" not in reference and self._local_images.ids is not None:
+            engine = self._local_images.engine  # only this engine has the image
+            program, is_podman = engine.program(), engine.name != "docker"
+        else:
+            engine_name = entry.engine if self._engine_name == "auto" else self._engine_name
+            is_podman = engine_name in ("podman", "embedded")
+            program = "podman" if is_podman else "docker"
+        flags = flags_for_any_host(is_podman, is_tegra(entry.arch), proven_access)
+        return [*start_of_command(program, tty=True), *flags, reference]
