@@ -53,6 +53,15 @@ class RunCommands:
             return None
         return need, host
 
+    @cached_property
+    def _program(self) -> str:
+        """Returns the client of this host's engine. A CI job may have the engine and no client."""
+        engine = self._local_images.engine
+        try:
+            return engine.program()
+        except HostError:
+            return engine.name
+
     def _words_for_this_host(
         self, candidate: Candidate, entry: Entry, reference: str, proven_access: str | None
     ) -> Sequence[str]:
@@ -63,13 +72,14 @@ class RunCommands:
         codes = {finding.code for finding in violations(candidate, need)}
         if entry.arch not in need.archs or codes - {"not-asked-for"}:
             return ()
-        engine = self._local_images.engine
-        image = engine.image(entry.image_id) if self._local_images.has(entry) else None
+        image = None
+        if self._local_images.has(entry):
+            image = self._local_images.engine.image(entry.image_id)
         flags = self._gpu_flags(host, entry, image, proven_access if entry.path else None)
         if flags is None:
             return ()
         target = image.id if image else reference
-        return [*start_of_command(engine.program(), tty=True), *flags, target]
+        return [*start_of_command(self._program, tty=True), *flags, target]
 
     def _gpu_flags(
         self, host: Host, entry: Entry, image: Image | None, proven_access: str | None
@@ -94,8 +104,8 @@ class RunCommands:
     ) -> Sequence[str]:
         """Returns a command for a host whose GPUs are not known, and that has NVIDIA's toolkit."""
         if "@" not in reference and self._local_images.ids is not None:
-            engine = self._local_images.engine  # only this engine has the image
-            program, is_podman = engine.program(), engine.name != "docker"
+            program = self._program  # only this engine has the image
+            is_podman = self._local_images.engine.name != "docker"
         else:
             engine_name = entry.engine if self._engine_name == "auto" else self._engine_name
             is_podman = engine_name in ("podman", "embedded")

@@ -1,6 +1,5 @@
 """The page, in a real browser, beside `pick`: over seeded random stores and hosts."""
 
-import os
 import random
 from urllib.parse import urlencode
 
@@ -18,7 +17,8 @@ from tests.report import sample
 
 pytestmark = [pytest.mark.tools, pytest.mark.usefixtures("own_record")]
 
-SEEDS = range(int(os.environ.get("IMAGESMITH_TEST_SEEDS", "3")))
+SEEDS = [0, 1, 2]
+SEEDS += [pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 20)]
 GPUS = {
     75: ["T4", "Tesla T4", "tesla-t4", "NVIDIA GeForce RTX 2080 Ti", "75", "7.5"],
     87: ["Orin", "Jetson AGX Orin", "sm_87"],
