@@ -14,7 +14,7 @@ from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import AMD64, Platform, host_platform
 
 if TYPE_CHECKING:
-    from rattler import Client, RepoDataRecord
+    from rattler import Client, Gateway, GenericVirtualPackage, RepoDataRecord
 
 _REMEDY = "Check the network, or set IMAGESMITH_CONDA_CHANNEL to a mirror of conda-forge."
 
@@ -35,21 +35,14 @@ def solve(
     import rattler
     from rattler.exceptions import SolverError
 
-    system = [
-        rattler.GenericVirtualPackage(
-            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-        )
-        for name, version in (("__glibc", glibc), ("__linux", "4.18"), ("__unix", "0"))
-    ]
     formats = rattler.PackageFormatSelection.ONLY_TAR_BZ2 if tarballs else None
     try:
-        gateway = rattler.Gateway(paths.cache_dir() / "fetched/conda", client=_client(network))
         job = rattler.solve(
             [network.conda_channel],
             specs,
-            gateway,
+            gateway(network),
             [platform.conda, "noarch"],
-            virtual_packages=system,
+            virtual_packages=linux_system(glibc),
             package_format_selection=formats,
         )
         return asyncio.run(job)
@@ -64,6 +57,28 @@ def solve(
         raise HostError(f"Could not read conda-forge: {reason}", _REMEDY) from error
 
 
+def gateway(network: Network) -> "Gateway":
+    """Returns rattler's reader of channels, which keeps their indexes in the cache."""
+    import rattler
+
+    return rattler.Gateway(paths.cache_dir() / "fetched/conda", client=client(network))
+
+
+def linux_system(glibc: str) -> list["GenericVirtualPackage"]:
+    """Returns the virtual packages of a Linux with this glibc."""
+    versions = {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}
+    return [virtual_package(name, version) for name, version in versions.items()]
+
+
+def virtual_package(name: str, version: str, build: str = "0") -> "GenericVirtualPackage":
+    """Returns a fact about the system, such as its `__cuda`, in the form that the solver takes."""
+    import rattler
+
+    return rattler.GenericVirtualPackage(
+        rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
+    )
+
+
 def unpack(spec: str, glibc: str, platform: Platform, folder: Path, network: Network) -> Path:
     """Downloads one conda package, without its dependencies, into the `folder` it returns."""
     import asyncio
@@ -74,7 +89,7 @@ def unpack(spec: str, glibc: str, platform: Platform, folder: Path, network: Net
     records = solve([spec], glibc, network, platform=platform)
     (record,) = [record for record in records if record.name.normalized == name]
     try:
-        asyncio.run(download_and_extract(_client(network), record.url, folder, record.sha256))
+        asyncio.run(download_and_extract(client(network), record.url, folder, record.sha256))
     except Exception as error:
         reason = masked(str(error))
         raise HostError(f"Could not download {spec}: {reason}", _REMEDY) from error
@@ -135,7 +150,7 @@ def _install_afresh(name: str, specs: Sequence[str], network: Network) -> None:
     glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "glibc 2.17").split()[1]
     records = solve(specs, glibc, network, platform=host_platform())
     try:
-        job = rattler.install(records, prefix, cache, show_progress=False, client=_client(network))
+        job = rattler.install(records, prefix, cache, show_progress=False, client=client(network))
         asyncio.run(job)
     except Exception as error:
         reason = masked(str(error))
@@ -144,7 +159,7 @@ def _install_afresh(name: str, specs: Sequence[str], network: Network) -> None:
     paths.write_atomically(prefix / ".complete", _program_sizes(name))
 
 
-def _client(network: Network) -> "Client":
+def client(network: Network) -> "Client":
     """Returns rattler's HTTP client, set to trust the host's certificates."""
     import rattler
 

@@ -41,7 +41,7 @@ def code_steps(application: Application, owner: str | None, is_compiled: bool) -
     """
     steps: list[Step] = []
     if application.project:
-        home = _project_home(application)
+        home = project_home(application)
         steps.append(Copy(["project"], home, owner=owner))
         if is_compiled:
             steps.append(PreferInstalled(home))
@@ -86,7 +86,7 @@ def _workdir_of(application: Application) -> str | None:
     return None
 
 
-def _project_home(application: Application) -> str:
+def project_home(application: Application) -> str:
     """Returns the folder in the image that the project is copied to.
 
     That is `workdir`, unless `workdir` is the root or lies inside the project's default folder.

@@ -10,6 +10,7 @@ _STEP = re.compile(r"#\d+ \[[^\]]*\d+/\d+\] (.*)|(?:\[\d+/\d+\] )?STEP \d+/\d+: 
 # What to show for an instruction of our own Dockerfiles. The first pattern that matches wins.
 _OUR_STEPS = {
     r"install-(debs|jetpack)": "installing system packages",
+    r"install-environment": "installing the conda environment",
     r"install-conda .*/opt/python": "installing Python",
     r"install-conda .*/opt/nvcc": "installing nvcc",
     r"install-conda|uv\.txt$": "fetching the installer",

@@ -82,6 +82,10 @@ def _step_text(step: steps.Step, offline: bool) -> str:
         case steps.InstallConda(role):
             command = f"sh /opt/conda/install-conda /opt/conda/{role}.sha256 /opt/{role}"
             return f"COPY locks/{role}.sha256 /opt/conda/\n" + _run(SECRET_MOUNTS, command)
+        case steps.InstallEnvironment(replaced, digest):
+            command = shlex.join(["sh", "/run/install-environment", *replaced])
+            mounts = _script_mount("install-environment"), _bind_mount("conda", "/run/conda")
+            return _run(_TOOLS_MOUNTS, *mounts, f"{command} # {digest}")
         case steps.InstallUv(python):
             pip = f"{shlex.quote(python)} -m pip install --require-hashes"
             command = f". /opt/pip/network && {pip} --target /out/opt/tools -r /opt/pip/uv.txt"

@@ -44,6 +44,14 @@ class InstallConda:
 
 
 @dataclass(frozen=True)
+class InstallEnvironment:
+    """Installs the project's conda environment from the build context, as the venv."""
+
+    replaced: Sequence[str]  # its Python packages that later steps install in another version
+    digest: str  # of its packages
+
+
+@dataclass(frozen=True)
 class InstallUv:
     """Downloads uv, using pip from one of the base's Pythons."""
 
@@ -222,6 +230,7 @@ Step = (
     InstallDebs
     | InstallJetPack
     | InstallConda
+    | InstallEnvironment
     | InstallUv
     | InstallWheels
     | InstallBuiltWheel

@@ -189,14 +189,14 @@ def _may_lack_part(check: CheckSpec, part: str, question: Question) -> bool:
     """Returns True if the image can be certified without an optional part that a check needs.
 
     --strict demands every part. An image that imagesmith built must have what its recipe installs,
-    except on a Jetson.
+    except on a Jetson or with a conda environment.
     """
     if question.policy.strict:
         return False
     declared = question.declared
     if not declared or not declared.releases or declared.l4t or declared.own_dockerfile:
         return True
-    return not _optional_part(check, part).get("in_recipe")
+    return declared.has_conda or not _optional_part(check, part).get("in_recipe")
 
 
 def _skip_reason(check: CheckSpec, attempt: Attempt, process: Process) -> str | None:

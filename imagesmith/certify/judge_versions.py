@@ -46,8 +46,9 @@ def _broken_promises(
     """Yields the name, the declared version and the loaded version of each part that differs."""
     release = (framework, declared.version_of(framework), loaded.version.partition("+")[0])
     python = ("Python", declared.python, series(loaded.python))
-    if declared.own_dockerfile:
-        # The declared CUDA is only that of the base, and a wheel may well bring another.
+    if declared.own_dockerfile or declared.has_conda:
+        # The declared CUDA is only that of the base, and a wheel may well bring another. conda
+        # pairs a build with any toolkit of its major version.
         for name, promised, actual in (release, python):
             if promised != actual and not starts_with(actual, promised):
                 yield name, promised, actual

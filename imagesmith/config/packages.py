@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from imagesmith.config.conda_request import CondaRequest
 
 _HASH_FRAGMENT = re.compile(r"(?<=[#&])(md5|sha1|sha224|sha256|sha384|sha512)=([0-9a-fA-F]+)&?")
 PYTHONS = tuple(f"3.{minor}" for minor in range(8, 17))  # those that markers are tried with
@@ -52,6 +54,29 @@ class ListedHashes:
         return all(text.startswith("sha256:") for text in self.hashes)
 
 
+@dataclass(frozen=True)
+class Distribution:
+    """A Python package that a conda package holds, as its metadata describes it."""
+
+    name: str
+    version: str
+    requires: tuple[str, ...]
+
+
+class Installed(Protocol):
+    """A solved conda environment, on top of which the Python packages are installed."""
+
+    key: str  # in the lock
+    digest: str  # of its packages
+    may_be_replaced: bool  # pip replaces a package that is in its way, and pixi does not
+    has_cuda: bool
+    has_nvcc: bool
+
+    @property
+    def distributions(self) -> Sequence[Distribution]:
+        """Returns the Python packages that are there already."""
+
+
 @dataclass(frozen=True, repr=False)  # the addresses may hold credentials
 class Packages:
     """All that some of the user's files say about Python packages. `+` joins two of these."""
@@ -80,6 +105,8 @@ class Packages:
     env: tuple[tuple[str, str], ...] = ()
     notices: tuple[str, ...] = ()  # about what was passed over
     files: tuple[Path, ...] = ()  # the files that were read
+    conda: tuple[CondaRequest, ...] = ()  # installed before the Python packages
+    installed: Installed | None = None  # `conda`, once it is solved for an image
 
     def __add__(self, other: "Packages") -> "Packages":
         """Joins the lists of both. For a single value, this object's wins unless it is empty."""
@@ -140,6 +167,8 @@ class Packages:
                 urls.append(url)
         urls += self.unnamed
         urls += [index.url for index in self.indexes]
+        for request in self.conda:
+            urls += [channel.address for channel in request.all_channels if channel.address]
         return [url.removeprefix("git+") for url in urls]
 
 

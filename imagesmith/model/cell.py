@@ -26,6 +26,7 @@ class Axes(Contents):
             self.cudnn,
             self.python,
             l4t=self.l4t,
+            has_conda=self.has_conda,
             own_dockerfile=self.own_dockerfile,
         )
 

@@ -21,6 +21,7 @@ class Contents:
     _: KW_ONLY
     l4t: str | None = None  # the release of Jetson Linux that the image is for
     other_cudas: tuple[tuple[str, str], ...] = ()  # of each framework that does not use `cuda`
+    has_conda: bool = False  # a project's conda environment, and no recipe, says what is in it
     own_dockerfile: bool = False  # the versions were only the arguments of a user's Dockerfile
 
     @property
@@ -66,6 +67,8 @@ def stored_form(contents: Contents) -> dict[str, Any]:
     }
     if contents.own_dockerfile:
         fields["own_dockerfile"] = True
+    if contents.has_conda:
+        fields["has_conda"] = True
     return fields
 
 
@@ -82,5 +85,6 @@ def from_stored_form(fields: Mapping[str, Any]) -> Contents:
         fields["cudnn"],
         fields["python"],
         l4t=fields.get("l4t"),
+        has_conda=bool(fields.get("has_conda")),
         own_dockerfile=bool(fields.get("own_dockerfile")),
     )

@@ -32,6 +32,7 @@ BASE_DIGEST_LABEL = "org.opencontainers.image.base.digest"
 # The base of a user's Dockerfile may be an image of ours. Its claims in these labels must not stay.
 _CLEARED_FOR_OWN_DOCKERFILE = (
     "with",
+    "conda",
     "variant",
     "l4t",
     "checks",
@@ -71,6 +72,8 @@ def cell_labels(matrix: str, axes: Axes) -> dict[str, str]:
     if axes.own_dockerfile:
         values |= dict.fromkeys(_CLEARED_FOR_OWN_DOCKERFILE, "")
         values["dockerfile"] = "own"
+    if axes.has_conda:
+        values["conda"] = "environment"
     if len(axes.releases) > 1:
         values["with"] = " ".join(f"{name}=={version}" for name, version in axes.releases[1:])
     if axes.variant:
@@ -105,6 +108,7 @@ def read_origin(labels: Mapping[str, str]) -> Origin | None:
         archs=archs if len(archs) > 1 else (),
         variant=get("variant"),
         l4t=get("l4t") or None,
+        has_conda=bool(get("conda")),
         own_dockerfile=bool(get("dockerfile")),
     )
     return Origin(get("matrix"), axes)

@@ -22,6 +22,7 @@ from imagesmith.resolve.lockfile import Package, Stack
 from imagesmith.resolve.supply import locate
 from imagesmith.resolve.uv import Target
 
+CONDA_LIST = "conda-environments.json"  # says which conda packages in a wheelhouse go together
 _COMPILED_LAYERS = ("source", "extensions", "built")
 
 
@@ -48,7 +49,7 @@ def list_wheels(folder: Path, platform: Platform = AMD64) -> list[Wheel]:
                 minors.setdefault((name, str(version)), set()).add(int(python[1]))
             elif tag.abi in ("none", "abi3"):
                 minors.setdefault((name, str(version)), set())
-    if not minors:
+    if not minors and not (folder / CONDA_LIST).is_file():
         problem = "has no wheels" if folder.is_dir() else "is not a folder"
         raise InputError(
             f"The wheelhouse {folder} {problem}.",

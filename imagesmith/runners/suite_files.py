@@ -15,6 +15,7 @@ from imagesmith.compat.libraries import every_library
 from imagesmith.compat.plugins import Plugin
 from imagesmith.compat.tables import bundled, scan_rows, table
 from imagesmith.compat.toolkits import is_all_ptx
+from imagesmith.config.conda_request import ACTIVATED
 from imagesmith.gpu.passthrough import DRIVER_FOLDER
 from imagesmith.model.check_file import CheckFile
 from imagesmith.model.healthcheck import NANOSECONDS
@@ -252,6 +253,8 @@ def job_files(job: Job, token: str) -> dict[str, bytes]:
         "environment": job.environment,
         "has_workloads": bool(job.workloads),
     }
+    if job.image_entrypoint[: len(ACTIVATED)] == ACTIVATED:
+        files["is-activated"] = b""  # `start` then activates conda, if the entrypoint is passed by
     if job.watcher:
         files |= {f"{WATCHER}/{name}": data for name, data in job.watcher.items()}
         files[f"{WATCHER}/job"] = _watcher_job_file(job, token)

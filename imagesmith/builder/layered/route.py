@@ -39,7 +39,7 @@ def needs_engine(step: Step) -> bool:
     """Returns True if the step must run in a container, so the layer builder cannot do it."""
     if isinstance(step, steps.Copy):
         return step.stage is not None and step.stage not in CONDA_ROLES
-    if isinstance(step, Setting | steps.AddUser):
+    if isinstance(step, Setting | steps.AddUser | steps.InstallEnvironment):
         return False
     return not installs_only_wheels(step)
 
@@ -79,6 +79,8 @@ def layer_name(step: Step) -> str:
             return "packages built from source"
         case steps.RunScript(name):
             return name
+        case steps.InstallEnvironment():
+            return "the conda environment"
         case steps.LinkToolkit():
             return "/usr/local/cuda"
         case steps.LoadExtensions():

@@ -57,7 +57,7 @@ class Planner:
         self.extras = extras
         self.offer = Offer(base, wheels)
         self.stated = Stated(extras.packages, base.platform.machine, bool(matrix.frameworks))
-        self._host = host
+        self.host = host
         self._drivers = matrix.drivers
         self._extras_for = cache(self._select_extras)
         self._alternatives = cache(AlternativeFinder)
@@ -96,8 +96,8 @@ class Planner:
         if self.named_driver(wanted):
             return None
         for arch in wanted.image_archs:
-            if self._host.drivers.get(arch):
-                return self._host.drivers[arch]
+            if self.host.drivers.get(arch):
+                return self.host.drivers[arch]
         return None
 
     def driver_in_effect(self, wanted: Axes, driver: str | None) -> str | None:
@@ -219,7 +219,7 @@ class Planner:
         if not wanted.releases:
             message = "A Jetson image is built around one framework, and none is named."
             return Excluded(wanted, (Finding("no-framework", message, "Add `frameworks`."),))
-        packs = jetson.fitting_jetpacks(wanted, jetpack, self._host.jetpack)
+        packs = jetson.fitting_jetpacks(wanted, jetpack, self.host.jetpack)
         if isinstance(packs, Finding):
             return Excluded(wanted, (packs,))
         refusals = {}
