@@ -1,7 +1,7 @@
 """Takes the cells of a plan from the lock to a verdict, a few at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +18,7 @@ from imagesmith.builder.pusher import Pusher
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.result import Result, error_result
 from imagesmith.engine.build_process import BuildError
-from imagesmith.model.errors import HostError, ImagesmithError, InputError
+from imagesmith.model.errors import HostError, ImagesmithError, InputError, as_error
 from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress, Task
 from imagesmith.model.project import Project
@@ -155,8 +155,7 @@ class Pipeline:
             result = self._certify(cell, image, log)
             if self._pusher and result.verdict in _VERDICTS_TO_PUSH:
                 self._progress.stage(cell.id, "pushing")
-                result = replace(result, pushed=self._pusher.push(cell, image, log))
-                log(f"pushed: {result.pushed}")
+                result = _with_push(result, partial(self._pusher.push, cell, image, log), log)
 
             findings = [*result.findings, *_unreported_warnings(cell, result)]
             if secrets := secrets_finding(image):
@@ -225,6 +224,22 @@ class Pipeline:
                 show(line)
 
             yield log
+
+
+def _with_push(result: Result, push: Callable[[], str], log: Log) -> Result:
+    """Pushes an image, and returns its result with the reference, or as an error of the push."""
+    try:
+        pushed = push()
+    except InputError:
+        raise
+    except (ImagesmithError, OSError) as error:
+        log(f"the push failed: {error}")
+        remedy = "Mend the cause, and run the command again. The layers that were sent are kept."
+        failure = Finding("push-failed", "The image was built, but the push failed.", remedy)
+        findings = (failure, as_error(error).finding, *result.findings)
+        return replace(result, verdict="error", findings=findings)
+    log(f"pushed: {pushed}")
+    return replace(result, pushed=pushed)
 
 
 def _unreported_warnings(cell: Cell, result: Result) -> list[Finding]:

@@ -229,7 +229,7 @@ def test_a_host_with_no_engine_pushes_what_any_other_would(docker, remote, index
     remote.fault = lambda method, at: method == "PUT" and "/manifests/" in at and (403, "Full.")
     ran = imagesmith(*flags, env=bare)
     assert (ran.code, ran.result["verdict"], ran.result["pushed"]) == (3, "error", None)
-    assert "Full." in ran.out
+    assert "Full." in ran.out and codes(ran.result)[0] == "push-failed" and ran.result["image_id"]
     remote.fault = lambda method, at: None
     sent, _ = remote.sent(), index.requests.clear()
     ran = imagesmith(*flags, "--locked", env=bare)
