@@ -20,7 +20,7 @@ from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.resolve.system.debian import own_base
 from imagesmith.store.ledger import Ledger, read_ledger
-from imagesmith.store.tags import certified_arch, has_build_tag, is_chosen_name
+from imagesmith.store.tags import certified_arch, has_build_tag, is_chosen_name, is_temporary_tag
 
 # The folder `built` is not listed: it is tiny, and tells which nameless images are ours.
 _CACHES = (
@@ -123,7 +123,11 @@ def _our_images(engine: Engine, ledger: Ledger) -> list[Image]:
         image = engine.image(image_id)
         if not image:
             continue
-        if image.id in built_ids or _is_our_base(image) or has_build_tag(image.tags, image.origin):
+        # The engine may have finished an image after the process that would record it had ended.
+        has_our_tag = any(map(is_temporary_tag, image.tags)) or has_build_tag(
+            image.tags, image.origin
+        )
+        if image.id in built_ids or has_our_tag or _is_our_base(image):
             images.append(image)
     return sorted(images, key=lambda image: -len(image.layers))
 

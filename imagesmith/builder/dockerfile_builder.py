@@ -248,7 +248,5 @@ class DockerfileBuilder(Builder):
     def _export_stage(self, job: BuildJob) -> str:
         """Builds one stage as a temporary image, lists it for the scan, and returns its id."""
         image = self._engine.built(job, lambda line: None)
-        # If this process is killed, `clean` finds the image by this record.
-        contexts.remember(f"stage-{image.id.removeprefix('sha256:')}", image.id)
         list_in_place(self._engine, image, lambda path, size: None)
         return image.id

@@ -13,7 +13,6 @@ from imagesmith.config.application import Exclusions
 from imagesmith.config.context_files import MARK, docker_context
 from imagesmith.config.dockerignore import dockerignore_text
 from imagesmith.config.own_dockerfile import OwnDockerfile, quoted
-from imagesmith.engine import contexts
 from imagesmith.engine.interface import BuildJob, Engine
 from imagesmith.model.labels import CHECKS_FOLDER, cell_labels
 from imagesmith.oci.secret_layers import ignore_pattern
@@ -106,5 +105,5 @@ def _image_of_checks(checks: dict[str, bytes], engine: Engine, platform: str | N
     if not engine.image(tag):
         with context.for_engine() as folder:
             job = BuildJob(folder, tag, {}, offline=True, platform=platform)
-            contexts.remember(key, engine.built(job, lambda line: None).id)  # for `clean`
+            engine.built(job, lambda line: None)
     return tag

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imagesmith._util import scratch
-from imagesmith.engine import processes
+from imagesmith.engine import contexts, processes
 from imagesmith.engine.cleanup import CleanupTask, register_cleanup, tasks_in
 from imagesmith.gpu.access import CDI_FOLDERS, NO_GPU, GpuPassthrough
 from imagesmith.model.errors import HostError, StoppedError
@@ -267,10 +267,11 @@ class Engine(ABC):
         """Stops and removes the container. It is no error if the container is gone already."""
 
     def built(self, job: BuildJob, log: Callable[[str], None]) -> Image:
-        """Runs the build, and returns the image that it made."""
+        """Runs the build, and returns the image. It is recorded, so that `clean` knows it."""
         image = self.image(self.build(job, log))
         if not image:
             raise EngineError("The image vanished after it was built.", "Build it again.")
+        contexts.remember(f"image-{image.id.removeprefix('sha256:')}", image.id)
         return image
 
     def load(self, delivery: "Delivery") -> Image:

@@ -25,6 +25,11 @@ def temporary_tag(digest: str) -> str:
     return f"{REPOSITORY}:cold-{digest[7:19]}"
 
 
+def is_temporary_tag(tag: str) -> bool:
+    """Returns whether `temporary_tag` made the tag."""
+    return bool(_TEMPORARY.fullmatch(tag)) and ":cold-" in tag
+
+
 def pushed_tag(axes: Axes) -> str:
     """Returns the tag that `build --push` gives an image in a registry.
 

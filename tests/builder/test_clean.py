@@ -6,6 +6,8 @@ import pytest
 
 from imagesmith._util import paths, scratch
 from imagesmith.engine.embedded import launcher
+from imagesmith.engine.interface import BuildJob
+from imagesmith.store.tags import temporary_tag
 from tests.certify.records import store_record
 from tests.cli_runner import imagesmith
 from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE, run_in
@@ -87,3 +89,19 @@ def test_the_name_of_a_matrix_certifies_nothing(engine, clean, index, matrix):
     built = imagesmith("build", "--matrix", matrix(text, "team-certified.yaml"), "--json").result
     assert (built["verdict"], clean()[built["image_id"]]) == ("inspected", None)
     assert engine.image(built["image_id"]) is None
+
+
+def test_what_an_interrupted_build_left_is_known(engine, clean, tmp_path):
+    """The engine finishes a load or a build though imagesmith has ended, or fails afterwards."""
+    images = []
+    for tag in (temporary_tag("sha256:" + "c" * 64), None):
+        (tmp_path / "Dockerfile").write_text(f"FROM {PYTHON_BASE}\nENV LEFT={tag}\n")
+        job = BuildJob(tmp_path, tag, {}, offline=True)
+        with pytest.MonkeyPatch.context() as patch:  # or this process would count as one at work
+            patch.setattr(scratch, "process_folder", lambda: tmp_path)
+            images.append(
+                engine.image(engine.build(job, print)) if tag else engine.built(job, print)
+            )
+    assert {image.id for image in images} <= clean("--all", "--dry-run").keys()
+    clean()
+    assert not any(engine.image(image.id) for image in images)

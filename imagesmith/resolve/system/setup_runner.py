@@ -14,7 +14,6 @@ from imagesmith.config.application import Exclusions
 from imagesmith.config.context_files import source_files
 from imagesmith.config.packages import name_in
 from imagesmith.config.toml_file import read_toml
-from imagesmith.engine import contexts
 from imagesmith.engine.interface import Engine, Sandbox
 from imagesmith.frameworks.registry import framework_of_package
 from imagesmith.model.errors import HostError, UnsatisfiableError
@@ -97,9 +96,7 @@ class SetupRunner:
         base = default_base(engine, self.network, self.progress, host_platform())
         with scratch.scratch_dir() as folder:
             job = apt_job(base, ["python3"], Path(folder), self.network)
-            image = engine.built(job, lambda line: None)
-        contexts.remember("setup-python", image.id)  # so that `clean` knows the image
-        return image
+            return engine.built(job, lambda line: None)
 
     def _backend_files(self, requires: Sequence[str], target: Target) -> dict[str, bytes]:
         """Returns the files of the build backend's wheels, by their path in the container.
