@@ -31,7 +31,12 @@ from imagesmith.resolve.supply import files_of
 _SCRIPTS: dict[type, tuple[str, ...]] = {
     steps.InstallDebs: ("scripts/install-debs",),
     steps.InstallJetPack: ("scripts/install-debs", "scripts/install-jetpack"),
-    steps.InstallWheels: ("scripts/install-wheels", "scripts/network", "scripts/seal"),
+    steps.InstallWheels: (
+        "scripts/contested-files",
+        "scripts/install-wheels",
+        "scripts/network",
+        "scripts/seal",
+    ),
     steps.InstallConda: ("steps/install-conda",),
     steps.LinkToolkit: ("steps/link-toolkit",),
     steps.BuildExtension: ("steps/build-package",),
