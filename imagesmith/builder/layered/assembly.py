@@ -27,9 +27,9 @@ from imagesmith.builder.layered.grouping import (
 )
 from imagesmith.builder.layered.image_config import ImageConfig, Setting
 from imagesmith.builder.layered.layer import files_of, layer_of, nodes_of
+from imagesmith.builder.layered.limits import BeyondLayersError, require_plain_base
 from imagesmith.builder.layered.wheel_layers import WheelLayers, pieces_of_group
 from imagesmith.builder.steps import SITE_PACKAGES, BuildPlan, Step
-from imagesmith.model.errors import HostError
 from imagesmith.oci.stored_image import Layer, StoredImage
 from imagesmith.resolve.lockfile import Package
 from imagesmith.resolve.uv import Target
@@ -72,6 +72,10 @@ class Assembly:
         self._inputs = inputs
         self._workers = workers
         self._steps = route.image_steps(inputs.plan)
+        base = inputs.base
+        self._config = ImageConfig(base.config, base.name)
+        self._changes = Changes(base.files())
+        require_plain_base(base.name, self._changes.files, bool(inputs.engine_steps))
 
         meter = Meter("compiling", inputs.report)
         self._conda_jobs = self._start_conda_layers(meter)
@@ -84,9 +88,6 @@ class Assembly:
         )
         self._bytecode_jobs = self._start_compiling(packages, meter)
 
-        base = inputs.base
-        self._config = ImageConfig(base.config, base.name)
-        self._changes = Changes(base.files())
         self._layers = list(base.image.layers)
         self._sonames: dict[str, str] = {}  # of the CUDA wheels' libraries, by path
         self._loader_conf: str | None = None  # lists their folders; None with no such wheels
@@ -95,7 +96,6 @@ class Assembly:
 
     def finish(self) -> StoredImage:
         """Does every step of the plan, waiting for the background work, and returns the image."""
-        self._require_no_link_above_site_packages()
         require_no_conflicts([job.result() for job in self._wheel_jobs.values()])
 
         # The CUDA libraries lie right on the base, so no other change makes a host pull them again.
@@ -119,7 +119,7 @@ class Assembly:
         image = self._image_so_far()
         if len(image.layers) > MOST_LAYERS:
             message = f"The image would have {len(image.layers)} layers, with those of its base."
-            raise HostError(message, "Pass --builder dockerfile.", "build-failed")
+            raise BeyondLayersError(message)
         return image
 
     def _start_conda_layers(self, meter: Meter) -> dict[str, Future[Layer]]:
@@ -305,15 +305,6 @@ class Assembly:
         """Turns the pending changes into a layer, and returns the image as it is now."""
         self._flush_changes()
         return StoredImage(self._config.as_bytes(self._layers), tuple(self._layers))
-
-    def _require_no_link_above_site_packages(self) -> None:
-        """Raises if the base has a symbolic link in the path to site-packages.
-
-        A wheel's layer is the same on every base, so it cannot follow such a link.
-        """
-        if self._changes.files.resolve(SITE_PACKAGES) != SITE_PACKAGES.lstrip("/"):
-            message = f"The base {self._inputs.base.name} has a link on the way to {SITE_PACKAGES}."
-            raise HostError(message, "Pass --builder dockerfile.", "build-failed")
 
 
 def _wheel_packages(image_steps: Sequence[Step]) -> list[Package]:

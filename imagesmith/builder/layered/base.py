@@ -13,6 +13,7 @@ from typing import Any
 from imagesmith._util.meter import Meter
 from imagesmith.builder.layered.files import Files
 from imagesmith.builder.layered.layer import files_of, is_listed, list_layer
+from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.builder.layered.probe import probe
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
@@ -66,7 +67,7 @@ class Base:
         settings = config.get("config") or {}
         if settings.get("OnBuild"):
             message = f"The base {self.name} has ONBUILD steps, which only an engine can run."
-            raise HostError(message, "Pass --builder dockerfile.", "build-failed")
+            raise BeyondLayersError(message)
         return config
 
     @property

@@ -23,6 +23,7 @@ from imagesmith.builder.layered.conda_layer import CondaLayer
 from imagesmith.builder.layered.engine_steps import EngineSteps
 from imagesmith.builder.layered.image_config import ImageConfig
 from imagesmith.builder.layered.layer import files_of
+from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.builder.layered.loading import Loader
 from imagesmith.builder.layered.wheel_layers import WheelLayers, is_cached
 from imagesmith.builder.linked_libraries import Libraries, libraries_in_layers
@@ -55,10 +56,12 @@ class LayerBuilder(Builder):
         loads_into_engine: bool,
         on_layer: Callable[[Layer], object] | None,
         progress: Progress,
+        make_fallback: Callable[[], Builder] | None = None,
     ) -> None:
         """Sets up the workers. `on_layer` is called with each layer as soon as it is complete.
 
         `connect` is called only if a step must run in an engine, or if `loads_into_engine` is set.
+        `make_fallback` gives the builder for the images that this builder cannot make.
         """
         super().__init__(renderer, progress)
         self._connect = connect
@@ -68,6 +71,9 @@ class LayerBuilder(Builder):
         self._failed_cell_ids: set[str] = set()
         self._mutex = threading.Lock()
         self._loader = Loader()
+        self._make_fallback = make_fallback
+        self._fallback: Builder | None = None
+        self._fallback_image_ids: set[str] = set()
 
         on_layer = on_layer or (lambda layer: None)
         processor_count = len(os.sched_getaffinity(0))
@@ -98,8 +104,25 @@ class LayerBuilder(Builder):
         if self._engine_in_use:
             self._engine_in_use.abort()
 
+    def make(self, cell: Cell, pins: Pins, log: Log) -> Image:
+        """Builds the cell's image, or has the fallback build it if it cannot be made of layers."""
+        try:
+            return super().make(cell, pins, log)
+        except BeyondLayersError as error:
+            if self._make_fallback is None:
+                raise
+            self._progress.notice(f"{error} So the engine builds {cell.axes.image} instead.")
+        with self._mutex:
+            self._engine()  # so that `abort` reaches it
+            self._fallback = self._fallback or self._make_fallback()
+        image = self._fallback.make(cell, pins, log)
+        self._fallback_image_ids.add(image.id)
+        return image
+
     def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Image:
         """Runs the image's workloads, and returns it with the kernels they compiled as a layer."""
+        if image.id in self._fallback_image_ids:
+            return super().warm(certifier, cell, image, log)
 
         def add_files(archive: bytes, labels: dict[str, str]) -> Image:
             cold_image = stored_image(image.id)

@@ -24,11 +24,11 @@ from imagesmith._util.meter import Meter
 from imagesmith._util.text import last_lines
 from imagesmith.builder.layered.grouping import Wheel
 from imagesmith.builder.layered.layer import raise_if_damaged_on_disk
+from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.builder.layered.wheel import InstalledFile, bad_wheel_error
 from imagesmith.builder.layered.wheel_layers import gzip_member_of
 from imagesmith.builder.steps import SITE_PACKAGES
 from imagesmith.engine.interface import Engine, Sandbox
-from imagesmith.model.errors import HostError
 from imagesmith.oci import pieces, tar_writer
 from imagesmith.oci.stored_image import BAD_GZIP
 from imagesmith.oci.tar_writer import TarWriter
@@ -228,10 +228,8 @@ def _compile_sources(batch: Sequence[Source], python: Python) -> Iterator[tuple[
         bytecode = _read_bytecode(output)
         if bytecode is None:
             reason = last_lines(stderr.decode(errors="replace"), 3) or "it ended with no message."
-            raise HostError(
-                f"The image's Python {python.series} could not compile /{source.path}: {reason}",
-                "Pass --builder dockerfile.",
-                "build-failed",
+            raise BeyondLayersError(
+                f"The image's Python {python.series} could not compile /{source.path}: {reason}"
             )
         if bytecode:
             yield python.bytecode_path(source.path), bytecode

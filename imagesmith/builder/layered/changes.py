@@ -10,6 +10,7 @@ from pathlib import Path
 from imagesmith.builder.context import Context, folder_mode
 from imagesmith.builder.layered.files import Files, needs_note, node_of, note_of, parents_of
 from imagesmith.builder.layered.layer import layer_of
+from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.model.errors import HostError
 from imagesmith.oci import pieces
 from imagesmith.oci.stored_image import Layer
@@ -138,10 +139,9 @@ def _fingerprint(content: Content) -> object:
     return str(content), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _path_taken_error(path: str, present: str, wanted: str) -> HostError:
+def _path_taken_error(path: str, present: str, wanted: str) -> BeyondLayersError:
     """Returns the error for a file that is where a folder must go, or the other way round."""
-    return HostError(
+    return BeyondLayersError(
         f"The image has {present} at /{path}, where {wanted} is to go.",
         "Choose another target under `copy`, or another `workdir`.",
-        "build-failed",
     )

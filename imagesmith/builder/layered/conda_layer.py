@@ -22,8 +22,8 @@ from imagesmith.builder.layered.bytecode import (
     should_compile,
 )
 from imagesmith.builder.layered.layer import layer_of
+from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.builder.render import conda_checksums
-from imagesmith.model.errors import HostError
 from imagesmith.model.versions import series
 from imagesmith.oci import pieces
 from imagesmith.oci.stored_image import Layer
@@ -169,7 +169,7 @@ class CondaLayer:
             asyncio.run(install())
         except Exception as error:  # rattler's errors share no base class
             message = f"Could not install conda-forge's {self.role}: {error}"
-            raise HostError(message, "Pass --builder dockerfile.", "build-failed") from error
+            raise BeyondLayersError(message) from error
 
 
 def _remove_left_out_files(prefix: Path) -> None:

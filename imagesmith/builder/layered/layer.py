@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
 from imagesmith.builder.layered.files import Files, Node, needs_note, node_of, note_of
-from imagesmith.model.errors import HostError
+from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.oci import pieces
 from imagesmith.oci.pieces import Piece
 from imagesmith.oci.stored_image import BAD_GZIP, Layer, inflated
@@ -64,7 +64,7 @@ def layer_of(
             diff_id = list_layer(tar_chunks())
     except DamagedError as error:
         message = f"The layer for {name} cannot be used, as {error}."
-        raise HostError(message, "Leave out what is at fault.", "build-failed") from error
+        raise BeyondLayersError(message, "Leave out what is at fault.") from error
     size = sum(part.size for part in parts)
     layer = Layer(name, f"sha256:{digest.hexdigest()}", size, diff_id, tuple(parts))
     pieces.remember(key, asdict(layer))

@@ -26,8 +26,8 @@ from installer.scripts import Script
 from installer.sources import WheelContentElement, WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 
+from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.builder.steps import SITE_PACKAGES, VENV
-from imagesmith.model.errors import HostError
 from imagesmith.model.packages import package_name
 from imagesmith.oci import tar_writer
 from imagesmith.oci.pieces import CHUNK
@@ -72,9 +72,9 @@ class _ZipEntry(NamedTuple):
     stated_hash: str  # as the wheel's RECORD has it: ALGORITHM=VALUE, or empty
 
 
-def bad_wheel_error(name: str, reason: object) -> HostError:
+def bad_wheel_error(name: str, reason: object) -> BeyondLayersError:
     """Returns the error for a wheel that has the locked hash, but cannot be installed."""
-    return HostError(
+    return BeyondLayersError(
         f"The wheel {name} cannot be installed: {str(reason).rstrip('.')}.",
         "Its hash is the locked one, so it was published like that. Pin another release.",
         "bad-wheel",
