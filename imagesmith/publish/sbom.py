@@ -1,4 +1,4 @@
-"""Makes an SBOM: a CycloneDX list of the packages in the lock files that an image holds."""
+"""Makes an SBOM: a CycloneDX list of the packages in an image's lock files, and of dpkg's."""
 
 import re
 from collections.abc import Mapping
@@ -6,14 +6,16 @@ from typing import Any
 from urllib.parse import quote
 
 from imagesmith.engine.interface import Engine
-from imagesmith.model.labels import BASE_DIGEST_LABEL, BASE_NAME_LABEL, CELL_LABEL
+from imagesmith.model.labels import BASE_DIGEST_LABEL, BASE_NAME_LABEL, CELL_LABEL, VERSION_LABEL
 from imagesmith.oci.image import Image
 from imagesmith.oci.reference import Reference
 
 _LOCK_FILES = ("/opt/locks", "/opt/python/packages.sha256", "/opt/nvcc/packages.sha256")
+_OS_RELEASE = "/usr/lib/os-release"
+_DPKG_STATUS = "/var/lib/dpkg/status"
 _WHEEL = re.compile(r"^([\w.-]+)==(\S+)((?: \\\n +--hash=sha256:[0-9a-f]{64})+)", re.MULTILINE)
 _COMMIT = re.compile(r"^([\w.-]+)==(\S+) # commit ([0-9a-f]+)$", re.MULTILINE)
-_DEB = re.compile(r"^([a-z0-9][a-z0-9+.-]*)(?::\w+)?=([\w.+:~-]+)$", re.MULTILINE)
+_DPKG_FIELD = re.compile(r"^(Package|Status|Version|Architecture|Source): (.*)$", re.MULTILINE)
 _CONDA = re.compile(
     r"^([0-9a-f]{64})  ([\w-]+)/(\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)$", re.MULTILINE
 )
@@ -25,9 +27,7 @@ def sbom_of(engine: Engine, image: Image, name: str) -> dict[str, Any] | None:
         return None
     if image.origin and image.origin.axes.own_dockerfile:
         return None
-    files = engine.read_files(image, _LOCK_FILES)
-    if any(path.endswith(".debs") for path in files):
-        files |= engine.read_files(image, ["/usr/lib/os-release"])
+    files = engine.read_files(image, [*_LOCK_FILES, _OS_RELEASE, _DPKG_STATUS])
     return _sbom_from_lock_files(name, files, image.labels)
 
 
@@ -38,19 +38,23 @@ def _sbom_from_lock_files(
 
     The SBOM has no date or serial number, so that the same image always gives the same bytes.
     """
-    text = b"\n".join(files.values()).decode(errors="replace")
-    components = _python_components(text) + _conda_components(text) + _apt_components(text)
+    locks = [data for path, data in files.items() if path.startswith(_LOCK_FILES)]
+    text = b"\n".join(locks).decode(errors="replace")
+    components = _python_components(text) + _conda_components(text) + _system_components(files)
     if not components:
         return None
     if base := _base_component(labels):
         components.append(base)
-    by_purl = {component["purl"]: component for component in components}
+    by_reference = {component["bom-ref"]: component for component in components}
+    subject = {"type": "container", "name": name}
+    if version := labels.get(VERSION_LABEL):
+        subject["version"] = version
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
         "version": 1,
-        "metadata": {"component": {"type": "container", "name": name}},
-        "components": [by_purl[purl] for purl in sorted(by_purl)],
+        "metadata": {"component": subject},
+        "components": [by_reference[reference] for reference in sorted(by_reference)],
     }
 
 
@@ -76,14 +80,28 @@ def _conda_components(text: str) -> list[dict[str, Any]]:
     return components
 
 
-def _apt_components(text: str) -> list[dict[str, Any]]:
-    """Returns a component for each apt package in the text, which may include os-release."""
-    os_id = re.search(r'^ID="?(\w+)', text, re.MULTILINE)
-    distribution = os_id[1] if os_id else "debian"
+def _system_components(files: Mapping[str, bytes]) -> list[dict[str, Any]]:
+    """Returns a component for the distribution, and one for each package that dpkg has installed.
+
+    A vulnerability scanner looks a package up by the distribution's release and the source package.
+    """
+    os_release = files.get(_OS_RELEASE, b"").decode(errors="replace")
+    settings = dict(re.findall(r'^(ID|VERSION_ID)="?([\w.-]+)', os_release, re.MULTILINE))
+    system, release = settings.get("ID", "debian"), settings.get("VERSION_ID", "unstable")
     components = []
-    for package, version in _DEB.findall(text):
-        purl = f"pkg:deb/{distribution}/{quote(package)}@{quote(version)}"
+    for paragraph in files.get(_DPKG_STATUS, b"").decode(errors="replace").split("\n\n"):
+        fields = dict(_DPKG_FIELD.findall(paragraph))
+        if not fields.get("Status", "").endswith(" installed"):
+            continue
+        package, version = fields.get("Package", ""), fields.get("Version", "")
+        purl = f"pkg:deb/{system}/{quote(package)}@{quote(version)}"
+        purl += f"?arch={fields.get('Architecture', 'all')}&distro={system}-{release}"
+        if "Source" in fields:  # NAME, or NAME (VERSION)
+            purl += "&upstream=" + quote(fields["Source"].replace(" (", "@").rstrip(")"))
         components.append(_component(package, version, purl, ""))
+    if components:
+        distribution = {"type": "operating-system", "name": system, "version": release}
+        components.append(distribution | {"bom-ref": f"os:{system}@{release}"})
     return components
 
 
