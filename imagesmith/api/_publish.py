@@ -20,6 +20,7 @@ def publish(
     images: Words = None,
     *,
     to: str,
+    tag: Words = None,
     key: File | None = None,
     password: Password = None,
     matrix: File | None = None,
@@ -33,6 +34,7 @@ def publish(
     request = workflow.PublishRequest(
         images=arguments.words("images", images),
         to=arguments.word("to", to),
+        tag=arguments.words("tag", tag),
         key=arguments.optional_word("key", key),
         password=password,
         matrix=arguments.optional_word("matrix", matrix),

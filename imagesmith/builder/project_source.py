@@ -2,12 +2,14 @@
 
 import os
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from imagesmith.config.context_files import copied_files, docker_context, project_files
 from imagesmith.config.extras import Extras
 from imagesmith.config.git_checkout import Checkout, find_checkout
 from imagesmith.config.matrix import Matrix
+from imagesmith.config.packages import LocalPackage
 from imagesmith.config.project_version import NO_VERSION, VersionSettings
 from imagesmith.model.own_tags import names_the_source
 from imagesmith.model.progress import Progress
@@ -42,31 +44,14 @@ def _read_source(extras: Extras, matrix: Matrix, progress: Progress) -> Source:
     folder = extras.application.project or extras.application.root
     if extras.dockerfile:
         folder = extras.dockerfile.context
-    checkout = find_checkout(folder)
-    pretended = matrix.env.get(_PRETEND_VERSION) or os.environ.get(_PRETEND_VERSION)
-    settings = VersionSettings(folder)
-    version = settings.written_version() or pretended or ""
-    if not version and (tagged := _tagged_version(settings, checkout, extras)):
-        version = tagged.current
-
+    reader = _VersionReader(extras, matrix, progress)
     git_versions = {}
     for package in local_packages(extras.packages):
-        package_settings = VersionSettings(package.folder)
-        if not package_settings.asks_git():
-            continue
-        if pretended:
-            git_versions[package.name] = GitVersion(pretended, pretended)
-            continue
-        package_checkout = find_checkout(package.folder)
-        git_version = _tagged_version(package_settings, package_checkout, extras)
-        if git_version is None:
-            git_version = package_settings.untagged_version(package_checkout)
-            if reason := _why_tags_are_missing(package_checkout, git_version):
-                progress.notice(f"{package.name} gets the version {git_version.current}, {reason}")
-            elif not version and package.folder == folder.resolve():
-                version = git_version.current
-        git_versions[package.name] = git_version
+        if VersionSettings(package.folder).asks_git():
+            git_versions[package.name] = reader.version_to_install(package)
+    version = reader.version_for_label(folder.resolve())
 
+    checkout = reader.checkout_of(folder.resolve())
     if checkout is None:
         return Source(version, git_versions=git_versions)
     revision = checkout.commit
@@ -75,22 +60,59 @@ def _read_source(extras: Extras, matrix: Matrix, progress: Progress) -> Source:
     return Source(version, revision, checkout.web_address(), git_versions)
 
 
-def _tagged_version(
-    settings: VersionSettings, checkout: Checkout | None, extras: Extras
-) -> GitVersion | None:
-    """Returns the version that git's tags give, or None if there is no checkout or no tag."""
-    if checkout is None:
-        return None
-    return settings.git_version(checkout, is_dirty=bool(_changed_files(checkout, extras)))
+class _VersionReader:
+    """Works out the versions of the user's folders, and asks git only once about each checkout."""
 
+    def __init__(self, extras: Extras, matrix: Matrix, progress: Progress) -> None:
+        self._extras = extras
+        self._progress = progress
+        self._pretended = matrix.env.get(_PRETEND_VERSION) or os.environ.get(_PRETEND_VERSION)
+        self.checkout_of = cache(find_checkout)
 
-def _why_tags_are_missing(checkout: Checkout | None, version: GitVersion) -> str:
-    """Says why git may have tags that cannot be seen here. Returns '' if there is no doubt."""
-    if checkout is None and version.current == NO_VERSION:
-        return f"as git does not know its folder. To give it one, set {_PRETEND_VERSION}."
-    if checkout and checkout.is_shallow:
-        return "as this shallow clone has no version tag. Run `git fetch --unshallow --tags`."
-    return ""
+    def version_for_label(self, folder: Path) -> str:
+        """Returns the project's version, or '' if it has none, or if git's tags may be missing."""
+        settings = VersionSettings(folder)
+        written = settings.written_version()
+        if written and written != NO_VERSION:  # that one is a placeholder, which a release replaces
+            return written
+        if tagged := self._tagged_version(folder):
+            return tagged.current
+        untagged, doubt = self._untagged_version(folder)
+        return untagged.current if settings.asks_git() and not doubt else written
+
+    def version_to_install(self, package: LocalPackage) -> GitVersion:
+        """Returns the version of a package that asks git. Tells the user if it may be wrong."""
+        if tagged := self._tagged_version(package.folder):
+            return tagged
+        untagged, doubt = self._untagged_version(package.folder)
+        if doubt:
+            self._progress.notice(f"{package.name} gets the version {untagged.current}, {doubt}")
+        return untagged
+
+    def _tagged_version(self, folder: Path) -> GitVersion | None:
+        """Returns the version that the variable or git's tags give, or None if neither does."""
+        if self._pretended:
+            return GitVersion(self._pretended, self._pretended)
+        checkout = self.checkout_of(folder)
+        if checkout is None:
+            return None
+        return VersionSettings(folder).git_version(checkout, self._is_dirty(checkout))
+
+    def _untagged_version(self, folder: Path) -> tuple[GitVersion, str]:
+        """Returns the version where git shows no tag, and any reason why a tag may be missing."""
+        checkout = self.checkout_of(folder)
+        is_dirty = checkout is not None and self._is_dirty(checkout)
+        version = VersionSettings(folder).untagged_version(checkout, is_dirty)
+        doubt = ""
+        if checkout is None and version.current == NO_VERSION:
+            doubt = f"as git does not know its folder. To give it one, set {_PRETEND_VERSION}."
+        if checkout and checkout.is_shallow:
+            doubt = "as this shallow clone has no version tag. Run `git fetch --unshallow --tags`."
+        return version, doubt
+
+    def _is_dirty(self, checkout: Checkout) -> bool:
+        """Returns True if a tracked file has changed. Untracked files do not change a version."""
+        return bool(_changed_files(checkout, self._extras))
 
 
 def _changed_files(checkout: Checkout, extras: Extras) -> set[Path]:

@@ -1,9 +1,9 @@
-"""Pushes built images under their cells' tags. Such a tag does not mean "certified"."""
+"""Pushes built images, under tags that do not mean "certified"."""
 
 from collections.abc import Callable
 
 from imagesmith.engine.interface import Engine
-from imagesmith.engine.upload import upload
+from imagesmith.engine.upload import upload, upload_tag
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.oci.registry import Registry, well_formed
@@ -19,14 +19,20 @@ class Pusher:
     """Pushes the images of one run to one repository."""
 
     def __init__(
-        self, registry: Registry, connect: Callable[[], Engine], progress: Progress
+        self,
+        registry: Registry,
+        connect: Callable[[], Engine],
+        progress: Progress,
+        has_own_tags: bool,
     ) -> None:
         """Raises at once if the registry cannot be written to.
 
-        `connect` is called only for an image that an engine has built.
+        `connect` is called only for an image that an engine has built. An image that `has_own_tags`
+        is pushed under its upload tag, which no later image takes, and not under its cell's tag.
         """
         registry.require_push()
-        self._registry = registry
+        self.registry = registry
+        self._has_own_tags = has_own_tags
         self._connect = connect
         self._progress = progress
         self._uploads = Uploads(registry, self._show_progress)
@@ -44,21 +50,27 @@ class Pusher:
         self._uploads.start(layer)
 
     def push(self, cell: Cell, image: Image, log: Callable[[str], None]) -> str:
-        """Pushes the image under the cell's tag, and returns its reference by digest."""
-        registry = self._registry
-        tag = pushed_tag(cell.axes)
+        """Pushes the image, and returns its reference by digest."""
+        registry = self.registry
         with well_formed(registry.reference):
             if stored := stored_image(image.id):  # the layer builder made it
-                self._uploads.push(stored, tag)
+                self._uploads.push(stored, self._tag_of(cell, stored.config_digest))
                 manifest = stored.manifest
             else:
                 engine = self._connect()
-                manifest = upload(engine, registry, image, engine.config_digest(image), log, tag)
+                digest = engine.config_digest(image)
+                manifest = upload(engine, registry, image, digest, log, self._tag_of(cell, digest))
         return str(registry.reference.at(manifest.digest))
+
+    def _tag_of(self, cell: Cell, config_digest: str) -> str:
+        """Returns the tag under which an image is pushed."""
+        if self._has_own_tags:
+            return upload_tag(config_digest[7:19])
+        return pushed_tag(cell.axes)
 
     def _show_progress(self, text: str) -> None:
         """Shows how far the uploads are. The first call adds the push to the progress report."""
         if not self._is_task_shown:
             self._is_task_shown = True
-            self._progress.stage(_TASK, f"to {self._registry.reference.name}")
+            self._progress.stage(_TASK, f"to {self.registry.reference.name}")
         self._progress.detail(_TASK, text)

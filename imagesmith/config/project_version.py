@@ -70,14 +70,15 @@ class VersionSettings:
                 current += _local_part(checkout.commit, is_dirty)
         return GitVersion(str(Version(current)), str(release))
 
-    def untagged_version(self, checkout: Checkout | None) -> GitVersion:
+    def untagged_version(self, checkout: Checkout | None, is_dirty: bool) -> GitVersion:
         """Returns the version for a package that asks git, where git has no version tag."""
         with self._file.well_formed():
             fallback = str(self._scm_options().get("fallback_version", NO_VERSION))
         if checkout is None:
             return GitVersion(fallback, fallback)
         commit_count = checkout.describe("").distance
-        return GitVersion(f"0.1.dev{commit_count}{_local_part(checkout.commit, False)}", NO_VERSION)
+        local_part = _local_part(checkout.commit, is_dirty)
+        return GitVersion(f"0.1.dev{commit_count}{local_part}", NO_VERSION)
 
     def _is_post_release_tool(self) -> bool:
         """Returns True if the project's tool counts on from the last release, as Dunamai does."""
@@ -116,8 +117,22 @@ class VersionSettings:
             yield self._attribute(module.get("name", "").replace("-", "_") + ".__version__")
         if script := self._text_of("setup.py"):
             version = (setup_arguments(script.encode()) or {}).get("version")
-            yield version if isinstance(version, str) else ""
+            if isinstance(version, str):
+                yield version
+            elif version is ...:  # the script works it out, as a rule from the package's own code
+                yield self._version_in_packages()
         yield self._setup_cfg_version()
+
+    def _version_in_packages(self) -> str:
+        """Returns the `__version__` of the project's top-level packages, if they agree on one."""
+        versions = set()
+        for pattern in ("*/__init__.py", "src/*/__init__.py"):
+            for path in self._folder.glob(pattern):
+                for module in ("__init__", "version", "_version", "__version__", "__about__"):
+                    text = self._text_of(path.with_stem(module).relative_to(self._folder))
+                    versions.add(_assigned_text(text, "__version__"))
+        versions.discard("")
+        return versions.pop() if len(versions) == 1 else ""
 
     def _setup_cfg_version(self) -> str:
         """Returns the version that setup.cfg states or points to, or ''."""
@@ -148,7 +163,7 @@ class VersionSettings:
                 return _assigned_text(text, re.escape(name))
         return ""
 
-    def _text_of(self, name: str) -> str:
+    def _text_of(self, name: str | Path) -> str:
         """Returns the text of a file in the project, or '' if the project has no such file."""
         path = (self._folder / name).resolve()
         if not path.is_file() or not path.is_relative_to(self._folder.resolve()):
@@ -187,9 +202,9 @@ def _next_release(release: Version, distance: int, scheme: str) -> str:
     if scheme == "only-version":
         return str(release)
     if scheme == "post-release":
-        return f"{release.base_version}.post{distance}"
+        return f"{_before_post(release)}.post{distance}"
     if scheme == "no-guess-dev":
-        return f"{release.base_version}.post1.dev{distance}"
+        return f"{_before_post(release)}.post1.dev{distance}"
     coming, is_dev, _ = release.public.partition(".dev")
     if not is_dev:
         coming = re.sub(r"\d+$", lambda number: str(int(number[0]) + 1), coming)
@@ -200,8 +215,12 @@ def _post_release(release: Version, distance: int, commit: str) -> str:
     """Returns the version of a commit after a release, as Dunamai writes it."""
     if not distance:
         return str(release)
-    before = re.sub(r"\.(post|dev).*", "", release.public)
-    return f"{before}.post{distance}.dev0+{commit[:7]}"
+    return f"{_before_post(release)}.post{distance}.dev0+{commit[:7]}"
+
+
+def _before_post(release: Version) -> str:
+    """Returns a release without its `.post` and `.dev` parts, so that new ones can follow."""
+    return re.sub(r"\.(post|dev).*", "", release.public)
 
 
 def _local_part(commit: str, is_dirty: bool) -> str:

@@ -1,25 +1,31 @@
 """The options that say how images are built, and where they go."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 from imagesmith.model.choices import BUILDERS
+from imagesmith.options.arguments import Words
 from imagesmith.options.kinds import (
     ChoiceOption,
     NumberOption,
     SwitchOption,
     WordOption,
+    WordsOption,
     convert_group,
 )
+
+TAG_HELP = "a tag of your own, such as {version}-{arch}; it replaces the matrix's tags"
 
 
 class BuilderKeywords(TypedDict, total=False):
     """How images are built, and where they go."""
 
     jobs: Annotated[int, NumberOption("builds at a time", "N", default=2)]
+    tag: Annotated[Words, WordsOption(TAG_HELP, "[NAME:]TAG", flags=("-t", "--tag"))]
     push: Annotated[
-        str | None, WordOption("push each image there, with its id as the tag", "REGISTRY/REPO")
+        str | None,
+        WordOption("push each image there, under your tags or else its id", "REGISTRY/REPO[:TAG]"),
     ]
     no_certify: Annotated[bool, SwitchOption("only build; scan and test nothing")]
     builder: Annotated[
@@ -36,6 +42,7 @@ class BuildSettings:
     """The converted values of `BuilderKeywords`."""
 
     jobs: int
+    tag: Sequence[str]
     push: str | None
     no_certify: bool
     builder: str

@@ -9,6 +9,7 @@ from typing import Any
 from imagesmith.certify.judge import judge
 from imagesmith.engine.interface import Engine
 from imagesmith.model.finding import Finding
+from imagesmith.model.own_tags import OwnTag
 from imagesmith.model.verdict import CheckResult
 from imagesmith.oci.image import Image
 from imagesmith.oci.secret_layers import secrets_finding
@@ -30,6 +31,7 @@ class Publishable:
     entry: Entry
     certificate: dict[str, Any]  # the JSON of the stored file
     tags: Tags
+    own_tags: tuple[OwnTag, ...] = ()  # that this command is to set
 
     @property
     def arch(self) -> int:

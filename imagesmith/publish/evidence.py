@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 from pydantic import BaseModel, ValidationError
@@ -14,6 +15,7 @@ from imagesmith.publish import tags
 from imagesmith.publish.attachments import Attachments
 from imagesmith.publish.envelope import Statement, verify_envelope
 from imagesmith.publish.keys import PublicKey
+from imagesmith.publish.tags import SignedTag
 from imagesmith.store.certificate import Certificate
 from imagesmith.store.entry import Entry
 
@@ -39,7 +41,8 @@ def arch_of_type(predicate_type: str) -> int | None:
 class _PublishedFields(BaseModel):
     """Holds the fields that a published predicate has beside those of the certificate."""
 
-    tags: list[str]  # the immutable tag, then the moving tags that may point to the image
+    tags: list[str]  # the immutable tag, then the other tags that may point to the image
+    own_tags: list[SignedTag] = []  # those of `tags` that the team chose
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,15 @@ def evidence_for(registry: Registry, manifest: Manifest, keys: Sequence[PublicKe
                 valid.append(outcome)
             else:
                 doubts.append(outcome)
-    valid.sort(key=lambda signed: signed.entry.created)
+    valid.sort(key=_times_of)
     newest_by_arch = {signed.entry.arch: signed for signed in valid}
     return Evidence(newest_by_arch, tuple(dict.fromkeys(doubts)))
+
+
+def _times_of(signed: SignedCertificate) -> list[datetime]:
+    """Returns a key that sorts certificates by their run, and then by their latest own tags."""
+    tag_times = sorted((own.since for own in signed.tags.own), reverse=True)
+    return [signed.entry.created, *tag_times]
 
 
 def _certificate_in(
@@ -90,7 +99,8 @@ def _certificate_in(
     """Returns the certificate in a verified statement, or why it does not certify this image."""
     try:
         certificate = Certificate.model_validate(statement.predicate)
-        immutable, *moving = _PublishedFields.model_validate(statement.predicate).tags
+        published = _PublishedFields.model_validate(statement.predicate)
+        immutable, *others = published.tags
         entry = replace(Entry.from_fields(statement.predicate), remote=pinned)
     except (ValidationError, ValueError):
         message = "A signed certificate is in a format that this imagesmith does not know."
@@ -100,7 +110,10 @@ def _certificate_in(
     if entry.verdict != "certified" or entry.arch != arch_of_type(statement.predicate_type):
         message = f"Its certificate says `{entry.verdict}` for sm_{entry.arch}."
         return Finding("not-certified", message, _DISTRUST)
-    return SignedCertificate(certificate, entry, tags.Tags(immutable, tuple(moving)), manifest)
+    own_names = {own.tag for own in published.own_tags}
+    moving = tuple(tag for tag in others if tag not in own_names)
+    signed_tags = tags.Tags(immutable, moving, tuple(published.own_tags))
+    return SignedCertificate(certificate, entry, signed_tags, manifest)
 
 
 def survey(

@@ -1,7 +1,7 @@
 """Publishes certified images: first the image, then its evidence, and the tags last."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from imagesmith.publish.eligibility import Publishable
 from imagesmith.publish.envelope import Envelope, Statement, sign_envelope, verify_envelope
 from imagesmith.publish.evidence import SBOM_TYPE, certificate_type, evidence_for, is_removed
 from imagesmith.publish.keys import PrivateKey, parse_stored
+from imagesmith.publish.own_tags import holder_of, require_free_release_tags, tags_to_sign
 from imagesmith.publish.sbom import sbom_of
 from imagesmith.publish.unpublish import repository_lock, withdraw_from
 from imagesmith.store.entry import Entry
@@ -57,6 +58,7 @@ class Publisher:
         entry, task = release.entry, release.tags.immutable
         self.progress.stage(task, "planning" if self.dry_run else "publishing")
         with repository_lock(self.registry):
+            require_free_release_tags(self.registry, release.own_tags, entry.config_digest)
             manifest = self._existing_manifest(release)
             was_there = manifest is not None
             if not was_there:
@@ -71,10 +73,12 @@ class Publisher:
             if manifest:
                 report.pinned = self._pinned(manifest)
                 signers = self._record_start(entry, manifest, was_there)
+                release = self._with_signed_tags(release, manifest, signers)
             self._undo_unless_certified(entry, manifest, signers)
             try:
                 self._attach_evidence(release, manifest, report)
                 self._set_tags(release, manifest, report)
+                self._set_own_tags(release, manifest, report)
                 if report.pinned and not self.dry_run:
                     store_publication(entry, report.pinned, report.tags, signers)
             finally:
@@ -130,6 +134,14 @@ class Publisher:
             store_publication(entry, pinned, finished_tags, signers)
         return signers
 
+    def _with_signed_tags(
+        self, release: Publishable, manifest: Manifest, signers: set[str]
+    ) -> Publishable:
+        """Returns the release with the own tags that its certificate is to state."""
+        keys = parse_stored(signers)
+        own = tags_to_sign(self.registry, manifest, release.arch, release.own_tags, keys)
+        return replace(release, tags=replace(release.tags, own=own))
+
     def _undo_unless_certified(
         self, entry: Entry, manifest: Manifest | None, signers: set[str]
     ) -> None:
@@ -159,6 +171,10 @@ class Publisher:
         """Returns a description, a predicate type and a predicate for the certificate and SBOM."""
         arch = release.entry.arch
         predicate = {**release.certificate, "tags": list(release.tags.all)}
+        if release.tags.own:
+            predicate["own_tags"] = [
+                vars(own) | {"since": own.since.isoformat()} for own in release.tags.own
+            ]
         evidence = [(f"the certificate for sm_{arch}", certificate_type(arch), predicate)]
         if sbom := sbom_of(self.engine, release.image, release.entry.name):
             evidence.append(("the SBOM", SBOM_TYPE, sbom))
@@ -236,7 +252,7 @@ class Publisher:
         taken = set()
         for published in self.earlier:
             taken.update(published.tags)
-        for tag in release.tags.all:
+        for tag in (release.tags.immutable, *release.tags.moving):
             if tag in taken:
                 continue
             current = self.registry.manifest(tag)
@@ -246,16 +262,38 @@ class Publisher:
             is_moving = tag in release.tags.moving
             if current and is_moving and self._keeps_its_tag(current, tag, release.entry):
                 continue
-            try:
-                if manifest and not self.dry_run:
-                    self.registry.put_manifest(tag, manifest)
-            except ImmutableTagError as error:
-                message = f"The tag {tag} cannot move, and still points to another image. {error}"
-                remedy = f"Use {release.tags.immutable}, or `imagesmith pick --from`."
-                report.findings.append(Finding("tag-immutable", message, remedy))
-                continue
-            report.steps.append(f"{'move' if current else 'add'} the tag {tag}")
-            report.tags.append(tag)
+            self._put_tag(tag, manifest, bool(current), report)
+
+    def _set_own_tags(
+        self, release: Publishable, manifest: Manifest | None, report: Published
+    ) -> None:
+        """Points the team's tags at the image. Reports also those that it has from before."""
+        # Another host may have taken a tag during the upload.
+        require_free_release_tags(self.registry, release.own_tags, release.entry.config_digest)
+        wanted = [own.tag for own in release.own_tags]
+        for tag in dict.fromkeys([*wanted, *(own.tag for own in release.tags.own)]):
+            current = holder_of(self.registry, tag)
+            is_in_place = current and manifest and current.digest == manifest.digest
+            is_planned = any(tag in published.tags for published in self.earlier)
+            if is_in_place or (self.dry_run and is_planned and tag in wanted):
+                report.tags.append(tag)
+            elif tag in wanted:
+                self._put_tag(tag, manifest, bool(current), report)
+
+    def _put_tag(
+        self, tag: str, manifest: Manifest | None, exists: bool, report: Published
+    ) -> None:
+        """Points one tag at the image, and reports the step or the registry's refusal."""
+        try:
+            if manifest and not self.dry_run:
+                self.registry.put_manifest(tag, manifest)
+        except ImmutableTagError as error:
+            message = f"The tag {tag} cannot move, and still points to another image. {error}"
+            remedy = f"Use {report.release.tags.immutable}, or `imagesmith pick --from`."
+            report.findings.append(Finding("tag-immutable", message, remedy))
+            return
+        report.steps.append(f"{'move' if exists else 'add'} the tag {tag}")
+        report.tags.append(tag)
 
     def _keeps_its_tag(self, holder: Manifest, tag: str, newcomer: Entry) -> bool:
         """Returns whether a moving tag stays with its `holder`, and does not go to `newcomer`.

@@ -2,10 +2,20 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from imagesmith.store.tags import as_tag, shortened
 
 _CERTIFIED = re.compile(r".*-sm(?P<arch>\d+)(?:-(?P<digest_prefix>[0-9a-f]{12}))?")
+
+
+@dataclass(frozen=True)
+class SignedTag:
+    """Holds one of the team's own tags, as a published certificate states it."""
+
+    tag: str
+    moves: bool  # False for a release's tag
+    since: datetime  # of the images that were signed for a tag, the latest should hold it
 
 
 @dataclass(frozen=True)
@@ -14,11 +24,13 @@ class Tags:
 
     immutable: str  # always points to this image
     moving: tuple[str, ...]  # may later move to a better image
+    own: tuple[SignedTag, ...] = ()
 
     @property
     def all(self) -> tuple[str, ...]:
-        """Returns the immutable tag, and then the moving tags."""
-        return (self.immutable, *self.moving)
+        """Returns the immutable tag, then the moving tags, and then the team's own."""
+        own_tags = [own.tag for own in self.own]
+        return tuple(dict.fromkeys([self.immutable, *self.moving, *own_tags]))
 
 
 def tags_for(stems: list[str], arch: int, config_digest: str) -> Tags:

@@ -1,7 +1,7 @@
 """Fetches certificates from the registries that the user names, and checks their signatures."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from imagesmith._util.network import Network
@@ -13,6 +13,7 @@ from imagesmith.oci.registry import opened
 from imagesmith.publish import keys
 from imagesmith.publish.evidence import SignedCertificate, evidence_for, survey
 from imagesmith.publish.keys import PublicKey
+from imagesmith.publish.own_tags import holder_of
 from imagesmith.store.ledger import Ledger
 
 
@@ -28,6 +29,7 @@ class Trust:
         self._sources = sources
         self.unverified: dict[str, Finding] = {}  # why a tag did not verify, by its reference
         self._unreachable: dict[str, Finding] = {}  # by repository, so that each is tried once
+        self._own_tags: dict[str, dict[str, None]] = {}  # that were seen signed, by pinned image
 
     @cached_property
     def network(self) -> Network:
@@ -75,6 +77,7 @@ class Trust:
             certificates, unverified = survey(registry, trusted_keys, archs)
             if not (certificates or unverified or registry.tags()):
                 self._progress.notice(f"{repository.name} holds no images.")
+        self._note_own_tags(certificates)
         for tag, reason in unverified.items():
             self.unverified[str(repository.at(tag))] = reason
         if unverified:
@@ -116,7 +119,28 @@ class Trust:
             if isinstance(error, HostError):
                 self._unreachable[repository] = error.finding
             return error.finding
+        self._note_own_tags(evidence.valid.values())
         if set(archs) <= set(evidence.valid):
             return None
         message = f"Its certificate is gone from {repository}."
         return Finding("no-certificate", message, "Ask who withdrew it, and why.")
+
+    def own_tags_of(self, pinned: str) -> tuple[str, ...]:
+        """Returns the team's signed tags that point to an image which was surveyed or confirmed."""
+        signed_tags = self._own_tags.get(pinned)
+        if not signed_tags:
+            return ()
+        reference = Reference.parse(pinned)
+        tags = []
+        with opened(reference, self.network) as registry:
+            for tag in signed_tags:
+                holder = holder_of(registry, tag)
+                if holder and holder.digest == reference.version:
+                    tags.append(tag)
+        return tuple(tags)
+
+    def _note_own_tags(self, certificates: Iterable[SignedCertificate]) -> None:
+        """Remembers the team's tags that each certificate states, for `own_tags_of`."""
+        for signed in certificates:
+            image_tags = self._own_tags.setdefault(str(signed.entry.remote), {})
+            image_tags |= dict.fromkeys(own.tag for own in signed.tags.own)

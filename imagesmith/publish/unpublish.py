@@ -1,6 +1,6 @@
 """Takes a certificate out of a registry: first its tags, so that no tag lacks evidence."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 
@@ -21,6 +21,7 @@ from imagesmith.publish.evidence import (
     survey,
 )
 from imagesmith.publish.keys import PublicKey
+from imagesmith.publish.own_tags import last_signed_for
 from imagesmith.store.ledger import Ledger
 
 
@@ -45,11 +46,13 @@ def withdraw_from(
 
     The certificates for other archs stay. The caller must hold the repository's lock.
     """
-    certified_archs = list(evidence_for(registry, manifest, keys).valid)
+    certificates = evidence_for(registry, manifest, keys).valid
+    certified_archs = list(certificates)
     withdrawn_archs = [arch for arch in certified_archs if arch in archs]
     successors = _other_good_images(registry, manifest, withdrawn_archs, keys, ledger)
     stuck_tags = []
-    for tag in _certified_tags_of(registry, manifest, archs):
+    own_tags = _own_tags_to_remove(certificates, archs)
+    for tag in _certified_tags_of(registry, manifest, archs, own_tags):
         try:
             yield _move_or_remove_tag(registry, tag, successors, dry_run)
         except ImmutableTagError:
@@ -119,11 +122,25 @@ def _archs_still_claimed(
     return archs
 
 
-def _certified_tags_of(registry: Registry, manifest: Manifest, archs: Collection[int]) -> list[str]:
-    """Returns the tags that point to the image and claim one of `archs`, immutable tags last."""
+def _own_tags_to_remove(
+    certificates: Mapping[int, SignedCertificate], archs: Collection[int]
+) -> set[str]:
+    """Returns the team's tags that no certificate of the image states, once `archs` are gone."""
+    withdrawn_tags: set[str] = set()
+    kept_tags: set[str] = set()
+    for arch, signed in certificates.items():
+        own_tags = withdrawn_tags if arch in archs else kept_tags
+        own_tags.update(own.tag for own in signed.tags.own)
+    return withdrawn_tags - kept_tags
+
+
+def _certified_tags_of(
+    registry: Registry, manifest: Manifest, archs: Collection[int], own_tags: Collection[str]
+) -> list[str]:
+    """Returns the image's tags that claim one of `archs` or are `own_tags`, immutable tags last."""
     certified_tags = []
     for tag in registry.tags():
-        if tags.arch_of(tag) not in archs:
+        if tags.arch_of(tag) not in archs and tag not in own_tags:
             continue
         tagged = registry.manifest(tag)
         if tagged and tagged.digest == manifest.digest:
@@ -138,9 +155,7 @@ def _move_or_remove_tag(
 
     Returns the step in words.
     """
-    candidates = [signed for signed in successors if tag in signed.tags.moving]
-    if candidates:
-        best = max(candidates, key=lambda signed: signed.entry.rank)
+    if best := _successor_for(tag, successors):
         with suppress(ImmutableTagError):  # a tag that cannot move may still be removable
             if not dry_run:
                 registry.put_manifest(tag, best.manifest)
@@ -148,3 +163,12 @@ def _move_or_remove_tag(
     if not dry_run:
         registry.remove_tag(tag)
     return f"remove the tag {tag}"
+
+
+def _successor_for(tag: str, successors: Sequence[SignedCertificate]) -> SignedCertificate | None:
+    """Returns the image that a moving tag falls back to, or None if the tag is to be removed."""
+    if last := last_signed_for(tag, successors):
+        signed, own = last
+        return signed if own.moves else None
+    candidates = [signed for signed in successors if tag in signed.tags.moving]
+    return max(candidates, key=lambda signed: signed.entry.rank, default=None)

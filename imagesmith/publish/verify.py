@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from imagesmith.engine.upload import upload_tag
 from imagesmith.model.finding import Finding
 from imagesmith.oci.reference import Reference
-from imagesmith.oci.registry import opened
+from imagesmith.oci.registry import Registry, opened
 from imagesmith.publish import tags
 from imagesmith.publish.evidence import (
+    Evidence,
     SignedCertificate,
     evidence_for,
     is_removed,
     survey,
     why_not_certified,
 )
+from imagesmith.publish.keys import PublicKey
+from imagesmith.publish.own_tags import last_signed_for
 from imagesmith.publish.trust import Trust
 
 
@@ -47,6 +51,7 @@ def verify_image(reference: Reference, archs: Sequence[int], trust: Trust) -> Ve
         for_tag = evidence.valid.get(arch_in_tag or 0)
         if for_tag and not reference.is_pinned and reference.tag in for_tag.tags.moving:
             others, _ = survey(registry, trusted_keys, [for_tag.entry.arch])
+        own_tag_findings = _check_own_tag(registry, reference, evidence, trusted_keys)
 
     certificates, findings = [], []
     for arch in archs or sorted(evidence.valid):
@@ -60,7 +65,47 @@ def verify_image(reference: Reference, archs: Sequence[int], trust: Trust) -> Ve
         findings += signed.entry.blocking_bugs
         findings += _check_tag_was_signed(signed, reference.tag or "")
         findings += _check_tag_is_not_stale(signed, reference.tag or "", others)
+    findings += own_tag_findings
     return Verification(str(reference.at(manifest.digest)), certificates, findings)
+
+
+def _check_own_tag(
+    registry: Registry, reference: Reference, evidence: Evidence, keys: Sequence[PublicKey]
+) -> list[Finding]:
+    """Returns a finding if the tag is one of the team's own, and should name another image.
+
+    Whoever may push can point `v2.0.0` at the image of `v1.0.0`, whose signature is still good.
+    """
+    tag, certificates = reference.tag, list(evidence.valid.values())
+    if not (tag and certificates):
+        return []
+    signed = certificates[0]
+    if tag == upload_tag(signed.entry.config_digest[7:19]):
+        return []
+    ours = last_signed_for(tag, certificates)
+    if ours is None and tags.arch_of(tag):
+        return []  # it has the form of imagesmith's tags, whose rules apply
+    if ours is None:
+        has_own_tags = any(certificate.tags.own for certificate in certificates)
+        if has_own_tags or last_signed_for(tag, survey(registry, keys)[0]):
+            return [_wrong_tag(signed)]
+        return []
+
+    _, own = ours
+    if not own.moves or reference.is_pinned:
+        return []
+    latest, _ = last_signed_for(tag, survey(registry, keys)[0]) or ours
+    if latest.manifest.digest == signed.manifest.digest:
+        return []
+    message = f"The publisher has since given the tag to {latest.tags.immutable}."
+    remedy = f"Use that one. If you want this one, verify it as {signed.tags.immutable}."
+    return [Finding("stale-tag", message, remedy)]
+
+
+def _wrong_tag(signed: SignedCertificate) -> Finding:
+    """Returns the finding for a tag that the publisher did not sign for this image."""
+    message = f"The publisher did not give it this tag; it is {signed.tags.immutable}."
+    return Finding("wrong-tag", message, "If that is the image you want, verify it by digest.")
 
 
 def _check_tag_was_signed(signed: SignedCertificate, tag: str) -> list[Finding]:
@@ -70,9 +115,7 @@ def _check_tag_was_signed(signed: SignedCertificate, tag: str) -> list[Finding]:
         message = f"The tag is that of another image; this one is {signed.tags.immutable}."
         return [Finding("wrong-digest", message, "Do not use this tag; ask its publisher.")]
     if tags.arch_of(tag) == signed.entry.arch and tag not in signed.tags.all:
-        message = f"The publisher did not give it this tag; it is {signed.tags.immutable}."
-        remedy = "If that is the image you want, verify it by digest."
-        return [Finding("wrong-tag", message, remedy)]
+        return [_wrong_tag(signed)]
     return []
 
 

@@ -9,10 +9,12 @@ from pathlib import Path
 from imagesmith.engine.interface import Engine, EngineError
 from imagesmith.engine.upload import upload_tag
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
+from imagesmith.oci.image import Image
 from imagesmith.oci.reference import Reference, names_a_host
 from imagesmith.oci.registry import Manifest, Registry, opened
 from imagesmith.publish import tags
 from imagesmith.publish.evidence import evidence_for, is_removed
+from imagesmith.publish.own_tags import holder_of, last_signed_for
 from imagesmith.publish.trust import Trust
 from imagesmith.publish.unpublish import repository_lock, withdraw_from
 from imagesmith.store.entry import Entry
@@ -176,6 +178,9 @@ def _identify(name: str, ledger: Ledger, engine: Engine | None, trust: Trust) ->
                 return _NamedImage(entry.config_digest)
     is_published_name = names_a_host(name) and ("@" in name or tags.arch_of(name))
     if engine and not is_published_name and (image := engine.image(name)):
+        if image.origin and _is_from_its_registry(image, name):
+            with suppress(ImagesmithError):  # it may be a copy of another host's release
+                return _identify_in_registry(name, ledger, trust)
         return _NamedImage(engine.config_digest(image))
     if not names_a_host(name):
         raise InputError(
@@ -184,22 +189,45 @@ def _identify(name: str, ledger: Ledger, engine: Engine | None, trust: Trust) ->
     return _identify_in_registry(name, ledger, trust)
 
 
+def _is_from_its_registry(image: Image, name: str) -> bool:
+    """Returns True if the engine pulled the image from, or pushed it to, the name's repository."""
+    repository = name.rpartition(":")[0]
+    return names_a_host(name) and any(text.startswith(f"{repository}@") for text in image.digests)
+
+
 def _identify_in_registry(name: str, ledger: Ledger, trust: Trust) -> _NamedImage:
-    """Finds the image that a digest or an immutable tag names. Any other tag is refused."""
+    """Finds the image that a digest, an immutable tag or a release's tag names.
+
+    Any other tag is refused.
+    """
     reference = Reference.parse(name)
     digest_prefix = None
     if not reference.is_pinned:
         digest_prefix = tags.digest_prefix_of(reference.version)
     with opened(reference, trust.network) as registry:
-        manifest = _fetch_manifest(registry, reference.version, digest_prefix)
+        version = reference.version
+        if not (digest_prefix or reference.is_pinned or holder_of(registry, version)):
+            version = _digest_published_as(reference, ledger) or version
+        manifest = _fetch_manifest(registry, version, digest_prefix)
         pinned = str(reference.at(manifest.digest))
-        if not (digest_prefix or reference.is_pinned):
+        evidence = evidence_for(registry, manifest, trust.keys_for(pinned, ledger))
+        signed_for_tag = last_signed_for(reference.version, evidence.valid.values())
+        is_release = signed_for_tag and not signed_for_tag[1].moves
+        if not (digest_prefix or reference.is_pinned or is_release):
             raise InputError(
-                f"{name} is not an immutable tag, so a second try could withdraw another image.",
+                f"{name} is neither an immutable tag nor that of a signed release, "
+                "so a second try could withdraw another image.",
                 f"Withdraw {pinned}, which it points to now.",
             )
-        evidence = evidence_for(registry, manifest, trust.keys_for(pinned, ledger))
         return _NamedImage(str(manifest.config_digest), pinned, frozenset(evidence.valid))
+
+
+def _digest_published_as(reference: Reference, ledger: Ledger) -> str | None:
+    """Returns the digest that this host published under a tag, which an earlier try removed."""
+    for publication in ledger.publications:
+        if publication.repository == reference.name and reference.version in publication.tags:
+            return publication.pinned.partition("@")[2]
+    return None
 
 
 def _fetch_manifest(registry: Registry, version: str, digest_prefix: str | None) -> Manifest:

@@ -4,14 +4,18 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from imagesmith.builder.builder import Builder, writes_layers
 from imagesmith.builder.dockerfile_builder import DockerfileBuilder
 from imagesmith.builder.pipeline import Pipeline
+from imagesmith.builder.project_source import with_source
 from imagesmith.builder.pusher import Pusher
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
 from imagesmith.certify.certifier import Certifier
+from imagesmith.config.flags import read_flag
+from imagesmith.config.tag_templates import split_destination, tag_template
 from imagesmith.engine.connect import require_known_engine
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, InputError
@@ -28,6 +32,9 @@ from imagesmith.workflows.plan import excluded_of
 from imagesmith.workflows.selection import Selection
 from imagesmith.workflows.testing import options_of, results_of, runner_for, with_matrix
 
+if TYPE_CHECKING:
+    from imagesmith.builder.tagger import Tagger
+
 
 def build(
     cells: Cells, testing: Testing, settings: BuildSettings, engine_name: str, progress: Progress
@@ -37,7 +44,11 @@ def build(
     require_known_engine(engine_name)
     cache_from = _parse_repository("--cache-from", settings.cache_from)
     cache_to = _parse_repository("--cache-to", settings.cache_to)
-    push = _parse_repository("--push", settings.push)
+    push, tags = None, list(settings.tag)
+    if settings.push is not None:
+        push, tags_in_push = split_destination("--push", settings.push)
+        tags += tags_in_push
+    flagged_tags = read_flag("tag", tag_template, tags)
     if settings.no_certify and testing.on:
         raise InputError("--on certifies, and --no-certify rules that out.", "Leave one out.")
     only_pushes = bool(push) and settings.no_certify
@@ -60,6 +71,7 @@ def build(
         jobs=settings.jobs,
         check_disk=not settings.no_disk_check,
         waive=waivers,
+        flagged_tags=flagged_tags,
     )
     plan = selection.plan()
     selection.notice_old_drivers(plan)
@@ -87,6 +99,7 @@ class Building:
     jobs: int = 2
     check_disk: bool = True
     waive: Sequence[str] = ()  # beside the matrix's; they also count if nothing is certified
+    flagged_tags: Sequence[str] = ()  # in place of the matrix's
 
     def __post_init__(self) -> None:
         """Refuses to build on any system but Linux."""
@@ -99,10 +112,12 @@ class Building:
     def run(self, plan: Plan) -> tuple[answers.Result, ...]:
         """Builds, certifies and pushes each cell of the plan, and returns a result for each."""
         selection = self.selection
+        plan = with_source(self._with_tags(plan), selection.progress)
         has_cache = bool(self.cache_from or self.cache_to)
         uses_layers = writes_layers(self.builder, plan, bool(self.push), has_cache=has_cache)
         with ExitStack() as cleanup:
-            pusher = self._open_pusher(cleanup)
+            pusher = self._open_pusher(plan, cleanup)
+            tagger = self._make_tagger(plan, pusher)
             certifier = self._open_certifier(plan, cleanup)
             renderer = selection.renderer(self._with_default_base(plan))
             if uses_layers:
@@ -112,16 +127,37 @@ class Building:
             project = None if selection.trial else selection.file.project(plan.matrix.name)
             pipeline = Pipeline(builder, certifier, pusher, selection.progress, project)
             results = pipeline.run(self.jobs, self.check_disk)
+            if tagger:
+                results = tagger.apply(results)
         return results_of(results)
 
-    def _open_pusher(self, cleanup: ExitStack) -> Pusher | None:
+    def _with_tags(self, plan: Plan) -> Plan:
+        """Returns the plan with the tags that its images are to get. A trial image gets none."""
+        tags = () if self.selection.trial else self.flagged_tags or plan.matrix.tags
+        return replace(plan, matrix=plan.matrix.model_copy(update={"tags": tuple(tags)}))
+
+    def _make_tagger(self, plan: Plan, pusher: Pusher | None) -> "Tagger | None":
+        """Returns what sets the team's own tags, once it has checked them, or None for no tags."""
+        if not plan.matrix.tags:
+            return None
+        from imagesmith.builder.tagger import Tagger  # slow to import
+
+        selection = self.selection
+        registry = pusher.registry if pusher else None
+        tagger = Tagger(plan, registry, lambda: selection.engine, selection.progress)
+        tagger.check(are_from_flags=bool(self.flagged_tags))
+        return tagger
+
+    def _open_pusher(self, plan: Plan, cleanup: ExitStack) -> Pusher | None:
         """Returns the pusher for --push, or None without that flag. `cleanup` will close it."""
         if not self.push:
             return None
         selection = self.selection
         registry = Registry(self.push, selection.network, pushes=True)
         cleanup.callback(registry.close)
-        pusher = Pusher(registry, lambda: selection.engine, selection.progress)
+        pusher = Pusher(
+            registry, lambda: selection.engine, selection.progress, bool(plan.matrix.tags)
+        )
         return cleanup.enter_context(closing(pusher))
 
     def _open_certifier(self, plan: Plan, cleanup: ExitStack) -> Certifier | None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from imagesmith._util import paths
 from imagesmith.builder.left_out import left_out_notices
+from imagesmith.builder.project_source import with_source
 from imagesmith.builder.renderer import Renderer
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
@@ -42,7 +43,7 @@ def lock(
             write_pylock(path, pins.stack, target, selection.network)
         return answers.LockedCell(id=cell.id, packages=len(pins.stack.packages))
 
-    return _lock_each_cell(selection, lock_system_and_export)
+    return _lock_each_cell(selection, selection.plan(), lock_system_and_export)
 
 
 def render(
@@ -61,7 +62,7 @@ def render(
         renderer.for_any_host(cell, pins).render(folder)
         return answers.RenderedCell(id=cell.id, folder=folder)
 
-    return _lock_each_cell(selection, write_folder)
+    return _lock_each_cell(selection, with_source(selection.plan(), progress), write_folder)
 
 
 def wheelhouse(
@@ -82,17 +83,17 @@ def wheelhouse(
                 count += 1
         return answers.DownloadedCell(id=cell.id, folder=folder, downloaded=count)
 
-    downloaded = _lock_each_cell(selection, download_wheels)
+    downloaded = _lock_each_cell(selection, selection.plan(), download_wheels)
     if downloaded.cells:
         _add_watcher(folder, platforms, selection)
     return downloaded
 
 
 def _lock_each_cell(
-    selection: Selection, step: Callable[[Renderer, Cell, Pins], _Answer]
+    selection: Selection, plan: Plan, step: Callable[[Renderer, Cell, Pins], _Answer]
 ) -> answers.Locked[_Answer]:
     """Stores each cell in the lock, and then runs `step` on it. A failed cell stops no other."""
-    plan, progress = selection.plan(), selection.progress
+    progress = selection.progress
     renderer = selection.renderer(plan)
     cells, errors = [], []
     chosen, warnings = {}, {}

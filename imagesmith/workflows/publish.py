@@ -9,6 +9,7 @@ from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith.config.flags import read_archs, read_flag, read_gpus, read_image
+from imagesmith.config.tag_templates import split_destination, tag_template, without_repository
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine
 from imagesmith.model import answers
@@ -33,6 +34,7 @@ from imagesmith.workflows.projects import (
     require_known_matrix,
     require_one_project,
 )
+from imagesmith.workflows.release_tags import matrix_tags, with_own_tags
 from imagesmith.workflows.store import certificate_of, checks_of, open_ledger
 
 # A function is called only if a password is needed, and no variable has one.
@@ -45,6 +47,7 @@ class PublishRequest:
 
     images: Sequence[str]  # none for the images of `matrix`
     to: str
+    tag: Sequence[str]
     key: str | None
     password: Password
     matrix: str | None
@@ -67,7 +70,8 @@ def keygen(out: Path | None, password: Password) -> answers.KeyPair:
 
 def publish(request: PublishRequest, engine_name: str, progress: Progress) -> answers.Publication:
     """Pushes each certified image with its signed certificate. One that fails stops no other."""
-    repository = Reference.of_repository("--to", request.to)
+    repository, tags_in_to = split_destination("--to", request.to)
+    templates: Sequence[str] = read_flag("tag", tag_template, [*request.tag, *tags_in_to])
     private_key = _load_signing_key(request.key, request.password)
     archs = read_archs(request.arch)
     ledger = open_ledger(progress)
@@ -79,6 +83,8 @@ def publish(request: PublishRequest, engine_name: str, progress: Progress) -> an
         require_known_matrix(request.matrix, ledger.entries)
         require_one_project(project)
         names = _names_that_match(request.only, built_names(ledger, project, archs))
+        templates = templates or matrix_tags(request.matrix, project)
+    templates = without_repository(templates, "--to", repository)
     engine = connect(engine_name, network, progress, may_download=False)
 
     refused, releases_by_tag = [], {}
@@ -89,6 +95,7 @@ def publish(request: PublishRequest, engine_name: str, progress: Progress) -> an
             releases_by_tag[decision.tags.immutable] = decision
     # The best comes first, so that a moving tag moves once.
     releases = sorted(releases_by_tag.values(), key=lambda image: image.entry.rank, reverse=True)
+    releases = with_own_tags(releases, templates, progress, are_named=project is None)
     published: list[Published] = []
     for release in releases:
         try:

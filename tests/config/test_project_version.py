@@ -25,6 +25,7 @@ MODULE = {"src/app/__init__.py": '"""Text."""\r\n__version__: str = "2.5.1"  # a
         {"pyproject.toml": '[tool.setuptools.dynamic]\nversion.file = "V"', "V": "2.5.1\n"},
         {"pyproject.toml": 'project.name = "app"\nbuild-system.build-backend = "flit_core.x"'},
         {"setup.py": 'setup(name="app", version="2.5.1")'},
+        {"setup.py": 'setup(name="app", version=find_version())'},
         {"setup.cfg": "[metadata]\nversion = attr: app.__version__"},
     ],
 )

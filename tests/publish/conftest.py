@@ -51,13 +51,14 @@ class World:
         (self.folder / "config.json").write_text(json.dumps({"auths": {host: {"auth": BASIC}}}))
         self.client = Registry(Reference.parse(self.repository), Network.from_host())
 
-    def image(self, *records, version="2.11.0", archs=(90,)):
+    def image(self, *records, version="2.11.0", archs=(90,), labels=None):
         """A new image under a cell's name, with each of `records` on each arch."""
         axes = Axes(
             (("torch", version),), "13.0", "9", "3.12", archs[0], archs if archs[1:] else ()
         )
         tag, context = build_tag("default", axes), self.folder / "context"
-        labels = " ".join(f'{k}="{v}"' for k, v in cell_labels("default", axes).items())
+        labels = cell_labels("default", axes) | (labels or {})
+        labels = " ".join(f'{k}="{v}"' for k, v in labels.items())
         context.mkdir(exist_ok=True)
         (context / "framework.txt").write_text(f"{LOCK}# {os.urandom(8).hex()}\n")
         (context / "Dockerfile").write_text(

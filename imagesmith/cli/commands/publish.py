@@ -12,7 +12,7 @@ from imagesmith.cli.details import (
     finding_lines,
 )
 from imagesmith.cli.output import say, say_lines, show_json
-from imagesmith.options import cells
+from imagesmith.options import building, cells
 
 SUMMARY = "Push certified images, with signed certificates."
 EXAMPLE = "--to registry.example.com/cuda"
@@ -22,7 +22,8 @@ def add_flags(parser: ArgumentParser) -> None:
     """Adds the flags of `publish` to its parser."""
     add = parser.add_argument
     add("images", nargs="*", metavar="IMAGE", help="default: the images of the matrix")
-    add("--to", required=True, metavar="REGISTRY/REPO", help="the repository to push them to")
+    add("--to", required=True, metavar="REGISTRY/REPO[:TAG]", help="the repository to push them to")
+    add("-t", "--tag", action="append", help=building.TAG_HELP)
     add("--key", metavar="FILE", help="the private key; default: IMAGESMITH_KEY, else keygen's")
     flags.add_option(parser, "matrix", cells.MATRIX)
     add("--arch", action="append", help="only for this GPU; default: each that it was tested on")
