@@ -21,6 +21,7 @@ nav:
       - Share and pick known-good images: how-to/pick-an-image.md
       - Find the cause of an error: how-to/explain-an-error.md
       - Use it in CI: how-to/ci.md
+      - Make a release: how-to/make-a-release.md
       - Test on a cluster: how-to/clusters.md
       - Work with no network: how-to/air-gaps.md
   - Background:
@@ -37,6 +38,7 @@ nav:
       - Libraries: reference/libraries.md
       - Building: reference/building.md
       - Pushing: reference/pushing.md
+      - Your own tags, and labels: reference/tags.md
       - Jetson and Grace: reference/arm.md
       - Scanning: reference/scanning.md
       - Certifying: reference/certifying.md
