@@ -1,11 +1,16 @@
 """Runs a package's setup script for its metadata, in a container with no network and no secrets."""
 
+import email
 import json
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from email.message import Message
 from functools import cached_property
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.network import Network
@@ -32,6 +37,9 @@ _HOME = "/imagesmith-source"
 _SCRATCH = "/imagesmith-scratch"
 _LARGEST_FILE = 1 << 20  # a setup script reads no larger file
 _MARK = "\n--- METADATA\n"
+_STATE_ITS_NEEDS = (
+    "To do without the script, state what it needs under [[tool.uv.dependency-metadata]]."
+)
 
 
 @dataclass
@@ -64,17 +72,24 @@ class SetupRunner:
         files[f"{_HOME}/tools/backend.json"] = json.dumps(_backend_settings(folder)).encode()
         files[f"{_HOME}/run"] = (paths.bundled("dockerfiles") / "steps/print-metadata").read_bytes()
         command = [python.path, "-B", f"{_HOME}/run", f"{_HOME}/source", f"{_HOME}/tools", _SCRATCH]
-        printed, errors = engine.output_of(
-            Sandbox(image.id, command, files=files, scratch=_SCRATCH)
-        )
-        if _MARK not in printed:
-            raise UnsatisfiableError(
-                f"The setup script in {folder} failed:\n{last_lines(errors or printed, 4)}",
-                "Use another release of it, or a wheel. A folder with CUDA source can go under "
-                "`extensions`, where its needs are not asked.",
-                "setup-failed",
+
+        def run(*stand_in_versions: str) -> Message:
+            sandbox = Sandbox(
+                image.id, [*command, *stand_in_versions], files=files, scratch=_SCRATCH
             )
-        return printed.rpartition(_MARK)[2]
+            printed, errors = engine.output_of(sandbox)
+            if _MARK not in printed:
+                raise UnsatisfiableError(
+                    f"The setup script in {folder} failed:\n{last_lines(errors or printed, 4)}",
+                    f"Use another release of it, or a wheel. {_STATE_ITS_NEEDS}",
+                    "setup-failed",
+                )
+            return email.message_from_string(printed.rpartition(_MARK)[2])
+
+        metadata = run("99.0.0", "12.8")
+        if metadata["Used-Stand-Ins"] == "True":
+            _drop_what_stand_ins_decided(metadata, run("98.1.0", "13.0"), folder)
+        return "".join(f"{key}: {value}\n" for key, value in metadata.items())
 
     @cached_property
     def _image_with_python(self) -> tuple[Image, BaseImage, BasePython]:
@@ -115,6 +130,29 @@ class SetupRunner:
                     if not name.endswith("/") and ".." not in name:
                         files[f"{_HOME}/tools/{name}"] = wheel.read(name)
         return files
+
+
+def _drop_what_stand_ins_decided(metadata: Message, other: Message, folder: Path) -> None:
+    """Removes each limit on a version that differs between two runs with other stand-ins.
+
+    Such a limit only repeats the version of torch that the package is built with. Raises
+    UnsatisfiableError if the runs differ in which packages they need without an extra.
+    """
+    texts, other_texts = metadata.get_all("Requires-Dist", []), other.get_all("Requires-Dist", [])
+    other_names = set(map(name_in, other_texts))
+    del metadata["Requires-Dist"]
+    for text in texts:
+        requirement = Requirement(text)
+        if name_in(text) not in other_names and "extra" not in str(requirement.marker):
+            raise UnsatisfiableError(
+                f"Whether the source in {folder} needs {requirement.name} depends on the torch "
+                "and the CUDA that it is built with, which are not chosen yet.",
+                _STATE_ITS_NEEDS,
+                "setup-failed",
+            )
+        if text not in other_texts:
+            requirement.specifier = SpecifierSet()
+        metadata["Requires-Dist"] = str(requirement)
 
 
 def _backend_settings(folder: Path) -> dict[str, object]:
