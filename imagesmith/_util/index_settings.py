@@ -16,6 +16,7 @@ from imagesmith._util.text_files import read_text
 from imagesmith.model.errors import InputError
 
 _ETC = Path("/etc")
+TORCH_HOST = "download.pytorch.org"
 PYPI_ADDRESS = re.compile(r"https?://pypi\.(python\.)?org/(simple|pypi)/?")
 
 
@@ -49,7 +50,7 @@ def read_index_settings(folder: Path | None) -> IndexSettings:
     IMAGESMITH_INDEX_URL overrides the host's main index, but never a project's own.
     """
     project_files, host_files = _uv_settings_files(folder)
-    of_project, of_host = _UvIndexes(), _UvIndexes()
+    of_project, of_host = _UvIndexes(leaves_later_indexes=True), _UvIndexes()
     of_environment = _uv_variables([*project_files, *host_files])
     taken_names = set(of_environment.names)
     for indexes, files in ((of_project, project_files), (of_host, host_files)):
@@ -126,6 +127,9 @@ class _UvIndexes:
     named: list[ExtraIndex] = field(default_factory=list)  # from `index`
     others: list[ExtraIndex] = field(default_factory=list)  # from extra-index-url and find-links
     names: set[str] = field(default_factory=set)  # uv uses only the first index of a name
+    # A project may put PyPI first. Its later indexes then own no name, and are read with its files.
+    leaves_later_indexes: bool = False
+    has_pypi: bool = False
 
     def add_file(self, path: Path) -> None:
         """Adds the indexes of a uv.toml, or of the [tool.uv] table of a pyproject.toml."""
@@ -154,6 +158,12 @@ class _UvIndexes:
         if index.get("explicit"):
             return
         url = as_address(with_uv_login(index), folder)
+        if self.leaves_later_indexes and not index.get("default"):
+            if self.has_pypi:
+                return
+            self.has_pypi = bool(PYPI_ADDRESS.fullmatch(url))
+        if urlsplit(url).hostname == TORCH_HOST:  # the project's files or the matrix choose there
+            return
         extra = ExtraIndex(url, flat=index.get("format") == "flat", comes_first=True)
         if index.get("default") and not (extra.is_local or extra.flat):
             self.main = self.main or url
@@ -202,10 +212,10 @@ def _uv_settings_files(folder: Path | None) -> tuple[list[Path], list[Path]]:
         host_files += _first_file(system / "uv/uv.toml" for system in _system_folders("uv"))
     if folder is None:
         return [], host_files
-    return _project_settings_file(folder), host_files
+    return project_settings_file(folder), host_files
 
 
-def _project_settings_file(folder: Path) -> list[Path]:
+def project_settings_file(folder: Path) -> list[Path]:
     """Returns the nearest file with uv's settings, if any. A workspace's root counts for all."""
     start = workspace_root(folder.resolve())
     for candidate in (start, *start.parents):

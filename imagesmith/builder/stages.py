@@ -273,8 +273,9 @@ class _StagePlanner:
             steps += self._build_tool_steps(package.name)
         for package in packages:
             version = package.version or "0.0.0"
+            env = self.cell.extras.packages.build_variables_of(package.name)
             settings = self.cell.extras.packages.config_settings_of(package.name)
-            steps.append(BuildPackage(package.name, package.name, version, None, {}, settings))
+            steps.append(BuildPackage(package.name, package.name, version, None, env, settings))
         return _SourceBuild("project", steps, self._application_steps())
 
     def _source_packages(self) -> list[Package]:
@@ -325,7 +326,7 @@ class _StagePlanner:
         for package in packages:
             steps += self._build_tool_steps(package.name)
             archive = package.file_names[0]
-            env = self._arch_env_of(package.name)
+            env = self._build_env_of(package.name)
             settings = self.cell.extras.packages.config_settings_of(package.name)
             steps.append(
                 BuildPackage(
@@ -345,9 +346,17 @@ class _StagePlanner:
 
     def _extension_step(self, extension: Extension) -> Step:
         """Returns the step that compiles an extension for the cell's archs."""
-        env = self._arch_env_of(extension.name) | dict(extension.env)
+        env = self._build_env_of(extension.name) | dict(extension.env)
         settings = self.cell.extras.packages.config_settings_of(extension.name)
         return BuildExtension(replace(extension, env=tuple(env.items())), settings)
+
+    def _build_env_of(self, package_name: str) -> dict[str, str]:
+        """Returns the variables for one package's build: ours for its archs, then the project's."""
+        ours = self._arch_env_of(package_name)
+        theirs = self.cell.extras.packages.build_variables_of(package_name)
+        if "CMAKE_ARGS" in ours and "CMAKE_ARGS" in theirs:
+            theirs["CMAKE_ARGS"] = f"{ours['CMAKE_ARGS']} {theirs['CMAKE_ARGS']}"
+        return ours | theirs
 
     def _arch_env_of(self, package_name: str) -> dict[str, str]:
         """Returns the variables that make a known library compile for the cell's archs.

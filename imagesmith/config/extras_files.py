@@ -11,7 +11,6 @@ from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.context_files import is_secret
 from imagesmith.config.extension_source import read_extension
 from imagesmith.config.extras import Extension, Extras
-from imagesmith.config.indexes import with_torch_build
 from imagesmith.config.jetson_wheel import read_wheel
 from imagesmith.config.matrix import CONTENT_KEYS, Matrix
 from imagesmith.config.own_dockerfile import OwnDockerfile, read_dockerfile
@@ -156,7 +155,7 @@ def _read_packages(
         with problems.gathering():
             packages += reader.project(project, matrix.project.extras, matrix.project.groups)
     folders_by_name = {package.name: package for package in packages.folders}
-    return with_torch_build(replace(packages, folders=tuple(folders_by_name.values())), machine)
+    return reader.settle(replace(packages, folders=tuple(folders_by_name.values())))
 
 
 def _read_extensions(matrix: Matrix, folder: Path, problems: Problems) -> tuple[Extension, ...]:

@@ -1,19 +1,21 @@
 """Reads what the address of an index in a user's file stands for. Pure, except for .netrc."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from imagesmith._util.index_settings import PYPI_ADDRESS, as_address
+from imagesmith._util.index_settings import PYPI_ADDRESS, TORCH_HOST, as_address
 from imagesmith._util.network import checked_address
-from imagesmith.config.packages import Index, Packages, Priority, applies
+from imagesmith.config.packages import Index, Packages, Priority, TorchFolder, applies
 
-_TORCH_BUILD = re.compile(r"(?P<root>.*)/(?P<local>cu\d{2,3}|cpu)(/torch_stable\.html)?/?")
+_TORCH_BUILD = re.compile(
+    r"(?P<root>.*?)/(?P<folder>(nightly/|test/)?(cu\d{2,3}|cpu))(/torch_\w+\.html)?/?"
+)
 _LOCAL_VERSION = re.compile(r"\d(?:\+|%2B)(cu\d{2,3}|cpu)(-|$)")
-_TORCH_HOST = "download.pytorch.org"
 TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 # PyTorch builds these too for each CUDA. The rest of its index is a stale copy of PyPI.
 _ALSO_BUILT = ("xformers",)
@@ -36,20 +38,35 @@ def index_at(
     """
     address = as_address(location, folder)
     if PYPI_ADDRESS.fullmatch(address):
-        return Packages()
-    is_official = urlsplit(address).hostname == _TORCH_HOST
+        return Packages(keeps_pypi=not (default or explicit))
+    is_official = urlsplit(address).hostname == TORCH_HOST
     if is_official and address.endswith("/whl/torch_stable.html"):  # a pin names the build
         return Packages()
     match = _TORCH_BUILD.fullmatch(address)
     if match and _is_torch_index(match["root"], address, packages):
         mirror = "" if is_official else checked_address(match["root"])
-        return torch_build(match["local"], packages or _ALSO_BUILT) + Packages(torch_index=mirror)
+        torch_folder = _torch_folder(match["folder"], packages, default, priority)
+        settings = Packages(torch_index=mirror, torch_folders=(torch_folder,))
+        if torch_folder.serves == "missing" or torch_folder.has_prereleases:
+            return settings  # only the torch that is found there can tell its CUDA
+        return torch_build(torch_folder.name, packages or _ALSO_BUILT) + settings
     if not address.startswith("file:"):
         slash = "/" if address.endswith("/") else ""
         address = checked_address(address) + slash
         if default and not flat:
             return Packages(index_url=address.rstrip("/"))
     return Packages(indexes=(Index(address, packages, explicit, flat, priority),))
+
+
+def _torch_folder(
+    name: str, packages: tuple[str, ...], default: bool, priority: Priority
+) -> TorchFolder:
+    """Returns a folder of PyTorch's index. The arguments are those of `index_at`."""
+    if packages:
+        return TorchFolder(name, "named", packages)
+    if default:
+        return TorchFolder(name, "main")
+    return TorchFolder(name, "missing" if priority == "low" else "builds")
 
 
 def _is_torch_index(root: str, address: str, packages: tuple[str, ...]) -> bool:
@@ -71,6 +88,42 @@ def torch_build(local: str, packages: tuple[str, ...] = ()) -> Packages:
     match = re.fullmatch(r"cu(\d+)(\d)", local)
     cuda = f"{match[1]}.{match[2]}" if match else ""
     return Packages(cuda=cuda, torch_build=local, from_torch_index=packages)
+
+
+def with_indexes_settled(packages: Packages, machine: str) -> Packages:
+    """Decides what only all the files together tell: the main index, and the build of torch."""
+    folders = list(dict.fromkeys(packages.torch_folders))
+    if packages.keeps_pypi:
+        if packages.index_url:
+            packages = replace(packages, index_url="") + Packages(
+                indexes=(Index(packages.index_url),)
+            )
+        folders = [replace(f, serves="builds") if f.serves == "main" else f for f in folders]
+    if packages.torch_build:
+        packages = _with_the_build_for_torch(packages, folders)
+    packages = with_torch_build(packages, machine)
+    for number, folder in enumerate(folders):
+        if folder.name == packages.torch_build:
+            folders[number] = replace(folder, follows_the_image=True)
+    own_source: set[str] = set()
+    for folder in folders:
+        if not folder.follows_the_image:
+            own_source.update(folder.packages)
+    beside_torch = [name for name in packages.from_torch_index if name not in own_source]
+    return replace(packages, torch_folders=tuple(folders), from_torch_index=tuple(beside_torch))
+
+
+def _with_the_build_for_torch(packages: Packages, folders: list[TorchFolder]) -> Packages:
+    """Takes the build from the folder that serves torch, and not from another package's folder."""
+    for_torch = [folder for folder in folders if "torch" in folder.packages]
+    for_torch += [folder for folder in folders if folder.serves in ("builds", "all", "main")]
+    for_torch += [folder for folder in folders if set(folder.packages) & set(TORCH_FAMILY)]
+    if not folders or (for_torch and for_torch[0].name == packages.torch_build):
+        return packages
+    if not for_torch or for_torch[0].has_prereleases:
+        return replace(packages, cuda="", torch_build="")
+    build = torch_build(for_torch[0].name)
+    return replace(packages, cuda=build.cuda, torch_build=build.torch_build)
 
 
 def with_torch_build(packages: Packages, machine: str) -> Packages:

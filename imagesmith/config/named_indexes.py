@@ -35,10 +35,10 @@ class NamedIndexes:
         address = self._addresses[source.lower()]
         name = canonicalize_name(package)
         if not PYPI_ADDRESS.fullmatch(address):
-            if self.searched.index_url == address.rstrip("/"):
+            if self.searched.index_url == address.rstrip("/") and not self.searched.keeps_pypi:
                 return Packages()
             return index_at(address, self._file.path.parent, packages=(name,), explicit=True)
-        if not (self.searched.index_url or self.searched.indexes):
+        if not (self.searched.index_url or self.searched.indexes or self.searched.torch_folders):
             return Packages()
         hosts_main_index = checked_address(read_index_settings(None).main or PYPI)
         return Packages(indexes=(Index(hosts_main_index, (name,), explicit=True),))
@@ -74,19 +74,25 @@ def poetry_indexes(file: TomlFile, is_locked: bool) -> NamedIndexes:
         return NamedIndexes(file, addresses, Packages(index_url=searched.index_url))
     for address in primary:
         searched += index_at(address, folder)
-    for address in supplemental:  # PyTorch's index chooses no build here, as PyPI has torch
-        searched += Packages(indexes=index_at(address, folder, priority="low").indexes)
+    for address in supplemental:
+        searched += index_at(address, folder, priority="low")
     return NamedIndexes(file, addresses, searched)
 
 
-def pipenv_indexes(file: TomlFile, sources: Sequence[Any]) -> NamedIndexes:
-    """Reads a Pipfile's [[source]] entries. Only the first serves packages that name no index."""
+def pipenv_indexes(file: TomlFile, sources: Sequence[Any], searches_all: bool) -> NamedIndexes:
+    """Reads a Pipfile's [[source]] entries.
+
+    Only the first serves packages that name no index, unless `searches_all` is set.
+    """
     addresses = {}
     for source in sources:
         addresses[source.get("name", "").lower()] = with_variables(source["url"], file)
     searched = Packages()
     if sources:
         searched = index_at(with_variables(sources[0]["url"], file), file.path.parent, default=True)
+    if searches_all:
+        for address in list(addresses.values())[1:]:
+            searched += index_at(address, file.path.parent, priority="low")
     return NamedIndexes(file, {"pypi": PYPI} | addresses, searched)
 
 

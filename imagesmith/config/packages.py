@@ -31,6 +31,30 @@ class Index:
 
 
 @dataclass(frozen=True)
+class TorchFolder:
+    """A folder of PyTorch's index that the user's files name, and which packages it serves.
+
+    named: only `packages`. missing: what the main index lacks. builds: PyTorch's own builds too.
+    all: every package that it has. main: the same, but it replaces PyPI in the files.
+    """
+
+    name: str  # such as cu126 or nightly/cu128
+    serves: Literal["named", "missing", "builds", "all", "main"]
+    packages: tuple[str, ...] = ()
+    follows_the_image: bool = False  # it is torch's own folder, so the matrix's CUDA replaces it
+
+    @property
+    def has_prereleases(self) -> bool:
+        """Returns True for a folder of nightlies or of release candidates."""
+        return "/" in self.name
+
+    @property
+    def is_searched(self) -> bool:
+        """Returns True if the folder supplies what the main index lacks, as a nightly's triton."""
+        return self.serves != "named" or self.has_prereleases
+
+
+@dataclass(frozen=True)
 class LocalPackage:
     """A folder of the user's own code, which is installed last."""
 
@@ -92,14 +116,24 @@ class Packages:
     overrides: tuple[str, ...] = ()
     indexes: tuple[Index, ...] = ()
     index_url: str = ""  # in place of PyPI
+    keeps_pypi: bool = False  # PyPI is named as an extra index, beside `index_url`
+    index_strategy: str = ""  # uv's, if the project sets one
+    upload_limits: tuple[tuple[str, str], ...] = ()  # an index, and its `exclude-newer` as TOML
+    prefers_wheels: bool = False  # an older wheel comes before a newer source
     uv_flags: tuple[str, ...] = ()
     uv_settings: tuple[str, ...] = ()  # lines of a uv.toml
+    uv_tables: tuple[str, ...] = ()  # whole tables of a uv.toml, which follow those lines
+    # A package, a tool for its build, and whether that must have the version in the image.
+    build_tools: tuple[tuple[str, str, bool], ...] = ()
+    build_constraints: tuple[tuple[str, str], ...] = ()  # a package, or "" for all, and a limit
+    build_variables: tuple[tuple[str, str, str], ...] = ()  # a package, a name and a value
     config_settings: tuple[tuple[str, str], ...] = ()  # a package, or "" for all, and KEY=VALUE
     python: tuple[str, ...] = ()  # specifiers
     usual_python: str = ""  # taken if it fits
     cuda: str = ""  # the CUDA that the files name
     torch_build: str = ""  # such as cu121 or cpu, if they name PyTorch's index
     torch_index: str = ""  # the mirror of that index which they name
+    torch_folders: tuple[TorchFolder, ...] = ()
     from_torch_index: tuple[str, ...] = ()  # beside torch and its companions
     apt: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
@@ -152,6 +186,10 @@ class Packages:
         """Returns each KEY=VALUE that the build backend of a package is given."""
         settings = [setting for package, setting in self.config_settings if package in ("", name)]
         return tuple(dict.fromkeys(settings))
+
+    def build_variables_of(self, name: str) -> dict[str, str]:
+        """Returns the environment variables that the files set for the build of a package."""
+        return {key: value for package, key, value in self.build_variables if package == name}
 
     @property
     def is_empty(self) -> bool:

@@ -21,10 +21,18 @@ from imagesmith.config.packages import Packages
 from imagesmith.config.pyproject import find_key
 from imagesmith.config.requirements_file import RequirementsReader, with_marker
 from imagesmith.config.toml_file import MAX_BYTES, TomlFile, read_toml
+from imagesmith.config.tool_settings import flag_for_each, refuse_other_keys
 from imagesmith.model.errors import InputError
 from imagesmith.model.versions import series
 
-_SETTINGS = ("source", "requires", "pipenv", "scripts", "pipfile", "_meta")
+_SETTINGS = ("source", "requires", "pipenv", "scripts", "pipfile", "build-system", "_meta")
+_FOLLOWED = ("allow_prereleases", "cool-down-period", "install_search_all_sources")
+_WITHOUT_EFFECT = """
+    audit_ignore compile_bytecode disable_pip_input keep_outdated package_name_case
+    prefetch_index_manifests pylock_name resolver resolver_backend resolver_timeout_seconds
+    sort_pipfile use_default_constraints use_pylock venv_in_project venv_redirect
+"""
+_PACKAGE_KEYS = "editable extras file git hashes index markers no_binary path ref subdirectory"
 _NAMES_IN_LOCK = {"packages": "default", "dev-packages": "develop"}
 _USUAL_SOURCE = {"name": "pypi", "url": "https://pypi.org/simple", "verify_ssl": True}
 
@@ -35,14 +43,19 @@ def read_pipfile(
     """Returns the requirements of a Pipfile. `groups` are categories beside [packages]."""
     file = read_toml(path)
     with file.well_formed():
-        indexes = pipenv_indexes(file, file.data.get("source", []))
+        indexes = pipenv_indexes(file, file.data.get("source", []), _searches_all(file))
         packages = indexes.searched + _python_of(file.table("requires")) + Packages(files=(path,))
         if file.table("pipenv").get("allow_prereleases"):
             packages += Packages(uv_flags=("--prerelease=allow",))
+        if period := file.table("pipenv").get("cool-down-period"):
+            packages += Packages(uv_flags=(f"--exclude-newer=P{int(period.rstrip('d'))}D",))
+        known_keys = (*_PACKAGE_KEYS.split(), "version", *default_environment())
         for name, table in _chosen_entries(file, groups):
             entry = _entry_of(name, table, file)
             if not entry.is_ever_needed(machine):
                 continue
+            refuse_other_keys(file, table, known_keys, "Pipenv")
+            packages += _kind_of_file(name, table)
             line = _with_extras(name, table)
             if entry.location:
                 line += f" @ {standard_git_address(entry.location)}"
@@ -63,8 +76,10 @@ def read_pipfile_lock(path: Path, groups: Sequence[str], machine: str) -> Packag
         lock = TomlFile(path, text, json.loads(text))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}.", "Run `pipenv lock`.") from None
+    pipfile = read_toml(path.with_name("Pipfile")) if path.with_name("Pipfile").is_file() else None
+    searches_all = pipfile is not None and _searches_all(pipfile)
     with lock.well_formed():
-        indexes = pipenv_indexes(lock, lock.table("_meta").get("sources", []))
+        indexes = pipenv_indexes(lock, lock.table("_meta").get("sources", []), searches_all)
         packages = indexes.searched + _python_of(lock.table("_meta", "requires"))
         packages += Packages(files=(path,))
         entries: dict[str, Any] = {}
@@ -73,13 +88,12 @@ def read_pipfile_lock(path: Path, groups: Sequence[str], machine: str) -> Packag
         for name, table in entries.items():
             entry = _entry_of(name, table, lock)
             if entry.is_ever_needed(machine):
-                packages += entry.pin(path)
+                packages += entry.pin(path) + _kind_of_file(name, table)
                 if "index" in table and not entry.location:
                     packages += indexes.tie(name, table["index"])
         recorded_hash = lock.table("_meta", "hash").get("sha256")
-    if not path.with_name("Pipfile").is_file():
+    if pipfile is None:
         return packages
-    pipfile = read_toml(path.with_name("Pipfile"))
     with pipfile.well_formed():
         if recorded_hash not in _content_hashes(pipfile):
             raise out_of_date(path, pipfile.path, "pipenv lock")
@@ -87,6 +101,19 @@ def read_pipfile_lock(path: Path, groups: Sequence[str], machine: str) -> Packag
         for name, table in _chosen_entries(pipfile, ()):
             names.append(_with_extras(name, table))
     return packages + direct_requirements(names, packages) + Packages(files=(pipfile.path,))
+
+
+def _searches_all(pipfile: TomlFile) -> bool:
+    """Checks the keys under [pipenv], and returns True if any source may serve any package."""
+    with pipfile.well_formed():
+        settings = pipfile.table("pipenv")
+        refuse_other_keys(pipfile, settings, (*_FOLLOWED, *_WITHOUT_EFFECT.split()), "Pipenv")
+        return bool(settings.get("install_search_all_sources"))
+
+
+def _kind_of_file(name: str, table: Any) -> Packages:
+    """Returns the flag that has a package built from source, if its table asks for that."""
+    return flag_for_each("no-binary", [name] if table.get("no_binary") else [])
 
 
 def _content_hashes(pipfile: TomlFile) -> set[str]:

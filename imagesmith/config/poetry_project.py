@@ -17,7 +17,13 @@ from imagesmith.config.poetry_syntax import (
 from imagesmith.config.pyproject import find_key, location_of
 from imagesmith.config.requirements_file import RequirementsReader, with_marker
 from imagesmith.config.toml_file import TomlFile
+from imagesmith.config.tool_settings import refuse_other_keys
 from imagesmith.model.errors import InputError
+
+_ENTRY_KEYS = """
+    allow-prereleases allows-prereleases branch develop extras file git markers optional path
+    platform python rev source subdirectory tag url version
+"""
 
 
 def has_poetry_tables(file: TomlFile) -> bool:
@@ -88,7 +94,8 @@ class PoetryProject:
     ) -> Packages:
         """Reads one entry of Poetry's own tables as a requirement, with its source."""
         folder, place, table = self.file.path.parent, self._place_of(entry), entry.table
-        if table.keys() & {"git", "url", "path"}:
+        refuse_other_keys(self.file, table, _ENTRY_KEYS.split(), "Poetry")
+        if table.keys() & {"git", "url", "path", "file"}:
             line = f"{entry.name_with_extras} @ {location_of(table, folder)}"
         else:
             specifiers = alternatives(table.get("version", "*"))
@@ -97,6 +104,8 @@ class PoetryProject:
                 raise InputError(message, "Run `poetry lock`, or give one range.")
             line = f"{entry.name_with_extras}{specifiers[0]}"
         packages = with_marker(reader.lines([(place, line)], folder), entry.marker(self.extras))
+        if table.get("allow-prereleases") or table.get("allows-prereleases"):
+            packages += Packages(uv_flags=(f"--prerelease-package={entry.name}=allow",))
         if "source" in table:
             packages += indexes.tie(entry.name, table["source"])
         return packages

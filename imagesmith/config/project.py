@@ -13,11 +13,13 @@ from imagesmith._util.text import some
 from imagesmith._util.text_files import read_text
 from imagesmith.config import project_files, pylock
 from imagesmith.config.conda_file import read_environment
-from imagesmith.config.named_indexes import pdm_indexes
+from imagesmith.config.indexes import with_indexes_settled
 from imagesmith.config.packages import Packages, name_in
+from imagesmith.config.pdm_settings import pdm_settings
 from imagesmith.config.pipfile import read_pipfile, read_pipfile_lock
 from imagesmith.config.poetry_lock import read_poetry_lock
 from imagesmith.config.poetry_project import PoetryProject, has_poetry_tables
+from imagesmith.config.poetry_settings import poetry_settings
 from imagesmith.config.pyproject import (
     Images,
     Pyproject,
@@ -27,11 +29,12 @@ from imagesmith.config.pyproject import (
     is_installable,
     local_package,
     member_files,
+    workspace_of,
 )
 from imagesmith.config.requirements_file import RequirementsReader
 from imagesmith.config.toml_file import TomlFile, read_toml
 from imagesmith.config.uv_lock import export_uv_lock
-from imagesmith.config.uv_settings import folder_settings, workspace_settings
+from imagesmith.config.uv_settings import UvSettings
 from imagesmith.model.errors import InputError, Problems
 
 _PACKAGE_FILES = ("pyproject.toml", "setup.py")
@@ -116,6 +119,15 @@ class ProjectReader:
             return read_pipfile(path, groups, self.requirements, self._machine)
         return self.requirements.file(path)
 
+    def settle(self, packages: Packages) -> Packages:
+        """Returns all that was read, with the choices that depend on several files."""
+        locked_names = set(map(name_in, packages.locked))
+        overridden = set(map(name_in, packages.overrides))
+        # A lock has settled what an override allows.
+        overrides = [text for text in packages.overrides if name_in(text) not in locked_names]
+        overrides += [text for text in packages.locked if name_in(text) in overridden]
+        return with_indexes_settled(replace(packages, overrides=tuple(overrides)), self._machine)
+
     def _read_list(self, path: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
         """Returns what a project's list of packages, or a lock with no pyproject.toml, asks for."""
         if path.name == "pylock.toml":
@@ -126,11 +138,17 @@ class ProjectReader:
             return self.file(path, (), groups)
         if extras or groups:
             raise InputError(f"{path} has no extras or groups.", "Leave them out.")
-        packages = self.file(path)
-        settings = folder_settings(path.parent)
-        if (path.parent / "uv.toml").is_file():
-            return packages + settings
-        return packages + Packages(config_settings=settings.config_settings)
+        return self.file(path) + self._settings_of_uv_pip(path.parent)
+
+    def _settings_of_uv_pip(self, folder: Path) -> Packages:
+        """Returns the settings with which `uv pip install` would run in the folder."""
+        settings = UvSettings(folder, None, for_pip=True)
+
+        def read(texts: list[str]) -> Packages:
+            """Reads the requirements in a setting."""
+            return self.requirements.lines([("uv's settings", text) for text in texts], folder)
+
+        return settings.for_resolving(read) + settings.for_installing()
 
     def _read_package(self, path: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
         """Returns what the project with this pyproject.toml or setup.py needs, and the project."""
@@ -162,8 +180,8 @@ class ProjectReader:
             if groups:
                 raise InputError(f"{path} has no groups.", "Leave them out.")
             packages = self._read_package_folder(folder.resolve(), tuple(extras))
-            packages += self._other_indexes(folder, packages)
-            return packages + Packages(config_settings=folder_settings(folder).config_settings)
+            packages += self._other_settings(folder, packages)
+            return packages + self._settings_of_uv_pip(folder)
         packages = self._read_pyproject(file, extras, groups, project_files.lock_of(folder))
         with file.well_formed():
             if is_installable(file):
@@ -188,7 +206,7 @@ class ProjectReader:
         """Returns what Poetry would install, from the `lock` if there is one."""
         with file.well_formed():
             project = PoetryProject(file, extras, groups)
-            itself = project.itself()
+            itself = project.itself() + poetry_settings(file, is_locked=lock is not None)
             if not installs_project:
                 itself = replace(itself, folders=())
             if lock:
@@ -201,16 +219,18 @@ class ProjectReader:
         """Returns what a pyproject.toml needs. With a `lock`, that is exactly the lock's pins."""
         with file.well_formed():
             images = replace(self._images, is_locked=lock is not None)
-            project = Pyproject(file, self.requirements, images)
+            settings = self._uv_settings(file)
+            project = Pyproject(file, self.requirements, images, settings)
             all_groups = [*groups, *self._default_groups(file)]
             if is_bare_workspace(file):
                 declared = self._read_members(file, extras, images)
                 declared += project.requirements((), all_groups)
             else:
                 declared = project.requirements(extras, all_groups)
-            settings = workspace_settings(project.workspace, self.requirements)
             if lock is None:
-                return declared + settings + self._other_indexes(file.path.parent, declared)
+                declared += settings.for_resolving(project.with_sources) + settings.for_installing()
+                return declared + self._other_settings(file.path.parent, declared)
+            overrides = settings.overrides(project.with_sources).overrides
             uv = project.workspace.table("tool", "uv")
             indexes = uv.get("index", [])
             excluded = [
@@ -227,15 +247,19 @@ class ProjectReader:
                     )
             excluded_names = set(map(canonicalize_name, excluded))
         wanted = [text for text in declared.requirements if name_in(text) not in excluded_names]
-        binding = Packages(requirements=tuple(wanted), overrides=settings.overrides)
+        binding = Packages(requirements=tuple(wanted), overrides=overrides)
         self._require_up_to_date(lock, locked, binding)
+        locked += settings.for_installing()
         return locked + Packages(
             requirements=tuple(text for text in wanted if not Requirement(text).url),
             python=declared.python,
-            overrides=settings.overrides,
-            config_settings=settings.config_settings,
+            overrides=overrides,
             files=declared.files,
         )
+
+    def _uv_settings(self, file: TomlFile) -> UvSettings:
+        """Returns the settings with which `uv sync` would run for a pyproject.toml."""
+        return UvSettings(file.path.parent, workspace_of(file), for_pip=False)
 
     def _default_groups(self, file: TomlFile) -> list[str]:
         """Returns the groups that uv installs by default. `dev` has no place in an image."""
@@ -246,13 +270,13 @@ class ProjectReader:
             raise TypeError("default-groups is neither a list nor 'all'")
         return [name for name in groups if name != "dev"]
 
-    def _other_indexes(self, folder: Path, declared: Packages) -> Packages:
-        """Returns the indexes that the folder's pyproject.toml names for PDM."""
+    def _other_settings(self, folder: Path, declared: Packages) -> Packages:
+        """Returns the settings that the folder's pyproject.toml has for PDM."""
         if not (folder / "pyproject.toml").is_file():
             return Packages()
         file = read_toml(folder / "pyproject.toml")
         with file.well_formed():
-            return pdm_indexes(file, list(map(name_in, declared.requirements)))
+            return pdm_settings(file, list(map(name_in, declared.requirements)))
 
     def _read_members(self, root: TomlFile, extras: Sequence[str], images: Images) -> Packages:
         """Returns all members of a workspace and what they need, with the extras that each has."""

@@ -22,9 +22,14 @@ from imagesmith.config.packages import (
 )
 from imagesmith.config.requirements_file import RequirementsReader, with_marker
 from imagesmith.config.toml_file import TomlFile, read_toml
-from imagesmith.config.uv_settings import index_entry
+from imagesmith.config.tool_settings import refuse_other_keys
+from imagesmith.config.uv_settings import UvSettings, index_entry
 from imagesmith.model.errors import InputError
 from imagesmith.model.versions import numbers
+
+_SOURCE_KEYS = """
+    branch editable extra git group index marker package path rev subdirectory tag url workspace
+"""
 
 
 def declares_dependencies(file: TomlFile) -> bool:
@@ -85,7 +90,9 @@ def location_of(source: Any, folder: Path) -> str:
         location = f"git+{source['git'].removeprefix('git+')}@{revision}".rstrip("@")
         location = standard_git_address(location)
     else:
-        location = source.get("url") or str(folder.resolve() / source["path"])
+        location = source.get("url") or str(
+            folder.resolve() / (source.get("file") or source["path"])
+        )
     if "subdirectory" in source:
         location += f"#subdirectory={source['subdirectory']}"
     return location
@@ -104,12 +111,20 @@ class Images:
 class Pyproject:
     """Reads the requirements of one project, with uv's sources."""
 
-    def __init__(self, file: TomlFile, reader: RequirementsReader, images: Images) -> None:
+    def __init__(
+        self,
+        file: TomlFile,
+        reader: RequirementsReader,
+        images: Images,
+        settings: UvSettings | None = None,
+    ) -> None:
+        """`settings` are those of the project that is installed, which may turn sources off."""
+        self._settings = settings
         self._file = file
         self._reader = reader
         self._images = images
         self._name = "" if is_bare_workspace(file) else local_package(file).name
-        self.workspace = _workspace_of(file)
+        self.workspace = workspace_of(file)
         self._taken_extras: set[str] = set()
         self._taken_groups: set[str] = set()
 
@@ -141,6 +156,13 @@ class Pyproject:
                 packages += self._with_sources(requirement, text)
         if python := str(SpecifierSet(project.get("requires-python", ""))):
             packages += Packages(python=(python,))
+        return packages
+
+    def with_sources(self, texts: list[str]) -> Packages:
+        """Reads more requirements, such as overrides, with the project's sources."""
+        packages = Packages()
+        for text in texts:
+            packages += self._with_sources(Requirement(text), text)
         return packages
 
     def _with_dynamic(self, texts: list[str], *keys: str) -> list[str]:
@@ -265,12 +287,16 @@ class Pyproject:
 
     def _source_of(self, name: str, python: str) -> tuple[TomlFile, Any]:
         """Returns the file with a package's first source that applies, and that source or None."""
+        if self._settings and self._settings.ignores_sources_of(name):
+            return self._file, None
         for file in (self._file, self.workspace):
             for key, sources in file.table("tool", "uv", "sources").items():
                 if canonicalize_name(key) != name:
                     continue
                 for source in [sources] if isinstance(sources, dict) else sources:
                     if self._source_applies(source, python):
+                        keys = [key for key in source if source[key] is not False]
+                        refuse_other_keys(file, keys, _SOURCE_KEYS.split(), "uv")
                         return file, source
         return self._file, None
 
@@ -313,7 +339,7 @@ def _can_have_a_marker(source: Any) -> bool:
     return str(source.get("path", "")).endswith((".whl", ".tar.gz", ".zip"))
 
 
-def _workspace_of(file: TomlFile) -> TomlFile:
+def workspace_of(file: TomlFile) -> TomlFile:
     """Returns the pyproject.toml at the root of the project's uv workspace, or else `file`."""
     folder = file.path.parent.resolve()
     root = workspace_root(folder)

@@ -32,8 +32,8 @@ _WITH_LOCATION = re.compile(
     rf"(?P<location>.+?)(?P<last_extras>{_EXTRAS})?(?:\s*(?P<marker>(?<=\s);.*|;\s.*))?"
 )
 _EGG = re.compile(rf"[#&]egg=({_NAME})({_EXTRAS})?[^&]*")
-# These change nothing: a lock takes a wheel wherever there is one, and builds as it must.
-_IGNORED_OPTIONS = {"prefer_binary", "features_enabled"}
+_IGNORED_OPTIONS = {"features_enabled"}  # it changes how pip works, and no package
+_RELEASE_CONTROL = re.compile(r"(?:^|\s)--(all-releases|only-final)[=\s]\s*(\S+)")
 _NO_ISOLATION = re.compile(r"(^|\s)--no-build-isolation\b")
 _CONFIG_SETTING = re.compile(
     r"""\s(?:--config-settings?[=\s]|-C)\s*((?:"[^"]*"|'[^']*'|[^\s"'])+)"""
@@ -118,10 +118,13 @@ class RequirementsReader:
         line = re.sub(r"\$\{(\w+)\}", _variable_value, line)
         settings = [shlex.split(word)[0] for word in _CONFIG_SETTING.findall(line)]
         line = _CONFIG_SETTING.sub("", line)
+        release_flags = _release_flags(line)
+        line = _RELEASE_CONTROL.sub("", line)
         text, options = _split_options(_NO_ISOLATION.sub("", line).strip())
         hashes = checked_hashes(options.pop("hashes", ()))
         if options.pop("require_hashes", False) or hashes:
             check.is_on = True
+        prefers_wheels = options.pop("prefer_binary", False)
         packages = Packages()
         for requirement_text in filter(None, [text, *options.pop("editables", ())]):
             required, is_folder = self._read_requirement(requirement_text, folder)
@@ -140,8 +143,12 @@ class RequirementsReader:
                 constraints=packages.requirements, listed_hashes=packages.listed_hashes
             )
         packages += self._take_includes(options, folder, constrains)
+        if text and options.keys() & {"index_url", "extra_index_urls", "find_links"}:
+            notice = f"{place}: pip would pass over an index after a requirement. It is used."
+            packages += Packages(notices=(notice,), keeps_pypi=True)
         packages += self._take_indexes(options, folder)
-        return packages + Packages(uv_flags=_uv_flags(options))
+        flags = (*_uv_flags(options), *release_flags)
+        return packages + Packages(uv_flags=flags, prefers_wheels=prefers_wheels)
 
     def _take_includes(self, options: dict[str, Any], folder: Path, constrains: bool) -> Packages:
         """Removes -r and -c from `options`, and reads the files that they name."""
@@ -298,7 +305,7 @@ def _split_options(line: str) -> tuple[str, dict[str, Any]]:
     try:
         text, parsed, other_words = pip.get_line_parser()(line)
     except (pip.OptionParsingError, ValueError):
-        raise ValueError("pip has no such option") from None
+        raise ValueError("it has an option that imagesmith cannot follow") from None
     options = {name: value for name, value in vars(parsed).items() if value}
     for kind in options.keys() & {"requirements", "constraints", "editables"}:
         options[kind][-1] = " ".join([options[kind][-1], *other_words])  # a path may have spaces
@@ -313,6 +320,19 @@ def _require_known_scheme(address: str) -> None:
     scheme = address.partition("://")[0]
     if scheme not in ("http", "https", "git+http", "git+https", "git+ssh", "git+file"):
         raise ValueError(f"{scheme} addresses cannot be locked; use https, git+https or git+ssh")
+
+
+def _release_flags(line: str) -> list[str]:
+    """Translates --all-releases and --only-final, which the parser lacks, to uv's flags."""
+    flags = []
+    for option, names in _RELEASE_CONTROL.findall(line):
+        mode = "allow" if option == "all-releases" else "disallow"
+        for name in names.split(","):
+            if name == ":all:":
+                flags.append(f"--prerelease={mode}")
+            else:
+                flags.append(f"--prerelease-package={name_in(name)}={mode}")
+    return flags
 
 
 def _uv_flags(options: dict[str, Any]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Reads a TOML file, and finds the line of a value for errors."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +37,11 @@ class TomlFile:
             return str(self.path)
         line = self.text.count("\n", 0, position) + 1
         return f"{self.path}:{line}"
+
+    def place_of_key(self, key: str) -> str:
+        """Returns PATH:LINE for the first line that sets `key`, or starts a table of that name."""
+        match = re.search(rf"(?<![\w-]){re.escape(key)}[\"']?[ \t]*[=\].]", self.text)
+        return self.place_of(match[0] if match else key)
 
     @contextmanager
     def well_formed(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from dataclasses import astuple
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -35,7 +36,7 @@ def settings_of(files: Packages) -> str | None:
         indexes.append((_address_hash(index.url), index.packages, index.explicit))
     exact_lines = [noted(text) for text in files.locked + files.overrides]
     folder_names = sorted(package.name for package in files.folders)
-    settings = [
+    settings: list[object] = [
         exact_lines,
         files.hashes,
         indexes,
@@ -47,6 +48,10 @@ def settings_of(files: Packages) -> str | None:
     settings += [listed.hashes for listed in files.listed_hashes if not listed.is_all_sha256]
     settings += files.uv_settings
     settings += [_address_hash(index.url) for index in files.indexes if index.priority == "low"]
+    settings += [*files.uv_tables, *map(astuple, files.torch_folders), *files.build_constraints]
+    settings += [noted(text) + package for package, text, _ in files.build_tools]
+    settings += [limit for _, limit in files.upload_limits]
+    settings += filter(None, [files.index_strategy, files.prefers_wheels])
     return digest_of(settings) if any(settings) else None
 
 

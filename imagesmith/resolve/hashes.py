@@ -52,6 +52,8 @@ class HashRules:
                 continue
             for listed in self._lists_for(package.name, package.version):
                 hashes = {f"sha256:{file.sha256}" for file in package.files}
+                if package.stub:  # the user's files list the stub, and not the wheel behind it
+                    hashes = {f"sha256:{package.stub}"}
                 if listed.is_all_sha256 and not hashes <= set(listed.hashes):
                     return False
         return True

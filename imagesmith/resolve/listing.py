@@ -52,7 +52,9 @@ def _read_page(url: str, network: Network) -> list[ListedFile]:
         return [ListedFile(file.name, file.as_uri()) for file in sorted(path.glob("*"))]
     with http_client(network) as client:
         reply = client.get(without_login(url), headers=_ACCEPT, auth=network.login_for(url))
-    if reply.status_code == 404:
+    # PyTorch's index is a bucket of files, which answers 403 for a package that it lacks.
+    is_on_torch_index = url.startswith(f"{network.torch_index}/")
+    if reply.status_code == 404 or (reply.status_code == 403 and is_on_torch_index):
         return []
     if "json" not in reply.raise_for_status().headers.get("Content-Type", ""):
         return _links_in(reply.text, str(reply.url))

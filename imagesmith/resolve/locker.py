@@ -14,6 +14,7 @@ from imagesmith.model.versions import numbers
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve import sources
 from imagesmith.resolve.asked import digest_of, noted
+from imagesmith.resolve.build_tools import BuildTools, build_tools_of
 from imagesmith.resolve.cell import Cell, PinnedStack, Plan
 from imagesmith.resolve.local import local_sources
 from imagesmith.resolve.lockfile import (
@@ -29,7 +30,6 @@ from imagesmith.resolve.lockfile import (
 from imagesmith.resolve.needs import Compiles
 from imagesmith.resolve.requirements import Requirements, requirements_of
 from imagesmith.resolve.session import Session, index_pins, pins_of
-from imagesmith.resolve.source_package import SourcePackage
 from imagesmith.resolve.stacks import StackRequest, as_package
 from imagesmith.resolve.uv import Target
 
@@ -124,8 +124,8 @@ class Locker:
         compilers = self._compiler_stack(cell, requirements, image, target)
         folders = local_sources(cell.extras)
         tools = {}
-        for name, build_requires in _build_requirements(image, folders).items():
-            tools[name] = self._tool_stack(f"{cell.stack}+{name}", build_requires, image, target)
+        for name, wanted in build_tools_of(image, folders, cell.extras.packages).items():
+            tools[name] = self._tool_stack(f"{cell.stack}+{name}", wanted, image, target)
         compiles = {name: source.compiles for name, source in folders.items()}
         return Pins(image, python, environments, uv, compilers, tools, compiles)
 
@@ -209,9 +209,7 @@ class Locker:
         )
         return self._locked_stack(request, resolve)
 
-    def _tool_stack(
-        self, name: str, build_requires: Sequence[str], image: Stack, target: Target
-    ) -> Stack:
+    def _tool_stack(self, name: str, tools: BuildTools, image: Stack, target: Target) -> Stack:
         """Locks what one source package is built with. The image's versions serve if they can."""
 
         def resolve() -> list[Package]:
@@ -226,15 +224,20 @@ class Locker:
             )
             in_image = pins_of(small)
             try:
-                resolved = self._session.uv.resolve(build_requires, for_tools, in_image)
+                resolved = self._session.uv.resolve(
+                    tools.requirements, for_tools, [*in_image, *tools.constraints]
+                )
             except UnsatisfiableError:
-                resolved = self._session.uv.resolve(build_requires, for_tools)
+                resolved = self._session.uv.resolve(
+                    tools.requirements, for_tools, tools.constraints
+                )
             missing = [p for p in resolved.values() if f"{p.name}=={p.version}" not in in_image]
             return [as_package(package, "build") for package in missing]
 
-        requirements = [noted(text) for text in build_requires]
+        requirements = [noted(text) for text in tools.requirements]
+        constraints = [noted(text) for text in tools.constraints]
         image_digest = digest_of(pins_of(image.packages))
-        request = StackRequest(name, target, self.network, requirements, [], image_digest)
+        request = StackRequest(name, target, self.network, requirements, constraints, image_digest)
         return self._locked_stack(request, resolve)
 
     def _locked_stack(self, request: StackRequest, resolve: Callable[[], list[Package]]) -> Stack:
@@ -251,19 +254,6 @@ class Locker:
         """Writes a stack to the lock, unless the lock has that stack already."""
         if self.lock.get(lambda lock: lock.stacks, pinned.key) != pinned.stack:
             self.lock.put(lambda lock: lock.stacks, pinned.key, pinned.stack)
-
-
-def _build_requirements(
-    image: Stack, folders: Mapping[str, SourcePackage]
-) -> dict[str, Sequence[str]]:
-    """Returns the build requirements of each source package and folder of an image, by name."""
-    by_name: dict[str, Sequence[str]] = {}
-    for package in image.packages:
-        if package.layer == "built":
-            by_name[package.name] = package.build_requires or []
-    for name, source in folders.items():
-        by_name[name] = source.build_requires
-    return by_name
 
 
 def _beside(present: Sequence[Package], target: Target) -> Target:

@@ -55,6 +55,7 @@ class Package(_Strict):
     layer: Layer
     torch_index: Word | None = None  # the folder of PyTorch's index that has it, such as cu126
     origin: Origin | None = None
+    stub: Sha256 | None = None  # of the source archive that named the index of this wheel
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     subdirectory: Annotated[str, Field(pattern=r"^[\w./ -]+$")] | None = None
     compiles: Compiles | None = None

@@ -121,7 +121,9 @@ def _read_pkg_info(folder: Path) -> Metadata | None:
     top = PathDistribution(folder)
     # From format 2.2 on, a file with no requirements means that the package has none.
     has_requirements = bool(top.metadata.get_all("Requires-Dist"))
-    if has_requirements or Version(top.metadata["Metadata-Version"]) >= Version("2.2"):
+    # A stub has nothing but its wheel's metadata, and a pyproject.toml.
+    is_stub = {path.name for path in folder.iterdir()} <= {"PKG-INFO", "pyproject.toml"}
+    if has_requirements or is_stub or Version(top.metadata["Metadata-Version"]) >= Version("2.2"):
         return Metadata(top.name, top.version, tuple(top.requires or ()))
     for egg_info in (*folder.glob("*.egg-info"), *folder.glob("*/*.egg-info")):
         if canonicalize_name(egg_info.stem) == canonicalize_name(top.name):

@@ -49,7 +49,9 @@ def search_order(files: Packages, network: Network) -> list[ExtraIndex]:
 
 
 def looks_in_every_index(files: Packages, network: Network) -> bool:
-    """Returns True if one of pip's indexes is in use: pip does not stop at the first index."""
+    """Returns True if uv must not stop at the first index that has a name, as pip does not."""
+    if files.index_strategy or any(folder.is_searched for folder in files.torch_folders):
+        return True
     return any(not index.comes_first for index in search_order(files, network))
 
 
@@ -59,10 +61,14 @@ def binding_owners(
     """Returns the owners that are the only source of their packages.
 
     An extra index in a requirements file is only preferred: as with pip, a version that it lacks
-    may come from the main index.
+    may come from the main index. So is a project's own index, if its `index-strategy` says so.
     """
+    binding = list(network.searched)
+    if files.index_strategy:
+        of_project = {index.url.rstrip("/") for index in files.indexes}
+        binding = [index for index in binding if index.url.rstrip("/") not in of_project]
     owners = owners_of(names, files, network)
-    return {name: owner for name, owner in owners.items() if owner in network.searched}
+    return {name: owner for name, owner in owners.items() if owner in binding}
 
 
 def misplaced(
@@ -134,8 +140,8 @@ def _record_of(stack: Stack, files: Packages, network: Network) -> Path:
 
 
 def _is_searched_for(package: Package) -> bool:
-    """Returns False for a package that comes from an address, a file, git or PyTorch's index."""
-    return package.origin in (None, "index") and not package.torch_index
+    """Returns False for a package that comes from an address, git, a stub or PyTorch's index."""
+    return package.origin in (None, "index") and not (package.torch_index or package.stub)
 
 
 def _owner_of(name: str, indexes: list[ExtraIndex], network: Network) -> ExtraIndex | None:

@@ -1,10 +1,12 @@
 """What imagesmith itself asks the indexes for, on behalf of a cell. Pure."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
+from imagesmith.config.packages import Packages, name_in
 from imagesmith.frameworks.recipe import toolkit_wheels
 from imagesmith.frameworks.torch import source_build
 from imagesmith.model.packages import component
@@ -30,6 +32,7 @@ _PARTS = {
     "nvrtc": "cuda-nvrtc",
     "nvvm": "nvvm",
 }
+_PRERELEASE_OF_TORCH = re.compile(r"/torch-[\d.]+(dev|a|b|rc)\d")
 _BUILD_TOOLS = ("ninja", "packaging", "setuptools", "wheel")
 _CONDA_NVCC = ("cuda-cccl", "cuda-cudart-dev", "cuda-nvcc-impl")
 
@@ -112,12 +115,22 @@ def _framework_requirements(cell: Cell) -> list[str]:
     for recipe, build in cell.recipes:
         requirements += recipe.requirements(build)
         pinned.update(recipe.pinned_libraries(build))
+    if cell.needs.own_torch and _may_have_a_nightly(cell.extras.packages):
+        # A nightly comes before the release whose number it has, so no pin of that fits it.
+        requirements = ["torch" if name_in(text) == "torch" else text for text in requirements]
     if not pinned:
         return requirements
     freed = []
     for text in requirements:
         freed += _without_versions_of(pinned, text, cell.axes.cuda)
     return freed
+
+
+def _may_have_a_nightly(files: Packages) -> bool:
+    """Returns True if the files name PyTorch's nightlies, or the address of a pre-release."""
+    if any(folder.has_prereleases for folder in files.torch_folders):
+        return True
+    return any(_PRERELEASE_OF_TORCH.search(address) for address in files.addresses)
 
 
 def _without_versions_of(libraries: set[str], text: str, cuda: str) -> list[str]:

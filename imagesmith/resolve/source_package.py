@@ -5,7 +5,7 @@ import tarfile
 import tomllib
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -42,7 +42,7 @@ def read_archive(name: str, archive: Path, subdirectory: str | None) -> SourcePa
     root = subdirectory or "."
     file_names = []
     build_files = {}
-    try:
+    with _unpacking(name, archive):
         for member, read in _archive_members(archive):
             path = PurePosixPath(*PurePosixPath(member).parts[1:])  # without the top folder
             if not path.is_relative_to(root):
@@ -51,10 +51,18 @@ def read_archive(name: str, archive: Path, subdirectory: str | None) -> SourcePa
             file_names.append(file_name)
             if _BUILD_FILE.fullmatch(file_name):
                 build_files[file_name] = read()
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
-        message = f"The source of {name}, {archive.name}, cannot be unpacked: {error}."
-        raise UnsatisfiableError(message, "Use another release of it.", "unresolvable") from None
     return _describe_build(name, file_names, build_files)
+
+
+def top_files(name: str, archive: Path, wanted: Collection[str]) -> dict[str, bytes]:
+    """Returns the `wanted` files of an archive, whether it has a top folder or not."""
+    files = {}
+    with _unpacking(name, archive):
+        for member, read in _archive_members(archive):
+            path = PurePosixPath(member)
+            if len(path.parts) <= 2 and path.name in wanted:
+                files[path.name] = read()
+    return files
 
 
 def read_folder(name: str, files: Mapping[str, Path]) -> SourcePackage:
@@ -64,6 +72,16 @@ def read_folder(name: str, files: Mapping[str, Path]) -> SourcePackage:
         if _BUILD_FILE.fullmatch(file_name) and path.is_file():
             build_files[file_name] = path.read_bytes()
     return _describe_build(name, files, build_files)
+
+
+@contextmanager
+def _unpacking(name: str, archive: Path) -> Iterator[None]:
+    """Turns the errors of a damaged archive into an error that names its package."""
+    try:
+        yield
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+        message = f"The source of {name}, {archive.name}, cannot be unpacked: {error}."
+        raise UnsatisfiableError(message, "Use another release of it.", "unresolvable") from None
 
 
 def _archive_members(archive: Path) -> Iterator[tuple[str, Callable[[], bytes]]]:

@@ -112,6 +112,7 @@ def as_package(resolved: Resolved, layer: Layer) -> Package:
         layer=layer,
         torch_index=resolved.torch_index,
         origin=resolved.origin,
+        stub=resolved.stub,
         commit=resolved.commit,
         subdirectory=resolved.subdirectory,
         files=list(resolved.files.values()),

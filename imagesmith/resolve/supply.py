@@ -44,7 +44,7 @@ def _look_up_on_indexes(packages: Sequence[Package], target: Target, uv: Uv) -> 
     if not on_index:
         return {}
     sources = tuple(p.name for p in on_index if not p.files[0].name.endswith(".whl"))
-    files = replace(target.files, overrides=(), uv_flags=(), uv_settings=())
+    files = replace(target.files, overrides=(), uv_flags=(), uv_settings=(), uv_tables=())
     alone = replace(target, dependencies=False, from_source=sources, supplied=(), files=files)
     return uv.resolve(pins_of(on_index), alone)
 

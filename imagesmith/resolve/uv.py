@@ -3,14 +3,18 @@
 import re
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
 from imagesmith._util.addresses import masked
-from imagesmith._util.index_settings import ExtraIndex
+from imagesmith._util.index_settings import ExtraIndex, with_login
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
 from imagesmith.config.indexes import TORCH_FAMILY
@@ -18,7 +22,7 @@ from imagesmith.config.packages import Index, Packages, name_in, split_extras
 from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import AMD64, Platform
 from imagesmith.model.versions import numbers
-from imagesmith.resolve import owners
+from imagesmith.resolve import owners, torch_index, wheel_stubs
 from imagesmith.resolve.fetch import fetch_commit, fetch_file, file_sha256
 from imagesmith.resolve.hashes import HashRules
 from imagesmith.resolve.lockfile import LockedFile, Origin, git_archive_name
@@ -54,6 +58,11 @@ class Target:
             return set()
         return {*TORCH_FAMILY, *self.files.from_torch_index}
 
+    def left_as_source(self, package: "Resolved") -> bool:
+        """Returns True if uv took a source archive from an index, and imagesmith asked for none."""
+        is_from_an_index = package.origin in (None, "index")
+        return package.is_source and is_from_an_index and package.name not in self.from_source
+
     @cached_property
     def hash_rules(self) -> HashRules:
         """Returns the hashes that the user's files list for this Python and platform."""
@@ -73,6 +82,7 @@ class Resolved:
     commit: str | None = None
     subdirectory: str | None = None
     is_folder: bool = False
+    stub: str | None = None  # the SHA-256 of the archive that led to this wheel
 
     @property
     def is_source(self) -> bool:
@@ -98,7 +108,33 @@ def resolve(
 
     A constraint limits the version of a package, but does not ask for the package.
     """
-    if target.wheelhouse or not owners.looks_in_every_index(target.files, network):
+    if target.wheelhouse:
+        return _resolve(requirements, target, network, constraints)
+
+    def ask(target: Target, pins: Sequence[str] = ()) -> list[Resolved]:
+        """Resolves for a changed target, with more requirements."""
+
+        def ask_with(files: Packages) -> list[Resolved]:
+            with_files = replace(target, files=files)
+            return _resolve_from_owners([*requirements, *pins], with_files, network, constraints)
+
+        return torch_index.resolve_with_ties(ask_with, requirements, target.files, network)
+
+    packages = ask(target)
+    if target.files.prefers_wheels and target.dependencies:
+        for name in [package.name for package in packages if target.left_as_source(package)]:
+            with suppress(UnsatisfiableError):
+                as_wheel = replace(target, flags=(*target.flags, f"--only-binary={name}"))
+                packages = ask(as_wheel)
+                target = as_wheel
+    return wheel_stubs.with_real_wheels(packages, ask, target, network)
+
+
+def _resolve_from_owners(
+    requirements: Sequence[str], target: Target, network: Network, constraints: Sequence[str]
+) -> list[Resolved]:
+    """Resolves with each package taken from the index that owns its name."""
+    if not owners.looks_in_every_index(target.files, network):
         return _resolve(requirements, target, network, constraints)
     # uv may now pass over the index that owns a name, so such packages are tied to their owners.
     names = {name_in(text) for text in requirements if "@" not in text} - target.torch_family
@@ -166,13 +202,15 @@ def _resolve(
     requirements: Sequence[str], target: Target, network: Network, constraints: Sequence[str]
 ) -> list[Resolved]:
     """Runs uv, and finds out which packages come from an index that a build does not use."""
-    run = UvRun(requirements, constraints, target, network)
-    entries = run.packages()
-    # uv ties only direct requirements to an index, so it must be asked for the others too.
     tied = set(target.torch_family)
     for index in target.files.indexes:
         tied.update(index.packages)
-    tied -= set(map(name_in, requirements))
+    overridden = _overridden_and_tied(tied, requirements, target, network, constraints)
+    target = _with_overrides_by_address(overridden, target, network)
+    run = UvRun(requirements, constraints, target, network)
+    entries = run.packages()
+    # uv ties only direct requirements to an index, so it must be asked for the others too.
+    tied -= {*map(name_in, requirements), *overridden}
     indirect = [entry["name"] for entry in entries if entry["name"] in tied]
     if indirect:
         run = UvRun([*requirements, *indirect], constraints, target, network)
@@ -180,13 +218,60 @@ def _resolve(
     elsewhere: set[str] = set()
     if not target.wheelhouse and _may_be_from_elsewhere(entries, target, network):
         elsewhere = run.names_from_other_indexes()
-    return [_read_entry(entry, entry["name"] in elsewhere, target, network) for entry in entries]
+    packages = []
+    for entry in entries:
+        name = entry["name"]
+        packages.append(
+            overridden.get(name) or _read_entry(entry, name in elsewhere, target, network)
+        )
+    return packages
+
+
+def _overridden_and_tied(
+    tied: set[str],
+    requirements: Sequence[str],
+    target: Target,
+    network: Network,
+    constraints: Sequence[str],
+) -> Resolution:
+    """Resolves each package that has both an override and an index of its own, with nothing else.
+
+    `uv pip compile` would forget the index of an overridden package.
+    """
+    files = target.files
+    names = set() if target.wheelhouse else tied - set(target.supplied)
+    overrides = [text for text in files.overrides if name_in(text) in names and "@" not in text]
+    if not overrides:
+        return {}
+    names = set(map(name_in, overrides))
+    ours = [text for text in requirements if text not in files.requirements]
+    wanted = [*overrides, *(text for text in ours if name_in(text) in names)]
+    alone = replace(target, dependencies=False, files=replace(files, overrides=()))
+    return {package.name: package for package in _resolve(wanted, alone, network, constraints)}
+
+
+def _with_overrides_by_address(packages: Resolution, target: Target, network: Network) -> Target:
+    """Returns the target with the overrides of these packages pointing to their files."""
+    if not packages:
+        return target
+    overrides = []
+    for text in target.files.overrides:
+        if name_in(text) in packages:
+            requirement = Requirement(text)
+            address = next(iter(packages[name_in(text)].files))
+            requirement.url = with_login(address, *(network.login_for(address) or ("", "")))
+            requirement.specifier = SpecifierSet()
+            text = str(requirement)
+        overrides.append(text)
+    return replace(target, files=replace(target.files, overrides=tuple(overrides)))
 
 
 def _may_be_from_elsewhere(entries: list[dict[str, Any]], target: Target, network: Network) -> bool:
     """Returns False if all packages surely come from the indexes that a build uses too."""
     others = [index for index in network.searched if index.url not in network.extra_indexes]
-    if target.files.indexes or any(not index.is_local for index in others):
+    if target.files.indexes or target.files.torch_folders:
+        return True
+    if any(not index.is_local for index in others):
         return True
     if not others:
         return False
@@ -211,16 +296,16 @@ def _read_entry(
         )
     archive = entry.get("archive", {})
     origin: Origin | None = None
-    torch_index = None
+    torch_folder = None
     if archive:
         origin = "address" if "url" in archive else "file"
     elif is_elsewhere:
         origin = "index"
     elif name in target.torch_family:
-        torch_index = target.torch_index
+        torch_folder = target.torch_index
     files = _allowed_files(entry, origin, target, network)
     subdirectory = archive.get("subdirectory")
-    return Resolved(name, version, torch_index, files, origin, subdirectory=subdirectory)
+    return Resolved(name, version, torch_folder, files, origin, subdirectory=subdirectory)
 
 
 def _allowed_files(

@@ -16,11 +16,11 @@ from uv import find_uv_bin
 from imagesmith._util import paths, scratch
 from imagesmith._util.addresses import without_login
 from imagesmith._util.index_settings import ExtraIndex
-from imagesmith._util.network import Network
+from imagesmith._util.network import TORCH_INDEX, Network
 from imagesmith.config.packages import Index, name_in, without_address_hashes
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.versions import numbers
-from imagesmith.resolve import owners
+from imagesmith.resolve import owners, torch_index
 from imagesmith.resolve.metadata import REFUSAL, Metadata, guarded_python
 from imagesmith.resolve.uv_errors import failure_of
 
@@ -81,12 +81,17 @@ class UvRun:
     def names_from_other_indexes(self) -> set[str]:
         """Resolves again, and names the packages from an index that a build does not use."""
         network = self.network
-        torch_index = f"{network.torch_index}/{self.target.torch_index}"
-        usual = {_bare_url(url) for url in (network.index, *network.extra_indexes, torch_index)}
+        for_torch = _bare_url(f"{network.torch_index}/{self.target.torch_index}")
+        usual = {_bare_url(url) for url in (network.index, *network.extra_indexes)}
         output = self.compile("requirements.txt", "--emit-index-annotation", "--no-annotate")
         pattern = r"^([\w.-]+)==(?:.*\\\n)*.*\n +# from (\S+)"
         origins = re.findall(pattern, output.text or "", re.MULTILINE)
-        return {name for name, url in origins if _bare_url(url) not in usual}
+        names = set()
+        for name, url in origins:
+            is_torch = name in self.target.torch_family and _bare_url(url) == for_torch
+            if _bare_url(url) not in usual and not is_torch:
+                names.add(name)
+        return names
 
     def compile(self, form: _Format, *flags: str) -> Output:
         """Calls uv once, in a scratch folder that other users cannot read."""
@@ -161,9 +166,13 @@ class UvRun:
             command += ["--offline", "--find-links", str(target.wheelhouse)]
             flags.append("--no-index")
         elif owners.looks_in_every_index(target.files, self.network):
-            command += ["--index-strategy", "unsafe-first-match"]
+            command += ["--index-strategy", target.files.index_strategy or "unsafe-first-match"]
         if not target.dependencies:
             command.append("--no-deps")
+        if "--no-binary=:all:" in flags:  # that is meant for the user's packages, and not for ours
+            own_names = set(map(name_in, (*target.files.requirements, *target.files.locked)))
+            added_names = set(map(name_in, self.requirements)) - own_names - {*target.from_source}
+            flags += [f"--only-binary={name}" for name in sorted(added_names)]
         command += dict.fromkeys(flags)  # uv refuses a flag that is given twice
         command += [f"--no-binary={name}" for name in target.from_source]
         return command
@@ -183,7 +192,7 @@ class UvRun:
                 continue
             placed.update(names)
             lines += ["[[tool.uv.index]]", f'name = "i{number}"', "explicit = true"]
-            lines += _index_lines(index.url, index.flat)
+            lines += self._index_lines(index.url, index.flat)
             sources += [f'{_toml(name)} = {{ index = "i{number}" }}' for name in names]
         return "\n".join([*lines, *sources, ""])
 
@@ -198,9 +207,10 @@ class UvRun:
     def _settings(self) -> str:
         """Returns a uv.toml with the extra indexes, and with what is known of source packages."""
         target = self.target
-        lines = list(target.files.uv_settings)
+        lines = list(dict.fromkeys(target.files.uv_settings))
         if not target.wheelhouse:
             lines += self._index_settings()
+        lines += target.files.uv_tables
         for name in target.from_source:
             lines += ["[[dependency-metadata]]", f'name = "{name}"']
         for metadata in target.metadata.known:
@@ -222,11 +232,25 @@ class UvRun:
                 before.append(index)
             else:
                 after.append(index)
+        for folder in files.torch_folders:
+            if folder.is_searched:
+                after.append(ExtraIndex(torch_index.address_of(folder, network)))
         if after:
             before += [ExtraIndex(network.index), *after]
         lines = [f"find-links = {_toml(links)}"]
         for index in before:
-            lines += ["[[index]]", *_index_lines(index.url, index.flat)]
+            lines += ["[[index]]", *self._index_lines(index.url, index.flat)]
+        return lines
+
+    def _index_lines(self, url: str, is_flat: bool) -> list[str]:
+        """Returns the TOML lines that give an index's address, format and limit on uploads."""
+        lines = [f"url = {_toml(url)}"]
+        if is_flat:
+            lines.append('format = "flat"')
+        for address, limit in self.target.files.upload_limits:
+            on_mirror = address.replace(TORCH_INDEX, self.network.torch_index)
+            if _bare_url(on_mirror) == _bare_url(url):
+                return [*lines, f"exclude-newer = {limit}"]
         return lines
 
 
@@ -248,14 +272,6 @@ def _with_absolute_paths(pylock: str, folder: Path) -> str:
         return f'path = "{os.path.normpath(folder / match[1])}"'
 
     return re.sub(r'\bpath = "(?!/)([^"]*)"', absolute, pylock)
-
-
-def _index_lines(url: str, is_flat: bool) -> list[str]:
-    """Returns the TOML lines that give an index's address and format."""
-    lines = [f"url = {_toml(url)}"]
-    if is_flat:
-        lines.append('format = "flat"')
-    return lines
 
 
 def _metadata_lines(metadata: Metadata) -> list[str]:

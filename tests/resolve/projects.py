@@ -47,7 +47,7 @@ class Project:
         locked = self.lock(**flags)
         assert locked.cells and not locked.errors, [
             each.findings[0].message for each in locked.errors
-        ]
+        ] or locked.excluded[0].reasons[0].message
         stacks = json.loads(self.text)["stacks"]
         (stack,) = [stack for name, stack in stacks.items() if "+" not in name]
         return {package["name"]: package for package in stack["packages"]}

@@ -1,17 +1,13 @@
 """A project gets the packages that uv or pip would install for it. Those tools are the judges."""
 
-import json
 import re
 import shlex
-import subprocess
-import sys
 
 import pytest
-from uv import find_uv_bin
 
 from imagesmith import api
-from imagesmith._util.network import Network
 from tests import wheels
+from tests.resolve.judges import installed_by, locked, restore_uv_lock
 from tests.wheels import pure_source, write_files
 
 pytestmark = pytest.mark.tools
@@ -20,46 +16,9 @@ HEAD = "[project]\nname = 'app'\nversion = '1'\nrequires-python = '>=3.10'\n"
 SETUP = "from setuptools import setup\nsetup(name='app', version='1', install_requires=['right'])"
 
 
-@pytest.fixture
-def uv(project, index):
-    """Runs uv in the project. The main index has `ourcorp` 9.0."""
-    public = index.folders["simple"]
-    for name in ("left", "right", "spare"):
-        wheels.wheel(public, name, "1.0")
-    wheels.wheel(public, "ourcorp", "9.0")
-    wheels.wheel(public, "left", "2.0")
-    wheels.wheel(public, "strict", "1.0", requires=["left<2", "spare"])
-
-    def run(*words):
-        env = Network.from_host().tool_env() | {"UV_NO_CACHE": "1", "UV_PYTHON": sys.executable}
-        env["UV_DEFAULT_INDEX"] = f"{index.address()}/simple"
-        command = [find_uv_bin(), "-q", *words]
-        return subprocess.check_output(command, cwd=project.folder, env=env, text=True)
-
-    return run
-
-
-def installed_by(uv, project):
-    """Returns what `uv sync` installs from indexes and files, and leaves no uv.lock."""
-    uv("sync", "--no-dev", "--no-install-workspace")
-    listed = json.loads(uv("pip", "list", "--format=json", "--python=.venv"))
-    (project.folder / "uv.lock").rename(project.folder.parent / "uv.lock")
-    return {package["name"]: package["version"] for package in listed}
-
-
-def locked(project, **flags):
-    versions = project.versions(**flags)
-    del versions["pip"]
-    return versions
-
-
 def installed_folders(project):
     (cell,) = api.render(project.matrix, arch=80, out=project.folder.parent / "out").cells
     return re.findall(r"build-package /opt/src/(\S+)", (cell.folder / "Dockerfile").read_text())
-
-
-def restore_uv_lock(project):
-    (project.folder.parent / "uv.lock").rename(project.folder / "uv.lock")
 
 
 @pytest.mark.parametrize("file", ["uv.toml", "pyproject.toml"])

@@ -1,5 +1,6 @@
 """What the user's files say of frameworks, CUDA and Python, before any index is asked."""
 
+import re
 from collections.abc import Collection, Iterable
 from functools import cache
 
@@ -15,6 +16,7 @@ from imagesmith.model.finding import Finding
 from imagesmith.model.versions import LATEST, numbers, series, starts_with
 from imagesmith.resolve.needs import Needs
 
+_SUFFIX = re.compile(r"(\.dev|a|b|rc|\+).*")
 USUAL_PYTHON = "3.12"
 PYTHONS = tuple(f"3.{minor}" for minor in range(6, 25))  # some are yet to come
 
@@ -161,11 +163,11 @@ class Stated:
         return runtimes
 
     def _specifier(self, framework: str) -> SpecifierSet:
-        """Returns all limits on a framework's version, without local versions such as +cu126."""
+        """Returns all limits on a framework's version, without endings such as .dev1 or +cu126."""
         clauses = []
         for rule in self._rules:
             if recipes()[framework].is_package(rule.name):
-                clauses += [str(clause).partition("+")[0] for clause in rule.specifier]
+                clauses += [_SUFFIX.sub("", str(clause)) for clause in rule.specifier]
         return SpecifierSet(",".join(clauses))
 
     def _allows_python(self, python: str) -> bool:
