@@ -117,6 +117,10 @@ def _package_versions(inventory: Inventory) -> dict[str, str]:
         is_vendored = "-packages/" in package.site  # another package carries it within itself
         if not is_vendored:
             versions_by_name.setdefault(package.name, set()).add(package.version)
+    python_names = set(versions_by_name)
+    for package in inventory.conda_packages:
+        if package.name not in python_names:
+            versions_by_name.setdefault(package.name, set()).add(package.version)
     return {
         name: ", ".join(sorted(versions, key=numbers))
         for name, versions in versions_by_name.items()

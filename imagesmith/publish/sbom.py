@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from imagesmith.config.conda_request import CONDA_FORGE, UNNAMED
 from imagesmith.engine.interface import Engine
 from imagesmith.model.labels import BASE_DIGEST_LABEL, BASE_NAME_LABEL, CELL_LABEL, VERSION_LABEL
 from imagesmith.oci.image import Image
@@ -17,7 +18,7 @@ _WHEEL = re.compile(r"^([\w.-]+)==(\S+)((?: \\\n +--hash=sha256:[0-9a-f]{64})+)"
 _COMMIT = re.compile(r"^([\w.-]+)==(\S+) # commit ([0-9a-f]+)$", re.MULTILINE)
 _DPKG_FIELD = re.compile(r"^(Package|Status|Version|Architecture|Source): (.*)$", re.MULTILINE)
 _CONDA = re.compile(
-    r"^([0-9a-f]{64})  ([\w-]+)/(\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)$", re.MULTILINE
+    r"^([0-9a-f]{64})  (?:(\S+)/)?([\w-]+)/(\S+)-(\S+)-(\S+?)\.(?:conda|tar\.bz2)$", re.MULTILINE
 )
 
 
@@ -73,8 +74,11 @@ def _python_components(text: str) -> list[dict[str, Any]]:
 def _conda_components(text: str) -> list[dict[str, Any]]:
     """Returns a component for each conda package whose checksum is in the text."""
     components = []
-    for digest, subdir, package, version, build in _CONDA.findall(text):
-        qualifiers = f"build={quote(build)}&channel=conda-forge&subdir={subdir}"
+    for digest, channel, subdir, package, version, build in _CONDA.findall(text):
+        qualifiers = f"build={quote(build)}"
+        if not channel.startswith(UNNAMED):
+            qualifiers += f"&channel={channel or CONDA_FORGE}"
+        qualifiers += f"&subdir={subdir}"
         purl = f"pkg:conda/{package}@{quote(version)}?{qualifiers}"
         components.append(_component(package, version, purl, digest))
     return components

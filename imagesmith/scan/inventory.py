@@ -24,7 +24,7 @@ from imagesmith.scan.names import (
     site_of,
     why_unused,
 )
-from imagesmith.scan.packages import Package, read_packages
+from imagesmith.scan.packages import Package, read_conda_packages, read_packages
 from imagesmith.scan.symbols import framework_behind
 from imagesmith.scan.tree import Tree
 
@@ -38,7 +38,7 @@ class File:
     path: str
     package: str
     binary: Binary
-    is_in_package: bool = False  # it is in a Python package; or else `package` is its folder
+    is_in_package: bool = False  # in a Python package; or else `package` is conda's, or its folder
 
     @cached_property
     def library(self) -> str:
@@ -56,13 +56,18 @@ class File:
         return framework_facts(self.framework) if self.framework else library_facts(self.package)
 
     @property
+    def has_named_package(self) -> bool:
+        """Returns True if the file belongs to a Python package or to a conda package."""
+        return self.is_in_package or self.package != dirname(self.path)
+
+    @property
     def label(self) -> str:
-        """Returns the file's name in a message: its Python package, if any, and its path."""
-        return f"{self.package}: {self.path}" if self.is_in_package else self.path
+        """Returns the file's name in a message: its package, if any, and its path."""
+        return f"{self.package}: {self.path}" if self.has_named_package else self.path
 
     def finding(self, code: str, statement: str, remedy: str) -> Finding:
         """Returns a finding about this file. The message is the file's label, then `statement`."""
-        package = self.package if self.is_in_package else ""
+        package = self.package if self.has_named_package else ""
         return Finding(
             code,
             f"{self.label} {statement}",
@@ -117,6 +122,7 @@ class Inventory:
         self.platform = platform or tree.platform
         self.nodes = dict(tree.files())
         self.packages = read_packages(self.nodes.items())
+        self.conda_packages = read_conda_packages(self.nodes.items())
         files_by_node = self._files_by_node()
         self.files = list(files_by_node.values())
         self.by_name = self._files_by_name(files_by_node)
@@ -130,6 +136,7 @@ class Inventory:
         Of several such paths, a path that a package lists is preferred, and an unused path is not.
         """
         owners = _owners_by_path(self.packages, self.nodes)
+        conda_owners = _owners_by_path(self.conda_packages, self.nodes)
         files: dict[Node, File] = {}
         for path, listed_node in self.nodes.items():
             node = _follow_link_to_cache(self.tree, path, listed_node)
@@ -139,6 +146,8 @@ class Inventory:
             if not earlier or path in owners or why_unused(earlier.path):
                 package = owners.get(path) or _guess_package(path)
                 is_in_package = path in owners or bool(site_of(path))
+                if not is_in_package:
+                    package = conda_owners.get(path, package)
                 files[node] = File(path, package, node.binary, is_in_package)
         return files
 
@@ -180,7 +189,7 @@ class Inventory:
     @cached_property
     def _has_runtime(self) -> bool:
         """Returns True if the tree has Python packages, a framework or NVIDIA's libraries."""
-        if self.packages:
+        if self.packages or self.conda_packages:
             return True
         return any(file.site or file.framework or is_nvidia(file.library) for file in self.files)
 

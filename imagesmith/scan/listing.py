@@ -1,5 +1,6 @@
 """What a scan keeps of each file in a folder, an archive or a layer."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ MAX_FILES = 2_000_000
 MAX_PATH, MAX_DEPTH = 4096, 200
 VERSION_FILE = "torch/version.py"  # other packages choose their binaries by the CUDA in it
 INTERPRETER = re.compile(r"(^|/)(bin/python3|bin/python3\.\d+m?|platform-python)$")
+CONDA_RECORD = re.compile(r"(^|/)conda-meta/[^/]+-[^/-]+-[^/-]+\.json$")
 _HEADERS = ("Name:", "Version:", "Requires-Dist:")
 _MAX_TEXT = 32 << 20
 _NEVER_CODE = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".json", ".txt", ".md", ".html", ".gz")
@@ -84,6 +86,8 @@ class Listing:
 
 def is_worth_opening(path: str) -> bool:
     """Returns True if a file may hold GPU code or needed metadata, as far as its name shows."""
+    if path.endswith(".json"):
+        return bool(CONDA_RECORD.search(path))
     return not path.endswith(_NEVER_CODE) or path.endswith(VERSION_FILE) or _is_top_module(path)
 
 
@@ -99,6 +103,8 @@ def read_node(source: Source, size: int, path: str) -> Node:
     if path.endswith((".dist-info/METADATA", ".egg-info/PKG-INFO", ".egg-info")):
         headers = takewhile(bool, _lines(source, min(size, 1 << 18)))  # up to the first empty line
         return Node("file", lines=tuple(line for line in headers if line.startswith(_HEADERS)))
+    if CONDA_RECORD.search(path):
+        return Node("file", lines=_conda_paths(source, size))
     if path.endswith(VERSION_FILE):
         lines = _lines(source, min(size, 1 << 12))
         return Node("file", lines=tuple(line for line in lines if line.startswith("cuda")))
@@ -123,6 +129,15 @@ def _record_lines(source: Source, size: int) -> tuple[str, ...]:
         if is_worth_opening(path):
             lines.append(f"{path},{columns[-1]}")
     return tuple(lines)
+
+
+def _conda_paths(source: Source, size: int) -> tuple[str, ...]:
+    """Returns the paths in conda's record of a package that are worth opening."""
+    try:
+        paths = json.loads(source.read(min(size, _MAX_TEXT)))["files"]
+        return tuple(filter(is_worth_opening, paths))
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return ()  # its files are then known by their folders
 
 
 def unreadable(problem: str, size: int = 0) -> Node:

@@ -1,11 +1,11 @@
-"""The Python packages of a tree, from their metadata. Pure."""
+"""The Python and conda packages of a tree, from their metadata. Pure."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from posixpath import basename, dirname, join, normpath
 
 from imagesmith.model.packages import package_name
-from imagesmith.scan.listing import Node
+from imagesmith.scan.listing import CONDA_RECORD, Node
 from imagesmith.scan.names import is_example, why_unused
 
 
@@ -36,6 +36,18 @@ def read_packages(entries: Iterable[tuple[str, Node]]) -> list[Package]:
         else:
             _add_version_and_requirements(package, node.lines)
     return list(by_folder.values())
+
+
+def read_conda_packages(entries: Iterable[tuple[str, Node]]) -> list[Package]:
+    """Returns the packages that a tree's conda-meta folders record. `site` is their prefix."""
+    packages = []
+    for path, node in entries:
+        if path.endswith(".json") and CONDA_RECORD.search(path) and not why_unused(path):
+            name, version, _ = basename(path).rsplit("-", 2)
+            prefix = dirname(dirname(path))
+            sizes: dict[str, int | None] = {join(prefix, line): None for line in node.lines}
+            packages.append(Package(package_name(name), prefix, version, sizes=sizes))
+    return packages
 
 
 def _add_file_sizes(package: Package, record_lines: Iterable[str]) -> None:

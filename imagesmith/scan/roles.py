@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from posixpath import basename
+from posixpath import basename, dirname
 
 from imagesmith.compat.archs import generation_of
 from imagesmith.model.arch import split_target
@@ -62,7 +62,10 @@ class Roles:
         """
         skipped: Skipped = {}
         for file in self._inventory.files:
-            if package_name(file.package) in self._waived or file.framework in self._waived:
+            names = {package_name(file.package), file.framework}
+            if not file.is_in_package:  # such a file can be waived by its folder too
+                names.add(package_name(dirname(file.path)))
+            if not names.isdisjoint(self._waived):
                 skipped[file] = SkipReason("it is waived")
             elif reason := _never_loaded(self._inventory, file, arch):
                 skipped[file] = reason

@@ -100,7 +100,7 @@ def _unusable_finding(file: File, statement: str, remedy: str) -> Finding:
         f"{name} {statement}",
         f"{remedy} If you do not use it, pass --waive {PACKAGE_WAIVER}{name}.",
         subject=name,
-        package=file.package if file.is_in_package else "",
+        package=file.package if file.has_named_package else "",
         file=file.path,
     )
 

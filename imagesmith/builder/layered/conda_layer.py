@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import tarfile
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -47,17 +48,24 @@ _DOWNLOADS_AT_ONCE = 6
 
 
 @dataclass(frozen=True)
-class CondaLayer:
-    """Makes the layer that holds a conda environment in /opt/ROLE."""
+class PrefixLayer(ABC):
+    """Makes the layer that holds conda packages in /opt/ROLE."""
 
-    role: str  # python or nvcc
-    environment: CondaEnvironment
-    network: Network
+    role: str  # python, nvcc or venv
 
     @property
+    @abstractmethod
     def key(self) -> str:
-        """Returns the cache key of the environment, which depends on its role and its packages."""
-        return pieces.key_of("conda", self.role, conda_checksums(self.environment))
+        """Returns the cache key of the installed packages."""
+
+    @property
+    @abstractmethod
+    def python_version(self) -> str | None:
+        """Returns the version of the Python that the image runs from here, or None."""
+
+    @abstractmethod
+    def _install(self, folder: Path) -> Path:
+        """Downloads and installs the packages inside `folder`, and returns their prefix."""
 
     @property
     def python(self) -> Python:
@@ -67,13 +75,13 @@ class CondaLayer:
             prefix = self._cached_prefix()
             return compile_on_host([prefix / "bin/python"], prefix, batch)
 
-        return Python(self.key, series(self.environment.version_of("python")), compile_batch)
+        return Python(self.key, series(self.python_version or ""), compile_batch)
 
     def make(self, compiler: Compiler, meter: Meter) -> Layer:
         """Returns the environment's layer, and installs the environment if that is not cached."""
 
         def install_and_write(tar: TarWriter) -> None:
-            if self.role == "python":
+            if self.python_version:
                 self._write_with_bytecode(tar, self._cached_prefix(), compiler, meter)
                 return
             with scratch.scratch_dir() as folder:
@@ -98,7 +106,7 @@ class CondaLayer:
         python = self.python
         sources = []
         for name, path in files.items():
-            is_module = name.startswith("opt/python/lib/") and should_compile(name)
+            is_module = name.startswith(f"opt/{self.role}/lib/python3") and should_compile(name)
             if is_module and not path.is_symlink():
                 sources.append(Source(name, path.stat().st_size, path.read_bytes))
 
@@ -131,23 +139,6 @@ class CondaLayer:
                 host_paths.append(Path(folder, name))
         return {f"opt/{self.role}/{path.relative_to(prefix)}": path for path in sorted(host_paths)}
 
-    def _install(self, folder: Path) -> Path:
-        """Downloads and installs the environment inside `folder`, and returns its prefix."""
-        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            archives = list(pool.map(partial(self._download, folder), self.environment.packages))
-        prefix = folder / "prefix"
-        self._install_archives(archives, prefix, folder / "unpacked")
-        _remove_left_out_files(prefix)
-        paths.write_atomically(prefix / "packages.sha256", conda_checksums(self.environment), 0o644)
-        return prefix
-
-    def _download(self, folder: Path, package: CondaPackage) -> Path:
-        """Downloads a conda package into `folder`, checks its hash, and returns its path."""
-        address = f"{self.network.conda_channel}/{package.subdir}/{package.name}"
-        archive = folder / package.name
-        fetch.download(address, archive, package.sha256, self.network)
-        return archive
-
     def _install_archives(self, archives: Sequence[Path], prefix: Path, unpack_to: Path) -> None:
         """Installs downloaded conda packages into `prefix`, set up to run from /opt/ROLE."""
         import asyncio  # these are slow to import
@@ -168,8 +159,43 @@ class CondaLayer:
         try:
             asyncio.run(install())
         except Exception as error:  # rattler's errors share no base class
-            message = f"Could not install conda-forge's {self.role}: {error}"
+            message = f"Could not install conda's packages in /opt/{self.role}: {error}"
             raise BeyondLayersError(message) from error
+
+
+@dataclass(frozen=True)
+class CondaLayer(PrefixLayer):
+    """Makes the layer of the Python, or of the CUDA compiler, that conda-forge supplies."""
+
+    environment: CondaEnvironment
+    network: Network
+
+    @property
+    def key(self) -> str:
+        """Returns the cache key of the environment, which depends on its role and its packages."""
+        return pieces.key_of("conda", self.role, conda_checksums(self.environment))
+
+    @property
+    def python_version(self) -> str | None:
+        """Returns the version of the Python, or None for the compiler."""
+        return self.environment.version_of("python") if self.role == "python" else None
+
+    def _install(self, folder: Path) -> Path:
+        """Downloads and installs the environment inside `folder`, and returns its prefix."""
+        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+            archives = list(pool.map(partial(self._download, folder), self.environment.packages))
+        prefix = folder / "prefix"
+        self._install_archives(archives, prefix, folder / "unpacked")
+        _remove_left_out_files(prefix)
+        paths.write_atomically(prefix / "packages.sha256", conda_checksums(self.environment), 0o644)
+        return prefix
+
+    def _download(self, folder: Path, package: CondaPackage) -> Path:
+        """Downloads a conda package into `folder`, checks its hash, and returns its path."""
+        address = f"{self.network.conda_channel}/{package.subdir}/{package.name}"
+        archive = folder / package.name
+        fetch.download(address, archive, package.sha256, self.network)
+        return archive
 
 
 def _remove_left_out_files(prefix: Path) -> None:
