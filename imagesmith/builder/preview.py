@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
+from imagesmith.builder.conda_preview import CondaPreview
 from imagesmith.builder.layered.grouping import groups_of
 from imagesmith.builder.layered.wheel_layers import WheelLayers
 from imagesmith.builder.steps import SITE_PACKAGES
@@ -31,6 +32,7 @@ class Preview:
     env: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     unread: Sequence[str] = ()  # what else may hold GPU code, and takes a build
+    conda: CondaPreview | None = None
 
     def findings(self) -> list[Finding]:
         """Returns a warning that names the parts whose GPU code only a build can show, if any."""
@@ -53,6 +55,10 @@ class Preview:
         tree.is_planned = True
         tree.env = {**tree.env, **self.env}
         tree.labels = {**tree.labels, **self.labels}
+        if self.conda:
+            names = {package.name for package in self.packages}
+            for listing in self.conda.listings(names, report):
+                tree.apply(listing)
         wheels, sources = [], []
         for package in self.packages:
             if package.file_names[0].endswith(".whl"):

@@ -52,6 +52,7 @@ def settings_of(files: Packages) -> str | None:
     settings += [noted(text) + package for package, text, _ in files.build_tools]
     settings += [limit for _, limit in files.upload_limits]
     settings += filter(None, [files.index_strategy, files.prefers_wheels])
+    settings += [files.installed.digest] if files.installed else []
     return digest_of(settings) if any(settings) else None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from imagesmith.config.conda_request import CondaRequest
 from imagesmith.config.extras import Extras, GivenWheel
 from imagesmith.config.matrix import Matrix
 from imagesmith.frameworks.recipe import Build, Recipe
@@ -13,11 +14,12 @@ from imagesmith.model.cell import Axes
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.finding import Finding
 from imagesmith.model.versions import major, numbers
-from imagesmith.plan.base_image import BaseImage
+from imagesmith.plan.base_image import BaseImage, BasePython
 from imagesmith.resolve.needs import Chosen, Needs
 
 if TYPE_CHECKING:  # slow to import, and a plain plan needs no lock
-    from imagesmith.resolve.lockfile import Choice, Refusal, Stack
+    from imagesmith.resolve.conda.channels import Channels
+    from imagesmith.resolve.lockfile import Choice, ProjectEnvironment, Refusal, Stack
 
 
 def axes_of(builds: tuple[Build, ...], python: str, wanted: Axes) -> Axes:
@@ -37,6 +39,19 @@ class PinnedStack:
 
 
 @dataclass(frozen=True)
+class Environment:
+    """The conda environment of a project's image."""
+
+    key: str  # in the lock
+    locked: "ProjectEnvironment"
+    request: CondaRequest
+    channels: "Channels"
+    stack: str  # the name of the Python packages that come after it
+    python: BasePython | None
+    chosen: tuple[Chosen, ...]  # the packages that its files name
+
+
+@dataclass(frozen=True)
 class Cell:
     """One image on one arch, with everything that was chosen for the image."""
 
@@ -52,6 +67,7 @@ class Cell:
     choice: tuple[str, str] | None = None  # the key and the hash under which `needs` are locked
     arguments: Mapping[str, str] = field(default_factory=dict)  # for the user's own Dockerfile
     pinned: PinnedStack | None = None  # None for the user's own Dockerfile, and in a plain plan
+    conda: Environment | None = None
     unresolved: ImagesmithError | None = None  # why the packages could not be pinned
 
     @property
@@ -62,7 +78,10 @@ class Cell:
     @property
     def stack(self) -> str:
         """Returns the name of the cell's set of packages. Cells with the same name share it."""
-        return self.axes.stack + self.needs.suffix
+        if self.conda:  # its frameworks and its CUDA are among the axes by now
+            return self.conda.stack
+        installed = self.extras.packages.installed
+        return self.axes.stack + self.needs.suffix + (f"~{installed.key}" if installed else "")
 
     @property
     def obstacles(self) -> list[Finding]:
@@ -103,7 +122,8 @@ class Cell:
     def chosen(self) -> tuple[Chosen, ...]:
         """Lists the packages that the user named, in the versions that are pinned."""
         versions = self.pinned_versions
-        return tuple(
+        from_conda = self.conda.chosen if self.conda else ()
+        return from_conda + tuple(
             _at_version(chosen, versions.get(chosen.name, chosen.version))
             for chosen in self.needs.chosen
         )

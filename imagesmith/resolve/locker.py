@@ -15,7 +15,8 @@ from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve import sources
 from imagesmith.resolve.asked import digest_of, noted
 from imagesmith.resolve.build_tools import BuildTools, build_tools_of
-from imagesmith.resolve.cell import Cell, PinnedStack, Plan
+from imagesmith.resolve.cell import Cell, Environment, PinnedStack, Plan
+from imagesmith.resolve.conda.wheelhouse import installer_in
 from imagesmith.resolve.local import local_sources
 from imagesmith.resolve.lockfile import (
     Choice,
@@ -45,6 +46,7 @@ class Pins:
     build: Stack | None = None  # for the stages that compile
     tools: Mapping[str, Stack] = field(default_factory=dict)  # to build each source package with
     folders: Mapping[str, Compiles] = field(default_factory=dict)  # the user's own packages
+    installer: CondaEnvironment | None = None  # of the project's conda environment
 
     @property
     def packages(self) -> list[Package]:
@@ -87,6 +89,8 @@ class Locker:
         with self._mutex:
             pins = self._with_tools(cell, cell.pinned.stack, base)
             self._store_stack(cell.pinned)
+            if cell.conda:
+                pins = replace(pins, installer=self._store_environment(cell.conda, base))
             if cell.choice and not self.lock.frozen:
                 key, asked = cell.choice
                 self.lock.put_choice(key, Choice(asked=asked, needs=cell.needs))
@@ -128,6 +132,15 @@ class Locker:
             tools[name] = self._tool_stack(f"{cell.stack}+{name}", wanted, image, target)
         compiles = {name: source.compiles for name, source in folders.items()}
         return Pins(image, python, environments, uv, compilers, tools, compiles)
+
+    def _store_environment(self, environment: Environment, base: BaseImage) -> CondaEnvironment:
+        """Writes a project's conda environment to the lock, and returns its locked installer."""
+        key, locked = environment.key, environment.locked
+        if self.lock.get(lambda lock: lock.environments, key) != locked and not self.lock.frozen:
+            self.lock.put(lambda lock: lock.environments, key, locked)
+        if self.wheelhouse:
+            return installer_in(self.wheelhouse, base.platform)
+        return self._conda("micromamba", ["micromamba 2.*"], base)
 
     def _conda_environments(
         self, cell: Cell, requirements: Requirements, base: BaseImage
@@ -269,4 +282,5 @@ def _beside(present: Sequence[Package], target: Target) -> Target:
         if name_in(listed.requirement) in target.from_source:
             hashes.append(listed)
     files = Packages(indexes=target.files.indexes, listed_hashes=tuple(hashes))
+    files = replace(files, installed=target.files.installed)
     return replace(target, supplied=tuple(supplied), files=files, torch_index=None)

@@ -94,9 +94,11 @@ class Stack(_Strict):
 
 
 class CondaPackage(LockedFile):
-    """A file from conda-forge, with its folder there, such as linux-64."""
+    """A file from a conda channel, with its folder there, such as linux-64."""
 
     subdir: Word
+    # The channel's name, or a hash of its address. None for our own tools, from conda-forge.
+    channel: Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.+-]*)*$")] | None = None
 
 
 class CondaEnvironment(_Strict):
@@ -108,11 +110,33 @@ class CondaEnvironment(_Strict):
 
     def version_of(self, name: str) -> str:
         """Returns the version of one of the packages, from its file's name."""
-        versions = {}
-        for package in self.packages:
-            package_name, version, _ = package.name.rsplit("-", 2)
-            versions[package_name] = version
-        return versions[name]
+        return _conda_versions(self.packages)[name]
+
+
+class ProjectEnvironment(_Strict):
+    """The packages of a project's conda environment, for one kind of GPU and driver."""
+
+    asked: Sha256  # of all that the files and the matrix ask of conda
+    glibc: str  # the oldest that its packages run on
+    limits: list[str] | None = None  # the constraints that the GPUs and the driver have added
+    for_gpu: list[Word]  # the packages that are built with CUDA
+    for_python: list[Word]  # the packages that need Python
+    distributions: list[Word] | None = None  # in those; listed if other packages may replace any
+    packages: list[CondaPackage]
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Returns the version of each package, by name."""
+        return _conda_versions(self.packages)
+
+
+def _conda_versions(packages: list[CondaPackage]) -> dict[str, str]:
+    """Returns the version of each conda package by name, from the names of the files."""
+    versions = {}
+    for package in packages:
+        name, version, _ = package.name.rsplit("-", 2)
+        versions[name] = version
+    return versions
 
 
 class Choice(_Strict):
@@ -163,6 +187,7 @@ class Lock(_Strict):
     choices: dict[str, Choice] = Field(default_factory=dict)
     refusals: dict[str, Refusal] = Field(default_factory=dict)
     stacks: dict[str, Stack] = Field(default_factory=dict)
+    environments: dict[str, ProjectEnvironment] = Field(default_factory=dict)
     conda: dict[str, CondaEnvironment] = Field(default_factory=dict)
     tools: dict[str, Package] = Field(default_factory=dict)
 
@@ -195,7 +220,7 @@ def read_lock(path: Path) -> Lock:
 def write_lock(path: Path, lock: Lock) -> None:
     """Writes a lock file with sorted keys. Empty sections that format 1 lacks are left out."""
     data = lock.model_dump(by_alias=True, exclude_none=True)
-    later_sections = ("bases", "apt", "system_libraries", "choices", "refusals")
+    later_sections = ("environments", "bases", "apt", "system_libraries", "choices", "refusals")
     for section in (*later_sections, "stacks", "conda", "tools"):
         data[section] = dict(sorted(data[section].items()))
     for section in later_sections:

@@ -61,7 +61,9 @@ def requirements_of(cell: Cell, base: BaseImage) -> Requirements:
 
     conda_nvcc: tuple[str, ...] = ()
     headers = None
-    lacks_nvcc = (cell.compiles_cuda or cell.needs_nvcc) and "nvcc" not in base.commands
+    installed = cell.extras.packages.installed
+    has_nvcc = "nvcc" in base.commands or bool(installed and installed.has_nvcc)
+    lacks_nvcc = (cell.compiles_cuda or cell.needs_nvcc) and not has_nvcc
     if lacks_nvcc and major(cuda) < 13:
         conda_nvcc = (f"cuda-version {cuda}.*", *_CONDA_NVCC)
     elif lacks_nvcc:
@@ -151,6 +153,9 @@ def _library_requirements(cell: Cell) -> list[str]:
     In an image with no framework, the package `cuda-toolkit` holds those wheels to one toolkit.
     """
     wheels, cuda = list(cell.needs.libraries), cell.axes.cuda
+    installed = cell.extras.packages.installed
+    if installed and installed.has_cuda and not cell.compiles_cuda:
+        return []  # the environment says which of NVIDIA's libraries it wants
     if cell.builds or not (cuda and cell.needs.uses_toolkit):
         return wheels
     extra_of_wheel = {wheel_of(part, major(cuda)): extra for extra, part in _PARTS.items()}

@@ -13,7 +13,9 @@ from imagesmith.resolve.uv import Resolved
 
 
 def base_python(cell: Cell, base: BaseImage, offline: bool) -> BasePython | None:
-    """Returns the base's own Python if the cell can use it. Otherwise conda-forge supplies one."""
+    """Returns the Python of the project's environment or of the base. Else conda-forge has one."""
+    if cell.conda and cell.conda.python:
+        return cell.conda.python
     python = base.pythons.get(cell.axes.python)
     if python is None or offline or python.has_headers:
         return python

@@ -17,6 +17,7 @@ from imagesmith.model.platform import Platform
 from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
 from imagesmith.resolve.cell import Cell, Plan
+from imagesmith.resolve.conda.wheelhouse import fill_with_environment
 from imagesmith.resolve.export import write_pylock
 from imagesmith.resolve.locker import Pins
 from imagesmith.resolve.system.debian import own_base
@@ -37,11 +38,15 @@ def lock(
     def lock_system_and_export(renderer: Renderer, cell: Cell, pins: Pins) -> answers.LockedCell:
         on_local_base = replace(renderer, plan=_use_local_debian(renderer.plan, selection))
         on_local_base.lock_system(cell, pins, may_pull=True)
+        if exported and cell.conda:
+            message = "A pylock.toml cannot hold the packages of a conda environment."
+            raise UnsatisfiableError(message, "Leave out --pylock.")
         if exported and not cell.extras.dockerfile:
             path = _pylock_path(exported, cell, renderer.plan)
             target = renderer.locker.target(cell, pins.python)
             write_pylock(path, pins.stack, target, selection.network)
-        return answers.LockedCell(id=cell.id, packages=len(pins.stack.packages))
+        from_conda = cell.conda.locked.packages if cell.conda else []
+        return answers.LockedCell(id=cell.id, packages=len(pins.stack.packages) + len(from_conda))
 
     return _lock_each_cell(selection, selection.plan(), lock_system_and_export)
 
@@ -79,6 +84,10 @@ def wheelhouse(
         count = 0
         for stack in pins.stacks:
             for name in fill(folder, stack, target, selection.network):
+                progress.detail(cell.id, name)
+                count += 1
+        if cell.conda and pins.installer:
+            for name in fill_with_environment(folder, cell.conda, pins.installer, target.platform):
                 progress.detail(cell.id, name)
                 count += 1
         return answers.DownloadedCell(id=cell.id, folder=folder, downloaded=count)

@@ -1,0 +1,202 @@
+"""Makes the cell of a project with a conda environment: conda's packages first, and then pip's."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from imagesmith.compat.archs import is_tegra
+from imagesmith.compat.toolkits import driver_floor_of
+from imagesmith.config.application import Application
+from imagesmith.config.conda_request import ACTIVATED, CondaRequest, Spec, joined
+from imagesmith.config.packages import Packages
+from imagesmith.model.cell import Axes
+from imagesmith.model.errors import HostError, ImagesmithError, InputError
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import major, numbers, series
+from imagesmith.plan.base_image import BasePython
+from imagesmith.resolve.asked import digest_of
+from imagesmith.resolve.candidates.planner import Planner
+from imagesmith.resolve.cell import Cell, Environment, Excluded
+from imagesmith.resolve.conda import fit
+from imagesmith.resolve.conda.contents import cuda_of, frameworks_of, has_nvcc
+from imagesmith.resolve.conda.distributions import CondaDistributions
+from imagesmith.resolve.conda.environments import Environments, Question
+from imagesmith.resolve.lockfile import ProjectEnvironment
+from imagesmith.resolve.needs import Chosen
+from imagesmith.resolve.session import Session
+
+PlanPipPart = Callable[[Planner, Axes], Cell | Excluded]
+PYTHON = "/opt/venv/bin/python"
+
+
+class CondaCells:
+    """Plans the cells of one command whose files have a conda environment."""
+
+    def __init__(self, session: Session) -> None:
+        self._environments = Environments(session)
+        self._planners: dict[tuple[str, str], Planner] = {}  # by the environment's key and base
+
+    def cell(self, planner: Planner, wanted: Axes, plan_pip_part: PlanPipPart) -> Cell | Excluded:
+        """Returns the cell of one combination. If conda fails, the cell carries the error."""
+        if is_tegra(wanted.arch):
+            message = "A Jetson's image takes its CUDA from JetPack, and has no conda environment."
+            return Excluded(wanted, (Finding("no-such-build", message, "List them under `pip`."),))
+        request = joined(planner.extras.packages.conda)
+        driver = planner.driver_in_effect(wanted, planner.named_driver(wanted))
+        host_driver = planner.host_driver(wanted)
+        question = Question(request, wanted, planner.base, driver)
+        try:
+            key, locked = self._environments.get(question, host_driver)
+            blockers = fit.blockers(locked, wanted.image_archs, driver)
+            if blockers:
+                return Excluded(replace(wanted, cuda=cuda_of(locked)), tuple(blockers))
+            pip_planner = self._pip_planner(planner, request, key, locked)
+            cell = plan_pip_part(pip_planner, _left_to_pip(wanted, locked, pip_planner))
+            if isinstance(cell, Excluded):
+                return cell
+            locked = _with_distributions(locked, cell)
+        except InputError:
+            raise
+        except ImagesmithError as error:
+            warnings = (error.finding,) if isinstance(error, HostError) else ()
+            return Cell(wanted, (), None, planner.extras, warnings, unresolved=error)
+
+        archs = wanted.image_archs
+        findings = fit.blockers(locked, archs, host_driver)
+        findings += fit.warnings(locked, archs, driver or host_driver, bool(request.pixi))
+        environment = Environment(
+            key,
+            locked,
+            request,
+            self._environments.channels(request),
+            stack=cell.stack,
+            python=_python_of(locked),
+            chosen=_chosen(request, locked),
+        )
+        return _with_environment(cell, environment, findings)
+
+    def _pip_planner(
+        self, planner: Planner, request: CondaRequest, key: str, locked: ProjectEnvironment
+    ) -> Planner:
+        """Returns a planner for which the environment's Python and packages are already there."""
+        if (key, planner.base.name) in self._planners:
+            return self._planners[key, planner.base.name]
+        digest = digest_of([package.sha256 for package in locked.packages])
+        channels = self._environments.channels(request)
+        installed = CondaDistributions(
+            locked,
+            channels,
+            key,
+            digest,
+            may_be_replaced=not request.pixi,
+            has_cuda=bool(cuda_of(locked)),
+            has_nvcc=has_nvcc(locked),
+        )
+        packages = planner.extras.packages + Packages(installed=installed)
+        base = planner.base
+        if python := _python_of(locked):
+            # The project's own bounds are left to uv, which knows the exact version.
+            packages = replace(packages, python=(f"=={series(python.version)}.*",))
+            base = replace(base, pythons={series(python.version): python})
+        if has_nvcc(locked):  # it comes with a GCC that it accepts
+            base = replace(base, commands=base.commands | {"nvcc"}, gcc=None)
+        in_conda = dict(_frameworks_in(locked))
+        frameworks = {n: v for n, v in planner.matrix.frameworks.items() if n not in in_conda}
+        matrix = planner.matrix.model_copy(update={"frameworks": frameworks})
+        extras = replace(planner.extras, packages=packages)
+        pip_planner = Planner(matrix, base, planner.offer.wheels, planner.host, extras)
+        self._planners[key, planner.base.name] = pip_planner
+        return pip_planner
+
+
+def _frameworks_in(locked: ProjectEnvironment) -> list[tuple[str, str]]:
+    """Lists all of an environment's frameworks, be they built for the GPU or not."""
+    return frameworks_of(locked, for_gpu=True) + frameworks_of(locked, for_gpu=False)
+
+
+def _python_of(locked: ProjectEnvironment) -> BasePython | None:
+    """Returns the environment's own Python, if it has one."""
+    version = locked.versions.get("python")
+    if not version:
+        return None
+    return BasePython(PYTHON, ".".join(map(str, numbers(version)[:3])), True, False)
+
+
+def _left_to_pip(wanted: Axes, locked: ProjectEnvironment, planner: Planner) -> Axes:
+    """Returns the wanted axes without the frameworks that the environment has.
+
+    An extension of conda's torch must be compiled with the CUDA of that torch.
+    """
+    in_conda = dict(_frameworks_in(locked))
+    releases = tuple(release for release in wanted.releases if release[0] not in in_conda)
+    left = replace(wanted, releases=releases)
+    stated = planner.stated.needs(left)
+    pip_names_frameworks = isinstance(stated, Finding) or stated.releases
+    if "torch" in dict(frameworks_of(locked, for_gpu=True)) and not pip_names_frameworks:
+        return replace(left, cuda=cuda_of(locked) or left.cuda)
+    return left
+
+
+def _with_distributions(locked: ProjectEnvironment, cell: Cell) -> ProjectEnvironment:
+    """Adds the names of the environment's distributions, if other packages may replace any."""
+    packages = cell.extras.packages
+    has_pip_part = cell.builds or cell.extras.extensions or not packages.is_empty
+    if locked.distributions is not None or cell.unresolved or not has_pip_part:
+        return locked
+    assert packages.installed
+    names = sorted({distribution.name for distribution in packages.installed.distributions})
+    return locked.model_copy(update={"distributions": names})
+
+
+def _chosen(request: CondaRequest, locked: ProjectEnvironment) -> tuple[Chosen, ...]:
+    """Lists the version of each package that the files name, and of each that was held back."""
+    versions = locked.versions
+    chosen = {}
+    for spec in request.specs:
+        if spec.name in versions:
+            chosen[spec.name] = Chosen(spec.name, versions[spec.name])
+    for name in (Spec(limit).name for limit in locked.limits or ()):
+        if name in versions:
+            why = "A later one does not run on these GPUs and drivers."
+            chosen[name] = Chosen(name, versions[name], why=why)
+    return tuple(chosen.values())
+
+
+def _activated(application: Application) -> Application:
+    """Returns the application with each of its commands started in the activated environment."""
+    commands = []
+    for command in application.run:
+        words = ("/bin/sh", "-c", command) if isinstance(command, str) else command
+        commands.append((*ACTIVATED, *words))
+    cmd = application.cmd
+    if cmd is None and not application.entrypoint:
+        cmd = ("python",)
+    entrypoint = (*ACTIVATED, *(application.entrypoint or ()))
+    return replace(application, run=tuple(commands), entrypoint=entrypoint, cmd=cmd)
+
+
+def _with_environment(cell: Cell, environment: Environment, findings: list[Finding]) -> Cell:
+    """Returns the cell of the pip part, with the frameworks and the CUDA that conda brings."""
+    locked, axes = environment.locked, cell.axes
+    releases = dict(axes.releases)
+    for name, version in frameworks_of(locked, for_gpu=True):
+        releases.setdefault(name, version)
+    conda_cuda = cuda_of(locked)
+    if conda_cuda and not cell.builds and (has_nvcc(locked) or not cell.compiles_cuda):
+        cudnn = locked.versions.get("cudnn")
+        axes = replace(axes, cuda=conda_cuda, cudnn=str(major(cudnn)) if cudnn else None)
+    by_rank = sorted(releases.items(), key=lambda release: release[0] != "torch")
+    axes = replace(axes, releases=tuple(by_rank), has_conda=True)
+
+    floors = [cell.driver_floor]
+    if conda_cuda:
+        floors.append(driver_floor_of(axes.frameworks, conda_cuda, axes.arch))
+    if "torch" in cell.axes.frameworks:  # pip's torch has replaced conda's build for the CPU
+        findings = [finding for finding in findings if finding.code != "cpu-only-build"]
+    return replace(
+        cell,
+        axes=axes,
+        extras=replace(cell.extras, application=_activated(cell.extras.application)),
+        driver_floor=max(filter(None, floors), key=numbers, default=None),
+        warnings=(*findings, *cell.warnings),
+        conda=environment,
+    )
