@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from imagesmith.builder.application import code_steps, start_steps, user_steps
+from imagesmith.builder.application import code_steps, remove_metadata, start_steps, user_steps
 from imagesmith.builder.settings import (
     arch_env,
     description_of,
@@ -46,6 +46,8 @@ from imagesmith.builder.wheel_sets import WheelSet, system_packages, wheel_sets
 from imagesmith.compat.libraries import library_facts
 from imagesmith.config.extras import Extension
 from imagesmith.config.matrix import Matrix
+from imagesmith.config.packages import LocalPackage
+from imagesmith.config.project_version import NO_VERSION
 from imagesmith.frameworks.torch import source_build
 from imagesmith.model.arch import dotted
 from imagesmith.model.labels import BASE_DIGEST_LABEL, CHECKS_FOLDER
@@ -115,6 +117,7 @@ class _SourceBuild(NamedTuple):
     name: str
     steps: list[Step]  # if empty, there is nothing to build and no such stage
     following_steps: list[Step]
+    preceding_steps: Sequence[Step] = ()  # of the image, before the side stage starts from it
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,9 @@ class _StagePlanner:
         steps += self._toolkit_and_extras_steps()
 
         comment = "Only what this stage builds reaches the image."
-        for build in (self._packages_build(), self._extensions_build(), self._project_build()):
+        builds = [self._packages_build(), self._extensions_build(), self._project_build()]
+        for build in (*builds, self._version_build()):
+            steps += build.preceding_steps
             if build.steps:
                 before = f"before-{build.name}"
                 stages.append(Stage(before, parent, steps))
@@ -266,17 +271,50 @@ class _StagePlanner:
         return _SourceBuild("extensions", steps, following_steps)
 
     def _project_build(self) -> _SourceBuild:
-        """Returns the build of the packages in the user's folders, followed by the last steps."""
+        """Returns the build of the packages in the user's folders, followed by the user's code."""
         packages = local_packages(self.cell.extras.packages)
         steps = self._compiler_steps(set(self.pins.folders.values()))
         for package in packages:
             steps += self._build_tool_steps(package.name)
         for package in packages:
-            version = package.version or "0.0.0"
-            env = self.cell.extras.packages.build_variables_of(package.name)
-            settings = self.cell.extras.packages.config_settings_of(package.name)
-            steps.append(BuildPackage(package.name, package.name, version, None, env, settings))
-        return _SourceBuild("project", steps, self._application_steps())
+            version, _ = self._versions_of(package)
+            steps.append(self._local_package_step(package.name, version, {}))
+        return _SourceBuild("project", steps, self._code_steps())
+
+    def _local_package_step(self, name: str, version: str, more_env: dict[str, str]) -> Step:
+        """Returns the step that builds a package from one of the user's folders."""
+        packages = self.cell.extras.packages
+        env = packages.build_variables_of(name) | more_env
+        return BuildPackage(name, name, version, None, env, packages.config_settings_of(name))
+
+    def _version_build(self) -> _SourceBuild:
+        """Returns the build that gives packages their version from git, and the last steps.
+
+        That version changes with each commit. So such a package was first built with the version
+        of its last release, and the files that differ now go into a small layer at the very end.
+        """
+        removals: list[Step] = []
+        steps: list[Step] = []
+        for package in local_packages(self.cell.extras.packages):
+            first_version, version = self._versions_of(package)
+            if version == first_version:
+                continue
+            removals.append(remove_metadata(package.name, first_version))
+            steps += self._build_tool_steps(package.name)
+            steps.append(self._local_package_step(package.name, version, {"ONLY_CHANGES": "1"}))
+        application = self.cell.extras.application
+        return _SourceBuild("version", steps, start_steps(application, self._user()), removals)
+
+    def _versions_of(self, package: LocalPackage) -> tuple[str, str]:
+        """Returns the version that a local package is first built with, and its final version."""
+        source = self.cell.extras.source
+        git_version = source.git_versions.get(package.name) if source else None
+        if git_version is None:
+            version = package.version or NO_VERSION
+            return version, version
+        if self.pins.folders.get(package.name) != "python":  # compiling twice would take too long
+            return git_version.current, git_version.current
+        return git_version.last_release, git_version.current
 
     def _source_packages(self) -> list[Package]:
         """Returns the locked packages that are built from source in a side stage."""
@@ -405,17 +443,20 @@ class _StagePlanner:
             library_path.append(MOUNTED_DRIVER)
         return SetEnv(env, path, library_path)
 
-    def _application_steps(self) -> list[Step]:
-        """Returns the image's last steps: the user's code, labels, and how a container starts."""
+    def _user(self) -> str | None:
+        """Returns the user that runs the image, or None for root."""
+        return self.cell.extras.application.user or self.base.user or None
+
+    def _code_steps(self) -> list[Step]:
+        """Returns the steps that add the user's code, and then the labels."""
         application = self.cell.extras.application
-        user = application.user or self.base.user or None
         is_compiled = any(kind != "python" for kind in self.pins.folders.values())
         labels = image_labels(self.cell, self.pins, self.matrix.name)
         if self.base.digest and "@" not in self.base.name:
             labels[BASE_DIGEST_LABEL] = self.base.digest
-        steps = code_steps(application, user, is_compiled)
+        steps = code_steps(application, self._user(), is_compiled)
         steps.append(SetLabels(labels, with_base_name=True))
-        return steps + start_steps(application, user)
+        return steps
 
     def _stage_on_base(self, name: str, steps: list[Step], comment: str = "") -> Stage:
         """Returns a stage that starts from the base image, and runs its steps as root."""
