@@ -44,6 +44,8 @@ def judge_start(record: Record) -> Iterator[Violation]:
     start = record.start
     if start and start.dead_worker:
         yield from _judge_dead_worker(start, start.dead_worker)
+    if start and start.raised and not start.ended_badly:
+        yield from _judge_hidden_failure(start, start.raised[0])
     if start is None or not start.ended_badly:
         return
     fault = _unexecutable_program(start) or _fatal_import(start) or _missing_dependency(start)
@@ -135,12 +137,9 @@ def _unexecutable_program(start: Start) -> Violation | None:
 def _fatal_import(start: Start) -> Violation | None:
     """Returns a violation if an import ended the command, and not for lack of the driver."""
     for chain in start.raised:
-        failed_imports = [raised for raised in chain if raised.is_cause and raised.kind != "other"]
-        if not failed_imports or _lacks_the_driver(chain):
-            continue
-        raised = failed_imports[-1]
-        message = f"{_subject(start)} ends with {_describe(raised).rstrip('.')}."
-        return _judge_import(start, raised, message)
+        if raised := _failed_import(chain):
+            message = f"{_subject(start)} ends with {_describe(raised).rstrip('.')}."
+            return _judge_import(start, raised, message)
     return None
 
 
@@ -155,6 +154,29 @@ def _judge_dead_worker(start: Start, raised: Raised) -> Iterator[Violation]:
     else:
         message = f"{_subject(start)} stays up, but a worker ended with {exception}."
         yield warning("start-unproven", message, "Check that it can do without that worker.")
+
+
+def _judge_hidden_failure(start: Start, chain: Sequence[Raised]) -> Iterator[Violation]:
+    """Judges a command that exits with 0 or stays up, after an import has ended a Python of its."""
+    raised = _failed_import(chain)
+    if raised is None:
+        return
+    exception = _describe(raised).rstrip(".")
+    ending = "stays up" if start.kept_running else "exits with 0"
+    if start.hides_failure:
+        message = f"{_subject(start)} {ending}, but its program ends with {exception}."
+        yield _judge_import(start, raised, message)
+    else:
+        message = f"{_subject(start)} {ending}, but a Python process ended with {exception}."
+        yield warning("start-unproven", message, "Check that it can do without that process.")
+
+
+def _failed_import(chain: Sequence[Raised]) -> Raised | None:
+    """Returns the failed import behind an exception, unless it failed for lack of the driver."""
+    failed_imports = [raised for raised in chain if raised.is_cause and raised.kind != "other"]
+    if not failed_imports or _lacks_the_driver(chain):
+        return None
+    return failed_imports[-1]
 
 
 def _judge_import(start: Start, raised: Raised, message: str) -> Violation:

@@ -38,6 +38,8 @@ class Start(BaseModel):
     output: str = ""  # the end of stdout and stderr, if it ended badly
     # For each Python process that ended by an exception: that one first, then those behind it.
     raised: list[list[Raised]] = []
+    # It exited with 0 or stayed up, though that exception ended the program that it is there for.
+    hides_failure: bool = False
     # If it was still running: the failed import that ended a worker process.
     dead_worker: Raised | None = None
     keeps_losing_workers: bool = False  # new workers died of that import until the time was up

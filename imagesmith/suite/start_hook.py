@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # the program may have its own modules under these names
 _POLL_SECONDS = 0.25
 _LONGEST_TEXT = 400  # characters; a longer event could be mixed with another process's output
 _LONGEST_CHAIN = 8
+_LINKER_MISSES_FILE = ": cannot open shared object file"  # the dynamic linker's own fixed words
 
 
 class _Reporter:
@@ -32,7 +33,13 @@ class _Reporter:
     def install(self) -> None:
         """Reports the start of the process, and arranges to report its imports and its end."""
         script = getattr(sys, "argv", [""])[0]
-        self._send("began", one_liner=script == "-c", tried_network=_has_tried_network())
+        self._send(
+            "began",
+            one_liner=script == "-c",
+            arguments=_arguments(),
+            piped=_is_piped(),
+            tried_network=_has_tried_network(),
+        )
         if _is_absent_script(script):
             path = os.path.abspath(script)
             self._send("raised", depth=0, type="FileNotFoundError", message=path, kind="script")
@@ -117,6 +124,24 @@ class _Reporter:
         self._send("ended", tried_network=not chain and _has_tried_network())
 
 
+def _arguments() -> str:
+    """Returns the end of Python's own command line, with no folder before the first argument."""
+    with open("/proc/self/cmdline", errors="replace") as command_line:
+        words = command_line.read().rstrip("\0").split("\0")[1:]
+    if words:
+        words[0] = os.path.basename(words[0])
+    return " ".join(words)[-_LONGEST_TEXT:]
+
+
+def _is_piped() -> bool:
+    """Returns True if this process writes to a pipe that is not the container's own output."""
+    try:
+        output = os.readlink("/proc/self/fd/1")
+        return output.startswith("pipe:") and output != os.readlink("/proc/1/fd/1")
+    except OSError:
+        return False
+
+
 def _is_absent_script(script: str) -> bool:
     """Returns True if Python is to run a file that is missing from a folder with other files.
 
@@ -165,6 +190,7 @@ def _facts_of(error: BaseException) -> "Dict[str, Any]":
         is_import = code.co_name == "<module>" and raised_in != "__main__"
         in_package_import |= is_import and "-packages/" in code.co_filename
 
+    message = str(error).strip()[:_LONGEST_TEXT]
     kind = "other"
     if isinstance(error, ModuleNotFoundError) or raised_in == "runpy":
         kind = "module"
@@ -173,13 +199,15 @@ def _facts_of(error: BaseException) -> "Dict[str, Any]":
         kind = "import" if error.name or error.path else "refusal"
     elif isinstance(error, (OSError, AttributeError)) and raised_in == "ctypes":
         kind = "library"
+    elif in_package_import and _LINKER_MISSES_FILE in message:
+        kind = "library"  # the package has gathered the errors of its attempts in one of its own
     elif isinstance(error, SyntaxError) and os.path.isfile(error.filename or ""):
         kind = "syntax"
     elif _is_absent_subcommand(error):
         kind = "subcommand"
     return {
         "type": type(error).__name__,
-        "message": str(error).strip()[:_LONGEST_TEXT],
+        "message": message,
         "kind": kind,
         "in_package_import": in_package_import,
     }

@@ -31,7 +31,12 @@ def outcomes(violations):
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"raised": [[ABSENT]], "exit_code": 0}, []),
+        ({"raised": [[ABSENT]], "exit_code": 0}, UNPROVEN),
+        (
+            {"raised": [[ABSENT]], "exit_code": 0, "hides_failure": True},
+            [("failed", "import-failed")],
+        ),
+        ({"raised": [[ABSENT, NO_DRIVER]], "exit_code": None, "hides_failure": True}, []),
         ({"raised": [[ABSENT, NO_DRIVER]]}, []),
         ({"raised": [[ABSENT]], "tried_network": True}, UNPROVEN),
         ({"raised": [[NO_SCRIPT]], "tried_network": True}, UNPROVEN),

@@ -10,6 +10,7 @@ from imagesmith.certify.judge_start import judge_start
 from imagesmith.model.record import Record
 from imagesmith.model.verdict import Policy
 from imagesmith.runners import start as starting
+from imagesmith.runners import start_observer
 from imagesmith.runners.interface import Options, Request
 from tests.cli_runner import codes, imagesmith
 from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE
@@ -37,18 +38,30 @@ except Exception:
 print("Startup failed.", file=sys.stderr)
 sys.exit(3)
 """
+GATHERS = """
+import ctypes
+errors = []
+try:
+    ctypes.CDLL("libmpi.so.40")
+except OSError as error:
+    errors.append(str(error))
+raise RuntimeError(f"cannot load MPI: {errors}")
+"""
 FILES = {
     "crlf.sh": '#!/bin/sh\r\nexec "$@"\r\n',
     "plain.sh": '#!/bin/sh\nexec "$@"\n',
     "no_shebang.sh": 'exec "$@"\n',
+    "tidy.sh": '#!/bin/sh\n"$@"\necho tidied up\n',
     "late.py": "import time\ntime.sleep(0.5)\nimport absent\n",
     "gives_up.py": "import sys\ntry:\n    import absent\nexcept ImportError:\n    sys.exit('no')\n",
     "translates.py": "try:\n    import absent\nexcept ImportError:\n    raise OSError('no app')\n",
     "falls_back.py": "try:\n    import absent\nexcept ImportError:\n    {}['TOKEN']\n",
     "lib/site-packages/server/__init__.py": SERVER,
+    "lib/site-packages/mpi.py": GATHERS,
     "catches.py": CATCHES,
     "variable.py": "import os\nos.environ['TOKEN']\n",
     "dlopen.py": "import ctypes, sys\nctypes.CDLL(sys.argv[1])\n",
+    "needs_lib.py": "import present\n",
     "lib/present.py": "",
     "lib/sitecustomize.py": "import builtins\nbuiltins.customized = True\n",
 }
@@ -78,8 +91,30 @@ AT_FAULT = {
     "no such script": ('CMD ["python3", "absent.py"]', "import-failed"),
     "no such module": ('CMD ["python3", "-m", "absent"]', "import-failed"),
     "dlopen": ('CMD ["python3", "dlopen.py", "libGL.so.1"]', "import-failed"),
+    "gathered errors": (
+        'ENV PYTHONPATH=lib/site-packages\nCMD ["python3", "-c", "import mpi"]',
+        "import-failed",
+    ),
+    "status lost in a pipe": (shell("python3 needs_lib.py 2>&1 | tee log"), "import-failed"),
+    "status lost in a wrapper": (
+        'ENTRYPOINT ["./tidy.sh"]\nCMD ["python3", "needs_lib.py"]',
+        "import-failed",
+    ),
+    "started again and again": (
+        shell("for try in 1 2 3; do python3 needs_lib.py; done; echo gave up"),
+        "import-failed",
+    ),
 }
 NOT_AT_FAULT = {
+    "optional step": (shell("python3 needs_lib.py; bash"), "start-unproven"),
+    "optional step before the program": (
+        shell("python3 needs_lib.py; python3 lib/present.py"),
+        None,
+    ),
+    "default path in a pipe": (
+        shell("PYTHONPATH=${PYTHONPATH:-lib} python3 needs_lib.py 2>&1 | cat"),
+        None,
+    ),
     "wrapper and shell": ('ENTRYPOINT ["./plain.sh"]\nCMD ["bash"]', None),
     "server": ('CMD ["python3", "-m", "http.server"]', None),
     "argument": ('CMD ["python3", "catches.py"]', None),
@@ -137,7 +172,7 @@ def plain_status(engine, name):
 @PODMAN_IS_SLOW
 def test_only_the_images_own_faults_fail_it(engine, derive, app, monkeypatch):
     monkeypatch.setattr(starting, "RUNNING_SECONDS", 3)
-    monkeypatch.setattr(starting, "_AFTER_IMPORT_SECONDS", 2)
+    monkeypatch.setattr(start_observer, "_AFTER_IMPORT_SECONDS", 2)
     wrong = {}
     for name, (lines, code) in (AT_FAULT | NOT_AT_FAULT).items():
         image = derive(app, lines)
@@ -180,7 +215,7 @@ while True:
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_launchers_and_a_supervisor(engine, derive, monkeypatch):
-    monkeypatch.setattr(starting, "_LONGEST_SECONDS", 12)
+    monkeypatch.setattr(start_observer, "_LONGEST_SECONDS", 12)
     lines = ("COPY tool /usr/bin/", "RUN cp /bin/true /usr/bin/tool-present")
     base = derive(PYTHON_BASE, *lines, files={"tool": LAUNCHER}, tag="imagesmith-test:launcher")
 

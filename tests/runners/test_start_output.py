@@ -13,10 +13,17 @@ from imagesmith.model.platform import host_platform
 from imagesmith.model.record import Record
 from imagesmith.model.verdict import Policy
 from imagesmith.runners import start as starting
+from imagesmith.runners import start_observer
 from imagesmith.runners.interface import Options, Request
 from imagesmith.runners.suite_files import HOME
 
-BEGAN = {"event": "began", "one_liner": True, "tried_network": False}
+BEGAN = {
+    "event": "began",
+    "one_liner": True,
+    "arguments": "",
+    "piped": False,
+    "tried_network": False,
+}
 ENDED = {"event": "ended", "tried_network": False}
 TRACEBACK = 'Traceback (most recent call last):\n  File "/app/app.py", line 1, in <module>\n'
 DEATH = f"Process SpawnProcess-1:\n{TRACEBACK}"
@@ -112,7 +119,7 @@ def workers(ending, most=None):
 )
 def test_a_server_whose_workers_die_on_an_import(play, expected, monkeypatch):
     monkeypatch.setattr(starting, "RUNNING_SECONDS", 0.3)
-    monkeypatch.setattr(starting, "_AFTER_IMPORT_SECONDS", 0.3)
-    monkeypatch.setattr(starting, "_LONGEST_SECONDS", 0.8)
+    monkeypatch.setattr(start_observer, "_AFTER_IMPORT_SECONDS", 0.3)
+    monkeypatch.setattr(start_observer, "_LONGEST_SECONDS", 0.8)
     violations = judge_start(record_of(Playback(play)))
     assert [(violation.verdict, violation.finding.code) for violation in violations] == expected
