@@ -102,6 +102,20 @@ def cdi_name(gpu: Gpu, folders: Sequence[Path]) -> str | None:
     return None
 
 
+def variables_that_hide_others(way: GpuPassthrough, gpus: Sequence[Gpu]) -> dict[str, str]:
+    """Returns the variables that leave CUDA only these GPUs, if `way` passes every GPU through.
+
+    They name GPUs by number, since many programs take the CPU or die on a UUID. A MIG instance has
+    no number, and a Jetson has no other GPU.
+    """
+    if way.cdi_device != f"{CDI_KIND}=all" or gpus[0].integrated:
+        return {}
+    if any(gpu.instance for gpu in gpus):
+        return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)}
+    numbers = ",".join(gpu.number for gpu in gpus)
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": numbers}
+
+
 def missing_cdi_files(folders: Sequence[Path]) -> list[str]:
     """Lists the files that NVIDIA's CDI specs mount, and that this host does not have.
 

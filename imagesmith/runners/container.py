@@ -9,10 +9,10 @@ from pathlib import Path
 from imagesmith.compat import forward
 from imagesmith.compat.jetpack import jetpack_of, same_line
 from imagesmith.engine.interface import Engine
-from imagesmith.gpu.access import CDI_KIND, NO_GPU, GpuPassthrough
+from imagesmith.gpu.access import NO_GPU, GpuPassthrough
 from imagesmith.gpu.discovery import Gpu, Host, no_instance
 from imagesmith.gpu.lock import lock_gpu
-from imagesmith.gpu.passthrough import passthroughs, with_compat_driver
+from imagesmith.gpu.passthrough import passthroughs, variables_that_hide_others, with_compat_driver
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.labels import L4T_LABEL
@@ -119,11 +119,16 @@ class ContainerRunner(Runner):
         if trouble := _why_host_cannot_run(request.image, self.host, gpu):
             return _record_of_no_run(trouble)
         if gpu is None:
-            return self._start_and_test(request, job, NO_GPU, report)
+            return self._start_and_test(request, job, NO_GPU, None, report)
         return self._run_in_first_working_mode(request, job_on(gpu, job), gpu, report)
 
     def _start_and_test(
-        self, request: Request, job: Job, way: GpuPassthrough, report: Callable[[str], None]
+        self,
+        request: Request,
+        job: Job,
+        way: GpuPassthrough,
+        gpu: Gpu | None,
+        report: Callable[[str], None],
     ) -> Record:
         """Starts the image's own command, and runs the job. Each has a container of its own.
 
@@ -135,7 +140,8 @@ class ContainerRunner(Runner):
             return run_suite(self.engine, image, way, job, report)
         if way != NO_GPU or image.entrypoint:
             report("starting the image's own command")
-            start = start_image(self.engine, request, _limited_to(job.gpu, way))
+            limits = variables_that_hide_others(way, [gpu]) if gpu else {}
+            start = start_image(self.engine, request, replace(way, env={**way.env, **limits}))
             record = run_suite(self.engine, image, way, job, report, start)
         else:
             with ThreadPoolExecutor(1) as pool:
@@ -167,19 +173,12 @@ class ContainerRunner(Runner):
             # In the other modes, NVIDIA's toolkit loads the image's own libcuda.
             if way.mode == "direct" and _runs_on_compat_driver(request, gpu):
                 way = with_compat_driver(way, request.image.env)
-            record = self._start_and_test(request, job, way, report)
+            record = self._start_and_test(request, job, way, gpu, report)
             if record.probe and record.probe.gpu:
                 record.refused_access = refusals
                 break
             refusals[way.mode] = _why_no_gpu_was_seen(record)
         return record
-
-
-def _limited_to(gpu: str | None, way: GpuPassthrough) -> GpuPassthrough:
-    """Hides all but this GPU from CUDA, if `way` passes through every GPU of the host."""
-    if gpu and way.cdi_device == f"{CDI_KIND}=all":
-        return replace(way, env={**way.env, "CUDA_VISIBLE_DEVICES": gpu})
-    return way
 
 
 def _ended_within(record: Record, timeout: float) -> bool:

@@ -1,4 +1,4 @@
-"""Finds a GPU from inside the container, when no imagesmith on the host has chosen one."""
+"""Finds a GPU from inside the container: one of an arch, or the number of the chosen one."""
 
 import contextlib
 import ctypes
@@ -25,15 +25,36 @@ def find_gpu(launcher: str, arch: int) -> Dict[str, Any]:
     allotted = _read_or_empty(os.path.join(os.path.dirname(launcher), "gpu")).strip()
     if allotted.startswith("MIG-"):  # CUDA would list just one instance, perhaps another
         env["CUDA_VISIBLE_DEVICES"] = allotted
+    report = _list_gpus(launcher, env)
+    if allotted:
+        report["gpus"] = [gpu for gpu in report["gpus"] if gpu["uuid"] == allotted]
+    matching = [gpu for gpu in report["gpus"] if gpu["arch"] == arch]
+    report["chosen"] = matching[0] if matching else None
+    return report
+
+
+def variables_for(launcher: str, gpu_name: str) -> Dict[str, str]:
+    """Returns the variables that leave a program only the GPU with this UUID or number.
+
+    They name the GPU by its number, since many libraries read CUDA_VISIBLE_DEVICES as numbers, and
+    take the CPU or die on a UUID. A MIG instance may have no number, and then keeps its UUID.
+    """
+    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}  # as nvidia-smi numbers them
+    env = {**os.environ, **order}
+    env.pop("CUDA_VISIBLE_DEVICES", None)
+    for gpu in _list_gpus(launcher, env)["gpus"]:
+        if gpu["uuid"] == gpu_name:
+            return dict(order, CUDA_VISIBLE_DEVICES=str(gpu["index"]))
+    return {"CUDA_VISIBLE_DEVICES": gpu_name}
+
+
+def _list_gpus(launcher: str, env: Dict[str, str]) -> Dict[str, Any]:
+    """Returns the report that `main` prints in a new process with these variables."""
     try:
         output = subprocess.check_output([sys.executable, launcher, "finder"], env=env, timeout=120)
         report: Dict[str, Any] = json.loads(output.decode().rpartition("\nfound ")[2])
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         report = {"gpus": [], "error": str(error)}
-    if allotted:
-        report["gpus"] = [gpu for gpu in report["gpus"] if gpu["uuid"] == allotted]
-    matching = [gpu for gpu in report["gpus"] if gpu["arch"] == arch]
-    report["chosen"] = matching[0] if matching else None
     return report
 
 

@@ -79,9 +79,7 @@ class Supervisor:
             for framework in self._with_plain_device(frameworks):
                 self._run_worker(framework, [], jit=False)
             self._check_loading(frameworks)
-        elif self._probe_gpu():
-            if not hides_gpus:
-                os.environ["CUDA_VISIBLE_DEVICES"] = job["gpu"]
+        elif self._take_gpu(hides_gpus):
             self._test_on_gpu(frameworks)
             if job["has_workloads"]:
                 self._run_workloads(original_folder, original_variables)
@@ -167,14 +165,19 @@ class Supervisor:
             name = str(gpu["index"]) if gpu["integrated"] else gpu["uuid"]
             self._job.update(gpu=name, lanes=finder.lane_count(gpu))
 
-    def _probe_gpu(self) -> bool:
-        """Returns True if CUDA starts with no framework, and then links libcuda.so for workers.
+    def _take_gpu(self, hides_gpus: bool) -> bool:
+        """Returns True if CUDA starts with no framework, and then sets workers up for the GPU.
 
-        This tells trouble with the host from a fault of the image.
+        This tells trouble with the host from a fault of the image. An image that hides every GPU
+        keeps doing so.
         """
-        start, _ = self._run_worker(None, [], jit=False)
+        with ThreadPoolExecutor(1) as pool:
+            naming = pool.submit(finder.variables_for, self._launcher, self._job["gpu"])
+            start, _ = self._run_worker(None, [], jit=False)
         if start["status"] != "passed":
             return False
+        if not hides_gpus:
+            os.environ.update(naming.result())
         environment.link_driver(start["gpu"]["libcuda"], self._job["scratch"])
         return True
 

@@ -74,10 +74,23 @@ int cuDeviceGetCount(int *count) {
     return *count = getenv("DRIVER_HAS_TWO_GPUS") && !getenv("CUDA_VISIBLE_DEVICES") ? 2 : 1, 0;
 }
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
-int cuDeviceGet(int *device) { return *device = 0; }
+int cuDeviceGet(int *device, int index) { return *device = index, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
-int cuDeviceGetUuid(char *uuid) { return memset(uuid, 0xab, 16), 0; }
-int cuDeviceGetUuid_v2(char *uuid) { return memset(uuid, getenv("IS_MIG") ? 0xcd : 0xab, 16), 0; }
+
+// Of two GPUs, the tests' own is the second on the bus, and the faster.
+static int is_the_other_gpu(int device) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *order = getenv("CUDA_DEVICE_ORDER");
+    if (!getenv("DRIVER_HAS_TWO_GPUS") || (visible && *visible == 'G'))
+        return 0;
+    return (visible ? atoi(visible) : device) != (order && !strcmp(order, "PCI_BUS_ID"));
+}
+
+int cuDeviceGetUuid(char *uuid, int device) {
+    return memset(uuid, is_the_other_gpu(device) ? 0xef : 0xab, 16), 0;
+}
+int cuDeviceGetUuid_v2(char *uuid, int device) {
+    return getenv("IS_MIG") ? (memset(uuid, 0xcd, 16), 0) : cuDeviceGetUuid(uuid, device);
+}
 int cuDeviceGetName(char *name) {
     return strcpy(name, getenv("IS_MIG") ? "Stand-in MIG 1g.10gb" : "Stand-in"), 0;
 }

@@ -285,12 +285,13 @@ def test_bad_input(folder, words, problem):
     [
         ({}, "unset"),
         ({"CUDA_VISIBLE_DEVICES": GPU.uuid}, "0"),
-        ({"DRIVER_HAS_TWO_GPUS": "1"}, GPU.uuid),
+        ({"DRIVER_HAS_TWO_GPUS": "1"}, "1"),
+        ({"DRIVER_HAS_TWO_GPUS": "1", "CUDA_DEVICE_ORDER": "FASTEST_FIRST"}, "1"),
     ],
 )
-def test_the_gpu_is_named_by_its_uuid_only_beside_others(certify, monkeypatch, variables, seen):
+def test_the_gpu_is_named_by_its_number(certify, monkeypatch, variables, seen):
     """Servers such as LitServe read the variable as numbers, and take the CPU for a UUID."""
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    script = f'test "${{CUDA_VISIBLE_DEVICES-unset}}" = {seen} && program add'
+    script = f'echo "${{CUDA_VISIBLE_DEVICES-unset}}" | grep -x {seen} && program add'
     assert certify(["sh", "-c", script]).verdict == "certified"

@@ -103,6 +103,7 @@ static void take_chosen_gpu(void) {
 
 static void list_gpus_with_none_hidden(void) {
     unsetenv("CUDA_VISIBLE_DEVICES");
+    setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1); // as nvidia-smi numbers them
     list_gpus();
 }
 
@@ -173,11 +174,23 @@ int find_gpu(void) {
     return chosen >= 0;
 }
 
-// Returns whether the job's GPU is the only one that a program could see.
-int is_the_only_gpu(void) {
+// Leaves programs only the job's GPU. Names it by its number, since many programs read
+// CUDA_VISIBLE_DEVICES as numbers, and take the CPU or die on a UUID. suite/finder.py does the same.
+void limit_to_chosen_gpu(void) {
     struct process child;
+    char number[16];
     ask(list_gpus_with_none_hidden, &child);
-    return answer->is_whole && answer->count == 1 && !strcmp(answer->gpus[0].uuid, job.gpu);
+    for (int index = 0; answer->is_whole && index < answer->count; index++) {
+        if (strcmp(answer->gpus[index].uuid, job.gpu))
+            continue;
+        SET_TEXT(number, "%d", index);
+        if (answer->count > 1)
+            setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", 1);
+        if (answer->count > 1 || getenv("CUDA_VISIBLE_DEVICES"))
+            setenv("CUDA_VISIBLE_DEVICES", number, 1);
+        return;
+    }
+    setenv("CUDA_VISIBLE_DEVICES", job.gpu, 1); // a MIG instance may have no number
 }
 
 // Tells trouble with the host from a fault of the image.

@@ -81,7 +81,7 @@ void put_ending(struct process *process);
 
 // gpu.c
 int find_gpu(void);
-int is_the_only_gpu(void);
+void limit_to_chosen_gpu(void);
 int probe_gpu(void);
 int run_canary(const char *name);
 int compile_into_cache(const char *path);

@@ -295,15 +295,6 @@ static int can_replace_cache(void) {
     return run.table->had_own_cache && lacked_jit(run.table, 1) && !count_launches(run.table);
 }
 
-// Leaves programs only the job's GPU. Names it by its UUID only where there are others to hide,
-// since many programs read CUDA_VISIBLE_DEVICES as numbers, and take the CPU or die on a UUID.
-static void limit_to_chosen_gpu(void) {
-    if (!is_the_only_gpu())
-        setenv("CUDA_VISIBLE_DEVICES", job.gpu, 1);
-    else if (getenv("CUDA_VISIBLE_DEVICES"))
-        setenv("CUDA_VISIBLE_DEVICES", "0", 1);
-}
-
 void run_workloads(void) {
     static struct run run;
     if (!job.workload_count)
