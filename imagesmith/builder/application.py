@@ -21,7 +21,7 @@ from imagesmith.config.application import PROJECT_HOME, Application, Copied
 
 
 def user_steps(application: Application) -> list[Step]:
-    """Returns the steps that add the image's user and set its working folder.
+    """Returns the steps that add the image's user, set its working folder, and run `setup`.
 
     They come before the code, so that a change to the code does not repeat them.
     """
@@ -31,7 +31,7 @@ def user_steps(application: Application) -> list[Step]:
         steps.append(AddUser(application.user, workdir))
     if workdir:
         steps.append(SetWorkdir(workdir))
-    return steps
+    return steps + _command_steps(application, "setup")
 
 
 def code_steps(application: Application, owner: str | None, is_compiled: bool) -> list[Step]:
@@ -47,9 +47,14 @@ def code_steps(application: Application, owner: str | None, is_compiled: bool) -
             steps.append(PreferInstalled(home))
     for number, copied in enumerate(application.copy):
         steps.append(Copy([_copy_source(number, copied)], copied.target, owner=owner))
-    for command in application.run:
-        steps.append(Run(command))
-    return steps
+    return steps + _command_steps(application, "run")
+
+
+def _command_steps(application: Application, key: str) -> list[Step]:
+    """Returns a step for each of the commands under `setup`, or under `run`."""
+    commands = application.setup if key == "setup" else application.run
+    secret_names = sorted(secret.name for secret in application.secrets)
+    return [Run(command, key, secret_names) for command in commands]
 
 
 def remove_metadata(package: str, version: str) -> Step:

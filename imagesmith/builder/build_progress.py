@@ -9,6 +9,7 @@ from imagesmith._util.meter import Meter
 _STEP = re.compile(r"#\d+ \[[^\]]*\d+/\d+\] (.*)|(?:\[\d+/\d+\] )?STEP \d+/\d+: (.*)")
 # What to show for an instruction of our own Dockerfiles. The first pattern that matches wins.
 _OUR_STEPS = {
+    r'/run/secrets/\.run.*? "?--"?,? (?:"\$0" -c )?(.*)': r"running \1",
     r"install-(debs|jetpack)": "installing system packages",
     r"install-environment": "installing the conda environment",
     r"install-conda .*/opt/python": "installing Python",

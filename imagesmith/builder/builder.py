@@ -34,6 +34,10 @@ class Builder(ABC):
         self.locker = renderer.locker
         self._renderer = renderer
         self._progress = progress
+        for cell in self.plan.cells[:1]:  # a missing secret or agent is refused before any work
+            cell.extras.application.secret_values()
+            for agent in cell.extras.dockerfile.ssh if cell.extras.dockerfile else ():
+                agent.require_sources()
 
     @abstractmethod
     def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
@@ -86,14 +90,15 @@ class Builder(ABC):
         return self._build_with_current_debs(cell, pins, log)
 
     def _add_libraries_for_commands(self, cell: Cell, pins: Pins) -> bool:
-        """Adds the libraries for want of which a `run` command may have failed the build.
+        """Adds the libraries for want of which a user's command may have failed the build.
 
         Returns False if there are none, or if the build also fails without those commands.
         """
         extras = cell.extras
-        if not extras.application.run:
+        if not extras.application.has_commands:
             return False
-        without_commands = replace(extras, application=replace(extras.application, run=()))
+        application = replace(extras.application, setup=(), run=())
+        without_commands = replace(extras, application=application)
         try:
             libraries = self._libraries_in_trial(replace(cell, extras=without_commands), pins)
         except BuildError:

@@ -14,7 +14,6 @@ from imagesmith._util.streams import ChunkReader
 from imagesmith.config.secret_files import holds_secret, secrets_in_archive
 from imagesmith.engine.interface import Engine
 from imagesmith.oci.image import Image
-from imagesmith.oci.secret_layers import record_secrets
 
 _SMALL_FILE = 1 << 16
 _NO_COINCIDENCE = 20  # a shorter secret could be a part of any file
@@ -30,10 +29,10 @@ def secrets_among(files: Mapping[str, Path]) -> dict[str, Path]:
     return secrets
 
 
-def record_copied_secrets(
+def copied_secrets(
     engine: Engine, image: Image, secrets: Mapping[str, Path], waived: Collection[str]
-) -> None:
-    """Records which of the context's secrets are in the image, so that it is never pushed.
+) -> list[str]:
+    """Returns the names of those of the context's secrets that are in the image.
 
     A file counts under any name and in any layer, even if a later layer deletes it.
     """
@@ -42,11 +41,10 @@ def record_copied_secrets(
         contents[name] = [secrets[name].read_bytes(), *secrets_in_archive(secrets[name])]
     key = hashlib.sha256(ascii([image.layers, sorted(contents.items())]).encode()).hexdigest()
     if cached := disk_cache.load(f"copied-secrets/{key}"):
-        names = json.loads(cached)
-    else:
-        names = _names_in_image(engine, image, contents) if contents else []
-        disk_cache.store(f"copied-secrets/{key}", json.dumps(names).encode())
-    record_secrets(image, names)
+        return list(json.loads(cached))
+    names = _names_in_image(engine, image, contents) if contents else []
+    disk_cache.store(f"copied-secrets/{key}", json.dumps(names).encode())
+    return names
 
 
 def _names_in_image(engine: Engine, image: Image, contents: Mapping[str, list[bytes]]) -> list[str]:

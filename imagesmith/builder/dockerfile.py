@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from imagesmith.builder import steps
+from imagesmith.config.build_inputs import SECRETS_FOLDER
 from imagesmith.config.context_files import MARK
 from imagesmith.config.extras import Extension
 from imagesmith.config.own_dockerfile import quoted
@@ -113,8 +114,8 @@ def _step_text(step: steps.Step, offline: bool) -> str:
             return _run_shell_script("prefer-installed", [folder])
         case steps.AddUser(user, user_folder):
             return _run_shell_script("add-user", [user, user_folder] if user_folder else [user])
-        case steps.Run(command):
-            return f"RUN {_user_command_text(command)}"
+        case steps.Run():
+            return _command_text(step, offline)
         case steps.Copy():
             return _copy_text(step)
         case steps.Unpack(archive):
@@ -262,6 +263,32 @@ def _labels_text(step: steps.SetLabels) -> str:
     return "ARG BASE\n" + _wrap_pairs("LABEL", [f"{BASE_NAME_LABEL}={steps.BASE}", *pairs])
 
 
+def _command_text(step: steps.Run, offline: bool) -> str:
+    """Returns the RUN instruction of a command. The user's get their secrets, and the host's CA."""
+    if not step.key or (offline and not step.secrets):
+        return f"RUN {_user_command_text(step.command)}"
+    runner = f"{SECRETS_FOLDER}/.run"
+    mounts = [
+        f"--mount=type=tmpfs,target={SECRETS_FOLDER}",
+        _bind_mount(steps.COMMAND_RUNNER, runner),
+    ]
+    if not offline:
+        mounts.append("--mount=type=secret,id=ca --mount=type=secret,id=proxies")
+    mounts += [f"--mount=type=secret,id={name},required=true" for name in step.secrets]
+
+    start = [f"{steps.VENV}/bin/python", "-IBS", runner, *step.secrets, "--"]
+    if not isinstance(step.command, str):
+        return _run(*mounts, _json_list([*start, *step.command]))
+    if _is_plain_line(step.command):  # $0 is the base's SHELL
+        return _run(*mounts, f'{shlex.join(start)} "$0" -c {shlex.quote(step.command)}')
+    return _run(*mounts, _json_list([*start, "/bin/sh", "-c", step.command]))
+
+
+def _is_plain_line(line: str) -> bool:
+    """Returns True if no engine could take a part of a shell's line for Dockerfile syntax."""
+    return line.isprintable() and not _DOCKERFILE_SYNTAX.search(line)
+
+
 def _healthcheck_text(healthcheck: Healthcheck) -> str:
     """Returns the HEALTHCHECK instruction, with a flag for each setting that is given."""
     kind, *command = healthcheck.test
@@ -290,7 +317,7 @@ def _user_command_text(command: str | Sequence[str]) -> str:
     """
     if not isinstance(command, str):
         return _json_list(command)
-    if command.isprintable() and not _DOCKERFILE_SYNTAX.search(command):
+    if _is_plain_line(command):
         return command
     return _json_list(["/bin/sh", "-c", command])
 

@@ -17,20 +17,23 @@ from imagesmith._util.text import some
 from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.context import Context
-from imagesmith.builder.copied_secrets import record_copied_secrets, secrets_among
+from imagesmith.builder.copied_secrets import copied_secrets, secrets_among
 from imagesmith.builder.dockerfile import stage_text
+from imagesmith.builder.leaked_secrets import leaked_secrets
 from imagesmith.builder.linked_libraries import Libraries, libraries_in_engine
-from imagesmith.builder.own_dockerfile import job_in_place
+from imagesmith.builder.own_dockerfile import files_of_named_folders, has_known_inputs, job_in_place
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
 from imagesmith.builder.wheel_sets import cuda_stage, shared_wheels
+from imagesmith.config.build_inputs import PROXY_ARGUMENTS, Secret
 from imagesmith.engine import contexts
 from imagesmith.engine.interface import BuildJob, Cache, Engine
-from imagesmith.engine.secrets import build_secrets
+from imagesmith.engine.secrets import build_secrets, with_users_secrets
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
+from imagesmith.oci.secret_layers import record_secrets, secrets_finding
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins
 from imagesmith.scan.images import list_in_place
@@ -108,8 +111,10 @@ class DockerfileBuilder(Builder):
         tag = self.tag(cell)
         with self._mutexes["bases"]:
             context, base_ids = self._renderer.for_engine(engine, cell, pins)
-        key = context.fingerprint([engine.name, *base_ids, str(base.platform)])
-        secrets = secrets_among(context.users_folder.files) if context.users_folder else {}
+        key = context.fingerprint(
+            [engine.name, *base_ids, str(base.platform), *_arguments_of(cell)]
+        )
+        secrets = _secret_files(cell, context)
 
         sibling = self._find_sibling(cell, pins)
         cache_from = cache_to = None
@@ -117,9 +122,16 @@ class DockerfileBuilder(Builder):
             cache_from, cache_to = self._cache.for_image(cell.axes.stack or "own", key)
         if cache_to:
             self._refuse_secrets_in_cache(secrets)
+        if cache_to and self._secrets_to_search_for(cell) and engine.pushes_cache_while_building:
+            self._progress.notice(
+                "The cache is not written: Podman would push layers before they are searched for "
+                "the build's secrets."
+            )
+            cache_to = None
 
         # Only a build can fill the registry's cache, so an earlier image is no use for that.
-        image = None if cache_to else self._find_earlier_build(key, tag)
+        may_reuse = not cache_to and has_known_inputs(cell)
+        image = self._find_earlier_build(key, tag) if may_reuse else None
         if image:
             log("nothing has changed since the image was built")
         else:
@@ -132,11 +144,32 @@ class DockerfileBuilder(Builder):
             if not context.was_edited():
                 contexts.remember(key, image.id)
 
-        if secrets:
-            record_copied_secrets(engine, image, secrets, self._waived_files)
-        self._cache.export(engine, image, cache_to, log)
+        self._record_secrets(cell, image, secrets, base_ids)
+        if cache_to and not secrets_finding(image):
+            self._cache.export(engine, image, cache_to, log)
         self._first_image_by_stack.setdefault(cell.stack, (tag, image))
         return image
+
+    def _secrets_to_search_for(self, cell: Cell) -> list[Secret]:
+        """Returns the build secrets that the user's Dockerfile may have left in a layer.
+
+        In our own Dockerfile, each step that gets a secret makes sure of that itself.
+        """
+        secrets = cell.extras.application.secrets if cell.extras.dockerfile else ()
+        return [secret for secret in secrets if secret.mount_path not in self._waived_files]
+
+    def _record_secrets(
+        self, cell: Cell, image: Image, secret_files: dict[str, Path], base_ids: Sequence[str]
+    ) -> None:
+        """Records which secrets a user's Dockerfile has put in the image, which bars a push."""
+        if not cell.extras.dockerfile or not (secret_files or cell.extras.application.secrets):
+            return
+        base_layers: set[str] = set()
+        for base_image in filter(None, map(self._engine.image, base_ids)):
+            base_layers.update(base_image.layers)
+        names = leaked_secrets(self._engine, image, self._secrets_to_search_for(cell), base_layers)
+        names += copied_secrets(self._engine, image, secret_files, self._waived_files)
+        record_secrets(image, names)
 
     def _refuse_secrets_in_cache(self, secret_files: Collection[str]) -> None:
         """Raises if the context has a secret that is not waived, as --cache-to could push it."""
@@ -174,14 +207,15 @@ class DockerfileBuilder(Builder):
                 cache_from=cache_from,
                 cache_to=cache_to,
             )
+            job = with_users_secrets(job, Path(private), cell.extras.application.secret_values())
             if context.users_folder:
-                job = job_in_place(job, context, self._engine, Path(private))
+                job = job_in_place(job, cell, context, self._engine, Path(private))
             with self._sharing_cuda_stage(cuda_stage(cell, pins, base, offline), job, log):
                 return self._engine.built(job, log)
 
     def _find_sibling(self, cell: Cell, pins: Pins) -> _Sibling | None:
         """Returns an image of this run that has the layers that the cell needs, or None."""
-        if cell.stack not in self._first_image_by_stack:
+        if cell.stack not in self._first_image_by_stack or cell.extras.application.setup:
             return None
         tag, image = self._first_image_by_stack[cell.stack]
         stage = sibling_stage(tag, cell, pins, self.plan.matrix)
@@ -250,3 +284,20 @@ class DockerfileBuilder(Builder):
         image = self._engine.built(job, lambda line: None)
         list_in_place(self._engine, image, lambda path, size: None)
         return image.id
+
+
+def _arguments_of(cell: Cell) -> list[str]:
+    """Lists the build arguments that can change the cell's image, each as NAME=VALUE."""
+    names = sorted(cell.arguments.keys() - set(PROXY_ARGUMENTS))
+    return [f"{name}={cell.arguments[name]}" for name in names]
+
+
+def _secret_files(cell: Cell, context: Context) -> dict[str, Path]:
+    """Returns the files with a key or a login that the user's Dockerfile can copy, by name."""
+    if not context.users_folder:
+        return {}
+    files = secrets_among(context.users_folder.files)
+    for named_files in files_of_named_folders(cell).values():
+        for name, path in secrets_among(named_files).items():
+            files[str(path).lstrip("/") if name in files else name] = path
+    return files

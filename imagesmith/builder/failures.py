@@ -29,6 +29,26 @@ class _Cause(NamedTuple):
 # In each list, the first cause that matches wins.
 _GENERAL_CAUSES = (
     _Cause("disk-full", r"[Nn]o space left on device", FREE_SPACE),
+    _Cause(
+        "secret-in-image",
+        r"^imagesmith: the command left the secret ",
+        "Keep the command from writing it, or have the same command delete that file.",
+    ),
+    _Cause(
+        "build-failed",
+        r"secret \S+:? not found|secret required but no secret with id",
+        "Pass it with --secret id=NAME,env=VARIABLE or --secret id=NAME,src=FILE.",
+    ),
+    _Cause(
+        "build-failed",
+        r'no SSH key "\S*" forwarded|ssh required but no ssh with id',
+        "Pass --ssh default, or --ssh NAME=KEY_FILE.",
+    ),
+    _Cause(
+        "build-failed",
+        r"unknown flag: --build-context|does not support --build-context",
+        "A context that is an address needs Docker 23 or Podman 4.2. Use a folder, or upgrade.",
+    ),
     _Cause("build-failed", r"^(imagesmith|edit-torch|build-torch): ", "Fix that, and build again."),
     _Cause(
         "hash-mismatch",
@@ -44,7 +64,8 @@ _GENERAL_CAUSES = (
 _INDEX_CAUSES = (
     _Cause(
         "index-unreachable",
-        r"UnknownIssuer|certificate (verif|problem)|certificate is NOT trusted",
+        r"UnknownIssuer|certificate (verif|problem)|certificate is NOT trusted"
+        r"|cannot verify \S+ certificate",
         "Set IMAGESMITH_CA_BUNDLE to your CA's certificate.",
         user_dockerfile_remedy="Your Dockerfile has to mount it, as in "
         "`RUN --mount=type=secret,id=ca PIP_CERT=/run/secrets/ca pip install ...`.",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from imagesmith._util import paths
+from imagesmith._util import paths, secret_traces
 from imagesmith.builder import steps
 from imagesmith.builder.context import Context
 from imagesmith.builder.dockerfile import dockerfile
@@ -93,6 +93,9 @@ def _script_files(build: BuildPlan) -> dict[str, bytes]:
     scripts = {name: (root / name).read_bytes() for name in names}
     for step in build.steps_of(steps.RunScript):
         scripts[f"prepare/{step.name}"] = step.source.read_bytes()
+    if any(step.key for step in build.steps_of(steps.Run)):
+        for path in (root / "command/__main__.py", Path(secret_traces.__file__)):
+            scripts[f"{steps.COMMAND_RUNNER}/{path.name}"] = path.read_bytes()
     return scripts
 
 

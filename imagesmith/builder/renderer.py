@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from imagesmith.builder.apt_lock import AptLock
 from imagesmith.builder.context import Context
 from imagesmith.builder.library_lock import LibraryLock
-from imagesmith.builder.own_dockerfile import own_context
+from imagesmith.builder.own_dockerfile import images_of_named_folders, own_context
 from imagesmith.builder.render import context_of
 from imagesmith.builder.stages import plan_build
 from imagesmith.builder.steps import BuildPlan, InstallDebs
@@ -39,6 +39,7 @@ class Renderer:
             for name in self._base_names(cell):
                 local_names[name], image = self.bases.fetch(engine, name, base.platform)
                 image_ids.append(image.id)
+            local_names |= images_of_named_folders(cell, engine, str(base.platform))
             return own_context(cell, dockerfile, self.plan.matrix.name, local_names), image_ids
         base, image = self.bases.fetched(engine, base)
         build = self.apt.pinned(self._build_plan(cell, pins, base), engine)
@@ -112,5 +113,5 @@ class Renderer:
         """Lists the images that a cell is built from. The user's Dockerfile may have several."""
         dockerfile = cell.extras.dockerfile
         if dockerfile:
-            return list(dict.fromkeys(dockerfile.bases(cell.arguments).values()))
+            return dockerfile.needs(cell.arguments).images
         return [(cell.base or self.plan.base).name]

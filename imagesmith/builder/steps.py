@@ -14,6 +14,7 @@ VENV = "/opt/venv"
 SITE_PACKAGES = f"{VENV}/lib/python3/site-packages"
 ANY_USER = "any-user"  # the files that let Python run under any user id, in the build context
 BUILD_TOOLS = "/opt/build"  # has a folder of build tools for each source package
+COMMAND_RUNNER = "command"  # the program that runs the user's commands, in the build context
 BASE = "${BASE}"  # the parent of a stage that starts from the plan's base
 
 
@@ -137,9 +138,11 @@ class AddUser:
 
 @dataclass(frozen=True)
 class Run:
-    """Runs one of the user's own commands."""
+    """Runs a command, which is mostly one of the user's own."""
 
     command: str | Sequence[str]  # a line for the shell, or a program and its arguments
+    key: str = ""  # `setup` or `run`, for the user's commands, which get the host's CA
+    secrets: Sequence[str] = ()  # the names of those that it gets
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from imagesmith.config.build_inputs import Secret
 from imagesmith.model.healthcheck import Healthcheck
 
 PROJECT_HOME = "/app"
@@ -31,6 +32,8 @@ class Application:
     project: Path | None = None
     copy: tuple[Copied, ...] = ()
     run: tuple[str | tuple[str, ...], ...] = ()  # a line for the shell, or a program's words
+    setup: tuple[str | tuple[str, ...], ...] = ()  # like `run`, but before the code
+    secrets: tuple[Secret, ...] = ()  # for these commands, or for the user's own Dockerfile
     workdir: str | None = None
     user: str | None = None
     entrypoint: tuple[str, ...] | None = None
@@ -40,3 +43,12 @@ class Application:
     healthcheck: Healthcheck | None = None
     private: Exclusions = Exclusions()
     withheld: tuple[Path, ...] = ()  # secrets that a glob under `copy` matched
+
+    @property
+    def has_commands(self) -> bool:
+        """Returns True if there is any command under `setup` or `run`."""
+        return bool(self.setup or self.run)
+
+    def secret_values(self) -> dict[str, bytes]:
+        """Reads each build secret, by its name. Raises InputError if one is missing."""
+        return {secret.name: secret.value for secret in self.secrets}

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from imagesmith._util import paths
 from imagesmith.config.application import Application, Copied, Exclusions
+from imagesmith.config.build_inputs import PROXY_ARGUMENTS
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.context_files import is_secret
 from imagesmith.config.extension_source import read_extension
 from imagesmith.config.extras import Extension, Extras
+from imagesmith.config.given_to_build import check_without_dockerfile, with_build_inputs
 from imagesmith.config.jetson_wheel import read_wheel
 from imagesmith.config.matrix import CONTENT_KEYS, Matrix
-from imagesmith.config.own_dockerfile import OwnDockerfile, read_dockerfile
+from imagesmith.config.own_dockerfile import read_dockerfile
 from imagesmith.config.packages import Packages
 from imagesmith.config.project import ProjectReader
 from imagesmith.config.workloads import matrix_workloads
@@ -22,7 +24,17 @@ from imagesmith.model.packages import waived_files
 from imagesmith.model.platform import host_platform
 
 _OF_OUR_BUILD = {"base", "pip", "requirements", "extensions", "apt", "env", "wheel", "from_source"}
-_OF_OUR_BUILD |= {"copied", "run", "workdir", "user", "entrypoint", "cmd", "expose", "healthcheck"}
+_OF_OUR_BUILD |= {
+    "copied",
+    "setup",
+    "run",
+    "workdir",
+    "user",
+    "entrypoint",
+    "cmd",
+    "expose",
+    "healthcheck",
+}
 
 
 def read_extras(
@@ -49,9 +61,10 @@ def read_extras(
     if matrix.dockerfile:
         with problems.gathering():
             dockerfile = read_dockerfile(locate(matrix.dockerfile), project, folder)
-            _require_declared_arguments(matrix, dockerfile, problems)
+            dockerfile = with_build_inputs(dockerfile, matrix, folder, problems)
             extras = replace(extras, dockerfile=dockerfile)
     else:
+        check_without_dockerfile(matrix, problems)
         packages = _read_packages(matrix, folder, project, problems, reader_class)
         extras = replace(extras, packages=packages)
     extras = replace(extras, extensions=_read_extensions(matrix, folder, problems))
@@ -60,6 +73,7 @@ def read_extras(
             extras = replace(extras, wheels=(*extras.wheels, read_wheel(locate(name))))
 
     waived = [(project or folder) / name for name in waived_files(matrix.waive)]
+    private = [*private, *filter(None, [secret.path for secret in matrix.secrets])]
     exclusions = Exclusions(_resolved(private), _resolved(extras.packages.files), _resolved(waived))
     copied, withheld = _expand_copy(matrix, folder, exclusions, problems)
     problems.raise_any()
@@ -68,6 +82,8 @@ def read_extras(
         project=None if matrix.dockerfile else project,
         copy=tuple(copied),
         run=matrix.run,
+        setup=matrix.setup,
+        secrets=matrix.secrets,
         workdir=matrix.workdir,
         user=matrix.user,
         entrypoint=matrix.entrypoint,
@@ -91,8 +107,12 @@ def _refuse_secrets(matrix: Matrix, problems: Problems) -> None:
     for key in ("env", "labels", "args"):
         for name, value in getattr(matrix, key).items():
             texts.append(((key, name), [f"{name}={value}"]))
-    for number, command in enumerate(matrix.run):
-        texts.append((("run", number), [command] if isinstance(command, str) else command))
+    for name, value in matrix.flag_args.items():
+        if name not in PROXY_ARGUMENTS:  # the builders keep these out of the image
+            texts.append((("--build-arg", name), [f"{name}={value}"]))
+    for key in ("setup", "run"):
+        for number, command in enumerate(getattr(matrix, key)):
+            texts.append(((key, number), [command] if isinstance(command, str) else command))
     for key in ("entrypoint", "cmd"):
         if getattr(matrix, key):
             texts.append(((key,), getattr(matrix, key)))
@@ -105,7 +125,8 @@ def _refuse_secrets(matrix: Matrix, problems: Problems) -> None:
             problems.add(
                 f"{matrix.place_of(*place)}: `{place[0]}` has a token or a password, "
                 "which anybody who gets the image could read.",
-                "Take it out, and give it when the image runs, as with `docker run --env NAME`.",
+                "Take it out. Give it to the build with --secret, or to a container with "
+                "`docker run --env NAME`.",
             )
 
 
@@ -124,16 +145,6 @@ def _require_fitting_keys(matrix: Matrix, problems: Problems) -> None:
             f"{matrix.place_of()}: the key 'frameworks' is missing.",
             "Add it, or say what to install with `project`, `requirements`, `pip` or `dockerfile`.",
         )
-
-
-def _require_declared_arguments(
-    matrix: Matrix, dockerfile: OwnDockerfile, problems: Problems
-) -> None:
-    """Reports each name under `args` for which the Dockerfile has no ARG."""
-    for name in matrix.args:
-        if name not in dockerfile.arguments:
-            message = f"{matrix.place_of('args', name)}: {matrix.dockerfile} has no ARG {name}."
-            problems.add(message, "Declare it there, or correct its name.")
 
 
 def _read_packages(

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from imagesmith.compat.gpu_names import parse_arch
-from imagesmith.config import values
+from imagesmith.config import build_inputs, values
 from imagesmith.config.healthcheck import HealthcheckEntry, healthcheck_entry
 from imagesmith.config.tag_templates import tag_template
 from imagesmith.config.yaml_file import Null, is_written_null
@@ -40,6 +40,7 @@ T = TypeVar("T")
 CONTENT_KEYS = ("frameworks", "project", "dockerfile", "requirements", "pip")  # one is needed
 _SCALAR = WithJsonSchema({"type": ["string", "number"]})
 _TEXT = WithJsonSchema({"type": ["string", "number", "boolean"]})
+_STRING = WithJsonSchema({"type": "string"})
 _RUN = WithJsonSchema({"type": ["string", "array"]})
 
 
@@ -283,7 +284,7 @@ def _workload_entry(value: object) -> object:
 
 
 def _run_step(value: object) -> object:
-    """Returns an entry under `run`: a line for the shell, or a tuple of words."""
+    """Returns an entry under `setup` or `run`: a line for the shell, or a tuple of words."""
     if isinstance(value, str) and value.strip() and not is_written_null(value):
         return value
     if value and isinstance(value, list) and all(isinstance(word, str) for word in value):
@@ -324,13 +325,21 @@ class Matrix(_Strict):
         Annotated[str, _read(values.variable_name)], Annotated[str, _read(values.template), _TEXT]
     ] = Field(default_factory=dict)
     """Its build arguments, in which {cuda}, {cudnn}, {python} and {arch} are filled in."""
+    target: Annotated[str | None, _read(build_inputs.stage_name)] = None
+    """The stage of the Dockerfile to build. The default is the last."""
+    contexts: dict[
+        Annotated[str, _read(values.image)], Annotated[str, _read(build_inputs.context_source)]
+    ] = Field(default_factory=dict)
+    """The Dockerfile's named contexts: each a folder, docker-image://IMAGE or an address."""
+    ssh: Items[Annotated[build_inputs.SshAgent, _read(build_inputs.ssh_agent), _STRING]] = ()
+    """SSH agents or keys for the Dockerfile, as default or NAME=PATH."""
+    secrets: Items[Annotated[build_inputs.Secret, _read(build_inputs.secret_name), _STRING]] = ()
+    """The names of the build's secrets. --secret gives each its source."""
     exclude: Items[Exclusion] = ()
     """Combinations to leave out."""
     combine: Items[Annotated[str, _read(values.combined)]] = ()
     """frameworks or arch: one image for all of them. fewest: as few as serve every GPU."""
-    platform: Annotated[
-        Platform | None, _read(parse_platform), WithJsonSchema({"type": "string"})
-    ] = None
+    platform: Annotated[Platform | None, _read(parse_platform), _STRING] = None
     """linux/amd64 or linux/arm64. The default is the host's. A Jetson is always arm64."""
     jetpack: Axis[Annotated[str, _read(values.jetpack), _SCALAR]] = (AUTO,)
     """For Jetson archs. auto is the host's, or else the newest that fits."""
@@ -360,6 +369,8 @@ class Matrix(_Strict):
         default_factory=dict, alias="copy"
     )
     """Files, folders or globs, each with its place in the image."""
+    setup: Items[Annotated[str | tuple[str, ...], PlainValidator(_run_step), _RUN]] = ()
+    """Commands to run as root, before the code is copied. A change to the code repeats none."""
     run: Items[Annotated[str | tuple[str, ...], PlainValidator(_run_step), _RUN]] = ()
     """Commands to run as root, once the code is in the image."""
     workdir: Annotated[str | None, _read(values.image_path)] = None
@@ -381,6 +392,18 @@ class Matrix(_Strict):
     """A command that passes while its server is ready. It also exercises a server workload."""
 
     _lines: dict[tuple[str | int, ...], str] = PrivateAttr(default_factory=dict)
+    _flag_args: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def flag_args(self) -> dict[str, str]:
+        """Returns the values of --build-arg. They win over `args`, and have no placeholders."""
+        return self._flag_args
+
+    def with_flag_args(self, arguments: dict[str, str]) -> "Matrix":
+        """Returns a copy with these values of --build-arg."""
+        copy = self.model_copy()
+        copy._flag_args = arguments
+        return copy
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -1,89 +1,125 @@
-"""Reads a user's Dockerfile, as far as its arguments and bases go, and fills those in."""
+"""Reads a user's Dockerfile, and fills in its arguments and the images that it is built from."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from imagesmith._util.text import suggest
 from imagesmith._util.text_files import read_text
+from imagesmith.config.build_inputs import SshAgent
+from imagesmith.config.dockerfile_stages import (
+    Needs,
+    Stage,
+    StageWalker,
+    Use,
+    declared_names,
+    split_into_stages,
+)
+from imagesmith.config.dockerfile_syntax import (
+    DECLARATION,
+    FROM_OPTION,
+    Instruction,
+    escape_of,
+    instructions_in,
+)
 from imagesmith.model.errors import InputError
-
-_ESCAPE = re.compile(r"\A(?:#\s*\w+\s*=.*\n)*?#\s*escape\s*=\s*(\S)", re.IGNORECASE)
-_HEREDOC = re.compile(r"""(?<![<\w])\d*<<-?(['"]?)([A-Za-z_]\w*)\1""")
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^{}]*))?\})")
-_DECLARATION = re.compile(r"""(\w+)(=(?:"(?:[^"\\]|\\.)*"|'[^']*'|\S)*)?""")
-
-
-@dataclass(frozen=True)
-class Instruction:
-    name: str  # in upper case
-    arguments: str  # in one line
-    lines: range  # counted from 0
+from imagesmith.model.platform import Platform, host_platform
 
 
 @dataclass(frozen=True)
 class OwnDockerfile:
+    """A user's Dockerfile, with what its build is given beside the arguments and the secrets."""
+
     path: Path
     context: Path
     text: str
-    instructions: tuple[Instruction, ...]
+    preamble: tuple[Instruction, ...]  # before the first FROM
+    stages: tuple[Stage, ...]  # the last one is the image
+    arguments: frozenset[str]  # the names that the whole file declares with ARG
+    target: str | None = None
+    contexts: Mapping[str, str] = field(default_factory=dict, hash=False)  # each source by name
+    ssh: tuple[SshAgent, ...] = ()
+    platform: Platform = field(default_factory=host_platform)
 
     @property
     def escape(self) -> str:
         """Returns the character with which the file escapes others, and continues a line."""
-        return _escape_of(self.text)
+        return escape_of(self.text)
 
-    @property
-    def arguments(self) -> set[str]:
-        """Returns the names that the file declares with ARG."""
-        names: set[str] = set()
-        for instruction in self.instructions:
-            if instruction.name == "ARG":
-                names.update(dict(_DECLARATION.findall(instruction.arguments)))
-        return names
+    def up_to(self, target: str) -> "OwnDockerfile":
+        """Returns the file without the stages after `target`. Raises if there is no such stage."""
+        names = [stage.name for stage in self.stages]
+        if target not in names:
+            named = list(filter(None, names))
+            remedy = suggest(target, named) if named else "Name a stage with FROM IMAGE AS NAME."
+            raise InputError(f"{self.path} has no stage '{target}'.", remedy)
+        return replace(self, stages=self.stages[: names.index(target) + 1], target=target)
 
-    def bases(self, build_arguments: Mapping[str, str]) -> dict[Instruction, str]:
-        """Returns the image that each FROM names, unless that is a stage or cannot be told."""
-        variables: dict[str, str] = {}
-        stages: set[str] = set()
-        images = {}
-        for instruction in self.instructions:
-            if instruction.name == "ARG" and not stages:
-                for name, assignment in _DECLARATION.findall(instruction.arguments):
-                    default = _expand(assignment[1:].strip("\"'"), variables)
-                    variables[name] = build_arguments.get(name, default)
-            elif instruction.name == "FROM":
-                stages.add("scratch")
-                words = _without_flags(instruction.arguments) or [""]
-                image = _expand(words[0].strip("\"'"), variables)
-                if image.lower() not in stages and "$" not in image:
-                    images[instruction] = image
-                stages.update(map(str.lower, words[2:]))  # after AS
-        return images
+    def needs(self, build_arguments: Mapping[str, str]) -> Needs:
+        """Returns the images, contexts and arguments that a build with these arguments uses."""
+        stages, contexts = self.stages, self.contexts
+        return StageWalker(self.preamble, stages, contexts, build_arguments, self.platform).needs()
 
-    def filled(self, build_arguments: Mapping[str, str], base_names: Mapping[str, str]) -> str:
-        """Returns the text with new defaults for its arguments, and new names for its bases."""
+    def filled(self, build_arguments: Mapping[str, str], image_names: Mapping[str, str]) -> str:
+        """Returns the text, up to the target's end, with new defaults for its arguments.
+
+        `image_names` has the image to take in place of each image or folder that the file uses.
+        """
         lines = [f"{line}\n" for line in self.text.rstrip("\n").split("\n")]
-        images = self.bases(build_arguments)
+        new_texts = self._with_new_defaults(build_arguments)
+        uses = [use for use in self.needs(build_arguments).uses if use.source in image_names]
+        for use in uses:
+            text = new_texts.get(use.instruction, use.instruction.arguments)
+            new_texts[use.instruction] = _with_image(text, use, image_names[use.source])
+        for instruction, text in new_texts.items():
+            if text != instruction.arguments:
+                _replace_lines(lines, instruction.lines, f"{instruction.name} {text}")
+        for use in uses:
+            if stage := use.replaced_stage:
+                _replace_lines(lines, stage.lines, f"FROM {image_names[use.source]} AS {use.word}")
+        return "".join(lines[: self.stages[-1].lines.stop])
+
+    def _with_new_defaults(self, build_arguments: Mapping[str, str]) -> dict[Instruction, str]:
+        """Returns the text after each ARG, with the build's values as the defaults."""
 
         def with_new_default(declaration: re.Match[str]) -> str:
-            name = declaration[1]
-            if name not in build_arguments:
+            """Returns one declaration. Only a flag can give a value that has a line break."""
+            value = build_arguments.get(declaration[1])
+            if value is None or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value):
                 return declaration[0]
-            return f"{name}={quoted(build_arguments[name], self.escape)}"
+            return f"{declaration[1]}={quoted(value, self.escape)}"
 
-        for instruction in self.instructions:
-            text = instruction.arguments
+        instructions = list(self.preamble)
+        for stage in self.stages:
+            instructions += stage.instructions
+        texts = {}
+        for instruction in instructions:
             if instruction.name == "ARG":
-                text = _DECLARATION.sub(with_new_default, text)
-            elif images.get(instruction) in base_names:
-                text = text.replace(_without_flags(text)[0], base_names[images[instruction]], 1)
-            if text != instruction.arguments:
-                for number in instruction.lines:
-                    lines[number] = ""
-                lines[instruction.lines[0]] = f"{instruction.name} {text}\n"
-        return "".join(lines)
+                texts[instruction] = DECLARATION.sub(with_new_default, instruction.arguments)
+        return texts
+
+
+def _with_image(text: str, use: Use, image: str) -> str:
+    """Returns the text after an instruction's name, with `image` where the use has its word."""
+    if use.instruction.name == "FROM":
+        return " ".join([*use.instruction.flags, image, *use.instruction.words[1:]])
+    for flag in use.instruction.flags:
+        option = FROM_OPTION.match(flag)
+        if option and option[2] == use.word:
+            new_flag = option[1] + image + flag[option.end() :]
+            start = re.search(re.escape(flag) + r"(?!\S)", text)
+            if start:
+                text = text[: start.start()] + new_flag + text[start.end() :]
+    return text
+
+
+def _replace_lines(lines: list[str], numbers: range, text: str) -> None:
+    """Puts one line in place of several. The other lines keep their numbers."""
+    for number in numbers:
+        lines[number] = "\n"
+    lines[numbers[-1]] = f"{text}\n"  # the body of a here-document must follow at once
 
 
 def quoted(value: str, escape: str = "\\") -> str:
@@ -101,8 +137,9 @@ def read_dockerfile(path: Path, context: Path | None, root: Path) -> OwnDockerfi
     The default `context` is the file's folder, unless more of what the file copies lies in `root`.
     """
     text = read_text(path, "Name a Dockerfile.")
-    instructions = tuple(_instructions(text))
-    if not any(instruction.name == "FROM" for instruction in instructions):
+    instructions = tuple(instructions_in(text))
+    stages = split_into_stages(instructions, len(text.rstrip("\n").split("\n")))
+    if not stages:
         raise InputError(f"{path} has no FROM.", "Name a Dockerfile.")
     if context is None:
         context = max(path.parent, root, key=partial(_count_copied_paths, instructions))
@@ -110,61 +147,9 @@ def read_dockerfile(path: Path, context: Path | None, root: Path) -> OwnDockerfi
         raise InputError(
             f"The project {context} is not a folder.", "Name the folder to build from."
         )
-    return OwnDockerfile(path, context, text, instructions)
-
-
-def _instructions(text: str) -> Iterator[Instruction]:
-    """Splits a Dockerfile into instructions. It skips comments and the bodies of here-documents."""
-    continuation = re.compile(re.escape(_escape_of(text)) + r"[ \t]*$")
-    lines = enumerate(text.split("\n"))
-    start, joined = None, ""
-    for number, line in lines:
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        if start is None:
-            start = number
-        joined += continuation.sub("", line)
-        if continuation.search(line):
-            continue
-        name, arguments = (*joined.split(None, 1), "")[:2]
-        yield Instruction(name.upper(), arguments.strip(), range(start, number + 1))
-        if name.upper() in ("RUN", "COPY", "ADD"):
-            for _, last_line in _HEREDOC.findall(arguments):
-                _skip_past(lines, last_line)
-        start, joined = None, ""
-
-
-def _skip_past(lines: Iterator[tuple[int, str]], last_line: str) -> None:
-    """Consumes the numbered lines up to and including `last_line`."""
-    for _, line in lines:
-        if line.strip() == last_line:
-            return
-
-
-def _escape_of(text: str) -> str:
-    """Returns the escape character that a Dockerfile's directive sets, or else a backslash."""
-    directive = _ESCAPE.match(text)
-    return directive[1] if directive else "\\"
-
-
-def _expand(text: str, variables: Mapping[str, str]) -> str:
-    """Fills in `$NAME`, `${NAME:-default}` and `${NAME:+other}`. Unknown names stay as typed."""
-
-    def value_of(reference: re.Match[str]) -> str:
-        name, operator, operand = reference[1] or reference[2], reference[3], reference[4]
-        is_set_by_the_builder = name.startswith(("TARGET", "BUILD")) and not variables.get(name)
-        if name not in variables or is_set_by_the_builder:
-            return operand if operator == "-" else reference[0]
-        if operator == "+":
-            return operand if variables[name] else ""
-        return variables[name] or operand or ""
-
-    return _VARIABLE.sub(value_of, text)
-
-
-def _without_flags(arguments: str) -> list[str]:
-    """Returns the words of an instruction, less those that start with `--`."""
-    return [word for word in arguments.split() if not word.startswith("--")]
+    preamble = instructions[: instructions.index(stages[0].instructions[0])]
+    arguments = frozenset(declared_names(instructions))
+    return OwnDockerfile(path, context, text, preamble, tuple(stages), arguments)
 
 
 def _count_copied_paths(instructions: Sequence[Instruction], folder: Path) -> int:
@@ -172,6 +157,6 @@ def _count_copied_paths(instructions: Sequence[Instruction], folder: Path) -> in
     count = 0
     for instruction in instructions:
         if instruction.name in ("COPY", "ADD") and "--from=" not in instruction.arguments:
-            for word in _without_flags(instruction.arguments)[:-1]:
+            for word in instruction.words[:-1]:
                 count += (folder / word.strip('[]",').lstrip("/")).exists()
     return count

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith._util import scratch
+from imagesmith._util.secret_traces import hidden
 from imagesmith.engine.cleanup import CleanupTask, register_cleanup
 from imagesmith.engine.interface import BuildJob, Engine, EngineError
 
@@ -40,7 +41,7 @@ def run_builder(
     """
     tail: deque[str] = deque(maxlen=200)
     reading, writing = os.pipe()
-    output = os.fdopen(reading, encoding="utf-8", errors="replace")
+    output = os.fdopen(reading, encoding="utf-8", errors="surrogateescape")
     with output, scratch.scratch_dir() as folder:
         id_file = Path(folder, "id")
         flags = job.flags()
@@ -63,7 +64,9 @@ def run_builder(
         cancel_cleanup = register_cleanup(task)
         with process, engine.stopping(stop):
             try:
-                for line in iter(partial(output.readline, _LONGEST_LINE), ""):
+                for text in iter(partial(output.readline, _LONGEST_LINE), ""):
+                    data = text.encode(errors="surrogateescape")
+                    line = hidden(data, job.masks).decode(errors="replace")
                     tail.append(line)
                     log(line.rstrip())
             except BaseException:  # such as a log that cannot be written

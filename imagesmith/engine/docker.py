@@ -61,6 +61,7 @@ class Docker(Engine):
 
     name = "docker"
     shares_running_steps = True
+    pushes_cache_while_building = False
 
     def __init__(self, network: Network, progress: Progress) -> None:
         super().__init__()

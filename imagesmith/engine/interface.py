@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imagesmith._util import scratch
+from imagesmith.config.build_inputs import PROXY_ARGUMENTS
 from imagesmith.engine import contexts, processes
 from imagesmith.engine.cleanup import CleanupTask, register_cleanup, tasks_in
 from imagesmith.gpu.access import CDI_FOLDERS, NO_GPU, GpuPassthrough
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 SHARED_MEMORY = "2g"
 _MOST_KEPT_OUTPUT = 1 << 20  # bytes
 _HEAD_SIZE = 4096  # bytes
-_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 Output = Iterator[tuple[bytes, bytes]]  # chunks of stdout and stderr; one of each pair is empty
 Stream = Generator[tuple[bytes, bytes], None, None]  # an Output that can be closed
@@ -127,11 +127,15 @@ class BuildJob:
     platform: str | None = None
     cache_from: Cache | None = None
     cache_to: Cache | None = None
-    # Whether the Dockerfile is the user's. It may copy from any image, and reads no secret of ours.
+    # Whether the Dockerfile is the user's. It may copy from any image.
     is_users: bool = False
     output: Path | None = None  # a folder for the last stage's files, in place of an image
     # A Dockerfile outside the context. Its patterns to ignore lie beside it, in NAME.dockerignore.
     dockerfile: Path | None = None
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    contexts: Mapping[str, str] = field(default_factory=dict)  # each address by its name
+    ssh: Sequence[str] = ()  # the values of --ssh
+    masks: list[bytes] = field(default_factory=list, repr=False)  # hidden in the build's output
 
     def flags(self) -> list[str]:
         """Returns the flags of the `build` command that Docker and Podman share."""
@@ -140,9 +144,12 @@ class BuildJob:
         for name, path in self.secrets.items():
             flags += ["--secret", f"id={name},src={path}"]
         if self.is_users:
-            for name in _PROXIES:  # the builders keep these out of the image
-                if name in os.environ:
+            for name in PROXY_ARGUMENTS:  # the builders keep these out of the image
+                if name in os.environ and name not in self.arguments:
                     flags += ["--build-arg", name]
+        flags += [f"--build-arg={name}={value}" for name, value in self.arguments.items()]
+        flags += [f"--build-context={name}={address}" for name, address in self.contexts.items()]
+        flags += [f"--ssh={agent}" for agent in self.ssh]
         if self.platform:
             flags += ["--platform", self.platform]
         if self.dockerfile:
@@ -162,6 +169,7 @@ class Engine(ABC):
     name: str
     store: str  # names its collection of images and containers
     shares_running_steps: bool  # whether parallel builds wait for a step that they have in common
+    pushes_cache_while_building: bool  # or else afterwards, with `export_cache`
 
     def __init__(self) -> None:
         self._stoppers: set[Callable[[], object]] = set()

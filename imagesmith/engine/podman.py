@@ -37,6 +37,7 @@ class Podman(Engine):
     """The host's Podman, or the embedded Podman if `program` is its launcher."""
 
     shares_running_steps = False
+    pushes_cache_while_building = True
 
     def __init__(self, program: str = "podman", name: str = "podman") -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Remembers which layers hold a secret from a build's context, so that none is ever pushed.
+"""Remembers which layers hold a secret of a build or of its context, so that none is ever pushed.
 
 A record is for a stack of layers, so it also covers every image that is built on that stack.
 """
@@ -39,6 +39,14 @@ def secrets_finding(image: Image) -> Finding | None:
     if not names:
         return None
     names = sorted(set(names))
+    if mounted := [name for name in names if name.startswith("/")]:  # the others are relative
+        return Finding(
+            "secret-in-image",
+            f"A step of the Dockerfile left the build secret {some(mounted)} in a layer. "
+            "The image cannot be pushed or published.",
+            "Keep that step from writing it, or have the same RUN delete the file. "
+            f"If the value is not secret, build with --waive file:{mounted[0]}.",
+        )
     lines = ", ".join(f"`{ignore_pattern(name)}`" for name in names)
     return Finding(
         "secret-in-image",

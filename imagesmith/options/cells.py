@@ -14,6 +14,7 @@ from imagesmith.options.gpus import GpuKeywords
 from imagesmith.options.kinds import (
     FileOption,
     FilesOption,
+    PairsOption,
     SwitchOption,
     WordOption,
     WordsOption,
@@ -34,6 +35,20 @@ class ProjectKeywords(TypedDict, total=False):
     extra: Annotated[Words, WordsOption("also install this extra of the project", "NAME")]
     group: Annotated[Words, WordsOption("also install this dependency group", "NAME")]
     dockerfile: Annotated[File | None, FileOption("build this Dockerfile of your own", "FILE")]
+    target: Annotated[str | None, WordOption("build this stage of the Dockerfile", "STAGE")]
+    build_arg: Annotated[
+        Words | Mapping[str, Word], PairsOption("an argument of the Dockerfile", "NAME[=VALUE]")
+    ]
+    build_context: Annotated[
+        Words | Mapping[str, File],
+        PairsOption("a folder, docker-image://IMAGE or an address, by name", "NAME=SOURCE"),
+    ]
+    secret: Annotated[
+        Words, WordsOption("a secret for the build, as id=NAME,env=VAR or id=NAME,src=FILE", "SPEC")
+    ]
+    ssh: Annotated[
+        Words, WordsOption("an SSH agent or key for the Dockerfile: default, or NAME=PATH", "SPEC")
+    ]
 
 
 class ImageKeywords(ProjectKeywords, GpuKeywords, total=False):
@@ -99,6 +114,11 @@ class Cells:
     extra: Sequence[str] = ()
     group: Sequence[str] = ()
     dockerfile: Path | None = None
+    target: str | None = None
+    build_arg: Sequence[str] = ()
+    build_context: Sequence[str] = ()
+    secret: Sequence[str] = ()
+    ssh: Sequence[str] = ()
     arch: Sequence[str] = ()
     fleet: Path | None = None
     framework: Sequence[str] = ()

@@ -39,6 +39,16 @@ class WordsOption(Option):
         return arguments.words(name, value)
 
 
+class PairsOption(WordsOption):
+    """An option that is repeated as NAME=VALUE. The API also takes a mapping."""
+
+    def convert(self, name: str, value: object) -> tuple[str, ...]:
+        """Returns each pair as a string in a tuple."""
+        if isinstance(value, Mapping):
+            value = [f"{key}={arguments.word(name, item)}" for key, item in value.items()]
+        return super().convert(name, value)
+
+
 class FileOption(Option):
     """An option with one value, which becomes an absolute path."""
 

@@ -12,6 +12,7 @@ from imagesmith.model.errors import InputError
 from imagesmith.model.platform import parse_platform
 from imagesmith.model.versions import LATEST
 from imagesmith.options.cells import Cells
+from imagesmith.workflows.build_flags import with_build_flags
 
 # The options that replace the matrix's key of the same name, each with the parser of a value.
 _LIST_KEYS: dict[str, Callable[[str], object]] = {
@@ -57,7 +58,7 @@ def with_flags(matrix: Matrix, cells: Cells, checks: Sequence[Path], is_bundled:
     has_users_files = cells.project or cells.dockerfile
     if cells.framework or (is_bundled and has_users_files):
         update["frameworks"] = _versions_by_framework(matrix, cells.framework)
-    return matrix.model_copy(update=update)
+    return with_build_flags(matrix.model_copy(update=update), cells)
 
 
 def flagged_project(cells: Cells) -> ProjectEntry | None:

@@ -68,10 +68,10 @@ def test_keys_that_would_do_nothing_are_refused(plan, keys, words):
 def test_arguments_and_bases_are_filled_in_and_nothing_else(tmp_path):
     text = 'ARG V=1 TAG="b:${V}"\nFROM --platform=x ${TAG} AS one\n'
     text += "RUN python <<EOF\nfrom a import b\narg V\nEOF\n"
-    text += "FROM one\nARG V\nFROM scratch\nFROM c:${TARGETARCH}\n"
+    text += "FROM one\nARG V\nFROM scratch\nFROM c:${TARGETOS}\nCOPY --from=1 / /\n"
     file = read_dockerfile(write_files(tmp_path, {"D": text}) / "D", None, tmp_path)
     value = '2 "$(x)"'
-    assert list(file.bases({"V": "2"}).values()) == ["b:2"]
+    assert file.needs({"V": "2"}).images == ["b:2", "c:linux"]
     assert file.filled({"V": "2"}, {"b:2": "b:2@d"}) == text.replace("V=1", "V=2").replace(
         "ARG V\n", "ARG V=2\n"
     ).replace("${TAG}", "b:2@d")

@@ -109,8 +109,8 @@ class Assembly:
         if library_steps:
             self._add_cuda_libraries(library_steps)
 
-        for are_commands, group in groupby(other_steps, lambda step: isinstance(step, steps.Run)):
-            if are_commands:  # the user's commands share one layer
+        for key, group in groupby(other_steps, route.command_key):
+            if key is not None:  # the commands under one key share a layer
                 self._run_in_engine(list(group))
             else:
                 for step in group:

@@ -180,7 +180,8 @@ class LayerBuilder(Builder):
         context = context_of(plan, cell, pins, self.locker)
         engine_steps = None
         if runs_steps:
-            engine_steps = EngineSteps(self._engine(), plan, context, network, log)
+            secrets = cell.extras.application.secret_values()
+            engine_steps = EngineSteps(self._engine(), plan, context, network, secrets, log)
 
         conda = {}
         for role in route.CONDA_ROLES:

@@ -4,8 +4,8 @@ import os
 import posixpath
 import re
 import tarfile
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from imagesmith.builder.layered.files import Files, folders_above
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.builder.steps import BuildPlan, Stage, Step
 from imagesmith.engine.interface import BuildJob, Engine
-from imagesmith.engine.secrets import build_secrets
+from imagesmith.engine.secrets import build_secrets, with_users_secrets
 from imagesmith.oci import pieces, tar_writer
 from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter
@@ -48,6 +48,7 @@ class EngineSteps:
     plan: BuildPlan
     context: Context
     network: Network
+    secrets: Mapping[str, bytes] = field(repr=False)  # the user's, by name
     log: Callable[[str], None]
 
     def run(self, layer_name: str, steps: Sequence[Step], start: StartingPoint) -> Layer | None:
@@ -82,7 +83,7 @@ class EngineSteps:
         with context.for_engine() as folder:
             platform = str(self.plan.base.platform)
             job = BuildJob(folder, None, secrets, offline, platform=platform, output=output)
-            self.engine.build(job, self.log)
+            self.engine.build(with_users_secrets(job, private_folder, self.secrets), self.log)
         return output
 
 

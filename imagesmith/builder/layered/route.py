@@ -44,6 +44,11 @@ def needs_engine(step: Step) -> bool:
     return not installs_only_wheels(step)
 
 
+def command_key(step: Step) -> str | None:
+    """Returns the matrix's key that a command comes from, or None if the step is no command."""
+    return step.key if isinstance(step, steps.Run) else None
+
+
 def stages_for(plan: BuildPlan, step: Step, image: str) -> list[Stage]:
     """Returns the stages that an engine needs in order to run `step` on top of `image`.
 
@@ -71,8 +76,8 @@ def system_stage(earlier_steps: Sequence[steps.InstallDebs]) -> Stage:
 def layer_name(step: Step) -> str:
     """Returns the name, for progress and logs, of the layer that an engine makes from a step."""
     match step:
-        case steps.Run():
-            return "the `run` commands"
+        case steps.Run(key=key):
+            return f"the `{key or 'run'}` commands"
         case steps.Copy(stage=stage) | steps.InstallBuiltWheel(stage=stage):
             return f"{stage or 'the wheel'}, built from source"
         case steps.InstallWheels():

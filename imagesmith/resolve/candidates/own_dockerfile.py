@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from imagesmith.compat.toolkits import driver_floor_of
+from imagesmith.config.build_inputs import is_builders_argument
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
 from imagesmith.config.own_dockerfile import OwnDockerfile
@@ -87,6 +88,10 @@ def dockerfile_cell(
     for argument, axis in _USUAL_ARGUMENTS.items():
         if axis in values and axis not in used and axis != "arch":
             warnings.append(_unused_axis_warning(axis, argument, dockerfile))
+    for name in matrix.flag_args:
+        if name not in dockerfile.arguments and not is_builders_argument(name):
+            message = f"{dockerfile.path.name} has no ARG {name}, which --build-arg gives."
+            warnings.append(Finding("argument-unused", message, "Check its name, or leave it out."))
     return Cell(axes, (), floor, extras, tuple(warnings), arguments=arguments)
 
 
@@ -95,16 +100,27 @@ def _build_arguments(
 ) -> tuple[dict[str, str], set[str]]:
     """Returns the Dockerfile's arguments with their values, and the axes that those use."""
     arguments = {}
-    used_axes = set()
+    axes_by_argument = {}
     for name, axis in _USUAL_ARGUMENTS.items():
-        if name in dockerfile.arguments and axis in values and name not in matrix.args:
+        if name in dockerfile.arguments and axis in values:
             arguments[name] = values[axis]
-            used_axes.add(axis)
+            axes_by_argument[name] = [axis]
     if "TORCH_CUDA_ARCH_LIST" in arguments:
         arguments["TORCH_CUDA_ARCH_LIST"] = ";".join(map(dotted, wanted.image_archs))
     for name, template in matrix.args.items():
-        arguments[name] = fill_placeholders(template, values, matrix.place_of("args", name))
-        used_axes.update(PLACEHOLDER.findall(template))
+        if name not in matrix.flag_args:
+            arguments[name] = fill_placeholders(template, values, matrix.place_of("args", name))
+            axes_by_argument[name] = PLACEHOLDER.findall(template)
+    arguments |= matrix.flag_args
+
+    effective_names = set(dockerfile.arguments)
+    if dockerfile.target:  # an argument of another stage says nothing about this image
+        effective_names = dockerfile.needs(arguments).arguments
+    used_axes: set[str] = set()
+    for name in effective_names.difference(matrix.flag_args):
+        used_axes.update(axes_by_argument.get(name, ()))
+    for name in axes_by_argument.keys() - effective_names - matrix.flag_args.keys():
+        del arguments[name]
     return arguments, used_axes
 
 
