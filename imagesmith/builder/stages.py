@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from imagesmith.builder.application import code_steps, remove_metadata, start_steps, user_steps
+from imagesmith.builder.conda_environment import environment_steps
 from imagesmith.builder.settings import (
     arch_env,
     description_of,
@@ -208,7 +209,9 @@ class _StagePlanner:
 
     def _venv_steps(self) -> list[Step]:
         """Returns the steps that add Python, make the venv and install the frameworks into it."""
-        steps = []
+        steps = environment_steps(self.cell, self.pins)
+        if self.cell.conda and self.cell.conda.python:
+            return steps + self._install_steps("framework") + self._install_steps("source")
         if "python" in self.pins.conda:
             steps.append(_copy_conda_environment("python"))
         base_python = sources.base_python(self.cell, self.base, self.offline)
@@ -432,7 +435,7 @@ class _StagePlanner:
 
     def _image_env_step(self) -> Step:
         """Returns the step that sets imagesmith's own variables and search paths in the image."""
-        env = {"VIRTUAL_ENV": VENV}
+        env = {"CONDA_PREFIX" if self.cell.conda else "VIRTUAL_ENV": VENV}
         env |= image_env(self.cell, self.base)
         env |= libraries_env(self.cell, self.pins, self.base)
         path = [f"{VENV}/bin"]

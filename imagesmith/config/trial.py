@@ -7,9 +7,11 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from imagesmith.compat.libraries import library_facts
+from imagesmith.config.conda_request import CondaRequest, Spec
 from imagesmith.config.matrix import Matrix
 from imagesmith.config.packages import Packages, name_in
-from imagesmith.frameworks.registry import recipes
+from imagesmith.frameworks.registry import aliases, recipes
+from imagesmith.model.packages import package_name
 
 AXES = ("cuda", "python")
 _COMES_WITH_A_BUILD = re.compile(
@@ -45,6 +47,9 @@ class Trial:
         must change with it.
         """
         requirements = [self._changed_requirement(text) for text in files.requirements]
+        if self.conda_spec(files):
+            conda = tuple(map(self._changed_environment, files.conda))
+            return replace(files, conda=conda, requirements=tuple(requirements), locked=())
         is_listed = any(self._is_tried(name_in(text)) for text in requirements)
         if not (is_listed or self.is_axis_of(matrix)):
             recipe = recipes().get(self.name)
@@ -57,6 +62,27 @@ class Trial:
             constraints=self._unaffected(files.constraints),
             overrides=self._unaffected(files.overrides),
         )
+
+    def conda_spec(self, files: Packages) -> Spec | None:
+        """Returns the line of a conda environment that names the tried package, if there is one."""
+        for request in files.conda:
+            for spec in request.specs:
+                if self._is_tried(_usual_name(spec)):
+                    return spec
+        return None
+
+    def _changed_environment(self, request: CondaRequest) -> CondaRequest:
+        """Returns a conda environment with the tried release, which is to be solved afresh."""
+        specs = []
+        for spec in request.specs:
+            if self._must_change(_usual_name(spec)):
+                version = f"{self.version}.*" if self._is_tried(_usual_name(spec)) else "*"
+                kind_of_build = re.search(r"[\d*][= ](\*?[a-z]\w*\*\S*)$", spec.text)  # as in cuda*
+                build = kind_of_build[1] if kind_of_build else "*"
+                specs.append(replace(spec, text=f"{spec.name} {version} {build}"))
+            else:
+                specs.append(spec)
+        return replace(request, specs=tuple(specs), listed=())
 
     def _unaffected(self, requirements: tuple[str, ...]) -> tuple[str, ...]:
         """Returns the requirements whose packages need not change for the trial."""
@@ -91,6 +117,11 @@ class Trial:
         if _COMES_WITH_A_BUILD.fullmatch(package):
             return True
         return _framework_behind(package) == framework
+
+
+def _usual_name(spec: Spec) -> str:
+    """Returns the name by which a conda package is tried, such as torch for pytorch."""
+    return aliases().get(spec.name) or package_name(spec.name)
 
 
 def _framework_behind(package: str) -> str | None:

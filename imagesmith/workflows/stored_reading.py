@@ -12,6 +12,7 @@ from imagesmith.config.packages import Packages
 from imagesmith.model.errors import InputError
 from imagesmith.resolve.lockfile import Lock
 from imagesmith.resolve.lookup import digest_of_extras
+from imagesmith.workflows.lock_before_conda import without_conda
 
 _NOTICE = (
     "The lock was made without some of the project's files or settings, and is built as it is. "
@@ -21,10 +22,14 @@ _NOTICE = (
 
 def read_as_locked(matrix: Matrix, folder: Path, private: Sequence[Path], lock: Lock) -> Extras:
     """Returns the files as release 0.1.0 read them if the lock is from that, or else as usual."""
+    if lock.environments:  # that release wrote none
+        return read_extras(matrix, folder, private)
     try:
         earlier = read_extras(matrix, folder, private, FirstReader)
     except InputError:
         return read_extras(matrix, folder, private)
+    if earlier.packages.conda:
+        return without_conda(earlier, matrix, lock) or read_extras(matrix, folder, private)
     earlier = replace(earlier, packages=earlier.packages + Packages(notices=(_NOTICE,)))
     try:
         current = read_extras(matrix, folder, private)
