@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from posixpath import basename
 
+from imagesmith.config.conda_request import ACTIVATED
 from imagesmith.model.workload import Workload
 from imagesmith.oci.image import Image
 
@@ -31,7 +32,7 @@ def health_check_for(workload: Workload, image: Image) -> tuple[str, ...]:
 def _telling_words(command: Sequence[str]) -> list[str]:
     """Returns a command's words without folders, and without flags, variables and launchers."""
     words = []
-    for word in " ".join(command).split():
+    for word in " ".join(command).removeprefix(" ".join(ACTIVATED)).split():
         name = basename(word)
         if not (word.startswith("-") or "=" in word or _LAUNCHER.fullmatch(name)):
             words.append(name)

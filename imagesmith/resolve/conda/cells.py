@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.toolkits import driver_floor_of
-from imagesmith.config.application import Application
-from imagesmith.config.conda_request import ACTIVATED, CondaRequest, Spec, joined
+from imagesmith.config.conda_request import CondaRequest, Spec, joined
 from imagesmith.config.packages import Packages
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
@@ -17,6 +16,7 @@ from imagesmith.resolve.asked import digest_of
 from imagesmith.resolve.candidates.planner import Planner
 from imagesmith.resolve.cell import Cell, Environment, Excluded
 from imagesmith.resolve.conda import fit
+from imagesmith.resolve.conda.activation import activated
 from imagesmith.resolve.conda.contents import cuda_of, frameworks_of, has_nvcc
 from imagesmith.resolve.conda.distributions import CondaDistributions
 from imagesmith.resolve.conda.environments import Environments, Question
@@ -161,19 +161,6 @@ def _chosen(request: CondaRequest, locked: ProjectEnvironment) -> tuple[Chosen, 
     return tuple(chosen.values())
 
 
-def _activated(application: Application) -> Application:
-    """Returns the application with each of its commands started in the activated environment."""
-    commands = []
-    for command in application.run:
-        words = ("/bin/sh", "-c", command) if isinstance(command, str) else command
-        commands.append((*ACTIVATED, *words))
-    cmd = application.cmd
-    if cmd is None and not application.entrypoint:
-        cmd = ("python",)
-    entrypoint = (*ACTIVATED, *(application.entrypoint or ()))
-    return replace(application, run=tuple(commands), entrypoint=entrypoint, cmd=cmd)
-
-
 def _with_environment(cell: Cell, environment: Environment, findings: list[Finding]) -> Cell:
     """Returns the cell of the pip part, with the frameworks and the CUDA that conda brings."""
     locked, axes = environment.locked, cell.axes
@@ -195,7 +182,7 @@ def _with_environment(cell: Cell, environment: Environment, findings: list[Findi
     return replace(
         cell,
         axes=axes,
-        extras=replace(cell.extras, application=_activated(cell.extras.application)),
+        extras=replace(cell.extras, application=activated(cell.extras.application)),
         driver_floor=max(filter(None, floors), key=numbers, default=None),
         warnings=(*findings, *cell.warnings),
         conda=environment,
