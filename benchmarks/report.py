@@ -40,7 +40,8 @@ def measured(*arguments):
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss >> 10} MB"
+    seconds, cpu_seconds = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    return f"{seconds:.1f} s, {cpu_seconds:.1f} s of CPU, {usage.ru_maxrss >> 10} MB"
 
 
 if __name__ == "__main__":
@@ -52,7 +53,5 @@ if __name__ == "__main__":
             print("  baseline:", measured("-c", BASELINE))
             print("  list:", measured("-m", "imagesmith", "list"))
             print("  report:", measured("-m", "imagesmith", "report", "--out", home / "out"))
-            sizes = {
-                path.name: path.stat().st_size / 1e6 for path in (home / "out").rglob("*.html")
-            }
-            print(f"  its first page: {sizes['index.html']:.1f} MB of {sum(sizes.values()):.0f} MB")
+            sizes = {path.name: path.stat().st_size / 1e6 for path in (home / "out").rglob("*.*")}
+            print(f"  its first page: {sizes['index.html']:.2f} MB of {sum(sizes.values()):.1f} MB")

@@ -8,7 +8,7 @@ from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Words
 from imagesmith.options.command import command
 from imagesmith.options.picking import SourceKeywords, read_sources
-from imagesmith.workflows import listing as workflow
+from imagesmith.workflows import listing, reporting
 
 
 @command
@@ -20,7 +20,7 @@ def list_(
     **options: Unpack[SourceKeywords],
 ) -> answers.Listing:
     """Lists the certificate that counts for each image and arch or, with `all`, every one."""
-    return workflow.list_certificates(
+    return listing.list_certificates(
         arguments.words("arch", arch), all, read_sources(options), progress or Progress()
     )
 
@@ -34,7 +34,7 @@ def report(
     **options: Unpack[SourceKeywords],
 ) -> answers.Report:
     """Writes the stored certificates as a page and as a Markdown summary."""
-    return workflow.make_report(
+    return reporting.make_report(
         arguments.file("out", out),
         read_sources(options),
         arguments.engine_name(engine),

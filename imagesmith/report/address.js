@@ -96,6 +96,7 @@ function clearForm() {
 function showMore() {
   const firstNewRow = view.rowLimit;
   view.rowLimit += ROWS_AT_ONCE;
+  noteOpenCell(null);
   draw();
   byId("grid").tBodies[0].rows[firstNewRow].querySelector("a").focus();
 }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from imagesmith.certify.reuse import checks_behind
 from imagesmith.model.cell import Axes
@@ -10,15 +11,17 @@ from imagesmith.model.finding import Finding
 from imagesmith.pick.reach import Reaches
 from imagesmith.pick.rules import Candidate, Need, violations
 from imagesmith.pick.selection import Sources, find_reference
-from imagesmith.publish.evidence import SignedCertificate
 from imagesmith.publish.tags import arch_of
 from imagesmith.report.model import Evidence, GridCell, RunCommand
-from imagesmith.resolve.cell import Plan
 from imagesmith.store.certificate import Certificate, read_certificate
 from imagesmith.store.entry import Entry, shows_a_pass
 from imagesmith.store.ledger import Ledger
 from imagesmith.store.projects import ProjectImages
 from imagesmith.store.tags import as_tag
+
+if TYPE_CHECKING:  # these are slow to import
+    from imagesmith.publish.evidence import SignedCertificate
+    from imagesmith.resolve.cell import Plan
 
 Place = tuple[str, int, str]  # an image's name, an arch and a platform
 # Is given an image, its entry, its reference, and the mode of GPU access that certified it.
@@ -35,7 +38,7 @@ class CellReader:
     def __init__(
         self,
         ledger: Ledger,
-        published: Sequence[SignedCertificate],
+        published: Sequence["SignedCertificate"],
         project: ProjectImages | None,
         is_local: Callable[[Entry], bool],
         make_commands: MakeCommands,
@@ -62,7 +65,7 @@ class CellReader:
                     self._builds.setdefault(place, []).append(entry)
         self._planned: dict[Place, Evidence] = {}
 
-    def add_plan(self, plan: Plan, matrix: str) -> None:
+    def add_plan(self, plan: "Plan", matrix: str) -> None:
         """Adds those of the plan's cells that have no certificate, as `excluded` or `not built`."""
         tested = {(name, arch) for name, arch, _ in self._builds}
         planned: list[tuple[Axes, str, Sequence[Finding]]] = []

@@ -4,8 +4,9 @@ const files = new Map(); // by number: a promise of the HTML of the file's cells
 const waiting = new Map(); // by number: the function that fulfils that promise
 
 // Each file of evidence calls this. A file of a later report would be about other cells.
-window.receiveEvidence = (stamp, number, sections) => {
-  waiting.get(number)(stamp === data.evidence.stamp ? sections : null);
+window.receiveEvidence = (stamp, number, pieces, sections) => {
+  if (stamp !== data.evidence.stamp) return;
+  waiting.get(number)(sections.map((positions) => positions.map((position) => pieces[position]).join("")));
 };
 
 function loadFile(number) {

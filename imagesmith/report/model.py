@@ -1,6 +1,5 @@
 """What a report shows: a grid of images by arch, and the evidence behind each cell."""
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -57,12 +56,8 @@ class RunCommand:
 
     # The host that writes the report, any host that can pull, or the host that has the image.
     host: Literal["this-host", "any-host", "its-host"]
-    words: Sequence[str]
-
-    @property
-    def text(self) -> str:
-        """Returns the command, quoted for a shell."""
-        return shlex.join(self.words)
+    start: str  # all that comes before the image, quoted for a shell
+    image: str  # also quoted
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ FIRST_PAGE = "index.html"
 EVIDENCE_FOLDER = "pages"
 EVIDENCE_START = "// Made by imagesmith.\n"  # of each file in that folder
 _CELLS_A_FILE = 80  # each takes up to 20 kB
+_BEFORE_IMAGE = "<wbr>"  # in a command, which up to there is the same for many images
 _SCRIPTS = ("copy.js", "host.js", "grid.js", "evidence.js", "address.js")
 
 
@@ -30,11 +31,9 @@ def pages(report: Report, reader: CellReader) -> Iterator[tuple[str, str]]:
     stamp = report.created.isoformat()  # tells this report's files from those of a later one
     number = 0
     while is_large and (part := list(islice(sections, _CELLS_A_FILE))):
-        arguments = json.dumps([stamp, number, part])
-        text = f"{EVIDENCE_START}receiveEvidence(...{arguments});\n"
-        yield f"{EVIDENCE_FOLDER}/evidence-{number}.js", text
+        yield f"{EVIDENCE_FOLDER}/evidence-{number}.js", _evidence_file(part, number, stamp)
         number += 1
-    inline_sections = list(sections)
+    inline_sections = list(map(printable, sections))
     report.damaged += [path.name for path in reader.damaged]
     yield FIRST_PAGE, _first_page(report, inline_sections, stamp)
 
@@ -58,7 +57,7 @@ def _evidence_html(evidence: Evidence, is_brief: bool) -> str:
     if certificate:
         problems = [finding for finding in evidence.findings if finding.needs_action]
         notes = [finding for finding in evidence.findings if not finding.needs_action]
-    html = template("evidence.html.j2").render(
+    return template("evidence.html.j2").render(
         vars(evidence),
         entry=evidence.cell.entry,
         outputs=outputs,
@@ -69,7 +68,23 @@ def _evidence_html(evidence: Evidence, is_brief: bool) -> str:
         not_passed=[check for check in checks if check.status not in PASSED_STATUSES],
         is_brief=is_brief,
     )
-    return printable(html)
+
+
+def _evidence_file(sections: Sequence[str], number: int, stamp: str) -> str:
+    """Returns a script that hands the page the HTML of these sections.
+
+    Sections have most lines in common. So each piece is stored once, and a section lists pieces.
+    """
+    positions: dict[str, int] = {}
+    section_pieces = []
+    for section in sections:
+        pieces = []
+        for part in section.split(_BEFORE_IMAGE):
+            pieces += part.splitlines(keepends=True)
+        section_pieces.append([positions.setdefault(piece, len(positions)) for piece in pieces])
+    arguments = [stamp, number, list(map(printable, positions)), section_pieces]
+    as_json = json.dumps(arguments, separators=(",", ":"))
+    return f"{EVIDENCE_START}receiveEvidence(...{as_json});\n"
 
 
 def _first_page(report: Report, sections: Sequence[str], stamp: str) -> str:

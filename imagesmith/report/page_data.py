@@ -13,7 +13,7 @@ from imagesmith.model.contents import Contents
 from imagesmith.model.platform import ARM64, host_platform
 from imagesmith.model.versions import numbers
 from imagesmith.pick.reach import Reach
-from imagesmith.pick.rules import Candidate, Need, oldest_proven_driver, rank
+from imagesmith.pick.rules import Candidate, Need, Rank, oldest_proven_driver, rank
 from imagesmith.report.gpus import gpus_of
 from imagesmith.report.model import GridCell, Report
 
@@ -31,6 +31,15 @@ class _Traits(NamedTuple):
     marks: tuple[str, ...]
     note: str
     is_offered: bool  # for some host
+
+    def as_data(self) -> dict[str, Any]:
+        """Returns the fields by name, with each stored text made safe to show."""
+        return self._asdict() | {
+            "platform": printable(self.platform),
+            "verdict": printable(self.verdict),
+            "frameworks": list(map(printable, self.frameworks)),
+            "note": printable(self.note),
+        }
 
 
 def page_data(report: Report) -> dict[str, Any]:
@@ -51,7 +60,7 @@ def page_data(report: Report) -> dict[str, Any]:
         offers[printable(framework)] = _offers(report.cells, framework, reaches)
     return {
         "cells": cells,
-        "traits": [shared._asdict() for shared in traits],
+        "traits": [shared.as_data() for shared in traits],
         "offers": offers,
         "reaches": [asdict(reach) for reach in reaches],
         "columns": {arch: gpus_of(arch) for arch in report.archs},
@@ -69,11 +78,11 @@ def _traits_of(cell: GridCell) -> _Traits:
         marks.append("behind")
     return _Traits(
         arch=cell.arch,
-        platform=printable(entry.platform) if entry else "",
-        verdict=printable(cell.verdict),
-        frameworks=tuple(map(printable, cell.frameworks)),
+        platform=entry.platform if entry else "",
+        verdict=cell.verdict,
+        frameworks=cell.frameworks,
         marks=tuple(marks),
-        note=printable(_note_on(cell)),
+        note=_note_on(cell),
         is_offered=bool(cell.reaches),
     )
 
@@ -112,6 +121,7 @@ def _offers(
     `framework` is the one that is asked for, or "". New reaches are added to `reaches`.
     """
     wanted = Contents(((framework, ""),)) if framework else Contents()
+    ranks: dict[tuple[Contents, int], Rank] = {}  # shared, since looking up known bugs is slow
     ranked = []
     for position, cell in enumerate(cells):
         entry = cell.entry
@@ -119,10 +129,16 @@ def _offers(
             continue
         if framework and framework not in entry.contents.frameworks:
             continue
-        candidate = Candidate(entry.config_digest, {entry.arch: entry})
-        cell_rank = rank(candidate, Need((entry.arch,), entry.platform, contents=wanted))
+        alike = (entry.contents, entry.arch)
+        if alike not in ranks:
+            candidate = Candidate(entry.config_digest, {entry.arch: entry})
+            ranks[alike] = rank(candidate, Need((entry.arch,), entry.platform, contents=wanted))
         for reach in cell.reaches:
-            reach_rank = cell_rank._replace(uses_host_driver=not reach.by_forward_compatibility)
+            reach_rank = ranks[alike]._replace(
+                uses_host_driver=not reach.by_forward_compatibility,
+                certified_at=entry.created,
+                config_digest=entry.config_digest,
+            )
             ranked.append((reach_rank, position, reaches.setdefault(reach, len(reaches))))
     ranked.sort(reverse=True)
     offers = []

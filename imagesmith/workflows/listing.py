@@ -1,37 +1,25 @@
-"""The steps of `list` and `report`, which show the stored certificates."""
+"""The steps of `list`, and the search for certificates that `report` shares."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from imagesmith.certify.reuse import checks_behind
-from imagesmith.config.extras_files import read_extras
 from imagesmith.config.flags import read_gpus
-from imagesmith.config.matrix_file import find_matrix, load_matrix
 from imagesmith.model import answers
-from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
-from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress
 from imagesmith.options.picking import CertificateSources
 from imagesmith.pick.rules import Need, against_driver
-from imagesmith.plan.base_image import assume_base
-from imagesmith.publish.evidence import SignedCertificate
-from imagesmith.publish.trust import Trust
-from imagesmith.report.audit_page import AUDIT_PAGE
-from imagesmith.report.cells import CellReader
-from imagesmith.report.folder import write_report
-from imagesmith.report.model import Report
-from imagesmith.resolve.cell import Plan
-from imagesmith.resolve.lockfile import LockFile
-from imagesmith.resolve.resolver import make_plan
 from imagesmith.store.certificate import read_certificate
 from imagesmith.store.entry import Entry
 from imagesmith.store.ledger import Ledger, read_ledger
-from imagesmith.workflows.local_images import LocalImages
-from imagesmith.workflows.projects import project_images, require_known_matrix
-from imagesmith.workflows.run_commands import RunCommands
-from imagesmith.workflows.store import certificate_of, open_ledger, warn_of_damage
+from imagesmith.store.projects import ProjectImages
+from imagesmith.workflows.store import certificate_of, warn_of_damage
+
+if TYPE_CHECKING:
+    from imagesmith.publish.evidence import SignedCertificate
 
 
 def list_certificates(
@@ -45,11 +33,9 @@ def list_certificates(
     archs = archs_of(gpus)
     need = Need(archs, "", drivers=drivers_by_arch(gpus))
     ledger = read_ledger().with_environments()
-    project = project_images(sources.matrix) if sources.matrix else None
     damaged_passes = _find_damaged_passes(ledger)
     warn_of_damage([*ledger.damaged, *sorted(damaged_passes)], progress)
-    published = Trust(progress, sources.key, sources.sources).survey(ledger, archs)
-    require_known_matrix(sources.matrix, _all_entries(ledger, published))
+    published, project = survey_sources(ledger, sources, archs, progress)
     copies = defaultdict(list)
     for signed in published:
         copies[signed.entry.config_digest, signed.entry.arch].append(signed)
@@ -67,30 +53,27 @@ def list_certificates(
     return answers.Listing(images=tuple(images))
 
 
-def make_report(
-    folder: Path, sources: CertificateSources, engine_name: str, progress: Progress
-) -> answers.Report:
-    """Writes the certificates into the folder, as HTML pages and a Markdown summary."""
-    ledger = open_ledger(progress).with_environments()
-    published = Trust(progress, sources.key, sources.sources).survey(ledger)
-    require_known_matrix(sources.matrix, _all_entries(ledger, published))
-    project = project_images(sources.matrix) if sources.matrix else None
-    local_images = LocalImages(ledger, engine_name, progress)
-    run_commands = RunCommands(local_images, engine_name)
-    reader = CellReader(ledger, published, project, local_images.has, run_commands.of)
-    report = Report(f"{project.name if project else 'CUDA'} images")
-    if project and sources.matrix and (plan := _plan_for_any_host(sources.matrix)):
-        reader.add_plan(plan, project.name)
-    report.damaged = [path.name for path in ledger.damaged]
-    report.has_audit = (folder / AUDIT_PAGE).exists()
-    index_page, summary_file = write_report(report, reader, folder)
-    warn_of_damage(reader.damaged, progress)
-    return answers.Report(page=index_page, summary=summary_file, counts=report.counts)
+def survey_sources(
+    ledger: Ledger, sources: CertificateSources, archs: Sequence[int], progress: Progress
+) -> tuple[list["SignedCertificate"], ProjectImages | None]:
+    """Returns the certificates that --from adds for `archs`, and the project of --matrix.
 
+    With no `archs`, it returns those of every arch.
+    """
+    published = []
+    if sources.sources:
+        from imagesmith.publish.trust import Trust  # slow to import
 
-def _all_entries(ledger: Ledger, published: Sequence[SignedCertificate]) -> list[Entry]:
-    """Returns this host's entries, and then those of the registries."""
-    return [*ledger.entries, *(signed.entry for signed in published)]
+        trust = Trust(progress, sources.key, sources.sources)
+        # A matrix may be known only from its images for other archs.
+        published = trust.survey(ledger, () if sources.matrix else archs)
+    if not sources.matrix:
+        return published, None
+    from imagesmith.workflows.projects import project_images, require_known_matrix  # slow to import
+
+    remote_entries = [signed.entry for signed in published]
+    require_known_matrix(sources.matrix, [*ledger.entries, *remote_entries])
+    return published, project_images(sources.matrix)
 
 
 def _find_damaged_passes(ledger: Ledger) -> set[Path]:
@@ -103,7 +86,7 @@ def _find_damaged_passes(ledger: Ledger) -> set[Path]:
 
 
 def _entries_to_list(
-    ledger: Ledger, published: Sequence[SignedCertificate], every_run: bool
+    ledger: Ledger, published: Sequence["SignedCertificate"], every_run: bool
 ) -> list[Entry]:
     """Returns the entries that decide, and with `every_run` all others, by name, arch and time."""
     entries: list[Entry] = []
@@ -115,7 +98,7 @@ def _entries_to_list(
 
 
 def _describe_entry(
-    entry: Entry, ledger: Ledger, copies: Sequence[SignedCertificate]
+    entry: Entry, ledger: Ledger, copies: Sequence["SignedCertificate"]
 ) -> answers.StoredCertificate:
     """Returns the entry with where it is published, and the checks that changed since its run.
 
@@ -133,25 +116,3 @@ def _describe_entry(
         published=tuple(dict.fromkeys(references)),
         behind=tuple(changed_checks),
     )
-
-
-def _plan_for_any_host(file_or_name: str) -> Plan | None:
-    """Plans the matrix with no engine and no network. Returns None if its cells depend on those.
-
-    They do if the matrix names no arch, if its base chooses the Python, or if its packages choose
-    the cells. The report then shows only the cells that were built.
-    """
-    try:
-        path = find_matrix(file_or_name).path
-    except InputError:
-        return None
-    matrix = load_matrix(path)
-    if not matrix.arch or (matrix.base and "auto" in matrix.python):
-        return None
-    base = assume_base(matrix.base, matrix.platform or host_platform())
-    extras = read_extras(matrix, path.parent)
-    if not extras.packages.is_empty:
-        lock_file = LockFile(path.with_suffix(".lock"))
-        if not matrix.frameworks or lock_file.lock.choices:
-            return None
-    return make_plan(matrix, base, own=extras)

@@ -1,7 +1,7 @@
 """Works out the commands that the report shows for starting an image."""
 
-from collections.abc import Sequence
-from functools import cached_property
+import shlex
+from functools import cache, cached_property
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.gpu.discovery import Host
@@ -22,7 +22,7 @@ class RunCommands:
     def __init__(self, local_images: LocalImages, engine_name: str) -> None:
         self._local_images = local_images
         self._engine_name = engine_name
-        self._flags_here: dict[tuple[object, ...], list[str] | None] = {}
+        self._starts_here: dict[tuple[object, ...], str | None] = {}
 
     def of(
         self, candidate: Candidate, entry: Entry, reference: str, proven_access: str | None
@@ -32,14 +32,11 @@ class RunCommands:
         `reference` is where the image is published, or else the engine's id for the image.
         `proven_access` is how the GPU was passed through when the image was certified.
         """
-        is_published = "@" in reference
         commands = []
-        words = self._words_for_this_host(candidate, entry, reference, proven_access)
-        if words:
-            commands.append(RunCommand("this-host", words))
-        if is_published or not words:
-            words = self._words_for_any_host(entry, reference, proven_access)
-            commands.append(RunCommand("any-host" if is_published else "its-host", words))
+        if command := self._for_this_host(candidate, entry, reference, proven_access):
+            commands.append(command)
+        if "@" in reference or not commands:
+            commands.append(self._for_an_unknown_host(entry, reference, proven_access))
         return commands
 
     @cached_property
@@ -62,53 +59,61 @@ class RunCommands:
         except HostError:
             return engine.name
 
-    def _words_for_this_host(
+    def _for_this_host(
         self, candidate: Candidate, entry: Entry, reference: str, proven_access: str | None
-    ) -> Sequence[str]:
-        """Returns the command that `run` would give the engine here, or () if it would not."""
+    ) -> RunCommand | None:
+        """Returns the command that `run` would give the engine here, or None if it would not."""
         if self._this_host is None:
-            return ()
+            return None
         need, host = self._this_host
         codes = {finding.code for finding in violations(candidate, need)}
         if entry.arch not in need.archs or codes - {"not-asked-for"}:
-            return ()
+            return None
         image = None
         if self._local_images.has(entry):
             image = self._local_images.engine.image(entry.image_id)
-        flags = self._gpu_flags(host, entry, image, proven_access if entry.path else None)
-        if flags is None:
-            return ()
-        target = image.id if image else reference
-        return [*start_of_command(self._program, tty=True), *flags, target]
+        start = self._start_here(host, entry, image, proven_access if entry.path else None)
+        if start is None:
+            return None
+        return RunCommand("this-host", start, shlex.quote(image.id if image else reference))
 
-    def _gpu_flags(
+    def _start_here(
         self, host: Host, entry: Entry, image: Image | None, proven_access: str | None
-    ) -> list[str] | None:
-        """Returns the flags that give the image this host's GPUs, or None if no way works.
+    ) -> str | None:
+        """Returns a command up to the image, or None if the engine cannot be given the GPUs.
 
         The result is cached, because finding it may start a program or a container.
         """
         search_paths = tuple(map(image.env.get, SEARCH_PATHS)) if image else None
         key = (proven_access, entry.compat_driver, search_paths)
-        if key not in self._flags_here:
+        if key not in self._starts_here:
             engine = self._local_images.engine
             try:
                 flags = gpu_flags(engine, host, image, "auto", proven_access, entry.compat_driver)
+                words = [*start_of_command(self._program, tty=True), *flags]
+                self._starts_here[key] = shlex.join(words)
             except HostError:
-                flags = None
-            self._flags_here[key] = flags
-        return self._flags_here[key]
+                self._starts_here[key] = None
+        return self._starts_here[key]
 
-    def _words_for_any_host(
+    def _for_an_unknown_host(
         self, entry: Entry, reference: str, proven_access: str | None
-    ) -> Sequence[str]:
+    ) -> RunCommand:
         """Returns a command for a host whose GPUs are not known, and that has NVIDIA's toolkit."""
-        if "@" not in reference and self._local_images.ids is not None:
+        is_published = "@" in reference
+        if not is_published and self._local_images.ids is not None:
             program = self._program  # only this engine has the image
             is_podman = self._local_images.engine.name != "docker"
         else:
             engine_name = entry.engine if self._engine_name == "auto" else self._engine_name
             is_podman = engine_name in ("podman", "embedded")
             program = "podman" if is_podman else "docker"
-        flags = flags_for_any_host(is_podman, is_tegra(entry.arch), proven_access)
-        return [*start_of_command(program, tty=True), *flags, reference]
+        start = _start_for_any_host(program, is_podman, is_tegra(entry.arch), proven_access)
+        return RunCommand("any-host" if is_published else "its-host", start, shlex.quote(reference))
+
+
+@cache
+def _start_for_any_host(program: str, is_podman: bool, is_jetson: bool, proven: str | None) -> str:
+    """Returns the part of a command that comes before the image, for a host with the toolkit."""
+    flags = flags_for_any_host(is_podman, is_jetson, proven)
+    return shlex.join([*start_of_command(program, tty=True), *flags])

@@ -9,7 +9,8 @@ import subprocess
 def commands_in(page, host):
     """Returns the run commands of a small report that are for `host`, such as this-host."""
     pattern = rf'<div class="run {host}">.*?<code>(.*?)</code>'
-    return [html.unescape(text) for text in re.findall(pattern, page.read_text(), re.DOTALL)]
+    texts = re.findall(pattern, page.read_text().replace("<wbr>", ""), re.DOTALL)
+    return list(map(html.unescape, texts))
 
 
 def paste_into_a_terminal(line):
