@@ -102,8 +102,7 @@ class ScanJudge:
 
         `is_data_centre` says that the GPU is named as a data-centre model, such as a T4.
         """
-        too_old = driver_predates(arch, driver)
-        if too_old and not is_tegra(arch):  # a Jetson's driver has no such version
+        if too_old := driver_predates(arch, driver):
             return _with_driver_at_fault(self.on(arch), too_old)
         inventory = self._inventory
         data_centre = [arch] if is_data_centre else []

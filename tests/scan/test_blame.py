@@ -41,9 +41,3 @@ def test_a_waiver_is_marked_only_where_it_hides_a_fault(audit):
     assert old["100"]["waived"] == ["old-ops"]
     assert [finding["code"] for finding in old["100"]["waived_findings"]] == ["arch-not-built"]
     assert "(waived: old-ops)" in audit(*flags).out
-
-
-def test_the_driver_of_the_other_gpus_is_not_held_against_a_jetson(own_record, tmp_path):
-    write(tmp_path, {"ops.so": library("110")})
-    ran = imagesmith("scan", "ops.so", "--arch", "Thor", "--driver", "535", "--json", cwd=tmp_path)
-    assert ran.json["verdict"] == "native"
