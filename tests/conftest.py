@@ -11,6 +11,7 @@ from tests.index import Index
 
 pytest_plugins = [
     "tests.engines",
+    "tests.hub",
     "tests.resolve.judges",
     "tests.resolve.projects",
     "tests.registries",

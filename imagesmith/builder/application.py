@@ -1,6 +1,7 @@
 """Plans the last steps of an image: the user's own code, commands and settings. Pure."""
 
 import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from imagesmith.builder.steps import (
@@ -8,6 +9,7 @@ from imagesmith.builder.steps import (
     AddUser,
     Copy,
     Expose,
+    InstallModel,
     PreferInstalled,
     Run,
     SetCommand,
@@ -18,10 +20,11 @@ from imagesmith.builder.steps import (
     Step,
 )
 from imagesmith.config.application import PROJECT_HOME, Application, Copied
+from imagesmith.resolve.models.pinned import PinnedModel
 
 
-def user_steps(application: Application) -> list[Step]:
-    """Returns the steps that add the image's user, set its working folder, and run `setup`.
+def user_steps(application: Application, models: Sequence[PinnedModel]) -> list[Step]:
+    """Returns the steps that add the image's user, working folder and models, and run `setup`.
 
     They come before the code, so that a change to the code does not repeat them.
     """
@@ -31,7 +34,17 @@ def user_steps(application: Application) -> list[Step]:
         steps.append(AddUser(application.user, workdir))
     if workdir:
         steps.append(SetWorkdir(workdir))
-    return steps + _command_steps(application, "setup")
+    return steps + _model_steps(models) + _command_steps(application, "setup")
+
+
+def _model_steps(models: Sequence[PinnedModel]) -> list[Step]:
+    """Returns the steps that add the models, and the list of their files' hashes."""
+    steps: list[Step] = []
+    for model in models:
+        steps += [InstallModel(part) for part in model.layers()]
+    if models:
+        steps.append(Copy(["locks/models.sha256"], "/opt/locks/"))
+    return steps
 
 
 def code_steps(application: Application, owner: str | None, is_compiled: bool) -> list[Step]:

@@ -167,13 +167,14 @@ def writes_layers(requested_builder: str, plan: Plan, pushes: bool, has_cache: b
     """Returns True if the layer builder is to be used, and False for the Dockerfile builder.
 
     Raises if `layers` is requested but cannot build the plan. `auto` takes the layer builder for
-    builds that push, following the figures in docs/project/benchmarks.md.
+    builds that push, following the figures in docs/project/benchmarks.md. It also takes it for
+    models, which an engine would compress when they are published.
     """
     obstacle = _why_layers_cannot_build(plan, has_cache)
     if requested_builder == "layers" and obstacle:
         raise InputError(f"--builder layers {obstacle}.", "Pass --builder dockerfile.")
     if requested_builder == "auto":
-        return pushes and not obstacle
+        return (pushes or bool(plan.matrix.models)) and not obstacle
     return requested_builder == "layers"
 
 

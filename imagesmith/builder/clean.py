@@ -35,13 +35,14 @@ _CACHES = (
     "digests",
     "fetched",
     "layers",
+    "models",
     "warm",
 )
 _EMBEDDED_ENGINE_SCRATCH = "engine/tmp"
 # Matches the commands of our build steps, in this release and in earlier ones.
 _OUR_STEPS = re.compile(
     r"/(run|opt)/((tools|scripts|conda|pip|prepare|jetson)/)?"
-    r"(install-(wheels|debs|conda|environment|jetpack)|make-venv|link-toolkit"
+    r"(install-(model|wheels|debs|conda|environment|jetpack)|make-venv|link-toolkit"
     r"|build-(extension|package|torch)"
     r"|add-user|export-changes|prefer-installed|load-extensions|(prepare|warm)_\w+\.py)|/out/opt/tools"
 )

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imagesmith._util import paths
-from imagesmith.builder.file_digests import digest_of
+from imagesmith._util.file_digests import digest_of
 from imagesmith.config.context_files import MARK
 from imagesmith.engine import contexts
 from imagesmith.model.errors import InputError
@@ -127,7 +127,7 @@ class Context:
         # It is written first, and whole, so that a render that is cut short can be replaced.
         listing = json.dumps({"schema": 1, "entries": sorted(tops)})
         paths.write_atomically(folder / _LISTING, listing)
-        self._lay_out(folder, lambda name: name.endswith(".whl"))
+        self._lay_out(folder, lambda name: name.endswith(".whl") or name.startswith("models/"))
 
 
 def folder_mode(source: Path) -> int:

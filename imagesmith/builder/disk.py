@@ -9,9 +9,11 @@ from imagesmith._util.text import size
 from imagesmith.model.errors import HostError
 from imagesmith.resolve.locker import Pins
 from imagesmith.resolve.lockfile import Layer, Package
+from imagesmith.resolve.models.pinned import PinnedModel
 
 # Wheels unpack to about twice their size, and the build cache or the engine may hold a copy.
 _GROWTH = 3
+_MODEL_COPIES = 2  # an engine has a model as a layer, and for a while also as it was sent
 _PER_IMAGE = 500_000_000  # the system, Python and bytecode
 # Guesses of a wheel's size, for an index that states no sizes.
 _USUAL_SIZE_BY_LAYER = {"cuda": 170_000_000, "framework": 150_000_000}
@@ -19,7 +21,7 @@ _USUAL_BINARY_SIZE = 20_000_000
 _USUAL_PURE_SIZE = 1_000_000
 
 
-def space_needed(stacks: Iterable[Pins]) -> int:
+def space_needed(stacks: Sequence[Pins]) -> int:
     """Returns the bytes that the images take in an engine. A shared layer counts once."""
     layers = set()
     for pins in stacks:
@@ -30,7 +32,8 @@ def space_needed(stacks: Iterable[Pins]) -> int:
     download_size = 0
     for files in layers:
         download_size += sum(file_size for _, file_size in files)
-    return download_size * _GROWTH + _PER_IMAGE
+    models_size = sum(model.size for model in distinct_models(stacks))
+    return download_size * _GROWTH + models_size * _MODEL_COPIES + _PER_IMAGE
 
 
 def _files_in_layer(pins: Pins, layer: Layer) -> tuple[tuple[str, int], ...]:
@@ -48,6 +51,14 @@ def space_for_layers(packages: Iterable[Package]) -> int:
     if not sizes:
         return 0
     return sum(sizes) + max(sizes) + _PER_IMAGE
+
+
+def distinct_models(stacks: Iterable[Pins]) -> list[PinnedModel]:
+    """Returns the models of the stacks, each once."""
+    by_target: dict[str, PinnedModel] = {}
+    for pins in stacks:
+        by_target |= {model.target: model for model in pins.models}
+    return list(by_target.values())
 
 
 def distinct_packages(stacks: Iterable[Pins]) -> list[Package]:

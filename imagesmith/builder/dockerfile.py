@@ -95,6 +95,10 @@ def _step_text(step: steps.Step, offline: bool) -> str:
             return _install_wheels_text(step, offline)
         case steps.InstallBuiltWheel():
             return _install_built_wheel_text(step)
+        case steps.InstallModel(model):
+            model_mount = _bind_mount(step.folder, "/run/model")
+            command = f"sh /run/install-model {shlex.quote(model.target)}"
+            return _run(_TOOLS_MOUNTS, _script_mount("install-model"), model_mount, command)
         case steps.LinkToolkit():
             return _run(_TOOLS_MOUNTS, _script_mount("link-toolkit"), "sh /run/link-toolkit")
         case steps.RunScript(name):

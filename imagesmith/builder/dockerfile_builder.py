@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from imagesmith._util import scratch
+from imagesmith._util import paths, scratch
 from imagesmith._util.text import some
 from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
@@ -36,6 +36,7 @@ from imagesmith.oci.image import Image
 from imagesmith.oci.secret_layers import record_secrets, secrets_finding
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.models.files import is_cached
 from imagesmith.scan.images import list_in_place
 
 
@@ -73,6 +74,9 @@ class DockerfileBuilder(Builder):
         space_needs = {}
         if unbuilt:
             space_needs[self._engine.storage()] = disk.space_needed(unbuilt)
+        for model in disk.distinct_models(unbuilt):
+            lacking = sum(file.size for file in model.files if not is_cached(file))
+            space_needs[paths.cache_dir()] = space_needs.get(paths.cache_dir(), 0) + lacking
         self._announce_needs(disk.distinct_packages(unbuilt), space_needs, check_disk)
         self._shared_wheels = shared_wheels(cells, self.plan.base)
 

@@ -22,6 +22,8 @@ _MOST_FILES = 10_000  # to look at in one ignored folder, which may be a whole d
 def left_out_notices(application: Application) -> list[str]:
     """Returns a line for the secrets and a line for the git-ignored files, where there are any."""
     left_out: dict[Path, Reason] = dict.fromkeys(application.withheld, "secret")
+    for model in application.models:
+        left_out |= dict.fromkeys(model.withheld, "secret")
     copied_anyway = {copied.source for copied in application.copy}
     for folder, listing in _listings(application):
         left_out |= {folder / name: reason for name, reason in listing.left_out.items()}

@@ -23,6 +23,7 @@ from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.local import local_files, local_packages
 from imagesmith.resolve.locker import Locker, Pins
 from imagesmith.resolve.lockfile import CondaEnvironment, Package
+from imagesmith.resolve.models.pinned import checksums_text
 from imagesmith.resolve.stacks import files_in
 from imagesmith.resolve.supply import files_of
 
@@ -38,6 +39,7 @@ _SCRIPTS: dict[type, tuple[str, ...]] = {
         "scripts/seal",
     ),
     steps.InstallConda: ("steps/install-conda",),
+    steps.InstallModel: ("steps/install-model",),
     steps.LinkToolkit: ("steps/link-toolkit",),
     steps.BuildExtension: ("steps/build-package",),
     steps.BuildPackage: ("steps/build-package",),
@@ -75,6 +77,8 @@ def _lock_files(build: BuildPlan, pins: Pins) -> dict[str, str]:
         texts["built.txt"] = _requirements_text(built)
     for role, environment in pins.conda.items():
         texts[f"{role}.sha256"] = conda_checksums(environment)
+    if pins.models:
+        texts["models.sha256"] = checksums_text(pins.models)
     if pins.uv:
         texts["uv.txt"] = _requirements_text([pins.uv])
     return texts

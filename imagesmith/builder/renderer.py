@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from imagesmith.builder.apt_lock import AptLock
 from imagesmith.builder.context import Context
@@ -9,12 +10,13 @@ from imagesmith.builder.library_lock import LibraryLock
 from imagesmith.builder.own_dockerfile import images_of_named_folders, own_context
 from imagesmith.builder.render import context_of
 from imagesmith.builder.stages import plan_build
-from imagesmith.builder.steps import BuildPlan, InstallDebs
+from imagesmith.builder.steps import BuildPlan, InstallDebs, InstallModel
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve.cell import Cell, Plan
 from imagesmith.resolve.locker import Locker, Pins
+from imagesmith.resolve.models.files import ModelFiles
 from imagesmith.resolve.system.base_image import require_platform
 from imagesmith.resolve.system.base_lock import BaseLock
 
@@ -43,7 +45,7 @@ class Renderer:
             return own_context(cell, dockerfile, self.plan.matrix.name, local_names), image_ids
         base, image = self.bases.fetched(engine, base)
         build = self.apt.pinned(self._build_plan(cell, pins, base), engine)
-        return context_of(build, cell, pins, self.locker), [image.id]
+        return self._context(build, cell, pins), [image.id]
 
     def for_layers(self, cell: Cell, pins: Pins, engine: Engine | None) -> BuildPlan:
         """Returns a build plan for the layer builder. Without an engine, apt is not pinned.
@@ -72,7 +74,7 @@ class Renderer:
         self.lock_system(cell, pins, may_pull=False)
         pinned_base = replace(base, name=pinned_names[base.name], locked_as=base.name)
         build = self.apt.pinned(self._build_plan(cell, pins, pinned_base), None)
-        return context_of(build, cell, pins, self.locker)
+        return self._context(build, cell, pins)
 
     def lock_system(self, cell: Cell, pins: Pins, may_pull: bool) -> None:
         """Locks the bases, and apt's packages too if an engine here can run the base."""
@@ -91,6 +93,16 @@ class Renderer:
         else:
             in_engine = replace(base, name=local_name, locked_as=base.name)
             self.apt.pinned(replace(build, base=in_engine), engine)
+
+    def _context(self, build: BuildPlan, cell: Cell, pins: Pins) -> Context:
+        """Returns all the files that an engine needs for the plan. It fetches the models."""
+        locker = self.locker
+        context = context_of(build, cell, pins, locker)
+        report = partial(locker.models.session.progress.detail, cell.id)
+        supply = ModelFiles(locker.network, locker.wheelhouse, report)
+        for step in build.steps_of(InstallModel):
+            context.add_folder(step.folder, supply.cached(step.model), are_locked=True)
+        return context
 
     def _runnable_name(self, engine: Engine, base: BaseImage, may_pull: bool) -> str | None:
         """Returns the locked base's name in the engine, or None if the engine cannot run it."""

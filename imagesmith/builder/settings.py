@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 
 from imagesmith.compat.libraries import library_facts
 from imagesmith.config.extras import Extras
+from imagesmith.model.image_models import models_label
 from imagesmith.model.labels import (
     ARCH_FLOORS_LABEL,
     CHECKS_LABEL,
@@ -91,6 +92,7 @@ def image_labels(cell: Cell, pins: Pins, matrix: str) -> dict[str, str]:
         EXTENSIONS_LABEL: " ".join(not_compiled + compiled),
         **driver_floor_labels(cell),
     }
+    labels |= models_label([model.in_image for model in pins.models])
     if compiled:
         labels[COMPILED_LABEL] = " ".join(compiled)
     if entrypoint := cell.extras.application.entrypoint:

@@ -87,7 +87,7 @@ def sibling_stage(sibling: str, cell: Cell, pins: Pins, matrix: Matrix) -> Stage
     The stage only sets variables and labels. Returns None if any file may depend on the arch.
     """
     extras = cell.extras
-    runs_user_steps = extras.application.run or extras.dockerfile
+    runs_user_steps = extras.application.setup or extras.application.run or extras.dockerfile
     if cell.compiles_cuda or cell.base or _framework_scripts(cell, "warm") or runs_user_steps:
         return None
     env = arch_env(cell) | dict(extras.packages.env) | matrix.env
@@ -414,7 +414,7 @@ class _StagePlanner:
         return {name: value for name, value in env.items() if name not in self.matrix.env}
 
     def _settings_steps(self) -> list[Step]:
-        """Returns the steps between the packages and the user's code: checks, variables, user."""
+        """Returns the steps between the packages and the user's code: variables, user, models."""
         cell = self.cell
         steps: list[Step] = []
         if self.libraries and not self.offline:  # after the wheels, whose layers are then reused
@@ -431,7 +431,7 @@ class _StagePlanner:
                     modules.append(recipe.plugin.module)
             extension_names = [extension.name for extension in cell.extras.extensions]
             steps.append(LoadExtensions(modules, extension_names))
-        return steps + user_steps(cell.extras.application)
+        return steps + user_steps(cell.extras.application, self.pins.models)
 
     def _image_env_step(self) -> Step:
         """Returns the step that sets imagesmith's own variables and search paths in the image."""

@@ -9,6 +9,7 @@ from imagesmith.builder.wheel_sets import WheelSet
 from imagesmith.config.extras import Extension
 from imagesmith.model.healthcheck import Healthcheck
 from imagesmith.plan.base_image import BaseImage
+from imagesmith.resolve.models.pinned import PinnedModel
 
 VENV = "/opt/venv"
 SITE_PACKAGES = f"{VENV}/lib/python3/site-packages"
@@ -77,6 +78,22 @@ class InstallBuiltWheel:
     """Installs a wheel that no index has: from `stage`, or else from the build context."""
 
     stage: str | None
+
+
+@dataclass(frozen=True)
+class InstallModel:
+    """Puts the files of a model, or of a part of a very large model, into a layer of their own."""
+
+    model: PinnedModel
+
+    @property
+    def folder(self) -> str:
+        """Returns the files' folder in the build context.
+
+        Its name changes with their content, as an engine takes a file with the same name, size and
+        time for unchanged.
+        """
+        return f"models/{self.model.digest[:16]}"
 
 
 @dataclass(frozen=True)
@@ -237,6 +254,7 @@ Step = (
     | InstallUv
     | InstallWheels
     | InstallBuiltWheel
+    | InstallModel
     | LinkToolkit
     | RunScript
     | BuildTorch

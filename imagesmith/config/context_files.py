@@ -56,7 +56,7 @@ def project_files(folder: Path, root: Path, exclusions: Exclusions) -> Listing:
     folder, root = folder.resolve(), root.resolve()
     if not folder.is_relative_to(root):
         root = folder
-    reason_for = _ProjectFilter(exclusions)
+    reason_for = ProjectFilter(exclusions)
     if (root / ".dockerignore").is_file():
         return _list(folder, _dockerignore_for(folder, root), reason_for)
     from imagesmith.config.gitignore import read_gitignore  # slow to import
@@ -73,7 +73,7 @@ def copied_files(folder: Path, root: Path, exclusions: Exclusions) -> Listing:
     if root.is_relative_to(folder):  # the whole project
         return project_files(folder, folder, exclusions)
     rules = _dockerignore_for(folder, root if folder.is_relative_to(root) else folder)
-    return _list(folder, rules, _ProjectFilter(exclusions))
+    return _list(folder, rules, ProjectFilter(exclusions))
 
 
 def source_files(folder: Path, root: Path, exclusions: Exclusions) -> Files:
@@ -110,7 +110,7 @@ def is_secret(path: Path, exclusions: Exclusions) -> bool:
     return secret_files.holds_secret(path)
 
 
-class _ProjectFilter:
+class ProjectFilter:
     """Gives the reason why an entry of a project stays out, whatever the ignore files say."""
 
     def __init__(self, exclusions: Exclusions) -> None:
@@ -178,7 +178,7 @@ def _dockerignore_for(folder: Path, root: Path) -> "DockerIgnore | None":
     return rules
 
 
-def _take_back_data(listing: Listing, folder: Path, reason_for: _ProjectFilter) -> None:
+def _take_back_data(listing: Listing, folder: Path, reason_for: ProjectFilter) -> None:
     """Adds the git-ignored files that the package in `folder` declares as its data."""
     for path in declared_data(folder, _packages_in(listing.files)):
         relative = path.relative_to(folder)
@@ -197,9 +197,9 @@ def _packages_in(files: Files) -> list[Path]:
 
 
 def _outputs(exclusions: Exclusions) -> set[str]:
-    """Lists the paths that imagesmith itself writes."""
+    """Lists the paths that imagesmith itself writes, or puts into an image as models."""
     ours = (paths.state_dir().resolve(), paths.cache_dir().resolve())
-    return {str(path) for path in (*ours, *exclusions.outputs)}
+    return {str(path) for path in (*ours, *exclusions.outputs, *exclusions.in_models)}
 
 
 def _as_output(entry: "os.DirEntry[str] | Path", outputs: set[str]) -> Reason | None:

@@ -15,6 +15,7 @@ from imagesmith.config.extras import Extension, Extras
 from imagesmith.config.given_to_build import check_without_dockerfile, with_build_inputs
 from imagesmith.config.jetson_wheel import read_wheel
 from imagesmith.config.matrix import CONTENT_KEYS, Matrix
+from imagesmith.config.model_sources import host_paths, read_models
 from imagesmith.config.own_dockerfile import read_dockerfile
 from imagesmith.config.packages import Packages
 from imagesmith.config.project import ProjectReader
@@ -24,6 +25,7 @@ from imagesmith.model.packages import waived_files
 from imagesmith.model.platform import host_platform
 
 _OF_OUR_BUILD = {"base", "pip", "requirements", "extensions", "apt", "env", "wheel", "from_source"}
+_OF_OUR_BUILD |= {"models"}
 _OF_OUR_BUILD |= {
     "copied",
     "setup",
@@ -75,11 +77,14 @@ def read_extras(
     waived = [(project or folder) / name for name in waived_files(matrix.waive)]
     private = [*private, *filter(None, [secret.path for secret in matrix.secrets])]
     exclusions = Exclusions(_resolved(private), _resolved(extras.packages.files), _resolved(waived))
+    models = read_models(matrix, folder, exclusions, problems)
+    exclusions = replace(exclusions, in_models=host_paths(models))
     copied, withheld = _expand_copy(matrix, folder, exclusions, problems)
     problems.raise_any()
     application = Application(
         root=folder,
         project=None if matrix.dockerfile else project,
+        models=models,
         copy=tuple(copied),
         run=matrix.run,
         setup=matrix.setup,

@@ -207,6 +207,22 @@ def project_entry(value: object) -> object:
     return {"path": value}
 
 
+class ModelEntry(Entry):
+    """A model's files, which get a layer of their own below the code."""
+
+    source: File = Field(alias="from")
+    """hf://OWNER/NAME, hf://OWNER/NAME@REVISION, or a folder."""
+    files: Items[File] = ()
+    """Globs for all the files to take. The default leaves out a repository's other formats."""
+
+
+def _model_entry(value: object) -> object:
+    """Expands a model that is given as one string to {from: STRING}."""
+    if isinstance(value, str):
+        return {"from": value}
+    return value
+
+
 def _command(value: object) -> object:
     """Splits a command that is given as one line into words, as a shell would. No shell runs it."""
     if isinstance(value, str):
@@ -365,6 +381,11 @@ class Matrix(_Strict):
     """More system packages."""
     env: Variables = Field(default_factory=dict)
     """Variables to set in the image, exactly as typed."""
+    models: dict[
+        Annotated[str, _read(values.image_path)],
+        Annotated[ModelEntry, BeforeValidator(_model_entry)],
+    ] = Field(default_factory=dict)
+    """Folders in the image, each with the Hugging Face repository or the folder that fills it."""
     copied: dict[File, Annotated[str, _read(values.image_path)]] = Field(
         default_factory=dict, alias="copy"
     )
@@ -465,7 +486,7 @@ def json_schema() -> dict[str, Any]:
         "description": frameworks.pop("description"),
         "anyOf": [{**frameworks, "minProperties": 1}, names, {"type": "array", "items": names}],
     }
-    for name in ("ExtensionEntry", "ProjectEntry"):
+    for name in ("ExtensionEntry", "ModelEntry", "ProjectEntry"):
         schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
     for name in ("WorkloadEntry", "HealthcheckEntry"):
         schema["$defs"][name] = {"anyOf": [{"type": ["string", "array"]}, schema["$defs"][name]]}

@@ -28,6 +28,8 @@ from imagesmith.resolve.lockfile import (
     Stack,
     platform_key,
 )
+from imagesmith.resolve.models.locking import ModelLock
+from imagesmith.resolve.models.pinned import PinnedModel
 from imagesmith.resolve.needs import Compiles
 from imagesmith.resolve.requirements import Requirements, requirements_of
 from imagesmith.resolve.session import Session, index_pins, pins_of
@@ -46,6 +48,7 @@ class Pins:
     build: Stack | None = None  # for the stages that compile
     tools: Mapping[str, Stack] = field(default_factory=dict)  # to build each source package with
     folders: Mapping[str, Compiles] = field(default_factory=dict)  # the user's own packages
+    models: Sequence[PinnedModel] = ()
     installer: CondaEnvironment | None = None  # of the project's conda environment
 
     @property
@@ -72,6 +75,7 @@ class Locker:
         self.network = session.network
         self.wheelhouse = session.wheelhouse
         self.base = base
+        self.models = ModelLock(session)
         self._session = session
         self._mutex = threading.Lock()
 
@@ -94,7 +98,7 @@ class Locker:
             if cell.choice and not self.lock.frozen:
                 key, asked = cell.choice
                 self.lock.put_choice(key, Choice(asked=asked, needs=cell.needs))
-            return pins
+            return replace(pins, models=self.models.pin(cell.extras.application.models))
 
     def store_dead_ends(self, plan: Plan) -> None:
         """Stores what the index said of the combinations that got no image."""

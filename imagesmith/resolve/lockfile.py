@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from imagesmith._util import paths
 from imagesmith._util.text_files import read_text
+from imagesmith.config.model_sources import is_fit_for_an_image
 from imagesmith.model.contents import Release
 from imagesmith.model.errors import InputError, UnsatisfiableError
 from imagesmith.model.finding import Finding
@@ -177,6 +178,30 @@ class SystemLibraries(_Strict):
     packages: list[Word]  # their versions are under `apt`
 
 
+class ModelFile(_Strict):
+    """A file of a model."""
+
+    name: str  # its path in the model's folder
+    sha256: Sha256
+    size: int
+
+    @model_validator(mode="after")
+    def _require_a_plain_name(self) -> Self:
+        if not is_fit_for_an_image(self.name):
+            raise ValueError("has a name that an image cannot hold")
+        return self
+
+
+class LockedModel(_Strict):
+    """The files of a model. A model from a folder has nothing else."""
+
+    repository: str | None = None
+    revision: str | None = None  # as the matrix names it
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    globs: list[str] | None = None  # the matrix's `files`
+    files: Annotated[list[ModelFile], Field(min_length=1)]
+
+
 class Lock(_Strict):
     """The whole lock file. Each section holds its entries by key."""
 
@@ -190,6 +215,7 @@ class Lock(_Strict):
     environments: dict[str, ProjectEnvironment] = Field(default_factory=dict)
     conda: dict[str, CondaEnvironment] = Field(default_factory=dict)
     tools: dict[str, Package] = Field(default_factory=dict)
+    models: dict[str, LockedModel] = Field(default_factory=dict)  # by folder in the image
 
 
 def platform_key(name: str, platform: Platform) -> str:
@@ -220,7 +246,15 @@ def read_lock(path: Path) -> Lock:
 def write_lock(path: Path, lock: Lock) -> None:
     """Writes a lock file with sorted keys. Empty sections that format 1 lacks are left out."""
     data = lock.model_dump(by_alias=True, exclude_none=True)
-    later_sections = ("environments", "bases", "apt", "system_libraries", "choices", "refusals")
+    later_sections = (
+        "environments",
+        "bases",
+        "apt",
+        "system_libraries",
+        "choices",
+        "refusals",
+        "models",
+    )
     for section in (*later_sections, "stacks", "conda", "tools"):
         data[section] = dict(sorted(data[section].items()))
     for section in later_sections:
@@ -290,6 +324,14 @@ class LockFile:
             if suffix and suffix not in in_use:
                 stacks = self.lock.stacks.items()
                 self.lock.stacks = {name: stack for name, stack in stacks if suffix not in name}
+
+    def keep_only_models(self, targets: Collection[str]) -> None:
+        """Removes the models that the matrix no longer has, unless the lock is frozen."""
+        stale = [target for target in self.lock.models if target not in targets]
+        if stale and not self.frozen:
+            with self._changing():
+                for target in stale:
+                    self.lock.models.pop(target, None)
 
     def forget_debs(self) -> None:
         """Removes the versions of all apt packages, so that they are locked again."""

@@ -20,6 +20,8 @@ from imagesmith.resolve.cell import Cell, Plan
 from imagesmith.resolve.conda.wheelhouse import fill_with_environment
 from imagesmith.resolve.export import write_pylock
 from imagesmith.resolve.locker import Pins
+from imagesmith.resolve.models.files import ModelFiles
+from imagesmith.resolve.models.locking import write_record
 from imagesmith.resolve.system.debian import own_base
 from imagesmith.resolve.wheelhouse import fill
 from imagesmith.watcher.kit import watcher_archive
@@ -73,9 +75,10 @@ def render(
 def wheelhouse(
     cells: Cells, folder: Path, engine_name: str, progress: Progress
 ) -> answers.Locked[answers.DownloadedCell]:
-    """Locks each cell, and downloads its wheels and the watcher into `folder`."""
+    """Locks each cell, and downloads its wheels, its models and the watcher into `folder`."""
     selection = Selection(cells, engine_name, progress)
     platforms: set[Platform] = set()
+    filled_models: set[str] = set()  # by their folders in the image; all cells have the same
 
     def download_wheels(renderer: Renderer, cell: Cell, pins: Pins) -> answers.DownloadedCell:
         target = renderer.locker.target(cell, pins.python)
@@ -90,6 +93,12 @@ def wheelhouse(
             for name in fill_with_environment(folder, cell.conda, pins.installer, target.platform):
                 progress.detail(cell.id, name)
                 count += 1
+        supply = ModelFiles(selection.network, None, partial(progress.detail, cell.id))
+        for model in pins.models:
+            if not model.folder and model.target not in filled_models:
+                count += supply.fill(model, folder)
+                write_record(model.locked, folder)
+                filled_models.add(model.target)
         return answers.DownloadedCell(id=cell.id, folder=folder, downloaded=count)
 
     downloaded = _lock_each_cell(selection, selection.plan(), download_wheels)

@@ -6,8 +6,8 @@ import stat
 
 import pytest
 
+from imagesmith._util import file_digests
 from imagesmith._util.network import Network
-from imagesmith.builder import file_digests
 from imagesmith.config.application import Exclusions
 from imagesmith.config.context_files import docker_context
 from imagesmith.engine.docker import Docker

@@ -28,6 +28,7 @@ from imagesmith.builder.layered.grouping import (
 from imagesmith.builder.layered.image_config import ImageConfig, Setting
 from imagesmith.builder.layered.layer import files_of, layer_of, nodes_of
 from imagesmith.builder.layered.limits import BeyondLayersError, require_plain_base
+from imagesmith.builder.layered.model_layers import ModelLayers
 from imagesmith.builder.layered.wheel_layers import WheelLayers, pieces_of_group
 from imagesmith.builder.steps import SITE_PACKAGES, BuildPlan, Step
 from imagesmith.oci.stored_image import Layer, StoredImage
@@ -44,6 +45,7 @@ class Workers:
     """The background workers that all the images of one run share."""
 
     wheels: WheelLayers
+    models: ModelLayers
     compiler: Compiler
     conda_and_apt: Jobs
     on_layer: Callable[[Layer], object]  # is called with each layer as soon as it is complete
@@ -91,6 +93,8 @@ class Assembly:
         self._layers = list(base.image.layers)
         self._sonames: dict[str, str] = {}  # of the CUDA wheels' libraries, by path
         self._loader_conf: str | None = None  # lists their folders; None with no such wheels
+        for model_step in inputs.plan.steps_of(steps.InstallModel):
+            workers.models.start(model_step.model, self._changes.files, inputs.report)
         for layer in self._layers:
             workers.on_layer(layer)
 
@@ -192,6 +196,10 @@ class Assembly:
             self._update_loader_cache()
         elif isinstance(step, steps.InstallWheels):
             self._install_packages(step)
+        elif isinstance(step, steps.InstallModel):
+            self._flush_changes()  # these may hold the folders above the model
+            files, report = self._changes.files, self._inputs.report
+            self._add_layer(self._workers.models.layer(step.model, files, report))
         elif route.needs_engine(step):
             self._run_in_engine([step])
         elif isinstance(step, steps.AddUser):

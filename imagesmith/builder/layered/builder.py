@@ -25,6 +25,7 @@ from imagesmith.builder.layered.image_config import ImageConfig
 from imagesmith.builder.layered.layer import files_of
 from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.builder.layered.loading import Loader
+from imagesmith.builder.layered.model_layers import ModelLayers, uncached_bytes
 from imagesmith.builder.layered.wheel_layers import WheelLayers, is_cached
 from imagesmith.builder.linked_libraries import Libraries, libraries_in_layers
 from imagesmith.builder.render import context_of
@@ -43,6 +44,7 @@ from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins
 
 _MOST_WHEEL_JOBS = 6
+_MODEL_JOBS = 3
 _CONDA_AND_APT_JOBS = 4
 
 
@@ -79,13 +81,16 @@ class LayerBuilder(Builder):
         processor_count = len(os.sched_getaffinity(0))
         wheel_jobs = Jobs(min(processor_count + 1, _MOST_WHEEL_JOBS))
         wheels = WheelLayers(wheel_jobs, self.locker.network, on_layer)
-        self._workers = Workers(wheels, Compiler(), Jobs(_CONDA_AND_APT_JOBS), on_layer)
+        models = ModelLayers(Jobs(_MODEL_JOBS), self.locker.network, self.locker.wheelhouse)
+        self._workers = Workers(wheels, models, Compiler(), Jobs(_CONDA_AND_APT_JOBS), on_layer)
 
     def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
         """Announces what the cells will download and store, and checks the free disk space."""
         packages = disk.distinct_packages(pins for _, pins in cells)
         uncached = [package for package in packages if not is_cached(package)]
-        space_needs: dict[Path | None, int] = {paths.cache_dir(): disk.space_for_layers(uncached)}
+        in_cache = disk.space_for_layers(uncached)
+        in_cache += sum(map(uncached_bytes, disk.distinct_models(pins for _, pins in cells)))
+        space_needs: dict[Path | None, int] = {paths.cache_dir(): in_cache}
         if self._loads_into_engine:
             engine = self._engine()
             unbuilt = [pins for cell, pins in cells if not engine.image(self.tag(cell))]
@@ -96,6 +101,7 @@ class LayerBuilder(Builder):
         """Stops the workers, and waits for any job that a failed cell has left running."""
         self._stop_workers()
         self._workers.wheels.jobs.close(wait=True)
+        self._workers.models.jobs.close(wait=True)
         self._workers.conda_and_apt.close(wait=True)
 
     def abort(self) -> None:
@@ -213,6 +219,7 @@ class LayerBuilder(Builder):
     def _stop_workers(self) -> None:
         """Cancels the jobs that have not started. Does not wait for those that are running."""
         self._workers.wheels.jobs.close()
+        self._workers.models.jobs.close()
         self._workers.compiler.close()
         self._workers.conda_and_apt.close()
 

@@ -1,0 +1,1 @@
+"""The matrix's `models`: which files each has, their hashes, and fetching them."""
