@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from imagesmith._util.text import size
+from imagesmith.config.conda_request import archive_parts
 from imagesmith.model.errors import HostError
 from imagesmith.resolve.locker import Pins
 from imagesmith.resolve.lockfile import Layer, Package
@@ -39,10 +40,19 @@ def space_needed(stacks: Sequence[Pins]) -> int:
 def _files_in_layer(pins: Pins, layer: Layer) -> tuple[tuple[str, int], ...]:
     """Returns the file name and download size of each package in one layer of an image."""
     files = []
-    for package in pins.packages:
+    for package in _with_conda(pins):
         if package.layer == layer and package.files:
             files.append((package.files[0].name, _download_size(package)))
     return tuple(files)
+
+
+def _with_conda(pins: Pins) -> list[Package]:
+    """Returns an image's Python packages, and its conda packages in the same form."""
+    packages = list(pins.packages)
+    for file in pins.from_conda:
+        name, version, _ = archive_parts(file.name)
+        packages.append(Package(name=name, version=version, layer="framework", files=[file]))
+    return packages
 
 
 def space_for_layers(packages: Iterable[Package]) -> int:
@@ -65,7 +75,7 @@ def distinct_packages(stacks: Iterable[Pins]) -> list[Package]:
     """Returns the packages that the stacks download. A file that several share is listed once."""
     by_hash = {}
     for pins in stacks:
-        for package in pins.packages:
+        for package in _with_conda(pins):
             if package.files:
                 by_hash[package.files[0].sha256] = package
     return list(by_hash.values())

@@ -7,6 +7,7 @@ from uv import find_uv_bin
 
 from imagesmith._util import paths, secret_traces
 from imagesmith.builder import steps
+from imagesmith.builder.conda_environment import add_environment
 from imagesmith.builder.context import Context
 from imagesmith.builder.dockerfile import dockerfile
 from imagesmith.builder.steps import BuildPlan
@@ -40,6 +41,7 @@ _SCRIPTS: dict[type, tuple[str, ...]] = {
     ),
     steps.InstallConda: ("steps/install-conda",),
     steps.InstallModel: ("steps/install-model",),
+    steps.InstallEnvironment: ("steps/install-environment", "scripts/network", "scripts/seal"),
     steps.LinkToolkit: ("steps/link-toolkit",),
     steps.BuildExtension: ("steps/build-package",),
     steps.BuildPackage: ("steps/build-package",),
@@ -59,6 +61,7 @@ def context_of(build: BuildPlan, cell: Cell, pins: Pins, locker: Locker) -> Cont
         context.written[f"locks/{name}"] = text.encode()
     context.written |= _script_files(build)
     _add_packages(context, build, cell, pins, locker)
+    add_environment(context, cell, pins)
     _add_user_files(context, cell.extras)
     return context
 

@@ -49,7 +49,8 @@ class Pins:
     tools: Mapping[str, Stack] = field(default_factory=dict)  # to build each source package with
     folders: Mapping[str, Compiles] = field(default_factory=dict)  # the user's own packages
     models: Sequence[PinnedModel] = ()
-    installer: CondaEnvironment | None = None  # of the project's conda environment
+    from_conda: Sequence[CondaPackage] = ()  # the project's conda environment
+    installer: CondaEnvironment | None = None  # of that environment
 
     @property
     def packages(self) -> list[Package]:
@@ -94,7 +95,8 @@ class Locker:
             pins = self._with_tools(cell, cell.pinned.stack, base)
             self._store_stack(cell.pinned)
             if cell.conda:
-                pins = replace(pins, installer=self._store_environment(cell.conda, base))
+                installer = self._store_environment(cell.conda, base)
+                pins = replace(pins, from_conda=cell.conda.locked.packages, installer=installer)
             if cell.choice and not self.lock.frozen:
                 key, asked = cell.choice
                 self.lock.put_choice(key, Choice(asked=asked, needs=cell.needs))

@@ -16,7 +16,7 @@ from imagesmith.builder.layered import host_steps, loader_cache, route
 from imagesmith.builder.layered.base import Base
 from imagesmith.builder.layered.bytecode import Compiler, Python
 from imagesmith.builder.layered.changes import Changes
-from imagesmith.builder.layered.conda_layer import CondaLayer
+from imagesmith.builder.layered.conda_layer import PrefixLayer
 from imagesmith.builder.layered.engine_steps import EngineSteps, StartingPoint
 from imagesmith.builder.layered.files import Files
 from imagesmith.builder.layered.grouping import (
@@ -59,7 +59,7 @@ class Inputs:
     context: Context
     target: Target
     base: Base
-    conda: dict[str, CondaLayer]  # by role
+    conda: dict[str, PrefixLayer]  # by role; `venv` is there if the host can install it
     python: Python
     engine_steps: EngineSteps | None  # None if no step needs an engine
     load: Callable[[StoredImage, str], object]  # puts an image into the engine, under a tag
@@ -129,14 +129,14 @@ class Assembly:
     def _start_conda_layers(self, meter: Meter) -> dict[str, Future[Layer]]:
         """Starts a job for each conda environment that the image copies. Returns them by role."""
         jobs = {}
-        for step in self._steps:
-            if isinstance(step, steps.Copy) and step.stage and step.stage in route.CONDA_ROLES:
-                conda = self._inputs.conda[step.stage]
+        copied = {step.stage for step in self._steps if isinstance(step, steps.Copy)}
+        for role, conda in self._inputs.conda.items():
+            if role in copied or role == "venv":
                 make_layer = partial(self._make_conda_layer, conda, meter)
-                jobs[step.stage] = self._workers.conda_and_apt.start(conda.key, make_layer)
+                jobs[role] = self._workers.conda_and_apt.start(conda.key, make_layer)
         return jobs
 
-    def _make_conda_layer(self, conda: CondaLayer, meter: Meter) -> Layer:
+    def _make_conda_layer(self, conda: PrefixLayer, meter: Meter) -> Layer:
         """Makes the layer of a conda environment, and passes it to `on_layer`."""
         layer = conda.make(self._workers.compiler, meter)
         self._workers.on_layer(layer)
@@ -200,7 +200,11 @@ class Assembly:
             self._flush_changes()  # these may hold the folders above the model
             files, report = self._changes.files, self._inputs.report
             self._add_layer(self._workers.models.layer(step.model, files, report))
-        elif route.needs_engine(step):
+        elif isinstance(step, steps.InstallEnvironment) and "venv" in self._conda_jobs:
+            self._add_layer(self._conda_jobs["venv"].result())
+            checksums = self._inputs.context.written["conda/packages.sha256"]
+            self._changes.write("/opt/locks/conda.sha256", checksums)
+        elif isinstance(step, steps.InstallEnvironment) or route.needs_engine(step):
             self._run_in_engine([step])
         elif isinstance(step, steps.AddUser):
             host_steps.add_user(self._changes, step.user, step.folder)

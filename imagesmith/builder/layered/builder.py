@@ -13,14 +13,16 @@ from imagesmith._util import paths
 from imagesmith._util.jobs import Jobs
 from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
+from imagesmith.builder.conda_environment import replaced_names
 from imagesmith.builder.layered import route
 from imagesmith.builder.layered.assembly import Assembly, Inputs, Workers
 from imagesmith.builder.layered.base import Base
 from imagesmith.builder.layered.base_python import compile_with_unpacked_python
 from imagesmith.builder.layered.bytecode import Compiler, Python, compile_in_engine
 from imagesmith.builder.layered.changes import Changes
-from imagesmith.builder.layered.conda_layer import CondaLayer
+from imagesmith.builder.layered.conda_layer import CondaLayer, PrefixLayer
 from imagesmith.builder.layered.engine_steps import EngineSteps
+from imagesmith.builder.layered.environment_layer import EnvironmentLayer
 from imagesmith.builder.layered.image_config import ImageConfig
 from imagesmith.builder.layered.layer import files_of
 from imagesmith.builder.layered.limits import BeyondLayersError
@@ -177,6 +179,14 @@ class LayerBuilder(Builder):
         network = self.locker.network
         plan = self._renderer.for_layers(cell, pins, None)
         runs_steps = any(route.needs_engine(step) for step in route.image_steps(plan))
+        conda: dict[str, PrefixLayer] = {}
+        environment = None
+        if cell.conda:
+            environment = EnvironmentLayer("venv", cell.conda, replaced_names(cell, pins))
+            if environment.has_link_scripts:
+                runs_steps = True
+            else:
+                conda["venv"] = environment
         with self._mutex:
             if runs_steps or self._loads_into_engine:
                 plan = self._renderer.for_layers(cell, pins, self._engine())
@@ -189,11 +199,15 @@ class LayerBuilder(Builder):
             secrets = cell.extras.application.secret_values()
             engine_steps = EngineSteps(self._engine(), plan, context, network, secrets, log)
 
-        conda = {}
         for role in route.CONDA_ROLES:
             if role in pins.conda:
                 conda[role] = CondaLayer(role, pins.conda[role], network)
-        python = conda["python"].python if "python" in conda else _base_python(base, plan, pins)
+        if environment and environment.python_version:
+            python = environment.python
+        elif "python" in conda:
+            python = conda["python"].python
+        else:
+            python = _base_python(base, plan, pins)
         return Inputs(
             plan=plan,
             context=context,

@@ -90,6 +90,7 @@ class CondaCells:
             may_be_replaced=not request.pixi,
             has_cuda=bool(cuda_of(locked)),
             has_nvcc=has_nvcc(locked),
+            is_settled=bool(request.pixi and request.listed),
         )
         packages = planner.extras.packages + Packages(installed=installed)
         base = planner.base

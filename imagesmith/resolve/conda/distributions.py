@@ -14,6 +14,7 @@ from imagesmith._util import conda, disk_cache
 from imagesmith._util.addresses import masked
 from imagesmith.config.conda_request import archive_parts
 from imagesmith.config.packages import Distribution
+from imagesmith.frameworks.registry import aliases
 from imagesmith.model.errors import HostError
 from imagesmith.resolve import fetch
 from imagesmith.resolve.conda.channels import Channels
@@ -39,11 +40,14 @@ class CondaDistributions:
     may_be_replaced: bool
     has_cuda: bool
     has_nvcc: bool
+    is_settled: bool  # a pixi.lock has decided what comes from PyPI
 
     @cached_property
     def distributions(self) -> list[Distribution]:
         """Reads the metadata in each package for Python. A .conda file is fetched in part."""
         for_python = set(self.environment.for_python)
+        if self.is_settled:
+            return self._by_their_conda_names()
         packages = [p for p in self.environment.packages if archive_parts(p.name)[0] in for_python]
 
         async def read_all() -> list[list[Distribution]]:
@@ -53,6 +57,16 @@ class CondaDistributions:
         distributions = []
         for of_package in asyncio.run(read_all()):
             distributions += of_package
+        return distributions
+
+    def _by_their_conda_names(self) -> list[Distribution]:
+        """Takes each package for the distribution of its name, which is enough for build tools."""
+        versions = self.environment.versions
+        distributions = []
+        for name in self.environment.for_python:
+            usual_name = aliases().get(name) or canonicalize_name(name)
+            if re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", usual_name):
+                distributions.append(Distribution(usual_name, versions[name], ()))
         return distributions
 
     async def _read(self, package: CondaPackage, turns: asyncio.Semaphore) -> list[Distribution]:

@@ -22,10 +22,10 @@ def resolve_beside_conda(
 
     uv gets an empty wheel for each installed distribution, which no index may have, and is told to
     prefer those versions. A package that keeps its installed version is left out of the answer.
-    With no conda environment, this is a plain resolution.
+    With no conda environment, and for the exact pins of a pixi.lock, this is a plain resolution.
     """
     installed = target.files.installed
-    if not installed:
+    if not installed or (not installed.may_be_replaced and not target.dependencies):
         return resolve(requirements, target, network, constraints)
     if not requirements:
         return []
@@ -36,7 +36,8 @@ def resolve_beside_conda(
         valid_requires = tuple(filter(_is_valid_requirement, requires))
         metadata.append(Metadata(distribution.name, str(version), valid_requires))
     pins = [f"{name}=={version}" for name, version in versions.items()]
-    if not installed.may_be_replaced:
+    is_for_the_image = bool(target.files.requirements)  # build tools go to a folder of their own
+    if is_for_the_image and not (installed.may_be_replaced or target.files.locked):
         constraints = [*constraints, *pins]
     preferred = [pin for pin in target.preferred if name_in(pin) not in versions]
     named = set(map(name_in, (*target.files.requirements, *target.files.locked)))
