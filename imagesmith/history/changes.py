@@ -35,6 +35,7 @@ _KINDS = (
     "driver-floor",
     "package",
     "cuda-library",
+    "model",
     "variable",
     "python",
     "time",
@@ -110,12 +111,14 @@ def _presence_changes(
 
 
 def _content_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
-    """Yields the changes of packages, CUDA libraries, Python and size."""
+    """Yields the changes of packages, CUDA libraries, models, Python and size."""
     gpu_packages = old.for_gpu | new.for_gpu
     for name, before, after in _differing_values(old.packages, new.packages):
         yield Change("package", name, before, after, suspect=name in gpu_packages)
     for name, before, after in _differing_values(old.cuda_libraries, new.cuda_libraries):
         yield Change("cuda-library", name, before, after, suspect=True)
+    for name, before, after in _differing_values(old.models, new.models):
+        yield Change("model", name, before, after, suspect=True)
     if old.python != new.python:
         yield Change("python", "python", old.python or None, new.python or None, suspect=False)
     if size(old.size) != size(new.size):

@@ -11,6 +11,7 @@ from imagesmith.compat.bugs import matching_bugs
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, oldest_driver
+from imagesmith.model.image_models import read_models_label
 from imagesmith.model.packages import component
 from imagesmith.model.verdict import CheckResult
 from imagesmith.model.versions import numbers, series
@@ -42,6 +43,7 @@ class Snapshot:
     bugs: Mapping[str, str]  # the messages of known bugs, by id
     checks: Mapping[int, Sequence[CheckResult]]  # of its latest run on each arch
     workloads: Mapping[int, Sequence[Watched]]  # as they were watched in those runs
+    models: Mapping[str, str]  # what each is, by its folder
 
 
 def snapshot_of(
@@ -83,6 +85,7 @@ def snapshot_of(
         bugs=_known_bugs(inventory, all_packages, gpus),
         checks=checks,
         workloads=workloads or {},
+        models={model.path: str(model) for model in read_models_label(inventory.tree.labels)},
     )
 
 

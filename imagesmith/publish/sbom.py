@@ -7,9 +7,11 @@ from urllib.parse import quote
 
 from imagesmith.config.conda_request import CONDA_FORGE, UNNAMED
 from imagesmith.engine.interface import Engine
+from imagesmith.model.image_models import MODEL_CHECKSUMS
 from imagesmith.model.labels import BASE_DIGEST_LABEL, BASE_NAME_LABEL, CELL_LABEL, VERSION_LABEL
 from imagesmith.oci.image import Image
 from imagesmith.oci.reference import Reference
+from imagesmith.publish.sbom_models import model_components
 
 _LOCK_FILES = ("/opt/locks", "/opt/python/packages.sha256", "/opt/nvcc/packages.sha256")
 _OS_RELEASE = "/usr/lib/os-release"
@@ -39,9 +41,12 @@ def _sbom_from_lock_files(
 
     The SBOM has no date or serial number, so that the same image always gives the same bytes.
     """
+    files = dict(files)
+    model_checksums = files.pop(MODEL_CHECKSUMS, b"").decode(errors="replace")
     locks = [data for path, data in files.items() if path.startswith(_LOCK_FILES)]
     text = b"\n".join(locks).decode(errors="replace")
     components = _python_components(text) + _conda_components(text) + _system_components(files)
+    components += model_components(labels, model_checksums)
     if not components:
         return None
     if base := _base_component(labels):
