@@ -43,8 +43,6 @@ class LibraryRelease:
     cuda: int  # the major version that they are built with
     needs: Sequence[str] = ()  # NVIDIA's libraries that they use and do not declare
     cudnn: int | None = None
-    no_code: Sequence[Sequence[int]] = ()  # ranges of archs on which they cannot run
-    ptx_only: Sequence[Sequence[int]] = ()  # ranges of archs on which they need the driver's JIT
 
 
 @dataclass(frozen=True)

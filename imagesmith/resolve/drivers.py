@@ -12,13 +12,14 @@ from imagesmith.resolve.needs import Needs
 
 
 def planned_driver_floor(axes: Axes, needs: Needs) -> str | None:
-    """Returns the oldest driver for the image's CUDA, or for a newer CUDA that a library brings."""
+    """Returns the oldest driver for the image's CUDA, and for the code that its libraries bring."""
     cuda = axes.cuda
     if needs.newest_cuda and (needs.newest_cuda,) > numbers(cuda)[:1]:
         cuda = f"{needs.newest_cuda}.0"
-    if not cuda:
-        return None
-    return toolkits.driver_floor_of(axes.frameworks, cuda, axes.arch)
+    floors = [dict(needs.driver_floors or ()).get(axes.arch)]
+    if cuda:
+        floors.append(toolkits.driver_floor_of(axes.frameworks, cuda, axes.arch))
+    return max(filter(None, floors), key=numbers, default=None)
 
 
 def warnings_on_arch(

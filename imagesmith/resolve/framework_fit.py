@@ -43,7 +43,7 @@ class FrameworkRules:
                 continue
             violation = self._violation(own_package.name, framework, version)
             if violation:
-                yield replace(violation, limit=self._limit_to_better(framework, violation))
+                yield self._with_better_releases(framework, version, violation)
 
     def _against_source(self, package: Resolved) -> Iterator[Violation]:
         """Yields a violation if a library's source needs a torch that the image does not have."""
@@ -61,7 +61,7 @@ class FrameworkRules:
             if _allows(own_releases, package.version) and not _allows(allowed, torch.version):
                 message = f"{release} compiles only against torch{allowed}."
                 finding = Finding("abi-mismatch", message, "Use such a torch, or a later release.")
-                yield Violation("torch", finding, is_fatal=True, limit=f"torch{allowed}")
+                yield Violation("torch", finding, is_fatal=True, limits=(f"torch{allowed}",))
 
     def _violation(self, package: str, framework: str, version: str) -> Violation | None:
         """Returns the gravest violation that the cell would have with this framework release."""
@@ -103,19 +103,25 @@ class FrameworkRules:
         built_for = f"{wheels[0].name} {wheels[0].version} is built for {on_pypi}."
         return replace(cause, message=f"{built_for} {cause.message}")
 
-    def _limit_to_better(self, framework: str, violation: Violation) -> str | None:
-        """Returns a constraint that allows only the listed releases that do better, if any do."""
+    def _with_better_releases(
+        self, framework: str, current: str, violation: Violation
+    ) -> Violation:
+        """Limits a violation to the listed releases that do better, and names the nearest."""
         listed = list(recipes()[framework].releases)
         better = []
         for version in listed:
             if violation.is_worse_than(self._violation(violation.package, framework, version)):
                 better.append(version)
         if not better:
-            return None
+            return violation
         newest, oldest = better[0], better[-1]
         between = listed[listed.index(newest) : listed.index(oldest)]
         gaps = [f"!={version}" for version in between if version not in better]
-        return violation.package + ",".join([f"<={newest}", f">={oldest}", *gaps])
+        limit = violation.package + ",".join([f"<={newest}", f">={oldest}", *gaps])
+        older = [version for version in better if numbers(version) < numbers(current)]
+        nearest = older[0] if older else oldest
+        advice = f"{violation.package} {nearest} is the nearest release that fits."
+        return replace(violation, limits=(limit,), advice=advice)
 
 
 def _torch_on_pypi(version: str, needs: Needs) -> Build | None:

@@ -78,7 +78,19 @@ class ImageStack:
         )
 
     def resolve(self, user: UserPackages | None, earlier: Sequence[str] = ()) -> PinnedStack:
-        """Resolves the image's packages. `earlier` are the pins of an outdated lock.
+        """Resolves the image's packages. `earlier` are the pins of an outdated lock."""
+        added, packages = self.resolve_packages(user, earlier)
+        installed = list(packages.values())
+        ours = self.names_brought_by(added, installed)
+        entries = [self._lock_entry(package, package.name in ours) for package in installed]
+        self.require_all_hashes(entries)
+        _require_the_named_build(self.cell, entries)
+        return self.request.answered_by(entries)
+
+    def resolve_packages(
+        self, user: UserPackages | None, earlier: Sequence[str]
+    ) -> tuple[list[str], Resolution]:
+        """Returns the requirements that imagesmith adds, and all that the image installs.
 
         The user's packages keep the versions that uv chose for them alone, wherever that is
         possible. Otherwise a package that we add, such as the newest NumPy, could push one of the
@@ -92,12 +104,7 @@ class ImageStack:
             if user:
                 target = replace(target, preferred=_merged_pins(target.preferred, user.packages))
             added, packages = self._resolve_with_additions(target)
-        installed = [package for package in packages.values() if not package.is_folder]
-        ours = self._names_brought_by(added, installed)
-        entries = [self._lock_entry(package, package.name in ours) for package in installed]
-        self.require_all_hashes(entries)
-        _require_the_named_build(self.cell, entries)
-        return self.request.answered_by(entries)
+        return added, {name: package for name, package in packages.items() if not package.is_folder}
 
     def require_all_hashes(self, packages: Sequence[Package]) -> None:
         """Refuses a dependency with no hash, where a requirements file with hashes brings it in.
@@ -218,7 +225,7 @@ class ImageStack:
         is_framework = any(recipe.is_package(name) for recipe, _ in self.cell.recipes)
         return name in locked and not (is_framework or component(name))
 
-    def _names_brought_by(self, added: Sequence[str], packages: Sequence[Resolved]) -> set[str]:
+    def names_brought_by(self, added: Sequence[str], packages: Sequence[Resolved]) -> set[str]:
         """Names the packages that our own requirements bring, which get layers of their own."""
         files = self._files
         if files.is_empty:

@@ -1,4 +1,4 @@
-"""The rules of fit for GPU libraries, and the NVIDIA wheels that those need. Pure."""
+"""The rules of fit that need no wheel's code, and the NVIDIA wheels that libraries need. Pure."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,7 @@ from imagesmith.resolve.candidates.fit import against_toolkit
 from imagesmith.resolve.uv import Resolution, Resolved
 
 _FRAMEWORKS_WITH_CUDNN = ("torch", "jax", "tensorflow")
+WITHOUT = "<0"  # as a limit, this asks for a resolution that does without the package
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,10 @@ class Violation:
     package: str
     finding: Finding
     is_fatal: bool  # otherwise it is only a warning, where no other release will do
-    limit: str | None = None  # a constraint that leads to a better release, if there is one
+    limits: tuple[str, ...] = ()  # constraints that each lead to a better release, the best first
+    version: str = ""  # of the release, if the fault is in its GPU code
+    advice: str = ""  # which release to use, for a user whose files allow none of the limits
+    doubt: Finding | None = None  # a release beyond the limit may be better still
 
     def is_worse_than(self, other: "Violation | None") -> bool:
         """Returns True if a release with the `other` violation, or with none, is better."""
@@ -60,11 +64,11 @@ class LibraryRules:
         if row is None or violation is None:
             return
         rows = library_facts(package.name).releases
-        limit = None
+        limits: tuple[str, ...] = ()
         for earlier, later in itertools.pairwise(rows[: rows.index(row) + 1]):
             if violation.is_worse_than(self._gravest_violation(package, earlier)):
-                limit = f"{package.name}<{later.since}"
-        yield replace(violation, limit=limit)
+                limits = (f"{package.name}<{later.since}",)
+        yield replace(violation, limits=limits)
 
     def _gravest_violation(self, package: Resolved, row: LibraryRelease) -> Violation | None:
         """Returns the gravest violation that the package has, if `row` describes its wheel."""
@@ -74,17 +78,6 @@ class LibraryRules:
             if finding.code != "toolkit-too-old":  # a later toolkit, or its PTX, may serve
                 message = f"{built_with}. {finding.message}"
                 return Violation(name, replace(finding, message=message), is_fatal=True)
-        arch = _first_arch_within(self.archs, row.no_code)
-        if arch:
-            message = f"{release} has no code for sm_{arch}."
-            finding = Finding("arch-not-built", message, "Use another release.")
-            return Violation(name, finding, is_fatal=True)
-        arch = _first_arch_within(self.archs, row.ptx_only)
-        if arch:
-            message = f"{release} has only PTX for sm_{arch}, so the image will be jit-only."
-            remedy = f"Build it from source, or accept the JIT with the waiver jit:{name}."
-            finding = Finding("ptx-jit", message, remedy, package=name)
-            return Violation(name, finding, is_fatal=False)
         if self.cuda and major(self.cuda) != row.cuda:
             message = f"{built_with}, and the rest of the image with {major(self.cuda)}."
             remedy = f"For a smaller image, set cuda to {row.cuda}."
@@ -144,12 +137,5 @@ def _against_unpinned_torch(package: Resolved) -> Iterator[Violation]:
     if since and numbers(package.version) < numbers(since):
         message = f"{package.name} {package.version} does not say which torch it is built for."
         finding = Finding("abi-mismatch", message, "Use a later release.")
-        yield Violation(package.name, finding, is_fatal=False, limit=f"{package.name}>={since}")
-
-
-def _first_arch_within(archs: Sequence[int], ranges: Sequence[Sequence[int]]) -> int | None:
-    """Returns the first arch that lies in one of the ranges, each given as [first, last]."""
-    for arch in archs:
-        if any(first <= arch <= last for first, last in ranges):
-            return arch
-    return None
+        limit = f"{package.name}>={since}"
+        yield Violation(package.name, finding, is_fatal=False, limits=(limit,))

@@ -3,7 +3,7 @@
 Nothing here writes the lock, so `plan` changes no file.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,6 +30,7 @@ from imagesmith.resolve.search import Search
 from imagesmith.resolve.session import Session, index_pins
 from imagesmith.resolve.stacks import WHEELHOUSE_SUFFIX
 from imagesmith.resolve.uv import name_at
+from imagesmith.scan.cache import rules_hash
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,14 @@ class Lookup:
         except ImagesmithError as error:
             return _with_error(cell, error, "Its packages are not pinned.")
 
+    def discard_unused_wheels(self, cells: Iterable[Cell]) -> None:
+        """Deletes the wheels that were downloaded to be read, and that no cell installs."""
+        hashes: set[str] = set()
+        for cell in cells:
+            for package in cell.pinned.stack.packages if cell.pinned else ():
+                hashes.update(file.sha256 for file in package.files)
+        self._session.wheels.discard_downloads(hashes)
+
     def _choose_for_host(self, question: _Question) -> Cell | Excluded:
         """Chooses for the named driver. With none, prefers what this host's driver runs."""
         planner, wanted = question.planner, question.wanted
@@ -254,7 +263,8 @@ class Lookup:
         tables = [table(name) for name in ("archs", "cudnn", "toolkits", *recipes())]
         variables = [item for item in planner.matrix.env.items() if item[0].startswith("NVIDIA_")]
         data_centre = sorted(planner.matrix.data_centre)
-        return asked.digest_of([__version__, of_base, tables, variables, data_centre])
+        of_code = [sorted(planner.matrix.waive), rules_hash("imagesmith.resolve.wheel_code.rules")]
+        return asked.digest_of([__version__, of_base, tables, variables, data_centre, of_code])
 
     def _search(self, question: _Question, driver: str | None, key: str) -> Choice | Refusal:
         """Runs the loop over uv for one combination, and returns the outcome as the lock has it."""

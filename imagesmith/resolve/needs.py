@@ -19,6 +19,7 @@ class Chosen:
     version: str
     newest: str | None = None  # a newer version that was passed over
     why: str | None = None
+    is_indirect: bool | None = None  # the user did not name it; it is listed as it was held back
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Needs:
     chosen: tuple[Chosen, ...] = ()
     warnings: tuple[Finding, ...] = ()
     wheel_facts: tuple[WheelFacts, ...] | None = None  # of releases that the tables do not list
+    driver_floors: tuple[tuple[int, str], ...] | None = None  # by arch, as the wheels' code shows
 
     @property
     def suffix(self) -> str:

@@ -1,6 +1,6 @@
 """Says which version each named package got, and why a newer version was passed over."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
@@ -26,9 +26,10 @@ class SearchRecord:
     session: Session
     target: Target
     matrix_limits: Sequence[str]  # the matrix's own pins of frameworks
-    violations: Sequence[Violation]  # those that led to a limit
+    violations: Sequence[Violation]  # those that led to a limit, each with that limit alone
     first: Resolution  # what the packages resolve to on any GPU
     last: Resolution
+    gpu_versions: Mapping[str, str]  # of the image's packages whose code was judged, by name
 
     def chosen(self) -> tuple[Chosen, ...]:
         """Returns the version of each package that the user named, with any newer version."""
@@ -46,7 +47,19 @@ class SearchRecord:
                 inquiries += 1
                 why = self._ask_why_not(name, newest)
             chosen.append(Chosen(name, version, newest, why or _HELD_BACK))
-        return tuple(chosen)
+        return (*chosen, *self._held_back_indirectly({package.name for package in chosen}))
+
+    def _held_back_indirectly(self, named: set[str]) -> list[Chosen]:
+        """Lists the packages that the user did not name, and whose GPU code cost a release."""
+        chosen: dict[str, Chosen] = {}
+        for violation in self.violations:
+            name, version = violation.package, self.gpu_versions.get(violation.package)
+            if name in named or not (version and violation.version):
+                continue
+            if _public(version) < _public(violation.version):
+                why = violation.finding.message
+                chosen.setdefault(name, Chosen(name, version, violation.version, why, True))
+        return list(chosen.values())
 
     def _named_packages(self) -> list[str]:
         """Names the resolved packages that the user's files or own folders ask for."""
@@ -85,7 +98,7 @@ class SearchRecord:
 
     def _ask_why_not(self, name: str, newest: str) -> str:
         """Resolves with the package's newest release, and returns what stands against that."""
-        limits = [violation.limit for violation in self.violations if violation.limit]
+        limits = [violation.limits[0] for violation in self.violations]
         constraints = [*self.matrix_limits, *limits, f"{name}=={newest}"]
         try:
             self.session.uv.resolve_files([], self.target.files, self.target, constraints)

@@ -102,6 +102,7 @@ class Resolver:
         if self._lookup is None:
             return plan
         cells = [self._lookup.pin(cell, cell.base or plan.base) for cell in plan.cells]
+        self._lookup.discard_unused_wheels(cells)
         return replace(plan, cells=tuple(cells))
 
     def _cell(self, typed: Axes, jetpack: str, may_search: bool = True) -> Cell | Excluded:
@@ -151,20 +152,54 @@ class Resolver:
         """
 
         @cache
-        def can_share(group: Group, may_search: bool) -> bool:
+        def cell_of(group: Group, may_search: bool) -> Cell | Excluded:
             wanted = replace(typed, arch=group[0], archs=group if len(group) > 1 else ())
-            planned = self._cell(wanted, jetpack, may_search)
-            if isinstance(planned, Excluded) or planned.obstacles:
+            return self._cell(wanted, jetpack, may_search)
+
+        def can_share(group: Group, may_search: bool) -> bool:
+            planned = cell_of(group, may_search)
+            if isinstance(planned, Excluded):
                 return False
             for arch in group:
                 if is_ruled_out(self._matrix, typed, replace(planned.axes, arch=arch)):
                     return False
-            return True
+            # An image of its own is no gain for a GPU that has the same obstacle there.
+            new_obstacles = _kinds_of_obstacles(planned)
+            for arch in group:
+                if new_obstacles:
+                    new_obstacles -= _kinds_of_obstacles(cell_of((arch,), may_search))
+            return not new_obstacles
+
+        def shares_without_obstacles(group: Group) -> bool:
+            return can_share(group, False) and not _kinds_of_obstacles(cell_of(group, False))
 
         suggested = fewest_groups(archs, lambda group: can_share(group, False))
+        if any(len(group) > 1 and _is_not_locked(cell_of(group, True)) for group in suggested):
+            # An earlier release gave each GPU with an obstacle an image of its own, and locked it.
+            suggested = fewest_groups(archs, shares_without_obstacles)
         if all(len(group) == 1 or can_share(group, True) for group in suggested):
             return suggested
         return fewest_groups(archs, lambda group: can_share(group, True))
+
+
+def _kinds_of_obstacles(planned: Cell | Excluded) -> set[tuple[str, ...]]:
+    """Returns what tells each obstacle of a cell from the others, whichever release has it."""
+    if isinstance(planned, Excluded):
+        return set()
+    kinds: set[tuple[str, ...]] = set()
+    for finding in planned.obstacles:
+        if finding.package:
+            kinds.add((finding.code, finding.package, finding.subject))
+        else:
+            kinds.add((finding.code, finding.message))
+    return kinds
+
+
+def _is_not_locked(planned: Cell | Excluded) -> bool:
+    """Returns True if a cell has no packages because the lock is frozen, and lacks the cell."""
+    if isinstance(planned, Excluded) or planned.unresolved is None:
+        return False
+    return planned.unresolved.finding.code == "lock-outdated"
 
 
 def make_plan(matrix: Matrix, base: BaseImage, own: Extras | None = None) -> Plan:

@@ -2,12 +2,13 @@
 
 1. uv resolves the user's packages freely.
 2. Pure rules hold the result against the archs, the driver and the base.
-3. A release that does not fit is limited to the releases that do, and uv resolves again.
+3. The scan judges the GPU code of the wheels that the image would install.
+4. A release that does not fit is limited to the releases that do, and uv resolves again.
 
 Where the tables lack a framework's release, the loop reads that release's wheels first.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -19,6 +20,7 @@ from imagesmith.model.cell import Axes
 from imagesmith.model.contents import Release
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.finding import Finding
+from imagesmith.model.packages import component
 from imagesmith.model.versions import LATEST, major, numbers, series, starts_with
 from imagesmith.resolve import package_needs
 from imagesmith.resolve.candidates.combine import FRAMEWORKS_TOGETHER
@@ -35,15 +37,17 @@ from imagesmith.resolve.image_stack import (
     UserPackages,
     pip_requirement,
 )
-from imagesmith.resolve.libraries import LibraryRules, Violation
+from imagesmith.resolve.libraries import WITHOUT, LibraryRules, Violation, published_release
 from imagesmith.resolve.needs import Needs
 from imagesmith.resolve.passed_over import SearchRecord
-from imagesmith.resolve.session import Session
+from imagesmith.resolve.session import Session, index_pins
 from imagesmith.resolve.source_package import SourcePackage
 from imagesmith.resolve.uv import Resolution, Target
+from imagesmith.resolve.wheel_code.of_cell import rules_for
+from imagesmith.resolve.wheel_code.rules import WheelRules
 from imagesmith.resolve.wheel_facts import WheelReader
 
-_MOST_ROUNDS = 24
+_MOST_ROUNDS = 48
 
 
 class Search:
@@ -70,9 +74,12 @@ class Search:
         self._matrix_limits = self._limits_in_matrix()
         self._packages: Resolution = {}  # uv's latest answer
         self._limited: list[Violation] = []  # the violations whose limits are in force
-        self._accepted: set[tuple[str, str]] = set()  # by package and code; no release mends these
+        self._accepted: set[tuple[str, ...]] = set()  # the violations that no release mends
         self._plain: set[str] = set()  # frameworks that are installed like any other package
         self._warnings: list[Finding] = []
+        self._image_limits: list[str] = []  # the limits on packages that imagesmith adds
+        self._folders: dict[str, SourcePackage] = {}
+        self._code_rules: WheelRules | None = None  # for uv's latest answer
 
     @property
     def user_packages(self) -> UserPackages:
@@ -81,6 +88,7 @@ class Search:
 
     def run(self, folders: dict[str, SourcePackage]) -> Cell | Excluded:
         """Returns the cell with its needs, or why there is none. `folders` is the user's code."""
+        self._folders = folders
         self._resolve_on_best_python(self._pythons())
         other_python = self._python_of_a_fitting_release()
         if other_python:
@@ -89,17 +97,19 @@ class Search:
         for _ in range(_MOST_ROUNDS):
             if self._read_wheels():
                 continue
-            violation = self._next_violation()
+            violation = self._first_not_accepted(self._violations())
+            if violation is None and self._learn_from_image():
+                continue
+            violation = violation or self._first_not_accepted(self._rules_of_code().violations())
             if violation is None:
-                if not self._learn_from_image():
-                    break
-            elif not self._mend(violation):
-                axes = replace(self._wanted, releases=self._needs().releases)
-                return self._with_outage(Excluded(axes, (violation.finding,)))
+                break
+            if not self._mend(violation):
+                return self._with_outage(self._refusal(violation))
         planned = self._cell_for(self._needs())
         if isinstance(planned, Excluded):
-            return self._with_outage(planned)
-        return self._finish(planned, folders, first)
+            doubts = self._rules_of_code().unconfirmed() if not planned.axes.releases else []
+            return self._with_outage(replace(planned, reasons=(*planned.reasons, *doubts)))
+        return self._finish(planned, first)
 
     # Asking uv
 
@@ -304,36 +314,101 @@ class Search:
         has_free_toolkit = package_needs.TOOLKIT in self._packages and not needs.releases
         if has_free_toolkit and numbers(self._wanted.cuda) and isinstance(planned, Excluded):
             limit = f"{package_needs.TOOLKIT}=={series(self._wanted.cuda)}.*"
-            yield Violation(package_needs.TOOLKIT, planned.reasons[0], is_fatal=True, limit=limit)
+            yield Violation(package_needs.TOOLKIT, planned.reasons[0], True, limits=(limit,))
 
-    def _next_violation(self) -> Violation | None:
+    def _rules_of_code(self) -> WheelRules:
+        """Returns the rules for the GPU code of the image that uv's latest answer gives."""
+        if self._code_rules is None:
+            planned = self._cell_for(self._needs())
+            if isinstance(planned, Cell):
+                planned = self._cell_for(self._needs_of_image(planned)[0])
+            self._code_rules = rules_for(
+                planned, self.user_packages, self._session, self._planner, self._driver
+            )
+        return self._code_rules
+
+    def _first_not_accepted(self, violations: Iterable[Violation]) -> Violation | None:
         """Returns the first violation that has not been accepted as a warning."""
-        for violation in self._violations():
-            if (violation.package, violation.finding.code) not in self._accepted:
+        for violation in violations:
+            if _key_of(violation) not in self._accepted:
                 return violation
         return None
 
     def _mend(self, violation: Violation) -> bool:
         """Takes the first way around a violation that works. Returns False if there is none."""
-        if self._limit_to_better_releases(violation):
+        for limit in violation.limits:
+            if self._apply_limit(violation.package, limit):
+                self._limited.append(replace(violation, limits=(limit,)))
+                self._code_rules = None
+                return True
+        is_left_to_the_command = violation.version and not self._session.refuses_unfit_code
+        if not violation.is_fatal or is_left_to_the_command:
+            self._accepted.add(_key_of(violation))
             return True
-        if not violation.is_fatal:
-            self._accepted.add((violation.package, violation.finding.code))
-            return True
+        self._code_rules = None
         return self._read_other_wheels() or self._take_framework_as_plain(violation)
 
-    def _limit_to_better_releases(self, violation: Violation) -> bool:
-        """Resolves again under the violation's limit. Returns False if the files allow no such."""
-        limits = [limited.limit for limited in self._limited if limited.limit]
-        if violation.limit is None or violation.limit in limits or self._files.locked:
+    def _apply_limit(self, name: str, limit: str) -> bool:
+        """Resolves again under a limit on one package. Returns False if the files allow no such."""
+        if any(limit in limited.limits for limited in self._limited):
             return False
-        keep = [limited.package for limited in (*self._limited, violation)]
+        is_added = name not in self._packages
+        if self._code_rules and component(name) and self._needs().releases:
+            is_added = is_added or name in self._code_rules.covered  # the build decides on those
+        if is_added:
+            return self._limit_image(limit)
+        return not self._files.locked and self._limit_user_packages(name, limit)
+
+    def _limit_image(self, limit: str) -> bool:
+        """Limits a package that imagesmith adds to the image. False if that does not resolve."""
+        cell = self._cell_for(self._needs())
+        if isinstance(cell, Excluded):
+            return False
+        needs, _ = self._needs_of_image(cell)
+        cell = replace(cell, needs=replace(needs, limits=(*needs.limits, limit)))
+        user = replace(self.user_packages, is_minimal=False)
         try:
-            self._packages = self._resolve(self._target, [*limits, violation.limit], keep)
+            image = ImageStack(cell, self._planner.base, self._session)
+            image.resolve_packages(user, self._target.preferred)
         except UnsatisfiableError:
             return False
-        self._limited.append(violation)
+        self._image_limits.append(limit)
         return True
+
+    def _limit_user_packages(self, name: str, limit: str) -> bool:
+        """Resolves the user's packages under one more limit. False if that gives nothing usable."""
+        limits = [limit]
+        keep = [] if limit.endswith(WITHOUT) else [name]
+        for limited in self._limited:
+            if limited.limits[0] not in self._image_limits:
+                limits += limited.limits
+                keep += [limited.package] if limited.package in self._packages else []
+        keep = [package for package in keep if f"{package}{WITHOUT}" != limit]
+        try:
+            packages = self._resolve(self._target, limits, keep)
+        except UnsatisfiableError:
+            return False
+        if limit.endswith(WITHOUT) and component(name) not in map(component, packages):
+            return False  # what asked for the library has gone back to a release for the CPU
+        if self._code_rules and _turned_to_source(self._packages, packages):
+            return False
+        self._packages = packages
+        return True
+
+    def _refusal(self, violation: Violation) -> Excluded:
+        """Returns the exclusion for a violation that nothing mends, with the release to use."""
+        finding, name = violation.finding, violation.package
+        package = self._packages.get(name)
+        if package and published_release(package) and not violation.version:
+            for of_code in self._rules_of_code().violations():  # the scan knows each release
+                if of_code.package == name and of_code.is_fatal:
+                    finding = replace(finding, remedy=of_code.finding.remedy)
+                    break
+        remedies = [violation.advice, finding.remedy]
+        if self._files.locked and violation.limits:
+            remedies.append("imagesmith does not change your project's lock, so update that.")
+        finding = replace(finding, remedy=" ".join(filter(None, remedies)))
+        return Excluded(replace(self._wanted, releases=self._needs().releases), (finding,))
 
     def _take_framework_as_plain(self, violation: Violation) -> bool:
         """Installs a framework as the files say, and adds nothing for it. False if none qualifies.
@@ -355,28 +430,65 @@ class Search:
 
     # The result
 
-    def _finish(
-        self, cell: Cell, folders: dict[str, SourcePackage], first: Resolution
-    ) -> Cell | Excluded:
-        """Adds what the cell must install and compile, now that its axes stand."""
-        packages, needs = self._packages, self._needs()
-        warnings = list(self._warnings)
-        for violation in self._violations():
-            if violation.finding not in cell.warnings:
-                warnings.append(violation.finding)
-        sources = folders | package_needs.read_sources(
+    def _needs_of_image(self, cell: Cell) -> tuple[Needs, list[Finding]]:
+        """Adds what the cell must install and compile. Returns a warning if nvcc is lacking."""
+        packages = self._packages
+        sources = self._folders | package_needs.read_sources(
             packages, cell, self._target, self._planner.base, self._session.network
         )
-        needs, no_nvcc = package_needs.with_compilers(needs, sources, self._cell_for)
+        needs, no_nvcc = package_needs.with_compilers(self._needs(), sources, self._cell_for)
+        limited = [violation.package for violation in self._limited]
+        cuda = self._cell_for(needs).axes.cuda
+        needs = package_needs.with_libraries(needs, packages, sources, limited, cuda)
+        return replace(needs, limits=(*needs.limits, *self._image_limits)), no_nvcc
+
+    def _finish(self, cell: Cell, first: Resolution) -> Cell | Excluded:
+        """Adds the warnings and the chosen versions, and pins the wheels that were judged."""
+        packages, code = self._packages, self._rules_of_code()
+        needs, no_nvcc = self._needs_of_image(cell)
+        warnings = list(self._warnings)
+        for violation in (*self._violations(), *code.violations()):
+            if violation.finding not in cell.warnings:
+                warnings.append(violation.finding)
         warnings += no_nvcc
+        warnings += code.unconfirmed()
+        warnings += [limited.doubt for limited in self._limited if limited.doubt]
         if self._stated.torch_build == "cpu" and "torch" in packages:
             message = "Your files ask for torch's CPU build, which uses no GPU."
             remedy = "Choose their extra or index for CUDA."
             warnings.append(Finding("cpu-only-build", message, remedy))
-        limited = [violation.package for violation in self._limited]
-        cuda = self._cell_for(needs).axes.cuda
-        needs = package_needs.with_libraries(needs, packages, sources, limited, cuda)
+        judged = code.gpu_packages({violation.package for violation in self._limited})
+        pins = [limit for limit in needs.limits if limit not in self._image_limits]
+        pins += index_pins(package for package in judged if "+" not in package.version)
+        versions = {package.name: package.version for package in judged}
         record = SearchRecord(
-            self._session, self._target, self._matrix_limits, self._limited, first, packages
+            self._session,
+            self._target,
+            self._matrix_limits,
+            self._limited,
+            first,
+            packages,
+            versions,
         )
-        return self._cell_for(replace(needs, chosen=record.chosen(), warnings=distinct(warnings)))
+        needs = replace(
+            needs,
+            limits=tuple(dict.fromkeys(pins)),
+            driver_floors=tuple(code.driver_floors.items()) or None,
+            chosen=record.chosen(),
+            warnings=distinct(warnings),
+        )
+        return self._cell_for(needs)
+
+
+def _key_of(violation: Violation) -> tuple[str, ...]:
+    """Returns what tells one violation from another, whichever release has them."""
+    finding = violation.finding
+    return violation.package, finding.code, finding.subject
+
+
+def _turned_to_source(before: Resolution, after: Resolution) -> bool:
+    """Returns True if a package that was a wheel is now source, whose code no scan can judge."""
+    for name, package in after.items():
+        if package.is_source and name in before and not before[name].is_source:
+            return True
+    return False

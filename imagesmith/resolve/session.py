@@ -17,6 +17,7 @@ from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.lockfile import CondaEnvironment, LockFile, Package, platform_key
 from imagesmith.resolve.metadata import SourceMetadata
 from imagesmith.resolve.uv import USUAL_RETRIES, Resolution, Resolved, Target, resolve
+from imagesmith.resolve.wheel_code.store import WheelStore
 
 _Question = tuple[tuple[str, ...], tuple[str, ...], Target]
 
@@ -98,6 +99,14 @@ class Session:
     metadata: SourceMetadata = field(default_factory=SourceMetadata)
     progress: Progress = field(default_factory=Progress)
     retries: int = USUAL_RETRIES
+    may_download: bool = True  # wheels, to read their GPU code
+    # False where the command itself judges a release that cannot run, and so needs its image.
+    refuses_unfit_code: bool = True
+
+    @cached_property
+    def wheels(self) -> WheelStore:
+        """Returns what the session knows, and can learn, of the GPU code in wheels."""
+        return WheelStore(self.network, self.progress, self.may_download)
 
     @cached_property
     def uv(self) -> Uv:

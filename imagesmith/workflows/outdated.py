@@ -107,7 +107,7 @@ def _current_versions(plan: Plan) -> dict[str, list[str]]:
 
 def _named_packages(cell: Cell) -> dict[str, str]:
     """Returns the version of each package that the user named for this cell."""
-    versions = {package.name: package.version for package in cell.chosen}
+    versions = {package.name: package.version for package in cell.chosen if not package.is_indirect}
     named = set(map(name_in, cell.extras.pip))
     for name, version in cell.pinned_versions.items():
         if name in named:

@@ -49,7 +49,10 @@ def excluded_of(resolved: Plan) -> tuple[answers.Excluded, ...]:
 
 def chosen_of(cell: Cell) -> tuple[answers.ChosenPackage, ...]:
     """Returns the versions of the packages that the user named, in the form of the public API."""
-    return tuple(answers.ChosenPackage(**vars(package)) for package in cell.chosen)
+    return tuple(
+        answers.ChosenPackage(name=p.name, version=p.version, newest=p.newest, why=p.why)
+        for p in cell.chosen
+    )
 
 
 def cell_error(cell: Cell, error: ImagesmithError) -> answers.CellError:

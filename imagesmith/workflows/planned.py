@@ -50,6 +50,7 @@ class Planned:
             cells, self.engine_name, self.progress, is_for_here=not self.gpus, writes_lock=False
         )
         selection.named_gpus = tuple(self.gpus)
+        selection.keeps_unfit_code = True
         return selection
 
     def of_cells(self, name: str, kind: str, cells: Cells) -> list[Subject]:

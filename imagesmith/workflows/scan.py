@@ -106,7 +106,8 @@ def _scan_one(subject: Subject, scanner: Scanner, progress: Progress) -> answers
         task.stage("scanning")
         with reading(subject.name):
             row = scanner.scan(subject, subject.open(), keys, counting(task.detail))
-    if row.verdict == "no-gpu-code":
+    is_plain_target = not subject.kind  # and not a project or a matrix, whose packages were read
+    if row.verdict == "no-gpu-code" and is_plain_target:
         hint = _hint_for_wrong_target(subject.name)
         if hint:
             row = replace(row, findings=(*row.findings, hint))

@@ -59,6 +59,8 @@ class Selection:
     outputs: Sequence[Path] = ()  # what the command writes, which must not end up in an image
     writes_lock: bool = True
     trial: Trial | None = None  # a release to take in place of the matrix's
+    # True if the command judges GPU code itself, so that a release which cannot run gets its image.
+    keeps_unfit_code: bool = False
 
     def plan(self) -> Plan:
         """Resolves the matrix, and returns the selected cells with their versions and pins."""
@@ -218,6 +220,8 @@ class Selection:
         network, wheelhouse, progress = self.network, self.cells.wheelhouse, self.progress
         runner = SetupRunner(lambda: self.engine, self.matrix.base, network, wheelhouse, progress)
         session = Session(self.lock, network, wheelhouse, SourceMetadata(runner), progress)
+        session.may_download = self.purpose not in ("plan", "compare")
+        session.refuses_unfit_code = not self.keeps_unfit_code
         if self.purpose == "plan":
             session.retries = 1  # a plan does without the index, so it should not wait long
         return session

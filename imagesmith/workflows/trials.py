@@ -93,6 +93,7 @@ class Trials:
             is_for_here=not self.testing.on,
             outputs=users_lock,
             trial=trial,
+            keeps_unfit_code=True,
         )
 
     def _plan(self, selection: Selection, version: str) -> Plan:

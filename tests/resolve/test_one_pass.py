@@ -1,6 +1,7 @@
 """`plan` shows what `lock` stores, and a current lock needs no run of uv."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -38,6 +39,11 @@ def _packages(_served_index, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _their_index(index, monkeypatch):
     monkeypatch.setenv("IMAGESMITH_INDEX_URL", f"{index.address()}/one-pass")
+
+
+def _without_doubts(warnings):
+    """Drops the note about unread wheels, which `lock` reads."""
+    return tuple(w for w in warnings if (w.code, w.severity) != ("unknown", "note"))
 
 
 def versions(chosen):
@@ -114,7 +120,8 @@ def test_a_current_lock_takes_no_run(project, uv_runs, matrix, arch, images):
     first = project.lock(arch)
     text = project.text
     uv_runs.clear()
-    assert project.plan(arch) == planned
+    read = [replace(cell, warnings=_without_doubts(cell.warnings)) for cell in planned.cells]
+    assert project.plan(arch) == replace(planned, cells=tuple(read))
     assert project.lock(arch) == project.lock(arch, locked=True) == first
     assert (uv_runs, first.errors, project.text) == ([], (), text)
 

@@ -1,26 +1,19 @@
-"""Chooses which file of a package is installed, and which wheels share a layer. Pure."""
+"""Chooses which wheels share a layer. Pure."""
 
 import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from packaging import tags
-from packaging.utils import BuildTag, parse_wheel_filename
-
 from imagesmith.builder.layered.files import folders_above
 from imagesmith.builder.layered.wheel import InstalledFile
 from imagesmith.model.errors import HostError
-from imagesmith.model.platform import Platform
-from imagesmith.model.versions import numbers
 from imagesmith.oci.pieces import Piece
-from imagesmith.resolve.lockfile import LockedFile, Package
 
 LARGE = 20_000_000  # a wheel of this many compressed bytes gets a layer of its own
 MOST_LARGE = 20  # such layers in each part of an image: CUDA libraries, framework and extras
 _MOST_IN_ONE_GROUP = 60_000_000  # bytes of small wheels; more are split into several groups
 _SMALL_WHEEL_GROUPS = 4
-_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}  # by glibc 2.N
 # Parts of a source tree that wheels pack by mistake, and that no program uses. Two of vLLM's
 # dependencies each have a build_backend.py.
 _STRAY_FILE = re.compile(
@@ -37,46 +30,6 @@ class Wheel:
     name: str
     piece: Piece
     files: Sequence[InstalledFile]
-
-
-def best_file(package: Package, python: str, glibc: str, platform: Platform) -> LockedFile:
-    """Returns the locked wheel that an installer would take: the one with the most exact tags.
-
-    A lock lists every wheel of the package that fits the image.
-    """
-    if len(package.files) == 1:
-        return package.files[0]
-    supported = _supported_tags(python, glibc, platform)
-    positions: dict[tags.Tag, int] = {}
-    for position, tag in enumerate(supported):
-        positions.setdefault(tag, position)
-
-    def preference(file: LockedFile) -> tuple[int, BuildTag]:
-        """Returns a key that is highest for the best tag, and then for the latest build number."""
-        _, _, build, wheel_tags = parse_wheel_filename(file.name)
-        best_position = min(positions.get(tag, len(supported)) for tag in wheel_tags)
-        return -best_position, build
-
-    return max(package.files, key=preference)
-
-
-def _supported_tags(python: str, glibc: str, platform: Platform) -> list[tags.Tag]:
-    """Returns the wheel tags that an image can install, the most exact first."""
-    systems = []
-    for glibc_minor in range(numbers(glibc)[1], 4, -1):
-        systems.append(f"manylinux_2_{glibc_minor}")
-        if glibc_minor in _LEGACY_MANYLINUX:
-            systems.append(_LEGACY_MANYLINUX[glibc_minor])
-    systems.append("linux")
-    platforms = [f"{system}_{platform.machine}" for system in systems]
-
-    version = numbers(python)[:2]
-    interpreter = "cp{}{}".format(*version)
-    abi = f"{interpreter}m" if version < (3, 8) else interpreter
-    return [
-        *tags.cpython_tags(version, [abi], platforms),
-        *tags.compatible_tags(version, interpreter, platforms),
-    ]
 
 
 def require_no_conflicts(wheels: Sequence[Wheel]) -> None:

@@ -14,7 +14,7 @@ from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
 from imagesmith.builder.layered.files import folders_above
-from imagesmith.builder.layered.grouping import LARGE, Wheel, best_file, repeated_paths
+from imagesmith.builder.layered.grouping import LARGE, Wheel, repeated_paths
 from imagesmith.builder.layered.layer import BadPieceError, layer_of
 from imagesmith.builder.layered.wheel import InstalledFile, bad_wheel_error, install_wheel
 from imagesmith.builder.steps import VENV
@@ -27,6 +27,7 @@ from imagesmith.resolve import fetch
 from imagesmith.resolve.lockfile import LockedFile, Package
 from imagesmith.resolve.supply import locate
 from imagesmith.resolve.uv import Target
+from imagesmith.resolve.wheel_tags import best_file
 
 _HEADERS = f"{VENV}/include/site/".lstrip("/")
 
@@ -76,6 +77,9 @@ class WheelLayers:
 
     def _fetch(self, file: LockedFile, addresses: "_Addresses", meter: Meter, folder: Path) -> Path:
         """Returns a wheel's path after checking its hash. A remote wheel is saved in `folder`."""
+        read_earlier = fetch.cached(file.sha256, file.name)  # the resolver has read its GPU code
+        if fetch.is_intact(read_earlier, file.sha256):
+            return read_earlier
         address = addresses.of(file)
         if fetch.local_path(address):
             return fetch.fetch_file(address, file.name, file.sha256, self.network)
@@ -209,8 +213,7 @@ def is_cached(package: Package) -> bool:
 def _choose_file(package: Package, target: Target, local_files: Collection[str]) -> LockedFile:
     """Returns the best wheel of the package, and prefers any that is already on this host."""
     local = [file for file in package.files if file.name in local_files]
-    candidates = package.model_copy(update={"files": local or package.files})
-    return best_file(candidates, series(target.python), target.glibc, target.platform)
+    return best_file(local or package.files, series(target.python), target.glibc, target.platform)
 
 
 def _piece_key(file: LockedFile, python: str | None = None) -> str:

@@ -16,7 +16,7 @@ import pytest
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
 from imagesmith.builder.layered import grouping
-from imagesmith.builder.layered.grouping import Wheel, best_file, groups_of, require_no_conflicts
+from imagesmith.builder.layered.grouping import Wheel, groups_of, require_no_conflicts
 from imagesmith.builder.layered.wheel_layers import WheelLayers
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.platform import AMD64
@@ -25,6 +25,7 @@ from imagesmith.oci.pieces import Piece
 from imagesmith.resolve.fetch import file_sha256
 from imagesmith.resolve.lockfile import LockedFile, Package
 from imagesmith.resolve.uv import Target
+from imagesmith.resolve.wheel_tags import best_file
 from imagesmith.scan import cache
 from tests import wheels
 from tests.scan.made import library
@@ -214,7 +215,7 @@ def test_the_most_exact_wheel_is_taken():
     def best(*tags):
         files = [LockedFile(name=f"a-1-{tag}.whl", sha256="0" * 64) for tag in tags]
         package = Package(name="a", version="1", layer="extras", files=files)
-        return best_file(package, "3.12", "2.31", AMD64).name[4:-4]
+        return best_file(package.files, "3.12", "2.31", AMD64).name[4:-4]
 
     old, new = "cp312-cp312-manylinux2014_x86_64", "cp312-cp312-manylinux_2_28_x86_64"
     assert best("py3-none-any", "cp39-abi3-manylinux_2_28_x86_64", old) == old

@@ -1,0 +1,88 @@
+"""Sets up the rules for the GPU code of a cell: with its image's packages, archs and drivers."""
+
+from dataclasses import replace
+
+from imagesmith.config.packages import name_in
+from imagesmith.frameworks.registry import framework_of_package
+from imagesmith.model.cell import Axes
+from imagesmith.model.errors import ImagesmithError
+from imagesmith.model.packages import component
+from imagesmith.model.versions import series
+from imagesmith.resolve.candidates.planner import Planner
+from imagesmith.resolve.cell import Cell, Excluded
+from imagesmith.resolve.image_stack import ImageStack, UserPackages
+from imagesmith.resolve.session import Session
+from imagesmith.resolve.sources import base_has
+from imagesmith.resolve.stacks import as_package
+from imagesmith.resolve.uv import Resolution
+from imagesmith.resolve.wheel_code.judge import ImageSetting
+from imagesmith.resolve.wheel_code.rules import WheelRules
+
+
+def rules_for(
+    planned: Cell | Excluded,
+    user: UserPackages,
+    session: Session,
+    planner: Planner,
+    driver: str | None,
+) -> WheelRules:
+    """Returns the rules for all the wheels that the cell's image would install.
+
+    If there is no image, or it cannot be pinned, they are for the user's own packages.
+    """
+    axes, target = planned.axes, user.target
+    setting = ImageSetting(
+        drivers=_drivers_by_arch(axes, planner, driver),
+        platform=str(target.platform),
+        python=series(target.python),
+        frameworks=axes.releases,
+        cuda=axes.cuda,
+        named=[name_in(text) for text in target.files.requirements],
+        waivers=planner.matrix.waive,
+        env=planner.matrix.env,
+    )
+    if isinstance(planned, Cell):
+        try:
+            packages, covered = _packages_of_image(planned, user, session, planner)
+        except ImagesmithError:  # the step that pins the image reports this
+            return WheelRules(session, target, setting, _without_frameworks(user, axes), False)
+        return WheelRules(session, target, setting, packages, covered=covered)
+    return WheelRules(session, target, setting, _without_frameworks(user, axes), not axes.releases)
+
+
+def _packages_of_image(
+    cell: Cell, user: UserPackages, session: Session, planner: Planner
+) -> tuple[Resolution, frozenset[str]]:
+    """Returns the packages that a cell installs, and the names of those that frameworks bring."""
+    image = ImageStack(cell, planner.base, session)
+    added, packages = image.resolve_packages(user, user.target.preferred)
+    covered = {name for name in packages if framework_of_package(name)}
+    if cell.builds:
+        for_frameworks = [text for text in added if text not in cell.needs.libraries]
+        covered |= image.names_brought_by(for_frameworks, list(packages.values()))
+    installed = {}
+    for name, package in packages.items():
+        if not base_has(as_package(package, "cuda"), cell, planner.base, cell.needs_nvcc):
+            installed[name] = package
+    return installed, frozenset(covered)
+
+
+def _without_frameworks(user: UserPackages, axes: Axes) -> Resolution:
+    """Returns the user's packages, less any framework and the NVIDIA wheels that it may replace."""
+    packages = {}
+    for name, package in user.packages.items():
+        if not (framework_of_package(name) or (axes.releases and component(name))):
+            packages[name] = package
+    return packages
+
+
+def _drivers_by_arch(axes: Axes, planner: Planner, driver: str | None) -> dict[int, str | None]:
+    """Returns the driver on each arch of an image: the one that is named for it, or this host's."""
+    drivers = {}
+    for arch in axes.image_archs:
+        alone = replace(axes, arch=arch, archs=())
+        own_driver = planner.named_driver(alone)
+        if not planner.named_driver(axes) and planner.host_driver(alone):
+            own_driver = driver
+        drivers[arch] = planner.driver_in_effect(alone, own_driver)
+    return drivers
