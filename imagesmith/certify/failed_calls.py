@@ -17,7 +17,8 @@ from imagesmith.scan.kernels import demangled
 
 # CUDA's error codes. The driver and the runtime number these alike.
 OUT_OF_MEMORY = 2
-_NO_CODE_ERRORS = (98, 200, 209, 218, 222, JIT_DISABLED)
+_PTX_TOO_NEW = 222
+_NO_CODE_ERRORS = (98, 200, 209, 218, _PTX_TOO_NEW, JIT_DISABLED)
 _KERNEL_FAULTS = (700, 710, 714, 715, 716, 717, 718, 719)
 _HOST_ERRORS = {
     OUT_OF_MEMORY: "gpu-memory",
@@ -88,7 +89,11 @@ def failed_cuda_call(name: str, run: Watched, arch: int) -> Violation | None:
 
 
 def lacks_code(name: str, refusals: Sequence[Refusal], arch: int, remark: str = "") -> Violation:
-    """Returns the violation for kernels that have no code for the GPU."""
+    """Returns the violation for kernels that have no code that this GPU and driver can run."""
+    if refusals[0].code == _PTX_TOO_NEW:
+        message = f"{name}: the PTX of {name_kernels(refusals)} is too new for the driver.{remark}"
+        remedy = "Upgrade the driver, or make that PTX with an older CUDA."
+        return violation("failed", "driver-too-old", message, remedy)
     message = (
         f"{name}: there is no code for sm_{arch} of {name_kernels(refusals)} (CUDA error "
         f"{refusals[0].code}).{remark}"

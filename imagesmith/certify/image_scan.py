@@ -115,9 +115,16 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
         libraries=libraries,
         files=[_scanned_file(judged) for judged in report.files],
         jit_files=[file.path for file in report.jit_files],
+        runtime_ptx_files=_runtime_ptx_files(report.files),
         if_loaded=_faults_if_loaded(report.latent_faults),
         unused_modules=list(report.unused_modules),
     )
+
+
+def _runtime_ptx_files(files: Sequence[Judged]) -> list[str]:
+    """Lists the counting files that use the driver's JIT on every GPU, as they make PTX to run."""
+    counting = [judged for judged in files if not judged.skip_reason]
+    return [judged.file.path for judged in counting if judged.assessment.code == "runtime-ptx"]
 
 
 def _faults_if_loaded(faults: Sequence[LatentFault]) -> list[FaultIfLoaded]:

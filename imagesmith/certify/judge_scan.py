@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from imagesmith.compat.forward import driver_in_effect, meets_floor
 from imagesmith.compat.tables import scan_rows
+from imagesmith.compat.toolkits import paired_driver
+from imagesmith.model.driver_floor import DriverFloor
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import UNUSABLE, waived_packages
 from imagesmith.model.record import Record
@@ -50,7 +52,7 @@ def judge_scan(
         remedy = "Run `imagesmith scan` on the image to see what it holds."
         yield violation(if_unreadable, "unreadable", message, remedy)
     for finding in scan.warnings:
-        if finding.code != UNUSABLE:  # see `judge_unused_code`
+        if finding.code not in (UNUSABLE, "jit-waived"):  # see `judge_unused_code`, `judge_waivers`
             yield Violation(None, finding)
 
 
@@ -128,7 +130,20 @@ def judge_driver_floors(
     for floor in scan.floors:
         if requested and not meets_floor(floor, requested, arch, policy.data_centre):
             yield Violation("failed", floor.against(requested))
-        elif gpu and floor.cuda and major(floor.cuda) > major(gpu.driver_cuda):
+        elif gpu and _needs_newer_driver(floor, gpu.driver_cuda):
             message = f"{floor.why}; this driver goes up to {gpu.driver_cuda}."
             remedy = "Certify it on a newer driver, or use a build from an older CUDA."
             yield violation("error", "driver-too-old", message, remedy)
+
+
+def _needs_newer_driver(floor: DriverFloor, driver_cuda: str) -> bool:
+    """Returns True if a binary needs a newer driver than the one that goes up to `driver_cuda`.
+
+    Machine code needs only the same major version of CUDA. PTX needs the minor version too.
+    """
+    if not floor.cuda:
+        return False
+    if major(floor.cuda) > major(driver_cuda):
+        return True
+    driver = paired_driver(driver_cuda)
+    return driver is not None and major(floor.driver) > major(driver)

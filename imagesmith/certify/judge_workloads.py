@@ -56,7 +56,7 @@ def judge_workloads(
     watcher_error = _watcher_not_proven(record, question)
     for workload in question.workloads:
         name = workload.check_name
-        run, run_with_jit = _runs_of(record, scan, workload)
+        run, run_with_jit = _runs_of(record, scan, question, workload)
         seconds = run.seconds if run else 0
         failure = (
             watcher_error
@@ -96,7 +96,7 @@ def workload_results(
     """Yields the certificate's summary of each workload that ran and was judged."""
     statuses = {check.name: check.status for check in checks}
     for workload in question.workloads:
-        run, _ = _runs_of(record, scan, workload)
+        run, _ = _runs_of(record, scan, question, workload)
         if run is None or workload.check_name not in statuses:
             continue
         busiest_first = sorted(run.launches, key=lambda launches: -launches.count)
@@ -118,29 +118,32 @@ def workload_results(
 
 
 def _runs_of(
-    record: Record, scan: ScanSummary, workload: Workload
+    record: Record, scan: ScanSummary, question: Question, workload: Workload
 ) -> tuple[Watched | None, Watched | None]:
     """Returns the run of a workload that is judged, and the run with JIT on to compare it with.
 
-    The run with JIT off is judged, unless all the PTX that the workload needs has a waiver. Then
-    the run with JIT on is judged alone. Either run may be None.
+    The run with JIT off is judged, unless all the PTX that the workload needs has a waiver, or is
+    made as the workload runs. Then the run with JIT on is judged alone. Either run may be None.
     """
     runs = {run.jit: run for run in record.workloads if run.name == workload.name}
     run, run_with_jit = runs.get(False), runs.get(True)
-    waived_files = [f"{record.prefix or ''}/{path}" for path in scan.jit_files]
-    if run and run_with_jit and _ran_only_waived_ptx(run_with_jit, waived_files):
+    allowed_paths = list(scan.jit_files)
+    if not question.policy.strict:
+        allowed_paths += scan.runtime_ptx_files
+    allowed_files = [f"{record.prefix or ''}/{path}" for path in allowed_paths]
+    if run and run_with_jit and _ran_only_allowed_ptx(run_with_jit, allowed_files):
         return run_with_jit, None
     return run, run_with_jit
 
 
-def _ran_only_waived_ptx(run_with_jit: Watched, waived_files: Sequence[str]) -> bool:
-    """Returns True if a run launched PTX of the waived files, and no other PTX that is barred."""
+def _ran_only_allowed_ptx(run_with_jit: Watched, allowed_files: Sequence[str]) -> bool:
+    """Returns True if a run launched PTX of the allowed files, and no other PTX that is barred."""
     by_design = list(bundled("watcher")["by_design"].values())
     files = []
     for source in run_with_jit.jitted or ():
         if source.launched and not is_one_of(source.file, by_design):
             files.append(source.file)
-    return bool(files) and all(file in waived_files for file in files)
+    return bool(files) and all(file in allowed_files for file in files)
 
 
 def _watcher_not_proven(record: Record, question: Question) -> Violation | None:

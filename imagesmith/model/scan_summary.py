@@ -43,5 +43,6 @@ class ScanSummary(BaseModel):
     outside: list[str] = []  # files that an environment imports from elsewhere, and that were read
     libraries: list[str] = []  # with no Python: the names of all its shared libraries
     jit_files: list[str] = []  # those of the packages that a waiver lets use the driver's JIT
+    runtime_ptx_files: list[str] = []  # those that make PTX as they run, and never machine code
     if_loaded: list[FaultIfLoaded] = []
     unused_modules: list[str] = []  # Python packages whose every GPU file is for another set-up

@@ -42,9 +42,14 @@ def outcome(certificate):
         ("workload-mostly-cpu", "certified", ["gpu-idle"]),
         ("workload-ends-by-check", "failed", ["workload-failed"]),
         ("workload-ends-by-memory", "error", ["gpu-memory"]),
-        ("workload-jit-waived", "certified", ["jit-waived", "jit-waived"]),
-        ("workload-jit-beyond", "jit-only", ["ptx-jit", "jit-waived", "jit-waived"]),
-        ("tensorflow", "certified", ["jit-waived", "jit-waived"]),
+        ("workload-jit-waived", "certified", ["jit-waived"]),
+        ("workload-jit-beyond", "jit-only", ["ptx-jit", "jit-waived"]),
+        ("tensorflow", "certified", ["jit-waived"]),
+        (
+            "openmm-newer-nvrtc",
+            "failed",
+            ["library-mismatch", "driver-too-old", "driver-too-old"],
+        ),
         ("libraries-plain", "certified", []),
         ("libraries-vision", "certified", []),
     ],
@@ -93,6 +98,23 @@ def test_ptx_needs_its_waiver_and_a_run_that_passed():
     certificate = captured("workload-jit-waived")
     certificate.scan.jit_files.clear()
     assert outcome(certificate)[0] == "jit-only"
+
+
+def test_ptx_that_is_made_by_a_newer_nvrtc_is_not_certified_with_no_workload():
+    certificate = captured("openmm-newer-nvrtc")
+    certificate.record.workloads.clear()
+    question = replace(certificate.question(), workloads=(), declared=None)
+    judgement = judge(certificate.record, certificate.scan, question)
+    assert (judgement.verdict, judgement.findings[0].code) == ("error", "driver-too-old")
+
+
+def test_ptx_that_is_made_as_a_workload_runs_needs_no_waiver_unless_strict():
+    certificate = captured("workload-jit-waived")
+    scan = certificate.scan
+    scan.runtime_ptx_files, scan.jit_files = scan.jit_files, []
+    for strict, verdict in ((False, "certified"), (True, "jit-only")):
+        question = replace(certificate.question(), policy=Policy(strict=strict))
+        assert judge(certificate.record, scan, question).verdict == verdict
 
 
 def refusal(**fields):

@@ -27,7 +27,7 @@ static const char *NAMES[] = {
     "", "cuModuleLoadData", "cuModuleGetFunction", "cuLaunchKernel", "cuCtxSynchronize",
     "cuStreamBeginCapture", "cuStreamEndCapture", "cuGraphLaunch", "cuEventRecord",
     "cuEventElapsedTime", "cuMemAlloc_v2", "cuMemFree_v2", "cuDevicePrimaryCtxReset",
-    "cudaLaunchKernel", "cudaFuncGetAttributes"};
+    "cudaLaunchKernel", "cudaFuncGetAttributes", "cuModuleLoad"};
 enum { NAME_COUNT = sizeof NAMES / sizeof *NAMES };
 
 static int domain_of(unsigned id) { return strncmp(NAMES[id], "cuda", 4) ? 1 : 2; }
@@ -119,6 +119,13 @@ int cuModuleLoadData(void **module, const char *code) {
     if (!strncmp(code, ELFMAG, SELFMAG))
         result = strstr(code, "80") ? 209 : 0;
     return LEAVE(result, NULL, parameters);
+}
+
+int cuModuleLoad(void **module, const char *path) {
+    void *parameters[] = {module, (void *)path};
+    ENTER(parameters);
+    *module = (void *)path;
+    return LEAVE(jit ? 0 : 223, NULL, parameters);
 }
 
 // A kernel's name says what is wrong with it.

@@ -8,11 +8,16 @@
 int cuInit(), cuModuleLoadData(), cuModuleGetFunction(), cuLaunchKernel(), cuCtxSynchronize();
 int cuStreamBeginCapture(), cuStreamEndCapture(), cuGraphLaunch(), cuDevicePrimaryCtxReset();
 int cuEventRecord(), cuEventElapsedTime(), cuMemAlloc_v2(), cuMemFree_v2();
-int cudaLaunchKernel(), cudaFuncGetAttributes(), transform(void);
+int cuModuleLoad(), cudaLaunchKernel(), cudaFuncGetAttributes(), transform(void);
 
 static int launch_from(void *module, const char *name) {
     void *function;
     return cuModuleGetFunction(&function, module, name) || cuLaunchKernel(function);
+}
+
+static int load_file_and_launch(const char *path) {
+    void *module;
+    return cuModuleLoad(&module, path) || launch_from(module, "from_file");
 }
 
 static int load_and_launch(const char *code) {
@@ -50,6 +55,8 @@ static void take_step_with(const char *verb, char *what) {
         time_each(what, !strcmp(verb, "tune"));
     else if (!strcmp(verb, "cubin") && sprintf(cubin, "\177ELF%s", what))
         load_and_launch(cubin);
+    else if (!strcmp(verb, "file"))
+        load_file_and_launch(what);
     else if (!strcmp(verb, "allocate"))
         cuMemAlloc_v2(&block, atol(what) * 1000000);
     else if (!strcmp(verb, "free"))

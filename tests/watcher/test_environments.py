@@ -3,6 +3,7 @@
 import os
 import subprocess
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -295,3 +296,14 @@ def test_the_gpu_is_named_by_its_number(certify, monkeypatch, variables, seen):
         monkeypatch.setenv(name, value)
     script = f'echo "${{CUDA_VISIBLE_DEVICES-unset}}" | grep -x {seen} && program add'
     assert certify(["sh", "-c", script]).verdict == "certified"
+
+
+def test_ptx_that_a_program_writes_is_put_down_to_the_library_that_loads_it(certify, tmp_path):
+    """OpenMM hands its PTX to the driver through a temporary file."""
+    shipped, written = tmp_path / "shipped.ptx", tmp_path / "written.ptx"
+    shipped.write_text(".visible .entry from_file() { st.global.u32 [0], 1; ret; }")
+    script = f"cp -n {shipped} {written}; program file:{shipped} file:{written}"
+    result = certify(["sh", "-c", script])
+    _, with_jit = read_certificate(result.certificate).record.workloads
+    assert {Path(source.file).name for source in with_jit.jitted} == {"shipped.ptx", "program"}
+    assert result.verdict == "jit-only"

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #define FATBIN_MAGIC 0xba55ed50
@@ -169,6 +170,16 @@ static int is_cubin_file(const char *path) {
     return is_cubin;
 }
 
+// Returns the file that answers for the PTX in a file. That is the caller, if the program wrote it.
+static const char *owner_of_ptx_file(const char *path) {
+    struct stat status;
+    if (stat(path, &status) < 0 || status.st_ctim.tv_sec < table->began.tv_sec)
+        return path;
+    if (status.st_ctim.tv_sec == table->began.tv_sec && status.st_ctim.tv_nsec < table->began.tv_nsec)
+        return path;
+    return caller();
+}
+
 // Notes each kernel that is fetched from PTX, with the file that held the PTX. It is given the
 // calls that succeeded in the run with JIT on.
 void note_origin_of_code(const struct call *call, enum role role) {
@@ -179,7 +190,8 @@ void note_origin_of_code(const struct call *call, enum role role) {
         set_ptx_file(*(void **)parameters[0], file_with_ptx(parameters[1]));
         break;
     case LOAD_FILE:
-        set_ptx_file(*(void **)parameters[0], is_cubin_file(parameters[1]) ? NULL : parameters[1]);
+        file = is_cubin_file(parameters[1]) ? NULL : owner_of_ptx_file(parameters[1]);
+        set_ptx_file(*(void **)parameters[0], file);
         break;
     case MODULE_OF:
         set_ptx_file(*(void **)parameters[0], ptx_file_of(parameters[1]));

@@ -64,6 +64,7 @@ struct table {
     char cupti[PATH_SIZE];
     char cache[PATH_SIZE];
     int jit;
+    struct timespec began; // when the first run of any workload began, by the calendar
     struct patterns by_design;
 
     _Atomic int processes;         // that started CUDA

@@ -24,6 +24,10 @@ static struct table *new_table(const char *path, const char *folder, int jit) {
     SET_TEXT(table->cupti, "%s/%s", job.folder, cupti);
     SET_TEXT(table->cache, "%s/CUDA_CACHE_PATH", folder);
     table->jit = jit;
+    static struct timespec began;
+    if (!began.tv_sec)
+        clock_gettime(CLOCK_REALTIME, &began);
+    table->began = began;
     table->by_design = job.by_design;
     return table;
 }
