@@ -13,7 +13,12 @@ from imagesmith.gpu.access import (
     by_nvidia_runtime,
 )
 from imagesmith.gpu.discovery import Gpu, Host
-from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs, with_compat_driver
+from imagesmith.gpu.passthrough import (
+    DRIVER_FOLDER,
+    passthroughs,
+    variables_that_hide_others,
+    with_compat_driver,
+)
 from imagesmith.model.driver_floor import CompatDriver
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
@@ -58,8 +63,7 @@ def gpu_flags(
         if mode == "direct" and _takes_over_all(compat, gpus):
             image_env = image.env if image else {}
             handovers = [with_compat_driver(handover, image_env) for handover in handovers]
-        uuids = [gpu.uuid for gpu in gpus]
-        return as_flags(handovers, uuids, image, engine.name != "docker", bool(host.l4t))
+        return as_flags(handovers, gpus, image, engine.name != "docker")
     message = f"This host cannot give a GPU to {engine.name} with --gpu-access {access}."
     raise HostError(
         f"{message} {refusal}".strip(),
@@ -80,21 +84,21 @@ def flags_for_any_host(is_podman: bool, is_jetson: bool, proven: str | None) -> 
         handover = by_nvidia_runtime("all")
     else:
         handover = by_gpus_flag("all")
-    return as_flags([handover], (), None, is_podman, is_jetson)
+    return as_flags([handover], (), None, is_podman)
 
 
 def as_flags(
     handovers: Sequence[GpuPassthrough],
-    uuids: Sequence[str],
+    gpus: Sequence[Gpu],
     image: Image | None,
     is_podman: bool,
-    is_jetson: bool,
 ) -> list[str]:
     """Joins the handovers of several GPUs, all of one mode, into flags for the engine's `run`.
 
-    With no `uuids`, the container gets every GPU of its host.
+    With no `gpus`, the container gets every GPU of its host.
     """
     first = handovers[0]
+    uuids = [gpu.uuid for gpu in gpus]
     flags = [f"--shm-size={SHARED_MEMORY}"]
     if first.gpu_request and uuids:
         flags.append(f'--gpus="device={",".join(uuids)}"')
@@ -105,7 +109,7 @@ def as_flags(
     flags += _device_flags(handovers, is_podman)
     flags += _driver_mount_flags(first)
     image_env = image.env if image else {}
-    for name, value in _variables(first, uuids, image_env, is_jetson).items():
+    for name, value in _variables(first, gpus, image_env).items():
         flags.append(f"--env={name}={value}")
     return flags
 
@@ -161,16 +165,16 @@ def _driver_mount_flags(handover: GpuPassthrough) -> list[str]:
 
 
 def _variables(
-    handover: GpuPassthrough, uuids: Sequence[str], image_env: Mapping[str, str], is_jetson: bool
+    handover: GpuPassthrough, gpus: Sequence[Gpu], image_env: Mapping[str, str]
 ) -> dict[str, str]:
     """Returns the variables that show the container all the GPUs, and any mounted driver files."""
     env = dict(handover.env)
+    uuids = [gpu.uuid for gpu in gpus]
     if env.get("NVIDIA_VISIBLE_DEVICES") in uuids:
         env["NVIDIA_VISIBLE_DEVICES"] = ",".join(uuids)
     env.pop("NVIDIA_DRIVER_CAPABILITIES", None)  # the image may want more than the suite does
-    has_every_gpu = handover.cdi_device and handover.cdi_device.endswith("=all")
-    if has_every_gpu and uuids and not is_jetson:
-        env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
+    if gpus:
+        env |= variables_that_hide_others(handover, gpus)
     if handover.mounts:
         for name in SEARCH_PATHS:
             search_path = env.get(name) or image_env.get(name)

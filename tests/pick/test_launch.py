@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from imagesmith.gpu.access import by_cdi
 from imagesmith.gpu.discovery import Gpu
 from imagesmith.gpu.passthrough import direct, passthroughs
 from imagesmith.oci.image import Image
@@ -12,7 +13,7 @@ IMAGE = Image("sha256:0", "linux/amd64", (), {}, {"LD_LIBRARY_PATH": "/own"}, ()
 
 
 def flags(ways):
-    return as_flags(ways, [gpu.uuid for gpu in GPUS], IMAGE, is_podman=False, is_jetson=False)
+    return as_flags(ways, GPUS, IMAGE, is_podman=False)
 
 
 def test_the_toolkit_gets_every_gpu_and_no_other():
@@ -21,6 +22,10 @@ def test_the_toolkit_gets_every_gpu_and_no_other():
         '--gpus="device=GPU-2,GPU-3"',
         "--env=NVIDIA_VISIBLE_DEVICES=GPU-2,GPU-3",
     ]
+
+
+def test_a_cdi_device_of_every_gpu_is_narrowed_by_numbers():
+    assert "--env=CUDA_VISIBLE_DEVICES=2,3" in flags([by_cdi("nvidia.com/gpu=all")] * 2)
 
 
 def test_a_direct_handover_brings_what_the_suite_would_set_up(tmp_path):
