@@ -95,9 +95,11 @@ def rank(candidate: Candidate, need: Need) -> Rank:
         compared_frameworks = frameworks[:1]
         main_framework = frameworks[0] if frameworks else ""
         default_framework = (main_framework == "torch", main_framework)
+    has_bug = any(on_arch.bugs for on_arch in entries)
+    is_forward = any(is_by_forward_compatibility(on_arch, need) for on_arch in entries)
     return Rank(
-        has_no_bug=not any(on_arch.bugs for on_arch in entries),
-        uses_host_driver=not any(is_by_forward_compatibility(on_arch, need) for on_arch in entries),
+        has_no_bug=not has_bug,
+        uses_host_driver=not is_forward,
         default_framework=default_framework,
         releases=[entry.rank_of(name) for name in compared_frameworks],
         few_frameworks=-len(frameworks),

@@ -21,11 +21,13 @@ def audit_page(audit: Any, has_report: bool) -> str:
             tallies[key][cell.verdict] += 1
             waived_counts[key] += bool(cell.waived)
     causes = _images_by_cause(audit)
+    columns = {gpu.key: gpu for gpu in audit.gpus}
+    repository = _common_repository([row.target for row in audit.targets])
     page = template("audit.html.j2").render(
         frame("audit.js"),
         audit=audit,
-        columns={gpu.key: gpu for gpu in audit.gpus},
-        repository=_common_repository([row.target for row in audit.targets]),
+        columns=columns,
+        repository=repository,
         tallies=tallies,
         waived_counts=waived_counts,
         causes=causes,

@@ -148,11 +148,12 @@ class CellReader:
     def _sources(self, entry: Entry) -> Sources:
         """Returns where the entry's image may be. No registry is asked, and no file is read."""
         signed = self._signed.get((entry.config_digest, entry.arch))
+        remote = [signed.entry] if signed else []
         return Sources(
             self._ledger,
             self._is_local,
             confirm=lambda reference, archs: None,
-            remote=[signed.entry] if signed else [],
+            remote=remote,
             is_intact=lambda entry: True,  # `_read_evidence` finds that out
         )
 

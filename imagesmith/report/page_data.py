@@ -58,12 +58,13 @@ def page_data(report: Report) -> dict[str, Any]:
     offers = {}
     for framework in ("", *sorted(frameworks)):
         offers[printable(framework)] = _offers(report.cells, framework, reaches)
+    columns = {arch: gpus_of(arch) for arch in report.archs}
     return {
         "cells": cells,
-        "traits": [shared.as_data() for shared in traits],
+        "traits": list(map(_Traits.as_data, traits)),
         "offers": offers,
         "reaches": [asdict(reach) for reach in reaches],
-        "columns": {arch: gpus_of(arch) for arch in report.archs},
+        "columns": columns,
         "gpus": _gpu_facts(),
     }
 
