@@ -1,68 +1,141 @@
-"""Reads conda's environment.yml. Its packages are taken from PyPI, or else from apt."""
+"""Reads conda's own files: an environment.yml, and the lists that `conda list` writes."""
 
 import re
-from fnmatch import fnmatchcase
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-
 from imagesmith._util.addresses import masked
-from imagesmith._util.text import some
-from imagesmith.compat.tables import bundled
+from imagesmith._util.text_files import read_text
 from imagesmith.config import values
-from imagesmith.config.indexes import torch_build
+from imagesmith.config.conda_request import (
+    CONDA_FORGE,
+    Channel,
+    CondaRequest,
+    channels_named,
+    listed_file,
+    read_spec,
+)
 from imagesmith.config.packages import Packages
 from imagesmith.config.requirements_file import RequirementsReader
-from imagesmith.config.yaml_file import Document, read_document
+from imagesmith.config.yaml_file import Document, is_written_null, read_document
 from imagesmith.model.errors import InputError, Problems
-from imagesmith.model.versions import series
 
 _REMEDY = "Correct the lines that are named."
-_SPEC = re.compile(
-    r"(?:\S+::)?(?P<name>\w[\w.-]*)\s*"
-    r"(?P<version>(?:[<>!~=]*\s*[\d*][\w.*+!]*\s*,?\s*?)*?)"
-    r"(?:[=\s]\s*(?P<build>(?![\d.*]+$)[\w*.+]+|(?<=\d=)\d+))?"
-)
+_MAX_LIST_BYTES = 20_000_000
+_LIST_MARK = re.compile(r"^\s*@EXPLICIT\s*$|^# \$ conda create --name <env> --file", re.MULTILINE)
+_SELECTOR = re.compile(r"sel\((unix|linux|osx|win)\)")  # micromamba's, as a key before a package
 
 
 def read_environment(path: Path, reader: RequirementsReader, problems: Problems) -> Packages:
-    """Returns the packages and variables of an environment.yml. Bad lines go to `problems`."""
+    """Returns the packages and variables of an environment.yml. Bad lines go to `problems`.
+
+    Its `name` and `prefix` say where conda would put it on a host, and do not apply to an image.
+    """
     document = read_document(path, _REMEDY, free_text="variables")
     settings = document.value if isinstance(document.value, dict) else {}
     if not isinstance(settings.get("dependencies"), list):
         raise InputError(f"{path}:1: it has no list of dependencies.", "Name a conda environment.")
     packages = Packages(files=(path,))
-    left_out = []
+    specs = []
     for number, entry in enumerate(settings["dependencies"]):
-        if isinstance(entry, dict) and list(entry) == ["pip"]:
-            packages += reader.lines(_pip_lines(path, document, number), path.parent)
-            continue
-        try:
-            name, replacement = _translate(entry)
-        except ValueError as error:
-            line = document.line_of(("dependencies", number))
-            problems.add(masked(f"{path}:{line}: {error}."), _REMEDY)
-            continue
-        if replacement is not None:
-            packages += replacement
-        elif name != "pip":
-            left_out.append(name)
-    try:
+        place = f"{path}:{document.line_of(('dependencies', number))}"
+        with _reporting(place, problems):
+            if isinstance(entry, dict) and list(entry) == ["pip"]:
+                packages += reader.lines(_pip_lines(path, document, number), path.parent)
+            elif text := _package_for_linux(entry):
+                specs.append(read_spec(text, place, path.parent))
+    with _reporting(f"{path}:{document.line_of(('variables',))}", problems):
         packages += _checked_variables(settings.get("variables") or {})
-    except (ValueError, TypeError, AttributeError) as error:
-        problems.add(f"{path}:{document.line_of(('variables',))}: {error}.", _REMEDY)
-    notice = f"The packages of {path.name} are taken from PyPI."
-    if left_out:
-        notice += f" These are not Python packages, and are left out: {some(left_out, 12)}."
-    return packages + Packages(notices=(notice,))
+    channels = _channels_of(path, document, problems)
+    return packages + Packages(conda=(CondaRequest(tuple(specs), channels, source=path.name),))
+
+
+def is_conda_list(path: Path) -> bool:
+    """Returns True for a file from `conda list --explicit` or `--export`, whatever its name."""
+    text = read_text(path, "Name a requirements file.", _MAX_LIST_BYTES)
+    return bool(_LIST_MARK.search(text))
+
+
+def read_conda_list(
+    path: Path, machine: str, reader: RequirementsReader, problems: Problems
+) -> Packages:
+    """Returns the packages of a file from `conda list`. An explicit list is kept exactly."""
+    lines = [line.strip() for line in read_text(path, _REMEDY, _MAX_LIST_BYTES).splitlines()]
+    is_explicit = "@EXPLICIT" in lines
+    specs, listed, pip_lines = [], [], []
+    for number, line in enumerate(lines, 1):
+        place = f"{path}:{number}"
+        with _reporting(place, problems):
+            if line.startswith("# pip "):  # as conda-lock writes the packages from PyPI
+                pip_lines.append((place, line.removeprefix("# pip ")))
+            elif not line or line.startswith(("#", "@")):
+                continue
+            elif is_explicit:
+                listed.append(listed_file(line, path.parent))
+                _require_linux(listed[-1].subdir, machine)
+            elif from_pip := re.fullmatch(r"(\S+?)=(\S+)=pypi_0", line):
+                pip_lines.append((place, f"{from_pip[1]}=={from_pip[2]}"))
+            else:
+                specs.append(read_spec(line, place, path.parent))
+    channels = () if is_explicit else (Channel(CONDA_FORGE),)
+    request = CondaRequest(tuple(specs), channels, tuple(listed), source=path.name)
+    return Packages(conda=(request,), files=(path,)) + reader.lines(pip_lines, path.parent)
+
+
+def subdir_of(machine: str) -> str:
+    """Returns conda's name for Linux on this CPU."""
+    return "linux-64" if machine == "x86_64" else f"linux-{machine}"
+
+
+def _require_linux(subdir: str, machine: str) -> None:
+    """Raises ValueError if a listed package is for another system than the image's."""
+    if subdir not in ("noarch", subdir_of(machine)):
+        raise ValueError(f"this package is for {subdir}, and the image is {subdir_of(machine)}")
+
+
+@contextmanager
+def _reporting(place: str, problems: Problems) -> Iterator[None]:
+    """Adds a ValueError of the block to the problems, as a fault of the line at `place`."""
+    try:
+        yield
+    except ValueError as error:
+        problems.add(masked(f"{place}: {error}."), _REMEDY)
+
+
+def _package_for_linux(entry: object) -> str:
+    """Returns the text of an entry under `dependencies`, or "" if it is for another system."""
+    if isinstance(entry, str):
+        return "" if is_written_null(entry) else entry
+    if isinstance(entry, dict) and len(entry) == 1:
+        ((key, text),) = entry.items()
+        selector = _SELECTOR.fullmatch(key)
+        if selector and isinstance(text, str):
+            return text if selector[1] in ("unix", "linux") else ""
+    raise ValueError(f"{entry!r} is not a package such as numpy=1.26 or scipy>=1.10")
+
+
+def _channels_of(path: Path, document: Document, problems: Problems) -> tuple[Channel, ...]:
+    """Returns the channels that an environment names, or conda-forge if it names none."""
+    names = document.value.get("channels") or []
+    if is_written_null(names):
+        names = []
+    channels: list[Channel] = []
+    with _reporting(f"{path}:{document.line_of(('channels',))}", problems):
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise ValueError("`channels` must be a list of names or addresses")
+        for name in names:
+            channels += channels_named(name, path.parent)
+    return tuple(dict.fromkeys(channels)) or (Channel(CONDA_FORGE),)
 
 
 def _pip_lines(path: Path, document: Document, number: int) -> list[tuple[str, str]]:
     """Returns the place and the text of each line in the `pip:` entry at this position."""
     texts = document.value["dependencies"][number]["pip"]
-    if not isinstance(texts, list):
+    if not texts or is_written_null(texts):
         return []
+    if not isinstance(texts, list):
+        raise ValueError("`pip` must be a list of requirements")
     lines = []
     for index, text in enumerate(texts):
         line = document.line_of(("dependencies", number, "pip", index))
@@ -70,65 +143,11 @@ def _pip_lines(path: Path, document: Document, number: int) -> list[tuple[str, s
     return lines
 
 
-def _checked_variables(variables: dict[str, str]) -> Packages:
+def _checked_variables(variables: object) -> Packages:
     """Returns the environment's variables. Raises ValueError if an image cannot hold one."""
+    if not isinstance(variables, dict) or not all(isinstance(v, str) for v in variables.values()):
+        raise ValueError("`variables` must be lines such as NAME: VALUE")
     pairs = []
     for name, value in variables.items():
         pairs.append((values.variable_name(name), values.variable_value(value)))
     return Packages(env=tuple(pairs))
-
-
-def _translate(entry: object) -> tuple[str, Packages | None]:
-    """Returns a conda package's name, and what the image gets for it, or None for nothing."""
-    spec = _SPEC.fullmatch(entry.strip()) if isinstance(entry, str) else None
-    if not spec:
-        raise ValueError(f"{entry!r} is not a package such as numpy=1.26 or scipy>=1.10")
-    name, build = spec["name"].lower(), spec["build"] or ""
-    version = "".join(spec["version"].split())
-    facts = bundled("conda")
-    if name == "python":  # the lock fixes the patch release
-        pinned = re.fullmatch(r"=*(3\.\d+)[\d.*]*", version)
-        return name, Packages(python=(_pip_specifier(pinned[1] if pinned else version),))
-    if name == "cpuonly":
-        return name, torch_build("cpu")
-    if name in facts["cuda"]:
-        pinned = re.fullmatch(r"=*(\d[\d.]*)\*?", version)
-        return name, Packages(cuda=series(pinned[1]) if pinned else "")
-    if name in facts["apt"]:
-        return name, Packages(apt=(facts["apt"][name],))
-    if not _is_python_package(name, build):
-        return name, None
-    requirement = str(Requirement(facts["pypi"].get(name, name) + _pip_specifier(version)))
-    packages = Packages(requirements=(requirement,))
-    if cuda := re.search(r"cuda(1\d)\.?(\d)", build):
-        packages += Packages(cuda=f"{cuda[1]}.{cuda[2]}")
-    return name, packages
-
-
-def _is_python_package(name: str, build: str) -> bool:
-    """Returns False for a conda package that is a native library or program.
-
-    An exported file has the build string of each package, which tells whether it is for Python.
-    """
-    facts = bundled("conda")
-    if re.fullmatch(r"h[0-9a-f]{7}_\d+\w*|\d+", build) and name not in facts["pypi"]:
-        return False
-    if build.startswith("py") and not name.startswith(("mkl", "numpy-base")):
-        return True
-    return not any(fnmatchcase(name, pattern) for pattern in facts["not_needed"])
-
-
-def _pip_specifier(version: str) -> str:
-    """Translates conda's version constraint to pip's. For example, `=1.2` becomes `==1.2.*`."""
-    clauses = []
-    for clause in filter(None, version.split(",")):
-        operator, number = re.findall(r"^([<>!~=]*)(.*?)\.?\*?$", clause)[0]
-        if not number:
-            continue
-        if operator in ("", "=", "==", "!="):
-            is_short = operator in ("", "=") and number.count(".") < 2
-            if clause.endswith("*") or is_short:
-                number += ".*"
-            operator = operator.rjust(2, "=")
-        clauses.append(operator + number)
-    return str(SpecifierSet(",".join(clauses)))

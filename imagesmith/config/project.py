@@ -12,11 +12,12 @@ from imagesmith._util.addresses import masked
 from imagesmith._util.text import some
 from imagesmith._util.text_files import read_text
 from imagesmith.config import project_files, pylock
-from imagesmith.config.conda_file import read_environment
+from imagesmith.config.conda_file import is_conda_list, read_conda_list, read_environment
 from imagesmith.config.indexes import with_indexes_settled
 from imagesmith.config.packages import Packages, name_in
 from imagesmith.config.pdm_settings import pdm_settings
 from imagesmith.config.pipfile import read_pipfile, read_pipfile_lock
+from imagesmith.config.pixi_project import read_pixi
 from imagesmith.config.poetry_lock import read_poetry_lock
 from imagesmith.config.poetry_project import PoetryProject, has_poetry_tables
 from imagesmith.config.poetry_settings import poetry_settings
@@ -60,15 +61,18 @@ class ProjectReader:
         """Returns what the project in `folder` needs, and the project itself if it is a package."""
         if not folder.is_dir():
             raise InputError(f"The project {folder} is not a folder.", "Name the project's folder.")
-        path = project_files.main_file(folder)
+        path = project_files.main_file(folder, self._machine)
         if path is None:
             raise project_files.nothing_to_read(folder)
         packages = python_version_file(folder)
         if packages.usual_python:
             self._images = replace(self._images, preferred_python=packages.usual_python)
-        listing, package_file = project_files.list_file(folder), project_files.package_file(folder)
+        listing = project_files.list_file(folder, self._machine)
+        package_file = project_files.package_file(folder)
         read_files = [path]
-        if path.name in _PACKAGE_FILES:
+        if project_files.uses_pixi(folder):
+            packages += self._read_pixi(path, extras, groups)
+        elif path.name in _PACKAGE_FILES:
             packages += self._read_package(path, extras, groups)
             if listing and not (packages.requirements or packages.locked):
                 packages += self._read_list(listing, (), ())
@@ -91,9 +95,11 @@ class ProjectReader:
 
     def file(self, path: Path, extras: Sequence[str] = (), groups: Sequence[str] = ()) -> Packages:
         """Returns what one file asks for. The package that the file describes is not installed."""
-        if path.name in ("pdm.lock", "pixi.lock", "pixi.toml", "cog.yaml", "setup.py"):
+        if path.name in ("pdm.lock", "cog.yaml", "setup.py"):
             remedy = "Name its folder as `project`, or export it as a requirements file."
             raise InputError(f"{path} is of a kind that imagesmith does not read.", remedy)
+        if path.name in ("pixi.toml", "pixi.lock"):
+            return self._read_pixi(path, extras, groups)
         if path.suffix in (".yml", ".yaml"):
             return read_environment(path, self.requirements, self._problems)
         if path.suffix == ".toml" and "pylock" in path.name:
@@ -117,7 +123,17 @@ class ProjectReader:
             return read_pipfile_lock(path, groups, self._machine)
         if path.name == "Pipfile":
             return read_pipfile(path, groups, self.requirements, self._machine)
+        if is_conda_list(path):
+            return read_conda_list(path, self._machine, self.requirements, self._problems)
         return self.requirements.file(path)
+
+    def _read_pixi(self, path: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
+        """Returns what pixi would install. The one extra, if there is any, names an environment."""
+
+        def read_tables(file: TomlFile, extras: Sequence[str], groups: Sequence[str]) -> Packages:
+            return Pyproject(file, self.requirements, self._images).requirements(extras, groups)
+
+        return read_pixi(path, [*extras, *groups], self._machine, self.requirements, read_tables)
 
     def settle(self, packages: Packages) -> Packages:
         """Returns all that was read, with the choices that depend on several files."""

@@ -7,37 +7,55 @@ from imagesmith._util.index_settings import workspace_root
 from imagesmith._util.text import some
 from imagesmith._util.text_files import MAX_BYTES, read_bytes
 from imagesmith.config import pylock
+from imagesmith.config.conda_file import subdir_of
+from imagesmith.config.pixi_project import manifest_in
 from imagesmith.config.poetry_project import has_poetry_tables
 from imagesmith.config.pyproject import declares_dependencies, is_bare_workspace
 from imagesmith.config.toml_file import read_toml
 from imagesmith.model.errors import InputError
+from imagesmith.model.platform import host_platform
 
 # Files that only list packages, in the order in which they count.
 LISTS = ("environment.yml", "environment.yaml", "conda.yaml", "conda.yml", "requirements.txt")
-_NOT_READ = ("pixi.lock", "pixi.toml", "cog.yaml", "conda-lock.yml", "pdm.lock")
-_OTHERS = ("uv.lock", "poetry.lock", "Pipfile.lock", "Pipfile")
+_NOT_READ = ("cog.yaml", "conda-lock.yml", "pdm.lock")
+_OTHERS = ("uv.lock", "poetry.lock", "Pipfile.lock", "Pipfile", "pixi.toml", "pixi.lock")
+_INSTALLS_THE_FOLDER = re.compile(
+    rb"""^\s+- +["']?(-e |--editable[ =])? *\./?(\[.*\])?["']?\s*(#.*)?$""", re.M
+)
 # A list under `dependencies` that starts with a package, and not with a table as in a Helm chart.
 _CONDA_PACKAGES = re.compile(
     rb"^dependencies:.*\n(?:[ \t\r]*(?:#.*)?\n)*[ \t]*- +(?![\w-]+: +\S| )", re.M
 )
+_EXPLICIT_FOR_LINUX = re.compile(rb"^@EXPLICIT\s.*?/linux-", re.M | re.S)
+_SIGNS_OF_CONDA = {  # by the suffix of a file's name
+    ".yml": _CONDA_PACKAGES,
+    ".yaml": _CONDA_PACKAGES,
+    ".txt": _EXPLICIT_FOR_LINUX,
+    ".lock": _EXPLICIT_FOR_LINUX,
+}
 
 
-def main_file(folder: Path) -> Path | None:
+def main_file(folder: Path, machine: str = "") -> Path | None:
     """Returns the file that says what a project needs, or None if there is no such file.
 
     A pylock.toml that imagesmith exported counts only where no file is left that it could have
-    been made from.
+    been made from. `machine` is the images' CPU, if that is not this host's.
     """
     pyproject, lock = folder / "pyproject.toml", folder / "pylock.toml"
+    if uses_pixi(folder):
+        return manifest_in(folder)
     if pyproject.is_file() and (folder / "poetry.lock").is_file():
         return pyproject
     if (folder / "Pipfile.lock").is_file() and not lock_of(folder):
         return folder / "Pipfile.lock"
+    listing = list_file(folder, machine)
+    if listing and _installs_the_folder(listing) and not lock_of(folder):
+        return listing
     if _lists_dependencies(pyproject):
         return pyproject
     if lock.is_file() and not pylock.is_our_export(lock):
         return lock
-    path = list_file(folder) or package_file(folder)
+    path = listing or package_file(folder)
     if path:
         return path
     if lock.is_file():
@@ -47,9 +65,16 @@ def main_file(folder: Path) -> Path | None:
     return None
 
 
-def list_file(folder: Path) -> Path | None:
+def uses_pixi(folder: Path) -> bool:
+    """Returns True if the folder has a manifest of pixi's, and no lock of another tool."""
+    has_other_lock = any((folder / name).is_file() for name in ("poetry.lock", "Pipfile.lock"))
+    return bool(manifest_in(folder)) and not (has_other_lock or lock_of(folder))
+
+
+def list_file(folder: Path, machine: str = "") -> Path | None:
     """Returns the folder's requirements.txt, conda environment or Pipfile, if it has any."""
-    for name in (*LISTS, "Pipfile"):
+    rendered_lock = f"conda-{subdir_of(machine or host_platform().machine)}.lock"  # conda-lock's
+    for name in (rendered_lock, *LISTS, "Pipfile"):
         if (folder / name).is_file():
             return folder / name
     environments = _other_environments(folder)
@@ -148,12 +173,19 @@ def _lists_dependencies(pyproject: Path) -> bool:
 def _other_environments(folder: Path) -> list[Path]:
     """Returns the conda environments with other names than the usual, known by their content."""
     environments = []
-    for path in sorted([*folder.glob("*.yml"), *folder.glob("*.yaml")]):
-        if path.name in LISTS or not path.is_file() or path.stat().st_size > MAX_BYTES:
+    for path in sorted(folder.iterdir() if folder.is_dir() else ()):
+        sign = _SIGNS_OF_CONDA.get(path.suffix)
+        if not sign or path.name in LISTS or not path.is_file() or path.stat().st_size > MAX_BYTES:
             continue
-        if _CONDA_PACKAGES.search(read_bytes(path, "Make it readable.")):
+        if sign.search(read_bytes(path, "Make it readable.")):
             environments.append(path)
     return environments
+
+
+def _installs_the_folder(listing: Path) -> bool:
+    """Returns True for a conda environment whose `pip:` part has the project, as in `-e .`."""
+    is_environment = listing.suffix in (".yml", ".yaml")
+    return is_environment and bool(_INSTALLS_THE_FOLDER.search(read_bytes(listing, "Remove it.")))
 
 
 def _files_not_read(folder: Path) -> list[str]:

@@ -256,6 +256,8 @@ class ImageStack:
 
 def pip_requirement(files: Packages, wheelhouse: Path | None) -> list[str]:
     """Returns ["pip"], which every image gets, or [] if there is nowhere to get pip from."""
+    if files.conda:  # its own tool decides whether it has pip
+        return []
     has_pip = "--no-index" not in files.uv_flags
     if wheelhouse:
         has_pip = any(wheelhouse.glob("pip-*.whl"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from imagesmith.config.extras import Extras
@@ -27,6 +27,7 @@ from imagesmith.resolve.candidates.planner import HostVersions, Planner
 from imagesmith.resolve.cell import Cell, Excluded, Plan
 
 if TYPE_CHECKING:  # slow to import, and a plain plan asks no index
+    from imagesmith.resolve.conda.cells import CondaCells
     from imagesmith.resolve.lookup import Lookup
 
 _BY_RULE = Finding("excluded", "An `exclude` rule of the matrix matches it.", "Remove the rule.")
@@ -49,7 +50,8 @@ class Request:
         """Returns False if the tables alone choose every version of every cell."""
         if self.extras.dockerfile:
             return False
-        if self.wheels is not None or not self.extras.packages.is_empty:
+        packages = self.extras.packages
+        if self.wheels is not None or packages.conda or not packages.is_empty:
             return True
         for framework, versions in self.matrix.frameworks.items():
             if any(is_unlisted(framework, version) for version in versions):
@@ -60,7 +62,10 @@ class Request:
 class Resolver:
     """Turns a request into a plan. Without a lookup, it goes by the tables and the files alone."""
 
-    def __init__(self, request: Request, lookup: "Lookup | None" = None) -> None:
+    def __init__(
+        self, request: Request, lookup: "Lookup | None" = None, conda: "CondaCells | None" = None
+    ) -> None:
+        self._conda = conda
         self._request = request
         self._matrix = request.matrix
         self._lookup = lookup
@@ -116,13 +121,24 @@ class Resolver:
         wanted = typed
         if typed.cuda.count(".") > 1:  # a patch release matters only to the base's name
             wanted = replace(typed, cuda=series(typed.cuda))
-        planned = planner.from_files(wanted, jetpack)
-        if self._lookup and may_search:
-            planned = self._lookup.choose(planner, wanted, planned)
-        elif self._lookup:
-            planned = self._lookup.as_locked(planner, wanted, planned)
+        choose = partial(self._choose, jetpack=jetpack, may_search=may_search)
+        if self._conda:
+            planned = self._conda.cell(planner, wanted, choose)
+        else:
+            planned = choose(planner, wanted)
         if self._has_placeholders and isinstance(planned, Cell):
             return replace(planned, base=planned.base or planner.base)
+        return planned
+
+    def _choose(
+        self, planner: Planner, wanted: Axes, jetpack: str, may_search: bool
+    ) -> Cell | Excluded:
+        """Returns the cell that the Python packages of one combination lead to."""
+        planned = planner.from_files(wanted, jetpack)
+        if self._lookup and may_search:
+            return self._lookup.choose(planner, wanted, planned)
+        if self._lookup:
+            return self._lookup.as_locked(planner, wanted, planned)
         return planned
 
     def _make_planner(self, filled_name: str) -> Planner:

@@ -14,9 +14,10 @@ from imagesmith.model.versions import numbers
 from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve import owners
 from imagesmith.resolve.cell import Cell
+from imagesmith.resolve.conda.pip_part import resolve_beside_conda
 from imagesmith.resolve.lockfile import CondaEnvironment, LockFile, Package, platform_key
 from imagesmith.resolve.metadata import SourceMetadata
-from imagesmith.resolve.uv import USUAL_RETRIES, Resolution, Resolved, Target, resolve
+from imagesmith.resolve.uv import USUAL_RETRIES, Resolution, Resolved, Target
 from imagesmith.resolve.wheel_code.store import WheelStore
 
 _Question = tuple[tuple[str, ...], tuple[str, ...], Target]
@@ -79,7 +80,7 @@ class Uv:
         if outage:
             raise outage
         try:
-            packages = resolve(requirements, target, self.network, constraints)
+            packages = resolve_beside_conda(requirements, target, self.network, constraints)
         except UnsatisfiableError as error:
             return error
         except HostError as error:

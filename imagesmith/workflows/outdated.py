@@ -1,5 +1,6 @@
 """`outdated`: tries newer releases in the matrix, and reports which GPUs each would lose."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from functools import partial
 from typing import Literal
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import VERSION_PATTERN, Version
 
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.text import sentence, suggest
@@ -93,14 +94,16 @@ def _current_versions(plan: Plan) -> dict[str, list[str]]:
     for cell in plan.cells:
         if cell.unresolved:
             raise cell.unresolved
-        versions = dict(cell.axes.releases)
+        is_exact_list = cell.conda and not cell.conda.request.specs
+        versions = {} if is_exact_list else dict(cell.axes.releases)
         for axis in AXES:
             if any(map(numbers, getattr(plan.matrix, axis))):
                 versions[axis] = series(getattr(cell.axes, axis))
         for name, version in _named_packages(cell).items():
-            versions.setdefault(framework_of_package(name) or name, version)
+            usual_name = aliases().get(name) or framework_of_package(name)
+            versions.setdefault(usual_name or canonicalize_name(name), version)
         for name, version in versions.items():
-            if numbers(version):
+            if re.fullmatch(VERSION_PATTERN, version, re.VERBOSE):  # conda has others, such as 9e
                 in_use.setdefault(name, set()).add(Version(version).public)
     return {name: sorted(versions, key=Version) for name, versions in in_use.items()}
 

@@ -7,9 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith._util.network import Network
+from imagesmith.builder.conda_preview import CondaPreview
 from imagesmith.builder.preview import Preview
 from imagesmith.builder.settings import image_env, image_labels
 from imagesmith.builder.wheel_sets import wheel_sets
+from imagesmith.config.conda_request import joined
 from imagesmith.config.matrix_file import DEFAULT_FILES
 from imagesmith.config.packages import Packages
 from imagesmith.config.project_files import main_file
@@ -21,7 +23,9 @@ from imagesmith.model.platform import Platform, parse_platform
 from imagesmith.model.progress import Progress
 from imagesmith.options.cells import Cells
 from imagesmith.resolve.cell import Cell, Plan
+from imagesmith.resolve.conda.channels import Channels
 from imagesmith.resolve.lockfile import Lock, Package, Stack, read_lock
+from imagesmith.resolve.stacks import WHEELHOUSE_SUFFIX
 from imagesmith.resolve.system.debian import own_base
 from imagesmith.resolve.uv import Target
 from imagesmith.scan.listing import Report
@@ -86,6 +90,7 @@ class Planned:
                 unread.append("its extensions")
             labels = {EXTENSIONS_LABEL: " ".join(_packages_named_by_the_user(stack))}
             preview = Preview(stack.packages, target, network, labels=labels, unread=unread)
+            preview = replace(preview, conda=_conda_of_stack(key, lock, files, network))
             subject = Subject(f"{name} ({key})", tuple(self.gpus), kind="lock")
             subjects.append(_with_preview(subject, preview, base, self.reader, self.progress))
         return _rename_if_alone(name, subjects)
@@ -157,6 +162,7 @@ def _with_wheels_of_cell(
         image_env(cell, base) | plan.matrix.env,
         image_labels(cell, pins, plan.matrix.name),
         unread,
+        CondaPreview(cell.conda.locked, cell.conda.channels) if cell.conda else None,
     )
     base_to_read = base.name if plan.matrix.base or base.jetpack else None
     return _with_preview(subject, preview, base_to_read, reader, selection.progress)
@@ -187,6 +193,15 @@ def _target_of_stack(key: str, stack: Stack, files: Packages) -> Target:
         torch_index = torch_index or package.torch_index
     platform = parse_platform(stack.platform)
     return Target(python, stack.glibc, torch_index, None, platform, files=files)
+
+
+def _conda_of_stack(key: str, lock: Lock, files: Packages, network: Network) -> CondaPreview | None:
+    """Returns the conda environment below a locked stack. The stack's key ends with its key."""
+    locked = lock.environments.get(key.rpartition("~")[2].removesuffix(WHEELHOUSE_SUFFIX))
+    if locked is None:
+        return None
+    named = joined(files.conda).all_channels if files.conda else []
+    return CondaPreview(locked, Channels(named, network))
 
 
 def _users_bases(lock: Lock, platform: Platform) -> list[str]:

@@ -128,7 +128,8 @@ class Selection:
         if self.cells.wheelhouse:
             private.append(self.cells.wheelhouse)
         folder = Path() if file.implied or file.bundled else file.path.parent
-        if self.cells.locked and self.matrix.project and not self.matrix.dockerfile:
+        has_files = self.matrix.project or self.matrix.requirements
+        if self.cells.locked and has_files and not self.matrix.dockerfile:
             from imagesmith.workflows.stored_reading import read_as_locked
 
             extras = read_as_locked(self.matrix, folder, private, self.lock.lock)
@@ -250,7 +251,12 @@ class Selection:
             return Resolver(request)
         from imagesmith.resolve.lookup import Lookup
 
-        return Resolver(request, Lookup(self._session, pins_plain_cells))
+        lookup = Lookup(self._session, pins_plain_cells)
+        if not extras.packages.conda:
+            return Resolver(request, lookup)
+        from imagesmith.resolve.conda.cells import CondaCells
+
+        return Resolver(request, lookup, CondaCells(self._session))
 
     def _base(self, name: str | None) -> BaseImage:
         """Looks inside a base image if the command can, and otherwise goes by the image's name."""

@@ -202,20 +202,18 @@ dependencies:
 variables: {A: b}
 """
     found = read({"environment.yml": text, "more.txt": "einops"})
-    expected = (
-        "torch==2.1.*",
-        "numpy<2,>=1.20",
-        "scipy==1.11.4",
-        "pillow==10.*",
-        "timm==1.0",
-        "einops",
-    )
-    assert found.requirements == expected
-    assert (found.cuda, found.python, found.apt) == ("12.1", ("==3.10.*",), ("ffmpeg",))
-    assert found.env == (("A", "b"),)
-    assert "left out: libpng, unheard-of, _libgcc_mutex, cudnn." in found.notices[0]
-    with pytest.raises(InputError, match=r"(?s)yml:2: .*yml:4: "):
-        read({"environment.yml": "dependencies:\n- a=1|2\n- pip:\n  - b c"})
+    (conda,) = found.conda
+    assert [channel.label for channel in conda.channels] == ["pytorch", "nvidia"]
+    assert [spec.text for spec in conda.specs[:6]] == [
+        "python=3.10.4",
+        "pytorch=2.1",
+        "pytorch-cuda=12.1",
+        "numpy >= 1.20, <2",
+        "scipy ==1.11.4 py310h5f9d8c6_0",
+        "pillow 10.*",
+    ]
+    assert len(conda.specs) == 12 and conda.specs[1].channel.label == "pytorch"
+    assert (found.requirements, found.env) == (("timm==1.0", "einops"), (("A", "b"),))
 
 
 @pytest.mark.parametrize(

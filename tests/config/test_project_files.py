@@ -49,7 +49,8 @@ def test_a_pipfile_with_only_tools_does_not_hide_a_setup_script(read, tmp_path):
 
 
 def test_an_environment_is_known_by_its_content(read):
-    assert read({"gpu.yaml": CONDA, "Chart.yaml": HELM}).requirements == ("scipy",)
+    (conda,) = read({"gpu.yaml": CONDA, "Chart.yaml": HELM}).conda
+    assert conda.source == "gpu.yaml" and "scipy" in [spec.name for spec in conda.specs]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_an_environment_is_known_by_its_content(read):
     [
         ({"cog.yaml": "", "pyproject.toml": "[tool.ruff]"}, "packages in cog.yaml"),
         ({"cog.yaml": "", "requirements_test.txt": ""}, "packages in cog.yaml"),
-        ({"pixi.toml": "", "pixi.lock": ""}, "packages in pixi.lock, pixi.toml"),
+        ({"conda-lock.yml": ""}, "packages in conda-lock.yml"),
         ({"cpu.yml": CONDA, "gpu.yml": CONDA}, "cannot tell which .* cpu.yml, gpu.yml"),
         ({"pyproject.toml": PROJECT, "pdm.lock": ""}, "does not read .*pdm.lock"),
         ({"pyproject.toml": POETRY + "a = '^1 || ^3'"}, r"toml:5: .* the \|\| in a's"),

@@ -136,7 +136,6 @@ def test_a_uv_lock_is_kept_exactly_and_exported(project, index, tmp_path):
     "files",
     [
         lambda needs: {"requirements.txt": "\n".join(needs)},
-        lambda needs: {"environment.yml": f"dependencies: {needs}"},
         lambda needs: pure_source("app", needs),
         lambda needs: {
             "setup.py": "from setuptools import setup\n"

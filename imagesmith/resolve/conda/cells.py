@@ -25,7 +25,12 @@ from imagesmith.resolve.needs import Chosen
 from imagesmith.resolve.session import Session
 
 PlanPipPart = Callable[[Planner, Axes], Cell | Excluded]
-PYTHON = "/opt/venv/bin/python"
+_PYTHON = "/opt/venv/bin/python"
+_UNREAD = Finding(
+    "unknown",
+    "Unconfirmed: conda's metadata does not say which GPUs a package has code for.",
+    "`imagesmith scan` reads the packages, and so does a build.",
+)
 
 
 class CondaCells:
@@ -63,6 +68,8 @@ class CondaCells:
         archs = wanted.image_archs
         findings = fit.blockers(locked, archs, host_driver)
         findings += fit.warnings(locked, archs, driver or host_driver, bool(request.pixi))
+        if locked.for_gpu and not self._environments.session.may_download:
+            findings.append(_UNREAD)
         environment = Environment(
             key,
             locked,
@@ -119,7 +126,7 @@ def _python_of(locked: ProjectEnvironment) -> BasePython | None:
     version = locked.versions.get("python")
     if not version:
         return None
-    return BasePython(PYTHON, ".".join(map(str, numbers(version)[:3])), True, False)
+    return BasePython(_PYTHON, ".".join(map(str, numbers(version)[:3])), True, False)
 
 
 def _left_to_pip(wanted: Axes, locked: ProjectEnvironment, planner: Planner) -> Axes:
