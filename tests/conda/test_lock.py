@@ -83,7 +83,7 @@ def test_nvrtc_is_held_to_the_driver_where_the_release_allows(project):
 def test_newer_releases_are_those_of_the_channels(project):
     with_environment(project, "dependencies: [dynamics=8.3, aligner=3.4, pytorch]")
     newer = {}
-    for outdated in api.outdated(project.matrix, arch="A100@580").packages:
+    for outdated in api.outdated(matrix=project.matrix, arch="A100@580").packages:
         newer[outdated.name] = [(release.version, release.fits) for release in outdated.newer]
     expected = {"dynamics": [("8.4.0", "unconfirmed")], "aligner": [("3.5", "conflict")]}
     assert newer == expected | {"torch": []}
