@@ -6,8 +6,12 @@ from imagesmith.model import answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import engine_name
 from imagesmith.options.command import command
-from imagesmith.options.picking import PickKeywords, read_wish
+from imagesmith.options.picking import FleetKeywords, PickKeywords, read_fleet_choice, read_wish
 from imagesmith.workflows import pick as workflow
+
+
+class _Keywords(PickKeywords, FleetKeywords):
+    """The groups of options that `pick` takes."""
 
 
 @command
@@ -15,7 +19,16 @@ def pick(
     *,
     engine: str | None = None,
     progress: Progress | None = None,
-    **options: Unpack[PickKeywords],
+    **options: Unpack[_Keywords],
 ) -> answers.Pick:
-    """Finds the best certified image for this host, or for one with `gpu`. `sources` is --from."""
-    return workflow.pick(read_wish(options), engine_name(engine), progress or Progress())
+    """Finds the best certified image for this host, for one with `gpu`, or for each of `fleet`.
+
+    `sources` is --from.
+    """
+    wish, choice = read_wish(options), read_fleet_choice(options)
+    progress = progress or Progress()
+    if choice.fleet is None:
+        return workflow.pick(wish, engine_name(engine), progress)
+    from imagesmith.workflows.pick_fleet import pick_for_fleet  # slow to import
+
+    return pick_for_fleet(choice.fleet, wish, choice, engine_name(engine), progress)

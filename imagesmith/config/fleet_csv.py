@@ -20,6 +20,7 @@ _NO_VALUE = ("", "-", "n/a", "[n/a]", "[not supported]")
 _MODEL_TITLES = ("gpu(name|model|type)", "name", "(product|device)name|model|product", "gpu")
 _CAPABILITY_TITLE = re.compile(r"(cuda|gpu)?compute(cap|capability)")
 _DRIVER_TITLE = re.compile(r"(nvidia|gpu)*driver(version|ver|branch)?")
+_HOST_TITLE = re.compile(r"(host|node|server|machine)(name)?")
 _ANY_TITLE = re.compile(
     "|".join([*_MODEL_TITLES, _CAPABILITY_TITLE.pattern, _DRIVER_TITLE.pattern])
 )
@@ -38,6 +39,7 @@ class FleetRow:
     model: str
     capability: str
     driver: str
+    host: str
 
 
 def read_rows(path: Path, text: str) -> Iterator[FleetRow]:
@@ -71,6 +73,7 @@ class _Header:
             self._models += _columns(titles, re.compile(pattern))
         self._capabilities = _columns(titles, _CAPABILITY_TITLE)
         self._drivers = _columns(titles, _DRIVER_TITLE)
+        self._hosts = _columns(titles, _HOST_TITLE)
         self._has_seen_driver = False
 
     @property
@@ -95,7 +98,9 @@ class _Header:
         else:
             self._refuse_merged_driver_cell(place, cells)
             self._refuse_unknown_driver_column(place, cells)
-        return FleetRow(place, model, _as_capability(capability), driver.replace(",", "."))
+        hosts = _values(cells, [column for column in self._hosts if column < len(cells)])
+        host = hosts[0] if hosts else ""
+        return FleetRow(place, model, _as_capability(capability), driver.replace(",", "."), host)
 
     def _only_value(self, place: str, cells: list[str], columns: list[int]) -> str:
         """Returns the value in `columns`, which all mean the same, and so must agree."""

@@ -1,97 +1,134 @@
 """Reads a fleet's GPUs from what `nvidia-smi --query-gpu` or `kubectl get nodes` has printed."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import re
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from imagesmith._util.text import sentence, some
 from imagesmith._util.text_files import read_bytes
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.forward import is_data_centre
-from imagesmith.compat.gpu_names import parse_arch
+from imagesmith.compat.gpu_names import WITH_GRACE, parse_arch
 from imagesmith.config import values
 from imagesmith.config.fleet_csv import REMEDY, FleetRow, read_rows
+from imagesmith.config.fleet_nodes import AlikeNodes, read_nodes
+from imagesmith.model import node_labels
 from imagesmith.model.errors import InputError
-from imagesmith.model.fleet import FleetGpu, distinct_gpus
-from imagesmith.model.versions import numbers
+from imagesmith.model.finding import Finding
+from imagesmith.model.fleet import Fleet, FleetGpu, NodeGroup, UnreadNodes
+from imagesmith.model.platform import ARM64, Platform, parse_platform
 
-_MAX_BYTES = 200_000_000
+_MAX_BYTES = 1_000_000_000
 
 
-def read_fleet(path: Path, notice: Callable[[str], None]) -> tuple[FleetGpu, ...]:
-    """Returns the GPUs in a CSV or JSON file: each kind of GPU once for each of its drivers."""
-    data = read_bytes(path, REMEDY, _MAX_BYTES)
-    # Only the cells that are read need to be text. Joined files have a byte order mark each.
-    text = data.decode(json.detect_encoding(data), "replace").replace("\ufeff", "").rstrip("\x1a")
-    rows: Iterable[FleetRow]
-    if text.lstrip().startswith("{"):
-        rows = _rows_of_nodes(path, text, notice)
-    else:
-        rows = read_rows(path, text)
-    gpus = distinct_gpus(map(_parse_gpu, rows))
-    if not gpus:
+def read_fleet(path: Path) -> Fleet:
+    """Returns the nodes in a CSV or JSON file, in groups that have the same hardware."""
+    text = _read_text(path)
+    is_json = re.match(r"\s*\{", text)
+    fleet = _fleet_of_nodes(path, text) if is_json else _fleet_of_rows(path, text)
+    if not (fleet.groups or fleet.unread):
         raise InputError(f"{path} lists no GPU.", REMEDY)
-    return tuple(sorted(gpus, key=lambda gpu: (gpu.arch, numbers(gpu.driver or ""))))
+    return fleet
 
 
-def _parse_gpu(row: FleetRow) -> FleetGpu:
-    """Returns a row's GPU. Its arch comes from the compute capability, or else from the model."""
-    model = row.model.removeprefix("NVIDIA").strip(" -")
+def group_of_gpu(
+    gpu: FleetGpu, platform: Platform | None = None, names: tuple[str, ...] = ()
+) -> NodeGroup:
+    """Returns nodes with this GPU, and with the labels that GPU Feature Discovery would set."""
+    labels = dict(zip(node_labels.CAPABILITY, map(str, divmod(gpu.arch, 10)), strict=True))
+    if gpu.driver:
+        parts = gpu.driver.split(".")
+        labels.update(zip(node_labels.DRIVER_PARTS, parts, strict=False))
+        labels.update(zip(node_labels.OLD_DRIVER_PARTS, parts, strict=False))
+    if platform:
+        labels[node_labels.CPU] = platform.name
+    return NodeGroup(gpu, platform, labels, names, has_assumed_labels=True)
+
+
+def _read_text(path: Path) -> str:
+    """Returns the file as text. Only the cells that are read need to be valid text."""
+    data = read_bytes(path, REMEDY, _MAX_BYTES)
+    text = data.decode(json.detect_encoding(data), "replace")
+    return text.replace("\ufeff", "").rstrip("\x1a")  # joined files have a byte order mark each
+
+
+def _fleet_of_rows(path: Path, text: str) -> Fleet:
+    """Reads a CSV file. A line with no host's name is named by its number."""
+    gpus: dict[tuple[str, str, str], FleetGpu] = {}
+    names: dict[tuple[str, str, str], list[str]] = {}
+    for row in read_rows(path, text):
+        cells = (row.model, row.capability, row.driver)
+        if cells not in gpus:
+            gpus[cells] = _gpu_of_row(row)
+        names.setdefault(cells, []).append(row.host or Path(row.place).name)
+    groups = []
+    for cells, gpu in gpus.items():
+        group = group_of_gpu(gpu, _platform_by_gpu(gpu), tuple(dict.fromkeys(names[cells])))
+        product = "-".join(re.findall(r"[\w.-]+", cells[0], re.ASCII))
+        groups.append(group.with_label(node_labels.PRODUCT, product) if product else group)
+    return Fleet(groups)
+
+
+def _gpu_of_row(row: FleetRow) -> FleetGpu:
+    """Returns the GPU on a line of a CSV file, or raises an InputError that names the line."""
     try:
-        arch = parse_arch(row.capability or model)
-        if not row.driver or is_tegra(arch):  # a Jetson goes by its JetPack
-            return FleetGpu(arch, None, model, is_data_centre(model))
-        return FleetGpu(arch, values.driver(row.driver), model, is_data_centre(model))
+        return _parse_gpu(row.model, row.capability, row.driver)
     except ValueError as error:
         raise InputError(sentence(f"{row.place}: {error}"), REMEDY) from None
 
 
-def _rows_of_nodes(path: Path, text: str, notice: Callable[[str], None]) -> list[FleetRow]:
-    """Returns a row for each node with GPUs in the JSON that `kubectl get nodes` prints."""
-    try:
-        document = json.loads(text)
-        nodes = [_Node(entry) for entry in document.get("items", [document])]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"{path} is not a list of nodes ({error}).", REMEDY) from None
-    unlabelled = [node.name for node in nodes if node.has_gpus and not node.is_labelled]
+def _fleet_of_nodes(path: Path, text: str) -> Fleet:
+    """Reads kubectl's JSON. Nodes whose labels do not tell their hardware are kept apart."""
+    groups, unread = [], []
+    unlabelled: list[AlikeNodes] = []
+    for nodes in read_nodes(path, text):
+        model_key = nodes.model_key()
+        if not (model_key or nodes.capability):
+            unlabelled.append(nodes)
+            continue
+        try:
+            groups.append(_group_of_nodes(nodes, model_key))
+        except ValueError as error:
+            message = sentence(f"The labels of {some(nodes.names)} cannot be used: {error}")
+            remedy = "Correct the labels, or leave such nodes out with kubectl's --selector."
+            problem = Finding("unreadable", message, remedy)
+            unread.append(UnreadNodes(nodes.names, [nodes.labels], problem))
     if unlabelled:
-        raise InputError(
-            f"{path}: no label says which GPUs are in {some(unlabelled)}.",
-            "Install NVIDIA's GPU Feature Discovery, or name the GPUs with --arch.",
-        )
-    rows, arm_nodes = [], []
-    for node in nodes:
-        if node.is_labelled:
-            rows.append(FleetRow(f"{path}: {node.name}", node.model, node.capability, node.driver))
-            if node.is_arm:
-                arm_nodes.append(node.name)
-    if arm_nodes:
-        notice(f"These nodes need images for --platform linux/arm64: {some(arm_nodes)}.")
-    return rows
+        unread.insert(0, _as_unread(unlabelled))
+    return Fleet(groups, unread)
 
 
-class _Node:
-    """What the labels and resources of a Kubernetes node say about its GPUs."""
-
-    def __init__(self, node: Any) -> None:
-        self.name = str(node["metadata"]["name"])
-        raw_labels = node["metadata"].get("labels") or {}
-        labels = {str(key): str(value) for key, value in raw_labels.items()}
-        resources = (node.get("status") or {}).get("capacity") or {}
-        self.has_gpus = any(
-            name.startswith("nvidia.com/") and str(count) != "0"
-            for name, count in resources.items()
-        )
-        self.is_arm = labels.get("kubernetes.io/arch") == "arm64"
-        gke_model = labels.get("cloud.google.com/gke-accelerator", "")
-        self.model = labels.get("nvidia.com/gpu.product") or gke_model
-        self.capability = _version_in(labels, "nvidia.com/gpu.compute", "major", "minor")
-        driver_in_parts = _version_in(labels, "nvidia.com/cuda.driver", "major", "minor", "rev")
-        self.driver = labels.get("nvidia.com/cuda.driver-version.full") or driver_in_parts
-        self.is_labelled = bool(self.model or self.capability)
+def _as_unread(unlabelled: list[AlikeNodes]) -> UnreadNodes:
+    """Joins all the nodes whose GPU no label names, as they have one remedy."""
+    names = sorted(chain.from_iterable(nodes.names for nodes in unlabelled))
+    message = f"No label says which GPUs are in {some(names)}."
+    remedy = "Install NVIDIA's GPU Feature Discovery, or give them a label such as gpu-model=A100."
+    label_sets = [nodes.labels for nodes in unlabelled]
+    return UnreadNodes(names, label_sets, Finding("unreadable", message, remedy))
 
 
-def _version_in(labels: Mapping[str, str], prefix: str, *parts: str) -> str:
-    """Joins the values of the labels PREFIX.PART with dots. A missing label is skipped."""
-    return ".".join(filter(None, (labels.get(f"{prefix}.{part}") for part in parts)))
+def _group_of_nodes(nodes: AlikeNodes, model_key: str | None) -> NodeGroup:
+    """Returns the nodes with their GPU and processor. Raises ValueError for an unknown one."""
+    model = nodes.labels[model_key] if model_key else ""
+    gpu = _parse_gpu(model, nodes.capability, nodes.driver)
+    platform = _platform_by_gpu(gpu)
+    if node_labels.CPU in nodes.labels:
+        platform = parse_platform(nodes.labels[node_labels.CPU])
+    return NodeGroup(gpu, platform, nodes.labels, nodes.names, nodes.hostnames, model_key)
+
+
+def _parse_gpu(model: str, capability: str, driver: str) -> FleetGpu:
+    """Returns a GPU, or raises ValueError. The compute capability outranks the model."""
+    model = model.removeprefix("NVIDIA").strip(" -")
+    arch = parse_arch(capability or model)
+    if not driver or is_tegra(arch):  # a Jetson goes by its JetPack
+        return FleetGpu(arch, None, model, is_data_centre(model))
+    return FleetGpu(arch, values.driver(driver), model, is_data_centre(model))
+
+
+def _platform_by_gpu(gpu: FleetGpu) -> Platform | None:
+    """Returns arm64 for a GPU that comes only with an Arm processor, and else None."""
+    if is_tegra(gpu.arch) or WITH_GRACE.search(gpu.model.lower()):
+        return ARM64
+    return None

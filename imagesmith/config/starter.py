@@ -7,6 +7,7 @@ from imagesmith.compat.archs import is_tegra
 from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Host
 from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.platform import Platform
 from imagesmith.model.versions import numbers
 
 _FOR_JETSONS = """
@@ -33,6 +34,7 @@ def starter_matrix(
     frameworks: dict[str, list[str]],
     host: Host,
     folder: Found,
+    platform: Platform | None = None,
 ) -> str:
     """Returns the commented YAML that `imagesmith init` writes.
 
@@ -57,7 +59,7 @@ arch: [{", ".join(map(str, fleet))}]
 
 # The oldest driver that must run the images.
 {_driver_line(host)}
-
+{_platform_section(platform)}
 {contents}"""
 
 
@@ -77,6 +79,13 @@ def _driver_line(host: Host) -> str:
     if oldest:
         return f"driver: {oldest}"
     return "# driver: 535"
+
+
+def _platform_section(platform: Platform | None) -> str:
+    """Returns the `platform` line with its comment, or nothing if the fleet does not tell it."""
+    if platform is None:
+        return ""
+    return f"\n# The processor of those nodes.\nplatform: {platform}\n"
 
 
 def _dockerfile_section(folder: Found) -> str:

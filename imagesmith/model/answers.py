@@ -491,14 +491,45 @@ class Rejected:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Placement:
+    """One image, with the nodes of a fleet that get it."""
+
+    name: str  # such as sm80-90; it may be a part of a name in Kubernetes
+    reference: str
+    gpus: tuple[str, ...]
+    nodes: tuple[str, ...]
+    affinity: Mapping[str, Any]  # as in a pod's spec; it selects exactly `nodes`
+    certificates: tuple[Certificate, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unplaced:
+    """Nodes that no certified image fits. `build` may be a command that makes an image for them."""
+
+    nodes: tuple[str, ...]
+    gpus: tuple[str, ...]
+    reason: str
+    findings: tuple[Finding, ...]  # the reason with its remedy, then what stands against `build`
+    build: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Pick:
-    """If nothing fits, `reference` is None, and `build` may be a command that makes an image."""
+    """If nothing fits, `reference` is None, and `build` may be a command that makes an image.
+
+    For a fleet, the answer is in `placements` and `unplaced`. It has a `reference` only if one
+    image serves every node.
+    """
 
     reference: str | None
     certificates: tuple[Certificate, ...]
     findings: tuple[Finding, ...]
     build: str | None
     rejected: tuple[Rejected, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    unplaced: tuple[Unplaced, ...] = ()
+    text: str | None = None  # the placements as Helm values or Kustomize files, if asked for
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,10 @@
 """The GPUs that images are meant for, each with the driver that it has."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from imagesmith.model.finding import Finding
+from imagesmith.model.platform import Platform
 from imagesmith.model.versions import numbers
 
 
@@ -23,6 +25,48 @@ class FleetGpu:
 
     def __str__(self) -> str:
         return f"{self.arch}@{self.driver}" if self.driver else str(self.arch)
+
+
+@dataclass(frozen=True, eq=False)
+class NodeGroup:
+    """Nodes that have the same GPU, driver and processor, and the same labels for them."""
+
+    gpu: FleetGpu
+    platform: Platform | None  # None if the file does not tell
+    labels: Mapping[str, str]  # only those that tell the hardware
+    names: Sequence[str]
+    hostnames: Sequence[str] = ()  # their label kubernetes.io/hostname, or ""
+    model_key: str | None = None  # of the label that names the GPU
+    has_assumed_labels: bool = False  # the labels were not read from a cluster
+
+    def with_label(self, key: str, value: str) -> "NodeGroup":
+        """Returns a copy that has one more label."""
+        return replace(self, labels={**self.labels, key: value})
+
+
+@dataclass(frozen=True)
+class UnreadNodes:
+    """Nodes that have GPUs, but whose labels do not tell which."""
+
+    names: Sequence[str]
+    label_sets: Sequence[Mapping[str, str]]
+    problem: Finding
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The nodes with GPUs that a fleet's file lists."""
+
+    groups: Sequence[NodeGroup]
+    unread: Sequence[UnreadNodes] = ()
+
+
+def node_names(groups: Iterable[NodeGroup]) -> tuple[str, ...]:
+    """Returns the names of the groups' nodes, sorted and without repeats."""
+    names: set[str] = set()
+    for group in groups:
+        names.update(group.names)
+    return tuple(sorted(names))
 
 
 def archs_of(gpus: Iterable[FleetGpu]) -> tuple[int, ...]:

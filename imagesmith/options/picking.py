@@ -2,11 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, TypedDict
 
-from imagesmith.options.arguments import File, Files, Word, Words
-from imagesmith.options.kinds import SwitchOption, WordOption, WordsOption, convert_group
+from imagesmith.model.errors import InputError
+from imagesmith.options.arguments import File, Files, Word, Words, one_of
+from imagesmith.options.kinds import (
+    FileOption,
+    SwitchOption,
+    WordOption,
+    WordsOption,
+    convert_group,
+)
 
+POLICY_KINDS = ("ClusterPolicy", "ImageValidatingPolicy")
+FLEET_FORMATS = ("json", "helm", "kustomize")
 PUBLIC_KEY = WordsOption(
     "a public key to trust; default: IMAGESMITH_PUBLIC_KEY, else keygen's", "FILE"
 )
@@ -50,6 +60,25 @@ class PickKeywords(OtherHostKeywords, ContentKeywords, SourceKeywords):
     """All options that say which certified image is wanted."""
 
 
+class FleetKeywords(TypedDict, total=False):
+    """A fleet to pick an image for each node of, and how to write the result."""
+
+    fleet: Annotated[
+        File | None, FileOption("the nodes, from kubectl's JSON or nvidia-smi's CSV", "FILE")
+    ]
+    format: Annotated[
+        str | None,
+        WordOption("print JSON, Helm values or Kustomize overlays", "|".join(FLEET_FORMATS)),
+    ]
+    manifest: Annotated[
+        File | None, FileOption("for kustomize: your Deployment or Job, in YAML", "FILE")
+    ]
+    container: Annotated[
+        Words, WordsOption("which of its containers get the image; default: by GPU", "NAME")
+    ]
+    out: Annotated[File | None, FileOption("for kustomize: the folder to write to", "DIR")]
+
+
 def _passed_on(*flags: str) -> WordsOption:
     """Returns an option that `run` hands to the engine unchanged."""
     return WordsOption("as for `docker run`", flags=flags)
@@ -87,6 +116,40 @@ class Wish(CertificateSources):
     cuda: str | None
     python: str | None
     explain: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetChoice:
+    """The converted values of `FleetKeywords`. The files are not yet read."""
+
+    fleet: Path | None
+    format: str | None
+    manifest: Path | None
+    container: Sequence[str]
+    out: Path | None
+
+    @property
+    def is_for_a_cluster(self) -> bool:
+        """Returns True if the result is to be deployed, so that its images must be published."""
+        return self.format in ("helm", "kustomize")
+
+
+def read_fleet_choice(keywords: Mapping[str, object]) -> FleetChoice:
+    """Converts those keywords of `pick` that are about a fleet. Refuses any that has no effect."""
+    choice = FleetChoice(**convert_group(FleetKeywords, keywords))
+    if choice.format:
+        one_of("--format", choice.format, FLEET_FORMATS)
+    if choice.is_for_a_cluster and not choice.fleet:
+        message = f"--format {choice.format} places images on a cluster's nodes."
+        raise InputError(message, "Give --fleet what `kubectl get nodes -o json` prints.")
+    if choice.format == "kustomize":
+        if not choice.manifest:
+            message = "--format kustomize patches a Deployment or a Job."
+            raise InputError(message, "Name its YAML file with --manifest.")
+    elif choice.manifest or choice.container or choice.out:
+        message = "--manifest, --container and --out are for Kustomize."
+        raise InputError(message, "Add --format kustomize, or leave them out.")
+    return choice
 
 
 def read_sources(keywords: Mapping[str, object]) -> CertificateSources:

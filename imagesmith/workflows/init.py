@@ -25,7 +25,7 @@ from imagesmith.model.progress import Progress
 from imagesmith.model.versions import LATEST
 from imagesmith.options.gpus import GpuChoice
 from imagesmith.resolve.candidates.stated import frameworks_among
-from imagesmith.workflows.fleet import named_gpus
+from imagesmith.workflows.fleet import gpus_on_one_platform
 
 _ARCH_WITHOUT_A_GPU = 80
 _MOST_FILES = 200  # whose imports are read
@@ -43,7 +43,7 @@ def init(
         path = DEFAULT_FILES[0].absolute()
         name = name_from(path.parent.name)
 
-    gpus = named_gpus(gpu_choice.arch, gpu_choice.fleet, progress)
+    gpus, platform = gpus_on_one_platform(gpu_choice.arch, gpu_choice.fleet, None, progress)
     host = Host() if gpus else find_gpus()
     is_guess = not (gpus or host.gpus)
     if not gpus:
@@ -56,7 +56,8 @@ def init(
     for framework, version in read_flag("framework", values.framework_and_release, frameworks):
         versions.setdefault(framework, []).append(version or LATEST)
 
-    paths.write_atomically(path, starter_matrix(name or "images", gpus, versions, host, contents))
+    text = starter_matrix(name or "images", gpus, versions, host, contents, platform)
+    paths.write_atomically(path, text)
     return answers.NewMatrix(matrix=path, archs=tuple(map(str, archs_of(gpus))), is_guess=is_guess)
 
 

@@ -1,6 +1,7 @@
 """Turns the options of `pick` or `run` into the requirements that an image has to meet."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.gpu_names import WITH_GRACE
@@ -10,11 +11,12 @@ from imagesmith.config.flags import read_flag, read_gpus, read_one
 from imagesmith.gpu.discovery import Host, find_gpus
 from imagesmith.model.contents import Contents
 from imagesmith.model.errors import InputError
-from imagesmith.model.fleet import archs_of, drivers_by_arch, oldest_driver
+from imagesmith.model.fleet import NodeGroup, archs_of, drivers_by_arch, oldest_driver
 from imagesmith.model.platform import ARM64, Platform, host_platform, parse_platform
 from imagesmith.model.versions import numbers, starts_with
 from imagesmith.options.picking import Wish
 from imagesmith.pick.rules import Need
+from imagesmith.store.projects import ProjectImages
 
 
 def read_need(wish: Wish) -> tuple[Need, Host]:
@@ -37,22 +39,52 @@ def read_need(wish: Wish) -> tuple[Need, Host]:
         driver = read_one("driver", values.driver, wish.driver)
     platform = _wanted_platform(wish, archs_of(gpus))
     contents = _wanted_contents(wish, host)
-    project = None
-    if wish.matrix:
-        from imagesmith.workflows.projects import project_images  # slow to import
-
-        project = project_images(wish.matrix)
     need = Need(
         archs,
         str(platform),
         driver,
         contents,
-        project,
+        _wanted_project(wish),
         is_here=not gpus,
         models=models,
         drivers=drivers_by_arch(gpus),
     )
     return need, host
+
+
+def needs_of_nodes(wish: Wish, groups: Sequence[NodeGroup]) -> dict[NodeGroup, Need]:
+    """Returns what an image has to meet on each group of a fleet's nodes.
+
+    The wish's driver and platform hold for the nodes whose own the file does not give.
+    """
+    driver = read_one("driver", values.driver, wish.driver) if wish.driver else None
+    platform = _wanted_platform(wish, ())
+    contents = _wanted_contents(wish, Host())
+    project = _wanted_project(wish)
+    needs = {}
+    for group in groups:
+        gpu = group.gpu
+        is_jetson = is_tegra(gpu.arch)
+        needs[group] = Need(
+            (gpu.arch,),
+            str(group.platform or platform),
+            None if is_jetson else driver,
+            contents if is_jetson else replace(contents, l4t=None),
+            project,
+            is_here=False,
+            models=(gpu.model,),
+            drivers=drivers_by_arch([gpu]),
+        )
+    return needs
+
+
+def _wanted_project(wish: Wish) -> ProjectImages | None:
+    """Returns the images of the project that --matrix names, or None without that flag."""
+    if not wish.matrix:
+        return None
+    from imagesmith.workflows.projects import project_images  # slow to import
+
+    return project_images(wish.matrix)
 
 
 def _require_host_gpus() -> Host:

@@ -31,18 +31,18 @@ def pick(wish: Wish, engine_name: str, progress: Progress) -> answers.Pick:
     return picker.report(picker.choose())
 
 
-class Picker:
-    """Chooses a certified image. It reaches the engine and registries only when it needs them."""
+class ImageFinder:
+    """Finds certified images. It reaches the engine and registries only when it needs them."""
 
     def __init__(
         self, wish: Wish, engine_name: str, progress: Progress, may_download: bool = False
     ) -> None:
-        """Reads the store and the host. `may_download` allows fetching the embedded engine."""
+        """Reads the store. `may_download` allows fetching the embedded engine."""
         self.wish = wish
         self.progress = progress
         self.ledger = open_ledger(progress)
-        self.need, self.host = read_need(wish)
         self.local_images = LocalImages(self.ledger, engine_name, progress, may_download)
+        self._confirmations: dict[tuple[object, ...], Finding | None] = {}
 
     @cached_property
     def trust(self) -> "Trust":
@@ -51,23 +51,77 @@ class Picker:
 
         return Trust(self.progress, self.wish.key, self.wish.sources)
 
-    def choose(self) -> Picked:
-        """Ranks the images of this host's store and of the registries, and returns the best."""
+    def sources(self, archs: Sequence[int]) -> Sources:
+        """Returns this host's store, and what the registries hold for these archs."""
         remote_entries = []
         if self.wish.sources:
-            published = self.trust.survey(self.ledger, self.need.archs)
+            published = self.trust.survey(self.ledger, archs)
             remote_entries = [signed.entry for signed in published]
         if self.wish.matrix:
             from imagesmith.workflows.projects import require_known_matrix  # slow to import
 
             require_known_matrix(self.wish.matrix, self._all_entries(remote_entries))
         has_image = self.local_images.has
-        sources = Sources(self.ledger, has_image, self._confirm_signature, remote_entries)
-        return selection.pick(self.need, sources)
+        return Sources(self.ledger, has_image, self._confirm_signature, remote_entries)
+
+    def _all_entries(self, remote_entries: Sequence[Entry]) -> Iterator[Entry]:
+        """Yields the entries at hand. Only if more are wanted, it surveys the other archs too."""
+        yield from self.ledger.entries
+        yield from remote_entries
+        if self.wish.sources:
+            for signed in self.trust.survey(self.ledger):
+                yield signed.entry
+
+    def _confirm_signature(self, reference: str, archs: Sequence[int]) -> Finding | None:
+        """Asks the registry whether the image is still signed for the archs. Returns why not."""
+        question = (reference, *archs)
+        if question not in self._confirmations:
+            self._confirmations[question] = self.trust.confirm(reference, archs, self.ledger)
+        return self._confirmations[question]
+
+    def list_rejected(self, picked: Picked) -> list[answers.Rejected]:
+        """Lists the images that lost, and those whose signatures failed, each with the reasons."""
+        rejected = []
+        for loser, reasons in picked.losers:
+            name = loser.entry(picked.need).name
+            rejected.append(
+                answers.Rejected(
+                    name=name, config_digest=loser.config_digest, reasons=tuple(reasons)
+                )
+            )
+        if self.wish.sources:
+            for name, reason in self.trust.unverified.items():
+                rejected.append(answers.Rejected(name=name, config_digest=None, reasons=(reason,)))
+        return rejected
+
+    def report_rejected(self, rejected: Sequence[answers.Rejected]) -> None:
+        """Tells the user why each of these images was not picked."""
+        for image in rejected:
+            title = f"\nNot {image.name}"
+            if image.config_digest:
+                title += f" ({image.config_digest[7:19]})"
+            self.progress.notice(title)
+            reasons = [f"  {reason.code}: {reason.message}" for reason in image.reasons]
+            self.progress.notice("\n".join(reasons))
+
+
+class Picker(ImageFinder):
+    """Chooses a certified image for one host."""
+
+    def __init__(
+        self, wish: Wish, engine_name: str, progress: Progress, may_download: bool = False
+    ) -> None:
+        """Reads the store and the host."""
+        super().__init__(wish, engine_name, progress, may_download)
+        self.need, self.host = read_need(wish)
+
+    def choose(self) -> Picked:
+        """Ranks the images of this host's store and of the registries, and returns the best."""
+        return selection.pick(self.need, self.sources(self.need.archs))
 
     def report(self, picked: Picked) -> answers.Pick:
         """Tells the user what was picked, or why nothing was, and returns the same as an answer."""
-        rejected = self._list_rejected(picked)
+        rejected = self.list_rejected(picked)
         advice = None
         if picked.winner:
             entries = [picked.winner.standing[arch] for arch in self.need.archs]
@@ -88,39 +142,12 @@ class Picker:
                 advice = _advice_to_build(offer.command, offer.is_nearest)
         if self.wish.explain:
             answer = replace(answer, rejected=tuple(rejected))
-            self._report_rejected(rejected)
+            self.report_rejected(rejected)
         for finding in findings_to_show:
             self.progress.notice(f"{finding.code}: {finding.message} {finding.remedy}")
         if advice:
             self.progress.notice(advice)
         return answer
-
-    def _all_entries(self, remote_entries: Sequence[Entry]) -> Iterator[Entry]:
-        """Yields the entries at hand. Only if more are wanted, it surveys the other archs too."""
-        yield from self.ledger.entries
-        yield from remote_entries
-        if self.wish.sources:
-            for signed in self.trust.survey(self.ledger):
-                yield signed.entry
-
-    def _confirm_signature(self, reference: str, archs: Sequence[int]) -> Finding | None:
-        """Asks the registry whether the image is still signed for the archs. Returns why not."""
-        return self.trust.confirm(reference, archs, self.ledger)
-
-    def _list_rejected(self, picked: Picked) -> list[answers.Rejected]:
-        """Lists the images that lost, and those whose signatures failed, each with the reasons."""
-        rejected = []
-        for loser, reasons in picked.losers:
-            name = loser.entry(self.need).name
-            rejected.append(
-                answers.Rejected(
-                    name=name, config_digest=loser.config_digest, reasons=tuple(reasons)
-                )
-            )
-        if self.wish.sources:
-            for name, reason in self.trust.unverified.items():
-                rejected.append(answers.Rejected(name=name, config_digest=None, reasons=(reason,)))
-        return rejected
 
     def _report_winner(self, reference: str | None, entries: Sequence[Entry]) -> answers.Pick:
         """Tells the user about the picked image's certificates, and returns the answer for it."""
@@ -141,7 +168,7 @@ class Picker:
         return answers.Pick(
             reference=reference,
             certificates=tuple(map(certificate_of, entries)),
-            findings=_caveats(entries, self.need),
+            findings=caveats(entries, self.need),
             build=None,
         )
 
@@ -151,16 +178,6 @@ class Picker:
         if has_rejected and not self.wish.explain:
             message += " --explain says why each was ruled out."
         self.progress.notice(message)
-
-    def _report_rejected(self, rejected: Sequence[answers.Rejected]) -> None:
-        """Tells the user why each of these images was not picked."""
-        for image in rejected:
-            title = f"\nNot {image.name}"
-            if image.config_digest:
-                title += f" ({image.config_digest[7:19]})"
-            self.progress.notice(title)
-            reasons = [f"  {reason.code}: {reason.message}" for reason in image.reasons]
-            self.progress.notice("\n".join(reasons))
 
     def _advice_to_certify(self, picked: Picked) -> str | None:
         """Returns advice to certify a local image that would fit, had it run on such a GPU."""
@@ -176,7 +193,7 @@ class Picker:
         return None
 
 
-def _caveats(entries: Sequence[Entry], need: Need) -> tuple[Finding, ...]:
+def caveats(entries: Sequence[Entry], need: Need) -> tuple[Finding, ...]:
     """Returns the image's known bugs, and a note if it relies on its own newer libcuda."""
     bugs, notes = [], []
     for entry in entries:

@@ -6,37 +6,21 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import pytest
 
-from imagesmith._util import conda
-from imagesmith._util.network import Network
 from tests.cli_runner import codes, command
+from tests.control_plane import SPACE, ControlPlane
 from tests.index import tls_context
-from tests.runners.conftest import free_port
 from tests.runners.replay import suite_output
 from tests.waiting import until
 
 pytestmark = pytest.mark.engine
 
-SPACE = "/api/v1/namespaces/default"
 
-
-class Cluster:
-    def __init__(self, address):
-        headers = {"Authorization": "Bearer test"}
-        self.api = httpx.Client(base_url=address, headers=headers, verify=False, trust_env=False)
+class Cluster(ControlPlane):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self.logs = {}
-
-    def is_up(self, path):
-        try:
-            return self.api.get(path).status_code == 200
-        except httpx.TransportError:
-            return False
-
-    def patch(self, path, body):
-        kind = {"Content-Type": "application/merge-patch+json"}
-        self.api.patch(path, content=json.dumps(body), headers=kind).raise_for_status()
 
     def add_node(self, name, major, minor, port, resource="nvidia.com/gpu"):
         labels = {"nvidia.com/gpu.compute.major": major, "nvidia.com/gpu.compute.minor": minor}
@@ -79,42 +63,9 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def cluster(serve, tmp_path_factory):
-    folder, (port, store, peer) = tmp_path_factory.mktemp("k8s"), (free_port() for _ in range(3))
-    tools = conda.install("k8s", ["kubernetes-server", "etcd"], Network.from_host()) / "bin"
-    tls, found = tls_context(folder), Cluster(address := f"https://127.0.0.1:{port}")
-    (folder / "tokens").write_text("test,admin,1,system:masters\n")
-    config = {
-        "clusters": [
-            {
-                "name": "c",
-                "cluster": {"server": address, "certificate-authority": f"{folder}/ca.pem"},
-            }
-        ],
-        "users": [{"name": "u", "user": {"token": "test"}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
-        "current-context": "c",
-    }
-    (folder / "config").write_text(json.dumps(config))
-    url, key = f"http://127.0.0.1:{store}", folder / "index.key"
-    flags = f"--data-dir={folder}/etcd --listen-client-urls={url} --advertise-client-urls={url}"
-    serve(tools / "etcd", *flags.split(), f"--listen-peer-urls=http://127.0.0.1:{peer}")
-    flags = (
-        f"--etcd-servers={url} --bind-address=127.0.0.1 --advertise-address=127.0.0.1"
-        f" --secure-port={port} --endpoint-reconciler-type=none --token-auth-file={folder}/tokens"
-        f" --tls-cert-file={folder}/index.pem --tls-private-key-file={key}"
-        " --authorization-mode=RBAC"
-        f" --service-account-key-file={key} --service-account-signing-key-file={key}"
-        f" --service-account-issuer={address} --service-cluster-ip-range=10.96.0.0/24"
-    )
-    serve(tools / "kube-apiserver", *flags.split())
-    until(lambda: found.is_up("/readyz"))
-    client = [f"--kubeconfig={folder}/config", "--secure-port=0", "--leader-elect=false"]
-    serve(
-        tools / "kube-controller-manager",
-        *client,
-        "--controllers=job,serviceaccount,garbagecollector",
-    )
-    serve(tools / "kube-scheduler", *client)
+    folder = tmp_path_factory.mktemp("k8s")
+    tls = tls_context(folder)
+    found = Cluster(serve, folder, "job,garbagecollector")
 
     class Kubelet(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -131,7 +82,6 @@ def cluster(serve, tmp_path_factory):
         for name, major, minor in (("hopper", "9", "0"), ("ampere", "8", "0")):
             found.add_node(name, major, minor, server.server_port)
         found.add_node("split", "10", "0", server.server_port, "nvidia.com/mig-1g.23gb")
-        until(lambda: found.is_up(f"{SPACE}/serviceaccounts/default"))
         patch.setenv("KUBECONFIG", str(folder / "config"))
         yield found
         server.shutdown()
