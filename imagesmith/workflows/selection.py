@@ -30,7 +30,7 @@ from imagesmith.resolve.candidates.planner import HostVersions
 from imagesmith.resolve.cell import Plan
 from imagesmith.resolve.drivers import drivers_left_out
 from imagesmith.resolve.resolver import Request, Resolver, filled_base_names
-from imagesmith.workflows.fleet import named_gpus
+from imagesmith.workflows.fleet import gpus_on_one_platform, named_gpus
 from imagesmith.workflows.overrides import flagged_project, with_flags
 
 # These are slow to import, and a plain plan needs none of them. The methods import them.
@@ -115,9 +115,15 @@ class Selection:
         matrix = with_flags(self.file.load(), self.cells, self.checks, self.file.bundled)
         if self.trial:
             matrix = self.trial.matrix(matrix)
+        if self.cells.fleet:
+            gpus, platform = gpus_on_one_platform(
+                self.cells.arch, self.cells.fleet, matrix.platform, self.progress
+            )
+            matrix = matrix.model_copy(update={"platform": platform})
+        else:
+            gpus = self.named_gpus or matrix.gpus or tuple(map(FleetGpu, self.host.default_archs()))
         if self.cells.wheelhouse:
             _require_fit_for_a_wheelhouse(matrix)
-        gpus = self.named_gpus or matrix.gpus or tuple(map(FleetGpu, self.host.default_archs()))
         return matrix.model_copy(update={"gpus": gpus})
 
     @cached_property

@@ -9,6 +9,8 @@ import pytest
 from imagesmith import api
 from imagesmith.plan.grouping import fewest_groups
 from tests.certify.records import store_record
+from tests.cli_runner import imagesmith
+from tests.pick import fleets
 
 CSV = """\
 name, compute_cap, driver_version, memory.total [MiB]
@@ -140,6 +142,29 @@ def test_a_fleet_with_no_driver(matrix, text):
 def test_a_driver_that_is_not_known_may_follow_a_known_driver(matrix):
     fleet = matrix("name, driver_version\nA100, 535\nH100, [N/A]", "fleet")
     assert cudas(fleet=fleet) == cudas(arch="A100@535,H100")
+
+
+def test_nodes_get_images_for_their_own_processor(tmp_path):
+    def planned(nodes, *flags):
+        fleet = fleets.write_nodes(tmp_path, nodes)
+        ran = imagesmith("plan", "--framework=torch==2.11.0", "--fleet", fleet, "--json", *flags)
+        return [(cell["arch"], cell["platform"]) for cell in ran.json.get("cells", [])], ran.err
+
+    grace = fleets.node("grace", fleets.GH200, "580.95.05")
+    a100 = fleets.node("a100", fleets.A100, "580.95.05")
+    assert planned([grace])[0] == [("90", "linux/arm64")]
+    cells, notices = planned([grace, a100])
+    assert cells == [("80", "linux/amd64")] and "leave out grace" in notices
+    cells, notices = planned([grace, a100], "--platform=arm64")
+    assert cells == [("90", "linux/arm64")] and "leave out a100" in notices
+    with pytest.raises(api.InputError, match=r"Every node in .* is linux/arm64"):
+        api.plan(fleet=fleets.write_nodes(tmp_path, [grace]), platform="amd64")
+
+
+def test_init_writes_the_processor(matrix, tmp_path):
+    fleet = matrix("name, driver_version\nNVIDIA GH200 480GB, 580", "fleet")
+    written = api.init(fleet=fleet, framework="torch==2.11.0", out=tmp_path / "new.yaml")
+    assert [cell.platform for cell in api.plan(written.matrix).cells] == ["linux/arm64"]
 
 
 def test_init_writes_the_fleet(matrix, tmp_path):
