@@ -18,7 +18,7 @@ from imagesmith._util.addresses import masked
 from imagesmith._util.text_files import read_text
 from imagesmith.config.hash_options import HashCheck, checked_hashes, hashes_of
 from imagesmith.config.indexes import index_at
-from imagesmith.config.packages import Packages, hash_in_address, name_in
+from imagesmith.config.packages import PYTHONS, Packages, applies, hash_in_address, name_in
 from imagesmith.model.errors import InputError, Problems
 
 _MAX_BYTES = 10_000_000  # a file with hashes can be long
@@ -128,6 +128,8 @@ class RequirementsReader:
         packages = Packages()
         for requirement_text in filter(None, [text, *options.pop("editables", ())]):
             required, is_folder = self._read_requirement(requirement_text, folder)
+            if required.is_empty and not is_folder:  # it is for another system
+                return Packages()
             packages += required + _config_settings(required, is_folder, settings)
             if is_folder and hashes:
                 raise ValueError("a folder has no hash")
@@ -223,12 +225,21 @@ def with_marker(packages: Packages, marker: str) -> Packages:
     """Adds a marker to each requirement, so that it holds only where the marker does."""
     if not marker:
         return packages
+    if (packages.folders or packages.unnamed) and not _holds_on_linux(marker):
+        packages = replace(packages, folders=(), unnamed=())  # these cannot carry a marker
     marked = []
     for requirement in map(Requirement, packages.requirements):
         both = f"({requirement.marker}) and ({marker})" if requirement.marker else marker
         requirement.marker = None
         marked.append(str(Requirement(f"{requirement} ; {both}")))
     return replace(packages, requirements=tuple(marked))
+
+
+def _holds_on_linux(marker: str) -> bool:
+    """Returns True if a marker holds in any image."""
+    requirement = Requirement(f"any ; {marker}")
+    systems = itertools.product(("x86_64", "aarch64"), PYTHONS)
+    return any(applies(requirement, machine, python) for machine, python in systems)
 
 
 def _config_settings(required: Packages, is_folder: bool, settings: list[str]) -> Packages:
@@ -284,7 +295,8 @@ def _at_address(address: str, direct: _DirectRequirement) -> Packages:
     if not name and file_name.endswith(".whl"):
         name = parse_wheel_filename(file_name)[0]
     if not name:
-        return Packages(unnamed=(f"{address}{direct.extras}",))
+        unnamed = Packages(unnamed=(f"{address}{direct.extras}",))
+        return with_marker(unnamed, direct.marker.lstrip("; "))
     requirement = Requirement(f"{name}{direct.extras} @ {address} {direct.marker}".strip())
     return Packages(requirements=(str(requirement),))
 

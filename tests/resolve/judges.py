@@ -48,11 +48,15 @@ def restore_uv_lock(project):
     (project.folder.parent / "uv.lock").rename(project.folder / "uv.lock")
 
 
-def chosen_by_pip(project, index):
-    """Returns what `pip install -r requirements.txt` would install."""
+def run_pip(project, index, *words):
     env = Network.from_host().tool_env() | {"PIP_INDEX_URL": f"{index.address()}/simple"}
     env |= dict.fromkeys(["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"], str(index.ca))
-    command = [sys.executable, "-m", "pip", "install", "-qr", "requirements.txt", "--report=-"]
-    command += ["--dry-run", "--ignore-installed", "--no-cache-dir"]
-    report = json.loads(subprocess.check_output(command, cwd=project.folder, env=env))
+    command = [sys.executable, "-m", "pip", "--quiet", "--no-cache-dir", *words]
+    return subprocess.check_output(command, cwd=project.folder, env=env)
+
+
+def chosen_by_pip(project, index):
+    """Returns what `pip install -r requirements.txt` would install."""
+    words = ["install", "-r", "requirements.txt", "--report=-", "--dry-run", "--ignore-installed"]
+    report = json.loads(run_pip(project, index, *words))
     return {entry["metadata"]["name"]: entry["metadata"]["version"] for entry in report["install"]}

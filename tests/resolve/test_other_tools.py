@@ -217,20 +217,9 @@ def tool_folders(tmp_path_factory):
     return folders
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("tool", "command", "stored"),
-    [
-        ("poetry>=2", "poetry install --without=dev", "poetry-2.lock"),
-        ("poetry<2", "poetry install --without=dev", "poetry-1.lock"),
-        ("pipenv", "pipenv install", "pipenv.lock"),
-    ],
-)
-def test_the_tool_itself_agrees(tool_folders, project, served, tmp_path, tool, command, stored):
-    name, text = ("Pipfile", PIPFILE) if tool == "pipenv" else ("pyproject.toml", POETRY)
-    python = f"3.{sys.version_info.minor}"
-    project.write(f"project: .\npython: '{python}'", {name: text.replace("HOST", served.host)})
-    without_lock = locked(project)
+def install_with(tool_folders, tool, project, served, tmp_path):
+    """Has the tool install the project, and returns the environment."""
+    command = "pipenv install" if tool == "pipenv" else "poetry install --without=dev"
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     env = {name: os.environ[name] for name in os.environ if name.startswith(("POETRY_", "ADDRESS"))}
@@ -241,6 +230,24 @@ def test_the_tool_itself_agrees(tool_folders, project, served, tmp_path, tool, c
     }
     env |= dict.fromkeys(["REQUESTS_CA_BUNDLE", "PIP_CERT", "SSL_CERT_FILE"], str(served.ca))
     subprocess.run(command.split(), cwd=project.folder, env=env, check=True)
+    return venv
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tool", "stored"),
+    [
+        ("poetry>=2", "poetry-2.lock"),
+        ("poetry<2", "poetry-1.lock"),
+        ("pipenv", "pipenv.lock"),
+    ],
+)
+def test_the_tool_itself_agrees(tool_folders, project, served, tmp_path, tool, stored):
+    name, text = ("Pipfile", PIPFILE) if tool == "pipenv" else ("pyproject.toml", POETRY)
+    python = f"3.{sys.version_info.minor}"
+    project.write(f"project: .\npython: '{python}'", {name: text.replace("HOST", served.host)})
+    without_lock = locked(project)
+    venv = install_with(tool_folders, tool, project, served, tmp_path)
     frozen = subprocess.check_output([venv / "bin/pip", "freeze"], text=True)
     wheels.wheel(served.folders["simple"], "cipher", "2.0")
     assert locked(project) == without_lock == dict(line.split("==") for line in frozen.split())

@@ -207,3 +207,10 @@ def test_a_setting_that_is_not_followed_is_named(project, index, files, words):
         files = files | {"requirements.txt": "left"}
     with pytest.raises(api.InputError, match=words):
         write(project, index, files).lock()
+
+
+def test_a_folder_or_an_address_for_another_system(project, served):
+    files = {f"mac/{name}": text for name, text in pure_source("mac").items()}
+    lines = "left\n./mac ; sys_platform == 'darwin'\ngit+ADDRESS/nowhere ; os_name == 'nt'"
+    assert locked(write(project, served, files | {"requirements.txt": lines})) == {"left": "2.0"}
+    assert "+mac" not in project.text

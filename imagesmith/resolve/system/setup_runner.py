@@ -64,12 +64,18 @@ class SetupRunner:
         image, base, python = self._image_with_python
         sources = source_files(folder, folder, Exclusions())
         files = {}
-        for name, path in sources.items():
+        root = _checkout_around(folder)
+        paths_to_copy = {folder / name: path for name, path in sources.items()}
+        for parent in folder.parents:  # a script may read the version from above its folder
+            if parent.is_relative_to(root):
+                paths_to_copy |= {path: path for path in parent.glob("[!.]*")}
+        for place, path in paths_to_copy.items():
             if path.is_file() and not path.is_symlink() and path.stat().st_size <= _LARGEST_FILE:
-                files[f"{_HOME}/source/{name}"] = path.read_bytes()
+                files[f"{_HOME}/source/{place.relative_to(root)}"] = path.read_bytes()
         target = Target(python.version, base.glibc, None, self.wheelhouse, base.platform)
         files |= self._backend_files(read_folder("", sources).build_requires, target)
-        files[f"{_HOME}/tools/backend.json"] = json.dumps(_backend_settings(folder)).encode()
+        settings = _backend_settings(folder) | {"folder": str(folder.relative_to(root))}
+        files[f"{_HOME}/tools/backend.json"] = json.dumps(settings).encode()
         files[f"{_HOME}/run"] = (paths.bundled("dockerfiles") / "steps/print-metadata").read_bytes()
         command = [python.path, "-B", f"{_HOME}/run", f"{_HOME}/source", f"{_HOME}/tools", _SCRATCH]
 
@@ -130,6 +136,14 @@ class SetupRunner:
                     if not name.endswith("/") and ".." not in name:
                         files[f"{_HOME}/tools/{name}"] = wheel.read(name)
         return files
+
+
+def _checkout_around(folder: Path) -> Path:
+    """Returns the root of the git checkout in uv's cache that holds the folder, or the folder."""
+    for candidate in (folder, *folder.parents):
+        if candidate.is_relative_to(paths.cache_dir()) and (candidate / ".git").exists():
+            return candidate
+    return folder
 
 
 def _drop_what_stand_ins_decided(metadata: Message, other: Message, folder: Path) -> None:
