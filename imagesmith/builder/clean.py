@@ -45,6 +45,7 @@ _OUR_STEPS = re.compile(
     r"(install-(model|wheels|debs|conda|environment|jetpack)|make-venv|link-toolkit"
     r"|build-(extension|package|torch)"
     r"|add-user|export-changes|prefer-installed|load-extensions|(prepare|warm)_\w+\.py)|/out/opt/tools"
+    r"|/run/secrets/\.run "
 )
 
 

@@ -219,7 +219,7 @@ class DockerfileBuilder(Builder):
 
     def _find_sibling(self, cell: Cell, pins: Pins) -> _Sibling | None:
         """Returns an image of this run that has the layers that the cell needs, or None."""
-        if cell.stack not in self._first_image_by_stack or cell.extras.application.setup:
+        if cell.stack not in self._first_image_by_stack:
             return None
         tag, image = self._first_image_by_stack[cell.stack]
         stage = sibling_stage(tag, cell, pins, self.plan.matrix)

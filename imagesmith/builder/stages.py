@@ -87,7 +87,9 @@ def sibling_stage(sibling: str, cell: Cell, pins: Pins, matrix: Matrix) -> Stage
     The stage only sets variables and labels. Returns None if any file may depend on the arch.
     """
     extras = cell.extras
-    runs_user_steps = extras.application.setup or extras.application.run or extras.dockerfile
+    runs_user_steps = (
+        extras.application.setup or extras.application.has_commands or extras.dockerfile
+    )
     if cell.compiles_cuda or cell.base or _framework_scripts(cell, "warm") or runs_user_steps:
         return None
     env = arch_env(cell) | dict(extras.packages.env) | matrix.env

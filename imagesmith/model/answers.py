@@ -48,6 +48,10 @@ class Cell(_Axes):
     folder: str = ""  # the name of the folder that `render` writes
     chosen: tuple[ChosenPackage, ...] = ()  # for each package that the user named
     args: Mapping[str, str] = field(default_factory=dict, hash=False)  # for the user's Dockerfile
+    target: str | None = None  # the stage of that Dockerfile
+    contexts: Mapping[str, str] = field(default_factory=dict, hash=False)  # folders and addresses
+    secrets: tuple[str, ...] = ()  # each as --secret takes it, and so without its value
+    ssh: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,12 @@
 """An image's health check: a command that passes while the image's server is ready."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 NANOSECONDS = 10**9  # in a second
+_DEFAULT_SHELL = ("/bin/sh", "-c")
+_NUMBER_FIELDS = ("Interval", "Timeout", "StartPeriod", "Retries")  # in the order of the class
 
 
 @dataclass(frozen=True)
@@ -20,23 +22,13 @@ class Healthcheck:
     @classmethod
     def from_config(cls, fields: Mapping[str, Any]) -> "Healthcheck":
         """Returns the health check that the `Healthcheck` object of a config describes."""
-        return cls(
-            test=tuple(map(str, fields.get("Test") or ())),
-            interval=int(fields.get("Interval") or 0),
-            timeout=int(fields.get("Timeout") or 0),
-            start_period=int(fields.get("StartPeriod") or 0),
-            retries=int(fields.get("Retries") or 0),
-        )
+        numbers = [int(fields.get(name) or 0) for name in _NUMBER_FIELDS]
+        return cls(tuple(map(str, fields.get("Test") or ())), *numbers)
 
     def as_config(self) -> dict[str, Any]:
         """Returns the `Healthcheck` object for an image's config."""
-        fields = {
-            "Test": list(self.test),
-            "Interval": self.interval,
-            "Timeout": self.timeout,
-            "StartPeriod": self.start_period,
-            "Retries": self.retries,
-        }
+        test, *numbers = astuple(self)
+        fields = {"Test": list(test), **dict(zip(_NUMBER_FIELDS, numbers, strict=True))}
         return {name: value for name, value in fields.items() if value}
 
     def command(self, shell: tuple[str, ...] = ()) -> tuple[str, ...]:
@@ -48,6 +40,6 @@ class Healthcheck:
             case ("CMD", *words):
                 return tuple(words)
             case ("CMD-SHELL", *words):
-                return (*(shell or ("/bin/sh", "-c")), *words)
+                return (*(shell or _DEFAULT_SHELL), *words)
             case _:
                 return ()

@@ -62,6 +62,7 @@ def cell_error(cell: Cell, error: ImagesmithError) -> answers.CellError:
 
 def _cell_answer(cell: Cell, matrix_name: str) -> answers.Cell:
     """Returns a cell in the form of the public API."""
+    dockerfile = cell.extras.dockerfile
     return answers.Cell(
         **_axes_fields(cell.axes),
         driver_floor=cell.driver_floor,
@@ -72,6 +73,10 @@ def _cell_answer(cell: Cell, matrix_name: str) -> answers.Cell:
         folder=cell.axes.image,
         chosen=chosen_of(cell),
         args=cell.arguments,
+        target=dockerfile.target if dockerfile else None,
+        contexts=dockerfile.needs(cell.arguments).contexts if dockerfile else {},
+        secrets=tuple(map(str, cell.extras.application.secrets)),
+        ssh=tuple(map(str, dockerfile.ssh)) if dockerfile else (),
     )
 
 

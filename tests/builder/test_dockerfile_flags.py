@@ -35,7 +35,7 @@ def test_no_change_gives_a_stale_image(engine, derive, tmp_path):
     )
     files = {"app/Dockerfile": DOCKERFILE, "art/logo": "one", "key": key.decode()}
     write_files(tmp_path, files | {"lib/a": "", "lib/b": "", "lib/.dockerignore": "b"})
-    base = derive(PYTHON_BASE, "ENV AGE=old")
+    base = derive(PYTHON_BASE, "ENV AGE=old", tag="127.0.0.1:1/base:1")
     flags = ["--dockerfile", "app/Dockerfile", "--arch", 80, "--engine", engine.name, "--json"]
     flags += ["--target", "prod", "--ssh", "default=key", "--build-context", "assets=art"]
     flags += ["--build-context", "lib=lib", "--build-context", f"the-base=docker-image://{base}"]
@@ -56,5 +56,5 @@ def test_no_change_gives_a_stale_image(engine, derive, tmp_path):
     os.utime(logo, ns=(before.st_atime_ns, before.st_mtime_ns))
     (tmp_path / "lib/c").touch()
     assert built() == "default|a|c|two old"
-    derive(PYTHON_BASE, "ENV AGE=new")
+    derive(PYTHON_BASE, "ENV AGE=new", tag=base)
     assert built("--upgrade") == "default|a|c|two new"

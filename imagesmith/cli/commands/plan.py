@@ -138,9 +138,27 @@ def _bake_file(plan: api.Plan) -> dict[str, Any]:
             "context": f"${{RENDERED}}/{cell.folder}",
             "tags": [cell.image],
             "platforms": [cell.platform],
+            **_bake_inputs(cell),
         }
     return {
         "variable": {"RENDERED": {"default": "images"}},
         "group": {"default": {"targets": list(targets)}},
         "target": targets,
     }
+
+
+def _bake_inputs(cell: api.Cell) -> dict[str, Any]:
+    """Returns the keys of a bake target for what the cell's build is given, if anything."""
+    inputs = {
+        "target": cell.target,
+        "args": {name: _bake_text(value) for name, value in cell.args.items()},
+        "contexts": {name: _bake_text(source) for name, source in cell.contexts.items()},
+        "secret": list(map(_bake_text, cell.secrets)),
+        "ssh": list(map(_bake_text, cell.ssh)),
+    }
+    return {key: value for key, value in inputs.items() if value}
+
+
+def _bake_text(text: str) -> str:
+    """Escapes what bake would take for the start of a template."""
+    return text.replace("${", "$${").replace("%{", "%%{")
