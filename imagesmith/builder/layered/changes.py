@@ -102,6 +102,9 @@ class Changes:
         elif source.is_symlink():
             self.link(path, os.readlink(source), owner)  # noqa: PTH115
         elif source.is_dir():
+            folder, name = posixpath.split(path)
+            if self.files.kind_at(posixpath.join(self.files.resolve(folder), name)) == "link":
+                raise _path_taken_error(path.lstrip("/"), "a link", "a folder")  # as for COPY
             self.make_folder(path, owner, folder_mode(source))
         else:
             self.write(path, source, stat.S_IMODE(source.stat().st_mode), owner)

@@ -36,6 +36,7 @@ from imagesmith.scan.listing import WHITEOUT
 from imagesmith.scan.sources import BrokenStreamError, check_ratio
 
 _PYTHON = f"{VENV}/bin/python"
+_REFUSED_SCRIPT = re.compile(r"python(3(\.\d+)?)?|.*/.*")  # as by uv
 _ZIP_LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, length of the name, length of the extra
 _BAD_WHEEL_ERRORS = (
     InstallerError,
@@ -225,6 +226,8 @@ class _Destination(WheelDestination):
         Raises ValueError if the wheel has two different files for the path. For scripts and for
         the installer's own metadata, the first file wins instead.
         """
+        if scheme == "scripts" and _REFUSED_SCRIPT.fullmatch(path):
+            raise ValueError(f"no script may have the name {path}")
         image_path = self._path_in_image(scheme, path)
         if earlier := self.files.get(image_path):
             is_same = (earlier.size, earlier.crc) == (size, crc)
