@@ -48,12 +48,16 @@ LAYOUTS = {
         onnx/decoder_model_merged.onnx:119 -onnx/decoder_model_merged_quantized.onnx:31""",
     "one GGUF in shards": """README.md big-Q4_K_M-00001-of-00002.gguf:4000
         big-Q4_K_M-00002-of-00002.gguf:700 mmproj-big-f16.gguf:800""",
+    "an encoder of twice the size": """config.json diffusion_pytorch_model.safetensors:5680
+        models_t5_umt5-xxl-enc-bf16.pth:11400 VAE.pth:508""",
+    "a small helper": "model.safetensors:900 -model.onnx:900 assets/vad.onnx:2 assets/filters.npz",
     "a name of its own": "config.json kokoro-v1_0.pth:327 voices/af.pt:1 voices/am.pt:1",
     "CTranslate2": "config.json model.bin:484 vocabulary.txt",
     "no weights": "tokenizer.json",
 }
 AMBIGUOUS = {
     "a-Q4_K_M.gguf": "README.md a-Q4_K_M.gguf:4000 a-Q8_0.gguf:7700",
+    "a-IQ1_S.gguf": "a-IQ1_S.gguf:1500 a-BF16.gguf:16000",
     "a-fp16-*": "a.gguf:4000 a-fp16-00001-of-00002.gguf:4000 a-fp16-00002-of-00002.gguf:4000",
     "en/cori.onnx": "voices.json en/john.onnx:63 en/john.onnx.json en/cori.onnx:114",
     "onnx/model_q4.onnx": "config.json onnx/model_q4.onnx:100 onnx/model_fp16.onnx:300",

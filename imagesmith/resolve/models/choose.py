@@ -126,7 +126,7 @@ def _identity_of(path: str) -> tuple[str, str, str, str] | None:
 def _in_best_format(checkpoints: Sequence[_Checkpoint]) -> list[_Checkpoint]:
     """Returns the checkpoints in the most widely used format that the model itself comes in.
 
-    Other tensors that a model reads, such as voices, stay whatever the format is.
+    What a model may read besides, such as voices or a small detector, stays whatever its format is.
     """
     formats = {checkpoint.format for checkpoint in _large_among(checkpoints)}
     for checkpoint in checkpoints:
@@ -134,7 +134,13 @@ def _in_best_format(checkpoints: Sequence[_Checkpoint]) -> list[_Checkpoint]:
             formats.add(checkpoint.format)
     family = next(family for family in _FAMILIES if formats.intersection(family))
     wanted = (*family, *_TORCH, "bin")
-    return [checkpoint for checkpoint in checkpoints if checkpoint.format in wanted]
+    largest = max(checkpoint.size for checkpoint in checkpoints)
+    kept = []
+    for checkpoint in checkpoints:
+        is_helper = checkpoint.size < largest / 20 and "model" not in checkpoint.files[0]
+        if checkpoint.format in wanted or is_helper:
+            kept.append(checkpoint)
+    return kept
 
 
 def _without_conversions(checkpoints: Sequence[_Checkpoint]) -> list[_Checkpoint]:
@@ -188,9 +194,10 @@ def _of_one_model(
 
 
 def _large_among(checkpoints: Sequence[_Checkpoint]) -> list[_Checkpoint]:
-    """Returns the checkpoints that could hold the model. 4 bits are an eighth of 32."""
+    """Returns the checkpoints that could hold the model. A GGUF file can, whatever its size."""
     largest = max(checkpoint.size for checkpoint in checkpoints)
-    return [checkpoint for checkpoint in checkpoints if checkpoint.size >= largest / 10]
+    least = largest / 10  # 4 bits are an eighth of 32
+    return [other for other in checkpoints if other.size >= least or other.format == "gguf"]
 
 
 def _has_rival_variants(checkpoints: Sequence[_Checkpoint]) -> bool:
@@ -200,9 +207,11 @@ def _has_rival_variants(checkpoints: Sequence[_Checkpoint]) -> bool:
 
 
 def _is_a_copy(checkpoint: _Checkpoint, main_size: int) -> bool:
-    """Returns True if the size is that of the main weights, in the same precision or the next."""
-    sizes = (main_size / 2, main_size, main_size * 2)
-    return any(abs(checkpoint.size - expected) <= expected / 10 for expected in sizes)
+    """Returns True for the main weights once more, in the layout of their makers' own code.
+
+    If in doubt it returns False, since a file too many costs less than a file too few.
+    """
+    return checkpoint.name == "consolidated" or abs(checkpoint.size - main_size) <= main_size / 20
 
 
 def _without_files_of(

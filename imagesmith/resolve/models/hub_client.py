@@ -6,11 +6,20 @@ another thread. The request is JSON on the input. Each line of the output is a J
 """
 
 import json
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, RepoFile, errors, get_token, hf_hub_download
+from huggingface_hub import (
+    HfApi,
+    RepoFile,
+    errors,
+    get_token,
+    hf_hub_download,
+    try_to_load_from_cache,
+)
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 _AT_ONCE = 4
@@ -52,6 +61,11 @@ def _download(repository: str, commit: str, names: list[str], folder: str) -> No
     """Downloads files of a commit into the folder. The user's own cache is read, not written."""
 
     def download_file(name: str) -> None:
+        cached = try_to_load_from_cache(repository, name, revision=commit)
+        if isinstance(cached, str):  # this also works with HF_HUB_OFFLINE
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(cached, Path(folder, name))
+            return
         hf_hub_download(repository, name, revision=commit, local_dir=folder, tqdm_class=_Progress)
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:

@@ -137,11 +137,13 @@ class ModelLock:
                 model.repository, revision.commit, to_hash, Path(folder), network, lambda _: None
             )
             for name in names:
-                path = Path(folder, name)
-                sha256 = revision.hashes.get(name) or file_sha256(path)
-                files.append(ModelFile(name=name, sha256=sha256, size=revision.sizes[name]))
-                if name not in revision.hashes:
-                    move_into_cache(path, files[-1])
+                if sha256 := revision.hashes.get(name):
+                    file = ModelFile(name=name, sha256=sha256, size=revision.sizes[name])
+                else:
+                    path = Path(folder, name)
+                    file = ModelFile(name=name, sha256=file_sha256(path), size=path.stat().st_size)
+                    move_into_cache(path, file)
+                files.append(file)
         return LockedModel(
             repository=model.repository,
             revision=model.revision,
