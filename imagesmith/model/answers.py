@@ -165,6 +165,7 @@ class Result:
     environment: bool = False  # `image` is its folder, and `image_id` its hash
     own_driver: str | None = None  # the libcuda that ran, if the image's and not the host's
     pushed: str | None = None  # the reference by digest
+    tags: tuple[str, ...] = ()  # your own that were set, each as NAME:TAG
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -534,6 +535,7 @@ class Pick:
     placements: tuple[Placement, ...] = ()
     unplaced: tuple[Unplaced, ...] = ()
     text: str | None = None  # the placements as Helm values or Kustomize files, if asked for
+    tags: tuple[str, ...] = ()  # the publisher's own, which point to `reference` and are signed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -165,8 +165,12 @@ class Picker(ImageFinder):
                 f"{entry.name}: certified on sm_{entry.arch} on {entry.created:%Y-%m-%d}, "
                 f"with driver {entry.driver}."
             )
+        tags = self.trust.own_tags_of(reference) if reference and "@" in reference else ()
+        if tags:
+            self.progress.notice(f"Its tags: {' '.join(tags)}")
         return answers.Pick(
             reference=reference,
+            tags=tags,
             certificates=tuple(map(certificate_of, entries)),
             findings=caveats(entries, self.need),
             build=None,

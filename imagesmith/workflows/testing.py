@@ -125,4 +125,5 @@ def _convert_result(result: Result) -> answers.Result:
         cuda_libraries=result.cuda_libraries,
         environment=result.is_environment,
         pushed=result.pushed,
+        tags=result.tags,
     )
