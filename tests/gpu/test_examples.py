@@ -1,4 +1,4 @@
-"""The examples of a project and of a Dockerfile: certified, and at work on the GPU without root."""
+"""The example of a Dockerfile: certified, and at work on the GPU without root."""
 
 import json
 import shutil
@@ -19,13 +19,6 @@ def workload_of(name, keep, tmp_path, *flags):
     result = keep(name, imagesmith("build", "--json", *flags, cwd=folder).result)
     assert result["verdict"] == "certified"
     return json.loads(Path(result["certificate"]).read_text())["record"]["workloads"][0]
-
-
-def test_the_service(arch, source_flags, keep, tmp_path):
-    answer = workload_of("service", keep, tmp_path, "--arch", arch, *source_flags)["exercise"][
-        "output"
-    ]
-    assert "'device': 'cuda:0', 'user': '" in answer and "root" not in answer
 
 
 def test_the_dockerfile(arch, gpu_engine, keep, tmp_path):

@@ -3,7 +3,8 @@
 import json
 from urllib.request import urlopen
 
-with urlopen("http://127.0.0.1:8000", b"[[1, 0], [0, 1], [1, 0.1]]") as reply:
+sentences = ["A cat sleeps on the sofa.", "Prices rose in March.", "The kitten is taking a nap."]
+with urlopen("http://127.0.0.1:8000", json.dumps(sentences).encode(), timeout=20) as reply:
     answer = json.load(reply)
 print(answer)
 assert answer["pair"] == [0, 2]
