@@ -17,6 +17,7 @@ from imagesmith.config.packages import Packages
 from imagesmith.config.project_files import main_file
 from imagesmith.model.errors import ImagesmithError, InputError
 from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.image_models import models_label
 from imagesmith.model.labels import EXTENSIONS_LABEL
 from imagesmith.model.packages import package_name
 from imagesmith.model.platform import Platform, parse_platform
@@ -25,6 +26,7 @@ from imagesmith.options.cells import Cells
 from imagesmith.resolve.cell import Cell, Plan
 from imagesmith.resolve.conda.channels import Channels
 from imagesmith.resolve.lockfile import Lock, Package, Stack, read_lock
+from imagesmith.resolve.models.pinned import PinnedModel
 from imagesmith.resolve.stacks import WHEELHOUSE_SUFFIX
 from imagesmith.resolve.system.debian import own_base
 from imagesmith.resolve.uv import Target
@@ -76,6 +78,7 @@ class Planned:
         if not image_keys:
             raise InputError(f"{path} holds no packages.", "Run `imagesmith lock`.")
         files, network = self._sources_beside(path)
+        models = [PinnedModel(folder, model).in_image for folder, model in lock.models.items()]
         subjects = []
         for key in image_keys:
             stack = lock.stacks[key]
@@ -89,6 +92,7 @@ class Planned:
             if f"{key}+build" in lock.stacks:
                 unread.append("its extensions")
             labels = {EXTENSIONS_LABEL: " ".join(_packages_named_by_the_user(stack))}
+            labels |= models_label(models)
             preview = Preview(stack.packages, target, network, labels=labels, unread=unread)
             preview = replace(preview, conda=_conda_of_stack(key, lock, files, network))
             subject = Subject(f"{name} ({key})", tuple(self.gpus), kind="lock")
