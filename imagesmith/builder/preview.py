@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import get_args
 
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
@@ -12,7 +13,7 @@ from imagesmith.builder.layered.grouping import groups_of
 from imagesmith.builder.layered.wheel_layers import WheelLayers
 from imagesmith.builder.steps import SITE_PACKAGES
 from imagesmith.model.finding import Finding
-from imagesmith.resolve.lockfile import Package
+from imagesmith.resolve.lockfile import Layer, Package
 from imagesmith.resolve.supply import files_of
 from imagesmith.resolve.uv import Target
 from imagesmith.scan import cache
@@ -82,7 +83,9 @@ class Preview:
         with closing(Jobs(_AT_ONCE)) as jobs:
             layers = WheelLayers(jobs, self.network, lambda layer: None)
             downloads = layers.start(wheels, self.target, local_files, report)
-            groups = groups_of([download.result() for download in downloads.values()])
+            groups = []
+            for names in _names_by_step(wheels):
+                groups += groups_of([downloads[name].result() for name in names])
             started = [layers.layer(group) for group in groups]
             for layer in started:
                 listing = cache.load(layer.result().diff_id)
@@ -90,6 +93,15 @@ class Preview:
                     raise OSError("What the wheels hold could not be kept in the cache")
                 listings.append(listing)
         return listings
+
+
+def _names_by_step(wheels: Sequence[Package]) -> list[list[str]]:
+    """Groups the packages' names as the steps of a build do, so that the same files win a path."""
+    names: dict[object, list[str]] = {}
+    for package in sorted(wheels, key=lambda package: get_args(Layer).index(package.layer)):
+        step = package.layer, package.torch_index, bool(package.origin)
+        names.setdefault(step, []).append(package.name)
+    return list(names.values())
 
 
 def _stand_in_metadata(sources: Sequence[Package]) -> Listing:

@@ -145,19 +145,13 @@ class Loader:
     def _functions_lacking(
         self, user: File, functions: Sequence[str], providers: Sequence[File]
     ) -> list[str]:
-        """Returns the functions that neither the providers nor another library of `user` define.
-
-        If wheels that are yet to be installed share a provider's path, each of them must do.
-        """
+        """Returns the functions that neither the providers nor another library of `user` define."""
         if not functions or not providers or not self._has_every_link(user):
             return []
-        offered: set[int] = set()
-        for provider in providers:
-            binaries = [provider.binary, *self._inventory.tree.rivals.get(provider.path, ())]
-            if not all(binary.cuda_exports for binary in binaries):  # they could not be read
-                return []
-            exports = [symbols.unpacked([binary.cuda_exports]) for binary in binaries]
-            offered |= set.intersection(*exports)
+        exports = [provider.binary.cuda_exports for provider in providers]
+        if not all(exports):  # they could not be read
+            return []
+        offered = symbols.unpacked(exports)
         lacking = [name for name in functions if not symbols.is_among(name, offered)]
         if not lacking:
             return []
@@ -180,8 +174,7 @@ class Loader:
         if len(owners) > 1:
             source = f"{provider.path}, which {' and '.join(owners)} both install,"
             remedy = f"Remove the package that {file.package} does not ask for, and install again."
-        verb = "may lack" if provider.path in self._inventory.tree.rivals else "lacks"
-        statement = f"cannot load: {source} {verb} {some(functions, 2)}."
+        statement = f"cannot load: {source} lacks {some(functions, 2)}."
         finding = file.finding("abi-mismatch", statement, remedy)
         return replace(finding, missing=(provider.binary.soname or provider.library,))
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from imagesmith.scan.binary import Binary
 from imagesmith.scan.listing import OPAQUE, PLAIN, WHITEOUT, Listing, Node
 
 _MAX_LINKS = 40
@@ -22,10 +21,8 @@ class Tree:
     escaping: list[str] = field(default_factory=list)  # paths that lead outside, and were not read
     size: int = 0  # of the files in all its layers
     root: Folder = field(default_factory=dict)
-    # It is yet to be built, so it lacks the system's packages, and its wheels come in any order.
+    # It is yet to be built, so it lacks the system's packages.
     is_planned: bool = False
-    # In a planned tree, the binaries that another wheel's file has replaced, by path.
-    rivals: dict[str, list[Binary]] = field(default_factory=dict)
 
     def apply(self, listing: Listing) -> "Tree":
         """Lays a listing over the tree, as an engine adds a layer, and returns the tree."""
@@ -40,11 +37,7 @@ class Tree:
                 continue
             if node.kind == "hardlink":
                 node = self._hard_link_target(node)
-            folder = self._make_folder(parent)
-            earlier = folder.get(name)
-            if self.is_planned and isinstance(earlier, Node) and earlier.binary:
-                self.rivals.setdefault(path, []).append(earlier.binary)
-            folder[name] = node
+            self._make_folder(parent)[name] = node
         return self
 
     def _apply_whiteouts(self, listing: Listing) -> None:

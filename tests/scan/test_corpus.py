@@ -108,7 +108,8 @@ def test_a_named_torchcodec_needs_ffmpeg_once_the_image_is_built(is_planned, blo
     [
         ([NCCL_13, NCCL_12], False, "unsupported"),
         ([NCCL_12, NCCL_13], False, "native"),
-        ([NCCL_12, NCCL_13], True, "unsupported"),  # an installer may take either order
+        ([NCCL_13, NCCL_12], True, "unsupported"),
+        ([NCCL_12, NCCL_13], True, "native"),  # the order of both builders
     ],
 )
 def test_two_wheels_that_own_one_library(order, is_planned, verdict):

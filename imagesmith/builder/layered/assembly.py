@@ -23,7 +23,7 @@ from imagesmith.builder.layered.grouping import (
     Wheel,
     bytecode_groups,
     groups_of,
-    require_no_conflicts,
+    require_no_file_at_a_folder,
 )
 from imagesmith.builder.layered.image_config import ImageConfig, Setting
 from imagesmith.builder.layered.layer import files_of, layer_of, nodes_of
@@ -100,7 +100,7 @@ class Assembly:
 
     def finish(self) -> StoredImage:
         """Does every step of the plan, waiting for the background work, and returns the image."""
-        require_no_conflicts([job.result() for job in self._wheel_jobs.values()])
+        require_no_file_at_a_folder([job.result() for job in self._wheel_jobs.values()])
 
         # The CUDA libraries lie right on the base, so no other change makes a host pull them again.
         library_steps = []
@@ -256,10 +256,10 @@ class Assembly:
 
     def _add_cuda_libraries(self, library_steps: Sequence[steps.InstallWheels]) -> None:
         """Adds the layers of the CUDA wheels, and makes their libraries known to the loader."""
-        wheels = []
+        groups = []
         for step in library_steps:
-            wheels += self._wait_for_wheels(step)
-        layer_jobs = [self._workers.wheels.layer(group) for group in groups_of(wheels)]
+            groups += groups_of(self._wait_for_wheels(step))
+        layer_jobs = [self._workers.wheels.layer(group) for group in groups]
         for job in layer_jobs:
             layer = job.result()
             self._add_layer(layer)

@@ -1,9 +1,8 @@
-"""Chooses which wheels share a layer. Pure."""
+"""Chooses which wheels share a layer, and which of them gets a path that several have. Pure."""
 
-import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imagesmith.builder.layered.files import folders_above
 from imagesmith.builder.layered.wheel import InstalledFile
@@ -14,13 +13,6 @@ LARGE = 20_000_000  # a wheel of this many compressed bytes gets a layer of its 
 MOST_LARGE = 20  # such layers in each part of an image: CUDA libraries, framework and extras
 _MOST_IN_ONE_GROUP = 60_000_000  # bytes of small wheels; more are split into several groups
 _SMALL_WHEEL_GROUPS = 4
-# Parts of a source tree that wheels pack by mistake, and that no program uses. Two of vLLM's
-# dependencies each have a build_backend.py.
-_STRAY_FILE = re.compile(
-    r"opt/venv/(lib/python3/site-packages/)?"
-    r"((build_backend|setup|conftest)\.py|(tests?|docs?|examples?|benchmarks?)/.*|pyproject\.toml"
-    r"|(README|LICEN[CS]E|NOTICE|COPYING|CHANGELOG|AUTHORS)(\.md|\.rst|\.txt)?)"
-)
 
 
 @dataclass(frozen=True)
@@ -30,36 +22,23 @@ class Wheel:
     name: str
     piece: Piece
     files: Sequence[InstalledFile]
+    lost_paths: frozenset[str] = frozenset()  # that its layer leaves to another wheel
 
 
-def require_no_conflicts(wheels: Sequence[Wheel]) -> None:
-    """Raises if two wheels install different things at the same path.
-
-    Wheels may share a file that is the same in both, as NVIDIA's do with `__init__.py`.
-    """
-    owners: dict[str, tuple[Wheel, InstalledFile]] = {}
+def require_no_file_at_a_folder(wheels: Sequence[Wheel]) -> None:
+    """Raises if one wheel has a file where another has a folder. No installer can do that."""
+    owners = {}
     for wheel in wheels:
         for file in wheel.files:
-            first_wheel, first_file = owners.setdefault(file.path, (wheel, file))
-            differs = (first_file.size, first_file.crc) != (file.size, file.crc)
-            if differs and not _STRAY_FILE.fullmatch(file.path):
-                raise _conflict_error(first_wheel, wheel, file.path)
-
+            owners[file.path] = wheel.name
     for folder in folders_above(owners):
-        if folder in owners:  # one wheel has a file where another has a folder
+        if folder in owners:
             inner_path = next(path for path in owners if path.startswith(f"{folder}/"))
-            file_owner, _ = owners[folder]
-            folder_owner, _ = owners[inner_path]
-            raise _conflict_error(file_owner, folder_owner, folder)
-
-
-def _conflict_error(first: Wheel, second: Wheel, path: str) -> HostError:
-    """Returns the error for two wheels that install different content at `path`."""
-    return HostError(
-        f"{first.name} and {second.name} both install /{path}, with different contents.",
-        "Leave one of them out, or pass --builder dockerfile, which lets one overwrite the other.",
-        "file-conflict",
-    )
+            raise HostError(
+                f"{owners[folder]} has a file at /{folder}, and {owners[inner_path]} a folder.",
+                "Leave one of them out.",
+                "file-conflict",
+            )
 
 
 def groups_of(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
@@ -82,7 +61,7 @@ def groups_of(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
     small_groups: list[list[Wheel]] = [[] for _ in range(group_count)]
     for wheel in small_wheels:
         small_groups[zlib.crc32(wheel.name.encode()) % group_count].append(wheel)
-    return groups + [group for group in small_groups if group]
+    return _with_lost_paths(groups + [group for group in small_groups if group])
 
 
 def bytecode_groups(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
@@ -97,7 +76,7 @@ def bytecode_groups(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
             single_wheels.append(group[0])
         else:
             regrouped.append(list(group))
-    return [group for group in regrouped if _has_files(group)]
+    return _with_lost_paths([group for group in regrouped if _has_files(group)])
 
 
 def _has_files(group: Sequence[Wheel]) -> bool:
@@ -105,15 +84,36 @@ def _has_files(group: Sequence[Wheel]) -> bool:
     return any(wheel.files for wheel in group)
 
 
-def repeated_paths(group: Sequence[Wheel]) -> list[set[str]]:
-    """Returns, for each wheel, its paths that an earlier wheel of the group has too.
+def _rank(wheel: Wheel) -> tuple[int, str]:
+    """Returns a key that is highest for the wheel that wins a path, as in `contested-files`.
 
-    Engines refuse a layer that has a path twice.
+    A variant adds a word to its package's name, as in onnxruntime-gpu and opencv-python-headless.
     """
-    seen: set[str] = set()
-    repeated = []
-    for wheel in group:
-        paths = {file.path for file in wheel.files}
-        repeated.append(paths & seen)
-        seen |= paths
-    return repeated
+    return wheel.name.count("-"), wheel.name
+
+
+def _with_lost_paths(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
+    """Returns the groups with the paths that each wheel must leave out, so that the winner shows.
+
+    Engines refuse a layer that has a path twice. A file that a later layer covers can stay, so
+    that its own layer is the same as in other images.
+    """
+    shown: dict[str, tuple[Wheel, InstalledFile]] = {}  # what the layers so far have at each path
+    settled_groups = []
+    for group in groups:
+        in_layer: set[str] = set()
+        lost: dict[str, set[str]] = {wheel.name: set() for wheel in group}
+        for wheel in sorted(group, key=_rank, reverse=True):
+            for file in wheel.files:
+                owner, owners_file = shown.setdefault(file.path, (wheel, file))
+                differs = (owners_file.size, owners_file.crc) != (file.size, file.crc)
+                is_outranked = owner is not wheel and _rank(owner) > _rank(wheel)
+                if file.path in in_layer or (is_outranked and differs):
+                    lost[wheel.name].add(file.path)
+                    continue
+                in_layer.add(file.path)
+                if not is_outranked:
+                    shown[file.path] = wheel, file
+        settled = [replace(wheel, lost_paths=frozenset(lost[wheel.name])) for wheel in group]
+        settled_groups.append(settled)
+    return settled_groups

@@ -14,7 +14,7 @@ from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
 from imagesmith.builder.layered.files import folders_above
-from imagesmith.builder.layered.grouping import LARGE, Wheel, repeated_paths
+from imagesmith.builder.layered.grouping import LARGE, Wheel
 from imagesmith.builder.layered.layer import BadPieceError, layer_of
 from imagesmith.builder.layered.wheel import InstalledFile, bad_wheel_error, install_wheel
 from imagesmith.builder.steps import VENV
@@ -72,7 +72,7 @@ class WheelLayers:
 
     def layer(self, group: Sequence[Wheel]) -> Future[Layer]:
         """Starts a job that joins a group of installed wheels into one layer."""
-        job_name = tuple(wheel.piece.name for wheel in group)
+        job_name = tuple((wheel.piece.name, wheel.lost_paths) for wheel in group)
         return self.jobs.start(job_name, partial(self._make_layer, group))
 
     def _fetch(self, file: LockedFile, addresses: "_Addresses", meter: Meter, folder: Path) -> Path:
@@ -174,9 +174,9 @@ def pieces_of_group(group: Sequence[Wheel]) -> list[Piece]:
     key = pieces.key_of("folders", [wheel.piece.name for wheel in group])
     folders_piece, _ = pieces.piece_for(key, write_folders)
     parts = [folders_piece]
-    for wheel, repeated in zip(group, repeated_paths(group), strict=True):
-        if repeated:
-            parts.append(_piece_without(wheel, repeated))
+    for wheel in group:
+        if wheel.lost_paths:
+            parts.append(_piece_without(wheel, wheel.lost_paths))
         else:
             parts.append(wheel.piece)
     return parts

@@ -16,7 +16,8 @@ import pytest
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
 from imagesmith.builder.layered import grouping
-from imagesmith.builder.layered.grouping import Wheel, groups_of, require_no_conflicts
+from imagesmith.builder.layered.grouping import Wheel, groups_of, require_no_file_at_a_folder
+from imagesmith.builder.layered.wheel import InstalledFile
 from imagesmith.builder.layered.wheel_layers import WheelLayers
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.platform import AMD64
@@ -57,8 +58,9 @@ def layer_of(*paths, python="3.12.1", packages=None):
             print,
         )
         group = [each.result() for each in started.values()]
-        require_no_conflicts(group)
-        return maker.layer(group).result()
+        require_no_file_at_a_folder(group)
+        (settled,) = groups_of(group)
+        return maker.layer(settled).result()
 
 
 def members(layer):
@@ -131,9 +133,21 @@ def test_a_file_that_is_the_same_in_two_wheels_is_written_once(make):
     ]
 
 
-def test_a_stray_file_of_two_source_trees_is_no_conflict(make):
-    both = [make(name, {"build_backend.py": name, "tests/__init__.py": name}) for name in "ab"]
-    assert members(layer_of(*both))[f"{SITE}/build_backend.py"] == b"a"
+def test_the_name_with_more_words_or_else_the_later_name_wins_a_path():
+    """Whichever layers the owners are in, and with no path twice in a layer."""
+    chance = random.Random(0)
+    names = ["z", "a-b", "b-a", "a-b-c"]  # from the lowest rank
+    for _ in range(200):
+        owners = []
+        for name in chance.sample(names, chance.randint(1, 4)):
+            file = InstalledFile("x", 0o644, 1, chance.randint(0, 2), 0, 0)
+            owners.append(Wheel(name, Piece(name, chance.choice([1, grouping.LARGE]), 1), [file]))
+        shown = None
+        for group in groups_of(owners):
+            kept = [wheel.files[0] for wheel in group if not wheel.lost_paths]
+            assert len(kept) <= 1
+            shown = kept[0] if kept else shown
+        assert shown == max(owners, key=lambda wheel: names.index(wheel.name)).files[0]
 
 
 def refusal(*paths, **options):
@@ -142,10 +156,11 @@ def refusal(*paths, **options):
     return raised.value.finding
 
 
-@pytest.mark.parametrize("other", ["cv2/x", "cv2/x/inner"])
-def test_two_wheels_cannot_own_one_file(make, other):
-    found = refusal(make("a", {"cv2/x": "one"}), make("b", {other: "two"}))
-    assert found.code == "file-conflict" and f"a and b both install /{SITE}/cv2/x," in found.message
+def test_a_path_cannot_be_a_file_and_a_folder(make):
+    found = refusal(make("a", {"cv2/x": "one"}), make("b", {"cv2/x/inner": "two"}))
+    assert (
+        found.code == "file-conflict" and f"a has a file at /{SITE}/cv2/x, and b" in found.message
+    )
 
 
 @pytest.mark.parametrize(
