@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from imagesmith.config.fleet_csv import REMEDY
 from imagesmith.model import node_labels
 from imagesmith.model.errors import InputError
 
-_KEY_OF_A_MODEL = re.compile(r"gpu|accelerator|instance-type|\.product$", re.IGNORECASE)
+_KEY_OF_A_MODEL = re.compile(
+    r"(accelerator|gpu)([-._]?(name|model|type))?$|instance-type$|\.product$", re.IGNORECASE
+)
 # A cloud sets these as it starts the node, before the GPUs are among the node's resources.
 _CLOUDS_KEY = re.compile(r"(gke-accelerator|gpu-name)$")
 _NAME_OR_LABEL = re.compile(r"[\w./-]*", re.ASCII)
@@ -130,7 +133,7 @@ def _has_gpu_resource(node: Any) -> bool:
 
 def _require_valid_words(path: Path, nodes: AlikeNodes) -> None:
     """Refuses a name or a label that Kubernetes would refuse. They end up in policies."""
-    for word in (*nodes.names, *nodes.hostnames, *nodes.labels, *nodes.labels.values()):
+    for word in chain(nodes.names, nodes.hostnames, nodes.labels, nodes.labels.values()):
         if not _NAME_OR_LABEL.fullmatch(word):
             message = f"{path}: Kubernetes allows no name or label such as {word!r}."
             raise InputError(message, REMEDY)

@@ -46,7 +46,7 @@ def read_manifest(path: Path, container_names: Sequence[str]) -> Manifest:
     try:
         manifests = []
         for fields, own_text in _objects_in(text):
-            if fields.get("kind") in _KINDS:
+            if isinstance(fields, dict) and fields.get("kind") in _KINDS:
                 manifests.append(_parse_object(fields, own_text, container_names))
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
@@ -76,8 +76,11 @@ def _objects_in(text: str) -> Iterator[tuple[Any, str]]:
     for root in yaml.compose_all(text, yaml.SafeLoader):
         if not isinstance(root, yaml.MappingNode):
             continue
-        items = [value.value for key, value in root.value if key.value == "items"]
-        for node in items[0] if items else [root]:
+        nodes = [root]
+        for key, value in root.value:
+            if key.value == "items" and isinstance(value, yaml.SequenceNode):
+                nodes = value.value
+        for node in nodes:
             start, end = node.start_mark, node.end_mark
             own_text = " " * start.column + text[start.index : end.index].rstrip(" ")
             yield yaml.safe_load(own_text), own_text
@@ -130,7 +133,8 @@ def _allowed_nodes(pod: Any, terms: Sequence[Any]) -> list[list[Requirement]]:
         return [always]
     allowed = []
     for term in terms:
-        expressions = [*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ())]
+        expressions = list(term.get("matchExpressions") or ())
+        expressions += term.get("matchFields") or ()
         if expressions:  # an empty term selects no node
             allowed.append([*always, *map(_parse_expression, expressions)])
     return allowed

@@ -1,6 +1,7 @@
 """Writes a node affinity that selects some of a fleet's nodes, and none of the others. Pure."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from imagesmith.model import node_labels
@@ -17,12 +18,7 @@ _DRIVER_BRANCH_KEYS = (
     node_labels.FULL_DRIVER,
 )
 # If nodes of one arch, driver branch and processor get different images, these labels say why.
-_FINER_KEYS = (
-    *_DRIVER_BRANCH_KEYS,
-    *node_labels.DRIVER_PARTS[1:],
-    *node_labels.OLD_DRIVER_PARTS[1:],
-    node_labels.PRODUCT,
-)
+_FINER_KEYS = (*node_labels.DRIVER_PARTS, *node_labels.OLD_DRIVER_PARTS, node_labels.PRODUCT)
 
 
 def terms_for(
@@ -106,7 +102,7 @@ def _term_for_karpenter(group: NodeGroup) -> Term:
 
 def _tell_apart(group: NodeGroup, rival: Labels) -> Term:
     """Returns one requirement that the group's nodes meet, and a node with `rival` does not."""
-    for key in (*_FINER_KEYS, *group.labels, *rival):
+    for key in chain(_FINER_KEYS, group.labels, rival):
         if group.labels.get(key) != rival.get(key):
             return (_same_as(group, key),)
     return ()

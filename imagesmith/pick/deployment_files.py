@@ -122,7 +122,8 @@ def _both_terms(manifest: Manifest, placement: Placement) -> list[dict[str, Any]
     own_terms = [term for term in manifest.own_terms if any(term.values())]
     joined = []
     for own_term, term in product(own_terms or [{}], placement.terms):
-        expressions = [*(own_term.get("matchExpressions") or ()), *as_expressions(term)]
+        own_expressions = own_term.get("matchExpressions") or []
+        expressions = own_expressions + as_expressions(term)
         joined.append({**own_term, "matchExpressions": expressions})
     return joined
 

@@ -9,6 +9,7 @@ from imagesmith.compat.jetpack import jetpacks
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_gpus, read_one
 from imagesmith.gpu.discovery import Host, find_gpus
+from imagesmith.model import node_labels
 from imagesmith.model.contents import Contents
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import NodeGroup, archs_of, drivers_by_arch, oldest_driver
@@ -65,9 +66,12 @@ def needs_of_nodes(wish: Wish, groups: Sequence[NodeGroup]) -> dict[NodeGroup, N
     for group in groups:
         gpu = group.gpu
         is_jetson = is_tegra(gpu.arch)
+        own_platform = group.platform or platform
+        if group.has_assumed_labels:  # every real node has this label
+            group = group.with_label(node_labels.CPU, own_platform.name)
         needs[group] = Need(
             (gpu.arch,),
-            str(group.platform or platform),
+            str(own_platform),
             None if is_jetson else driver,
             contents if is_jetson else replace(contents, l4t=None),
             project,

@@ -180,12 +180,28 @@ def test_a_driver_that_no_label_gives(pick):
     assert picked.unplaced[0].findings[0].code == "driver-too-old"
 
 
+@pytest.mark.parametrize(
+    ("labels", "resource", "gpu"),
+    [
+        ({"node.kubernetes.io/instance-type": "Standard_NC4as_T4_v3"}, "gpu", 75),
+        ({"node.kubernetes.io/instance-type": "a2-highgpu-1g"}, "gpu", None),
+        ({"eks.amazonaws.com/instance-gpu-name": "l4"}, "gpu", 89),
+        ({"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3-SHARED"}, "gpu.shared", 90),
+        ({"nvidia.com/mig-1g.5gb.product": "A100-PCIE-40GB-MIG-1g.5gb"}, "mig-1g.5gb", 80),
+    ],
+)
+def test_the_labels_of_clouds_and_of_shared_gpus(pick, labels, resource, gpu):
+    image([75, 80, 86, 89, 90])
+    placements = pick(bare_node("n", labels, f"nvidia.com/{resource}")).placements
+    assert [each.name for each in placements] == ([f"sm{gpu}"] if gpu else [])
+
+
 def test_nodes_that_cannot_be_read_do_not_stop_the_others(pick):
     reference = image([90])
     nodes = [
         node("good", H100, NEW),
         bare_node("bare", {}),
-        bare_node("counted", {"gpus": "80"}),
+        bare_node("counted", {"gpu": "80", "gpu-pool": "p4"}),
         bare_node("in-doubt", {"accelerator": "h100", "gpu-type": "a100"}),
         node("power", H100, NEW, {CPU: "ppc64le"}),
         bare_node("own-label", {"accelerator": "h100"}),
@@ -233,6 +249,8 @@ def test_the_command_line_with_a_csv(tmp_path):
         ["hosts.csv:2"],
         ["hosts.csv:3"],
     )
+    twins = [node("amd64", A100, OLD), node("arm64", A100, OLD, {CPU: "arm64"})]
+    assert selected(twins, {"affinity": placement["affinity"]}) == {"amd64"}
     assert "--platform linux/arm64" in unplaced["build"] and unplaced["build"] in ran.err
     assert ran.json["rejected"][0]["config_digest"] == local
 

@@ -238,7 +238,9 @@ def test_pods_land_on_their_nodes_and_are_admitted(site, cluster, run):
     for name, each in samples.items():
         each["spec"].pop("nodeName", None)
         to_admit.append(pod(f"{name}pod", "") | {"spec": each["spec"]})
-    too_wide = pod("too-wide", list(site.runs_on)[-1], affinity=affinity(term((MAJOR, "Gt", "8"))))
+    newest, on_b200 = list(site.runs_on)[-1], {MAJOR: "10", BRANCH: "580"}
+    to_admit.append(pod("on-a-new-node", newest, nodeName="new", nodeSelector=on_b200))
+    too_wide = pod("too-wide", newest, affinity=affinity(term((MAJOR, "Gt", "8"))))
     for kind in KINDS:
         flags = [*site.flags, "--kind", kind, "--allow", "127.0.0.1:1/proxy@*"]
         assert refused(site, [*to_admit, too_wide], *flags) == {"too-wide"}

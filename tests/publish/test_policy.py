@@ -31,6 +31,10 @@ def test_only_a_certified_image_gets_a_gpu(kind, world, tmp_path):
     pods.append(pod("limited", unsigned, {"limits": {"cpu": 1}, "requests": {}}))
     names = {each["metadata"]["name"] for each in bad}
     assert refused(world, pods + bad, kind, "--arch", "H100") == {"sidecar", *names}
+    assert refused(world, bad[:2], kind, "--arch=H100", "--namespace=default") == {
+        "unsigned",
+        "other-arch",
+    }
     stranger = keys.generate(tmp_path / "stranger.key", b"")
     either = ["--key", stranger, "--key", world.key]
     assert refused(world, pods, kind, "--arch=H100@580", "--allow", unsigned, *either) == set()

@@ -61,30 +61,19 @@ _DEMANDED = "variables.allowed.map(is_allowed, is_allowed || !(true in variables
 def image_policy(demands: Demands) -> dict[str, Any]:
     """Returns a policy with one validation for each kind of node."""
     needs_a_certificate = _is_not_allowed(demands.allowed_images)
-    pods: dict[str, Any] = {
-        "resourceRules": [
-            {
-                "apiGroups": [""],
-                "apiVersions": ["v1"],
-                "operations": ["CREATE", "UPDATE"],
-                "resources": ["pods", "pods/ephemeralcontainers"],
-            }
-        ]
-    }
-    if demands.namespaces:
-        names = node_labels.Requirement("kubernetes.io/metadata.name", "In", (*demands.namespaces,))
-        pods["namespaceSelector"] = {"matchExpressions": [names.as_expression()]}
     pins_digests = not demands.only_reports  # so that the tag cannot move before the pull
     attestations = []
     for arch in demands.archs:
         attestations.append({"name": f"sm{arch}", "intoto": {"type": certificate_type(arch)}})
+    action, on_error = ("Audit", "Ignore") if demands.only_reports else ("Deny", "Fail")
+    validations = [_validation(index, kind) for index, kind in enumerate(demands.kinds)]
     spec: dict[str, Any] = {
-        "validationActions": ["Audit" if demands.only_reports else "Deny"],
-        "failurePolicy": "Ignore" if demands.only_reports else "Fail",
+        "validationActions": [action],
+        "failurePolicy": on_error,
         "webhookConfiguration": {"timeoutSeconds": 30},
         "evaluation": {"background": {"enabled": False}},
         "autogen": {"podControllers": {"controllers": []}},
-        "matchConstraints": pods,
+        "matchConstraints": _pods_in(demands.namespaces),
         "matchConditions": _named({"gpu": _ASKS_FOR_A_GPU, "new-images": _HAS_NEW_IMAGES}),
         "matchImageReferences": [{"expression": needs_a_certificate}],
         "validationConfigurations": {
@@ -95,7 +84,7 @@ def image_policy(demands: Demands) -> dict[str, Any]:
         "attestors": _attestors(demands),
         "attestations": attestations,
         "variables": _named(_variables(demands, needs_a_certificate)),
-        "validations": [_validation(*numbered) for numbered in enumerate(demands.kinds)],
+        "validations": validations,
     }
     return {
         "apiVersion": "policies.kyverno.io/v1",
@@ -103,6 +92,21 @@ def image_policy(demands: Demands) -> dict[str, Any]:
         "metadata": {"name": demands.name},
         "spec": spec,
     }
+
+
+def _pods_in(namespaces: Sequence[str]) -> dict[str, Any]:
+    """Returns the constraint that matches the pods in these namespaces, or else in all."""
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE", "UPDATE"],
+        "resources": ["pods", "pods/ephemeralcontainers"],
+    }
+    constraints: dict[str, Any] = {"resourceRules": [rule]}
+    if namespaces:
+        by_name = node_labels.Requirement("kubernetes.io/metadata.name", "In", tuple(namespaces))
+        constraints["namespaceSelector"] = {"matchExpressions": [by_name.as_expression()]}
+    return constraints
 
 
 def _named(expressions: dict[str, str]) -> list[dict[str, str]]:
