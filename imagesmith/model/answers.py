@@ -73,11 +73,21 @@ class CellError:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PlannedModel:
+    path: str  # in the image
+    source: str
+    commit: str | None
+    files: tuple[str, ...]  # empty if it is not locked, and the hub did not answer
+    bytes: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     matrix: str
     cells: tuple[Cell, ...]
     excluded: tuple[Excluded, ...]
     errors: tuple[CellError, ...] = ()  # the cells whose packages cannot be installed together
+    models: tuple[PlannedModel, ...] = ()  # every image has them all
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from imagesmith.model.versions import series
 from imagesmith.options.cells import Cells
 from imagesmith.resolve.cell import Alternative, Cell, Plan
 from imagesmith.store.tags import build_tag
+from imagesmith.workflows.planned_models import planned_models
 from imagesmith.workflows.selection import Selection
 
 
@@ -30,7 +31,11 @@ def plan(options: Cells, engine_name: str, progress: Progress) -> answers.Plan:
         else:
             cells.append(_cell_answer(cell, name))
     return answers.Plan(
-        matrix=name, cells=tuple(cells), excluded=excluded_of(resolved), errors=tuple(errors)
+        matrix=name,
+        cells=tuple(cells),
+        excluded=excluded_of(resolved),
+        errors=tuple(errors),
+        models=planned_models(selection),
     )
 
 

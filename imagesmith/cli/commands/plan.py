@@ -9,6 +9,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from imagesmith import api
+from imagesmith._util.text import size
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
 from imagesmith.cli.details import (
@@ -69,6 +70,11 @@ def _show_plan(plan: api.Plan) -> None:
     if plan.cells:
         rows = [(cell.id, _oldest_driver(cell)) for cell in plan.cells]
         show_table(("IMAGE", "OLDEST DRIVER"), rows)
+    if plan.models:
+        say()
+        show_table(
+            ("MODEL", "FROM", "COMMIT", "SIZE"), [_model_row(model) for model in plan.models]
+        )
     show_chosen({cell.id: cell.chosen for cell in plan.cells})
     show_findings("Warnings for", {cell.id: cell.warnings for cell in plan.cells})
     show_findings("Error for", {error.id: error.findings for error in plan.errors})
@@ -84,6 +90,12 @@ def _show_plan(plan: api.Plan) -> None:
     if plan.errors:
         totals += f", {len(plan.errors)} with errors"
     say(f"\n{totals}.")
+
+
+def _model_row(model: api.PlannedModel) -> tuple[str, ...]:
+    """Returns a model's folder in the image, its source, its short commit and its size."""
+    total = "unknown" if model.bytes is None else size(model.bytes)
+    return model.path, model.source, (model.commit or "")[:12], total
 
 
 def _oldest_driver(cell: api.Cell) -> str:
