@@ -36,6 +36,7 @@ nav:
       - Extensions and checks of your own: reference/own-stack.md
       - Frameworks: reference/frameworks.md
       - Libraries: reference/libraries.md
+      - Releases that run on your GPUs: reference/releases.md
       - Building: reference/building.md
       - Pushing: reference/pushing.md
       - Your own tags, and labels: reference/tags.md

@@ -26,6 +26,7 @@ class ListedFile:
     url: str = field(repr=False)
     sha256: str | None = None
     is_yanked: bool = False
+    size: int | None = None
 
 
 def listed_files(package: str, index_url: str, flat: bool, network: Network) -> list[ListedFile]:
@@ -62,7 +63,8 @@ def _read_page(url: str, network: Network) -> list[ListedFile]:
     for entry in json.loads(reply.content)["files"]:
         address = urljoin(str(reply.url), entry["url"])
         sha256 = entry.get("hashes", {}).get("sha256")
-        files.append(ListedFile(entry["filename"], address, sha256, bool(entry.get("yanked"))))
+        is_yanked = bool(entry.get("yanked"))
+        files.append(ListedFile(entry["filename"], address, sha256, is_yanked, entry.get("size")))
     return files
 
 

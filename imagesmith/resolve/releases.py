@@ -63,7 +63,7 @@ def _best_wheel(name: str, version: str, files: list[ListedFile], target: Target
         sha256 = file.sha256 or (path and file_sha256(path))
         if sha256:
             addresses[file.name] = file.url
-            usable.append(LockedFile(name=file.name, sha256=sha256))
+            usable.append(LockedFile(name=file.name, sha256=sha256, size=file.size))
     if not usable:
         return None
     best = best_file(usable, *system)

@@ -4,6 +4,7 @@ import pytest
 
 from imagesmith import api
 from tests import wheels
+from tests.scan.made import library
 from tests.wheels import LINUX
 
 pytestmark = pytest.mark.tools
@@ -28,12 +29,14 @@ def _libraries(_served_index, tmp_path_factory):
     )
     for version, torch in (("0.2.5", ">=2.1"), ("0.19.0", "==2.10.0"), ("0.26.0", "==2.11.0")):
         wheels.wheel(folder, "vllm", version, requires=[f"torch{torch}"], tag=LINUX)
-    for name, versions in {
-        "ctranslate2": ["4.9.5"],
-        "onnxruntime-gpu": ["1.26.0", "1.28.0", "1.32.0"],
-    }.items():
-        for version in versions:
-            wheels.wheel(folder, name, version, tag=LINUX)
+    for name, version, targets in (
+        ("ctranslate2", "4.9.5", "80 ptx80"),
+        ("onnxruntime-gpu", "1.26.0", "70 80"),
+        ("onnxruntime-gpu", "1.28.0", "80 100"),
+        ("onnxruntime-gpu", "1.32.0", "80"),
+    ):
+        files = {f"{name.replace('-', '_')}/_C.so": library(targets)}
+        wheels.wheel(folder, name, version, files, tag=LINUX)
     wheels.wheel(folder, "onnxruntime", "1.32.0")
     wheels.wheel(folder, "faster-whisper", "1.2", requires=["ctranslate2", "onnxruntime"])
     for part in (
@@ -144,7 +147,10 @@ def test_an_image_with_no_framework_gets_the_libraries_that_its_packages_open(pr
 
 def test_a_library_is_held_to_a_release_for_the_gpu_and_replaces_its_cpu_twin(project):
     project.write("pip: [onnxruntime-gpu, onnxruntime]")
+    assert project.plan(arch=70).cells[0].chosen[0].version == "1.26.0"  # by its CUDA alone
+    project.lock(arch=[70, 80, 100])
     chosen = {cell.arch: cell.chosen[0].version for cell in project.plan(arch=[70, 80, 100]).cells}
+    (project.folder / "imagesmith.lock").unlink()
     assert chosen == {"70": "1.26.0", "80": "1.32.0", "100": "1.28.0"}
     found = project.versions()
     assert "onnxruntime" not in found and {"nvidia-cudnn-cu13", "nvidia-cublas"} <= set(found)
