@@ -70,4 +70,6 @@ def _cell_obstacles(cell: Cell) -> list[Finding]:
     if cell.unresolved:
         return [cell.unresolved.finding]
     bugs = [warning for warning in cell.warnings if warning.code == "known-bug"]
-    return [*cell.obstacles, *bugs]
+    other_archs = {f"sm_{arch}" for arch in cell.axes.image_archs if arch != cell.axes.arch}
+    on_its_arch = [finding for finding in cell.obstacles if finding.subject not in other_archs]
+    return [*on_its_arch, *bugs]

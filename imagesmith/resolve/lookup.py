@@ -316,8 +316,11 @@ class Lookup:
         stack = self._locked_stack(earlier_cell.stack) if isinstance(earlier_cell, Cell) else None
         return index_pins(stack.packages) if stack else pins
 
-    def _pin(self, image: ImageStack) -> PinnedStack:
-        """Returns an image's packages: from the lock, from another cell, or else from uv."""
+    def _pin(self, image: ImageStack) -> PinnedStack | None:
+        """Returns an image's packages: from the lock, from another cell, or else from uv.
+
+        A trial gets None. Its packages are resolved only to raise any conflict.
+        """
         request, cell = image.request, image.cell
         pinned = request.find_in(self._lock)
         if pinned:
@@ -334,6 +337,9 @@ class Lookup:
         if user and not earlier:
             earlier = list(user.target.preferred)
         with self._working_on(cell.stack, image.base):
+            if self._session.is_trial:
+                image.resolve_packages(user, earlier)
+                return None
             pinned = image.resolve(user, earlier)
         self._new_stacks[request.name] = pinned
         return pinned

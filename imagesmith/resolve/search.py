@@ -474,7 +474,7 @@ class Search:
             needs,
             limits=tuple(dict.fromkeys(pins)),
             driver_floors=tuple(code.driver_floors.items()) or None,
-            chosen=record.chosen(),
+            chosen=() if self._session.is_trial else record.chosen(),
             warnings=distinct(warnings),
         )
         return self._cell_for(needs)

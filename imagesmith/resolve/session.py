@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from imagesmith._util.network import Network
 from imagesmith.config.packages import Packages, name_in
 from imagesmith.config.pylock import unmet
@@ -38,7 +40,8 @@ class Uv:
         """Resolves requirements with uv. An index that has failed is not asked again."""
         question = (tuple(requirements), tuple(constraints), target)
         if question not in self._answers:
-            self._answers[question] = self._ask_uv(requirements, target, constraints)
+            earlier = self._answer_that_still_holds(question)
+            self._answers[question] = earlier or self._ask_uv(requirements, target, constraints)
         answer = self._answers[question]
         if isinstance(answer, UnsatisfiableError):
             raise answer
@@ -72,6 +75,18 @@ class Uv:
             packages = self.resolve(missing, target, constraints) | packages
         return dict(sorted(packages.items()))
 
+    def _answer_that_still_holds(self, question: _Question) -> Resolution | None:
+        """Returns an answer to the same question with fewer constraints, if it meets them all."""
+        requirements, constraints, target = question
+        for (old_requirements, old_constraints, old_target), answer in list(self._answers.items()):
+            if isinstance(answer, UnsatisfiableError) or old_requirements != requirements:
+                continue
+            if old_target != target or not set(old_constraints) <= set(constraints):
+                continue
+            if all(_meets(answer, text) for text in set(constraints) - set(old_constraints)):
+                return answer
+        return None
+
     def _ask_uv(
         self, requirements: Sequence[str], target: Target, constraints: Sequence[str]
     ) -> Resolution | UnsatisfiableError:
@@ -90,6 +105,15 @@ class Uv:
         return {package.name: package for package in packages}
 
 
+def _meets(packages: Resolution, constraint: str) -> bool:
+    """Returns True if the packages surely keep within a constraint."""
+    requirement = Requirement(constraint)
+    package = packages.get(name_in(constraint))
+    if package is None:
+        return True
+    return not requirement.url and requirement.specifier.contains(package.version, prereleases=True)
+
+
 @dataclass
 class Session:
     """The lock, the indexes and the settings that all cells of one command are resolved with."""
@@ -103,6 +127,7 @@ class Session:
     may_download: bool = True  # wheels, to read their GPU code
     # False where the command itself judges a release that cannot run, and so needs its image.
     refuses_unfit_code: bool = True
+    is_trial: bool = False  # only whether the packages fit is wanted, and no pins or explanations
 
     @cached_property
     def wheels(self) -> WheelStore:

@@ -228,6 +228,7 @@ class Selection:
         runner = SetupRunner(lambda: self.engine, self.matrix.base, network, wheelhouse, progress)
         session = Session(self.lock, network, wheelhouse, SourceMetadata(runner), progress)
         session.may_download = self.purpose not in ("plan", "compare")
+        session.is_trial = self.purpose == "compare" and self.trial is not None
         session.refuses_unfit_code = not self.keeps_unfit_code
         if self.purpose == "plan":
             session.retries = 1  # a plan does without the index, so it should not wait long

@@ -62,8 +62,8 @@ def _show_outdated(outdated: api.Outdated, was_scanned: bool) -> None:
         if rows:
             say()
         say(f"Up to date: {some(up_to_date, 12)}.")
-    if rows and not was_scanned:
-        say("\nThis rests on what the packages declare. --scan also reads their GPU code.", "dim")
+    if not was_scanned and any(row[-1] == "unconfirmed" for row in rows):
+        say("\nTo settle what is unconfirmed, --scan downloads and reads the wheels.", "dim")
 
 
 def _table_row(package: api.OutdatedPackage, release: api.NewRelease) -> tuple[str, ...]:
