@@ -6,10 +6,15 @@ from dataclasses import dataclass
 from imagesmith.compat.archs import is_tegra
 from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Host
-from imagesmith.model.fleet import FleetGpu
+from imagesmith.model.fleet import FleetGpu, archs_of
 from imagesmith.model.platform import Platform
 from imagesmith.model.versions import numbers
 
+_FOR_A_FLEET = """\
+# As few images as serve all those GPUs. Without this line, each arch gets an image of its own.
+combine: fewest
+
+"""
 _FOR_JETSONS = """
 # A Jetson takes a wheel that is built for its JetPack, or hours to build torch.
 # wheel: [torch-2.5.0-cp310-cp310-linux_aarch64.whl]
@@ -46,6 +51,8 @@ def starter_matrix(
     else:
         has_jetson = any(is_tegra(gpu.arch) for gpu in fleet)
         contents = _packages_section(frameworks, folder, has_jetson)
+        if len(archs_of(fleet)) > 1:
+            contents = _FOR_A_FLEET + contents
     return f"""\
 # Each combination of these values is an image. `imagesmith plan` lists them, and says why any
 # is left out. `imagesmith build` builds them, and tests those for which this host has the GPU.

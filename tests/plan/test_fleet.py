@@ -172,6 +172,11 @@ def test_init_writes_the_fleet(matrix, tmp_path):
     assert "arch: [80@535.183.01, 80@580.95.05, 100@580.95.05]" in written.matrix.read_text()
 
 
+def test_init_chooses_the_fewest_images_for_a_fleet(tmp_path):
+    written = api.init(arch="A100,H100", framework="torch==2.11.0", out=tmp_path / "new.yaml")
+    assert {cell.image_archs for cell in api.plan(written.matrix).cells} == {("80", "90")}
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
