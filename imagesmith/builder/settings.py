@@ -1,6 +1,7 @@
 """Works out the environment variables and labels of a cell's image. Pure."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -21,10 +22,13 @@ from imagesmith.model.labels import (
     checks_label,
     workloads_label,
 )
+from imagesmith.model.packages import package_name
 from imagesmith.model.versions import numbers, series
 from imagesmith.plan.base_image import MOUNTED_DRIVER, BaseImage
+from imagesmith.resolve.arch_variables import arch_variables_label, arch_variables_of_folder
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.drivers import planned_driver_floor
+from imagesmith.resolve.local import local_packages
 from imagesmith.resolve.locker import Pins
 
 
@@ -93,6 +97,7 @@ def image_labels(cell: Cell, pins: Pins, matrix: str) -> dict[str, str]:
         **driver_floor_labels(cell),
     }
     labels |= models_label([model.in_image for model in pins.models])
+    labels |= arch_variables_label(_arch_variables(cell, pins))
     if compiled:
         labels[COMPILED_LABEL] = " ".join(compiled)
     if entrypoint := cell.extras.application.entrypoint:
@@ -111,6 +116,25 @@ def _compiled_packages(cell: Cell, pins: Pins) -> list[str]:
         if package.layer == "built" and library_facts(package.name).source:
             names.append(package.name)
     return names
+
+
+def _arch_variables(cell: Cell, pins: Pins) -> dict[str, Sequence[str]]:
+    """Returns the variables from which compiled packages take their archs, by package.
+
+    A source package with CUDA files is listed even with none, to show that the build compiled it.
+    """
+    variables: dict[str, Sequence[str]] = {}
+    for package in pins.packages:
+        if package.arch_variables or package.compiles == "cuda":
+            variables[package.name] = package.arch_variables or ()
+    for folder in local_packages(cell.extras.packages):
+        if pins.folders.get(folder.name) == "cuda":
+            variables[folder.name] = arch_variables_of_folder(folder.folder)
+    for extension in cell.extras.extensions:
+        names = arch_variables_of_folder(extension.folder) if extension.folder else ()
+        if names:
+            variables[package_name(extension.name)] = names
+    return variables
 
 
 def users_labels(cell: Cell) -> dict[str, str]:

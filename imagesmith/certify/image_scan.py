@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from imagesmith.certify.ignored_archs import with_ignored_archs
 from imagesmith.compat.archs import sass_runs_on
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, InputError
@@ -96,7 +97,7 @@ def _scan(what: str, read: Callable[[], Tree], arch: int, options: Options) -> S
         jit_waived=jit_waived_packages(options.policy.waive),
     )
     report = judge.on(arch)
-    blockers = list(report.blockers)
+    blockers = with_ignored_archs(report.blockers, inventory.tree.labels, arch)
     blockers += _extensions_without_gpu_code(inventory, waived)
     warnings = [*report.warnings, *judge.warnings]
     warnings += _extensions_with_extra_archs(inventory)

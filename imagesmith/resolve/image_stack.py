@@ -250,7 +250,11 @@ class ImageStack:
         if not package.is_source:
             return as_package(package, "extras")
         source = read_source(package, self.base, self.session.network)
-        how_to_build = {"compiles": source.compiles, "build_requires": list(source.build_requires)}
+        how_to_build = {
+            "compiles": source.compiles,
+            "build_requires": list(source.build_requires),
+            "arch_variables": list(source.arch_variables) or None,
+        }
         return as_package(package, "built").model_copy(update=how_to_build)
 
 

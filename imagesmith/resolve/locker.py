@@ -22,7 +22,6 @@ from imagesmith.resolve.lockfile import (
     Choice,
     CondaEnvironment,
     CondaPackage,
-    Layer,
     Package,
     Refusal,
     Stack,
@@ -33,8 +32,9 @@ from imagesmith.resolve.models.pinned import PinnedModel
 from imagesmith.resolve.needs import Compiles
 from imagesmith.resolve.requirements import Requirements, requirements_of
 from imagesmith.resolve.session import Session, index_pins, pins_of
+from imagesmith.resolve.source_package import read_archive
 from imagesmith.resolve.stacks import StackRequest, as_package
-from imagesmith.resolve.uv import Target
+from imagesmith.resolve.uv import Resolved, Target
 
 
 @dataclass(frozen=True)
@@ -217,9 +217,12 @@ class Locker:
             )
             packages = []
             for name, package in resolved.items():
-                if f"{name}=={package.version}" not in in_image:
-                    layer: Layer = "extensions" if name in target.from_source else "build"
-                    packages.append(as_package(package, layer))
+                if f"{name}=={package.version}" in in_image:
+                    continue
+                if name in target.from_source:
+                    packages.append(self._extension_entry(package))
+                else:
+                    packages.append(as_package(package, "build"))
             return packages
 
         name = f"{cell.stack}+build"
@@ -227,6 +230,13 @@ class Locker:
             name, target, self.network, wanted, in_image, optional=requirements.headers
         )
         return self._locked_stack(request, resolve)
+
+    def _extension_entry(self, package: Resolved) -> Package:
+        """Returns the lock's entry for an extension from an index, after a look at its source."""
+        (archive,) = package.fetch(self.network)
+        variables = read_archive(package.name, archive, package.subdirectory).arch_variables
+        entry = as_package(package, "extensions")
+        return entry.model_copy(update={"arch_variables": list(variables) or None})
 
     def _tool_stack(self, name: str, tools: BuildTools, image: Stack, target: Target) -> Stack:
         """Locks what one source package is built with. The image's versions serve if they can."""

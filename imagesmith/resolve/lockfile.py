@@ -61,6 +61,7 @@ class Package(_Strict):
     subdirectory: Annotated[str, Field(pattern=r"^[\w./ -]+$")] | None = None
     compiles: Compiles | None = None
     build_requires: list[str] | None = None
+    arch_variables: list[Word] | None = None  # from which its own build takes GPU archs
     files: list[LockedFile]
 
     @model_validator(mode="after")

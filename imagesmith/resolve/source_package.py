@@ -16,6 +16,7 @@ from imagesmith.compat.libraries import library_facts
 from imagesmith.config.packages import name_in
 from imagesmith.config.setup_script import setup_arguments
 from imagesmith.model.errors import UnsatisfiableError
+from imagesmith.resolve.arch_variables import arch_variables
 from imagesmith.resolve.needs import Compiles
 
 # The files at the top of a source that may describe its build.
@@ -30,6 +31,7 @@ class SourcePackage:
 
     compiles: Compiles
     build_requires: tuple[str, ...]
+    arch_variables: tuple[str, ...] = ()  # from which its build takes GPU archs
 
     @property
     def needs_rust(self) -> bool:
@@ -112,7 +114,8 @@ def _describe_build(
         requires.append("ninja")
         if "CMakeLists.txt" in build_files:
             requires.append("cmake")
-    return SourcePackage(compiles, tuple(dict.fromkeys(requires)))
+    variables = arch_variables(build_files.values()) if compiles == "cuda" else ()
+    return SourcePackage(compiles, tuple(dict.fromkeys(requires)), variables)
 
 
 def _what_it_compiles(file_names: Collection[str], build_files: Mapping[str, bytes]) -> Compiles:
