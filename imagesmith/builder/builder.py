@@ -10,7 +10,7 @@ from imagesmith.builder.apt_lock import VERSION_IS_GONE
 from imagesmith.builder.library_lock import describe
 from imagesmith.builder.linked_libraries import Libraries, missing_libraries
 from imagesmith.builder.renderer import Renderer
-from imagesmith.builder.warm_cache import warm_image
+from imagesmith.builder.warming import Warmed, warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.build_process import BuildError
 from imagesmith.engine.interface import Engine
@@ -138,9 +138,9 @@ class Builder(ABC):
         self.locker.lock.forget_debs()
         return self._build(cell, pins, log)
 
-    def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Image:
-        """Returns the image with the kernels that its framework compiles on a GPU, if any."""
-        return warm_image(certifier, image, self.tag(cell), log)
+    def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Warmed:
+        """Runs the image's workloads, and returns it with what they compiled as a layer."""
+        return warm_image(certifier, image, self.tag(cell), cell.axes.image_archs, log)
 
     def _announce_needs(
         self, packages: Sequence[Package], space_needs: Mapping[Path | None, int], check_disk: bool

@@ -15,6 +15,7 @@ from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.failures import explain_failure
 from imagesmith.builder.left_out import left_out_notices
 from imagesmith.builder.pusher import Pusher
+from imagesmith.builder.warming import is_warmed_by_checks
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.result import Result, error_result
 from imagesmith.engine.build_process import BuildError
@@ -52,6 +53,7 @@ class Pipeline:
         self._project = project
         self._plan = builder.plan
         self._results: dict[str, Result] = {}  # by cell id
+        self._warming_findings: dict[str, tuple[Finding, ...]] = {}  # by image
 
     def run(self, jobs: int, check_disk: bool = True) -> list[Result]:
         """Builds, certifies and pushes every cell, and returns the results in the plan's order.
@@ -138,8 +140,7 @@ class Pipeline:
         """
         try:
             image = self._builder.make(cell, pins, log)
-            if self._certifier:
-                image = self._builder.warm(self._certifier, cell, image, log)
+            image = self._warm(cell, image, log)
         except BuildError as error:
             output = masked(error.output)
             is_user_dockerfile = bool(cell.extras.dockerfile)
@@ -148,6 +149,17 @@ class Pipeline:
         if self._project:
             record_build(self._project, self._builder.tag(cell), image.id)
         return image
+
+    def _warm(self, cell: Cell, image: Image, log: Log) -> Image:
+        """Returns the image with its compile caches filled, if it is to be warm."""
+        is_asked_for = self._plan.matrix.warm
+        if self._certifier is None or not (is_asked_for or is_warmed_by_checks(image)):
+            return image
+        self._progress.stage(cell.id, "warming")
+        warmed = self._builder.warm(self._certifier, cell, image, log)
+        if is_asked_for:
+            self._warming_findings[cell.axes.image] = warmed.findings
+        return warmed.image
 
     def _certify_and_push(self, cell: Cell, image: Image) -> None:
         """Certifies the image, pushes it unless it has failed, and stores the cell's result."""
@@ -158,6 +170,7 @@ class Pipeline:
                 result = _with_push(result, partial(self._pusher.push, cell, image, log), log)
 
             findings = [*result.findings, *_unreported_warnings(cell, result)]
+            findings += self._warming_findings.get(cell.axes.image, ())
             if secrets := secrets_finding(image):
                 findings.append(secrets)
             floors = [floor for floor in (cell.driver_floor, result.driver_floor) if floor]

@@ -47,6 +47,7 @@ def covers_of(
         left_out=tuple(LeftOut(name, reasons[name]) for name in sorted(reasons)),
         workloads=_passed_workloads(question, checks),
         start=how_far(record, question.policy),
+        compiles=tuple(record.compiled),
     )
 
 

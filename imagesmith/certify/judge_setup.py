@@ -21,6 +21,7 @@ _ACCESS_FLAGS = {
     "cdi": "--device nvidia.com/gpu=...",
     "runtime": "--runtime nvidia",
 }
+_LONG_COMPILING = 10  # seconds
 _CERTIFY_AFTER_CHANGES = "Certify again whenever it changes."
 
 
@@ -103,7 +104,13 @@ def judge_waivers(question: Question) -> Iterator[Violation]:
 
 
 def slow_path_warnings(record: Record) -> Iterator[Violation]:
-    """Warns of each variable or setting that made a framework slow during the run."""
+    """Warns of each variable or setting that made a framework slow, and of long compiling."""
+    seconds = max((cache.seconds for cache in record.compiled.values()), default=0)
+    if seconds >= _LONG_COMPILING:
+        names = some(list(record.compiled), 4)
+        message = f"Each new container compiles for {seconds:.0f} s or more, with {names}."
+        remedy = "Set `warm: true`, or pass --warm, on a host with this model of GPU."
+        yield warning("slow-path", message, remedy).about("compiling")
     for process in record.processes:
         for finding in slow_variables(process.variables):
             yield Violation(None, finding)

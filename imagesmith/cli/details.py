@@ -88,6 +88,7 @@ def covers_lines(covers: api.Covers | None) -> list[str]:
     packages_by_title = {
         "results checked": covers.tested,
         "run as workloads": covers.workloads,
+        "compiled in each new container": covers.compiles,
         "loaded and scanned": covers.loaded,
         "only scanned": covers.scanned,
         "not part of the verdict": [left_out.package for left_out in covers.left_out],

@@ -411,6 +411,8 @@ class Matrix(_Strict):
     """The ports that it listens on."""
     healthcheck: Annotated[HealthcheckEntry | None, BeforeValidator(healthcheck_entry)] = None
     """A command that passes while its server is ready. It also exercises a server workload."""
+    warm: Annotated[bool, _read(values.yes_or_no)] = False
+    """Run the workloads once on the GPU, and keep what they compile in the image."""
 
     _lines: dict[tuple[str | int, ...], str] = PrivateAttr(default_factory=dict)
     _flag_args: dict[str, str] = PrivateAttr(default_factory=dict)

@@ -69,7 +69,7 @@ class Recipe(ABC):
     uses_cudnn = True
     runs_on_jetson = False  # from a wheel that the user supplies
     source_packages: tuple[str, ...] = ()  # requirements that are published only as source
-    cache_folder: str | None = None  # for kernels that only a run on a GPU compiles
+    is_warmed_by_checks = False  # it compiles every operator, so no image of it is left cold
     companions: tuple[str, ...] = ()  # packages that are built against one build of the framework
     imports_without_driver = True
     distribution: str | None = None  # the package's name, if it differs from the framework's

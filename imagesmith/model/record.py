@@ -116,6 +116,13 @@ class Listed(Outcome):
     outside: dict[str, str] = Field(default_factory=dict)  # an environment: each file's package
 
 
+class Compiled(BaseModel):
+    """What the workloads of a new container have added to one compile cache."""
+
+    files: int
+    seconds: float  # from the first file to the last
+
+
 class Record(BaseModel):
     """Everything that one run of the suite saw."""
 
@@ -149,6 +156,7 @@ class Record(BaseModel):
     linked: dict[str, str] = Field(default_factory=dict)
     canaries: list[Watched] = Field(default_factory=list)
     workloads: list[Watched] = Field(default_factory=list)
+    compiled: dict[str, Compiled] = Field(default_factory=dict)  # by cache
     environment: str | None = None  # the environment's hash, after the run
     prefix: str | None = None  # the environment's real path on the host that ran it
 

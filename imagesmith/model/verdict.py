@@ -104,6 +104,7 @@ class Covers:
     left_out: tuple[LeftOut, ...] = ()
     workloads: tuple[str, ...] = ()  # the names of the workloads that passed
     start: str = ""  # how far the image's own command got, if the run tried it
+    compiles: tuple[str, ...] = ()  # the caches that the workloads fill in each new container
 
 
 @dataclass(frozen=True)

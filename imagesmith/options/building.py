@@ -28,6 +28,7 @@ class BuilderKeywords(TypedDict, total=False):
         WordOption("push each image there, under your tags or else its id", "REGISTRY/REPO[:TAG]"),
     ]
     no_certify: Annotated[bool, SwitchOption("only build; scan and test nothing")]
+    warm: Annotated[bool, SwitchOption("keep what the workloads compile on the GPU in the image")]
     builder: Annotated[
         str,
         ChoiceOption("write layers straight from the wheels, or run a Dockerfile (auto)", BUILDERS),
@@ -45,6 +46,7 @@ class BuildSettings:
     tag: Sequence[str]
     push: str | None
     no_certify: bool
+    warm: bool
     builder: str
     no_disk_check: bool
     cache_from: str | None

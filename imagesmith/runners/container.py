@@ -75,7 +75,7 @@ class ContainerRunner(Runner):
     def exercise(
         self, request: Request, gpu: Gpu, harvest: Harvest, report: Callable[[str], None]
     ) -> Record:
-        """Runs the suite only to collect, in `harvest`, the files that it writes.
+        """Runs the request's workloads only to collect their compile caches in `harvest`.
 
         Nothing is judged, stored or tagged.
         """
@@ -99,7 +99,7 @@ class ContainerRunner(Runner):
 
         The scan takes long, so it is asked about Python only if the suite did not start.
         """
-        if gpu is None or harvest:
+        if gpu is None:
             request = replace(request, workloads=())
         for path in request.mounts.values():
             if not Path(path).exists():

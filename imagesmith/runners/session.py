@@ -17,13 +17,14 @@ from imagesmith._util.text import last_lines
 from imagesmith.engine.interface import Engine, EngineError, Output, Sandbox
 from imagesmith.gpu.access import GpuPassthrough
 from imagesmith.model.finding import Finding
-from imagesmith.model.record import Attempt, Listed, Load, Process, Record
+from imagesmith.model.record import Attempt, Compiled, Listed, Load, Process, Record
 from imagesmith.model.start import Start
 from imagesmith.model.watched import Watched
 from imagesmith.oci.image import Image
 from imagesmith.runners.suite_files import (
     HOME,
     SCRATCH,
+    Harvest,
     Job,
     in_home,
     job_files,
@@ -32,8 +33,10 @@ from imagesmith.runners.suite_files import (
 )
 from imagesmith.suite.child import MOST_OUTPUT
 
+_MOST_HARVEST = 1 << 30  # bytes of output, with the compressed caches in it
 START_SECONDS = 60  # for the entrypoint to hand over to the suite
 _APPLICATION_SECONDS = 5  # the same, for an entrypoint that runs on with no command
+_COMPILED = TypeAdapter(dict[str, Compiled])
 _SYMBOLS = TypeAdapter(dict[str, list[str]])
 _ABOUT_IMAGE = ("python", "python_runs", "frameworks", "untested", "hides_gpus", "forces_jit")
 
@@ -66,7 +69,7 @@ def run_suite(
         listener = _run_once(engine, image, gpu, job, launch, report)
         if listener.greeted or listener.flooded:
             if job.harvest:
-                job.harvest.archive = bytes(listener.harvest)
+                listener.fill(job.harvest)
             return listener.record
         if not launch.is_last_resort:
             trouble = listener.record.trouble
@@ -121,7 +124,7 @@ def _run_once(
         record.entrypoint_skipped = bool(image.entrypoint)
 
     token = secrets.token_hex(16)
-    listener = Listener(token, record, report)
+    listener = Listener(token, record, report, _MOST_HARVEST if job.harvest else MOST_OUTPUT)
     try:
         with engine.run(_sandbox(image, gpu, job, launch, token)) as (output, stop):
             listener.listen(output, stop, max(job.timeout, 120) + 60, launch.seconds)
@@ -169,11 +172,19 @@ class Listener:
     Only lines that start with this run's token are events. Whatever else is printed is noise.
     """
 
-    def __init__(self, token: str, record: Record, report: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        token: str,
+        record: Record,
+        report: Callable[[str], None],
+        most_output: int = MOST_OUTPUT,
+    ) -> None:
         self.record = record
+        self._most_output = most_output
         self.greeted = False  # whether the suite has started
         self.flooded = False  # whether it printed too much
-        self.harvest = bytearray()
+        self._harvest = bytearray()
+        self._warmed: Any = {}  # the event that describes the harvest
         self.gpus_event: object = None  # the GPUs that the suite saw, if it had to look for one
         self.seconds = 0.0  # by the suite's own clock
         self._prefix = token.encode() + b" "
@@ -222,7 +233,7 @@ class Listener:
         total_size = 0
         for stdout, stderr in output:
             total_size += len(stdout) + len(stderr)
-            if total_size > MOST_OUTPUT:
+            if total_size > self._most_output:
                 self._report_flood()
                 return
             self._add_noise(stderr)
@@ -284,7 +295,11 @@ class Listener:
                     self.record.environment = str(event["digest"])
                     self.record.prefix = str(event["prefix"])
                 case "harvest":
-                    self.harvest += base64.b64decode(event["piece"])
+                    self._harvest += base64.b64decode(event["piece"])
+                case "warmed":
+                    self._warmed = event
+                case "compiled":
+                    self.record.compiled = _COMPILED.validate_python(event["caches"])
                 case "found":
                     self.gpus_event = event
                 case "goodbye":
@@ -292,6 +307,13 @@ class Listener:
                     self.record.complete = True
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             self._report_trouble("sent a garbled report")
+
+    def fill(self, harvest: Harvest) -> None:
+        """Hands the caches that the run has gathered to `harvest`."""
+        harvest.archive = bytes(self._harvest)
+        harvest.variables = self._warmed.get("variables", {})
+        harvest.kept_in_place = tuple(self._warmed.get("kept_in_place", ()))
+        harvest.site_packages = self._warmed.get("site_packages", "")
 
     def _add_cuda_libraries(self, paths: Iterable[object]) -> None:
         """Adds paths to the record's sorted list of the CUDA libraries that were loaded."""
@@ -310,7 +332,7 @@ class Listener:
 
     def _report_flood(self) -> None:
         """Records that the suite printed too much, unless other trouble is recorded."""
-        message = f"The suite printed more than {MOST_OUTPUT >> 20} MB."
+        message = f"The suite printed more than {self._most_output >> 20} MB."
         remedy = "Turn off the logging that the image's variables or entrypoint turn on."
         self.flooded = True
         self.record.trouble = self.record.trouble or Finding("suite-broke-off", message, remedy)

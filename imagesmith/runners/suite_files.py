@@ -36,10 +36,14 @@ WATCHER = "watcher"  # its folder, below HOME
 
 @dataclass
 class Harvest:
-    """Asks for the files that a run adds to `folder`. The run puts them in `archive`, a tar.gz."""
+    """Asks a run to keep its compile caches below `root`, and takes what the run has gathered."""
 
-    folder: str
-    archive: bytes = b""
+    root: str
+    runs_checks: bool = False  # beside the workloads
+    archive: bytes = b""  # a tar.gz
+    variables: Mapping[str, str] = field(default_factory=dict)  # of the caches below `root`
+    kept_in_place: tuple[str, ...] = ()  # the folders of the caches that the image had filled
+    site_packages: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Job:
     only: tuple[str, ...] = ()  # the frameworks to test, if not all
     own: tuple[CheckFile, ...] = ()  # the user's checks
     harvest: Harvest | None = None
+    cache_folders: Mapping[str, str] = field(default_factory=dict)  # the image's own, by variable
     find_arch: int | None = None  # in place of `gpu`: the suite looks for one itself
     entrypoint: str = "auto"  # or use or skip
     user: str | None = None
@@ -105,10 +110,28 @@ def job_for(request: Request, report: Callable[[str], None], has_python: bool = 
         health_checks=health_checks,
         start_period=image.healthcheck.start_period / NANOSECONDS if image.healthcheck else 0,
         image_entrypoint=image.entrypoint,
+        cache_folders=_cache_folders(image.env),
         application_folders=_application_folders(request),
         watcher=watcher,
         programs=programs,
     )
+
+
+def _cache_folders(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns those of an image's variables that name the folder of a compile cache."""
+    names = [row["variable"] for row in bundled("caches").values()]
+    return {name: env[name] for name in names if name in env}
+
+
+def _warm_settings(job: Job) -> dict[str, Any] | None:
+    """Returns what the suite needs to warm an image, or None if the job is to test the image."""
+    if job.harvest is None:
+        return None
+    return {
+        "root": job.harvest.root,
+        "runs_checks": job.harvest.runs_checks,
+        "image_env": job.cache_folders,
+    }
 
 
 def _application_folders(request: Request) -> tuple[str, ...]:
@@ -217,7 +240,12 @@ def _load_settings() -> dict[str, Any]:
 def suite_hash() -> str:
     """Returns a hash of the suite's code, its settings and the watcher's sources."""
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in suite_files().items()}
-    settings = [_plugin_settings(), _load_settings(), list(bundled("slow_paths"))]
+    settings = [
+        _plugin_settings(),
+        _load_settings(),
+        list(bundled("slow_paths")),
+        bundled("caches"),
+    ]
     text = json.dumps([digests, watcher_hash(), *settings])
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
 
@@ -248,7 +276,8 @@ def job_files(job: Job, token: str) -> dict[str, bytes]:
         "application_folders": job.application_folders,
         "variables": list(bundled("slow_paths")),
         "own": user_checks,
-        "harvest": job.harvest and job.harvest.folder,
+        "caches": bundled("caches"),
+        "warm": _warm_settings(job),
         "deep": job.deep,
         "environment": job.environment,
         "has_workloads": bool(job.workloads),
@@ -272,6 +301,7 @@ def _watcher_job_file(job: Job, token: str) -> bytes:
         ("driver_folder", [DRIVER_FOLDER]),
         ("entrypoint", job.image_entrypoint),
         ("always_entrypoint", [1] if job.entrypoint == "use" else []),
+        ("never_jit", [1] if job.harvest else []),  # what the JIT makes must reach no cache
         ("cupti", cupti_files()),
         # The proof needs only this cache to be new. All others stay where the image has them.
         ("cache", ["CUDA_CACHE_PATH"]),

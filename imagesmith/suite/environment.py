@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 from typing import Dict, Optional
 
+from imagesmith.suite import warm_hook
+
 # Characters in the path of TMPDIR. multiprocessing puts sockets there, and the whole path of a
 # socket may have 107 bytes at most.
 _LONGEST_TEMPORARY = 60
@@ -65,10 +67,9 @@ def link_driver(libcuda: str, scratch: str) -> None:
     Compilers and some frameworks need the name libcuda.so, which container runtimes leave out.
     """
     folder = tempfile.mkdtemp(prefix="lib-", dir=scratch)
-    for name in ("libcuda.so", "libcuda.so.1"):
-        os.symlink(libcuda, os.path.join(folder, name))
+    warm_hook.link_driver(libcuda, folder)
     add_library_folder(folder)
-    os.environ.setdefault("TRITON_LIBCUDA_PATH", folder)
+    os.environ.setdefault(warm_hook.DRIVER_VARIABLE, folder)
 
 
 def hides_gpus() -> bool:

@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional, Tuple
 
-from imagesmith.suite import environment, finder, harvest, switches
+from imagesmith.suite import caches, environment, finder, switches
 from imagesmith.suite.catalog import NO_FRAMEWORK
 from imagesmith.suite.child import Child
 from imagesmith.suite.fingerprint import fingerprint
@@ -37,6 +37,7 @@ class Supervisor:
         self._launcher = launcher
         self._job = job
         self._python = sys.executable
+        self._libcuda = ""  # the real path of the driver's library
         self._libraries: List[str] = []
         self._extra_seconds: Dict[str, int] = {}  # by check
         self._printing = threading.Lock()
@@ -80,9 +81,11 @@ class Supervisor:
                 self._run_worker(framework, [], jit=False)
             self._check_loading(frameworks)
         elif self._take_gpu(hides_gpus):
-            self._test_on_gpu(frameworks)
-            if job["has_workloads"]:
-                self._run_workloads(original_folder, original_variables)
+            if job["warm"]:
+                self._warm(frameworks, original_folder, original_variables)
+            else:
+                self._test_on_gpu(frameworks)
+                self._run_workloads(original_folder, original_variables, time.time())
         if job["environment"]:
             prefix = os.path.realpath(job["environment"])
             self.emit({"event": "environment", "digest": fingerprint(prefix), "prefix": prefix})
@@ -97,10 +100,30 @@ class Supervisor:
             time.sleep(_HEARTBEAT)
             self.emit({"event": "alive"})
 
-    def _run_workloads(self, folder: str, variables: Dict[str, str]) -> None:
+    def _warm(self, frameworks: List[str], folder: str, variables: Dict[str, str]) -> None:
+        """Runs the workloads, and the checks if asked, and emits the caches that they filled."""
+        settings = self._job["warm"]
+        began = time.time()
+        warming = caches.Warming(self._job["caches"], settings["root"], settings["image_env"])
+        variables.update(warming.prepare(self._libcuda))
+        if settings["runs_checks"]:
+            self._test_on_gpu(frameworks)
+        self._run_workloads(folder, variables, began)
+        for piece in warming.pieces(began):
+            self.emit({"event": "harvest", "piece": piece})
+        event = {
+            "event": "warmed",
+            "variables": warming.used_variables(),
+            "kept_in_place": warming.kept_in_place,
+            "site_packages": caches.site_packages_of(self._python),
+        }
+        self.emit(event)
+
+    def _run_workloads(self, folder: str, variables: Dict[str, str], began: float) -> None:
         """Runs the user's workloads under the watcher, which prints its own events.
 
-        They get the image's own working folder and variables, with only the driver added.
+        They get the image's own working folder and variables, with only the driver added. Then
+        it emits what was compiled since `began`. An environment keeps its caches, so it has none.
         """
         driver_folder = self._job["driver_folder"]
         if os.path.isdir(driver_folder):
@@ -108,8 +131,12 @@ class Supervisor:
             variables["LD_LIBRARY_PATH"] = environment.append_to_path(path, driver_folder)
         watch = os.path.join(os.path.dirname(self._launcher), "watcher", "watch")
         command = [watch, "workloads", self._job["gpu"], self._job["scratch"]]
-        with self._printing:
-            subprocess.call(command, cwd=folder, env=variables)
+        if self._job["has_workloads"]:
+            with self._printing:
+                subprocess.call(command, cwd=folder, env=variables)
+        if (self._job["has_workloads"] or self._job["warm"]) and not self._job["environment"]:
+            compiled = caches.compiled_since(began, self._job["caches"], variables)
+            self.emit({"event": "compiled", "caches": compiled})
 
     def _with_plain_device(self, frameworks: List[str]) -> List[str]:
         """Returns the frameworks, followed by NO_FRAMEWORK if any check needs only the driver."""
@@ -118,10 +145,8 @@ class Supervisor:
         return frameworks
 
     def _test_on_gpu(self, frameworks: List[str]) -> None:
-        """Runs the checks and the load check, then any sweeps, and emits any harvested cache."""
+        """Runs the checks and the load check, and then any sweeps."""
         job = self._job
-        cache_folder = job["harvest"]
-        cache_before = harvest.snapshot(cache_folder) if cache_folder else {}
         swept = []
         if job["deep"]:
             swept = [name for name in frameworks if job["plugins"][name]["has_sweep"]]
@@ -134,9 +159,6 @@ class Supervisor:
         loading.result()
         for framework, listing in zip(swept, listings):
             self._sweep(framework, listing.result())
-        if cache_folder:
-            for piece in harvest.additions(cache_folder, cache_before):
-                self.emit({"event": "harvest", "piece": piece})
 
     def _check_loading(self, frameworks: List[str]) -> None:
         """Runs the load check, which imports every package that has GPU code."""
@@ -178,7 +200,8 @@ class Supervisor:
             return False
         if not hides_gpus:
             os.environ.update(naming.result())
-        environment.link_driver(start["gpu"]["libcuda"], self._job["scratch"])
+        self._libcuda = start["gpu"]["libcuda"]
+        environment.link_driver(self._libcuda, self._job["scratch"])
         return True
 
     def _test_frameworks(self, frameworks: List[str]) -> None:
@@ -268,8 +291,8 @@ class Supervisor:
         """
         number = next(self._process_ids)
         folder = tempfile.mkdtemp(prefix=f"p{number}-", dir=self._job["scratch"])
-        caches = switches.new_caches(folder)
-        settings = {**caches, **switches.jit_switches(jit, caches["CUDA_CACHE_PATH"])}
+        folders = switches.new_caches(folder)
+        settings = {**folders, **switches.jit_switches(jit, folders["CUDA_CACHE_PATH"])}
         if not framework:
             settings["CUDA_VISIBLE_DEVICES"] = self._job["gpu"]
         task = {

@@ -51,6 +51,10 @@ def build(
     flagged_tags = read_flag("tag", tag_template, tags)
     if settings.no_certify and testing.on:
         raise InputError("--on certifies, and --no-certify rules that out.", "Leave one out.")
+    if settings.no_certify and settings.warm:
+        raise InputError(
+            "--warm runs the image, and --no-certify rules that out.", "Leave one out."
+        )
     only_pushes = bool(push) and settings.no_certify
     may_lack_engine = only_pushes and settings.builder != "dockerfile"
     selection = Selection(
@@ -72,6 +76,7 @@ def build(
         check_disk=not settings.no_disk_check,
         waive=waivers,
         flagged_tags=flagged_tags,
+        warm=settings.warm,
     )
     plan = selection.plan()
     selection.notice_old_drivers(plan)
@@ -100,6 +105,7 @@ class Building:
     check_disk: bool = True
     waive: Sequence[str] = ()  # beside the matrix's; they also count if nothing is certified
     flagged_tags: Sequence[str] = ()  # in place of the matrix's
+    warm: bool = False  # whatever the matrix says
 
     def __post_init__(self) -> None:
         """Refuses to build on any system but Linux."""
@@ -112,7 +118,7 @@ class Building:
     def run(self, plan: Plan) -> tuple[answers.Result, ...]:
         """Builds, certifies and pushes each cell of the plan, and returns a result for each."""
         selection = self.selection
-        plan = with_source(self._with_tags(plan), selection.progress)
+        plan = with_source(self._with_flags(plan), selection.progress)
         has_cache = bool(self.cache_from or self.cache_to)
         uses_layers = writes_layers(self.builder, plan, bool(self.push), has_cache=has_cache)
         with ExitStack() as cleanup:
@@ -131,10 +137,13 @@ class Building:
                 results = tagger.apply(results)
         return results_of(results)
 
-    def _with_tags(self, plan: Plan) -> Plan:
-        """Returns the plan with the tags that its images are to get. A trial image gets none."""
-        tags = () if self.selection.trial else self.flagged_tags or plan.matrix.tags
-        return replace(plan, matrix=plan.matrix.model_copy(update={"tags": tuple(tags)}))
+    def _with_flags(self, plan: Plan) -> Plan:
+        """Returns the plan with the flags' tags and warming. A trial image gets neither."""
+        tags = tuple(self.flagged_tags or plan.matrix.tags)
+        warm = self.warm or plan.matrix.warm
+        if self.selection.trial:
+            tags, warm = (), False
+        return replace(plan, matrix=plan.matrix.model_copy(update={"tags": tags, "warm": warm}))
 
     def _make_tagger(self, plan: Plan, pusher: Pusher | None) -> "Tagger | None":
         """Returns what sets the team's own tags, once it has checked them, or None for no tags."""

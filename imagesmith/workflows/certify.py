@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from imagesmith._util.network import Network
-from imagesmith.builder.warm_cache import cache_folder, warm_image
+from imagesmith.builder.warming import warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.environment import is_environment
 from imagesmith.certify.recertify import certify_again, due
@@ -73,7 +73,7 @@ def certify(request: CertifyRequest, engine_name: str, progress: Progress) -> an
     with closing(runner_for(request.testing, archs, engine, host, network)) as runner:
         certifier = Certifier(engine, runner, options)
         if request.warm:
-            image = _warm_cache(certifier, image, name, progress)
+            image = _warm(certifier, image, name, archs or host.archs, progress)
         if request.testing.on:
             results = certifier.certify_side_by_side(image, name, archs, progress)
         else:
@@ -180,20 +180,21 @@ def _certify_in_turn(
     return results
 
 
-def _warm_cache(certifier: Certifier, image: Image, name: str, progress: Progress) -> Image:
-    """Makes a new image with the framework's compile cache filled, and moves the name to it.
+def _warm(
+    certifier: Certifier, image: Image, name: str, archs: Sequence[int], progress: Progress
+) -> Image:
+    """Makes a new image with what the workloads compile, and moves the name to it.
 
-    Returns the new image, or the same image if it has no cache to fill.
+    Returns the new image, or the same image if it could not be warmed.
     """
-    if not cache_folder(image):
-        progress.notice(f"{name} has no cache left to fill.")
-        return image
     tag = name if name in image.tags else f"{name}:latest"
     if tag not in image.tags or certified_arch(tag):
         message = f"--warm moves the image's name to a new image, and {name} cannot be moved."
         raise InputError(message, "Give the tag that the image was built with.")
     progress.stage(name, "warming")
-    warmed = warm_image(certifier, image, tag, partial(progress.detail, name))
-    record_successor(image.id, warmed.id)
-    progress.done(name, "not warmed" if warmed is image else "warmed")
-    return warmed
+    warmed = warm_image(certifier, image, tag, archs, partial(progress.detail, name))
+    record_successor(image.id, warmed.image.id)
+    progress.done(name, "not warmed" if warmed.image is image else "warmed")
+    for finding in warmed.findings:
+        progress.notice(f"{finding.message} {finding.remedy}")
+    return warmed.image

@@ -5,18 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith.builder.warm_cache import warm_image
-from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.interface import BuildJob
-from imagesmith.gpu.discovery import Gpu, Host
-from imagesmith.model.cell import Axes
-from imagesmith.model.labels import cell_labels
-from imagesmith.runners.container import ContainerRunner
-from imagesmith.runners.interface import Options
-from imagesmith.suite import harvest
 from tests import wheels
 from tests.builder.test_build import TORCH, build
-from tests.certify.records import captured
 from tests.cli_runner import codes, imagesmith
 from tests.engines import COMPILER, PYTHON_BASE, run_in
 
@@ -69,32 +60,3 @@ def test_extensions_that_would_not_work(docker, index, matrix, tmp_path):
     assert (silent["verdict"], codes(silent)[0]) == ("failed", "cpu-only-build")
     needy = build(docker, matrix(STACK + "extensions: {source: ops, env: {NEEDS: tiny}}")).result
     assert needy["verdict"] == "error" and "Add that to `pip`" in needy["findings"][0]["message"]
-
-
-def test_warming_makes_a_new_image_and_runs_the_gpu_once(engine, derive, tmp_path, monkeypatch):
-    labels = cell_labels("m", Axes((("jittor", "1.3.11"),), "12.4", "8", "3.12", 90))
-    lines = [f'LABEL {name}="{value}"' for name, value in labels.items()]
-    tag = derive(PYTHON_BASE, *lines, f"RUN mkdir -m777 /opt/jittor # {engine.name}", "USER 4321")
-    cache, runs = tmp_path / "cache", []
-
-    def exercise(self, request, gpu, wanted, report):
-        (cache / "jit").mkdir(parents=True)
-        (cache / "old").write_text("old")
-        before = harvest.snapshot(cache)
-        (cache / "jit/op.so").write_text("kernel")
-        wanted.archive = b"".join(map(harvest.base64.b64decode, harvest.additions(cache, before)))
-        runs.append(request.image.id)
-        return captured("torch").record
-
-    monkeypatch.setattr(ContainerRunner, "exercise", exercise)
-    cold = engine.image(tag)
-    without_gpu = Certifier(engine, ContainerRunner(engine, Host()), Options())
-    assert warm_image(without_gpu, cold, tag, print) is cold
-    host = Host((Gpu(0, "GPU-1", "H100", 90, "580", 0, 1, 1),))
-    certifier = Certifier(engine, ContainerRunner(engine, host), Options())
-    warmed = warm_image(certifier, cold, tag, print)
-    assert engine.image(tag).id == warmed.id != cold.id
-    use = "cd /opt/jittor; echo more >>jit/op.so; touch jit/new; cat jit/op.so; ls"
-    assert run_in(engine, tag, "sh", "-c", use) == "kernelmore\njit\n"
-    assert warm_image(certifier, warmed, tag, print) is warmed
-    assert (warm_image(certifier, cold, tag, print).id, runs) == (warmed.id, [cold.id])

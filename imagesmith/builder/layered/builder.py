@@ -33,7 +33,7 @@ from imagesmith.builder.linked_libraries import Libraries, libraries_in_layers
 from imagesmith.builder.render import context_of
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.steps import BuildPlan, InstallWheels, SetLabels
-from imagesmith.builder.warm_cache import warm_image
+from imagesmith.builder.warming import Warmed, warm_image
 from imagesmith.certify.certifier import Certifier
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError
@@ -127,20 +127,20 @@ class LayerBuilder(Builder):
         self._fallback_image_ids.add(image.id)
         return image
 
-    def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Image:
-        """Runs the image's workloads, and returns it with the kernels they compiled as a layer."""
+    def warm(self, certifier: Certifier, cell: Cell, image: Image, log: Log) -> Warmed:
+        """Runs the image's workloads, and returns it with what they compiled as a layer."""
         if image.id in self._fallback_image_ids:
             return super().warm(certifier, cell, image, log)
 
-        def add_files(archive: bytes, labels: dict[str, str]) -> Image:
-            cold_image = stored_image(image.id)
+        def add_files(parent: Image, archive: bytes, labels: dict[str, str]) -> Image:
+            cold_image = stored_image(parent.id)
             if not cold_image:
                 raise HostError("The cache has lost the image's layers.", "Build it again.")
             warmed_image = with_archive(cold_image, archive, labels)
             warmed_image.save()
             return self._load(cell, warmed_image, self.tag(cell))
 
-        return warm_image(certifier, image, self.tag(cell), log, add_files)
+        return warm_image(certifier, image, self.tag(cell), cell.axes.image_archs, log, add_files)
 
     def _libraries_in(self, image: Image) -> Libraries:
         """Returns the image's shared libraries, from the listings made as its layers were read."""

@@ -27,7 +27,9 @@ def add_flags(parser: ArgumentParser) -> None:
         help="test only this framework; default: all",
     )
     add(
-        "--warm", action="store_true", help="first fill Jittor's cache, in a new image of this name"
+        "--warm",
+        action="store_true",
+        help="first add what its workloads compile, in a new image of this name",
     )
     flags.add_extension(parser)
     flags.add_engine(parser)

@@ -17,7 +17,7 @@ class Jittor(Recipe):
     needs_cuda_home = True
     needs_nvcc = True
     source_packages = ("jittor", "jittor-offline")
-    cache_folder = HOME
+    is_warmed_by_checks = True
 
     def builds_in(self, wheels: Sequence[Wheel]) -> list[Build]:
         """Lists the builds of each Jittor release whose source is in a wheelhouse."""

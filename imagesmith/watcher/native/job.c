@@ -48,6 +48,8 @@ static void take(const char *key, char *value) {
         add_word(&job.entrypoint, value);
     else if (!strcmp(key, "always_entrypoint"))
         job.always_entrypoint = 1;
+    else if (!strcmp(key, "never_jit"))
+        job.never_jit = 1;
     else if (!strcmp(key, "cupti"))
         add_word(&job.cupti, value);
     else if (!strcmp(key, "cache"))

@@ -26,7 +26,7 @@ struct workload {
 struct job {
     const char *token, *gpu, *scratch, *driver_folder;
     char folder[PATH_SIZE];
-    int find_arch, always_entrypoint, workload_count;
+    int find_arch, always_entrypoint, never_jit, workload_count;
     struct words entrypoint, cupti, caches, programs;
     struct words variables; // all that have values, as NAME=VALUE
     struct patterns by_design;

@@ -320,7 +320,7 @@ void run_workloads(void) {
         execute(&run, each, command_of(each), 0);
         run.kept_own_cache = run.table->had_own_cache && !can_replace_cache();
         report_run(&run, "workload", each->name);
-        if (is_worth_a_try_with_jit(&run)) {
+        if (!job.never_jit && is_worth_a_try_with_jit(&run)) {
             execute(&run, each, command_of(each), 1);
             report_run(&run, "workload", each->name);
         }
