@@ -283,14 +283,9 @@ def _command_text(step: steps.Run, offline: bool) -> str:
     start = [f"{steps.VENV}/bin/python", "-IBS", runner, *step.secrets, "--"]
     if not isinstance(step.command, str):
         return _run(*mounts, _json_list([*start, *step.command]))
-    if _is_plain_line(step.command):  # $0 is the base's SHELL
+    if step.command.isprintable() and "<<" not in step.command:  # $0 is the base's SHELL
         return _run(*mounts, f'{shlex.join(start)} "$0" -c {shlex.quote(step.command)}')
     return _run(*mounts, _json_list([*start, "/bin/sh", "-c", step.command]))
-
-
-def _is_plain_line(line: str) -> bool:
-    """Returns True if no engine could take a part of a shell's line for Dockerfile syntax."""
-    return line.isprintable() and not _DOCKERFILE_SYNTAX.search(line)
 
 
 def _healthcheck_text(healthcheck: Healthcheck) -> str:
@@ -321,7 +316,7 @@ def _user_command_text(command: str | Sequence[str]) -> str:
     """
     if not isinstance(command, str):
         return _json_list(command)
-    if _is_plain_line(command):
+    if command.isprintable() and not _DOCKERFILE_SYNTAX.search(command):
         return command
     return _json_list(["/bin/sh", "-c", command])
 

@@ -100,7 +100,8 @@ _SETUP_SCRIPT_FAILED = re.compile(r"The build backend returned an error|Failed t
 _STEP_AND_TIME = re.compile(r"^#\d+ [\d.]+ ")  # BuildKit starts each line of output with these
 # The lines with which an engine sums up a failure. They say nothing of the cause.
 _ENGINE_SUMMARY = re.compile(
-    r"-{6}|> \[|(#\d+ )?ERROR: (executor|process|failed to)|executor failed"
+    r"-{6}|> \[|(#\d+ )?ERROR: (failed to \w+: )*(executor|process)|executor failed"
+    r"|Dockerfile:\d+$|\d+ \|( >>> |     |$)"  # buildx quotes the Dockerfile around the step
 )
 
 
