@@ -8,7 +8,9 @@ from typing import Any
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.jetpack import jetpack_of
 from imagesmith.config.matrix import Matrix
+from imagesmith.config.matrix_file import find_matrix
 from imagesmith.model.cell import Axes
+from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, oldest_driver
 from imagesmith.model.platform import host_platform, parse_platform
@@ -33,9 +35,12 @@ def build_command(need: Need, matrix: str | None) -> Offer:
     """Offers a command that builds an image for the need, or else the nearest image that works."""
     # Unless it is asked for, an imagesmith.yaml here could add things that do not plan.
     build = f"imagesmith build --matrix {shlex.quote(matrix or 'default')}"
-    frameworks = {name: version or LATEST for name, version in need.contents.releases}
-    if not frameworks:
-        frameworks = {"torch": LATEST}
+    releases = {name: version or LATEST for name, version in need.contents.releases}
+    own_frameworks = None if releases else _frameworks_in(matrix)
+    if own_frameworks is None:
+        releases = releases or {"torch": LATEST}
+    # If a matrix's project chooses the framework, torch stands in for it in the trial plan.
+    frameworks = releases or own_frameworks or {"torch": LATEST}
     keys = _matrix_keys(need)
     from_source = False
     plan = _plan_for(need, frameworks, keys, from_source)
@@ -43,7 +48,7 @@ def build_command(need: Need, matrix: str | None) -> Offer:
         from_source = True
         plan = _plan_for(need, frameworks, keys, from_source)
     if _is_complete(plan):
-        return _offer_for_plan(plan, f"{build} {_keys_as_flags(frameworks, from_source, keys)}")
+        return _offer_for_plan(plan, f"{build} {_keys_as_flags(releases, from_source, keys)}")
 
     excluded = plan.excluded[0]
     if excluded.alternative is None:
@@ -52,13 +57,24 @@ def build_command(need: Need, matrix: str | None) -> Offer:
     return Offer(f"{build} {flags}", excluded.reasons, is_nearest=True)
 
 
+def _frameworks_in(matrix: str | None) -> Mapping[str, Any] | None:
+    """Returns the frameworks that a matrix's file lists, or None if no such file is named."""
+    if matrix is None:
+        return None
+    try:
+        frameworks = find_matrix(matrix).load().frameworks
+    except InputError:  # it is only the name of a project
+        return None
+    return {name: list(versions) for name, versions in frameworks.items()}
+
+
 def _is_for_jetson(need: Need) -> bool:
     """Returns True if any GPU of the need is a Jetson's."""
     return any(is_tegra(arch) for arch in need.archs)
 
 
 def _plan_for(
-    need: Need, frameworks: Mapping[str, str], keys: Mapping[str, Any], from_source: bool
+    need: Need, frameworks: Mapping[str, Any], keys: Mapping[str, Any], from_source: bool
 ) -> Plan:
     """Plans a matrix with these frameworks and keys, on the default base of the need's platform."""
     settings = {**keys, "frameworks": frameworks, "from_source": str(from_source)}
@@ -128,7 +144,7 @@ def _keys_as_flags(
     releases = []
     for name, version in frameworks.items():
         releases.append(f"{name}=={version}".removesuffix(f"=={LATEST}"))
-    words = ["--framework", ",".join(releases)]
+    words = ["--framework", ",".join(releases)] if releases else []
     if from_source:
         words.append("--from-source")
     for key, value in keys.items():

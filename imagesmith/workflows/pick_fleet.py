@@ -1,11 +1,12 @@
 """The steps of `pick --fleet`: an image for each node, and the affinity that gets it there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util.text import some
 from imagesmith.config.fleet_file import read_fleet
+from imagesmith.frameworks.registry import recipes
 from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
@@ -80,12 +81,13 @@ class _FleetPicker(ImageFinder):
             if not picked.reference:
                 cause = (group.gpu, picked.need.platform, why_unplaced(picked))
                 groups_by_cause.setdefault(cause, []).append(group)
+        framework = _only_framework(picks.values()) if groups_by_cause else None
         unplaced = []
         for (_, _, reason), groups in groups_by_cause.items():
             command = None
             obstacles: list[Finding] = []
             if reason.code != "not-published":
-                command, obstacles = self._build_to_cover(picks[groups[0]].need)
+                command, obstacles = self._build_to_cover(picks[groups[0]].need, framework)
             gpus = _describe_gpus(groups)
             unplaced.append(_unplaced(node_names(groups), gpus, [reason, *obstacles], command))
         return unplaced
@@ -101,13 +103,31 @@ class _FleetPicker(ImageFinder):
             all_rejected += rejected
         return list(dict.fromkeys(all_rejected))
 
-    def _build_to_cover(self, need: Need) -> tuple[str | None, list[Finding]]:
-        """Returns the command that builds an image for the need, and what stands in its way."""
+    def _build_to_cover(
+        self, need: Need, framework: str | None
+    ) -> tuple[str | None, list[Finding]]:
+        """Returns the command that builds an image for the need, and what stands in its way.
+
+        The image gets `framework`, unless the user has named a framework or a matrix.
+        """
         from imagesmith.pick.build_command import build_command  # slow to import
 
+        if framework and not (self.wish.framework or self.wish.matrix):
+            need = replace(need, contents=replace(need.contents, releases=((framework, ""),)))
         offer = build_command(need, self.wish.matrix)
         has_obstacles = offer.is_nearest or not offer.command
         return offer.command, list(offer.findings) if has_obstacles else []
+
+
+def _only_framework(picks: Iterable[Picked]) -> str | None:
+    """Returns the main framework of the picked images, if they agree and imagesmith builds it."""
+    frameworks: set[str] = set()
+    for picked in picks:
+        if picked.winner:
+            frameworks.update(winning_entry(picked).contents.frameworks[:1])
+    if len(frameworks) == 1 and frameworks <= recipes().keys():
+        return frameworks.pop()
+    return None
 
 
 def _pick_for_a_node(need: Need, sources: Sources, must_be_published: bool) -> Picked:

@@ -9,6 +9,7 @@ import yaml
 from imagesmith import api
 from imagesmith.publish.trust import Trust
 from imagesmith.store.ledger import read_ledger, store_publication
+from tests.certify.records import store_record
 from tests.cli_runner import imagesmith
 from tests.pick.fleets import (
     A100,
@@ -233,6 +234,15 @@ def test_images_of_two_projects_are_pointed_out(pick):
     nodes = node("a100", A100, NEW), node("h100", H100, NEW)
     assert [finding.code for finding in pick(*nodes).findings] == ["mixed-images"]
     assert nodes_by_image(pick(*nodes, matrix="vision")) == {vision: ["a100"]}
+
+
+def test_the_build_for_other_nodes_keeps_the_framework(pick, matrix):
+    store_record("cupy")
+    nodes = node("a100", A100, NEW), node("h100", H100, NEW)
+    assert f"--framework cupy --arch 80@{NEW}" in pick(*nodes).unplaced[0].build
+    path = matrix("name: vision\nframeworks: {jax: latest}")
+    build = pick(*nodes, matrix=path).unplaced[0].build
+    assert build == f"imagesmith build --matrix {path} --arch 80@{NEW}"
 
 
 def test_the_command_line_with_a_csv(tmp_path):
