@@ -22,7 +22,7 @@ nav:
       - Find the cause of an error: how-to/explain-an-error.md
       - Use it in CI: how-to/ci.md
       - Make a release: how-to/make-a-release.md
-      - Test on a cluster: how-to/clusters.md
+      - Test and deploy on a cluster: how-to/clusters.md
       - Work with no network: how-to/air-gaps.md
   - Background:
       - How the proof works, and a glossary: proof.md
@@ -52,6 +52,7 @@ nav:
       - Diagnosing: reference/diagnosing.md
       - Publishing: reference/publishing.md
       - Picking: reference/picking.md
+      - Mixed clusters: reference/placements.md
       - Admission policy: reference/policy.md
       - Faults and limits: reference/faults.md
       - Compatibility data: reference/compatibility-data.md

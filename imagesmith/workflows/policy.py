@@ -25,6 +25,7 @@ _BLIND_SPOTS = (
     "A node that joins later with another GPU or an older driver. Make the policy again then.",
     "A pod that gets a GPU without asking for an nvidia.com/ resource: through "
     "NVIDIA_VISIBLE_DEVICES, a resource claim, or as a privileged one.",
+    "Whether a node loads the image's own libcuda, where the image needs forward compatibility.",
     "Pods that run already. A withdrawal stops only new ones.",
     "A withdrawal that never reached the registry, or a certificate that was pushed again after "
     "one. Withdrawing removes the certificate, and nothing signed says that it was removed.",
