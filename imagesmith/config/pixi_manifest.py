@@ -47,6 +47,8 @@ class PixiManifest:
         self._is_pyproject = file.path.name == "pyproject.toml"
         self._root: Table = file.table("tool", "pixi") if self._is_pyproject else file.data
         self._workspace: Table = self._root.get("workspace") or self._root.get("project", {})
+        if not self._workspace:
+            raise InputError(f"{file.path} has no [workspace] table.", "Run `pixi init`.")
         self._environments: Table = {_DEFAULT: []} | self._root.get("environments", {})
         if len(chosen) > 1:
             message = f"An image has one of the environments of {file.path}, not {some(chosen)}."

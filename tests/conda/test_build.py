@@ -1,19 +1,23 @@
 """Images with a conda environment, from both builders. Only the Python is conda-forge's."""
 
 import json
+import zipfile
+from pathlib import Path
 
 import pytest
 
 from imagesmith.engine.interface import Sandbox
 from imagesmith.publish.sbom import sbom_of
+from tests import wheels
 from tests.builder.test_build import build
-from tests.cli_runner import imagesmith
+from tests.cli_runner import codes, imagesmith
 from tests.conda.channel import PLACEHOLDER, distribution, package, run_tool
 from tests.engines import PYTHON_BASE, run_in
 from tests.wheels import pure_source, write_files
 
 pytestmark = pytest.mark.engine
 
+SITE = "lib/python3/site-packages"
 ENVIRONMENT = """\
 channels: [../own, conda-forge]
 dependencies:
@@ -99,3 +103,22 @@ def test_offline_with_no_lock_no_python_and_a_link_script(docker, lab, tmp_path,
     image = built(docker, lab, {}, "--builder", builder, "--wheelhouse", house)
     command = "simulate; cat /opt/venv/linked; python -c 'import plots'"
     assert started(docker, image, "sh", "-c", command) == "/opt/venv /opt/venv/share\ndone\n"
+
+
+def test_condas_framework_is_checked_in_the_activated_environment(docker, lab, tmp_path):
+    """The entrypoint is the application, so the checks do not start through it."""
+    wheel = wheels.torch_wheel(tmp_path / "wheels", "2.11.0.post300", "13.0", [])
+    with zipfile.ZipFile(wheel) as archive:
+        torch = {f"{SITE}/{name}": archive.read(name) for name in archive.namelist()}
+    torch[f"{SITE}/torch/__init__.py"] += b"\nimport os; os.environ['SIMULATOR_HOME']\n"
+    package(tmp_path / "own", "pytorch", "2.11.0", "cuda", ["__cuda"], torch)
+    text = "channels: [../own]\ndependencies: [simulator, pytorch]"
+    (lab / "environment.yml").write_text(text)
+    (lab / "pyproject.toml").unlink()
+    image = built(docker, lab, {"entrypoint": ["python", "-c", "import torch"]})
+    assert image.endswith("torch2.11.0-py3.11-sm80")
+
+    ran = imagesmith("certify", image, "--arch", 80, "--engine", "docker", "--json")
+    record = json.loads(Path(ran.result["certificate"]).read_text())["record"]
+    assert record["entrypoint_skipped"] and record["frameworks"] == ["torch"]
+    assert ran.result["verdict"] == "inspected" and "no-gpu" in codes(ran.result)

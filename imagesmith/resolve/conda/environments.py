@@ -180,12 +180,12 @@ def _with_limit(
     """
     named = {spec.name for spec in specs}
     limits = [*(environment.limits or ()), limit]
-    pins = []
+    constraints = question.matrix_limits + limits
     for name, version in environment.versions.items():
         is_of_toolkit = name.startswith(("cuda", "libcu", "libnv")) or name == Spec(limit).name
         if name in named and not is_of_toolkit:
-            pins.append(f"{name} =={version}")
-    solved = solver.solve(specs, [*question.matrix_limits, *limits, *pins])
+            constraints.append(f"{name} =={version}")
+    solved = solver.solve(specs, constraints)
     limited = lock_entry(question.asked, solved).model_copy(update={"limits": limits})
     if named.intersection(environment.for_gpu) <= set(limited.for_gpu):
         return limited

@@ -39,22 +39,21 @@ def resolve_beside_conda(
     is_for_the_image = bool(target.files.requirements)  # build tools go to a folder of their own
     if is_for_the_image and not (installed.may_be_replaced or target.files.locked):
         constraints = [*constraints, *pins]
-    preferred = [pin for pin in target.preferred if name_in(pin) not in versions]
-    named = set(map(name_in, (*target.files.requirements, *target.files.locked)))
-    keeps_torch = "torch" in versions and "torch" not in named
+    preferred = [pin for pin in target.preferred if name_in(pin) not in versions] + pins
+    named = set(map(name_in, target.files.requirements + target.files.locked))
+    if "torch" in versions and "torch" not in named:  # PyTorch's index would hide conda's torch
+        target = replace(target, torch_index=None)
+    with_installed = replace(target.metadata, known=metadata + target.metadata.known)
 
     with scratch.scratch_dir() as folder:
         for entry in metadata:
             _write_empty_wheel(Path(folder), entry)
-        beside = replace(
-            target,
-            flags=(*target.flags, f"--find-links={folder}"),
-            preferred=(*preferred, *pins),
-            torch_index=None if keeps_torch else target.torch_index,
-            metadata=replace(target.metadata, known=[*metadata, *target.metadata.known]),
-        )
+        flags = (*target.flags, f"--find-links={folder}")
+        beside = replace(target, flags=flags, preferred=tuple(preferred), metadata=with_installed)
         packages = resolve(requirements, beside, network, constraints)
-    target.metadata.known[:] = beside.metadata.known[len(metadata) :]
+    target.metadata.known[:] = with_installed.known[
+        len(metadata) :
+    ]  # what this run has learnt of sources
 
     added = []
     for package in packages:

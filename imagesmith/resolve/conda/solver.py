@@ -44,6 +44,7 @@ class Solver:
         priority = rattler.ChannelPriority.Flexible
         if pixi and pixi.strict_priority:
             priority = rattler.ChannelPriority.Strict
+        all_constraints = [*self.request.constraints, *constraints]
         job = rattler.solve(
             list(self._addresses.values()),
             [self._with_channel(spec) for spec in specs],
@@ -52,7 +53,7 @@ class Solver:
             locked_packages=self._records_of(earlier),
             virtual_packages=self._system(),
             channel_priority=priority,
-            constraints=list(map(rattler.MatchSpec, [*self.request.constraints, *constraints])),
+            constraints=list(map(rattler.MatchSpec, all_constraints)),
             channel_relations="disabled",
             add_pip_as_python_dependency=not pixi,
         )
