@@ -38,6 +38,7 @@ nav:
       - Libraries: reference/libraries.md
       - Releases that run on your GPUs: reference/releases.md
       - Building: reference/building.md
+      - Models: reference/models.md
       - Pushing: reference/pushing.md
       - Your own tags, and labels: reference/tags.md
       - Jetson and Grace: reference/arm.md
