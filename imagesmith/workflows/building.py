@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from imagesmith.builder.builder import Builder, writes_layers
@@ -127,7 +128,7 @@ class Building:
             certifier = self._open_certifier(plan, cleanup)
             renderer = selection.renderer(self._with_default_base(plan))
             if uses_layers:
-                builder = self._open_layer_builder(renderer, pusher, cleanup)
+                builder = self._open_layer_builder(renderer, plan, pusher, cleanup)
             else:
                 builder = self._make_dockerfile_builder(renderer, plan)
             project = None if selection.trial else selection.file.project(plan.matrix.name)
@@ -184,7 +185,7 @@ class Building:
         return Certifier(selection.engine, runner, with_matrix(options, plan))
 
     def _open_layer_builder(
-        self, renderer: Renderer, pusher: Pusher | None, cleanup: ExitStack
+        self, renderer: Renderer, plan: Plan, pusher: Pusher | None, cleanup: ExitStack
     ) -> Builder:
         """Returns the builder that writes layers straight from wheels. `cleanup` will close it."""
         from imagesmith.builder.layered.builder import LayerBuilder  # slow to import
@@ -192,8 +193,16 @@ class Building:
         selection = self.selection
         on_layer = pusher.begin if pusher else None
         loads_into_engine = selection.purpose != "push"
+        fallback = None
+        if self.builder == "auto":
+            fallback = partial(self._make_dockerfile_builder, renderer, plan)
         builder = LayerBuilder(
-            renderer, lambda: selection.engine, loads_into_engine, on_layer, selection.progress
+            renderer,
+            lambda: selection.engine,
+            loads_into_engine,
+            on_layer,
+            selection.progress,
+            fallback,
         )
         cleanup.callback(builder.close)
         return builder
