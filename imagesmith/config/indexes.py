@@ -93,18 +93,16 @@ def torch_build(local: str, packages: tuple[str, ...] = ()) -> Packages:
 def with_indexes_settled(packages: Packages, machine: str) -> Packages:
     """Decides what only all the files together tell: the main index, and the build of torch."""
     folders = list(dict.fromkeys(packages.torch_folders))
-    if packages.keeps_pypi:
-        if packages.index_url:
-            packages = replace(packages, index_url="") + Packages(
-                indexes=(Index(packages.index_url),)
-            )
-        folders = [replace(f, serves="builds") if f.serves == "main" else f for f in folders]
+    if packages.keeps_pypi and packages.index_url:
+        indexes = (*packages.indexes, Index(packages.index_url))
+        packages = replace(packages, index_url="", indexes=indexes)
     if packages.torch_build:
         packages = _with_the_build_for_torch(packages, folders)
     packages = with_torch_build(packages, machine)
     for number, folder in enumerate(folders):
-        if folder.name == packages.torch_build:
-            folders[number] = replace(folder, follows_the_image=True)
+        serves = "builds" if packages.keeps_pypi and folder.serves == "main" else folder.serves
+        is_torchs_own = folder.name == packages.torch_build
+        folders[number] = replace(folder, serves=serves, follows_the_image=is_torchs_own)
     own_source: set[str] = set()
     for folder in folders:
         if not folder.follows_the_image:

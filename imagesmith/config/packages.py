@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -63,6 +63,15 @@ class LocalPackage:
     version: str = ""  # empty if only its build can tell
 
 
+class LockedAddress(NamedTuple):
+    """Where another tool's lock says that a file of a package is."""
+
+    package: str
+    version: str
+    file_name: str
+    url: str
+
+
 @dataclass(frozen=True)
 class ListedHashes:
     """The hashes that one line allows for the files of a package."""
@@ -110,6 +119,7 @@ class Packages:
     folders: tuple[LocalPackage, ...] = ()  # what these need is among the requirements
     locked: tuple[str, ...] = ()  # all of another tool's lock, to be kept exactly
     hashes: tuple[tuple[str, str], ...] = ()  # by file name, from that lock
+    locked_addresses: tuple[LockedAddress, ...] = ()  # of the files in that lock
     listed_hashes: tuple[ListedHashes, ...] = ()  # from --hash, or from that lock
     fully_hashed: tuple[str, ...] = ()  # requirements whose dependencies need hashes too
     constraints: tuple[str, ...] = ()

@@ -27,6 +27,7 @@ from imagesmith.config.packages import (
     PYTHONS,
     ListedHashes,
     LocalPackage,
+    LockedAddress,
     Packages,
     applies,
     decided_marker,
@@ -191,6 +192,7 @@ def _pin_of(package: Package, marker: str, folder: Path, logins: dict[str, str])
     if package.version is None:
         raise KeyError("version")
     pin = Packages(locked=(str(Requirement(f"{name}=={package.version}{marker}")),))
+    pin += _public_addresses(package)
     if package.index:
         address = logins.get(package.index.rstrip("/"), package.index)
         return pin + index_at(address, folder, packages=(name,), explicit=True)
@@ -199,6 +201,16 @@ def _pin_of(package: Package, marker: str, folder: Path, logins: dict[str, str])
         links = str(Path(files[0].path).parent)
         return pin + index_at(links, folder, packages=(name,), explicit=True, flat=True)
     return pin
+
+
+def _public_addresses(package: Package) -> Packages:
+    """Returns the addresses of a locked package's files, less any that may hold a secret."""
+    addresses = []
+    for file in _files_of(package):
+        if file.url and re.fullmatch(r"https?://[^@?#]+", file.url):
+            version = str(package.version)
+            addresses.append(LockedAddress(package.name, version, _file_name(file), file.url))
+    return Packages(locked_addresses=tuple(addresses))
 
 
 def _hashes_of(package: Package, marker: str, lock: Path) -> Packages:

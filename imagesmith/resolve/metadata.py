@@ -4,6 +4,7 @@ import email
 import hashlib
 import re
 import sysconfig
+import tomllib
 import venv
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -82,6 +83,18 @@ class SourceMetadata:
         return Metadata(
             fields["Name"], fields["Version"], tuple(fields.get_all("Requires-Dist", []))
         )
+
+
+def stated_name(folder: Path, files: Packages) -> str | None:
+    """Returns the name in a folder's setup.py, if uv's `dependency-metadata` has that package."""
+    script = folder / "setup.py"
+    if not (files.uv_tables and script.is_file()):
+        return None
+    name = canonicalize_name(str((setup_arguments(script.read_bytes()) or {}).get("name")))
+    for entry in tomllib.loads("\n".join(files.uv_tables))["dependency-metadata"]:
+        if canonicalize_name(entry.get("name", "")) == name:
+            return name
+    return None
 
 
 def needs_an_engine(folder: Path, why: str) -> HostError:

@@ -19,6 +19,7 @@ from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.conda.pip_part import resolve_beside_conda
 from imagesmith.resolve.lockfile import CondaEnvironment, LockFile, Package, platform_key
 from imagesmith.resolve.metadata import SourceMetadata
+from imagesmith.resolve.torch_index import with_folder_for
 from imagesmith.resolve.uv import USUAL_RETRIES, Resolution, Resolved, Target
 from imagesmith.resolve.wheel_code.store import WheelStore
 
@@ -159,7 +160,10 @@ class Session:
             torch_build = build.local or torch_build
         if cell.needs.own_torch:
             torch_build = ""
-        return self.target(base, python, cell.extras.packages, torch_build)
+        files = cell.extras.packages
+        if files.torch_build.startswith("cu") and "torch" in cell.axes.frameworks:
+            files = with_folder_for(files, cell.axes.cuda)
+        return self.target(base, python, files, torch_build)
 
     def conda_python(self, python: str, base: BaseImage) -> str:
         """Returns the exact version that a Python such as 3.12 will have, from conda-forge.

@@ -23,10 +23,11 @@ from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import AMD64, Platform
 from imagesmith.model.versions import numbers
 from imagesmith.resolve import owners, torch_index, wheel_stubs
+from imagesmith.resolve.delisted import ties_for_delisted
 from imagesmith.resolve.fetch import fetch_commit, fetch_file, file_sha256
 from imagesmith.resolve.hashes import HashRules
 from imagesmith.resolve.lockfile import LockedFile, Origin, git_archive_name
-from imagesmith.resolve.metadata import REFUSAL, SourceMetadata
+from imagesmith.resolve.metadata import REFUSAL, SourceMetadata, stated_name
 from imagesmith.resolve.uv_errors import failure_of
 from imagesmith.resolve.uv_run import UvRun
 
@@ -120,7 +121,14 @@ def resolve(
 
         return torch_index.resolve_with_ties(ask_with, requirements, target.files, network)
 
-    packages = ask(target)
+    try:
+        packages = ask(target)
+    except UnsatisfiableError:
+        ties = () if target.dependencies else ties_for_delisted(target.files, network)
+        if not ties:
+            raise
+        target = replace(target, files=Packages(indexes=ties) + target.files)
+        packages = ask(target)
     if target.files.prefers_wheels and target.dependencies:
         for name in [package.name for package in packages if target.left_as_source(package)]:
             with suppress(UnsatisfiableError):
@@ -158,6 +166,8 @@ def name_at(address: str, target: Target, network: Network) -> str:
     output = UvRun([], [], alone, network, unnamed=url).compile("pylock.toml")
     refusal = REFUSAL.search(output.errors)
     if refusal:
+        if name := stated_name(Path(refusal[1]), target.files):
+            return name
         metadata = target.metadata.learn(Path(refusal[1]))
         target.metadata.known.append(metadata)
         return metadata.name

@@ -168,6 +168,7 @@ def test_a_setup_script(with_setuptools, project, uv, index, in_image, tmp_path)
     assert found == in_environment(venv) and {"app", "right", "strict"} <= found.keys()
 
 
+@pytest.mark.slow
 def test_a_setup_script_that_wants_a_gpu(with_setuptools, docker, project, uv):
     flags = ["lock", "--project", project.folder, "--base", PYTHON_BASE, "--arch", 80]
     flags += ["--engine", "docker"]
@@ -181,4 +182,4 @@ def test_a_setup_script_that_wants_a_gpu(with_setuptools, docker, project, uv):
     stated = "[[dependency-metadata]]\nname = 'app'\nversion = '1'\nrequires-dist = ['left']"
     wheels.write_files(project.folder, {"uv.toml": stated})
     ran = imagesmith(*flags)
-    assert ran.code == 0 and "left 2.0" in ran.out, ran.out + ran.err
+    assert ran.code == 0 and "left-2.0-" in project.text, ran.out + ran.err

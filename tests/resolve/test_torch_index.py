@@ -105,6 +105,12 @@ def test_a_uv_project(project, served, uv, text, expected):
     assert without_ours(locked(project, upgrade=True)) == by_uv
 
 
+def test_the_matrixs_cuda_moves_every_build(project, served):
+    text = f"--extra-index-url {OFFICIAL}/cu126\ntorch==2.11.0\ncodec"
+    versions = locked(project.write("project: .\ncuda: '13.0'", {"requirements.txt": text}))
+    assert (versions["torch"], versions["codec"]) == ("2.11.0", "1.0+cu130")
+
+
 def test_an_index_that_cannot_be_read_is_not_passed_over(project, served, monkeypatch):
     monkeypatch.setenv("IMAGESMITH_TORCH_INDEX_URL", "http://127.0.0.1:1/whl")
     project.write("project: .", {"requirements.txt": f"--extra-index-url {OFFICIAL}/cu130\ncodec"})

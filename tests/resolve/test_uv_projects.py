@@ -89,6 +89,18 @@ def test_a_wheel_with_no_hash_in_a_uv_lock(project, uv, index, folder):
     assert project.refusal(upgrade=True).code == "hash-mismatch"
 
 
+def test_a_locked_release_that_the_index_no_longer_lists(project, uv, index, tmp_path):
+    wheel = wheels.wheel(index.folders["simple"], "gone", "1.0")
+    project.write("project: .", {"pyproject.toml": HEAD + "dependencies = ['gone', 'left']"})
+    expected = installed_by(uv, project)
+    wheel.rename(index.files / wheel.name)
+    text = (project.folder.parent / "uv.lock").read_text()
+    write_files(project.folder, {"uv.lock": text.replace("/simple/gone-", "/files/gone-")})
+    assert locked(project) == expected == {"gone": "1.0", "left": "2.0"}
+    (cell,) = api.render(project.matrix, arch=80, locked=True, out=tmp_path / "out").cells
+    assert wheel.name in [path.name for path in cell.folder.glob("wheels/*/*")]
+
+
 @pytest.mark.parametrize("kind", ["path", "index"])
 def test_the_marker_of_a_source_goes_by_the_images_python(project, uv, index, kind):
     wheel = wheels.wheel(index.folders["private"], "ourcorp", "1.0")
