@@ -12,6 +12,7 @@ from imagesmith.config.conda_request import (
     CONDA_FORGE,
     Channel,
     CondaRequest,
+    Spec,
     channels_named,
     listed_file,
     read_spec,
@@ -38,16 +39,22 @@ def read_environment(path: Path, reader: RequirementsReader, problems: Problems)
         raise InputError(f"{path}:1: it has no list of dependencies.", "Name a conda environment.")
     packages = Packages(files=(path,))
     specs = []
+    pip = None  # conda adds it for a `pip:` part
     for number, entry in enumerate(settings["dependencies"]):
         place = f"{path}:{document.line_of(('dependencies', number))}"
         with _reporting(place, problems):
             if isinstance(entry, dict) and list(entry) == ["pip"]:
                 packages += reader.lines(_pip_lines(path, document, number), path.parent)
+                pip = Spec("pip", place)
             elif text := _package_for_linux(entry):
                 specs.append(read_spec(text, place, path.parent))
     with _reporting(f"{path}:{document.line_of(('variables',))}", problems):
         packages += _checked_variables(settings.get("variables") or {})
     channels = _channels_of(path, document, problems)
+    if pip and not any(spec.name in ("pip", "python") for spec in specs):
+        specs.append(pip)
+    if not specs:
+        return packages
     return packages + Packages(conda=(CondaRequest(tuple(specs), channels, source=path.name),))
 
 

@@ -92,15 +92,16 @@ def test_the_image_has_the_environment_and_activates_it(docker, lab, judges, tmp
 def test_offline_with_no_lock_no_python_and_a_link_script(docker, lab, tmp_path, builder):
     script = {"bin/.linked-post-link.sh": 'echo done > "$PREFIX/linked"\n'}
     package(tmp_path / "own", "linked", "1.0", files=script)
-    text = "channels: [../own]\ndependencies: [simulator, linked, {pip: [plots]}]"
+    text = "channels: [../own]\ndependencies: [simulator, linked]"
     (lab / "environment.yml").write_text(text)
     (lab / "pyproject.toml").unlink()
     house = tmp_path / "house"
-    flags = ["--project", lab, "--arch", 80, "--base", PYTHON_BASE, "--python", "3.11"]
-    assert imagesmith("wheelhouse", *flags[:-2], "--out", house).code == 0
+    keys = {"project": ".", "arch": 80, "base": PYTHON_BASE, "pip": "plots"}
+    (lab / "imagesmith.yaml").write_text(json.dumps(keys))
+    assert imagesmith("wheelhouse", "--matrix", lab / "imagesmith.yaml", "--out", house).code == 0
     (lab / "imagesmith.lock").unlink()
     (tmp_path / "own").rename(tmp_path / "gone")
-    image = built(docker, lab, {}, "--builder", builder, "--wheelhouse", house)
+    image = built(docker, lab, keys, "--builder", builder, "--wheelhouse", house)
     command = "simulate; cat /opt/venv/linked; python -c 'import plots'"
     assert started(docker, image, "sh", "-c", command) == "/opt/venv /opt/venv/share\ndone\n"
 

@@ -135,6 +135,11 @@ def test_the_pip_part_comes_on_top(project, pip, expected):
     ]
 
 
+def test_a_pip_part_alone_brings_pip_and_python(project):
+    with_environment(project, "dependencies: [{pip: [plots]}]")
+    assert locked_conda(project) == ["pip-24.0-0", "python-3.12.3-cpython"]
+
+
 def test_a_framework_in_the_pip_part_is_fitted_as_usual(project):
     with_environment(project, "dependencies: [python=3.11, {pip: [torch==2.11.0]}]")
     assert project.versions()["torch"] == "2.11.0"
