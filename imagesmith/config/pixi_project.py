@@ -11,6 +11,7 @@ from imagesmith.config.pixi_lock import read_pixi_lock
 from imagesmith.config.pixi_manifest import PixiManifest, has_pixi_tables
 from imagesmith.config.requirements_file import RequirementsReader
 from imagesmith.config.toml_file import TomlFile, read_toml
+from imagesmith.frameworks.registry import recipes
 from imagesmith.model.errors import InputError
 
 # Returns what a pyproject.toml's standard tables ask for, with these extras and groups.
@@ -58,8 +59,14 @@ def read_pixi(
     if unmet := pylock.unmet(binding, locked, machine):
         message = f"{lock} is out of date: it does not satisfy {some(unmet)}."
         raise InputError(message, "Run `pixi lock`.")
-    named = tuple(text for text in binding if "@" not in text)
+    named = tuple(text for text in binding if "@" not in text and not _may_be_for_cpu(text))
     return packages + replace(locked, requirements=named)
+
+
+def _may_be_for_cpu(requirement: str) -> bool:
+    """Returns True for a framework such as jax, which would get CUDA added if it were asked for."""
+    name = name_in(requirement)
+    return any(r.gpu_is_optional and r.is_package(name) for r in recipes().values())
 
 
 def _standard_tables(manifest: PixiManifest, read_pyproject: ReadPyproject) -> Packages:
