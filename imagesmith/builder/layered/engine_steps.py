@@ -15,7 +15,7 @@ from imagesmith.builder.context import Context
 from imagesmith.builder.dockerfile import changes_text, dockerfile
 from imagesmith.builder.layered.files import Files, folders_above
 from imagesmith.builder.layered.layer import layer_of
-from imagesmith.builder.steps import BuildPlan, Stage, Step
+from imagesmith.builder.steps import BuildPlan, Copy, Run, Stage, Step
 from imagesmith.engine.interface import BuildJob, Engine
 from imagesmith.engine.secrets import build_secrets, with_users_secrets
 from imagesmith.oci import pieces, tar_writer
@@ -56,19 +56,25 @@ class EngineSteps:
 
         The layer is cached, so the same steps with the same inputs do not run again.
         """
+        first_step = steps[0]
+        copy = first_step if isinstance(first_step, Copy) else None
         stages = [*start.stages, Stage("after", "before", steps)]
+        if copy:
+            stages = [*start.stages, *_stages_that_export(copy)]
         text = dockerfile(replace(self.plan, stages=stages, description=layer_name))
         context = _context_used_by(text, self.context)
         export_script = paths.bundled("dockerfiles") / _EXPORT_SCRIPT
         context.written[_EXPORT_SCRIPT] = export_script.read_bytes()
         key = pieces.key_of("steps", start.image_key, text, context.fingerprint([]))
-        context.written["Dockerfile"] = f"{text}\n{changes_text(key)}".encode()
+        if not copy:
+            text += f"\n{changes_text(key)}"
+        context.written["Dockerfile"] = text.encode()
 
         def build_and_write(tar: TarWriter) -> None:
             start.load_image()
             with scratch.scratch_dir() as folder:
                 exported = self._build(context, Path(folder))
-                _write_changes(exported, start.get_files(), tar)
+                _write_changes(exported, start.get_files(), tar, copy.target if copy else None)
 
         piece, _ = pieces.piece_for(key, build_and_write, tar_writer.fast)
         if not piece.size:
@@ -85,6 +91,20 @@ class EngineSteps:
             job = BuildJob(folder, None, secrets, offline, platform=platform, output=output)
             self.engine.build(with_users_secrets(job, private_folder, self.secrets), self.log)
         return output
+
+
+def _stages_that_export(copy: Copy) -> list[Stage]:
+    """Returns final stages that export the folder which a step copies from a side stage.
+
+    This is much quicker than comparing two stages, for which BuildKit hashes all their files.
+    """
+    (folder,) = copy.sources
+    tar = f"tar --create --file changed.tar --directory {folder} --numeric-owner --format=posix ."
+    export = Run(f"mkdir /.changes && cd /.changes && touch removed && {tar} # for {copy.target}")
+    return [
+        Stage("changes", str(copy.stage), [export]),
+        Stage(None, "scratch", [Copy(["/.changes/"], "/", stage="changes")]),
+    ]
 
 
 def _context_used_by(dockerfile_text: str, context: Context) -> Context:
@@ -109,15 +129,18 @@ def _context_used_by(dockerfile_text: str, context: Context) -> Context:
     )
 
 
-def _write_changes(exported: Path, files_before: Files, tar: TarWriter) -> None:
+def _write_changes(exported: Path, files_before: Files, tar: TarWriter, target: str | None) -> None:
     """Writes as a layer the changes that the `export-changes` script left in a folder.
 
     The layer also gets the parent folders of the changes, and a whiteout for each removed path.
+    With a `target`, the changes are the contents of a folder that is to be copied there.
     """
     removed_names = (exported / "removed").read_bytes().split(b"\0")[:-1]
     removed = {os.fsdecode(name) for name in removed_names}
     with tarfile.open(exported / "changed.tar", "r:") as archive:
         members = {posixpath.normpath(member.name): member for member in archive}
+        if target:
+            members = _copied_to(target, members, files_before)
         non_folders = {path for path, member in members.items() if not member.isdir()}
         whiteouts = _whiteouts_for(removed, non_folders)
 
@@ -136,6 +159,28 @@ def _write_changes(exported: Path, files_before: Files, tar: TarWriter) -> None:
                 tar.add(_reproducible_entry(path, member), chunks)
             elif path in non_folders:
                 tar.add(_reproducible_entry(path, member))
+
+
+def _copied_to(
+    target: str, members: Mapping[str, tarfile.TarInfo], files: Files
+) -> dict[str, tarfile.TarInfo]:
+    """Returns a folder's entries by their paths in the image, once they are copied to `target`.
+
+    As with COPY, a link to a folder is followed. A folder that the image has is left as it is.
+    """
+
+    def path_in_image(name: str) -> str:
+        folder, base_name = posixpath.split(posixpath.normpath(f"{target}/{name}"))
+        return posixpath.join(files.resolve(folder), base_name)
+
+    copied = {}
+    for name, member in members.items():
+        if member.isdir() and files.is_folder(f"{target}/{name}"):
+            continue
+        if member.islnk():
+            member.linkname = path_in_image(member.linkname)
+        copied[path_in_image(name)] = member
+    return copied
 
 
 def _whiteouts_for(removed: Collection[str], non_folders: Collection[str]) -> list[str]:
