@@ -11,6 +11,7 @@ from imagesmith.builder.steps import (
     Expose,
     InstallModel,
     PreferInstalled,
+    Remove,
     Run,
     SetCommand,
     SetEntrypoint,
@@ -73,8 +74,7 @@ def _command_steps(application: Application, key: str) -> list[Step]:
 def remove_metadata(package: str, version: str) -> Step:
     """Returns a step that deletes the .dist-info folder of one release of an installed package."""
     folder = f"{package.replace('-', '?')}-{version}.dist-info"  # backends spell names differently
-    find = ["find", f"{SITE_PACKAGES}/", "-maxdepth", "1", "-iname", folder]
-    return Run([*find, "-exec", "rm", "-r", "{}", "+"])
+    return Remove(SITE_PACKAGES, folder)
 
 
 def start_steps(application: Application, user: str | None) -> list[Step]:

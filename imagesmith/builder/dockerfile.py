@@ -116,6 +116,9 @@ def _step_text(step: steps.Step, offline: bool) -> str:
             return _build_package_text(step)
         case steps.PreferInstalled(folder):
             return _run_shell_script("prefer-installed", [folder])
+        case steps.Remove(parent, pattern):
+            find = shlex.join(["find", f"{parent}/", "-maxdepth", "1", "-iname", pattern])
+            return f"RUN {find} -exec rm -r {{}} +"
         case steps.AddUser(user, user_folder):
             return _run_shell_script("add-user", [user, user_folder] if user_folder else [user])
         case steps.Run():

@@ -307,8 +307,7 @@ class _StagePlanner:
             removals.append(remove_metadata(package.name, first_version))
             steps += self._build_tool_steps(package.name)
             steps.append(self._local_package_step(package.name, version, {"ONLY_CHANGES": "1"}))
-        application = self.cell.extras.application
-        return _SourceBuild("version", steps, start_steps(application, self._user()), removals)
+        return _SourceBuild("version", steps, self._last_steps(), removals)
 
     def _versions_of(self, package: LocalPackage) -> tuple[str, str]:
         """Returns the version that a local package is first built with, and its final version."""
@@ -453,15 +452,17 @@ class _StagePlanner:
         return self.cell.extras.application.user or self.base.user or None
 
     def _code_steps(self) -> list[Step]:
-        """Returns the steps that add the user's code, and then the labels."""
-        application = self.cell.extras.application
+        """Returns the steps that add the user's code, and run their commands."""
         is_compiled = any(kind != "python" for kind in self.pins.folders.values())
+        return code_steps(self.cell.extras.application, self._user(), is_compiled)
+
+    def _last_steps(self) -> list[Step]:
+        """Returns the image's last steps: its labels, and how a container starts."""
         labels = image_labels(self.cell, self.pins, self.matrix.name)
         if self.base.digest and "@" not in self.base.name:
             labels[BASE_DIGEST_LABEL] = self.base.digest
-        steps = code_steps(application, self._user(), is_compiled)
-        steps.append(SetLabels(labels, with_base_name=True))
-        return steps
+        start = start_steps(self.cell.extras.application, self._user())
+        return [SetLabels(labels, with_base_name=True), *start]
 
     def _stage_on_base(self, name: str, steps: list[Step], comment: str = "") -> Stage:
         """Returns a stage that starts from the base image, and runs its steps as root."""

@@ -146,6 +146,14 @@ class PreferInstalled:
 
 
 @dataclass(frozen=True)
+class Remove:
+    """Deletes the files and folders in `folder` whose names match a glob, in any case."""
+
+    folder: str
+    pattern: str
+
+
+@dataclass(frozen=True)
 class AddUser:
     """Adds a user and a group to the image, unless it has them."""
 
@@ -268,6 +276,7 @@ Step = (
     | SetCommand
     | BuildPackage
     | PreferInstalled
+    | Remove
     | AddUser
     | Run
     | SetEntrypoint

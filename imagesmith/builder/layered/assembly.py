@@ -206,6 +206,8 @@ class Assembly:
             self._changes.write("/opt/locks/conda.sha256", checksums)
         elif isinstance(step, steps.InstallEnvironment) or route.needs_engine(step):
             self._run_in_engine([step])
+        elif isinstance(step, steps.Remove):
+            self._changes.remove(step.folder, step.pattern)
         elif isinstance(step, steps.AddUser):
             host_steps.add_user(self._changes, step.user, step.folder)
         elif isinstance(step, steps.Copy) and step.stage:

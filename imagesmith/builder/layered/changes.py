@@ -55,6 +55,16 @@ class Changes:
         real_path = self._prepare_path(path, owner)
         self._record(entry(real_path, tarfile.SYMTYPE, 0o777, owner, target), b"")
 
+    def remove(self, folder: str, pattern: str) -> None:
+        """Deletes what the earlier layers have in a folder, under names that match in any case."""
+        for name in self.files.names_in(folder):
+            if fnmatch.fnmatchcase(name.lower(), pattern.lower()):
+                self.make_folder(folder)
+                path = posixpath.join(self.files.resolve(folder), WHITEOUT + name)
+                whiteout = entry(path, tarfile.REGTYPE, 0)
+                self._entries[path] = whiteout, b""
+                self.files.apply({path: node_of(whiteout)})
+
     def copy(self, context: Context, pattern: str, target: str, owner: Owner) -> None:
         """Copies from the build context into the image, as COPY does with one source.
 

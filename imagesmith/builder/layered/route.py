@@ -39,7 +39,9 @@ def needs_engine(step: Step) -> bool:
     """Returns True if the step must run in a container, so the layer builder cannot do it."""
     if isinstance(step, steps.Copy):
         return step.stage is not None and step.stage not in CONDA_ROLES
-    if isinstance(step, Setting | steps.AddUser | steps.InstallModel | steps.InstallEnvironment):
+    if isinstance(step, Setting | steps.AddUser | steps.Remove):
+        return False
+    if isinstance(step, steps.InstallModel | steps.InstallEnvironment):
         return False
     return not installs_only_wheels(step)
 
