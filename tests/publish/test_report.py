@@ -44,14 +44,17 @@ def test_the_copied_command_is_that_of_run_and_starts_the_image(world, monkeypat
     assert code == 0 and "the driver/own:/imagesmith-driver" in output and "2.0G" in output
 
 
-def test_a_reader_of_the_registry_gets_the_reference_of_pick(world):
+def test_a_reader_of_the_registry_gets_the_reference_of_pick_and_the_tags(world):
     world.image("torch")
-    (published,) = world.publish().json["published"]
+    (published,) = world.publish("--tag", "1.4.0-sm{arch}").json["published"]
     flags = ("--from", world.repository, "--out", world.folder / "out")
     assert world.elsewhere("report", *flags).code == 0
     (command,) = commands_in(world.folder / "out/index.html", "any-host")
     picked = world.elsewhere("pick", "--gpu", "H100", "--from", world.repository).json
     assert command.split()[-1] == picked["reference"] == published["reference"]
+    assert world.run("report", "--out", world.folder / "here").code == 0
+    for folder in ("out", "here"):
+        assert '"1.4.0-sm90"]' in (world.folder / folder / "index.html").read_text()  # in the grid
 
 
 def test_a_matrix_may_be_known_from_the_registry_alone(world):
