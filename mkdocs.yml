@@ -33,6 +33,7 @@ nav:
       - The matrix: reference/matrix.md
       - All keys of a matrix: reference/matrix-keys.md
       - Projects and Dockerfiles: reference/projects.md
+      - conda and pixi: reference/conda.md
       - Extensions and checks of your own: reference/own-stack.md
       - Frameworks: reference/frameworks.md
       - Libraries: reference/libraries.md
