@@ -49,6 +49,7 @@ from imagesmith.config.extras import Extension
 from imagesmith.config.matrix import Matrix
 from imagesmith.config.packages import LocalPackage
 from imagesmith.config.project_version import NO_VERSION
+from imagesmith.frameworks.registry import recipes
 from imagesmith.frameworks.torch import source_build
 from imagesmith.model.arch import dotted
 from imagesmith.model.labels import BASE_DIGEST_LABEL, CHECKS_FOLDER
@@ -427,7 +428,8 @@ class _StagePlanner:
         steps += _framework_scripts(cell, "warm")
         if cell.extras.extensions and not self._host_mounts_cuda():
             modules = []
-            for recipe, _ in cell.recipes:
+            for framework in cell.axes.frameworks:  # conda's too, which have no build
+                recipe = recipes()[framework]
                 if recipe.imports_without_driver:
                     modules.append(recipe.plugin.module)
             extension_names = [extension.name for extension in cell.extras.extensions]

@@ -135,6 +135,29 @@ def test_the_pip_part_comes_on_top(project, pip, expected):
     ]
 
 
+@pytest.mark.parametrize(
+    ("pip", "cell"),
+    [
+        ("torch", "torch2.9.1-cuda12.9-py3.12-sm80"),
+        ("timm", "torch2.11.0-cuda13.0-cudnn9-py3.12-sm80"),
+    ],
+)
+def test_pip_replaces_condas_torch_only_if_it_must(project, pip, cell):
+    with_environment(project, f"dependencies: ['pytorch=*=cuda12', {{pip: [{pip}]}}]")
+    assert ("torch" in project.versions()) == (pip == "timm")
+    assert [locked.id for locked in project.lock(locked=True).cells] == [cell]
+
+
+def test_checks_for_condas_framework_go_into_the_image(project, tmp_path):
+    check = "import torch\ndef check_sum(gpu): gpu.expect(1, 1)"
+    files = {"environment.yml": "dependencies: [pytorch]", "sums.py": check}
+    project.write("project: .\nchecks: sums.py", files)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("imagesmith.builder.render.add_environment", lambda *_: None)
+        (cell,) = api.render(project.matrix, arch=80, out=tmp_path / "out").cells
+    assert (cell.folder / "checks/sums.py").read_text() == check
+
+
 def test_a_pip_part_alone_brings_pip_and_python(project):
     with_environment(project, "dependencies: [{pip: [plots]}]")
     assert locked_conda(project) == ["pip-24.0-0", "python-3.12.3-cpython"]

@@ -55,7 +55,7 @@ class CondaCells:
             if blockers:
                 return Excluded(replace(wanted, cuda=cuda_of(locked)), tuple(blockers))
             pip_planner = self._pip_planner(planner, request, key, locked)
-            cell = plan_pip_part(pip_planner, _left_to_pip(wanted, locked, pip_planner))
+            cell = _plan_beside(locked, pip_planner, wanted, plan_pip_part)
             if isinstance(cell, Excluded):
                 return cell
             locked = _with_distributions(locked, cell)
@@ -79,7 +79,9 @@ class CondaCells:
             python=_python_of(locked),
             chosen=_chosen(request, locked),
         )
-        return _with_environment(cell, environment, findings)
+        cell = _with_environment(cell, environment, findings)
+        checks = planner.extras.for_image(cell.axes.frameworks, False)[0].checks
+        return replace(cell, extras=replace(cell.extras, checks=checks))
 
     def _pip_planner(
         self, planner: Planner, request: CondaRequest, key: str, locked: ProjectEnvironment
@@ -102,7 +104,6 @@ class CondaCells:
         packages = planner.extras.packages + Packages(installed=installed)
         base = planner.base
         if python := _python_of(locked):
-            # The project's own bounds are left to uv, which knows the exact version.
             packages = replace(packages, python=(f"=={series(python.version)}.*",))
             base = replace(base, pythons={series(python.version): python})
         if has_nvcc(locked):  # it comes with a GCC that it accepts
@@ -110,7 +111,11 @@ class CondaCells:
         in_conda = dict(_frameworks_in(locked))
         frameworks = {n: v for n, v in planner.matrix.frameworks.items() if n not in in_conda}
         matrix = planner.matrix.model_copy(update={"frameworks": frameworks})
-        extras = replace(planner.extras, packages=packages)
+        extensions = []
+        for extension in planner.extras.extensions:
+            is_for_conda = not in_conda.keys().isdisjoint(extension.frameworks)
+            extensions.append(replace(extension, frameworks=()) if is_for_conda else extension)
+        extras = replace(planner.extras, packages=packages, extensions=tuple(extensions))
         pip_planner = Planner(matrix, base, planner.offer.wheels, planner.host, extras)
         self._planners[key, planner.base.name] = pip_planner
         return pip_planner
@@ -129,19 +134,25 @@ def _python_of(locked: ProjectEnvironment) -> BasePython | None:
     return BasePython(_PYTHON, ".".join(map(str, numbers(version)[:3])), True, False)
 
 
-def _left_to_pip(wanted: Axes, locked: ProjectEnvironment, planner: Planner) -> Axes:
-    """Returns the wanted axes without the frameworks that the environment has.
+def _plan_beside(
+    locked: ProjectEnvironment, planner: Planner, wanted: Axes, plan_pip_part: PlanPipPart
+) -> Cell | Excluded:
+    """Plans the pip part, which need not bring the frameworks that the environment has.
 
-    An extension of conda's torch must be compiled with the CUDA of that torch.
+    An extension of conda's torch must be compiled with the CUDA of that torch. So that CUDA is
+    tried first, unless the pip part has a framework of its own.
     """
     in_conda = dict(_frameworks_in(locked))
     releases = tuple(release for release in wanted.releases if release[0] not in in_conda)
-    left = replace(wanted, releases=releases)
-    stated = planner.stated.needs(left)
+    wanted = replace(wanted, releases=releases)
+    stated = planner.stated.needs(wanted)
     pip_names_frameworks = isinstance(stated, Finding) or stated.releases
-    if "torch" in dict(frameworks_of(locked, for_gpu=True)) and not pip_names_frameworks:
-        return replace(left, cuda=cuda_of(locked) or left.cuda)
-    return left
+    has_torch = "torch" in dict(frameworks_of(locked, for_gpu=True))
+    if has_torch and cuda_of(locked) and not pip_names_frameworks:
+        cell = plan_pip_part(planner, replace(wanted, cuda=cuda_of(locked)))
+        if isinstance(cell, Cell) and not (cell.builds or cell.unresolved):
+            return cell
+    return plan_pip_part(planner, wanted)
 
 
 def _with_distributions(locked: ProjectEnvironment, cell: Cell) -> ProjectEnvironment:
