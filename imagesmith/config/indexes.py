@@ -127,7 +127,7 @@ def _with_the_build_for_torch(packages: Packages, folders: list[TorchFolder]) ->
 def with_torch_build(packages: Packages, machine: str) -> Packages:
     """Chooses the build that a pin such as torch==2.4.1+cu121 names, whatever the index says."""
     builds: dict[str, str] = {}
-    for text in (*packages.locked, *packages.requirements, *packages.constraints):
+    for text in packages.locked + packages.requirements + packages.constraints:
         if not re.search(r"(\+|%2B)c", text):
             continue
         pin = Requirement(text)

@@ -48,7 +48,7 @@ _ABOUT_COMPILED_FILES = """
     python-platform python-version universal
 """
 _WITHOUT_EFFECT = f"{_ONLY_LIMITS} {_ALWAYS_SO} {_ABOUT_THE_HOST} {_ABOUT_COMPILED_FILES}"
-_KNOWN = {*LEFT_TO_UV, *_FOLLOWED.split(), *_WITHOUT_EFFECT.split()}
+_KNOWN = set(LEFT_TO_UV) | set(f"{_FOLLOWED} {_WITHOUT_EFFECT}".split())
 
 
 def check_keys(file: TomlFile, settings: Any, keys_of_pip: Collection[str]) -> Packages:

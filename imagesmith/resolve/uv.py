@@ -255,7 +255,7 @@ def _overridden_and_tied(
         return {}
     names = set(map(name_in, overrides))
     ours = [text for text in requirements if text not in files.requirements]
-    wanted = [*overrides, *(text for text in ours if name_in(text) in names)]
+    wanted = overrides + [text for text in ours if name_in(text) in names]
     alone = replace(target, dependencies=False, files=replace(files, overrides=()))
     return {package.name: package for package in _resolve(wanted, alone, network, constraints)}
 
