@@ -87,7 +87,7 @@ class LibraryRules:
 
 def published_release(package: Resolved) -> LibraryRelease | None:
     """Returns the facts about a library's wheel on PyPI. They say nothing of any other build."""
-    if package.origin or package.is_source or "+" in package.version:
+    if package.is_custom or package.is_source or "+" in package.version:
         return None
     return library_facts(package.name).release(package.version)
 
@@ -101,7 +101,7 @@ def library_cudas(packages: Resolution) -> list[int]:
 def is_built_with_torch(package: Resolved) -> bool:
     """Returns True if the wheel is compiled for PyPI's build of the torch that it asks for."""
     is_compiled = any(not file.name.endswith("-any.whl") for file in package.files.values())
-    is_published = not (package.origin or package.torch_index or package.is_source)
+    is_published = not (package.is_custom or package.torch_index or package.is_source)
     return bool(library_facts(package.name).built_with_torch) and is_compiled and is_published
 
 

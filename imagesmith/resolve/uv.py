@@ -84,6 +84,12 @@ class Resolved:
     subdirectory: str | None = None
     is_folder: bool = False
     stub: str | None = None  # the SHA-256 of the archive that led to this wheel
+    is_delisted: bool = False  # the main index had it once, and another tool's lock has its address
+
+    @property
+    def is_custom(self) -> bool:
+        """Returns True if the files may be another build than the one that PyPI has published."""
+        return bool(self.origin) and not self.is_delisted
 
     @property
     def is_source(self) -> bool:
@@ -127,8 +133,9 @@ def resolve(
         ties = () if target.dependencies else ties_for_delisted(target.files, network)
         if not ties:
             raise
+        names = {tie.packages[0] for tie in ties} - _tied_names(target)
         target = replace(target, files=Packages(indexes=ties) + target.files)
-        packages = ask(target)
+        packages = [replace(package, is_delisted=package.name in names) for package in ask(target)]
     if target.files.prefers_wheels and target.dependencies:
         for name in [package.name for package in packages if target.left_as_source(package)]:
             with suppress(UnsatisfiableError):
@@ -212,9 +219,7 @@ def _resolve(
     requirements: Sequence[str], target: Target, network: Network, constraints: Sequence[str]
 ) -> list[Resolved]:
     """Runs uv, and finds out which packages come from an index that a build does not use."""
-    tied = set(target.torch_family)
-    for index in target.files.indexes:
-        tied.update(index.packages)
+    tied = _tied_names(target)
     overridden = _overridden_and_tied(tied, requirements, target, network, constraints)
     target = _with_overrides_by_address(overridden, target, network)
     run = UvRun(requirements, constraints, target, network)
@@ -235,6 +240,14 @@ def _resolve(
             overridden.get(name) or _read_entry(entry, name in elsewhere, target, network)
         )
     return packages
+
+
+def _tied_names(target: Target) -> set[str]:
+    """Names the packages that come only from an index of their own."""
+    names = set(target.torch_family)
+    for index in target.files.indexes:
+        names.update(index.packages)
+    return names
 
 
 def _overridden_and_tied(

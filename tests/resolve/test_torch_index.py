@@ -80,6 +80,7 @@ def named(**folders):
     return text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

@@ -6,6 +6,11 @@ import shlex
 import pytest
 
 from imagesmith import api
+from imagesmith._util.network import Network
+from imagesmith.config.packages import LockedAddress, Packages
+from imagesmith.resolve.fetch import file_sha256
+from imagesmith.resolve.libraries import library_cudas
+from imagesmith.resolve.uv import Target, resolve
 from tests import wheels
 from tests.resolve.judges import installed_by, locked, restore_uv_lock
 from tests.wheels import pure_source, write_files
@@ -183,3 +188,15 @@ def test_a_lock_from_before_a_file_was_read_is_built_as_it_is(project, uv):
     assert locked(project) == locked(project, locked=True) == before | {"right": "1.0"}
     write_files(project.folder, {"requirements.txt": "left<2"})
     assert project.refusal(locked=True).code == "lock-outdated"
+
+
+def test_a_delisted_gpu_wheel_is_still_known_as_pypis(index, own_record):
+    wheel = wheels.wheel(index.files, "onnxruntime-gpu", "1.20.1")
+    address = f"https://{index.host}/files/{wheel.name}"
+    files = Packages(
+        hashes=((wheel.name, file_sha256(wheel)),),
+        locked_addresses=(LockedAddress("onnxruntime-gpu", "1.20.1", wheel.name, address),),
+    )
+    target = Target("3.12", "2.36", dependencies=False, files=files)
+    (package,) = resolve(["onnxruntime-gpu==1.20.1"], target, Network.from_host())
+    assert library_cudas({package.name: package}) == [12]
