@@ -5,6 +5,7 @@ from collections.abc import Callable
 from imagesmith.engine.interface import Engine
 from imagesmith.engine.upload import upload, upload_tag
 from imagesmith.model.progress import Progress
+from imagesmith.oci import config_digests
 from imagesmith.oci.image import Image
 from imagesmith.oci.registry import Registry, well_formed
 from imagesmith.oci.stored_image import Layer, stored_image
@@ -56,6 +57,7 @@ class Pusher:
             if stored := stored_image(image.id):  # the layer builder made it
                 self._uploads.push(stored, self._tag_of(cell, stored.config_digest))
                 manifest = stored.manifest
+                config_digests.remember(manifest.digest, image.platform, stored.config_digest)
             else:
                 engine = self._connect()
                 digest = engine.config_digest(image)

@@ -17,7 +17,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import parse_repository_tag
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
-from imagesmith._util import conda, disk_cache, scratch
+from imagesmith._util import conda, scratch
 from imagesmith._util.network import Network
 from imagesmith.engine.build_process import BuildError, run_builder
 from imagesmith.engine.interface import (
@@ -32,6 +32,7 @@ from imagesmith.engine.interface import (
 from imagesmith.engine.sandbox_rules import docker_api_config
 from imagesmith.model.errors import StoppedError
 from imagesmith.model.progress import Progress
+from imagesmith.oci import config_digests
 from imagesmith.oci.archive import ReadSaved, saved_config_digest, write_image
 from imagesmith.oci.image import Image
 
@@ -112,12 +113,11 @@ class Docker(Engine):
         """Returns the digest of the image's config. The containerd store must save it once."""
         if not self._uses_containerd:
             return image.id
-        key = _config_digest_cache_key(image.id, image.platform)
-        if cached := disk_cache.load(key):
-            return cached.decode()
+        if known := config_digests.recall(image.id, image.platform):
+            return known
         with closing(self.save(image.id)) as chunks:
             digest = read_saved(chunks)
-        disk_cache.store(key, digest.encode())
+        config_digests.remember(image.id, image.platform, digest)
         return digest
 
     def image_ids(self) -> set[str]:
@@ -184,8 +184,8 @@ class Docker(Engine):
             _read_events(self._api.load_image(chunks(), quiet=True))  # type: ignore[no-untyped-call]
         stored = delivery.image
         if self._uses_containerd:
-            key = _config_digest_cache_key(stored.manifest.digest, stored.image.platform)
-            disk_cache.store(key, stored.config_digest.encode())
+            platform = stored.image.platform
+            config_digests.remember(stored.manifest.digest, platform, stored.config_digest)
 
     def prepare_to_build(self) -> None:
         """Finds a client that can use BuildKit, and downloads buildx if there is none."""
@@ -240,7 +240,7 @@ class Docker(Engine):
         image_id = str(metadata["containerimage.digest"])
         digest = metadata.get("containerimage.config.digest")
         if digest and (image := self.image(image_id)):
-            disk_cache.store(_config_digest_cache_key(image.id, image.platform), digest.encode())
+            config_digests.remember(image.id, image.platform, digest)
         return image_id
 
     def export_cache(self, image: Image, cache: Cache, log: Callable[[str], None]) -> None:
@@ -333,14 +333,6 @@ class Docker(Engine):
     def _remove(self, container: str) -> None:
         with _engine_call("remove a container"), suppress(NotFound):
             self._api.remove_container(container, v=True, force=True)
-
-
-def _config_digest_cache_key(image_id: str, platform: str) -> str:
-    """Returns the key under which the cache has an image's config digest.
-
-    An id is a hash, so the digest never changes. The id of an index has a digest for each platform.
-    """
-    return f"configs/{image_id[7:]}-{platform.replace('/', '-')}"
 
 
 def _cache_records_to_prune(records: list[Any], is_ours: Callable[[str], bool]) -> set[str]:

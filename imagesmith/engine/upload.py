@@ -6,6 +6,7 @@ from contextlib import closing
 from imagesmith.engine.interface import Engine
 from imagesmith.engine.registry_access import access_to
 from imagesmith.model.errors import HostError
+from imagesmith.oci import config_digests
 from imagesmith.oci.image import Image
 from imagesmith.oci.manifest import MAX_NESTING, images_among, platform_of
 from imagesmith.oci.registry import Manifest, Registry
@@ -70,4 +71,5 @@ def upload(
             "Use a registry that stores OCI and Docker images unchanged.",
             "wrong-digest",
         )
+    config_digests.remember(manifest.digest, image.platform, config_digest)  # for when it is pulled
     return manifest

@@ -11,7 +11,7 @@ from imagesmith import api
 from imagesmith._util.network import Network
 from imagesmith.engine import contexts
 from imagesmith.engine.docker import Docker
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.interface import Access, BuildJob
 from imagesmith.gpu.discovery import Host
 from imagesmith.model.errors import HostError
 from imagesmith.model.progress import Progress
@@ -21,6 +21,7 @@ from imagesmith.pick.gpu_flags import gpu_flags
 from tests.builder.test_build import TORCH, build
 from tests.cli_runner import codes, imagesmith
 from tests.engines import PYTHON_BASE, docker_with_base, private_daemon, run_in
+from tests.registries import BASIC, LOGIN
 from tests.watcher.stand_ins import GPU
 
 pytestmark = pytest.mark.engine
@@ -129,3 +130,23 @@ def test_layers_are_loaded_and_only_the_new_ones_sent(
     image = engine.image(ran.result["image"])
     stored = stored_image(engine.config_digest(image))
     assert saved_config_digest(engine.save(image.id)) == stored.config_digest
+
+
+def test_a_pulled_image_of_ours_is_certified_without_being_saved(
+    use, registry, index, matrix, monkeypatch
+):
+    engine = use("containerd")
+    access = Access(registry.host, *LOGIN)
+    logins = matrix(json.dumps({"auths": {registry.host: {"auth": BASIC}}}), "config.json")
+    monkeypatch.setenv("DOCKER_CONFIG", str(logins.parent))
+    base = f"{registry.host}/stores/base:1"
+    engine.push(engine.image(PYTHON_BASE), base, access, print)
+    path = matrix(TORCH.replace(PYTHON_BASE, base) + "python: 3.11")
+    flags = ["--arch=80", "--no-certify", "--json", f"--push={registry.host}/stores/app"]
+    built = imagesmith("build", "--matrix", path, *flags).result
+    assert engine.image(built["pushed"]) is None
+
+    engine.pull(built["pushed"], access=access)
+    monkeypatch.setattr(Docker, "save", None)
+    (result,) = api.certify(built["pushed"]).results
+    assert (result.verdict, result.certificate.parent.name) == ("inspected", built["image_id"][7:])
