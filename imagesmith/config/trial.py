@@ -14,7 +14,7 @@ from imagesmith.frameworks.registry import aliases, recipes
 from imagesmith.model.packages import package_name
 
 AXES = ("cuda", "python")
-_COMES_WITH_A_BUILD = re.compile(
+COMES_WITH_A_BUILD = re.compile(
     r"nvidia-.*|cuda-(toolkit|bindings)|(pytorch-)?triton|jax(lib|-cuda.*)"
 )
 
@@ -114,7 +114,7 @@ class Trial:
         framework = _framework_behind(self.name)
         if framework is None:
             return False
-        if _COMES_WITH_A_BUILD.fullmatch(package):
+        if COMES_WITH_A_BUILD.fullmatch(package):
             return True
         return _framework_behind(package) == framework
 

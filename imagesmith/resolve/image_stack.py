@@ -21,7 +21,7 @@ from imagesmith.resolve.cell import Cell, PinnedStack
 from imagesmith.resolve.libraries import wheel_of
 from imagesmith.resolve.lockfile import Package
 from imagesmith.resolve.requirements import Requirements, loosened, requirements_of
-from imagesmith.resolve.session import Session, index_pins, pins_of
+from imagesmith.resolve.session import Session, index_pins, meets, pins_of
 from imagesmith.resolve.stacks import StackRequest, as_package, read_source
 from imagesmith.resolve.uv import Resolution, Resolved, Target
 
@@ -96,6 +96,8 @@ class ImageStack:
         possible. Otherwise a package that we add, such as the newest NumPy, could push one of the
         user's packages back by years.
         """
+        if self.session.is_trial and user and self._adds_only_libraries(user):
+            return [], user.packages  # NVIDIA's libraries give way, so they cause no conflict
         target = self.session.preferring(self._target, earlier)
         user = user or self._resolve_user_packages(target)
         if user and self._is_complete(user):
@@ -202,6 +204,17 @@ class ImageStack:
             if not requirement.specifier.contains(package.version, prereleases=True):
                 return False
         return True
+
+    def _adds_only_libraries(self, user: UserPackages) -> bool:
+        """Returns True if the user's packages hold the cell's frameworks, and meet all limits."""
+        if self._target.torch_index != user.target.torch_index:
+            return False
+        for recipe, _ in self.cell.recipes:
+            if not any(map(recipe.is_package, user.packages)):
+                return False
+        return all(
+            meets(user.packages, limit) for limit in (*self._limits, *self.cell.needs.limits)
+        )
 
     def _resolve_with_additions(self, target: Target) -> tuple[list[str], Resolution]:
         """Resolves the user's requirements with ours, and returns ours too as they were used.

@@ -75,7 +75,7 @@ class SearchRecord:
         """Finds the newest release that each requirement allows, whatever the others need."""
         files = self.target.files
         requirements = [text for text in files.requirements if not Requirement(text).url]
-        if files.locked or all(map(_is_exact, requirements)):
+        if files.locked or all(map(is_exact, requirements)):
             return {}
         alone = replace(self.target, dependencies=False, preferred=())
         try:
@@ -122,7 +122,7 @@ def _public(version: str) -> Version:
     return Version(Version(version).public)
 
 
-def _is_exact(requirement: str) -> bool:
+def is_exact(requirement: str) -> bool:
     """Returns True if the requirement allows only one release."""
     for clause in Requirement(requirement).specifier:
         if clause.operator in ("==", "===") and "*" not in clause.version:

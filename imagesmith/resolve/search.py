@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cache
 
 from imagesmith.config.indexes import torch_build
-from imagesmith.config.packages import Packages
+from imagesmith.config.packages import Packages, name_in
 from imagesmith.frameworks.recipe import Recipe, WheelFacts
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.cell import Axes
@@ -39,7 +39,7 @@ from imagesmith.resolve.image_stack import (
 )
 from imagesmith.resolve.libraries import WITHOUT, LibraryRules, Violation, published_release
 from imagesmith.resolve.needs import Needs
-from imagesmith.resolve.passed_over import SearchRecord
+from imagesmith.resolve.passed_over import SearchRecord, is_exact
 from imagesmith.resolve.session import Session, index_pins
 from imagesmith.resolve.source_package import SourcePackage
 from imagesmith.resolve.uv import Resolution, Target
@@ -377,6 +377,9 @@ class Search:
 
     def _limit_user_packages(self, name: str, limit: str) -> bool:
         """Resolves the user's packages under one more limit. False if that gives nothing usable."""
+        pins = [text for text in self._files.requirements if ";" not in text and is_exact(text)]
+        if name in map(name_in, pins) and not self._files.overrides:
+            return False
         limits = [limit]
         keep = [] if limit.endswith(WITHOUT) else [name]
         for limited in self._limited:

@@ -84,7 +84,7 @@ class Uv:
                 continue
             if old_target != target or not set(old_constraints) <= set(constraints):
                 continue
-            if all(_meets(answer, text) for text in set(constraints) - set(old_constraints)):
+            if all(meets(answer, text) for text in set(constraints) - set(old_constraints)):
                 return answer
         return None
 
@@ -106,7 +106,7 @@ class Uv:
         return {package.name: package for package in packages}
 
 
-def _meets(packages: Resolution, constraint: str) -> bool:
+def meets(packages: Resolution, constraint: str) -> bool:
     """Returns True if the packages surely keep within a constraint."""
     requirement = Requirement(constraint)
     package = packages.get(name_in(constraint))

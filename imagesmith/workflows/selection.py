@@ -230,8 +230,8 @@ class Selection:
         session.may_download = self.purpose not in ("plan", "compare")
         session.is_trial = self.purpose == "compare" and self.trial is not None
         session.refuses_unfit_code = not self.keeps_unfit_code
-        if self.purpose == "plan":
-            session.retries = 1  # a plan does without the index, so it should not wait long
+        if self.purpose == "plan" or session.is_trial:
+            session.retries = 1  # these do without an index that fails, so they should not wait
         return session
 
     def _resolver(self) -> Resolver:

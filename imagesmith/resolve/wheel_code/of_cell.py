@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from imagesmith.config.packages import name_in
+from imagesmith.config.trial import COMES_WITH_A_BUILD
 from imagesmith.frameworks.registry import framework_of_package
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import ImagesmithError
-from imagesmith.model.packages import component
 from imagesmith.model.versions import series
 from imagesmith.resolve.candidates.planner import Planner
 from imagesmith.resolve.cell import Cell, Excluded
@@ -57,7 +57,9 @@ def _packages_of_image(
     image = ImageStack(cell, planner.base, session)
     added, packages = image.resolve_packages(user, user.target.preferred)
     covered = {name for name in packages if framework_of_package(name)}
-    if cell.builds:
+    if cell.builds and session.is_trial:  # a guess by names saves a run of uv
+        covered |= _guess_at_frameworks(user, packages)
+    elif cell.builds:
         for_frameworks = [text for text in added if text not in cell.needs.libraries]
         covered |= image.names_brought_by(for_frameworks, list(packages.values()))
     installed = {}
@@ -68,12 +70,19 @@ def _packages_of_image(
 
 
 def _without_frameworks(user: UserPackages, axes: Axes) -> Resolution:
-    """Returns the user's packages, less any framework and the NVIDIA wheels that it may replace."""
+    """Returns the user's packages, less any framework and what comes with that."""
+    replaced = _guess_at_frameworks(user, user.packages) if axes.releases else set()
     packages = {}
     for name, package in user.packages.items():
-        if not (framework_of_package(name) or (axes.releases and component(name))):
+        if not (framework_of_package(name) or name in replaced):
             packages[name] = package
     return packages
+
+
+def _guess_at_frameworks(user: UserPackages, packages: Resolution) -> set[str]:
+    """Names the packages that usually come with a framework, unless the user asks for them."""
+    named = set(map(name_in, user.target.files.requirements))
+    return {name for name in packages if COMES_WITH_A_BUILD.fullmatch(name)} - named
 
 
 def _drivers_by_arch(axes: Axes, planner: Planner, driver: str | None) -> dict[int, str | None]:
