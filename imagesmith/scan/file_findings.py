@@ -14,8 +14,8 @@ from imagesmith.scan.names import is_nvidia
 from imagesmith.scan.roles import SkipReason
 
 _REMEDIES = {
-    "arch-not-built": "Use a release that has code for sm_{arch}, or rebuild it for that.",
-    "ptx-jit": "Use a release that has machine code for sm_{arch}, or rebuild it for that.",
+    "arch-not-built": "Use a release with code for sm_{arch}. If you compile it, add that arch.",
+    "ptx-jit": "Use a release with machine code for sm_{arch}. If you compile it, add that arch.",
     "runtime-ptx": f"{NO_ACTION}: it does so on every GPU.",
     "jit-waived": "Each new container compiles that code again.",
     "driver-too-old": "Upgrade the driver, or use a build from an older CUDA.",
