@@ -40,6 +40,27 @@ def losses(today: Plan, trial: Plan) -> dict[int, Sequence[Finding]]:
     return lost
 
 
+def new_doubts(today: Plan, trial: Plan) -> list[Finding]:
+    """Returns what is unconfirmed in the trial, apart from unread wheels that it leaves alone."""
+    unread_today: set[str] = set()
+    for doubt in _doubts(today):
+        unread_today.update(doubt.subject.split())
+    doubts = []
+    for doubt in _doubts(trial):
+        unread = set(doubt.subject.split())
+        if not (unread and unread <= unread_today):
+            doubts.append(doubt)
+    return doubts
+
+
+def _doubts(plan: Plan) -> list[Finding]:
+    """Lists the warnings that something in a plan is unconfirmed."""
+    doubts = []
+    for cell in plan.cells:
+        doubts += [warning for warning in cell.warnings if warning.code == "unknown"]
+    return doubts
+
+
 def served(plan: Plan) -> set[int]:
     """Returns the archs for which the plan has an image that is likely to work."""
     return {arch for (_, arch), reasons in _obstacles(plan).items() if not reasons}

@@ -22,9 +22,14 @@ class Violation:
     finding: Finding
     is_fatal: bool  # otherwise it is only a warning, where no other release will do
     limits: tuple[str, ...] = ()  # constraints that each lead to a better release, the best first
-    version: str = ""  # of the release, if the fault is in its GPU code
+    version: str = ""  # of the release whose wheel the scan has found at fault
     advice: str = ""  # which release to use, for a user whose files allow none of the limits
     doubt: Finding | None = None  # a release beyond the limit may be better still
+
+    @property
+    def is_in_code(self) -> bool:
+        """Returns True if the scan has found the violation in a wheel, and no table has."""
+        return bool(self.version)
 
     def is_worse_than(self, other: "Violation | None") -> bool:
         """Returns True if a release with the `other` violation, or with none, is better."""

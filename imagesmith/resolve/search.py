@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cache
 
 from imagesmith.config.indexes import torch_build
-from imagesmith.config.packages import Packages, name_in
+from imagesmith.config.packages import Packages
 from imagesmith.frameworks.recipe import Recipe, WheelFacts
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.cell import Axes
@@ -37,9 +37,10 @@ from imagesmith.resolve.image_stack import (
     UserPackages,
     pip_requirement,
 )
-from imagesmith.resolve.libraries import WITHOUT, LibraryRules, Violation, published_release
+from imagesmith.resolve.libraries import LibraryRules, Violation, published_release
+from imagesmith.resolve.limits import Limits, evades_limit, is_pinned
 from imagesmith.resolve.needs import Needs
-from imagesmith.resolve.passed_over import SearchRecord, is_exact
+from imagesmith.resolve.passed_over import SearchRecord
 from imagesmith.resolve.session import Session, index_pins
 from imagesmith.resolve.source_package import SourcePackage
 from imagesmith.resolve.uv import Resolution, Target
@@ -73,18 +74,16 @@ class Search:
         self._wheels = WheelReader(session, planner.offer, wanted.cuda, stated.torch_build)
         self._matrix_limits = self._limits_in_matrix()
         self._packages: Resolution = {}  # uv's latest answer
-        self._limited: list[Violation] = []  # the violations whose limits are in force
-        self._accepted: set[tuple[str, ...]] = set()  # the violations that no release mends
+        self._limits = Limits()
         self._plain: set[str] = set()  # frameworks that are installed like any other package
         self._warnings: list[Finding] = []
-        self._image_limits: list[str] = []  # the limits on packages that imagesmith adds
         self._folders: dict[str, SourcePackage] = {}
         self._code_rules: WheelRules | None = None  # for uv's latest answer
 
     @property
     def user_packages(self) -> UserPackages:
         """Returns uv's latest answer, from which the image's pins start."""
-        return UserPackages(self._packages, self._target, is_minimal=not self._limited)
+        return UserPackages(self._packages, self._target, is_minimal=not self._limits.packages)
 
     def run(self, folders: dict[str, SourcePackage]) -> Cell | Excluded:
         """Returns the cell with its needs, or why there is none. `folders` is the user's code."""
@@ -107,7 +106,7 @@ class Search:
                 return self._with_outage(self._refusal(violation))
         planned = self._cell_for(self._needs())
         if isinstance(planned, Excluded):
-            doubts = self._rules_of_code().unconfirmed() if not planned.axes.releases else []
+            doubts = self._rules_of_code().unconfirmed()
             return self._with_outage(replace(planned, reasons=(*planned.reasons, *doubts)))
         return self._finish(planned, first)
 
@@ -330,37 +329,44 @@ class Search:
     def _first_not_accepted(self, violations: Iterable[Violation]) -> Violation | None:
         """Returns the first violation that has not been accepted as a warning."""
         for violation in violations:
-            if _key_of(violation) not in self._accepted:
+            if not self._limits.is_accepted(violation):
                 return violation
         return None
 
     def _mend(self, violation: Violation) -> bool:
         """Takes the first way around a violation that works. Returns False if there is none."""
-        for limit in violation.limits:
-            if self._apply_limit(violation.package, limit):
-                self._limited.append(replace(violation, limits=(limit,)))
-                self._code_rules = None
-                return True
-        is_left_to_the_command = violation.version and not self._session.refuses_unfit_code
-        if not violation.is_fatal or is_left_to_the_command:
-            self._accepted.add(_key_of(violation))
+        if self._limit_to_better_releases(violation):
+            self._code_rules = None
             return True
-        self._code_rules = None
-        return self._read_other_wheels() or self._take_framework_as_plain(violation)
+        is_left_to_the_command = violation.is_in_code and not self._session.refuses_unfit_code
+        if not violation.is_fatal or is_left_to_the_command:
+            self._limits.accept(violation)
+            return True
+        if self._read_other_wheels() or self._take_framework_as_plain(violation):
+            self._code_rules = None
+            return True
+        return False
 
-    def _apply_limit(self, name: str, limit: str) -> bool:
-        """Resolves again under a limit on one package. Returns False if the files allow no such."""
-        if any(limit in limited.limits for limited in self._limited):
-            return False
-        is_added = name not in self._packages
-        if self._code_rules and component(name) and self._needs().releases:
-            is_added = is_added or name in self._code_rules.covered  # the build decides on those
-        if is_added:
-            return self._limit_image(limit)
-        return not self._files.locked and self._limit_user_packages(name, limit)
+    def _limit_to_better_releases(self, violation: Violation) -> bool:
+        """Applies the first of the violation's limits that the files allow. False if none is."""
+        name = violation.package
+        is_on_image = name not in self._packages
+        if violation.is_in_code and component(name):  # a framework's build decides on its own
+            is_on_image |= name in self._rules_of_code().covered
+        for limit in violation.limits:
+            if self._limits.has(limit):
+                continue
+            if is_on_image:
+                is_allowed = self._image_allows(limit)
+            else:
+                is_allowed = self._resolve_under(limit, violation)
+            if is_allowed:
+                self._limits.add(violation, limit, is_on_image)
+                return True
+        return False
 
-    def _limit_image(self, limit: str) -> bool:
-        """Limits a package that imagesmith adds to the image. False if that does not resolve."""
+    def _image_allows(self, limit: str) -> bool:
+        """Returns True if the image resolves under a limit on a package that imagesmith adds."""
         cell = self._cell_for(self._needs())
         if isinstance(cell, Excluded):
             return False
@@ -372,28 +378,18 @@ class Search:
             image.resolve_packages(user, self._target.preferred)
         except UnsatisfiableError:
             return False
-        self._image_limits.append(limit)
         return True
 
-    def _limit_user_packages(self, name: str, limit: str) -> bool:
+    def _resolve_under(self, limit: str, violation: Violation) -> bool:
         """Resolves the user's packages under one more limit. False if that gives nothing usable."""
-        pins = [text for text in self._files.requirements if ";" not in text and is_exact(text)]
-        if name in map(name_in, pins) and not self._files.overrides:
+        if is_pinned(violation.package, self._files):
             return False
-        limits = [limit]
-        keep = [] if limit.endswith(WITHOUT) else [name]
-        for limited in self._limited:
-            if limited.limits[0] not in self._image_limits:
-                limits += limited.limits
-                keep += [limited.package] if limited.package in self._packages else []
-        keep = [package for package in keep if f"{package}{WITHOUT}" != limit]
+        limits = [*self._limits.on_user_packages, limit]
         try:
-            packages = self._resolve(self._target, limits, keep)
+            packages = self._resolve(self._target, limits, self._limits.packages_to_keep(limit))
         except UnsatisfiableError:
             return False
-        if limit.endswith(WITHOUT) and component(name) not in map(component, packages):
-            return False  # what asked for the library has gone back to a release for the CPU
-        if self._code_rules and _turned_to_source(self._packages, packages):
+        if violation.is_in_code and evades_limit(limit, self._packages, packages):
             return False
         self._packages = packages
         return True
@@ -402,7 +398,7 @@ class Search:
         """Returns the exclusion for a violation that nothing mends, with the release to use."""
         finding, name = violation.finding, violation.package
         package = self._packages.get(name)
-        if package and published_release(package) and not violation.version:
+        if package and published_release(package) and not violation.is_in_code:
             for of_code in self._rules_of_code().violations():  # the scan knows each release
                 if of_code.package == name and of_code.is_fatal:
                     finding = replace(finding, remedy=of_code.finding.remedy)
@@ -440,10 +436,9 @@ class Search:
             packages, cell, self._target, self._planner.base, self._session.network
         )
         needs, no_nvcc = package_needs.with_compilers(self._needs(), sources, self._cell_for)
-        limited = [violation.package for violation in self._limited]
         cuda = self._cell_for(needs).axes.cuda
-        needs = package_needs.with_libraries(needs, packages, sources, limited, cuda)
-        return replace(needs, limits=(*needs.limits, *self._image_limits)), no_nvcc
+        needs = package_needs.with_libraries(needs, packages, sources, self._limits.packages, cuda)
+        return replace(needs, limits=(*needs.limits, *self._limits.on_image)), no_nvcc
 
     def _finish(self, cell: Cell, first: Resolution) -> Cell | Excluded:
         """Adds the warnings and the chosen versions, and pins the wheels that were judged."""
@@ -455,20 +450,20 @@ class Search:
                 warnings.append(violation.finding)
         warnings += no_nvcc
         warnings += code.unconfirmed()
-        warnings += [limited.doubt for limited in self._limited if limited.doubt]
+        warnings += [limited.doubt for limited in self._limits.violations if limited.doubt]
         if self._stated.torch_build == "cpu" and "torch" in packages:
             message = "Your files ask for torch's CPU build, which uses no GPU."
             remedy = "Choose their extra or index for CUDA."
             warnings.append(Finding("cpu-only-build", message, remedy))
-        judged = code.gpu_packages({violation.package for violation in self._limited})
-        pins = [limit for limit in needs.limits if limit not in self._image_limits]
+        judged = code.gpu_packages(self._limits.packages)
+        pins = [limit for limit in needs.limits if limit not in self._limits.on_image]
         pins += index_pins(package for package in judged if "+" not in package.version)
         versions = {package.name: package.version for package in judged}
         record = SearchRecord(
             self._session,
             self._target,
             self._matrix_limits,
-            self._limited,
+            self._limits.violations,
             first,
             packages,
             versions,
@@ -481,17 +476,3 @@ class Search:
             warnings=distinct(warnings),
         )
         return self._cell_for(needs)
-
-
-def _key_of(violation: Violation) -> tuple[str, ...]:
-    """Returns what tells one violation from another, whichever release has them."""
-    finding = violation.finding
-    return violation.package, finding.code, finding.subject
-
-
-def _turned_to_source(before: Resolution, after: Resolution) -> bool:
-    """Returns True if a package that was a wheel is now source, whose code no scan can judge."""
-    for name, package in after.items():
-        if package.is_source and name in before and not before[name].is_source:
-            return True
-    return False

@@ -15,7 +15,7 @@ from imagesmith._util.text import sentence, suggest
 from imagesmith.config.packages import name_in
 from imagesmith.config.trial import AXES, Trial
 from imagesmith.frameworks.registry import aliases, framework_of_package
-from imagesmith.history.fit import losses, newer_than, served
+from imagesmith.history.fit import losses, new_doubts, newer_than, served
 from imagesmith.model import answers
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.model.finding import Finding
@@ -184,9 +184,7 @@ class _Survey:
                 findings=(conflict,),
             )
         reasons = losses(self.today, plan)
-        doubts = []
-        for cell in plan.cells:
-            doubts += [warning for warning in cell.warnings if warning.code == "unknown"]
+        doubts = new_doubts(self.today, plan)
         if self.scans:
             scanned, doubts = self._scan_plan(selection, plan)
             for arch in scanned.keys() & served(self.today):

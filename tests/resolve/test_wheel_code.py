@@ -182,13 +182,13 @@ def test_plan_downloads_nothing_and_says_what_it_has_not_read(project):
 
 def test_outdated_says_yes_only_of_what_it_has_read(project):
     def fits(**flags):
-        (package,) = api.outdated(matrix=project.matrix, **flags).packages
+        package = api.outdated(matrix=project.matrix, **flags).packages[0]
         return package.newer[0].fits
 
     project.write("pip: [moving-ops==1.20]")
     assert fits(arch=80) == "unconfirmed"
     project.write("pip: [moving-ops]").lock(arch=80)  # this reads the newest release
-    project.write("pip: [moving-ops==1.20]")
+    project.write("pip: [moving-ops==1.20, open-ops]")  # no trial changes that unread wheel
     assert (fits(arch=80), fits(arch=70)) == ("yes", "no")
 
 
@@ -218,3 +218,12 @@ def test_a_project_without_gpu_code_is_not_told_to_scan_itself(project):
     assert "not-scanned" in [f.code for f in api.scan(project.folder, arch=80).findings]
     scanned = api.scan([], project=project.folder, arch=80)
     assert (scanned.verdict, scanned.findings) == ("no-gpu-code", ())
+
+
+def test_nothing_is_refused_for_the_wheels_of_a_build_that_cannot_be_listed(project, monkeypatch):
+    monkeypatch.setenv("IMAGESMITH_TORCH_INDEX_URL", "http://127.0.0.1:1/whl")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    project.write("pip: [driven-ops==2.0]").lock(arch="T4@580")  # this reads the wheel
+    project.write("pip: [driven-ops==2.0]\nframeworks: {torch: 2.11.0}\ncuda: 12.6")
+    (cell,) = project.plan(arch="T4@560").cells
+    assert {"unknown", "index-unreachable"} <= {warning.code for warning in cell.warnings}

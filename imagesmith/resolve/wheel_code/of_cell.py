@@ -6,7 +6,7 @@ from imagesmith.config.packages import name_in
 from imagesmith.config.trial import COMES_WITH_A_BUILD
 from imagesmith.frameworks.registry import framework_of_package
 from imagesmith.model.cell import Axes
-from imagesmith.model.errors import ImagesmithError
+from imagesmith.model.errors import HostError, ImagesmithError
 from imagesmith.model.versions import series
 from imagesmith.resolve.candidates.planner import Planner
 from imagesmith.resolve.cell import Cell, Excluded
@@ -28,7 +28,7 @@ def rules_for(
 ) -> WheelRules:
     """Returns the rules for all the wheels that the cell's image would install.
 
-    If there is no image, or it cannot be pinned, they are for the user's own packages.
+    If the cell is excluded, they are for the user's own packages, as other releases may fit.
     """
     axes, target = planned.axes, user.target
     setting = ImageSetting(
@@ -41,13 +41,14 @@ def rules_for(
         waivers=planner.matrix.waive,
         env=planner.matrix.env,
     )
-    if isinstance(planned, Cell):
-        try:
-            packages, covered = _packages_of_image(planned, user, session, planner)
-        except ImagesmithError:  # the step that pins the image reports this
-            return WheelRules(session, target, setting, _without_frameworks(user, axes), False)
-        return WheelRules(session, target, setting, packages, covered=covered)
-    return WheelRules(session, target, setting, _without_frameworks(user, axes), not axes.releases)
+    if isinstance(planned, Excluded):
+        # With a framework, the tables have said why, and its build would change other wheels.
+        return WheelRules(session, target, setting, {} if axes.releases else user.packages)
+    try:
+        packages, covered = _packages_of_image(planned, user, session, planner)
+    except ImagesmithError as error:  # the step that pins the image reports this
+        return WheelRules(session, target, setting, {}, is_outage=isinstance(error, HostError))
+    return WheelRules(session, target, setting, packages, covered=covered)
 
 
 def _packages_of_image(
@@ -67,16 +68,6 @@ def _packages_of_image(
         if not base_has(as_package(package, "cuda"), cell, planner.base, cell.needs_nvcc):
             installed[name] = package
     return installed, frozenset(covered)
-
-
-def _without_frameworks(user: UserPackages, axes: Axes) -> Resolution:
-    """Returns the user's packages, less any framework and what comes with that."""
-    replaced = _guess_at_frameworks(user, user.packages) if axes.releases else set()
-    packages = {}
-    for name, package in user.packages.items():
-        if not (framework_of_package(name) or name in replaced):
-            packages[name] = package
-    return packages
 
 
 def _guess_at_frameworks(user: UserPackages, packages: Resolution) -> set[str]:

@@ -1,7 +1,7 @@
 """The rules of fit for the GPU code in wheels. The scan decides, and this finds better releases."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from packaging.version import Version
@@ -41,7 +41,7 @@ class WheelRules:
     target: Target
     setting: ImageSetting
     packages: Mapping[str, Resolved]
-    may_read: bool = True  # False if no answer could lead to an image, so none is worth a download
+    is_outage: bool = False  # an index has failed, so the image's packages are not known
     # The packages that come with a framework. The tables cover those, so none is downloaded.
     covered: frozenset[str] = frozenset()
     _violations: dict[CodeFault, Violation] = field(default_factory=dict)  # each takes a search
@@ -55,12 +55,15 @@ class WheelRules:
 
     def unconfirmed(self) -> list[Finding]:
         """Returns a note that names the wheels which may have GPU code, and were not read."""
+        if self.is_outage:
+            return [_doubt("the image's wheels could not be listed, so their code is not known")]
         store = self.session.wheels
         unread = [wheel for wheel in self._wheels_to_read if store.known(wheel) is None]
         if not unread:
             return []
         names = some(f"{wheel.name} {wheel.version}" for wheel in unread)
-        return [_doubt(f"any GPU code in {names} has not been read")]
+        doubt = _doubt(f"any GPU code in {names} has not been read")
+        return [replace(doubt, subject=" ".join(wheel.file.name for wheel in unread))]
 
     def gpu_packages(self, limited: Collection[str]) -> list[Resolved]:
         """Lists the packages that the verdict rests on. Of a framework's, only the `limited`."""
@@ -114,7 +117,7 @@ class WheelRules:
     def _code(self) -> ImageCode:
         """Reads the image's wheels as far as that is allowed, and returns those for the GPU."""
         store = self.session.wheels
-        self._read(self._wheels_to_read)
+        store.read(self._wheels_to_read)
         if not any(map(store.known, self._wheels_to_read)):
             return ImageCode(self.setting, {})
         gpu_wheels = {}
@@ -123,11 +126,6 @@ class WheelRules:
             if facts:
                 gpu_wheels[name] = facts
         return ImageCode(self.setting, gpu_wheels)
-
-    def _read(self, wheels: Sequence[Wheel]) -> None:
-        """Has the store read these wheels, if that is worth it."""
-        if self.may_read:
-            self.session.wheels.read(wheels)
 
     # Other releases
 
@@ -176,7 +174,7 @@ class WheelRules:
 
         def search_side(is_newer: bool, reads: bool) -> Nearest[Wheel]:
             judge = partial(self._outcome, fault, accepts_jit, is_newer)
-            read = (lambda wheel: self._read([wheel])) if reads else None
+            read = (lambda wheel: self.session.wheels.read([wheel])) if reads else None
             return nearest_fitting(newer if is_newer else older, judge, read)
 
         likely = search_side(is_newer=fault.is_too_old, reads=True)
@@ -251,8 +249,9 @@ class WheelRules:
 
 
 def _has_fixed_source(package: Resolved) -> bool:
-    """Returns True if a package is one file, or PyTorch's build for one release of torch."""
-    return package.origin not in (None, "index") or bool(package.torch_index)
+    """Returns True if a package is one file, or a special build such as 0.26.0+cu126."""
+    is_special_build = bool(package.torch_index) or "+" in package.version
+    return is_special_build or package.origin not in (None, "index")
 
 
 def _doubt(text: str) -> Finding:
