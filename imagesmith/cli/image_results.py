@@ -62,9 +62,8 @@ def _group_by_image(results: Sequence[api.Result]) -> list[list[api.Result]]:
 
 def _name_without_arch(result: api.Result) -> str:
     """Returns the name of the result's cell without its arch, or else the name of its image."""
-    if result.cell:
-        return result.cell.removesuffix(f"sm{result.arch}").rstrip("-") or "image"
-    return result.image or "image"
+    stack = (result.cell or "").removesuffix(f"sm{result.arch}").rstrip("-")
+    return stack or result.image or "image"
 
 
 def _show_result(result: api.Result) -> None:

@@ -52,6 +52,8 @@ def _read(parse: Callable[[str], object], as_typed: bool = False) -> BeforeValid
 
     def read(value: object) -> object:
         """Parses one value, and refuses a list or a mapping."""
+        if isinstance(value, dict) and list(value.values()) == [""]:  # such as {version}
+            raise ValueError("expected a single value; put one with a {placeholder} in quotes")
         if not isinstance(value, str):
             raise ValueError("expected a single value")
         if is_written_null(value) and not as_typed:

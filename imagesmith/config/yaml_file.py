@@ -137,7 +137,7 @@ def _parse_nodes(text: str) -> yaml.Node | None:
         roots = (root for root in yaml.compose_all(text, _Loader) if root.value != "")
         first, second = next(roots, None), next(roots, None)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error) from None
+        raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise _YamlError(line, f"it has the control character U+{error.character:04X}") from None
@@ -146,12 +146,15 @@ def _parse_nodes(text: str) -> yaml.Node | None:
     return first
 
 
-def _syntax_error(error: yaml.MarkedYAMLError) -> _YamlError:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> _YamlError:
     """Rewords PyYAML's error. It also names the line of an unclosed bracket or quote."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     problem = str(error.problem)
     if error.context_mark and error.context_mark.line + 1 != line:
         problem += f", {error.context} from line {error.context_mark.line + 1}"
+    line_text = "".join(text.split("\n")[line - 1 : line])
+    if re.search(r"\{\w+\}", line_text):
+        problem += "; put a value with a {placeholder} in quotes"
     return _YamlError(line, problem)
 
 

@@ -271,7 +271,8 @@ class Publisher:
         # Another host may have taken a tag during the upload.
         require_free_release_tags(self.registry, release.own_tags, release.entry.config_digest)
         wanted = [own.tag for own in release.own_tags]
-        for tag in dict.fromkeys([*wanted, *(own.tag for own in release.tags.own)]):
+        signed = [own.tag for own in release.tags.own]
+        for tag in dict.fromkeys(wanted + signed):
             current = holder_of(self.registry, tag)
             is_in_place = current and manifest and current.digest == manifest.digest
             is_planned = any(tag in published.tags for published in self.earlier)

@@ -131,6 +131,12 @@ def test_a_bad_tag_is_refused_at_once(own_record, flags):
     assert ran.code == 2 and "s3cret" not in ran.out + ran.err
 
 
+@pytest.mark.parametrize("text", ["{version}", "{version}-{arch}", "[git-{git_sha}]"])
+def test_a_tag_that_lacks_its_quotes(matrix, text):
+    with pytest.raises(api.InputError, match=r"vision.yaml:2: .* in quotes"):
+        api.plan(matrix(f"frameworks: torch\ntags: {text}\n"), arch=80)
+
+
 @pytest.mark.engine
 def test_local_tags_and_refusals_before_the_build(docker, index, tmp_path):
     files = pure_source("app", version="1.0+cu130") | {"imagesmith.yaml": ON_BASE + TAGS}
