@@ -82,7 +82,7 @@ class Changes:
             return
 
         for name in sorted(fnmatch.filter(sources, pattern)):
-            path = target
+            path = f"/{self.files.resolve(target)}"  # COPY writes through a link
             if target.endswith("/") or self.files.is_folder(target):
                 path = posixpath.join(target, posixpath.basename(name))
             self._copy_entry(sources[name], path, owner)
@@ -112,12 +112,18 @@ class Changes:
         elif source.is_symlink():
             self.link(path, os.readlink(source), owner)  # noqa: PTH115
         elif source.is_dir():
-            folder, name = posixpath.split(path)
-            if self.files.kind_at(posixpath.join(self.files.resolve(folder), name)) == "link":
-                raise _path_taken_error(path.lstrip("/"), "a link", "a folder")  # as for COPY
-            self.make_folder(path, owner, folder_mode(source))
+            self._copy_folder(path, folder_mode(source), owner)
         else:
             self.write(path, source, stat.S_IMODE(source.stat().st_mode), owner)
+
+    def _copy_folder(self, path: str, mode: int, owner: Owner) -> None:
+        """Copies a folder without its content. As with COPY, an existing folder gets the owner."""
+        parent, name = posixpath.split(path)
+        real_path = posixpath.join(self.files.resolve(parent), name)
+        if self.files.kind_at(real_path) == "link":
+            raise _path_taken_error(real_path, "a link", "a folder")
+        self.make_folder(path, owner)
+        self._record(entry(real_path, tarfile.DIRTYPE, mode, owner), b"")
 
     def _prepare_path(self, path: str, owner: Owner) -> str:
         """Creates the parent folders for a new file or link, and returns its real path.

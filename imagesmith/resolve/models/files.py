@@ -9,6 +9,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -138,14 +139,9 @@ class ModelFiles:
         repository = model.locked.repository or ""
         meter = Meter("downloading", self.report)
         meter.expect(sum(file.size for file in files))
-        hub.download(
-            repository,
-            model.locked.commit or "",
-            [file.name for file in files],
-            folder,
-            self.network,
-            lambda count: meter.advance(repository, count),
-        )
+        names = [file.name for file in files]
+        received = partial(meter.advance, repository)
+        hub.download(repository, model.locked.commit or "", names, folder, self.network, received)
 
 
 def batches_of(files: Sequence[ModelFile]) -> list[list[ModelFile]]:
@@ -160,7 +156,9 @@ def batches_of(files: Sequence[ModelFile]) -> list[list[ModelFile]]:
             small_files.append(file)
         else:
             batches.append([file])
-    return [small_files, *batches] if small_files else batches
+    if small_files:
+        batches.insert(0, small_files)
+    return batches
 
 
 def _add_to_cache(path: Path, file: ModelFile, model: PinnedModel) -> None:
