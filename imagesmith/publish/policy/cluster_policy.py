@@ -23,10 +23,9 @@ _SELECTOR = (
     " | [?value != `null`].{key: key, operator: 'In', values: [value]}"
 )
 # Each term of its affinity, as a list of requirements. An empty term selects no node.
-_TERMS = (
-    f"map(&[matchExpressions || `[]`, matchFields || `[]`][],"
-    f" {_POD}.{'.'.join(node_labels.KEYS_OF_THE_TERMS)} || `[]`) | [?length(@) > `0`] || `[[]]`"
-)
+_OWN_TERMS = f"{_POD}.{'.'.join(node_labels.KEYS_OF_THE_TERMS)}"
+_AS_LISTS = f"map(&[matchExpressions || `[]`, matchFields || `[]`][], {_OWN_TERMS})"
+_TERMS = f"not_null({_OWN_TERMS} && ({_AS_LISTS} | [?length(@) > `0`]), `[[]]`)"
 
 # JMESPath has no test for two lists that overlap. So this counts their distinct values.
 _ASKED = "length(object_from_lists(values, `[]`))"

@@ -31,8 +31,10 @@ object.spec.?nodeSelector.orValue({{}}).map(key,
   dyn({{'key': dyn('{node_labels.NODE_NAME}'), 'operator': dyn('In'), 'values': dyn([name])}}))
 """
 # Each term of its affinity, as a list of requirements. An empty term selects no node.
+_OWN_TERMS = f"object.spec.?{'.?'.join(node_labels.KEYS_OF_THE_TERMS)}"
 _TERMS = f"""\
-object.spec.?{".?".join(node_labels.KEYS_OF_THE_TERMS)}.orValue([])
+!{_OWN_TERMS}.hasValue() ? [[]] :
+{_OWN_TERMS}.value()
   .map(term, term.?matchExpressions.orValue([]) + term.?matchFields.orValue([]))
   .filter(term, size(term) > 0)
 """
@@ -40,7 +42,7 @@ object.spec.?{".?".join(node_labels.KEYS_OF_THE_TERMS)}.orValue([])
 # policy does not know may hold on any kind.
 _ALLOWED = f"""\
 variables.kinds.map(labels,
-  (size(variables.terms) > 0 ? variables.terms : [[]]).exists(term,
+  variables.terms.exists(term,
     (variables.selector + term).all(asked,
       !(asked.key in labels) ||
       (asked.key in {json.dumps(node_labels.NAME_KEYS)} &&
