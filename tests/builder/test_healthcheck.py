@@ -5,9 +5,8 @@ import pytest
 from imagesmith.model.healthcheck import Healthcheck
 from tests.builder.test_application import ON_BASE
 from tests.builder.test_build import build
-from tests.engines import PODMAN_IS_SLOW
 
-pytestmark = [pytest.mark.engine, PODMAN_IS_SLOW]
+pytestmark = [pytest.mark.engine, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("builder", ["dockerfile", "layers"])

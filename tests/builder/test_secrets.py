@@ -53,6 +53,7 @@ def test_no_secret_is_kept_anywhere(engine, index, matrix, tmp_path, builder):
         "pip": "tiny",
         "copy": {"app": "/app"},
         "secrets": ["hf_token"],
+        "healthcheck": "ask || exit 1",
         "setup": [f"test ! -e /app && {fetch} # {builder}", 'echo "got $HF_TOKEN"; echo >/set-up'],
         "run": [["sh", "-c", 'base64 /run/secrets/login >&2; printf %s "$LOGIN" | wc -c >/size']],
     }
@@ -65,6 +66,7 @@ def test_no_secret_is_kept_anywhere(engine, index, matrix, tmp_path, builder):
     assert run_in(engine, image.id, "sh", "-c", "cat /status /size; ls /app") == (
         "40123\nmain.py\nr.txt\n"
     )
+    assert image.healthcheck.test == ("CMD-SHELL", "ask || exit 1")
     assert "got ****" in Path(ran.result["log"]).read_text()
 
     # A new comment and a new token repeat nothing before the code.
