@@ -16,9 +16,10 @@ from filelock import FileLock
 
 from imagesmith._util import paths, scratch
 from imagesmith._util.network import Network
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.connect import connect
 from imagesmith.engine.embedded import launcher
-from imagesmith.engine.interface import BuildJob, EngineError, Sandbox
+from imagesmith.engine.interface import EngineError, Sandbox
 from imagesmith.model.progress import Progress
 from imagesmith.resolve.system.base_image import default_base
 from tests.scan.made import library

@@ -26,6 +26,8 @@ PYPI = "https://pypi.org/simple"
 TORCH_INDEX = "https://download.pytorch.org/whl"
 CONDA_FORGE = "https://conda.anaconda.org/conda-forge"
 DEBIAN = "http://deb.debian.org/debian"
+# The build arguments that engines pass to each step, and keep out of the image.
+PROXY_ARGUMENTS = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert.pem")
 _PEM = re.compile("-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")

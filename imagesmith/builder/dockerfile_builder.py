@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from imagesmith._util import paths, scratch
+from imagesmith._util.network import PROXY_ARGUMENTS
 from imagesmith._util.text import some
 from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
@@ -26,9 +27,10 @@ from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
 from imagesmith.builder.wheel_sets import cuda_stage, shared_wheels
-from imagesmith.config.build_inputs import PROXY_ARGUMENTS, Secret
+from imagesmith.config.build_inputs import Secret
 from imagesmith.engine import contexts
-from imagesmith.engine.interface import BuildJob, Cache, Engine
+from imagesmith.engine.build_job import BuildJob, Cache
+from imagesmith.engine.interface import Engine
 from imagesmith.engine.secrets import build_secrets, with_users_secrets
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.progress import Progress

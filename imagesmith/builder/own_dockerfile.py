@@ -14,7 +14,8 @@ from imagesmith.config.build_inputs import is_folder_context
 from imagesmith.config.context_files import MARK, docker_context
 from imagesmith.config.dockerignore import dockerignore_text
 from imagesmith.config.own_dockerfile import OwnDockerfile, quoted
-from imagesmith.engine.interface import BuildJob, Engine
+from imagesmith.engine.build_job import BuildJob
+from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError
 from imagesmith.model.labels import CHECKS_FOLDER, cell_labels
 from imagesmith.oci.secret_layers import ignore_pattern

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from imagesmith._util.network import Network
-from imagesmith.engine.interface import Cache, Engine
+from imagesmith.engine.build_job import Cache
+from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image

@@ -12,7 +12,8 @@ from imagesmith.builder.dockerfile import stage_text
 from imagesmith.builder.steps import SetLabels, Stage, Unpack
 from imagesmith.builder.warm_layer import warm_layer
 from imagesmith.certify.certifier import Certifier, make_request
-from imagesmith.engine.interface import BuildJob, Engine
+from imagesmith.engine.build_job import BuildJob
+from imagesmith.engine.interface import Engine
 from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Gpu
 from imagesmith.model.finding import Finding

@@ -16,10 +16,6 @@ from imagesmith.model.errors import InputError
 
 IMAGE_SCHEME = "docker-image://"
 SECRETS_FOLDER = "/run/secrets"
-PROXY_ARGUMENTS = (
-    *("http_proxy", "https_proxy", "no_proxy"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
-)
 _LARGEST_SECRET = 500 * 1024  # BuildKit's limit, in bytes
 _SECRET_EXAMPLE = "write it as id=hf_token,env=HF_TOKEN or id=hf_token,src=FILE"
 _REMOTE_CONTEXT = re.compile(r"[a-z][a-z-]*://|[\w.-]+@[\w.-]+:")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from imagesmith._util import paths
+from imagesmith._util.network import PROXY_ARGUMENTS
 from imagesmith.config.application import Application, Copied, Exclusions
-from imagesmith.config.build_inputs import PROXY_ARGUMENTS
 from imagesmith.config.checks_file import read_check_files
 from imagesmith.config.context_files import is_secret
 from imagesmith.config.extension_source import read_extension

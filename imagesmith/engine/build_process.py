@@ -9,8 +9,9 @@ from pathlib import Path
 
 from imagesmith._util import scratch
 from imagesmith._util.secret_traces import hidden
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.cleanup import CleanupTask, register_cleanup
-from imagesmith.engine.interface import BuildJob, Engine, EngineError
+from imagesmith.engine.interface import Engine, EngineError
 
 _LONGEST_LINE = 1 << 16
 

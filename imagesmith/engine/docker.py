@@ -19,16 +19,10 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from imagesmith._util import conda, scratch
 from imagesmith._util.network import Network
+from imagesmith.engine.access import Access
+from imagesmith.engine.build_job import BuildJob, Cache
 from imagesmith.engine.build_process import BuildError, run_builder
-from imagesmith.engine.interface import (
-    Access,
-    BuildJob,
-    Cache,
-    Engine,
-    EngineError,
-    Sandbox,
-    Stream,
-)
+from imagesmith.engine.interface import Engine, EngineError, Sandbox, Stream
 from imagesmith.engine.sandbox_rules import docker_api_config
 from imagesmith.model.errors import StoppedError
 from imagesmith.model.progress import Progress

@@ -15,15 +15,10 @@ from typing import TYPE_CHECKING
 from imagesmith._util import scratch
 from imagesmith._util.text import last_lines
 from imagesmith.engine import processes
+from imagesmith.engine.access import Access
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.build_process import run_builder
-from imagesmith.engine.interface import (
-    Access,
-    BuildJob,
-    Engine,
-    EngineError,
-    Sandbox,
-    Stream,
-)
+from imagesmith.engine.interface import Engine, EngineError, Sandbox, Stream
 from imagesmith.engine.sandbox_rules import podman_flags
 from imagesmith.oci.image import Image
 

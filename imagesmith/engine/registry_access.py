@@ -1,7 +1,8 @@
 """Lets an engine reach a registry as imagesmith's own client does."""
 
 from imagesmith._util.network import Network
-from imagesmith.engine.interface import Access, Engine
+from imagesmith.engine.access import Access
+from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError
 from imagesmith.oci.image import Image
 from imagesmith.oci.reference import Reference

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith._util.secret_traces import masks_of
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 
 SECRET_MOUNTS = "--mount=type=secret,id=network --mount=type=secret,id=ca"
 

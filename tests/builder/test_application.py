@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith.engine.interface import Access, BuildJob, Sandbox
+from imagesmith.engine.access import Access
+from imagesmith.engine.build_job import BuildJob
+from imagesmith.engine.interface import Sandbox
 from imagesmith.publish.sbom import sbom_of
 from tests import wheels
 from tests.builder.test_build import SITE, build, holds

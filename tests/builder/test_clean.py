@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from imagesmith._util import paths, scratch
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.embedded import launcher
-from imagesmith.engine.interface import BuildJob
 from imagesmith.store.tags import temporary_tag
 from tests.certify.records import store_record
 from tests.cli_runner import imagesmith

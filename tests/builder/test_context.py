@@ -10,8 +10,8 @@ from imagesmith._util import file_digests
 from imagesmith._util.network import Network
 from imagesmith.config.application import Exclusions
 from imagesmith.config.context_files import docker_context
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.docker import Docker
-from imagesmith.engine.interface import BuildJob
 from imagesmith.model.progress import Progress
 from tests.builder.test_build import SITE, build
 from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE, private_daemon, run_in

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from tests import wheels
 from tests.builder.test_build import TORCH, build
 from tests.cli_runner import codes, imagesmith

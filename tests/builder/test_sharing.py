@@ -10,7 +10,7 @@ import pytest
 
 from imagesmith._util import paths
 from imagesmith._util.network import Network
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from tests.builder.test_build import TORCH, build
 from tests.cli_runner import imagesmith
 from tests.engines import PODMAN_IS_SLOW

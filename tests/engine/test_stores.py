@@ -10,8 +10,9 @@ import pytest
 from imagesmith import api
 from imagesmith._util.network import Network
 from imagesmith.engine import contexts
+from imagesmith.engine.access import Access
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.docker import Docker
-from imagesmith.engine.interface import Access, BuildJob
 from imagesmith.gpu.discovery import Host
 from imagesmith.model.errors import HostError
 from imagesmith.model.progress import Progress

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from imagesmith._util.network import Network
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.connect import connect
-from imagesmith.engine.interface import BuildJob
 from imagesmith.gpu.discovery import find_gpus
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from tests.cli_runner import codes, imagesmith
 
 pytestmark = pytest.mark.gpu

@@ -10,7 +10,7 @@ import pytest
 
 from imagesmith._util import conda
 from imagesmith._util.network import Network
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.model.cell import Axes
 from imagesmith.model.labels import cell_labels
 from imagesmith.oci.reference import Reference

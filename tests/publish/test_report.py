@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from imagesmith import api
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.gpu.discovery import Gpu, Host
 from tests.certify.records import store_record
 from tests.engines import PYTHON_BASE, unavailable

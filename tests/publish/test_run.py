@@ -7,7 +7,7 @@ import pytest
 
 from imagesmith.certify import certifier
 from imagesmith.cli.main import main
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.gpu.discovery import Gpu, Host
 from imagesmith.runners import container
 from imagesmith.store.ledger import read_ledger

@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from imagesmith._util import paths
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.gpu.discovery import Gpu
 from imagesmith.model.platform import host_platform
 from imagesmith.watcher import kit

@@ -16,7 +16,8 @@ from imagesmith.builder.dockerfile import changes_text, dockerfile
 from imagesmith.builder.layered.files import Files, folders_above
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.builder.steps import BuildPlan, Copy, Run, Stage, Step
-from imagesmith.engine.interface import BuildJob, Engine
+from imagesmith.engine.build_job import BuildJob
+from imagesmith.engine.interface import Engine
 from imagesmith.engine.secrets import build_secrets, with_users_secrets
 from imagesmith.oci import pieces, tar_writer
 from imagesmith.oci.stored_image import Layer

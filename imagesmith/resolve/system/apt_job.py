@@ -7,7 +7,7 @@ from pathlib import Path
 
 from imagesmith._util import paths
 from imagesmith._util.network import Network
-from imagesmith.engine.interface import BuildJob
+from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.secrets import SECRET_MOUNTS, build_secrets
 from imagesmith.plan.base_image import BaseImage
 

@@ -18,7 +18,8 @@ from imagesmith._util.streams import ChunkReader
 from imagesmith.builder.layered.base import Base
 from imagesmith.builder.layered.builder import with_archive
 from imagesmith.builder.layered.loading import Loader
-from imagesmith.engine.interface import Access, Sandbox
+from imagesmith.engine.access import Access
+from imagesmith.engine.interface import Sandbox
 from imagesmith.model.platform import AMD64
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import as_archive
