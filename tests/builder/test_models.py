@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ from tests.builder.test_build import build, holds
 from tests.cli_runner import imagesmith
 from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE, run_in
 from tests.hub import TOKEN
+from tests.index import tls_context
 from tests.wheels import pure_source, write_files
 
 pytestmark = pytest.mark.usefixtures("index")
@@ -104,6 +106,21 @@ def test_a_gated_model_takes_the_token_and_keeps_it_nowhere(hub, with_models, ru
     assert weights.read_bytes() == WEIGHTS
     found = subprocess.run(["grep", "-rl", TOKEN, tmp_path], capture_output=True, text=True)
     assert found.stdout.split() == [str(tmp_path / "hf-home/token")]
+
+
+def test_a_mirror_with_a_private_ca(hub, with_models, run, tmp_path):
+    hub.publish("team/tiny", TINY)
+    hub.socket = tls_context(tmp_path).wrap_socket(hub.socket, server_side=True)
+    mirror = {"HF_ENDPOINT": hub.address.replace("http", "https")}
+    path = with_models({"/m": "hf://team/tiny"})
+    ran = run("plan", path, "--json", **mirror)  # a plan does without the hub
+    assert (ran.code, ran.json["models"][0]["bytes"]) == (0, None)
+    assert "CERTIFICATE_VERIFY_FAILED" in ran.err and "IMAGESMITH_CA_BUNDLE" in ran.err
+    both = tmp_path / "both.pem"
+    index_ca = Path(os.environ["IMAGESMITH_CA_BUNDLE"])
+    both.write_text(index_ca.read_text() + (tmp_path / "ca.pem").read_text())
+    ran = run("plan", path, "--json", IMAGESMITH_CA_BUNDLE=str(both), **mirror)
+    assert ran.json["models"][0]["files"] == sorted(TINY)
 
 
 def test_other_bytes_than_the_locked_are_refused(hub, with_models, run, tmp_path):

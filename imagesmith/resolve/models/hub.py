@@ -97,5 +97,5 @@ def _error_for(request: dict[str, Any], failure: dict[str, Any]) -> ImagesmithEr
             remedy = "Name a branch, a tag or a commit that it has, or run `lock --upgrade`."
             return InputError(f"{source} has no revision {revision}.", remedy)
     detail = masked(" ".join(failure["detail"].split()))[:400].rstrip(".")
-    remedy = "Check the network and HF_ENDPOINT, or build with --wheelhouse."
+    remedy = "Check the network, HF_ENDPOINT and IMAGESMITH_CA_BUNDLE, or use --wheelhouse."
     return HostError(f"Could not fetch {source}: {detail}.", remedy, "hub-unreachable")

@@ -14,12 +14,12 @@ from typing import Any
 
 from huggingface_hub import (
     HfApi,
-    RepoFile,
     errors,
     get_token,
     hf_hub_download,
     try_to_load_from_cache,
 )
+from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 _AT_ONCE = 4
