@@ -48,16 +48,16 @@ def _model_steps(models: Sequence[PinnedModel]) -> list[Step]:
     return steps
 
 
-def code_steps(application: Application, owner: str | None, is_compiled: bool) -> list[Step]:
+def code_steps(application: Application, owner: str | None, hides_built_files: bool) -> list[Step]:
     """Returns the steps that copy the project and the `copy` files, and run the `run` commands.
 
-    `is_compiled` is True if any of the project's own packages has compiled parts.
+    `hides_built_files` is True if the project's source may hide files that only its build makes.
     """
     steps: list[Step] = []
     if application.project:
         home = project_home(application)
         steps.append(Copy(["project"], home, owner=owner))
-        if is_compiled:
+        if hides_built_files:
             steps.append(PreferInstalled(home))
     for number, copied in enumerate(application.copy):
         steps.append(Copy([_copy_source(number, copied)], copied.target, owner=owner))

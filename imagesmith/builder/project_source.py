@@ -49,15 +49,19 @@ def _read_source(extras: Extras, matrix: Matrix, progress: Progress) -> Source:
     for package in local_packages(extras.packages):
         if VersionSettings(package.folder).asks_git():
             git_versions[package.name] = reader.version_to_install(package)
-    version = reader.version_for_label(folder.resolve())
+    source = Source(
+        version=reader.version_for_label(folder.resolve()),
+        git_versions=git_versions,
+        hides_version_file=bool(git_versions) and not (folder / "src").is_dir(),
+    )
 
     checkout = reader.checkout_of(folder.resolve())
     if checkout is None:
-        return Source(version, git_versions=git_versions)
+        return source
     revision = checkout.commit
     if _has_uncommitted_files(checkout, extras):
         revision += DIRTY
-    return Source(version, revision, checkout.web_address(), git_versions)
+    return replace(source, revision=revision, url=checkout.web_address())
 
 
 class _VersionReader:

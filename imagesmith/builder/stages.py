@@ -456,7 +456,9 @@ class _StagePlanner:
     def _code_steps(self) -> list[Step]:
         """Returns the steps that add the user's code, and run their commands."""
         is_compiled = any(kind != "python" for kind in self.pins.folders.values())
-        return code_steps(self.cell.extras.application, self._user(), is_compiled)
+        source = self.cell.extras.source
+        hides_built_files = is_compiled or bool(source and source.hides_version_file)
+        return code_steps(self.cell.extras.application, self._user(), hides_built_files)
 
     def _last_steps(self) -> list[Step]:
         """Returns the image's last steps: its labels, and how a container starts."""

@@ -140,7 +140,7 @@ class BuildPackage:
 
 @dataclass(frozen=True)
 class PreferInstalled:
-    """Deletes from `folder` the source of each package that is installed with compiled parts."""
+    """Keeps the source in `folder` from hiding the compiled or generated files of a package."""
 
     folder: str
 

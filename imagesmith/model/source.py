@@ -24,6 +24,8 @@ class Source:
     revision: str = ""
     url: str = ""
     git_versions: Mapping[str, GitVersion] = field(default_factory=dict, hash=False)  # by package
+    # Whether a package at the top of the project may lack a module that its build writes.
+    hides_version_file: bool = False
 
     @property
     def labels(self) -> dict[str, str]:

@@ -29,13 +29,15 @@ ON_BASE = f"name: app\narch: 80\nbase: {PYTHON_BASE}\nproject: .\n"
 FROM_GIT = {
     "pyproject.toml": '[project]\nname = "my-app"\ndynamic = ["version"]\n[tool.setuptools_scm]\n'
     '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n',
+    "my_app/__init__.py": "from ._version import VERSION",
     "backend.py": """
 import os, zipfile
 def build_wheel(folder, config_settings=None, metadata_directory=None):
     version = os.environ["SETUPTOOLS_SCM_PRETEND_VERSION"]
     info, name = f"my_app-{version}.dist-info", f"my_app-{version}-py3-none-any.whl"
     with zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
-        wheel.writestr("my_app/__init__.py", f"VERSION = {version!r}")
+        wheel.writestr("my_app/_version.py", f"VERSION = {version!r}")
+        wheel.write("my_app/__init__.py")
         wheel.write("weights", "my_app/weights")
         head = f"Metadata-Version: 2.1\\nName: my-app\\nVersion: {version}"
         wheel.writestr(f"{info}/METADATA", head)
