@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
@@ -96,6 +97,7 @@ def _indexes_for(name: str, files: Packages, network: Network) -> list[Index]:
     return [Index(network.index)]
 
 
+@cache
 def _version_of(name: str, file_name: str, platform: Platform) -> Version | None:
     """Returns the public version in a file's name. None if it is not this package's for Linux."""
     with suppress(ValueError):

@@ -30,6 +30,7 @@ def best_file(
     return max(files, key=preference)
 
 
+@cache
 def can_install(wheel_name: str, python: str, glibc: str, platform: Platform) -> bool:
     """Returns True if an image can install the wheel with this file name."""
     positions = _tag_positions(python, glibc, platform)

@@ -172,6 +172,7 @@ class _Survey:
             progress=Progress(),
             purpose="render" if self.scans else "compare",
             trial=trial,
+            compared_with=None if self.scans else self.selection,
         )
         plan = _plan_for_comparing(selection)
         conflict = _conflict(plan, trial.name)

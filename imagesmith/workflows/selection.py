@@ -61,6 +61,7 @@ class Selection:
     trial: Trial | None = None  # a release to take in place of the matrix's
     # True if the command judges GPU code itself, so that a release which cannot run gets its image.
     keeps_unfit_code: bool = False
+    compared_with: "Selection | None" = None  # a trial reuses what that has learnt of wheels
 
     def plan(self) -> Plan:
         """Resolves the matrix, and returns the selected cells with their versions and pins."""
@@ -185,6 +186,8 @@ class Selection:
     @cached_property
     def network(self) -> Network:
         """Returns the host's network settings, with the indexes that the user's files name."""
+        if self.compared_with:  # it holds the pages of the indexes that have been read
+            return self.compared_with.network
         application, files = self.own.application, self.own.packages
         if self.cells.wheelhouse:
             return Network(others=tuple(files.addresses))
@@ -229,6 +232,8 @@ class Selection:
         session = Session(self.lock, network, wheelhouse, SourceMetadata(runner), progress)
         session.may_download = self.purpose not in ("plan", "compare")
         session.is_trial = self.purpose == "compare" and self.trial is not None
+        if self.compared_with:
+            session.wheels = self.compared_with._session.wheels
         session.refuses_unfit_code = not self.keeps_unfit_code
         if self.purpose == "plan" or session.is_trial:
             session.retries = 1  # these do without an index that fails, so they should not wait

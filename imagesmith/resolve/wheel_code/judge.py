@@ -57,10 +57,6 @@ class ImageCode:
     setting: ImageSetting
     wheels: Mapping[str, Facts]  # by package
 
-    def with_wheel(self, package: str, facts: Facts) -> "ImageCode":
-        """Returns the same image with another wheel of one package."""
-        return ImageCode(self.setting, {**self.wheels, package: facts})
-
     @cached_property
     def faults(self) -> list[CodeFault]:
         """Lists the gravest fault of each package on each arch. NVIDIA's libraries come last."""
@@ -75,7 +71,7 @@ class ImageCode:
         """Returns True if a file of the package that is for the GPU counts in the verdict."""
         return any(file.package == package and file.is_for_gpu for file in self._counting_files)
 
-    @property
+    @cached_property
     def undefined_functions(self) -> int:
         """Counts the files that need functions which the image's NVIDIA libraries lack."""
         count = 0

@@ -21,6 +21,8 @@ from imagesmith.resolve.wheel_code.store import Wheel
 from imagesmith.resolve.wheel_tags import best_file
 
 _LARGE_PURE_WHEEL = 30_000_000
+# NVIDIA's wheels that decide which PTX a package makes, and which of its variants it loads.
+_STEER_OTHER_PACKAGES = ("cuda-nvrtc", "cuda-runtime")
 _READ_THEM = "`imagesmith lock` downloads and reads such wheels."
 
 
@@ -45,6 +47,7 @@ class WheelRules:
     # The packages that come with a framework. The tables cover those, so none is downloaded.
     covered: frozenset[str] = frozenset()
     _violations: dict[CodeFault, Violation] = field(default_factory=dict)  # each takes a search
+    _listed: dict[str, Published] = field(default_factory=dict)
 
     def violations(self) -> Iterator[Violation]:
         """Yields each fault of the image's code, with limits that lead to better releases."""
@@ -120,12 +123,19 @@ class WheelRules:
         store.read(self._wheels_to_read)
         if not any(map(store.known, self._wheels_to_read)):
             return ImageCode(self.setting, {})
-        gpu_wheels = {}
-        for name, wheel in self._wheels.items():
-            facts = store.known(wheel)
-            if facts:
-                gpu_wheels[name] = facts
-        return ImageCode(self.setting, gpu_wheels)
+        return store.code_of(self.setting, self._wheels.values())
+
+    def _code_with(self, wheel: Wheel) -> ImageCode:
+        """Returns the code of the image with another release of one package.
+
+        Any package may use a library of NVIDIA's. Any other package is judged with little else.
+        """
+        wheels = [wheel]
+        for name, other in self._wheels.items():
+            matters = component(wheel.name) or component(name) in _STEER_OTHER_PACKAGES
+            if matters and name != wheel.name:
+                wheels.append(other)
+        return self.session.wheels.code_of(self.setting, wheels)
 
     # Other releases
 
@@ -187,10 +197,9 @@ class WheelRules:
         self, fault: CodeFault, accepts_jit: bool, is_newer: bool, wheel: Wheel
     ) -> Outcome | None:
         """Judges the image with `wheel` in place of the current release. None if it is unread."""
-        facts = self.session.wheels.known(wheel)
-        if facts is None:
+        if self.session.wheels.known(wheel) is None:
             return None
-        changed = self._code.with_wheel(wheel.name, facts)
+        changed = self._code_with(wheel)
         faults = []
         for other in changed.faults:
             is_accepted = other.is_waived or (accepts_jit and not other.is_fatal)
@@ -210,7 +219,9 @@ class WheelRules:
         package = self.packages[name]
         if _has_fixed_source(package):
             return Published()
-        return published(name, self.target, self.session.network)
+        if name not in self._listed:
+            self._listed[name] = published(name, self.target, self.session.network)
+        return self._listed[name]
 
     # Wording
 

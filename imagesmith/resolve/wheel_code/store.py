@@ -1,6 +1,6 @@
 """Gets the facts about wheels: from the shipped data, from the cache, or from the wheels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -16,6 +16,7 @@ from imagesmith.resolve import fetch
 from imagesmith.resolve.lockfile import LockedFile
 from imagesmith.resolve.wheel_code import facts
 from imagesmith.resolve.wheel_code.facts import Facts
+from imagesmith.resolve.wheel_code.judge import ImageCode, ImageSetting
 from imagesmith.resolve.wheel_code.shipped import shipped_facts
 from imagesmith.scan.archives import list_zip
 from imagesmith.scan.cache import listing_hash
@@ -44,6 +45,7 @@ class WheelStore:
         self._task = Task(progress, "GPU code")
         self._by_hash: dict[str, Facts] = {}
         self._downloaded: dict[str, Path] = {}  # by hash
+        self._judged: dict[tuple[str, ...], ImageCode] = {}
 
     def known(self, wheel: Wheel) -> Facts | None:
         """Returns a wheel's facts if they are shipped or cached, and otherwise None."""
@@ -54,6 +56,17 @@ class WheelStore:
                 return None
             self._by_hash[sha256] = stored
         return self._by_hash[sha256]
+
+    def code_of(self, setting: ImageSetting, wheels: Iterable[Wheel]) -> ImageCode:
+        """Returns the code of the known wheels for the GPU. Equal images are judged only once."""
+        with_code = {}
+        hashes = []
+        for wheel in wheels:
+            wheel_facts = self.known(wheel)
+            if wheel_facts:
+                with_code[wheel.name] = wheel_facts
+                hashes.append(wheel.file.sha256)
+        return self._judged.setdefault((repr(setting), *hashes), ImageCode(setting, with_code))
 
     def read(self, wheels: Sequence[Wheel]) -> None:
         """Reads the wheels whose facts are not known. Unless it may download, only local files."""
