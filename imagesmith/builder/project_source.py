@@ -20,7 +20,7 @@ from imagesmith.resolve.local import local_packages
 _PRETEND_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION"
 
 
-def with_source(plan: Plan, progress: Progress) -> Plan:
+def with_source(plan: Plan, progress: Progress, sets_labels: bool = True) -> Plan:
     """Returns the plan with the source of the user's code in each cell.
 
     An image with none of the user's code gets no source, unless its tags need it. So a new commit
@@ -34,7 +34,7 @@ def with_source(plan: Plan, progress: Progress) -> Plan:
     needs_source = any(map(names_the_source, plan.matrix.tags))
     if not (has_code or needs_source or local_packages(extras.packages)):
         return plan
-    source = _read_source(extras, plan.matrix, progress)
+    source = replace(_read_source(extras, plan.matrix, progress), sets_labels=sets_labels)
     cells = [replace(cell, extras=replace(cell.extras, source=source)) for cell in plan.cells]
     return replace(plan, cells=tuple(cells))
 

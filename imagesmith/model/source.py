@@ -26,8 +26,11 @@ class Source:
     git_versions: Mapping[str, GitVersion] = field(default_factory=dict, hash=False)  # by package
     # Whether a package at the top of the project may lack a module that its build writes.
     hides_version_file: bool = False
+    sets_labels: bool = True
 
     @property
     def labels(self) -> dict[str, str]:
         """Returns the standard OCI labels. An empty label hides what the base says of itself."""
+        if not self.sets_labels:
+            return {}
         return {VERSION_LABEL: self.version, REVISION_LABEL: self.revision, SOURCE_LABEL: self.url}

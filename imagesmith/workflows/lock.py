@@ -69,7 +69,9 @@ def render(
         renderer.for_any_host(cell, pins).render(folder)
         return answers.RenderedCell(id=cell.id, folder=folder)
 
-    return _lock_each_cell(selection, with_source(selection.plan(), progress), write_folder)
+    # A stored matrix must render the labels that it always has, so `tags` asks for the new ones.
+    plan = with_source(selection.plan(), progress, sets_labels=bool(selection.matrix.tags))
+    return _lock_each_cell(selection, plan, write_folder)
 
 
 def wheelhouse(

@@ -24,6 +24,7 @@ from tests.registries import BASIC
 from tests.wheels import pure_source, write_files
 
 TAGS = 'tags: ["{version}-{arch}", "git-{git_sha}-{arch}"]\n'
+RENDERED = "project: .\ntags: latest"
 ON_BASE = f"name: app\narch: 80\nbase: {PYTHON_BASE}\nproject: .\n"
 # Its backend takes the version as setuptools-scm does where there is no .git, and records it.
 FROM_GIT = {
@@ -73,7 +74,7 @@ def labels_of(project, tmp_path, monkeypatch):
 
 
 def test_the_labels_follow_the_checkout(project, labels_of):
-    folder = project.write("project: .", pure_source("app", version="1.4.0")).folder
+    folder = project.write(RENDERED, pure_source("app", version="1.4.0")).folder
     outside_git = labels_of()
     assert (outside_git[VERSION_LABEL], outside_git[REVISION_LABEL]) == ("1.4.0", "")
 
@@ -92,7 +93,7 @@ def test_the_labels_follow_the_checkout(project, labels_of):
 
 
 def test_a_shallow_clone_has_a_version_only_at_a_tag(project, labels_of, tmp_path):
-    commit(project.write("project: .", FROM_GIT).folder, tag="v2.0.0")
+    commit(project.write(RENDERED, FROM_GIT).folder, tag="v2.0.0")
     head = commit(project.folder)
     for branch, version in (("v2.0.0", "2.0.0"), ("main", "")):
         clone = tmp_path / branch
@@ -111,7 +112,7 @@ def test_a_shallow_clone_has_a_version_only_at_a_tag(project, labels_of, tmp_pat
 
 
 def test_an_image_with_no_code_does_not_change_with_a_commit(project, labels_of):
-    commit(project.write("frameworks: {torch: 2.11.0}").folder)
+    commit(project.write("frameworks: {torch: 2.11.0}\ntags: latest").folder)
     before = labels_of()
     commit(project.folder)
     assert labels_of() == before and REVISION_LABEL not in before
@@ -155,6 +156,11 @@ def test_local_tags_and_refusals_before_the_build(docker, index, tmp_path):
 
     ran = build(docker, path, "--no-certify")  # git does not know the folder
     assert ran.result["tags"] == ["app:1.0-cu130-80"] and "{git_sha}" in ran.err
+    path.write_text(ON_BASE)
+    assert (
+        docker.image(build(docker, path, "--no-certify").result["image"]).labels[VERSION_LABEL]
+        == "1.0+cu130"
+    )
     result = build(docker, path, "--no-certify", "-t", "team/app", "-t", "py{python}").result
     assert result["tags"] == ["team/app:latest", "app:py3.11"]
     assert {docker.image(name).id for name in result["tags"]} == {result["image_id"]}
