@@ -81,7 +81,8 @@ def test_the_image_has_the_environment_and_activates_it(docker, lab, judges, tmp
     assert sorted(run_in(docker, image, "ls", "/opt/venv/conda-meta").split()) == sorted(
         [*judged, "history"]
     )
-    purls = [part["purl"] for part in sbom_of(docker, docker.image(image), image)["components"]]
+    components = sbom_of(docker, docker.image(image), image)["components"]
+    purls = [component.get("purl", "") for component in components]
     assert "pkg:conda/simulator@1.0?build=0&subdir=linux-64" in purls
     assert "pkg:pypi/frames@1.0" in purls
     assert any(p.startswith("pkg:conda/python@3.12") and "=conda-forge&" in p for p in purls)
