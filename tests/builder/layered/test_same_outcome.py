@@ -19,6 +19,17 @@ from tests.wheels import write_files
 pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("index", "rivals")]
 
 
+def state_sizes(path):
+    """Adds to a made wheel's RECORD the sizes that a real one has. The scan goes by them."""
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    *others, record = files
+    files[record] = "".join(f"{name},,{len(files[name])}\n" for name in others) + f"{record},,\n"
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+
+
 @pytest.fixture(scope="module")
 def _rivals(_served_index, tmp_path_factory):
     folder = _served_index.folders["rivals"] = tmp_path_factory.mktemp("rivals")
@@ -30,7 +41,7 @@ def _rivals(_served_index, tmp_path_factory):
         wheels.wheel(folder, name, "1.0", files | more, method=zipfile.ZIP_STORED)
     for name, code in (("ops-gpu", library("80")), ("ops-no-graphics-card", b"for the CPU")):
         files = {"ops/__init__.py": f"# {name}", "ops/_C.so": code}
-        wheels.wheel(folder, name, "1.0", files, tag=wheels.LINUX)
+        state_sizes(wheels.wheel(folder, name, "1.0", files, tag=wheels.LINUX))
 
 
 @pytest.fixture
