@@ -103,6 +103,7 @@ def fill_pypi(folder):
     wheel(folder, "torchvision", "0.26.0", requires=["torch==2.11.0"])
     wheel(folder, "timm", "1.0", requires=["torchvision"])
     wheel(folder, "old-ops", "1.0", {"old_ops/_C.so": library("75")})
+    wheel(folder, "old-app", "1.0", requires=["old-ops"])  # only the image's scan reads that one
     for minor in range(8):  # 1.3 cannot be installed, and 1.5 has dropped sm_75
         code = library("75 80 90" if minor < 5 else "80 90")
         needs = ["no-such-package"] if minor == 3 else []

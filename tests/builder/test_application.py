@@ -90,7 +90,7 @@ def test_a_project_becomes_an_application(engine, index, matrix, tmp_path):
 
 
 def test_no_framework_and_no_network_for_a_setup_script(docker, index, tmp_path):
-    folder = write_files(tmp_path / "bare", pure_source("bare", ["old-ops"]))
+    folder = write_files(tmp_path / "bare", pure_source("bare", ["old-app"]))
     flags = [
         "build",
         "--project",

@@ -127,7 +127,10 @@ def test_one_bad_cell_stops_no_other(engine, index, matrix):
 
 
 def test_a_package_of_the_matrix_needs_native_code_too(docker, index, matrix):
-    ran = build(docker, matrix(TORCH + "cuda: 13.0\npip: old-ops"), "--arch", "75,80")
+    refused = build(docker, matrix(TORCH + "cuda: 13.0\npip: old-ops"), "--arch", "80")
+    assert (refused.code, refused.json["results"]) == (1, [])
+    assert refused.json["excluded"][0]["reasons"][0]["code"] == "arch-not-built"
+    ran = build(docker, matrix(TORCH + "cuda: 13.0\npip: old-app"), "--arch", "75,80")
     assert [result["verdict"] for result in ran.json["results"]] == ["inspected", "failed"]
     assert "old_ops/_C.so" in ran.json["results"][1]["findings"][0]["message"]
 

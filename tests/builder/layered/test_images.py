@@ -277,7 +277,7 @@ def test_an_upload_that_breaks_is_sent_again(docker, remote, matrix, tmp_path):
 
 
 def test_an_image_that_fails_is_not_pushed(docker, remote, matrix, tmp_path):
-    path = application(matrix, tmp_path, PYTHON_BASE, pip="old-ops")
+    path = application(matrix, tmp_path, PYTHON_BASE, pip="old-app")
     ran = build(docker, path, "--push", remote.repository)
     assert (ran.code, ran.result["verdict"], ran.result["pushed"]) == (1, "failed", None)
     assert not any(method == "PUT" and "/manifests/" in at for method, at in remote.requests)
