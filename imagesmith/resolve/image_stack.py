@@ -97,7 +97,9 @@ class ImageStack:
         user's packages back by years.
         """
         if self.session.is_trial and user and self._adds_only_libraries(user):
-            return [], user.packages  # NVIDIA's libraries give way, so they cause no conflict
+            # NVIDIA's libraries give way to the user's packages, so they cause no conflict.
+            supplied = self._target.supplied
+            return [], {name: p for name, p in user.packages.items() if name not in supplied}
         target = self.session.preferring(self._target, earlier)
         user = user or self._resolve_user_packages(target)
         if user and self._is_complete(user):

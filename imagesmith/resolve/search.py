@@ -77,6 +77,7 @@ class Search:
         self._limits = Limits()
         self._plain: set[str] = set()  # frameworks that are installed like any other package
         self._warnings: list[Finding] = []
+        self._missing: list[str] = []  # NVIDIA's wheels that other wheels were found to need
         self._folders: dict[str, SourcePackage] = {}
         self._code_rules: WheelRules | None = None  # for uv's latest answer
 
@@ -100,6 +101,8 @@ class Search:
             if violation is None and self._learn_from_image():
                 continue
             violation = violation or self._first_not_accepted(self._rules_of_code().violations())
+            if violation is None and self._add_missing_libraries():
+                continue
             if violation is None:
                 break
             if not self._mend(violation):
@@ -357,7 +360,7 @@ class Search:
             if self._limits.has(limit):
                 continue
             if is_on_image:
-                is_allowed = self._image_allows(limit)
+                is_allowed = self._image_allows(limits=[limit])
             else:
                 is_allowed = self._resolve_under(limit, violation)
             if is_allowed:
@@ -365,13 +368,26 @@ class Search:
                 return True
         return False
 
-    def _image_allows(self, limit: str) -> bool:
-        """Returns True if the image resolves under a limit on a package that imagesmith adds."""
+    def _add_missing_libraries(self) -> bool:
+        """Adds the toolkit's wheels that other wheels link to. Returns True if it added any."""
+        if self._session.is_trial or self._planner.extras.packages.conda:
+            return False
+        wheels = self._rules_of_code().missing_wheels(self._planner.base.libraries)
+        wheels = [name for name in wheels if name not in self._missing]
+        if not (wheels and self._image_allows(libraries=wheels)):
+            return False
+        self._missing += wheels
+        self._code_rules = None
+        return True
+
+    def _image_allows(self, limits: Sequence[str] = (), libraries: Sequence[str] = ()) -> bool:
+        """Returns True if the image resolves with more limits, or more of NVIDIA's wheels."""
         cell = self._cell_for(self._needs())
         if isinstance(cell, Excluded):
             return False
         needs, _ = self._needs_of_image(cell)
-        cell = replace(cell, needs=replace(needs, limits=(*needs.limits, limit)))
+        needs = replace(needs, limits=(*needs.limits, *limits))
+        cell = replace(cell, needs=replace(needs, libraries=(*needs.libraries, *libraries)))
         user = replace(self.user_packages, is_minimal=False)
         try:
             image = ImageStack(cell, self._planner.base, self._session)
@@ -438,6 +454,7 @@ class Search:
         needs, no_nvcc = package_needs.with_compilers(self._needs(), sources, self._cell_for)
         cuda = self._cell_for(needs).axes.cuda
         needs = package_needs.with_libraries(needs, packages, sources, self._limits.packages, cuda)
+        needs = replace(needs, libraries=tuple(dict.fromkeys([*needs.libraries, *self._missing])))
         return replace(needs, limits=(*needs.limits, *self._limits.on_image)), no_nvcc
 
     def _finish(self, cell: Cell, first: Resolution) -> Cell | Excluded:

@@ -52,6 +52,9 @@ def _published(_served_index, tmp_path_factory):
         wheel(folder, name, "2.0", files, tag=LINUX)
         wheel(folder, "all-reduce", f"{version}.0", requires=[name])
     wheel(folder, "all-reduce", "1.0")
+    ops(folder, "forgetful-ops", "1.0", "80", needs=["libcublas.so.12"])
+    cublas = {"nvidia/cublas/lib/libcublas.so.12": library("80", soname="libcublas.so.12")}
+    wheel(folder, "nvidia-cublas-cu12", "12.9.1", cublas, tag=LINUX)
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +136,11 @@ def test_the_driver_chooses_the_release(project):
         (chosen,) = project.lock(arch=f"T4@{driver}").chosen.values()
         (cell,) = project.plan(arch=f"T4@{driver}").cells
         assert (chosen[0].version, cell.driver_floor[:3]) == (version, floor)
+
+
+def test_a_library_that_a_wheel_links_to_and_does_not_declare_is_added(project):
+    assert project.write("pip: [forgetful-ops]").packages()["nvidia-cublas-cu12"]["layer"] == "cuda"
+    assert api.scan(project.folder / "imagesmith.lock", arch=80).verdict == "native"
 
 
 def test_nvrtc_is_held_to_the_driver_and_its_user_is_not(project):

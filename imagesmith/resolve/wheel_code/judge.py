@@ -10,13 +10,13 @@ from imagesmith.model.packages import jit_waived_packages, waived_packages
 from imagesmith.model.versions import at_least, numbers
 from imagesmith.resolve.wheel_code.facts import Facts
 from imagesmith.scan.binary import Binary
-from imagesmith.scan.driver_floor import floor_of_nvrtc
+from imagesmith.scan.driver_floor import floor_of_nvrtc, linked_cuda_majors
 from imagesmith.scan.file_findings import Judged
 from imagesmith.scan.inventory import File, Inventory
 from imagesmith.scan.judge import ArchReport, ScanJudge
 from imagesmith.scan.judge_file import assess
 from imagesmith.scan.listing import VERSION_FILE, Listing, Node
-from imagesmith.scan.names import is_nvidia
+from imagesmith.scan.names import is_nvidia, library_name
 from imagesmith.scan.tree import Tree
 from imagesmith.scan.unused_code import unusable_packages
 
@@ -81,6 +81,16 @@ class ImageCode:
         return count
 
     @property
+    def missing_libraries(self) -> list[tuple[str, int | None]]:
+        """Lists the absent libraries that counting files need, each with its package's CUDA."""
+        missing: list[tuple[str, int | None]] = []
+        for report in self._reports:
+            for judged in report.files:
+                if not judged.skip_reason:
+                    missing += self._missing_for(judged)
+        return list(dict.fromkeys(missing))
+
+    @property
     def driver_floors(self) -> dict[int, str]:
         """Returns the oldest driver that runs the wheels, for each arch on which they show that."""
         floors = {}
@@ -125,6 +135,14 @@ class ImageCode:
             for judged in report.files:
                 if judged.file in must_work and judged.assessment.verdict == verdict:
                     yield judged
+
+    def _missing_for(self, judged: Judged) -> Iterator[tuple[str, int | None]]:
+        """Yields each absent library of one file, with the major CUDA of the file's package."""
+        majors = linked_cuda_majors(self._inventory.files_of(judged.file))
+        cuda = majors.pop() if len(majors) == 1 else None
+        for fault in judged.faults:
+            if fault.code == "library-missing":
+                yield library_name(fault.missing[0]), cuda
 
     def _fault_of(self, judged: Judged, arch: int) -> CodeFault:
         """Describes what is wrong with one file's code."""

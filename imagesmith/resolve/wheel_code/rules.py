@@ -7,9 +7,11 @@ from functools import cached_property, partial
 from packaging.version import Version
 
 from imagesmith._util.text import some
+from imagesmith.compat.tables import table
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import JIT_WAIVER, PACKAGE_WAIVER, component
-from imagesmith.resolve.libraries import WITHOUT, Violation
+from imagesmith.model.versions import major
+from imagesmith.resolve.libraries import WITHOUT, Violation, wheel_of
 from imagesmith.resolve.lockfile import LockedFile
 from imagesmith.resolve.releases import Published, published
 from imagesmith.resolve.session import Session
@@ -67,6 +69,23 @@ class WheelRules:
         names = some(f"{wheel.name} {wheel.version}" for wheel in unread)
         doubt = _doubt(f"any GPU code in {names} has not been read")
         return [replace(doubt, subject=" ".join(wheel.file.name for wheel in unread))]
+
+    def missing_wheels(self, in_base: Collection[str]) -> list[str]:
+        """Names the wheels of CUDA's toolkit that the image's packages need and do not declare.
+
+        `in_base` names the base's own libraries. A framework brings those of its own CUDA.
+        """
+        parts = {}
+        for part, row in table("libraries").items():
+            if not (row.get("own_version") or row["file"] in in_base):
+                parts[row["file"]] = part
+        of_image = major(self.setting.cuda) if self.setting.cuda else None
+        wheels = []
+        for library, cuda in self._code.missing_libraries:
+            cuda = cuda or of_image
+            if library in parts and cuda and not (self.setting.frameworks and cuda == of_image):
+                wheels.append(wheel_of(parts[library], cuda))
+        return [name for name in wheels if name not in self.packages]
 
     def gpu_packages(self, limited: Collection[str]) -> list[Resolved]:
         """Lists the packages that the verdict rests on. Of a framework's, only the `limited`."""
