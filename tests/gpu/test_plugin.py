@@ -32,5 +32,6 @@ def test_certified(arch, source_flags, matrix, tmp_path, text, check):
     flags = ["--matrix", matrix(text), "--arch", arch, "--json", *source_flags]
     path = [str(EXAMPLE), str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])]
     ran = in_new_python("build", *flags, env={"PYTHONPATH": os.pathsep.join(path)})
+    assert ran.json["results"], ran.out
     statuses = {each["name"]: each["status"] for each in ran.result["checks"]}
     assert (ran.result["verdict"], statuses.get(check)) == ("certified", "native"), ran.out
