@@ -21,7 +21,7 @@ _ACCESS_FLAGS = {
     "cdi": "--device nvidia.com/gpu=...",
     "runtime": "--runtime nvidia",
 }
-_LONG_COMPILING = 10  # seconds
+_LONG_COMPILING = 5  # seconds between files; the work before the first file is not seen
 _CERTIFY_AFTER_CHANGES = "Certify again whenever it changes."
 
 

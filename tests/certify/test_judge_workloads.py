@@ -50,6 +50,7 @@ def outcome(certificate):
             "failed",
             ["library-mismatch", "driver-too-old", "driver-too-old"],
         ),
+        ("openmm", "certified", []),
         ("libraries-plain", "certified", []),
         ("libraries-vision", "certified", []),
     ],
@@ -108,13 +109,12 @@ def test_ptx_that_is_made_by_a_newer_nvrtc_is_not_certified_with_no_workload():
     assert (judgement.verdict, judgement.findings[0].code) == ("error", "driver-too-old")
 
 
-def test_ptx_that_is_made_as_a_workload_runs_needs_no_waiver_unless_strict():
-    certificate = captured("workload-jit-waived")
-    scan = certificate.scan
-    scan.runtime_ptx_files, scan.jit_files = scan.jit_files, []
-    for strict, verdict in ((False, "certified"), (True, "jit-only")):
-        question = replace(certificate.question(), policy=Policy(strict=strict))
-        assert judge(certificate.record, scan, question).verdict == verdict
+def test_ptx_that_is_made_as_a_workload_runs_is_refused_if_strict_or_not_by_design():
+    certificate = captured("openmm")
+    strict = replace(certificate.question(), policy=Policy(strict=True))
+    assert judge(certificate.record, certificate.scan, strict).verdict == "jit-only"
+    certificate.scan.runtime_ptx_files.clear()
+    assert outcome(certificate)[0] == "jit-only"
 
 
 def refusal(**fields):

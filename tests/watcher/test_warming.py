@@ -7,7 +7,6 @@ import pytest
 
 from imagesmith import api
 from imagesmith.certify.judge import judge
-from imagesmith.model.record import Compiled
 from imagesmith.runners.container import ContainerRunner
 from tests.certify.records import captured
 from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE
@@ -134,10 +133,9 @@ def test_a_workload_that_needs_the_jit_warms_nothing(certify, engine, cold):  # 
     assert (result.verdict, result.image_id) == ("jit-only", cold_id)
 
 
-@pytest.mark.parametrize(("seconds", "is_slow"), [(2, False), (44, True)])
-def test_long_compiling_is_a_slow_path(seconds, is_slow):
-    certificate = captured("workload-mostly-cpu")
-    certificate.record.compiled = {"Inductor": Compiled(files=90, seconds=seconds)}
+@pytest.mark.parametrize(("name", "is_slow"), [("cold-step", True), ("warm-step", False)])
+def test_long_compiling_is_a_slow_path(name, is_slow):
+    certificate = captured(name)
     judgement = judge(certificate.record, certificate.scan, certificate.question())
     remedies = [finding.remedy for finding in judgement.findings if finding.subject == "compiling"]
     assert judgement.verdict == "certified"
