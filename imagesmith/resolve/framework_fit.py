@@ -120,8 +120,7 @@ class FrameworkRules:
         limit = violation.package + ",".join([f"<={newest}", f">={oldest}", *gaps])
         older = [version for version in better if numbers(version) < numbers(current)]
         nearest = older[0] if older else oldest
-        advice = f"{violation.package} {nearest} is the nearest release that fits."
-        return replace(violation, limits=(limit,), advice=advice)
+        return replace(violation, limits=(limit,), nearest=nearest)
 
 
 def _torch_on_pypi(version: str, needs: Needs) -> Build | None:

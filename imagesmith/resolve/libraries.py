@@ -23,7 +23,7 @@ class Violation:
     is_fatal: bool  # otherwise it is only a warning, where no other release will do
     limits: tuple[str, ...] = ()  # constraints that each lead to a better release, the best first
     version: str = ""  # of the release whose wheel the scan has found at fault
-    advice: str = ""  # which release to use, for a user whose files allow none of the limits
+    nearest: str = ""  # of a framework's releases that do better
     doubt: Finding | None = None  # a release beyond the limit may be better still
 
     @property

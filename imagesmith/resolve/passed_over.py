@@ -1,13 +1,17 @@
 """Says which version each named package got, and why a newer version was passed over."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from imagesmith._util.text import sentence, some
+from imagesmith.config.matrix import Matrix
 from imagesmith.config.packages import name_in
+from imagesmith.config.trial import Trial
+from imagesmith.frameworks.registry import framework_of_package
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.resolve.libraries import Violation
 from imagesmith.resolve.needs import Chosen
@@ -105,6 +109,25 @@ class SearchRecord:
         except UnsatisfiableError as error:
             return sentence(conflict_in(error, name) or _HELD_BACK)
         return "It would hold another of your packages back, or the lock has this one."
+
+
+def advice_on_framework(
+    violation: Violation, packages: Resolution, target: Target, matrix: Matrix, session: Session
+) -> str:
+    """Names a framework's nearest release that fits, and the releases that must come with that."""
+    others = []
+    framework = framework_of_package(violation.package)
+    if framework and not session.is_trial:
+        files = Trial(framework, violation.nearest).packages(target.files, matrix)
+        lifted = replace(target, files=files, preferred=())
+        with suppress(UnsatisfiableError):
+            changed = session.uv.resolve_files([], files, lifted, violation.limits)
+            for name in map(name_in, set(target.files.requirements) - set(files.requirements)):
+                is_in_both = name != violation.package and name in changed and name in packages
+                if is_in_both and changed[name].version != packages[name].version:
+                    others.append(f"{name} {changed[name].version}")
+    advice = f"The nearest release that fits is {violation.package} {violation.nearest}"
+    return f"{advice}, with {some(sorted(others))}." if others else f"{advice}."
 
 
 def summary(chosen: Sequence[Chosen]) -> str:

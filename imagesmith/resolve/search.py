@@ -10,12 +10,12 @@ Where the tables lack a framework's release, the loop reads that release's wheel
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from imagesmith.config.indexes import torch_build
 from imagesmith.config.packages import Packages
 from imagesmith.frameworks.recipe import Recipe, WheelFacts
-from imagesmith.frameworks.registry import recipes
+from imagesmith.frameworks.registry import framework_of_package, recipes
 from imagesmith.model.cell import Axes
 from imagesmith.model.contents import Release
 from imagesmith.model.errors import UnsatisfiableError
@@ -40,7 +40,7 @@ from imagesmith.resolve.image_stack import (
 from imagesmith.resolve.libraries import LibraryRules, Violation, published_release
 from imagesmith.resolve.limits import Limits, evades_limit, is_pinned
 from imagesmith.resolve.needs import Needs
-from imagesmith.resolve.passed_over import SearchRecord
+from imagesmith.resolve.passed_over import SearchRecord, advice_on_framework
 from imagesmith.resolve.session import Session, index_pins
 from imagesmith.resolve.source_package import SourcePackage
 from imagesmith.resolve.uv import Resolution, Target
@@ -413,17 +413,33 @@ class Search:
     def _refusal(self, violation: Violation) -> Excluded:
         """Returns the exclusion for a violation that nothing mends, with the release to use."""
         finding, name = violation.finding, violation.package
+        if framework_of_package(name) and not (violation.limits or self._wanted.releases):
+            violation = self._as_if_not_pinned(violation)
         package = self._packages.get(name)
         if package and published_release(package) and not violation.is_in_code:
             for of_code in self._rules_of_code().violations():  # the scan knows each release
                 if of_code.package == name and of_code.is_fatal:
                     finding = replace(finding, remedy=of_code.finding.remedy)
                     break
-        remedies = [violation.advice, finding.remedy]
+        remedies = [finding.remedy]
+        if violation.nearest:
+            advice = advice_on_framework(
+                violation, self._packages, self._target, self._planner.matrix, self._session
+            )
+            remedies.insert(0, advice)
         if self._files.locked and violation.limits:
             remedies.append("imagesmith does not change your project's lock, so update that.")
-        finding = replace(finding, remedy=" ".join(filter(None, remedies)))
+        finding = replace(finding, remedy=" ".join(remedies))
         return Excluded(replace(self._wanted, releases=self._needs().releases), (finding,))
+
+    def _as_if_not_pinned(self, violation: Violation) -> Violation:
+        """Returns a framework's violation with the better releases that the user's pin excludes."""
+        planner = self._planner.without_pins_of(violation.package)
+        cell_for = partial(planner.with_needs, self._wanted, driver=self._driver)
+        for unpinned in FrameworkRules(cell_for, self._packages, self._needs()).violations():
+            if unpinned.package == violation.package:
+                return unpinned
+        return violation
 
     def _take_framework_as_plain(self, violation: Violation) -> bool:
         """Installs a framework as the files say, and adds nothing for it. False if none qualifies.

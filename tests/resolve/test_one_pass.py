@@ -151,3 +151,10 @@ def test_a_named_framework_with_packages_is_planned_with_no_network(project, no_
     planned = project.write("frameworks: {torch: [2.10.0, 2.11.0]}\npip: [fussy]").plan()
     assert [cell.warnings[-1].code for cell in planned.cells] == ["index-unreachable"] * 2
     assert planned.errors == ()
+
+
+def test_a_pin_that_holds_torch_is_refused_with_its_own_nearest_release(project):
+    remedy = project.write("pip: [vllm==0.26.0]").refusal(arch="A100@535").remedy
+    assert remedy.startswith("The nearest release that fits is torch 2.10.0, with vllm 0.19.0.")
+    remedy = project.write("pip: [torch==2.11.0]\ncuda: 12.4").refusal().remedy
+    assert remedy.startswith("The nearest release that fits is torch 2.6.0.")

@@ -13,6 +13,7 @@ from imagesmith.compat.jetpack import JetPack
 from imagesmith.compat.toolkits import is_new_major, required_floor
 from imagesmith.config.extras import Extras
 from imagesmith.config.matrix import Matrix
+from imagesmith.config.packages import name_in
 from imagesmith.frameworks.recipe import Wheel
 from imagesmith.model.cell import Axes
 from imagesmith.model.finding import Finding
@@ -86,6 +87,23 @@ class Planner:
             note = forward.relied_on(in_effect, driver)
             return replace(planned, warnings=(*planned.warnings, note))
         return planned
+
+    def without_pins_of(self, package: str) -> "Planner":
+        """Returns a planner for which the user's files allow any release of one package."""
+
+        def others(lines: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(line for line in lines if name_in(line) != package)
+
+        files = self.extras.packages
+        files = replace(
+            files,
+            requirements=others(files.requirements),
+            constraints=others(files.constraints),
+            overrides=others(files.overrides),
+            locked=others(files.locked),
+        )
+        extras = replace(self.extras, packages=files)
+        return Planner(self.matrix, self.base, self.offer.wheels, self.host, extras)
 
     def named_driver(self, wanted: Axes) -> str | None:
         """Returns the oldest driver that the matrix names for any of the image's GPUs."""

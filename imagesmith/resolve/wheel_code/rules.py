@@ -265,7 +265,7 @@ class WheelRules:
     def _advice(self, fault: CodeFault, better: _Better) -> str:
         """Names the nearest releases that work, or says that there are none."""
         name = fault.cause
-        gpus = some(f"sm_{arch}" for arch in self.setting.drivers)
+        gpus = " and ".join(f"sm_{arch}" for arch in self.setting.drivers)
         if better.releases:
             versions = " or ".join(wheel.version for wheel in better.releases)
             how = "through the JIT" if better.needs_jit else "natively"
