@@ -51,7 +51,9 @@ class SearchRecord:
                 inquiries += 1
                 why = self._ask_why_not(name, newest)
             chosen.append(Chosen(name, version, newest, why or _HELD_BACK))
-        return (*chosen, *self._held_back_indirectly({package.name for package in chosen}))
+        named = {package.name for package in chosen}
+        chosen += self._held_back_indirectly(named)
+        return tuple(chosen)
 
     def _held_back_indirectly(self, named: set[str]) -> list[Chosen]:
         """Lists the packages that the user did not name, and whose GPU code cost a release."""
