@@ -24,10 +24,7 @@ def compiled_since(began: float, caches: Caches, env: Variables) -> Dict[str, Di
     for name, cache in caches.items():
         times = []
         for folder in _folders_of(name, cache, env):
-            for path, modified in _files_below(folder):
-                relative_path = os.path.relpath(path, folder)
-                if modified >= began and _matches(relative_path, cache["compiled"]):
-                    times.append(modified)
+            times += [time for time in _times_of_compiled_files(folder, cache) if time >= began]
         if times:
             compiled[name] = {"files": len(times), "seconds": round(max(times) - min(times), 1)}
     return compiled
@@ -36,15 +33,22 @@ def compiled_since(began: float, caches: Caches, env: Variables) -> Dict[str, Di
 class Warming:
     """A run whose caches are to be kept."""
 
-    def __init__(self, caches: Caches, root: str, image_env: Variables) -> None:
-        """Chooses a folder for each cache: below `root`, unless the image has filled its own."""
+    def __init__(
+        self, caches: Caches, root: str, image_env: Variables, program_folders: List[str]
+    ) -> None:
+        """Chooses a folder for each cache: below `root`, unless the image has filled its own.
+
+        A folder is not a cache's own if it holds `root` or one of `program_folders`. What the
+        workloads write there may be anything, and must stay out of the image.
+        """
         self._root = root
         self._caches = caches
         self.kept_in_place: List[str] = []
         self._moved: List[str] = []
         for name, cache in caches.items():
             folder = image_env.get(cache["variable"], "")
-            if os.path.isabs(folder) and any(_files_below(folder)):
+            is_own = os.path.isabs(folder) and not _holds_any(folder, [root, *program_folders])
+            if is_own and _times_of_compiled_files(folder, cache):
                 self.kept_in_place.append(os.path.normpath(folder))
             else:
                 self._moved.append(name)
@@ -110,9 +114,20 @@ def _folders_of(name: str, cache: Dict[str, Any], env: Variables) -> List[str]:
     return sorted({os.path.realpath(folder) for folder in folders})
 
 
-def _matches(path: str, patterns: List[str]) -> bool:
-    """Returns True if the path matches any of the globs."""
-    return any(fnmatch.fnmatchcase(path, pattern) for pattern in patterns)
+def _holds_any(folder: str, paths: List[str]) -> bool:
+    """Returns True if any of the paths is the folder, or lies below it."""
+    folder = os.path.realpath(folder)
+    return any(os.path.commonpath([folder, os.path.realpath(path)]) == folder for path in paths)
+
+
+def _times_of_compiled_files(folder: str, cache: Dict[str, Any]) -> List[float]:
+    """Returns the modification time of each file in a cache's folder that a compilation wrote."""
+    times = []
+    for path, modified in _files_below(folder):
+        relative_path = os.path.relpath(path, folder)
+        if any(fnmatch.fnmatchcase(relative_path, pattern) for pattern in cache["compiled"]):
+            times.append(modified)
+    return times
 
 
 def _files_below(folder: str) -> Iterator[Tuple[str, float]]:

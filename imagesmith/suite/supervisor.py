@@ -104,7 +104,10 @@ class Supervisor:
         """Runs the workloads, and the checks if asked, and emits the caches that they filled."""
         settings = self._job["warm"]
         began = time.time()
-        warming = caches.Warming(self._job["caches"], settings["root"], settings["image_env"])
+        program_folders = [folder, variables.get("HOME", "/"), *self._job["application_folders"]]
+        warming = caches.Warming(
+            self._job["caches"], settings["root"], settings["image_env"], program_folders
+        )
         variables.update(warming.prepare(self._libcuda))
         if settings["runs_checks"]:
             self._test_on_gpu(frameworks)
