@@ -23,7 +23,8 @@ class Builds:
     project: Project
     working_folders: set[str] = field(default_factory=set)  # where its builds were started
     image_ids: set[str] = field(default_factory=set)
-    latest: dict[str, str] = field(default_factory=dict)  # the id of the last image of each tag
+    # The id of the last image of each tag, in the order in which they were built.
+    latest: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def record_build(project: Project, tag: str, image_id: str) -> None:
         builds.project = project
         builds.working_folders.add(str(Path.cwd()))
         builds.image_ids.add(image_id)
+        builds.latest.pop(tag, None)
         builds.latest[tag] = image_id
         _write(builds)
 

@@ -95,7 +95,7 @@ def publish(request: PublishRequest, engine_name: str, progress: Progress) -> an
             releases_by_tag[decision.tags.immutable] = decision
     # The best comes first, so that a moving tag moves once.
     releases = sorted(releases_by_tag.values(), key=lambda image: image.entry.rank, reverse=True)
-    releases = with_own_tags(releases, templates, progress, are_named=project is None)
+    releases = with_own_tags(releases, templates, project, progress)
     published: list[Published] = []
     for release in releases:
         try:

@@ -27,16 +27,19 @@ def matrix_tags(file_or_name: str | None, project: ProjectImages) -> Sequence[st
 
 
 def with_own_tags(
-    releases: Sequence[Publishable], templates: Sequence[str], progress: Progress, are_named: bool
+    releases: Sequence[Publishable],
+    templates: Sequence[str],
+    project: ProjectImages | None,
+    progress: Progress,
 ) -> list[Publishable]:
     """Returns the releases with their own tags. Raises if two images would share a tag.
 
-    A project keeps the images of earlier builds, such as one with an older torch. Unless the user
-    named them, the tags go only to those of the same version and commit as the newest.
+    A project keeps the images of earlier builds, such as one with an older torch. The tags go only
+    to those of the same version and commit as its last build. With no `project`, the user has named
+    the images, and all get the tags.
     """
     if not (templates and releases):
         return list(releases)
-    newest = max(releases, key=lambda release: release.entry.created)
     releases_by_image: dict[str, list[Publishable]] = {}
     for release in releases:
         releases_by_image.setdefault(release.entry.config_digest, []).append(release)
@@ -45,7 +48,7 @@ def with_own_tags(
     for digest, image_releases in releases_by_image.items():
         first = image_releases[0]
         name = names[digest] = f"{first.entry.reference} ({digest[7:19]})"
-        if are_named or _source_of(first) == _source_of(newest):
+        if project is None or _source_of(first) == _source_of(_last_built(releases, project)):
             values[name] = _values_of(image_releases)
         else:
             progress.notice(f"{name} is of another version or commit, and gets none of your tags.")
@@ -56,6 +59,15 @@ def with_own_tags(
         own_tags = tags.get(names[release.entry.config_digest], ())
         tagged.append(replace(release, own_tags=tuple(own_tags)))
     return tagged
+
+
+def _last_built(releases: Sequence[Publishable], project: ProjectImages) -> Publishable:
+    """Returns the release that the project built last, or if it built none, the one tested last."""
+    for image_id in reversed(project.latest.values()):
+        for release in releases:
+            if image_id in (release.image.id, release.entry.config_digest):
+                return release
+    return max(releases, key=lambda release: release.entry.created)
 
 
 def _source_of(release: Publishable) -> tuple[str | None, str | None]:

@@ -3,6 +3,8 @@
 import pytest
 
 from imagesmith.engine.registry_access import pull_from
+from imagesmith.model.project import Project
+from imagesmith.store.projects import record_build
 from tests.cli_runner import codes
 from tests.publish.conftest import World
 
@@ -59,6 +61,21 @@ def test_release_roll_back_and_withdraw(world):
     assert world.elsewhere("withdraw", f"{world.repository}:2.0.0-90").code == 0
     assert [holder(world, tag) for tag in ("2.0.0-90", "git-2002002")] == [None, None]
     assert (holder(world, "stable"), world.verify("stable").code) == (first.id, 0)
+
+
+def test_the_tags_go_to_the_last_build_whichever_was_tested_last(world):
+    def build(torch, commit):
+        labels = {"org.opencontainers.image.revision": commit * 40}
+        image = world.image("torch", version=torch, labels=labels)
+        record_build(Project("default"), image.tags[0], image.id)
+        return image
+
+    build("2.11.0", "a")
+    earlier = build("2.10.0", "b")
+    last = build("2.11.0", "c")
+    world.record("torch", earlier, version="2.10.0")  # as `recertify` does
+    assert world.publish("--tag", "stable").code == 0
+    assert holder(world, "stable") == last.id
 
 
 def test_a_tag_of_a_release_stays_with_its_image(world):
