@@ -80,10 +80,6 @@ class Host:
         least_memory = _free_memory(usable[0]) * _NEARLY_AS_FREE
         return [gpu for gpu in usable if _free_memory(gpu) >= least_memory]
 
-    def gpu_for(self, arch: int) -> Gpu | None:
-        """Returns the best GPU of exactly this arch, or None if the host has no such GPU."""
-        return next(iter(self.gpus_for(arch)), None)
-
     @property
     def archs(self) -> tuple[int, ...]:
         """Returns the distinct archs of the host's GPUs, in ascending order."""

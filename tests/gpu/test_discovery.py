@@ -71,12 +71,12 @@ def test_one_gpu_out_of_reach_leaves_the_others(host, error, is_trouble):
 
 @pytest.mark.parametrize("error", ["NOT_SUPPORTED", "NO_PERMISSION"])
 def test_a_gpu_that_keeps_its_memory_to_itself_is_used(host, error):
-    assert host({"MemoryInfo": refusal(error)}).gpu_for(90).free_memory is None
+    assert host({"MemoryInfo": refusal(error)}).gpus_for(90)[0].free_memory is None
 
 
 def test_a_split_gpu_is_not_asked_for_its_compute_mode(host):
     found = host({"MigMode": [1, 1], "ComputeMode": refusal("INVALID_ARGUMENT")})
-    assert found.trouble is None and found.gpu_for(90).lacks_an_instance
+    assert found.trouble is None and found.gpus_for(90)[0].lacks_an_instance
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_an_instance_is_passed_through_alone(split, tmp_path, monkeypatch):
     (tmp_path / "nvidia-caps").mkdir()
     for name in ("nvidia4", *(f"nvidia-caps/nvidia-cap{n}" for n in (1, 561, 562, 660))):
         (tmp_path / name).touch()
-    gpu = split.gpu_for(90)
+    gpu = split.gpus_for(90)[0]
     devices = [Path(device).name for device in direct(gpu, tmp_path, tmp_path).devices]
     assert devices == ["nvidia4", "nvidia-cap561", "nvidia-cap562"]
     spec = "kind: nvidia.com/gpu\ndevices: [{name: '0'}, {name: '0:3'}, {name: all}]"
@@ -147,7 +147,7 @@ def test_a_garbled_name_is_trouble(host):
 
 
 def test_a_failed_shutdown_loses_nothing(host):
-    assert host({}, shutdown=refusal("UNKNOWN")).gpu_for(90)
+    assert host({}, shutdown=refusal("UNKNOWN")).gpus_for(90)[0]
 
 
 @pytest.mark.parametrize(

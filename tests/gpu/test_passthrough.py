@@ -8,7 +8,7 @@ ADA = Gpu(2, "GPU-cccc", "L4", 89, "580.1", 0, 24, 24)
 
 def test_only_the_exact_arch_will_do():
     host = Host((BUSY, FREE, ADA))
-    assert (host.gpu_for(80), host.gpu_for(86)) == (FREE, None)
+    assert (host.gpus_for(80)[0], host.gpus_for(86)) == (FREE, [])
 
 
 def test_cuda_visible_devices_is_honoured():
