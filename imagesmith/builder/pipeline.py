@@ -15,7 +15,7 @@ from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.failures import explain_failure
 from imagesmith.builder.left_out import left_out_notices
 from imagesmith.builder.pusher import Pusher
-from imagesmith.builder.warming import is_warmed_by_checks
+from imagesmith.builder.warming import is_warmed_by_checks, left_cold
 from imagesmith.certify.certifier import Certifier
 from imagesmith.certify.result import Result, error_result
 from imagesmith.engine.build_process import BuildError
@@ -153,10 +153,13 @@ class Pipeline:
     def _warm(self, cell: Cell, image: Image, log: Log) -> Image:
         """Returns the image with its compile caches filled, if it is to be warm."""
         is_asked_for = self._plan.matrix.warm
-        if self._certifier is None or not (is_asked_for or is_warmed_by_checks(image)):
+        if not (is_asked_for or is_warmed_by_checks(image)):
             return image
-        self._progress.stage(cell.id, "warming")
-        warmed = self._builder.warm(self._certifier, cell, image, log)
+        if self._certifier is None:
+            warmed = left_cold(image)
+        else:
+            self._progress.stage(cell.id, "warming")
+            warmed = self._builder.warm(self._certifier, cell, image, log)
         if is_asked_for:
             self._warming_findings[cell.axes.image] = warmed.findings
         return warmed.image

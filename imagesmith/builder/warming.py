@@ -66,8 +66,7 @@ def warm_image(
     runner = certifier.runner
     gpus = _one_gpu_of_each_model(runner, archs) if isinstance(runner, ContainerRunner) else []
     if not isinstance(runner, ContainerRunner) or not gpus:
-        remedy = "Run `imagesmith certify IMAGE --warm` on a host with that GPU."
-        return Warmed(image, (_not_warmed("it is not tested on a GPU of this host", remedy),))
+        return left_cold(image)
 
     options = replace(certifier.options, timeout=certifier.options.timeout * _TIMEOUT_FACTOR)
     findings = []
@@ -90,6 +89,12 @@ def warm_image(
         else:
             image = _add_files_with_engine(certifier.engine, image, tag, layer, labels, log)
     return Warmed(image, tuple(dict.fromkeys(findings)))
+
+
+def left_cold(image: Image) -> Warmed:
+    """Returns the image as it is, with the warning that no GPU of this host runs it."""
+    remedy = "Run `imagesmith certify IMAGE --warm` on a host with that GPU."
+    return Warmed(image, (_not_warmed("it is not tested on a GPU of this host", remedy),))
 
 
 def _one_gpu_of_each_model(runner: ContainerRunner, archs: Sequence[int]) -> list[Gpu]:

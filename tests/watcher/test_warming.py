@@ -123,6 +123,9 @@ def test_a_build_warms_once_and_keeps_out_what_comes_from_outside(
     (again,) = api.build(path, arch=90, gpu_access="direct").results
     assert (again.image_id, len(runs)) == (built.image_id, 1)
 
+    (untested,) = api.build(path, arch=90, no_certify=True).results
+    assert untested.image_id != built.image_id and codes(untested) == ["not-warmed"]
+
 
 @pytest.mark.engine
 @pytest.mark.parametrize("engine", ["docker"], indirect=True)
