@@ -107,7 +107,7 @@ class Lookup:
         """Returns the cell with the versions that its packages need.
 
         If the packages cannot be resolved, the cell keeps the versions that the files alone give,
-        and carries the error.
+        and carries the error. If the files alone exclude it, a failed index is named first.
         """
         question = _Question(planner, wanted, from_files)
         if not question.needs_the_index:
@@ -118,7 +118,7 @@ class Lookup:
             raise
         except ImagesmithError as error:
             if isinstance(from_files, Excluded):
-                return from_files
+                return _with_outage(from_files, error)
             return _with_error(from_files, error, "Its packages may change this image's versions.")
 
     def as_locked(
@@ -386,6 +386,14 @@ def _as_chosen_earlier(
     """Returns the cell of an outdated choice, whose addresses may no longer be the files'."""
     needs = replace(choice.needs, names=())
     return _apply(Choice(asked=choice.asked, needs=needs), key, question, driver)
+
+
+def _with_outage(excluded: Excluded, error: ImagesmithError) -> Excluded:
+    """Puts trouble with the host before the other reasons, which an index might have overruled."""
+    if not isinstance(error, HostError):
+        return excluded
+    message = f"The packages could not be resolved, so only your files were judged. {error}"
+    return replace(excluded, reasons=(replace(error.finding, message=message), *excluded.reasons))
 
 
 def _with_error(cell: Cell, error: ImagesmithError, consequence: str) -> Cell:

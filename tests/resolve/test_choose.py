@@ -128,6 +128,15 @@ def test_a_pin_is_honoured_even_with_no_index(project, monkeypatch):
     assert project.refusal(framework="torch==2.9.1").code == "pin-conflict"
 
 
+def test_an_exclusion_by_the_files_alone_names_the_index_that_failed(project, monkeypatch):
+    monkeypatch.setenv("IMAGESMITH_INDEX_URL", "http://127.0.0.1:1/simple")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    (excluded,) = project.write("pip: [tensorflow==2.4.0]").plan().excluded
+    outage, by_the_files = excluded.reasons
+    assert outage.code == "index-unreachable" and "127.0.0.1:1" in outage.message
+    assert "tensorflow" in by_the_files.message
+
+
 def test_a_cupy_package_names_its_cuda(project):
     (cell,) = project.write("pip: [cupy-cuda12x]").plan().cells
     assert (cell.framework, cell.cuda) == ("cupy", "12.9")
