@@ -127,6 +127,7 @@ class Pyproject:
         self.workspace = workspace_of(file)
         self._taken_extras: set[str] = set()
         self._taken_groups: set[str] = set()
+        self._dynamic_files: list[Path] = []
 
     @property
     def extras(self) -> list[str]:
@@ -156,7 +157,7 @@ class Pyproject:
                 packages += self._with_sources(requirement, text)
         if python := str(SpecifierSet(project.get("requires-python", ""))):
             packages += Packages(python=(python,))
-        return packages
+        return packages + Packages(files=tuple(self._dynamic_files))
 
     def with_sources(self, texts: list[str]) -> Packages:
         """Reads more requirements, such as overrides, with the project's sources."""
@@ -174,7 +175,9 @@ class Pyproject:
             raise TypeError(f"{keys[0]} is not a list")
         requirements = list(texts)
         for name in file_names:
-            requirements += self._reader.file(self._file.path.parent / name).requirements
+            listed = self._reader.file(self._file.path.parent / name)
+            requirements += listed.requirements
+            self._dynamic_files += listed.files
         return requirements
 
     def _take_extra(self, name: str) -> list[str]:

@@ -37,6 +37,13 @@ def test_the_files_that_were_used_are_named(read, dependencies, expected, notice
     assert packages.notices == (f"The project's packages come {notice}",)
 
 
+def test_a_file_with_dynamic_dependencies_counts_as_used(read):
+    dynamic = "dynamic = ['dependencies']\n[tool.setuptools.dynamic]\n"
+    dynamic += "dependencies.file = 'requirements.txt'"
+    (notice,) = read({"pyproject.toml": PROJECT + dynamic, "requirements.txt": "scipy"}).notices
+    assert notice.endswith("come from pyproject.toml and requirements.txt.")
+
+
 def test_a_pipfile_lock_does_not_hide_the_projects_dependencies(read):
     lock = '{"default": {"six": {"version": "==1.0"}}}'
     packages = read({"Pipfile.lock": lock, "pyproject.toml": f"{PROJECT}dependencies = ['rich']"})
