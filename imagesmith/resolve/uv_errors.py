@@ -16,6 +16,7 @@ _NETWORK = re.compile(
     r"|network connectivity is disabled|timed out|Failed to (fetch|download)(:| `)"
 )
 _NOT_THERE = re.compile(r"404 Not Found|repository '.*' not found")
+_NO_SUCH_RELEASE = re.compile(r"there is no version of (\S+==\S+)")
 
 
 def failure_of(
@@ -45,10 +46,16 @@ def failure_of(
     is_outage = _NETWORK.search(output) and not _NOT_THERE.search(output)
     if _DENIED.search(output) or (is_outage and not is_conflict):
         return HostError(message, remedy, "index-unreachable")
+    lacking = _NO_SUCH_RELEASE.search(" ".join(output.split()))
     if wheelhouse:
         remedy = "Add what is missing, or fill the folder with `imagesmith wheelhouse`."
     elif not is_conflict:
         remedy = "Correct that requirement, or use another release of the package."
+    elif lacking and not is_about_torch:
+        remedy = (
+            f"The index has no {lacking[1]}. Use another release. "
+            "If your project's lock pins it, update that lock with its own tool."
+        )
     elif not is_about_torch:
         remedy = "Change the versions or the packages that conflict."
     return UnsatisfiableError(message, remedy, "unresolvable")

@@ -196,6 +196,8 @@ def test_a_listed_hash_must_match(project):
     ("text", "gpu", "code", "words"),
     [
         ("dependencies:\n- python\n- rapids", "A100", "unresolvable", "environment.yml:3: "),
+        ("dependencies: [aligner=2]", "A100", "unresolvable", "They have aligner 3.5, 3.4."),
+        ("dependencies:\n- aligner=2\n- rapids", "A100", "unresolvable", "have no rapids."),
         ("dependencies: [aligner=3.5]", "A100", "unresolvable", "__glibc >=2.99"),
         ("dependencies: ['boost=*=cuda13']", "A100@535", "unresolvable", "driver for CUDA 12.2"),
         ("dependencies: [cuda-version=11.8]", "B200", "toolkit-too-old", "CUDA 11.8 predates"),

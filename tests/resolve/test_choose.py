@@ -137,6 +137,12 @@ def test_an_exclusion_by_the_files_alone_names_the_index_that_failed(project, mo
     assert "tensorflow" in by_the_files.message
 
 
+def test_a_release_that_the_index_lacks_is_not_called_a_conflict(project):
+    refusal = project.write("pip: [tiny==0.1.dev5]").refusal()
+    assert refusal.code == "unresolvable"
+    assert refusal.remedy.startswith("The index has no tiny==0.1.dev5. ")
+
+
 def test_a_cupy_package_names_its_cuda(project):
     (cell,) = project.write("pip: [cupy-cuda12x]").plan().cells
     assert (cell.framework, cell.cuda) == ("cupy", "12.9")

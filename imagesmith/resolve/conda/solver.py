@@ -13,6 +13,7 @@ from rattler.exceptions import SolverError
 
 from imagesmith._util import conda
 from imagesmith._util.addresses import masked, without_login
+from imagesmith._util.text import some
 from imagesmith.config.conda_request import Channel, CondaRequest, ListedFile, Spec, archive_parts
 from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import Platform
@@ -60,7 +61,7 @@ class Solver:
         try:
             return [self._from_record(record) for record in self._run(job)]
         except SolverError as error:
-            raise self._conflict(str(error), specs) from None
+            raise self._lacking(specs) or self._conflict(str(error), specs) from None
 
     def complete(self, listed: Sequence[ListedFile]) -> list[Solved]:
         """Returns listed packages with their SHA-256 and dependencies, which a list may lack."""
@@ -176,6 +177,22 @@ class Solver:
             raise UnsatisfiableError(message, "Check the channel, or the hash.", "hash-mismatch")
         record = self._run(rattler.RepoDataRecord.from_package_archive(path))
         return _as_solved(file, sha256, path.stat().st_size, record.depends)
+
+    def _lacking(self, specs: Sequence[Spec]) -> UnsatisfiableError | None:
+        """Returns an error that names each spec for which the channels have no file, if any."""
+        lines = []
+        for spec in specs:
+            if spec.name.startswith("__") or self._query([self._with_channel(spec)]):
+                continue
+            line = f"{spec.place or self.request.source}: the channels have no {spec.text}."
+            versions = sorted(self.versions_of(spec), key=rattler.Version, reverse=True)
+            if versions:
+                line += f" They have {spec.name} {some(versions, 12)}."
+            lines.append(line)
+        if not lines:
+            return None
+        remedy = "Use another version or build, or add the channel that has it."
+        return UnsatisfiableError("\n".join(lines[:_MOST_LINES]), remedy, "unresolvable")
 
     def _conflict(self, account: str, specs: Sequence[Spec]) -> UnsatisfiableError:
         """Returns the error for specs that cannot be met, with the first line that is involved."""
