@@ -13,6 +13,10 @@ from edit import edit
 # The text that the edits look for in Jittor's files, and the text that they put there.
 HOME_FROM_VARIABLE = """def home():
     if os.environ.get("JITTOR_HOME"):  # the user's own home may not be writable
+        folder = os.environ["JITTOR_HOME"]
+        if os.path.isdir(folder) and not os.access(folder, os.W_OK):  # as on a read-only root
+            import tempfile
+            os.environ["JITTOR_HOME"] = tempfile.mkdtemp(prefix="jittor-")
         return os.path.abspath(os.environ["JITTOR_HOME"])
 """
 ARCHS = 'os.environ.get("cuda_archs", "").split()'
