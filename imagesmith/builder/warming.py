@@ -134,7 +134,10 @@ def _layer_for(
     if not request.workloads and not harvest.runs_checks:
         remedy = "Name a command under `workloads`, or after `--`, that uses the GPU as you will."
         raise _NotWarmedError("it has no workload that can warm it", remedy)
-    key = (request.image.id, suite_hash(), gpu.name, request.asked_workloads, request.user_checks)
+    options = request.options
+    programs = (request.asked_workloads, request.user_checks)
+    conditions = (gpu.name, options.interpreter, options.entrypoint, options.policy)
+    key = (request.image.id, suite_hash(), programs, conditions)
     saved_layer = paths.cache_dir() / "warm" / f"{_short_hash(repr(key))}.tar"
     if saved_layer.exists():
         return saved_layer.read_bytes() or None
