@@ -91,7 +91,7 @@ def test_a_package_that_needs_a_driver_is_not_broken(certify, compiled, tmp_path
     assert (result["verdict"], by_package(result)) == ("inspected", {"eager": "needs-gpu"})
     covers = {"tested": [], "loaded": ["lazy", "torch"], "scanned": ["eager"], "left_out": []}
     assert result["covers"].pop("start").startswith("`bash`, with no GPU, exited with 0")
-    assert result["covers"] == covers | {"workloads": []}
+    assert result["covers"] == covers | {"workloads": [], "compiles": []}
 
 
 def test_the_scan_finds_a_symbol_that_this_torch_lacks(certify, compiled, tmp_path):

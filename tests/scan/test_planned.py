@@ -65,7 +65,8 @@ def test_the_built_image_gets_the_same(docker, index, matrix):
     )
     flags = ["--arch", "80", "--json", "--engine", "docker"]
     before = imagesmith("scan", path, *flags).json
-    image = imagesmith("build", "--matrix", path, "--no-certify", *flags).result["image"]
+    anyway = ["--no-certify", "--waive=package:old-ops"]  # or its plan would exclude it
+    image = imagesmith("build", "--matrix", path, *anyway, *flags).result["image"]
     after = imagesmith("scan", image, *flags).json
     assert (before["verdict"], codes(before)[0]) == ("unsupported", "arch-not-built")
     assert before | {"target": image, "kind": "image"} == after
