@@ -64,6 +64,7 @@ def build(
         progress,
         "push" if may_lack_engine else "build",
         testing.checks,
+        waivers=waivers,
         is_for_here=not (testing.on or only_pushes),
     )
     building = Building(
@@ -75,7 +76,6 @@ def build(
         cache_to=cache_to,
         jobs=settings.jobs,
         check_disk=not settings.no_disk_check,
-        waive=waivers,
         flagged_tags=flagged_tags,
         warm=settings.warm,
     )
@@ -104,7 +104,6 @@ class Building:
     cache_to: Reference | None = None
     jobs: int = 2
     check_disk: bool = True
-    waive: Sequence[str] = ()  # beside the matrix's; they also count if nothing is certified
     flagged_tags: Sequence[str] = ()  # in place of the matrix's
     warm: bool = False  # whatever the matrix says
 
@@ -211,7 +210,7 @@ class Building:
         """Returns the builder that has the engine run a Dockerfile."""
         selection = self.selection
         cache = RegistryCache(self.cache_from, self.cache_to, selection.network, selection.progress)
-        test_keys = waived_files([*self.waive, *plan.matrix.waive])
+        test_keys = waived_files(plan.matrix.waive)
         return DockerfileBuilder(renderer, selection.engine, cache, test_keys, selection.progress)
 
     def _with_default_base(self, plan: Plan) -> Plan:

@@ -55,6 +55,7 @@ class Selection:
     progress: Progress
     purpose: Purpose = "render"
     checks: Sequence[Path] = ()  # files of checks, beside the matrix's
+    waivers: Sequence[str] = ()  # beside the matrix's
     is_for_here: bool = True  # False if the images are for other hosts
     outputs: Sequence[Path] = ()  # what the command writes, which must not end up in an image
     writes_lock: bool = True
@@ -125,7 +126,8 @@ class Selection:
             gpus = self.named_gpus or matrix.gpus or tuple(map(FleetGpu, self.host.default_archs()))
         if self.cells.wheelhouse:
             _require_fit_for_a_wheelhouse(matrix)
-        return matrix.model_copy(update={"gpus": gpus})
+        waive = tuple(dict.fromkeys([*self.waivers, *matrix.waive]))
+        return matrix.model_copy(update={"gpus": gpus, "waive": waive})
 
     @cached_property
     def own(self) -> Extras:
