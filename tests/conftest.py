@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import subprocess
 import tempfile
 
 import pytest
@@ -59,6 +60,19 @@ def _no_gpu_unless_marked(request, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.delenv("IMAGESMITH_ENGINE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _no_images_left_in_tmp_path(request):
+    """Deletes the large files of an engine test that has passed, since CI keeps them in memory."""
+    if not request.node.get_closest_marker("engine") or "tmp_path" not in request.fixturenames:
+        yield
+        return
+    folder, failures = request.getfixturevalue("tmp_path"), request.session.testsfailed
+    yield
+    if request.session.testsfailed == failures:
+        large_files = ["find", folder, "-xdev", "-type", "f", "-size", "+1M", "-delete"]
+        subprocess.run(large_files, capture_output=True)
 
 
 @pytest.fixture(scope="session")

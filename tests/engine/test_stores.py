@@ -81,7 +81,10 @@ def test_a_build_leaves_no_nameless_stage(use, index, matrix):
     assert contexts.remembered() - remembered > {result["image_id"]}  # for `clean`
 
 
-@pytest.mark.parametrize(("here", "there"), [("classic", "containerd"), ("containerd", "classic")])
+@pytest.mark.parametrize(
+    ("here", "there"),
+    [pytest.param("classic", "containerd", marks=pytest.mark.slow), ("containerd", "classic")],
+)
 def test_an_image_travels_to_the_other_store(use, stores, here, there, index, matrix, tmp_path):
     def ran_the_suite(result):
         record = json.loads(Path(result["certificate"]).read_text())["record"]

@@ -42,6 +42,7 @@ def cut_short(front, words, step, act):
     return reached.is_set()
 
 
+@pytest.mark.slow
 def test_killing_publish_at_each_step(world, registry):
     world.image("torch")
     with Front(registry) as front:

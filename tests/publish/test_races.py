@@ -59,7 +59,10 @@ class Machine:
 
 
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("event", "verdict"), [("withdraw", "withdrawn"), ("fail", "failed")])
+@pytest.mark.parametrize(
+    ("event", "verdict"),
+    [("withdraw", "withdrawn"), pytest.param("fail", "failed", marks=pytest.mark.slow)],
+)
 def test_at_each_request(world, registry, event, verdict, stride):
     with Front(registry) as front:
         for step in itertools.count(0, stride):
@@ -73,7 +76,7 @@ def test_at_each_request(world, registry, event, verdict, stride):
     assert step > 40
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_any_order(world, registry, seed):
     chance = random.Random(seed)
     with Front(registry) as front:
