@@ -56,6 +56,7 @@ def test_the_files_in_the_guides_are_valid(matrix):
 
 
 @pytest.mark.engine
+@pytest.mark.slow
 def test_the_tutorial(embedded, tmp_path):
     """Each command prints the lines that stand below it. `...` is for those left out."""
     session = "".join(blocks(ROOT / "docs/tutorial.md", "console"))
