@@ -157,7 +157,7 @@ def _judge_dead_worker(start: Start, raised: Raised) -> Iterator[Violation]:
 
 
 def _judge_hidden_failure(start: Start, chain: Sequence[Raised]) -> Iterator[Violation]:
-    """Judges a command that exits with 0 or stays up, after an import has ended a Python of its."""
+    """Judges a command that exits with 0 or stays up, after an import ended a Python process."""
     raised = _failed_import(chain)
     if raised is None:
         return
@@ -173,7 +173,7 @@ def _judge_hidden_failure(start: Start, chain: Sequence[Raised]) -> Iterator[Vio
 
 def _failed_import(chain: Sequence[Raised]) -> Raised | None:
     """Returns the failed import behind an exception, unless it failed for lack of the driver."""
-    failed_imports = [raised for raised in chain if raised.is_cause and raised.kind != "other"]
+    failed_imports = [raised for raised in chain if raised.is_failed_import]
     if not failed_imports or _lacks_the_driver(chain):
         return None
     return failed_imports[-1]

@@ -24,6 +24,11 @@ class Raised(BaseModel):
     is_cause: bool = True  # False if it was merely being handled when the last one was raised
     in_package_import: bool = False  # an installed package was being imported
 
+    @property
+    def is_failed_import(self) -> bool:
+        """Returns True if this is a failed import or load that led to the end of its process."""
+        return self.is_cause and self.kind != "other"
+
 
 class Start(BaseModel):
     """One start of the image, as `docker run IMAGE` makes it, with no network."""

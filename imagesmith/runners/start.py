@@ -50,14 +50,9 @@ def start_image(engine: Engine, request: Request, gpu: GpuPassthrough = NO_GPU) 
     hooked.run(engine, _with_hook(sandbox, request, token))
     hidden = None if hooked.exit_code else hooked.hidden_failure(image.command)
     plain = hooked
-    if hooked.exit_code and (hooked.has_exceptions or _final_traceback(hooked)):
-        plain = Observer(token, hooked.seconds + RUNNING_SECONDS)
-        plain.run(engine, sandbox)
-    elif hooked.exit_code is None and hooked.keeps_losing_workers:
-        plain = Observer(token, hooked.seconds / 2)
-        plain.run(engine, sandbox)
-    elif hidden:
-        plain = Observer(token, max(hooked.seconds, RUNNING_SECONDS))
+    plain_seconds = _seconds_for_plain_start(hooked, hidden)
+    if plain_seconds is not None:
+        plain = Observer(token, plain_seconds)
         plain.run(engine, sandbox)
 
     start.on_gpu = gpu != NO_GPU
@@ -79,6 +74,17 @@ def start_image(engine: Engine, request: Request, gpu: GpuPassthrough = NO_GPU) 
             with engine.file_reader(image) as read:
                 start.unexecutable = why_unexecutable(read, image)
     return _hide_secrets(start, image.env)
+
+
+def _seconds_for_plain_start(hooked: Observer, hidden: HiddenFailure | None) -> float | None:
+    """Returns the time limit of a start with nothing added, or None if no fault needs one."""
+    if hooked.exit_code and (hooked.has_exceptions or _final_traceback(hooked)):
+        return hooked.seconds + RUNNING_SECONDS
+    if hooked.exit_code is None and hooked.keeps_losing_workers:
+        return hooked.seconds / 2
+    if hidden:
+        return max(hooked.seconds, RUNNING_SECONDS)
+    return None
 
 
 def _note_hidden_failure(

@@ -43,7 +43,7 @@ class _PythonProcess:
         """Returns True if a failed import ended the process. A one-liner only tries an import."""
         if self.is_one_liner:
             return False
-        return any(raised.is_cause and raised.kind != "other" for raised in self.chain)
+        return any(raised.is_failed_import for raised in self.chain)
 
 
 @dataclass(frozen=True)
