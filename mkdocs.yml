@@ -16,12 +16,12 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - How to:
-      - Check an image that you have: how-to/check-an-image.md
       - Build your project: how-to/build-your-project.md
-      - Share and pick known-good images: how-to/pick-an-image.md
+      - Check an image that you have: how-to/check-an-image.md
+      - Make a release: how-to/make-a-release.md
+      - Share certified images: how-to/pick-an-image.md
       - Find the cause of an error: how-to/explain-an-error.md
       - Use it in CI: how-to/ci.md
-      - Make a release: how-to/make-a-release.md
       - Test and deploy on a cluster: how-to/clusters.md
       - Work with no network: how-to/air-gaps.md
   - Background:
@@ -29,38 +29,23 @@ nav:
       - Compared with other tools: comparison.md
   - Reference:
       - Commands: reference/commands.md
-      - All flags: reference/flags.md
+      - Flags: reference/flags.md
       - The matrix: reference/matrix.md
-      - All keys of a matrix: reference/matrix-keys.md
-      - Projects and Dockerfiles: reference/projects.md
-      - conda and pixi: reference/conda.md
-      - Extensions and checks of your own: reference/own-stack.md
-      - Frameworks: reference/frameworks.md
-      - Libraries: reference/libraries.md
-      - Releases that run on your GPUs: reference/releases.md
-      - Building: reference/building.md
-      - Models: reference/models.md
-      - Pushing: reference/pushing.md
-      - Your own tags, and labels: reference/tags.md
-      - Jetson and Grace: reference/arm.md
-      - Scanning: reference/scanning.md
+      - Projects: reference/projects.md
+      - Your code and your Dockerfile: reference/application.md
+      - Locks and package indexes: reference/locking.md
+      - Building and pushing: reference/building.md
+      - Frameworks and libraries: reference/frameworks.md
+      - GPUs, drivers and Arm: reference/gpus.md
+      - Scanning and audits: reference/scanning.md
       - Certifying: reference/certifying.md
       - Workloads: reference/workloads.md
-      - Environments: reference/environments.md
-      - GPUs and drivers: reference/gpus.md
       - Testing on other hosts: reference/fleets.md
-      - Auditing a fleet: reference/audits.md
-      - Upgrading: reference/upgrading.md
-      - Diagnosing: reference/diagnosing.md
-      - Publishing: reference/publishing.md
-      - Picking: reference/picking.md
-      - Mixed clusters: reference/placements.md
-      - Admission policy: reference/policy.md
-      - Faults and limits: reference/faults.md
-      - Compatibility data: reference/compatibility-data.md
-      - Versions and causes: reference/tables.md
+      - Diagnosing and upgrading: reference/diagnosing.md
+      - Publishing and admission policy: reference/publishing.md
+      - Picking and reports: reference/picking.md
       - Python API: reference/api.md
-      - Plugins: reference/plugins.md
+      - Plugins and compatibility data: reference/plugins.md
   - The project:
       - Benchmarks: project/benchmarks.md
       - Testing: project/testing.md

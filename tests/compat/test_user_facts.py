@@ -64,7 +64,7 @@ def test_plan_takes_a_new_release_toolkit_and_gpu_from_the_users_files(facts, no
 
 
 def test_the_examples_in_the_manual_are_valid(facts):
-    page = (Path(__file__).parents[2] / "docs/reference/compatibility-data.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/plugins.md").read_text()
     examples = dict(re.findall(r"```toml\n# (\w+)\.toml\n(.*?)```", page, re.DOTALL))
     facts(**{name: text.encode() for name, text in examples.items()})
     assert len(examples) == 5

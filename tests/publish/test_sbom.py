@@ -45,10 +45,9 @@ def test_a_system_package_names_its_distribution_and_its_source():
     ]
 
 
-def test_the_guide_shows_the_files_of_the_example(matrix):
-    keys, workflow = blocks(GUIDE, "yaml")
+def test_the_guide_shows_the_matrix_of_the_example(matrix):
+    (keys,) = blocks(GUIDE, "yaml")
     assert load_matrix(matrix(keys)) == load_matrix(SERVICE / "imagesmith.yaml")
-    assert (SERVICE / "release-workflow.yaml").read_text().endswith(workflow)
 
 
 @pytest.mark.tools
