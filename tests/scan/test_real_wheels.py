@@ -14,12 +14,13 @@ pytestmark = pytest.mark.wheels
 
 ARCHS = "75,80,86,89,90,100,120"
 LETTERS = {"native": "n", "jit-only": "j", "unsupported": "u", "no-gpu-code": "-"}
-TABLE = {  # docs/reference/libraries.md gives the reasons
+# The verdicts are model-labelled. corpus/verdicts.toml has the reasons that are not given here.
+TABLE = {
     "vllm==0.36.0": "nnnnnnj",
-    "vllm==0.26.0": "nnnnnnj",
+    "vllm==0.26.0": "nnnnnnj",  # sm_120 gets FlashAttention 2, which has only sm_80 code
     "sglang==1.0.1": "-------",
     "sglang-kernel==0.4.10": "unnnnnn",
-    "flash-attn-4==4.0.0b43": "-------",
+    "flash-attn-4==4.0.0b43": "-------",  # it compiles its kernels at run time
     "flashinfer-python==0.7.8": "-------",
     "xformers==0.0.36": "-------",
     "bitsandbytes==0.51.0": "nnnnnnn",
@@ -34,7 +35,12 @@ TABLE = {  # docs/reference/libraries.md gives the reasons
     "ctranslate2==4.9.5": "nnnnjnn",
     "faiss-gpu==1.15.1": "nnnnnjj",
     "faiss-gpu-cu12==1.14.1.post1": "nnnnuuu",
-    "spconv-cu126==2.3.8": "nnnnnjj",
+    "spconv-cu126==2.3.8": "nnnnnjj",  # it stops at sm_90, with PTX
+    "cvcuda-cu12==0.19.0": "nnnnnuu",  # it stops at sm_90, and some kernels have no PTX
+    "fbgemm-gpu==1.9.0": "unnnnnu",  # it has 80, 90a and 100f
+    "autoawq-kernels==0.0.9": "unnnnuu",  # one of its extensions has only 80 to 90
+    "nvidia-dali-cuda130==2.4.0": "nnnnnnn",
+    "libcuvs-cu13==26.10.0": "nnnnnnn",
     "torch==2.16.0": "nnnnnnn",
 }
 TORCH = ["torch==2.16.0", "nvidia-cuda-runtime==13.0.96"]
