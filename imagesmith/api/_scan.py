@@ -14,7 +14,7 @@ from imagesmith.workflows import scan as workflow
 
 @command
 def scan(
-    target: Files,
+    target: Files = None,
     *,
     package: Words = None,
     project: Files = None,
