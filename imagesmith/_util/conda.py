@@ -10,6 +10,7 @@ from imagesmith._util import paths
 from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
+from imagesmith._util.threads import run_async
 from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import AMD64, Platform, host_platform
 
@@ -30,9 +31,7 @@ def solve(
 
     `tarballs` asks for the older package format, which plain tar can unpack.
     """
-    import asyncio  # these are slow to import, and most commands do without them
-
-    import rattler
+    import rattler  # it is slow to import, and most commands do without it
     from rattler.exceptions import SolverError
 
     formats = rattler.PackageFormatSelection.ONLY_TAR_BZ2 if tarballs else None
@@ -45,7 +44,7 @@ def solve(
             virtual_packages=linux_system(glibc),
             package_format_selection=formats,
         )
-        return asyncio.run(job)
+        return run_async(job)
     except SolverError as error:
         raise UnsatisfiableError(
             f"conda-forge has no {' with '.join(specs)} for glibc {glibc}: "
@@ -81,15 +80,13 @@ def virtual_package(name: str, version: str, build: str = "0") -> "GenericVirtua
 
 def unpack(spec: str, glibc: str, platform: Platform, folder: Path, network: Network) -> Path:
     """Downloads one conda package, without its dependencies, into the `folder` it returns."""
-    import asyncio
-
     from rattler.package_streaming import download_and_extract
 
     name = spec.split()[0]
     records = solve([spec], glibc, network, platform=platform)
     (record,) = [record for record in records if record.name.normalized == name]
     try:
-        asyncio.run(download_and_extract(client(network), record.url, folder, record.sha256))
+        run_async(download_and_extract(client(network), record.url, folder, record.sha256))
     except Exception as error:
         reason = masked(str(error))
         raise HostError(f"Could not download {spec}: {reason}", _REMEDY) from error
@@ -138,8 +135,6 @@ def install(name: str, specs: Sequence[str], network: Network) -> Path:
 
 def _install_afresh(name: str, specs: Sequence[str], network: Network) -> None:
     """Fills a tool's folder, in place of any damaged one, and marks the folder as complete."""
-    import asyncio
-
     import rattler
 
     prefix = tool_prefix(name)
@@ -151,7 +146,7 @@ def _install_afresh(name: str, specs: Sequence[str], network: Network) -> None:
     records = solve(specs, glibc, network, platform=host_platform())
     try:
         job = rattler.install(records, prefix, cache, show_progress=False, client=client(network))
-        asyncio.run(job)
+        run_async(job)
     except Exception as error:
         reason = masked(str(error))
         raise HostError(f"Could not install {name}: {reason}", _REMEDY) from error

@@ -10,13 +10,14 @@ import httpx
 from imagesmith._util.network import Network
 from imagesmith.model.errors import InputError
 
+TIMEOUT = httpx.Timeout(120, connect=15)  # seconds of silence
+
 
 def http_client(network: Network) -> httpx.Client:
     """Returns a client that uses the network's proxies and certificates, and follows redirects."""
     # httpx drops credentials when a redirect leads to another host.
-    timeout = httpx.Timeout(120, connect=15)
     return httpx.Client(
-        transport=_ProxyRouter(network), trust_env=False, follow_redirects=True, timeout=timeout
+        transport=_ProxyRouter(network), trust_env=False, follow_redirects=True, timeout=TIMEOUT
     )
 
 
@@ -65,13 +66,17 @@ class _ProxyRouter(httpx.BaseTransport):
 
     def _new_transport(self, proxy: str | None, scheme: str) -> httpx.HTTPTransport:
         """Returns a pool of connections through `proxy`. `scheme` names its variable in errors."""
+        from imagesmith._util.connections import StoppableBackend  # slow to import
+
         if proxy is not None and "://" not in proxy:
             proxy = f"http://{proxy}"
         try:
-            return httpx.HTTPTransport(verify=self._trust, proxy=proxy)
+            transport = httpx.HTTPTransport(verify=self._trust, proxy=proxy)
         except (ValueError, ImportError, httpx.InvalidURL):
             message = f"{scheme}_proxy is not the address of an HTTP proxy."
             raise InputError(message, "Correct it, or unset it.") from None
+        transport._pool._network_backend = StoppableBackend()  # httpx has no argument for it
+        return transport
 
     def close(self) -> None:
         """Closes all connections."""

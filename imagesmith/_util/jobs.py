@@ -3,9 +3,10 @@
 import ctypes
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from imagesmith._util.threads import Pool
 from imagesmith.model.errors import StoppedError
 
 _T = TypeVar("_T")
@@ -16,7 +17,7 @@ class Jobs:
     """Runs jobs in the order given. A job may wait for an earlier job, never for a later job."""
 
     def __init__(self, at_once: int) -> None:
-        self._pool = ThreadPoolExecutor(at_once)
+        self._pool = Pool(at_once)
         self._futures: dict[Hashable, Future[Any]] = {}
         self._mutex = threading.Lock()
         self._is_closed = False
@@ -35,10 +36,11 @@ class Jobs:
             raise StoppedError
 
     def close(self, wait: bool = False) -> None:
-        """Cancels the jobs that have not started. With `wait`, waits for the running jobs."""
+        """Stops the jobs, as `Pool.stop` does. With `wait`, waits until the running jobs end."""
         with self._mutex:
             self._is_closed = True
-        self._pool.shutdown(wait=wait, cancel_futures=True)
+        self._pool.stop()
+        self._pool.shutdown(wait=wait)
 
 
 def _run_and_free_memory(job: Callable[[], _T]) -> _T:

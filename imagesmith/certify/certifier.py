@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache, partial
 
+from imagesmith._util.threads import Pool
 from imagesmith.certify.image_scan import config_digest, scan_image
 from imagesmith.certify.issue import issue_certificate
 from imagesmith.certify.result import Result, error_result, result_of
@@ -119,7 +119,7 @@ def side_by_side(
         task.done(result.verdict)
         return result
 
-    with ThreadPoolExecutor(len(archs)) as pool:
+    with Pool(len(archs)) as pool:
         try:
             return list(pool.map(certify_on, archs))
         except BaseException:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from imagesmith._util import conda, scratch
 from imagesmith._util.network import Network
+from imagesmith._util.threads import run_stoppably
 from imagesmith.engine.access import Access
 from imagesmith.engine.build_job import BuildJob, Cache
 from imagesmith.engine.build_process import BuildError, run_builder
@@ -123,10 +125,8 @@ class Docker(Engine):
     ) -> None:
         with _engine_call(f"pull {reference}"):
             login = _auth_config(access) if access else None
-            events = self._api.pull(
-                reference, stream=True, decode=True, platform=platform, auth_config=login
-            )
-            _read_events(events)
+            start_pull = partial(self._api.pull, reference, platform=platform, auth_config=login)
+            run_stoppably(lambda: _read_events(start_pull(stream=True, decode=True)))
 
     def push(self, image: Image, target: str, access: Access, log: Callable[[str], None]) -> None:
         self.tag(image.id, target)
@@ -147,8 +147,8 @@ class Docker(Engine):
     def _push(self, target: str, access: Access, log: Callable[[str], None]) -> None:
         """Pushes the local image called `target`, and tries again if the registry is busy."""
         with _engine_call(f"push {target}"):
-            login = _auth_config(access)
-            _read_events(self._api.push(target, stream=True, decode=True, auth_config=login), log)
+            start_push = partial(self._api.push, target, auth_config=_auth_config(access))
+            run_stoppably(lambda: _read_events(start_push(stream=True, decode=True), log))
 
     def program(self) -> str:
         """Returns the command that starts the engine's client."""

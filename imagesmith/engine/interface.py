@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from imagesmith._util import scratch
-from imagesmith.engine import contexts, processes
+from imagesmith._util import processes, scratch
+from imagesmith.engine import contexts
 from imagesmith.engine.access import Access
 from imagesmith.engine.build_job import BuildJob, Cache
 from imagesmith.engine.cleanup import CleanupTask, register_cleanup, tasks_in

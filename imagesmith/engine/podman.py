@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from imagesmith._util import scratch
+from imagesmith._util import processes, scratch
 from imagesmith._util.text import last_lines
-from imagesmith.engine import processes
+from imagesmith._util.threads import woken_by
 from imagesmith.engine.access import Access
 from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.build_process import run_builder
@@ -91,7 +91,7 @@ class Podman(Engine):
         with _registry_flags(access) as flags:
             if platform:
                 flags.append(f"--platform={platform}")
-            self._run(f"pull {reference}", "pull", "--quiet", *flags, "--", reference)
+            list(self._stream(f"pull {reference}", ["pull", "--quiet", *flags, "--", reference]))
 
     def push(self, image: Image, target: str, access: Access, log: Callable[[str], None]) -> None:
         with _registry_flags(access) as flags:
@@ -243,6 +243,7 @@ class Podman(Engine):
                 command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
             ) as process,
             selectors.DefaultSelector() as pipes,
+            woken_by(process.kill),
         ):
             assert process.stdout and process.stderr
             pipes.register(process.stdout, selectors.EVENT_READ)

@@ -26,6 +26,7 @@ from tenacity import (
 from imagesmith._util.http import http_client, is_loopback
 from imagesmith._util.network import Network
 from imagesmith._util.text import sentence
+from imagesmith._util.threads import run_stoppably
 from imagesmith.model.errors import HostError
 from imagesmith.oci.credentials import Login, login_for, with_engine_cas
 from imagesmith.oci.reference import DOCKER_HUB, Reference
@@ -62,7 +63,8 @@ class Transport:
     @cached_property
     def login(self) -> Login:
         """Returns the user's stored login for this repository."""
-        return login_for(self._reference.host, self._reference.repository)
+        look_up = partial(login_for, self._reference.host, self._reference.repository)
+        return run_stoppably(look_up)  # a credential helper may ask a server
 
     @contextmanager
     def request(
@@ -244,6 +246,7 @@ def _with_retries(send: Callable[[], httpx.Response]) -> httpx.Response:
         retry=retry_if_exception_type(broken) | retry_if_result(_is_busy),
         stop=stop_after_attempt(_ATTEMPTS),
         wait=_seconds_until_retry,
+        sleep=lambda seconds: run_stoppably(partial(time.sleep, seconds)),
         retry_error_callback=lambda state: state.outcome and state.outcome.result(),
     )
     return retrying(send)

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
 from pydantic import BaseModel, ValidationError
 
+from imagesmith._util.threads import map_in_threads
 from imagesmith.model.finding import Finding
 from imagesmith.oci.registry import Manifest, Registry
 from imagesmith.publish import tags
@@ -127,8 +127,7 @@ def survey(
     for tag in registry.tags():
         if tags.digest_prefix_of(tag) and (not archs or tags.arch_of(tag) in archs):
             immutable_tags.append(tag)
-    with ThreadPoolExecutor(8) as pool:
-        outcomes = list(pool.map(partial(_check_tag, registry, keys), immutable_tags))
+    outcomes = map_in_threads(partial(_check_tag, registry, keys), immutable_tags, at_once=8)
 
     certificates, unverified = [], {}
     for tag, outcome in zip(immutable_tags, outcomes, strict=True):

@@ -4,10 +4,10 @@ uv and pip install those from the addresses in the lock, and so does imagesmith.
 """
 
 import html
-from concurrent.futures import ThreadPoolExecutor
 
 from imagesmith._util import paths
 from imagesmith._util.network import Network
+from imagesmith._util.threads import map_in_threads
 from imagesmith.config.packages import Index, LockedAddress, Packages
 from imagesmith.resolve import torch_index
 from imagesmith.resolve.asked import digest_of
@@ -34,8 +34,7 @@ def ties_for_delisted(files: Packages, network: Network) -> tuple[Index, ...]:
         on_offer = {file.version for file in addresses[name] if file.file_name in listed}
         return any(file.version not in on_offer for file in addresses[name])
 
-    with ThreadPoolExecutor(8) as pool:
-        answers = list(pool.map(is_delisted, addresses))
+    answers = map_in_threads(is_delisted, addresses, at_once=8)
     ties = []
     for name, answer in zip(addresses, answers, strict=True):
         if answer:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import shutil
-import subprocess
 import tarfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from imagesmith._util import paths, scratch
 from imagesmith._util.addresses import masked, without_login
 from imagesmith._util.http import http_client
 from imagesmith._util.network import Network
+from imagesmith._util.processes import run_program
 from imagesmith._util.text import last_lines
 from imagesmith.model.errors import HostError, StoppedError, UnsatisfiableError
 
@@ -150,9 +150,7 @@ def _check_out(url: str, commit: str, folder: Path, env: Mapping[str, str]) -> N
         ["checkout", "--quiet", commit],
         ["submodule", "update", "--quiet", "--init", "--recursive"],
     ):
-        git = subprocess.run(
-            ["git", *arguments], cwd=folder, env=env, capture_output=True, text=True
-        )
+        git = run_program(["git", *arguments], folder, env)
         if git.returncode and arguments[0] != "fetch":  # the clone may have brought the commit
             message = f"Could not fetch {url} at {commit}: {last_lines(git.stderr, 3)}"
             remedy = "Check the address and your access to it."

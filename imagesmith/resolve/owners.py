@@ -7,12 +7,12 @@ common with the main index. Then it is a mirror or a cache of the very same pack
 
 import re
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from imagesmith._util import paths
 from imagesmith._util.index_settings import ExtraIndex
 from imagesmith._util.network import Network
+from imagesmith._util.threads import map_in_threads
 from imagesmith.config.packages import Packages, name_in
 from imagesmith.resolve.asked import proof_file
 from imagesmith.resolve.fetch import fetch_file, file_sha256
@@ -32,9 +32,8 @@ def owners_of(names: Iterable[str], files: Packages, network: Network) -> dict[s
     for index in files.indexes:
         untied -= set(index.packages)
     free_names = sorted(untied)
-    with ThreadPoolExecutor(8) as pool:
-        owners = pool.map(lambda name: _owner_of(name, indexes, network), free_names)
-        return {name: owner for name, owner in zip(free_names, owners, strict=True) if owner}
+    owners = map_in_threads(lambda name: _owner_of(name, indexes, network), free_names, at_once=8)
+    return {name: owner for name, owner in zip(free_names, owners, strict=True) if owner}
 
 
 def search_order(files: Packages, network: Network) -> list[ExtraIndex]:

@@ -5,7 +5,6 @@ packages. The matrix chooses the build of torch itself, unless the files name a 
 """
 
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from imagesmith._util.network import Network
+from imagesmith._util.threads import map_in_threads
 from imagesmith.config.indexes import TORCH_FAMILY
 from imagesmith.config.packages import Index, Packages, TorchFolder, name_in
 from imagesmith.model.errors import UnsatisfiableError
@@ -127,9 +127,8 @@ def _found_ties(
             continue
         reader = _FolderReader(folder, requirements, files, network)
         candidates = [name for name in free_names if not _is_left_to_the_matrix(name, folder)]
-        with ThreadPoolExecutor(8) as pool:
-            answers = dict(zip(candidates, pool.map(reader.serves, candidates), strict=True))
-        served = {name for name, is_served in answers.items() if is_served}
+        answers = map_in_threads(reader.serves, candidates, at_once=8)
+        served = {name for name, is_served in zip(candidates, answers, strict=True) if is_served}
         served -= owners.owners_of(served, files, network).keys()
         ties += [Index(reader.address, (name,), True) for name in sorted(served)]
         free_names -= served

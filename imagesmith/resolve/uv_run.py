@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import subprocess
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from imagesmith._util import paths, scratch
 from imagesmith._util.addresses import without_login
 from imagesmith._util.index_settings import ExtraIndex
 from imagesmith._util.network import TORCH_INDEX, Network
+from imagesmith._util.processes import run_program
 from imagesmith.config.packages import Index, name_in, without_address_hashes
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.versions import numbers
@@ -101,9 +101,7 @@ class UvRun:
                 Path(folder, name).write_text(without_address_hashes(text), "utf-8")
             python = guarded_python(Path(folder, "python"))
             command = [*self._command(form), *flags, f"--python={python}", "--no-build-isolation"]
-            process = subprocess.run(
-                command, cwd=folder, env=self._environment(), capture_output=True, text=True
-            )
+            process = run_program(command, Path(folder), self._environment())
             if process.returncode:
                 return Output(None, process.stderr)
             text = Path(folder, form).read_text("utf-8")

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from imagesmith._util.network import Network, checked_address
+from imagesmith._util.threads import map_in_threads
 from imagesmith.config.conda_request import CONDA_FORGE, DEFAULTS, Channel
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.resolve import fetch
@@ -60,8 +60,7 @@ class Channels:
 
     def fetch_all(self, packages: Sequence[CondaPackage]) -> list[Path]:
         """Returns the paths of locked packages on this host, in the order of the packages."""
-        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            return list(pool.map(self.fetch, packages))
+        return map_in_threads(self.fetch, packages, _DOWNLOADS_AT_ONCE)
 
     def _root(self) -> str:
         """Returns the address below which channels lie by name: conda's alias, or the mirror's."""

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from imagesmith._util import conda, disk_cache
 from imagesmith._util.addresses import masked
+from imagesmith._util.threads import run_async
 from imagesmith.config.conda_request import archive_parts
 from imagesmith.config.packages import Distribution
 from imagesmith.frameworks.registry import aliases
@@ -55,7 +56,7 @@ class CondaDistributions:
             return await asyncio.gather(*(self._read(package, turns) for package in packages))
 
         distributions = []
-        for of_package in asyncio.run(read_all()):
+        for of_package in run_async(read_all()):
             distributions += of_package
         return distributions
 

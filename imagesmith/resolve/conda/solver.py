@@ -1,6 +1,5 @@
 """Asks rattler for the exact packages of a conda environment."""
 
-import asyncio
 import hashlib
 import re
 from collections.abc import Coroutine, Sequence
@@ -14,6 +13,7 @@ from rattler.exceptions import SolverError
 from imagesmith._util import conda
 from imagesmith._util.addresses import masked, without_login
 from imagesmith._util.text import some
+from imagesmith._util.threads import run_async
 from imagesmith.config.conda_request import Channel, CondaRequest, ListedFile, Spec, archive_parts
 from imagesmith.model.errors import HostError, UnsatisfiableError
 from imagesmith.model.platform import Platform
@@ -145,7 +145,7 @@ class Solver:
     def _run(self, job: Coroutine[Any, Any, _T]) -> _T:
         """Runs a job of rattler's. Any failure but a conflict is blamed on the channels."""
         try:
-            return asyncio.run(job)
+            return run_async(job)
         except SolverError:
             raise
         except Exception as error:  # rattler's errors share no base class

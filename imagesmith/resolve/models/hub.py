@@ -16,6 +16,7 @@ from typing import Any
 from imagesmith._util.addresses import masked
 from imagesmith._util.network import Network
 from imagesmith._util.text import last_lines
+from imagesmith._util.threads import woken_by
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 
 Received = Callable[[int], None]  # takes the number of new bytes; it may raise to stop a download
@@ -65,9 +66,10 @@ def _ask(request: dict[str, Any], network: Network, received: Received) -> Any:
     with tempfile.TemporaryFile("w+") as question, tempfile.TemporaryFile("w+") as log:
         json.dump(request, question)
         question.seek(0)
-        with subprocess.Popen(
+        client = subprocess.Popen(
             command, stdin=question, stdout=subprocess.PIPE, stderr=log, env=env
-        ) as client:
+        )
+        with client, woken_by(client.kill):
             try:
                 for message in map(json.loads, client.stdout or ()):
                     if "answer" in message:

@@ -8,7 +8,7 @@ another thread. The request is JSON on the input. Each line of the output is a J
 import json
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +68,10 @@ def _download(repository: str, commit: str, names: list[str], folder: str) -> No
             return
         hf_hub_download(repository, name, revision=commit, local_dir=folder, tqdm_class=_Progress)
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        list(pool.map(download_file, names))
+    # The first error is reported without a wait for the other files. The caller then kills us.
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    for download in as_completed([pool.submit(download_file, name) for name in names]):
+        download.result()
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

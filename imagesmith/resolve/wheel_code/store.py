@@ -1,16 +1,16 @@
 """Gets the facts about wheels: from the shipped data, from the cache, or from the wheels."""
 
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from imagesmith._util import disk_cache
 from imagesmith._util.code_hash import code_hash
-from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
 from imagesmith._util.text import size
+from imagesmith._util.threads import map_in_threads
 from imagesmith.model.progress import Progress, Task
 from imagesmith.resolve import fetch
 from imagesmith.resolve.lockfile import LockedFile
@@ -78,10 +78,8 @@ class WheelStore:
         self._task.stage("reading")
         outcome = "error"
         try:
-            with closing(Jobs(_AT_ONCE)) as jobs:
-                started = [jobs.start(w.file.sha256, partial(self._read_one, w)) for w in unread]
-                for job in started:
-                    job.result()
+            by_hash = {wheel.file.sha256: wheel for wheel in unread}
+            map_in_threads(self._read_one, by_hash.values(), _AT_ONCE)
             outcome = "read"
         finally:
             self._task.done(outcome)
