@@ -141,8 +141,8 @@ def _flag_row(action: argparse.Action) -> _Flag:
         value = ", ".join(action.choices)
     else:
         value = str(action.metavar or action.dest.upper())
-    usage = f"{', '.join(action.option_strings)} {value}".strip()
-    name = max(action.option_strings, key=len, default=value)
+    name = ", ".join(action.option_strings)
+    usage = f"{name} {value}".strip()
     return _Flag(name, usage, action.help or "")
 
 

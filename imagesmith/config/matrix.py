@@ -175,11 +175,11 @@ class ExtensionEntry(Entry):
     name: str | None = None
     """The package's name, if its folder does not state it."""
     framework: Axis[Framework] = ()
-    """The frameworks whose images get it. The default is all."""
+    """The frameworks whose images get the extension. The default is all."""
     build_requires: Items[Requirement] = ()
-    """What compiling it takes, beyond setuptools, ninja and its pyproject.toml."""
+    """Packages that its build needs, beyond setuptools, ninja and those in its pyproject.toml."""
     env: Variables = Field(default_factory=dict)
-    """Variables for its build alone."""
+    """Variables that only the extension's build gets."""
 
 
 def _extension_entry(value: object) -> object:
@@ -193,11 +193,11 @@ class ProjectEntry(Entry):
     """A project's folder, and what to install of its optional parts."""
 
     path: File = "."
-    """A folder with pyproject.toml, pylock.toml, environment.yml or requirements.txt."""
+    """The project's folder, with a file such as pyproject.toml or environment.yml."""
     extras: Axis[Text] = ()
-    """Extras of its pyproject.toml."""
+    """The project's extras to install, or the name of a pixi environment."""
     groups: Axis[Text] = ()
-    """Dependency groups of its pyproject.toml."""
+    """The project's dependency groups to install."""
 
 
 def project_entry(value: object) -> object:
@@ -283,15 +283,15 @@ class WorkloadEntry(Entry):
     command: Annotated[_Words, Field(min_length=1)]
     """A program and its arguments, or arguments for the entrypoint."""
     name: Annotated[str | None, _read(values.name)] = None
-    """The default is that of its script or program."""
+    """The workload's name. The default is the name of its script or program."""
     exercise: _Words = ()
-    """If the command is a server: another that must pass against it."""
+    """If the command is a server: a second command that must pass against that server."""
     env: Annotated[tuple[str, ...], BeforeValidator(_variable_lines), _LINES] = ()
-    """Its variables, as NAME=VALUE, or as NAME for the host's. The image keeps only the names."""
+    """Variables, as NAME=VALUE, or as NAME for the host's value. The image keeps only the names."""
     mounts: Annotated[tuple[str, ...], BeforeValidator(_mount_lines), _LINES] = ()
-    """Files or folders that it may read, as PATH:PLACE."""
+    """Files or folders that the workload may read, as PATH:PLACE."""
     timeout: Annotated[int | None, Field(ge=1, le=86400), _SCALAR] = None
-    """Seconds, in place of --timeout."""
+    """The time limit in seconds, in place of --timeout."""
 
 
 def _workload_entry(value: object) -> object:
@@ -318,49 +318,49 @@ class Matrix(_Strict):
     )
     """The version of this format."""
     name: Annotated[str, _read(values.name, as_typed=True)] = "images"
-    """Part of every tag. The default is the file's name, or the folder's for imagesmith.yaml."""
+    """The name in every tag. Default: the file's name, or the folder's for imagesmith.yaml."""
     tags: Axis[Annotated[str, _read(tag_template), _SCALAR]] = ()
     """Your own tags, with {version}, {git_sha} and the placeholders of `args` filled in."""
     gpus: Axis[Gpu] = Field((), alias="arch", exclude=True)
     """GPUs, as 80, 8.0, sm_80 or A100, or with a driver as A100@535. The default is the host's."""
     python: Axis[Python] = (AUTO,)
-    """Python versions. auto is the base's own, or else the one nearest to 3.12."""
+    """Python versions. auto is the base's Python, or else the version nearest to 3.12."""
     cuda: Axis[Annotated[str, _read(values.cuda_release), _SCALAR]] = (AUTO,)
     """CUDA versions. auto follows the framework's build, the arch and the driver."""
     cudnn: Axis[Cudnn] = (AUTO,)
-    """cuDNN versions. auto takes the one that the framework's build brings."""
+    """cuDNN versions. auto is the cuDNN that the framework's build brings."""
     driver: Annotated[str | None, _read(values.driver), _SCALAR] = None
-    """The oldest driver that must run these images, on each GPU that names none."""
+    """The oldest driver that must run the images. It applies to each GPU that names no driver."""
     frameworks: Annotated[dict[Framework, Axis[Release]], BeforeValidator(_framework_map)] = Field(
         default_factory=dict
     )
-    """Each framework with its versions, or latest. The default is those that the packages bring."""
+    """Each framework with its versions, or latest. The default is what your packages need."""
     project: Annotated[ProjectEntry | None, BeforeValidator(project_entry)] = None
-    """A project to install with all that it needs. Its files go to /app."""
+    """A project to install with its dependencies. Its files go to /app."""
     dockerfile: File | None = None
     """A Dockerfile of your own to build, in place of imagesmith's."""
     args: dict[
         Annotated[str, _read(values.variable_name)], Annotated[str, _read(values.template), _TEXT]
     ] = Field(default_factory=dict)
-    """Its build arguments, in which {cuda}, {cudnn}, {python} and {arch} are filled in."""
+    """The Dockerfile's build arguments. {cuda}, {cudnn}, {python} and {arch} are filled in."""
     target: Annotated[str | None, _read(build_inputs.stage_name)] = None
     """The stage of the Dockerfile to build. The default is the last."""
     contexts: dict[
         Annotated[str, _read(values.image)], Annotated[str, _read(build_inputs.context_source)]
     ] = Field(default_factory=dict)
-    """The Dockerfile's named contexts: each a folder, docker-image://IMAGE or an address."""
+    """The Dockerfile's named contexts. Each is a folder, docker-image://IMAGE or a URL."""
     ssh: Items[Annotated[build_inputs.SshAgent, _read(build_inputs.ssh_agent), _STRING]] = ()
     """SSH agents or keys for the Dockerfile, as default or NAME=PATH."""
     secrets: Items[Annotated[build_inputs.Secret, _read(build_inputs.secret_name), _STRING]] = ()
-    """The names of the build's secrets. --secret gives each its source."""
+    """The names of the build's secrets. --secret gives the source of each secret."""
     exclude: Items[Exclusion] = ()
     """Combinations to leave out."""
     combine: Items[Annotated[str, _read(values.combined)]] = ()
-    """frameworks or arch: one image for all of them. fewest: as few as serve every GPU."""
+    """frameworks or arch puts all of them in one image. fewest makes as few images as possible."""
     platform: Annotated[Platform | None, _read(parse_platform), _STRING] = None
     """linux/amd64 or linux/arm64. The default is the host's. A Jetson is always arm64."""
     jetpack: Axis[Annotated[str, _read(values.jetpack), _SCALAR]] = (AUTO,)
-    """For Jetson archs. auto is the host's, or else the newest that fits."""
+    """For Jetson archs: JetPack versions. auto is the host's, or else the newest that fits."""
     wheel: Items[File] = ()
     """For Jetson archs: wheels of the framework, built for the JetPack."""
     from_source: Annotated[bool, _read(values.yes_or_no)] = False
@@ -368,9 +368,9 @@ class Matrix(_Strict):
     base: Annotated[str | None, _read(values.base)] = None
     """The image to build on, in place of Debian's slim one. It takes placeholders, as `args` do."""
     pip: Items[Annotated[str, _read(values.pip_line)]] = ()
-    """More Python packages, by name, address or path."""
+    """More Python packages, by name, URL or path."""
     requirements: Items[File] = ()
-    """Files with more of them: requirements, pyproject.toml, a lock or environment.yml."""
+    """Files that list more packages: requirements, pyproject.toml, a lock or environment.yml."""
     extensions: Items[Annotated[ExtensionEntry, BeforeValidator(_extension_entry)]] = ()
     """CUDA extensions to compile from source."""
     checks: Items[File] = ()
@@ -378,7 +378,7 @@ class Matrix(_Strict):
     workloads: Items[Annotated[WorkloadEntry, BeforeValidator(_workload_entry)]] = ()
     """Commands that must run natively, which every certification of the image runs."""
     waive: Items[Annotated[str, _read(values.waiver)]] = ()
-    """Known bugs, package:NAME to leave out, jit:NAME to allow JIT, file:PATH for a test key."""
+    """Faults to accept: a known bug's id, package:NAME, jit:NAME, file:PATH or start."""
     apt: Items[Annotated[str, _read(values.apt_package)]] = ()
     """More system packages."""
     env: Variables = Field(default_factory=dict)
@@ -387,34 +387,34 @@ class Matrix(_Strict):
         Annotated[str, _read(values.image_path)],
         Annotated[ModelEntry, BeforeValidator(_model_entry)],
     ] = Field(default_factory=dict)
-    """Folders in the image, each with the Hugging Face repository or the folder that fills it."""
+    """Model weights: each path in the image, with its Hugging Face repository or local folder."""
     copied: dict[File, Annotated[str, _read(values.image_path)]] = Field(
         default_factory=dict, alias="copy"
     )
-    """Files, folders or globs, each with its place in the image."""
+    """Files, folders or globs to copy, each with its path in the image."""
     setup: Items[Annotated[str | tuple[str, ...], PlainValidator(_run_step), _RUN]] = ()
-    """Commands to run as root, before the code is copied. A change to the code repeats none."""
+    """Commands to run as root, before your code is copied. A code change does not repeat them."""
     run: Items[Annotated[str | tuple[str, ...], PlainValidator(_run_step), _RUN]] = ()
-    """Commands to run as root, once the code is in the image."""
+    """Commands to run as root, after your code is copied."""
     workdir: Annotated[str | None, _read(values.image_path)] = None
     """The working folder. With a project, the default is /app."""
     user: Annotated[str | None, _read(values.user), _SCALAR] = None
-    """Who runs the image, and is certified in it: a name or a number. It is added if need be."""
+    """The user who runs the image, as USER or USER:GROUP. The build adds that user if needed."""
     entrypoint: Command | None = None
     """The program that the image starts."""
     cmd: Command | None = None
-    """Its default arguments, or the default command."""
+    """The entrypoint's default arguments, or the image's default command."""
     labels: dict[
         Annotated[str, _read(values.label_name)],
         Annotated[str, _read(values.variable_value, as_typed=True), _TEXT],
     ] = Field(default_factory=dict)
-    """More labels."""
+    """More labels for the image."""
     expose: Axis[Annotated[str, _read(values.port), _SCALAR]] = ()
-    """The ports that it listens on."""
+    """The ports that the image's server listens on."""
     healthcheck: Annotated[HealthcheckEntry | None, BeforeValidator(healthcheck_entry)] = None
-    """A command that passes while its server is ready. It also exercises a server workload."""
+    """A command that passes while the image's server is ready. It also exercises a workload."""
     warm: Annotated[bool, _read(values.yes_or_no)] = False
-    """Run the workloads once on the GPU, and keep what they compile in the image."""
+    """If true, the build runs the workloads once on the GPU, and keeps what they compile."""
 
     _lines: dict[tuple[str | int, ...], str] = PrivateAttr(default_factory=dict)
     _flag_args: dict[str, str] = PrivateAttr(default_factory=dict)
