@@ -82,6 +82,25 @@ def find_checkout(folder: Path) -> Checkout | None:
     return Checkout(folder, Path(top), commit, is_shallow == "true")
 
 
+def hide_from_git(file: Path) -> None:
+    """Keeps `git add` from taking a new file, if the file lies in a clone.
+
+    It adds a line to the clone's `info/exclude`, which is never committed.
+    """
+    folder = file.parent
+    questions = ["--is-inside-work-tree", "--show-prefix", "--git-path", "info/exclude"]
+    answers = run_git(folder, "rev-parse", *questions).splitlines()
+    if len(answers) != 3 or answers[0] != "true":
+        return
+    if run_git(folder, "check-ignore", "--", f"./{file.name}"):
+        return
+    _, prefix, exclude_file = answers
+    pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", f"/{prefix}{file.name}")
+    (folder / exclude_file).parent.mkdir(exist_ok=True)
+    with (folder / exclude_file).open("ab") as patterns:
+        patterns.write(os.fsencode(f"\n{pattern}\n"))
+
+
 def web_address(remote: str) -> str:
     """Returns a git remote as an address for a browser, with no login, query or `.git`.
 

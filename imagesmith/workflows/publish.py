@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from imagesmith._util.network import Network
 from imagesmith.config.flags import read_archs, read_flag, read_gpus, read_image
+from imagesmith.config.git_checkout import hide_from_git
 from imagesmith.config.tag_templates import split_destination, tag_template, without_repository
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine
@@ -65,6 +67,8 @@ def keygen(out: Path | None, password: Password) -> answers.KeyPair:
         path = path.with_name(f"{path.name}.key")
     secret = _get_password(password)
     public_key = keys.generate(path, secret)
+    with suppress(OSError):  # the clone may belong to another user
+        hide_from_git(path)
     return answers.KeyPair(key=path, public_key=public_key, has_password=bool(secret))
 
 
