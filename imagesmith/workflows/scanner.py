@@ -109,8 +109,16 @@ class Scanner:
 
 
 def unbuildable_row(subject: Subject, keys: GpuKeys) -> answers.AuditedTarget:
-    """Returns the audit's row for an image that cannot be built: unsupported on each GPU."""
-    row = unscanned_row(subject, keys, "unsupported", subject.refusals)
+    """Returns the audit's row for an image that cannot be built: unsupported on each GPU.
+
+    If imagesmith only lacks a framework to plan the image around, nothing is known of its code.
+    """
+    if {refusal.code for refusal in subject.refusals} == {"no-framework"}:
+        remedy = "Scan a matrix that names a framework, or scan the wheel or the image itself."
+        findings = tuple(replace(refusal, remedy=remedy) for refusal in subject.refusals)
+        row = unscanned_row(subject, keys, "unknown", findings)
+    else:
+        row = unscanned_row(subject, keys, "unsupported", subject.refusals)
     return replace(row, kind=subject.kind)
 
 

@@ -98,11 +98,20 @@ def _show_scan(scan: api.Scan) -> None:
     """Prints the verdict on each arch, the findings, and the table of files, for one target."""
     for arch, verdict in scan.archs.items():
         style = f"bold {SCAN_STYLES.get(verdict, '')}"
-        say_pieces([(f"sm_{arch}: ", ""), (verdict, style), (f". {_MEANINGS[verdict]}", "")])
+        say_pieces([(f"sm_{arch}: ", ""), (verdict, style), (f". {_meaning(scan, arch)}", "")])
     if scan.findings:
         say_lines(finding_lines(scan.findings))
     if scan.files:
         _show_files(scan)
+
+
+def _meaning(scan: api.Scan, arch: str) -> str:
+    """Returns a sentence that explains the verdict. It blames the code only if a file does."""
+    verdict = scan.archs[arch]
+    verdicts_of_files = {file.archs[arch].verdict for file in scan.files}
+    if verdict == "unsupported" and verdict not in verdicts_of_files:
+        return "It cannot run there, for the reason below."
+    return _MEANINGS[verdict]
 
 
 def _show_files(scan: api.Scan) -> None:
