@@ -43,9 +43,11 @@ def judge_start(record: Record) -> Iterator[Violation]:
     """Fails an image that cannot start by its own fault, and warns where that is in doubt."""
     start = record.start
     if start and start.dead_worker:
-        yield from _judge_dead_worker(start, start.dead_worker)
+        fatal_as = "its workers keep ending" if start.keeps_losing_workers else None
+        yield from _judge_hidden_failure(start, [start.dead_worker], "worker", fatal_as)
     if start and start.raised and not start.ended_badly:
-        yield from _judge_hidden_failure(start, start.raised[0])
+        fatal_as = "its program ends" if start.hides_failure else None
+        yield from _judge_hidden_failure(start, start.raised[0], "Python process", fatal_as)
     if start is None or not start.ended_badly:
         return
     fault = _unexecutable_program(start) or _fatal_import(start) or _missing_dependency(start)
@@ -143,32 +145,24 @@ def _fatal_import(start: Start) -> Violation | None:
     return None
 
 
-def _judge_dead_worker(start: Start, raised: Raised) -> Iterator[Violation]:
-    """Judges a command that stays up after an import has ended one of its workers."""
-    if _lacks_the_driver([raised]):
-        return
-    exception = _describe(raised).rstrip(".")
-    if start.keeps_losing_workers:
-        message = f"{_subject(start)} stays up, but its workers keep ending with {exception}."
-        yield _judge_import(start, raised, message)
-    else:
-        message = f"{_subject(start)} stays up, but a worker ended with {exception}."
-        yield warning("start-unproven", message, "Check that it can do without that worker.")
+def _judge_hidden_failure(
+    start: Start, chain: Sequence[Raised], who: str, fatal_as: str | None
+) -> Iterator[Violation]:
+    """Judges a command that exits with 0 or stays up, after an import has ended a process.
 
-
-def _judge_hidden_failure(start: Start, chain: Sequence[Raised]) -> Iterator[Violation]:
-    """Judges a command that exits with 0 or stays up, after an import ended a Python process."""
+    `who` names that process. If the command cannot do without it, `fatal_as` says how that shows.
+    """
     raised = _failed_import(chain)
     if raised is None:
         return
     exception = _describe(raised).rstrip(".")
     ending = "stays up" if start.kept_running else "exits with 0"
-    if start.hides_failure:
-        message = f"{_subject(start)} {ending}, but its program ends with {exception}."
+    if fatal_as:
+        message = f"{_subject(start)} {ending}, but {fatal_as} with {exception}."
         yield _judge_import(start, raised, message)
     else:
-        message = f"{_subject(start)} {ending}, but a Python process ended with {exception}."
-        yield warning("start-unproven", message, "Check that it can do without that process.")
+        message = f"{_subject(start)} {ending}, but a {who} ended with {exception}."
+        yield warning("start-unproven", message, f"Check that it can do without that {who}.")
 
 
 def _failed_import(chain: Sequence[Raised]) -> Raised | None:
