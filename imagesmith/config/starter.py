@@ -138,6 +138,7 @@ def _project_section(folder: Found) -> str:
     if folder.extras:
         lines.append(f"# project: {{path: {path}, extras: [{', '.join(folder.extras)}]}}")
     lines += ["# user: 1000", "# entrypoint: [python, main.py]"]
+    lines.append("# workloads: [[python, smoke.py]]  # commands that must pass on the GPU")
     if folder.dockerfile:
         lines.append(f"# Or build your own: dockerfile: {json.dumps(folder.dockerfile)}")
     return "\n".join([*lines, "", ""])

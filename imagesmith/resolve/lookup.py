@@ -350,14 +350,15 @@ class Lookup:
         if (task, base.name) in self._failures:
             raise self._failures[task, base.name]
         progress = self._session.progress
-        progress.stage(task, "resolving")
+        title = task.partition("~")[0]  # the rest is a hash of the project's own lock
+        progress.stage(title, "resolving")
         try:
             yield
         except ImagesmithError as error:
             self._failures[task, base.name] = error
-            progress.done(task, "error")
+            progress.done(title, "error")
             raise
-        progress.done(task, "resolved")
+        progress.done(title, "resolved")
 
 
 def _apply(

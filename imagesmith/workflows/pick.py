@@ -137,7 +137,7 @@ class Picker(ImageFinder):
             )
             has_obstacles = offer.is_nearest or not offer.command
             findings_to_show = answer.findings if has_obstacles else ()
-            advice = self._advice_to_certify(picked)
+            advice = self._advice_to_certify(picked) or self._advice_to_name_a_matrix(picked)
             if not advice and offer.command:
                 advice = _advice_to_build(offer.command, offer.is_nearest)
         if self.wish.explain:
@@ -195,6 +195,23 @@ class Picker(ImageFinder):
                     f"  imagesmith certify {short_id}"
                 )
         return None
+
+    def _advice_to_name_a_matrix(self, picked: Picked) -> str | None:
+        """Returns advice to add --matrix, if an image was passed over for having no framework."""
+        if self.need.project or self.need.contents.releases:
+            return None
+        matrices = set()
+        for loser, reasons in picked.losers:
+            entry = loser.entry(self.need)
+            codes = [reason.code for reason in reasons]
+            if entry.verdict == "inspected" and "not-certified" in codes:
+                codes.remove("not-certified")  # with --matrix, the advice is to certify it
+            if entry.matrix and not entry.contents.releases and codes == ["not-asked-for"]:
+                matrices.add(entry.matrix)
+        if not matrices:
+            return None
+        flags = some([f"--matrix {name}" for name in sorted(matrices)])
+        return f"An image with no framework is picked only from a named matrix. Add one of: {flags}"
 
 
 def caveats(entries: Sequence[Entry], need: Need) -> tuple[Finding, ...]:

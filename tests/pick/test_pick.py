@@ -194,6 +194,8 @@ def test_mistakes(words, code):
 def test_an_image_with_no_framework_is_picked_only_from_its_matrix():
     stored = digest("workload-healthy", matrix="search")
     assert (picked(), picked(project=ProjectImages("search", None))) == (["not-asked-for"], stored)
+    assert "--matrix search" in imagesmith("pick", "--gpu", "H100").err
+    assert "--matrix search" not in imagesmith("pick", "--gpu", "A100").err
 
 
 def test_an_untested_image_that_would_fit_is_named():

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from imagesmith import api
 from imagesmith.cli import flags
 from imagesmith.cli.call import call_with_progress
+from imagesmith.cli.output import say
 from imagesmith.cli.results import show_outcome
 from imagesmith.options import building, testing
 
@@ -32,4 +33,7 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     """Builds and tests the images, prints the results, and returns the exit code."""
     outcome = call_with_progress(api.build, options)
-    return show_outcome(options, outcome, options.require_certified)
+    exit_code = show_outcome(options, outcome, options.require_certified)
+    if options.require_certified and not (outcome.certified or options.json):
+        say("\nNot every image is certified, which --require-certified asks for.")
+    return exit_code

@@ -132,7 +132,9 @@ class Environments:
             return key, _best_of(question, lock_in(session.wheelhouse).environments.values())
         task = (key, question.base.name)
         if task not in self._solved:
-            name = f"{question.request.source} ({key})"
+            name = question.request.source
+            if question.cuda:
+                name += f" (CUDA up to {question.cuda})"
             session.progress.stage(name, "resolving")
             try:
                 self._solved[task] = self._solve(question)
