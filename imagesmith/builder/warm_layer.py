@@ -5,6 +5,7 @@ import tarfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from imagesmith.compat.tables import bundled
 from imagesmith.runners.suite_files import Harvest
 from imagesmith.suite import warm_hook
 
@@ -40,16 +41,15 @@ def warm_layer(harvest: Harvest, image_env: Mapping[str, str]) -> bytes:
                             layer.addfile(_entry(folder, 0, 0o777, tarfile.DIRTYPE))
                     added_folders.update(folders)
                     layer.addfile(_entry(path, member.size, 0o666), source.extractfile(member))
-        if harvest.variables:
-            files = {_ARCHIVE: caches_buffer.getvalue(), **_hook_files(harvest, image_env)}
-            for path, content in files.items():
-                layer.addfile(_entry(path, len(content), 0o644), io.BytesIO(content))
+        files = {_ARCHIVE: caches_buffer.getvalue(), **_hook_files(harvest, image_env)}
+        for path, content in files.items():
+            layer.addfile(_entry(path, len(content), 0o644), io.BytesIO(content))
     return layer_buffer.getvalue()
 
 
 def _kept_folders_above(path: PurePosixPath, harvest: Harvest) -> list[PurePosixPath]:
     """Lists the folders from the image's own cache down to a file. Any other file has none."""
-    for cache in harvest.kept_in_place:
+    for cache in harvest.kept_in_place.values():
         if path.is_relative_to(cache):
             return [folder for folder in reversed(path.parents) if folder.is_relative_to(cache)]
     return []
@@ -60,7 +60,11 @@ def _hook_files(harvest: Harvest, image_env: Mapping[str, str]) -> dict[PurePosi
     variables = {}
     for name, value in sorted(harvest.variables.items()):
         variables[name] = (image_env.get(name), value)
-    arguments = ascii((harvest.root, str(_ARCHIVE), variables))
+    filled_caches = {}
+    for name in sorted(harvest.kept_in_place):
+        variable = bundled("caches")[name]["variable"]
+        filled_caches[name] = (variable, image_env[variable])
+    arguments = ascii((harvest.root, str(_ARCHIVE), variables, filled_caches))
     site = PurePosixPath(harvest.site_packages)
     return {
         site / f"{_HOOK}.py": Path(warm_hook.__file__).read_bytes(),

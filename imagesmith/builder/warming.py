@@ -68,7 +68,9 @@ def warm_image(
     if not isinstance(runner, ContainerRunner) or not gpus:
         return left_cold(image)
 
-    options = replace(certifier.options, timeout=certifier.options.timeout * _TIMEOUT_FACTOR)
+    timeout = certifier.options.timeout * _TIMEOUT_FACTOR
+    policy = replace(certifier.options.policy, read_only=False)  # a cache may lie in the image
+    options = replace(certifier.options, timeout=timeout, policy=policy)
     findings = []
     for gpu in gpus:
         request = make_request(certifier.engine, image, tag, gpu.arch, options)

@@ -312,7 +312,7 @@ class Listener:
         """Hands the caches that the run has gathered to `harvest`."""
         harvest.archive = bytes(self._harvest)
         harvest.variables = self._warmed.get("variables", {})
-        harvest.kept_in_place = tuple(self._warmed.get("kept_in_place", ()))
+        harvest.kept_in_place = self._warmed.get("kept_in_place", {})
         harvest.site_packages = self._warmed.get("site_packages", "")
 
     def _add_cuda_libraries(self, paths: Iterable[object]) -> None:

@@ -42,7 +42,8 @@ class Harvest:
     runs_checks: bool = False  # beside the workloads
     archive: bytes = b""  # a tar.gz
     variables: Mapping[str, str] = field(default_factory=dict)  # of the caches below `root`
-    kept_in_place: tuple[str, ...] = ()  # the folders of the caches that the image had filled
+    # The folder of each cache that the image had filled, by the cache's name.
+    kept_in_place: Mapping[str, str] = field(default_factory=dict)
     site_packages: str = ""
 
 
@@ -57,7 +58,7 @@ class Job:
     only: tuple[str, ...] = ()  # the frameworks to test, if not all
     own: tuple[CheckFile, ...] = ()  # the user's checks
     harvest: Harvest | None = None
-    cache_folders: Mapping[str, str] = field(default_factory=dict)  # the image's own, by variable
+    cache_variables: Mapping[str, str] = field(default_factory=dict)  # the image's own
     find_arch: int | None = None  # in place of `gpu`: the suite looks for one itself
     entrypoint: str = "auto"  # or use or skip
     user: str | None = None
@@ -110,16 +111,18 @@ def job_for(request: Request, report: Callable[[str], None], has_python: bool = 
         health_checks=health_checks,
         start_period=image.healthcheck.start_period / NANOSECONDS if image.healthcheck else 0,
         image_entrypoint=image.entrypoint,
-        cache_folders=_cache_folders(image.env),
+        cache_variables=_cache_variables(image.env),
         application_folders=_application_folders(request),
         watcher=watcher,
         programs=programs,
     )
 
 
-def _cache_folders(env: Mapping[str, str]) -> dict[str, str]:
-    """Returns those of an image's variables that name the folder of a compile cache."""
-    names = [row["variable"] for row in bundled("caches").values()]
+def _cache_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Returns those of an image's variables that name a compile cache's folder or settings."""
+    names = []
+    for row in bundled("caches").values():
+        names += [row["variable"], *row.get("settings", ())]
     return {name: env[name] for name in names if name in env}
 
 
@@ -130,7 +133,7 @@ def _warm_settings(job: Job) -> dict[str, Any] | None:
     return {
         "root": job.harvest.root,
         "runs_checks": job.harvest.runs_checks,
-        "image_env": job.cache_folders,
+        "image_env": job.cache_variables,
     }
 
 

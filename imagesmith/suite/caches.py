@@ -7,27 +7,53 @@ import io
 import os
 import subprocess
 import tarfile
+import tempfile
 from typing import Any, Dict, Iterator, List, Tuple
 
 from imagesmith.suite import warm_hook
 
 Caches = Dict[str, Dict[str, Any]]  # the rows of compat/data/caches.toml
 Variables = Dict[str, str]
+Times = Dict[str, float]  # when each file was last written, by its path
 
 _CHUNK = 1 << 20
 _PRINT_SITE = "import sysconfig; print('\\n' + sysconfig.get_path('purelib'))"
 
 
-def compiled_since(began: float, caches: Caches, env: Variables) -> Dict[str, Dict[str, float]]:
-    """Returns, by cache, the number of files compiled since `began`, and the seconds they span."""
+def compiled_since(
+    began: float, caches: Caches, env: Variables, application_folders: List[str]
+) -> Dict[str, Dict[str, float]]:
+    """Returns, by cache, the number of files compiled since `began`, and the seconds that took.
+
+    The seconds start with the first new file beside a compiled one, such as its source or its
+    build.ninja. So one long compilation counts in full.
+    """
     compiled = {}
     for name, cache in caches.items():
-        times = []
-        for folder in _folders_of(name, cache, env):
-            times += [time for time in _times_of_compiled_files(folder, cache) if time >= began]
-        if times:
-            compiled[name] = {"files": len(times), "seconds": round(max(times) - min(times), 1)}
+        new_files, new_compiled = {}, {}
+        for folder in _folders_of(name, cache, env, application_folders):
+            files = {path: time for path, time in _files_below(folder) if time >= began}
+            new_files.update(files)
+            new_compiled.update(_compiled_among(files, folder, cache))
+        if new_compiled:
+            parents = {os.path.dirname(path) for path in new_compiled}
+            times = [time for path, time in new_files.items() if os.path.dirname(path) in parents]
+            seconds = max(new_compiled.values()) - min(times)
+            compiled[name] = {"files": len(new_compiled), "seconds": round(seconds, 1)}
     return compiled
+
+
+def folders_for_checks(caches: Caches, env: Variables, scratch: str) -> Variables:
+    """Returns variables that give the checks a folder of their own for each cache that is empty.
+
+    Otherwise a workload would find what the checks have compiled, and would seem to start warm.
+    """
+    variables = {}
+    for name, cache in caches.items():
+        folders = _folders_of(name, cache, env, [])
+        if not any(any(_files_below(folder)) for folder in folders):
+            variables[cache["variable"]] = tempfile.mkdtemp(prefix=f"{name}-", dir=scratch)
+    return variables
 
 
 class Warming:
@@ -43,13 +69,14 @@ class Warming:
         """
         self._root = root
         self._caches = caches
-        self.kept_in_place: List[str] = []
+        self._image_env = image_env
+        self.kept_in_place: Dict[str, str] = {}  # each folder, by the cache's name
         self._moved: List[str] = []
         for name, cache in caches.items():
             folder = image_env.get(cache["variable"], "")
             is_own = os.path.isabs(folder) and not _holds_any(folder, [root, *program_folders])
-            if is_own and _times_of_compiled_files(folder, cache):
-                self.kept_in_place.append(os.path.normpath(folder))
+            if is_own and _compiled_among(dict(_files_below(folder)), folder, cache):
+                self.kept_in_place[name] = os.path.normpath(folder)
             else:
                 self._moved.append(name)
 
@@ -57,6 +84,7 @@ class Warming:
         """Makes the caches' folders, and returns the variables that lead workloads to them."""
         driver_folder = os.path.join(self._root, warm_hook.DRIVER_LINKS)
         warm_hook.link_driver(libcuda, driver_folder)
+        warm_hook.link_config(self._root)
         variables = {warm_hook.DRIVER_VARIABLE: driver_folder}
         for name in self._moved:
             os.makedirs(os.path.join(self._root, name), exist_ok=True)
@@ -74,7 +102,7 @@ class Warming:
     def pieces(self, began: float) -> Iterator[str]:
         """Yields a tar.gz in base64 pieces: all below the root, and new files of other caches."""
         paths = [path for path, _ in _files_below(self._root)]
-        for folder in self.kept_in_place:
+        for folder in self.kept_in_place.values():
             paths += [path for path, modified in _files_below(folder) if modified >= began]
         buffer = io.BytesIO()
         with tarfile.open(
@@ -85,15 +113,19 @@ class Warming:
             dereference=True,
         ) as archive:
             for path in sorted(paths):
-                archive.add(path)
+                archive.add(path, filter=_with_time_rounded_down)
         data = buffer.getvalue()
         for start in range(0, len(data), _CHUNK):
             yield base64.b64encode(data[start : start + _CHUNK]).decode()
 
     def _variables_of(self, name: str) -> Variables:
-        """Returns the variables that put one cache below the root."""
+        """Returns the variables that put one cache below the root. The image's settings stay."""
         cache = self._caches[name]
-        return {**cache.get("settings", {}), cache["variable"]: os.path.join(self._root, name)}
+        variables = {cache["variable"]: os.path.join(self._root, name)}
+        for variable, value in cache.get("settings", {}).items():
+            if variable not in self._image_env:
+                variables[variable] = value.format(root=self._root)
+        return variables
 
 
 def site_packages_of(python: str) -> str:
@@ -102,16 +134,31 @@ def site_packages_of(python: str) -> str:
     return os.path.realpath(os.fsdecode(output.splitlines()[-1]))
 
 
-def _folders_of(name: str, cache: Dict[str, Any], env: Variables) -> List[str]:
+def _folders_of(
+    name: str, cache: Dict[str, Any], env: Variables, application_folders: List[str]
+) -> List[str]:
     """Returns the folders in which a program with these variables may have kept a cache."""
     folders = glob.glob(f"{warm_hook.FOLDER_PREFIX}*/{name}")
+    folders += glob.glob(f"{warm_hook.FOLDER_PREFIX}*-{name}")
     if env.get(cache["variable"]):
         folders.append(env[cache["variable"]])
     else:
         home = glob.escape(env.get("HOME", "/").rstrip("/"))
         for pattern in cache["folders"]:
             folders += glob.glob(pattern.replace("~", home, 1))
+        for application in application_folders:
+            for pattern in cache.get("beside_code", ()):
+                folders += glob.glob(os.path.join(glob.escape(application), pattern))
     return sorted({os.path.realpath(folder) for folder in folders})
+
+
+def _with_time_rounded_down(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Gives an archive's entry its file's time in whole seconds.
+
+    A float may round that time up, and Ninja builds again if a file is newer than it has recorded.
+    """
+    entry.mtime = os.stat(f"/{entry.name}").st_mtime_ns // 1_000_000_000
+    return entry
 
 
 def _holds_any(folder: str, paths: List[str]) -> bool:
@@ -120,14 +167,14 @@ def _holds_any(folder: str, paths: List[str]) -> bool:
     return any(os.path.commonpath([folder, os.path.realpath(path)]) == folder for path in paths)
 
 
-def _times_of_compiled_files(folder: str, cache: Dict[str, Any]) -> List[float]:
-    """Returns the modification time of each file in a cache's folder that a compilation wrote."""
-    times = []
-    for path, modified in _files_below(folder):
+def _compiled_among(files: Times, folder: str, cache: Dict[str, Any]) -> Times:
+    """Returns those files of a cache's folder that a compilation wrote."""
+    compiled = {}
+    for path, modified in files.items():
         relative_path = os.path.relpath(path, folder)
         if any(fnmatch.fnmatchcase(relative_path, pattern) for pattern in cache["compiled"]):
-            times.append(modified)
-    return times
+            compiled[path] = modified
+    return compiled
 
 
 def _files_below(folder: str) -> Iterator[Tuple[str, float]]:

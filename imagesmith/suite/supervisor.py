@@ -84,6 +84,7 @@ class Supervisor:
             if job["warm"]:
                 self._warm(frameworks, original_folder, original_variables)
             else:
+                self._keep_checks_apart(original_variables)
                 self._test_on_gpu(frameworks)
                 self._run_workloads(original_folder, original_variables, time.time())
         if job["environment"]:
@@ -99,6 +100,12 @@ class Supervisor:
         while True:
             time.sleep(_HEARTBEAT)
             self.emit({"event": "alive"})
+
+    def _keep_checks_apart(self, variables: Dict[str, str]) -> None:
+        """Keeps what the checks compile out of the empty caches of workloads with `variables`."""
+        job = self._job
+        if job["has_workloads"] and not job["environment"]:
+            os.environ.update(caches.folders_for_checks(job["caches"], variables, job["scratch"]))
 
     def _warm(self, frameworks: List[str], folder: str, variables: Dict[str, str]) -> None:
         """Runs the workloads, and the checks if asked, and emits the caches that they filled."""
@@ -138,7 +145,8 @@ class Supervisor:
             with self._printing:
                 subprocess.call(command, cwd=folder, env=variables)
         if (self._job["has_workloads"] or self._job["warm"]) and not self._job["environment"]:
-            compiled = caches.compiled_since(began, self._job["caches"], variables)
+            folders = self._job["application_folders"]
+            compiled = caches.compiled_since(began, self._job["caches"], variables, folders)
             self.emit({"event": "compiled", "caches": compiled})
 
     def _with_plain_device(self, frameworks: List[str]) -> List[str]:

@@ -9,35 +9,34 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:  # every Python process of the image imports this module, so it must be light
-    from typing import Dict, Optional, Tuple
+    from typing import Callable, Dict, Optional, Tuple
 
 FOLDER_PREFIX = "/tmp/warm-"
 # Triton's key for its own driver module has the folder of libcuda, which differs between hosts.
 DRIVER_VARIABLE = "TRITON_LIBCUDA_PATH"
 DRIVER_LINKS = "driver"
+# vLLM's key has the folder of its settings, which differs between users.
+CONFIG_LINK = "config"
+
+_BINARIES = (".so", ".o", ".a", ".cubin")  # a compiler replaces such a file, and never edits it
+_TRITON_GROUP = "__grp__"  # starts the name of a file that lists a kernel's files by their paths
 
 
-def activate(root: str, archive: str, variables: "Dict[str, Tuple[Optional[str], str]]") -> None:
-    """Unpacks the caches to `root`, once in each container, and sets their variables.
+def activate(
+    root: str,
+    archive: str,
+    variables: "Dict[str, Tuple[Optional[str], str]]",
+    filled_caches: "Dict[str, Tuple[str, str]]",
+) -> None:
+    """Makes the caches ready, once for each user of a container, and sets their variables.
 
-    Each variable comes with the image's own value and the warm one. Any other value is the choice
-    of whoever runs the image, and stays. If `root` cannot be used, the program starts cold.
+    Each of `variables` comes with the image's own value and the warm one. Any other value is the
+    choice of whoever runs the image, and stays. `filled_caches` has the variable and the folder of
+    each cache that lies in the image itself, by the cache's name.
     """
-    driver_folder = os.path.join(root, DRIVER_LINKS)
-    try:
-        if not os.path.exists(root):
-            _unpack(archive, root)
-        is_usable = os.lstat(root).st_uid == os.getuid() and _may_hold_programs(root)
-    except OSError:
-        is_usable = False
-
-    for name, (cold_value, warm_value) in variables.items():
-        if is_usable and os.environ.get(name) == cold_value:
-            os.environ[name] = warm_value
-        elif not is_usable and os.environ.get(name) == warm_value:  # another user started this one
-            _set_or_remove(name, cold_value)
-    if is_usable and "TRITON_CACHE_DIR" in variables and _has_driver_links(driver_folder):
-        os.environ[DRIVER_VARIABLE] = driver_folder
+    _use_archive(root, archive, variables)
+    for name, (variable, folder) in filled_caches.items():
+        _use_filled_cache(root, name, variable, folder)
 
 
 def link_driver(libcuda: str, folder: str) -> None:
@@ -49,46 +48,158 @@ def link_driver(libcuda: str, folder: str) -> None:
         os.replace(new_link, os.path.join(folder, name))
 
 
-def _set_or_remove(name: str, value: "Optional[str]") -> None:
-    """Sets a variable, or removes the variable if `value` is None."""
-    if value is None:
-        del os.environ[name]
-    else:
-        os.environ[name] = value
+def link_config(root: str) -> None:
+    """Links this user's folder of settings in `root`, so that it has one path for every user."""
+    link = os.path.join(root, CONFIG_LINK)
+    if os.path.lexists(link):
+        return
+    folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    try:
+        os.symlink(folder, link)
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        pass  # another process was quicker, or this user cannot keep settings
 
 
-def _may_hold_programs(folder: str) -> bool:
-    """Returns True unless the folder's mount forbids running or writing the libraries in it."""
-    return not os.statvfs(folder).f_flag & (os.ST_NOEXEC | os.ST_RDONLY)
+def _use_archive(
+    root: str, archive: str, variables: "Dict[str, Tuple[Optional[str], str]]"
+) -> None:
+    """Unpacks the archive and points the variables at it. If it cannot, the program starts cold."""
+    folder = _unpacked_folder(root, archive)
+    for name, (cold_value, warm_value) in variables.items():
+        value = os.environ.get(name)
+        if value != cold_value and _without_user_id(value or "", root) != warm_value:
+            continue
+        if folder:
+            os.environ[name] = warm_value.replace(root, folder)
+        elif cold_value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = cold_value
+    if not folder:
+        return
+    if any(value.startswith(f"{root}/{CONFIG_LINK}/") for _, value in variables.values()):
+        link_config(folder)
+    driver_folder = os.path.join(folder, DRIVER_LINKS)
+    if _has_driver_links(driver_folder):
+        os.environ[DRIVER_VARIABLE] = driver_folder
 
 
-def _unpack(archive: str, root: str) -> None:
-    """Unpacks the archive beside `root` and renames it, so that no process sees half of it."""
+def _unpacked_folder(root: str, archive: str) -> "Optional[str]":
+    """Returns this user's folder with the archive's files, or None if /tmp cannot hold programs.
+
+    That is `root`, unless another user has taken it. A cache holds code, so users never share one.
+    """
+    for folder in (root, f"{root}-{os.getuid()}"):
+        if _is_own_folder(folder, lambda new: _unpack(archive, new), root):
+            is_forbidden = os.statvfs(folder).f_flag & (os.ST_NOEXEC | os.ST_RDONLY)
+            return None if is_forbidden else folder
+    return None
+
+
+def _use_filled_cache(root: str, name: str, variable: str, folder: str) -> None:
+    """Points the variable at a writable mirror of the image's cache, if that cache is read-only."""
+    value = os.environ.get(variable, "")
+    if value != folder and _without_user_id(value, root) != f"{root}/{name}":
+        return
+    os.environ[variable] = folder
+    if os.access(folder, os.W_OK):
+        return
+    mirror = f"{root}-{os.getuid()}-{name}"
+    original = os.path.normpath(folder)
+    if _is_own_folder(mirror, lambda new: _mirror(original, new), original):
+        os.environ[variable] = mirror
+
+
+def _without_user_id(value: str, root: str) -> str:
+    """Turns ROOT-1000/NAME and ROOT-1000-NAME, which a parent process has set, into ROOT/NAME."""
+    if not value.startswith(f"{root}-"):
+        return value
+    return f"{root}/" + value[len(root) :].lstrip("-0123456789/")
+
+
+def _is_own_folder(folder: str, fill: "Callable[[str], None]", made_at: str) -> bool:
+    """Makes the folder if it is missing. Returns True if it is there, and belongs to this user."""
+    try:
+        if not os.path.lexists(folder):
+            _make_folder(folder, fill, made_at)
+        return os.lstat(folder).st_uid == os.getuid()
+    except OSError:
+        return False
+
+
+def _make_folder(folder: str, fill: "Callable[[str], None]", made_at: str) -> None:
+    """Fills a new folder and then renames it, so that no process sees half of it.
+
+    `made_at` is the path that the caches had as they were made.
+    """
     import shutil
-    import tarfile
     import tempfile
 
-    unfinished = tempfile.mkdtemp(prefix=".warm-", dir=os.path.dirname(root))
+    unfinished = tempfile.mkdtemp(prefix=".warm-", dir=os.path.dirname(folder))
     try:
-        with tarfile.open(archive) as caches:
-            caches.extraction_filter = lambda member, _: member  # imagesmith wrote the archive
-            caches.extractall(unfinished)
-        os.rename(unfinished, root)
+        fill(unfinished)
+        if folder != made_at:
+            _replace_paths(unfinished, made_at, folder)
+        os.rename(unfinished, folder)
     except OSError:
         shutil.rmtree(unfinished, ignore_errors=True)  # the disk is full, or another was quicker
+
+
+def _unpack(archive: str, folder: str) -> None:
+    """Unpacks the archive's files into the folder, with their modes and times."""
+    import tarfile
+
+    with tarfile.open(archive, "r:") as caches:
+        caches.extraction_filter = lambda member, _: member  # imagesmith wrote the archive
+        caches.extractall(folder)
+
+
+def _mirror(original: str, folder: str) -> None:
+    """Fills the folder with links to the binaries in `original`, and copies of its other files."""
+    import shutil
+
+    for parent, folders, names in os.walk(original):
+        new_parent = os.path.join(folder, os.path.relpath(parent, original))
+        os.makedirs(new_parent, exist_ok=True)
+        for name in folders + names:
+            source, target = os.path.join(parent, name), os.path.join(new_parent, name)
+            is_file = os.path.isfile(source) and os.access(source, os.R_OK)
+            if is_file and not name.endswith(_BINARIES):
+                shutil.copy2(source, target)
+            elif is_file or os.path.islink(source):
+                os.symlink(source, target)
+
+
+def _replace_paths(folder: str, old: str, new: str) -> None:
+    """Replaces the path `old` with `new` in the files that name their cache's folder."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.startswith(_TRITON_GROUP):
+                _replace_in_file(os.path.join(parent, name), f"{old}/", f"{new}/")
+
+
+def _replace_in_file(path: str, old: str, new: str) -> None:
+    """Replaces a text in a file, and keeps the file's time."""
+    status = os.stat(path)
+    with open(path, "rb") as reading:
+        content = reading.read()
+    with open(path, "wb") as writing:
+        writing.write(content.replace(os.fsencode(old), os.fsencode(new)))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _has_driver_links(folder: str) -> bool:
     """Links this host's driver in `folder` if needed. Returns False if there is no driver."""
     if os.path.exists(os.path.join(folder, "libcuda.so.1")):
         return True
-    import ctypes
-
     try:
+        import ctypes
+
         ctypes.CDLL("libcuda.so.1")
         with open("/proc/self/maps", errors="replace") as maps:
             paths = [line.split(None, 5)[-1].strip() for line in maps if "/libcuda.so" in line]
         link_driver(paths[0], folder)
-    except (OSError, IndexError):
+    except (ImportError, OSError, IndexError):
         return False
     return True

@@ -1,6 +1,7 @@
 """Warm images in real containers, on a driver that is a stand-in."""
 
 import json
+import shlex
 import subprocess
 
 import pytest
@@ -28,9 +29,11 @@ def use(folder, name):
 triton = os.environ.get("TRITON_CACHE_DIR") or os.path.expanduser("~/.triton/cache")
 for name in sys.argv[2:]:
     use(triton, f"key/{name}.cubin")
-if not os.path.exists("/opt/filled/op.so"):
-    print("compiled op.so")
-    Path("/opt/filled/op.so").write_text("op")
+for name in ["op", *os.environ.get("MORE_OPS", "").split()]:
+    library = Path(os.environ["JITTOR_HOME"], f"{name}.so")
+    if not library.exists():
+        print("compiled", library.name)
+        library.write_text("op")
 if "CUDA_CACHE_PATH" in os.environ:
     Path(os.environ["CUDA_CACHE_PATH"], "from-the-jit").touch()
 if sys.argv[1]:
@@ -70,6 +73,7 @@ def test_a_warm_image_compiles_nothing_however_it_is_run(certify, engine, cold, 
     restricted = ["--user=4321", "--read-only", "--tmpfs=/tmp:exec,mode=1777"]
     assert compiled_by(engine, cold, *restricted) == []
     assert compiled_by(engine, cold, *restricted, kernels=["kernel", "new"]) == ["new.cubin"]
+    assert compiled_by(engine, cold, *restricted, "--env=MORE_OPS=new") == ["new.so"]
     assert compiled_by(engine, cold, "--env=TRITON_CACHE_DIR=/mine") == ["kernel.cubin"]
     assert compiled_by(engine, cold, "--tmpfs=/tmp:noexec") == ["kernel.cubin"]
 
@@ -88,6 +92,11 @@ def test_a_warm_image_compiles_nothing_however_it_is_run(certify, engine, cold, 
         return subprocess.check_output(command, text=True).strip()
 
     assert shell("tar -tf /opt/warm/caches.tar") == "Triton/key/kernel.cubin"
+    show = "import os; print(*os.listdir(os.environ['TRITON_CACHE_DIR'] + '/key'))"
+    second_user = (
+        f"import subprocess, sys; subprocess.run([sys.executable, '-c', {show!r}], user=9)"
+    )
+    assert shell(shlex.join(["python3", "-c", second_user])) == "kernel.cubin"
     driver = [f"--volume={stand_ins}:/elsewhere:ro", "--env=LD_LIBRARY_PATH=/elsewhere"]
     linked = shell(
         """python3 -c 'import os; os.system("echo $TRITON_LIBCUDA_PATH/*.1")'""", *driver

@@ -41,6 +41,19 @@ def _sorted_glob(*args, **options): return sorted(_glob.glob(*args, **options))
 def _sorted_list(folder): return sorted(_os.listdir(folder))
 def _sorted_walk(top): return sorted((r, d, sorted(f)) for r, d, f in _os.walk(top))
 """
+CACHE_COMPILE = "bool cache_compile(string cmd, const string& cache_path_,"
+# A mirror of the cache, as on a read-only root, must have the keys of the cache itself.
+AT_IMAGE_HOME = """static string at_image_home(string text) {
+    const string image_home = "/opt/jittor";
+    const char* variable = getenv("JITTOR_HOME");
+    const string home = variable ? variable : "";
+    if (home.empty() || home == image_home) return text;
+    for (size_t i = text.find(home); i != string::npos; i = text.find(home, i + image_home.size()))
+        text.replace(i, home.size(), image_home);
+    return text;
+}
+
+"""
 COUNT_GPUS = "        cudaGetDeviceCount(&count);\n    return count;"
 COUNT_GPUS_OR_ZERO = (
     "        if (cudaGetDeviceCount(&count) != cudaSuccess) count = 0;\n    return count;"
@@ -55,7 +68,7 @@ def main() -> None:
 
 
 def _make_cache_portable() -> None:
-    """Makes Jittor's cache independent of the host, its GPUs, and the order of its files."""
+    """Makes Jittor's cache independent of its folder, the host, its GPUs and its files' order."""
     edit(
         "jittor_utils",
         "__init__.py",
@@ -71,6 +84,13 @@ def _make_cache_portable() -> None:
         (COMPILE_START, GENCODE_FLAGS + COMPILE_START, 1),
         ("glob.glob(", "_sorted_glob(", 5),
         ("\nimport glob\n", "\nimport glob" + SORTED_LISTINGS, 1),
+    )
+    edit(
+        "jittor",
+        "src/utils/cache_compile.cc",
+        (CACHE_COMPILE, AT_IMAGE_HOME + CACHE_COMPILE, 1),
+        ("S(hash64(src))", "S(hash64(at_image_home(src)))", 1),
+        ('= cmd + "\\n" + cache_key;', '= at_image_home(cmd + "\\n" + cache_key);', 1),
     )
     edit(
         "jittor",
