@@ -1,15 +1,11 @@
 """Warm images of real programs: a new container compiles nothing, however it is run."""
 
 import shutil
-import statistics
-import subprocess
-import time
-from pathlib import Path
 
 import pytest
 
+from benchmarks.first_result import PROGRAMS, RESTRICTED, plain_run, write_matrix
 from imagesmith.gpu.discovery import find_gpus
-from imagesmith.gpu.passthrough import DRIVER_FOLDER, passthroughs
 from tests.cli_runner import imagesmith
 
 pytestmark = pytest.mark.gpu
@@ -17,12 +13,17 @@ pytestmark = pytest.mark.gpu
 STEP = ["python", "/app/compiled_step.py", "12"]
 CUPY = "import cupy; a = cupy.arange(9.); assert (a * a + cupy.sort(a).cumsum()).sum() == 324"
 JAX = "import jax; assert jax.jit(lambda a: (a @ a).sum())(jax.numpy.ones((64, 64))) == 64 ** 3"
-RESTRICTED = ["--user=4321", "--read-only"]
-COUNT_NEW = "find /tmp /root -type f -newer /tmp/began 2>&- | grep -E '[.](cubin|so)$' | wc -l"
+# FlashInfer compiles with the nvcc that vLLM's wheels bring, and links to cudart and the driver.
+TOOLKIT = "/opt/venv/lib/python3/site-packages/nvidia/cu13"
+WITH_FLASHINFER = (
+    f"RUN cd {TOOLKIT} && mkdir -p lib64/stubs && ln -s ../lib/libcudart.so.13 lib64/libcudart.so"
+    " && gcc -shared -Wl,-soname,libcuda.so.1 -x c /dev/null -o lib64/stubs/libcuda.so",
+    f"ENV CUDA_HOME={TOOLKIT} VLLM_USE_FLASHINFER_SAMPLER=1",
+)
 
 
 def copy_step(folder):
-    shutil.copy(Path(__file__).with_name("programs") / "compiled_step.py", folder)
+    shutil.copy(PROGRAMS / "compiled_step.py", folder)
 
 
 def certify(image, command, *flags):
@@ -31,19 +32,23 @@ def certify(image, command, *flags):
     return ran.result
 
 
-def plain_run(engine, image, command, *flags):
-    """Runs with the driver in a new place. Returns the seconds, and how many files it compiled."""
-    host = find_gpus()
-    gpu = next(passthroughs(host.gpus[0], ["direct"], host.driver_folder))
-    words = [engine.program(), "run", "--rm", "--network=none", "--tmpfs=/tmp:exec,mode=1777"]
-    words += [f"--device={device}" for device in gpu.devices]
-    words += [f"-v{file}:/other/{Path(place).name}:ro" for place, file in gpu.mounts.items()]
-    words += [f"-v{gpu.mounts[f'{DRIVER_FOLDER}/libcuda.so.1']}:/other/libcuda.so:ro"]
-    words += ["-eLD_LIBRARY_PATH=/other", "-eTRITON_LIBCUDA_PATH=/other", *flags, image]
-    began = time.monotonic()
-    script = f'touch /tmp/began && "$@" && {COUNT_NEW}'
-    printed = subprocess.check_output([*words, "sh", "-c", script, "sh", *command])
-    return time.monotonic() - began, int(printed.split()[-1])
+def compiled_by(engine, image, command, *flags):
+    run = plain_run(engine, image, command, *flags)
+    print(flags, run.output)
+    return run.compiled
+
+
+@pytest.fixture
+def build(arch, source_flags, gpu_engine, tmp_path):
+    """Builds an image whose workload is one of the programs, and returns the result."""
+
+    def build(program, packages, flag):
+        matrix = write_matrix(tmp_path, program, packages)
+        ran = imagesmith("build", "--matrix", matrix, "--arch", arch, "--json", flag, *source_flags)
+        print(ran.err, ran.out)
+        return ran.result
+
+    return build
 
 
 def test_a_compiled_training_step(derive, gpu_engine, keep):
@@ -51,12 +56,8 @@ def test_a_compiled_training_step(derive, gpu_engine, keep):
     cold_id = gpu_engine.image(image).id
     warm = keep("warm-step", certify(image, STEP, "--warm"))
     assert (warm["verdict"], warm["covers"]["compiles"]) == ("certified", [])
-
-    runs = [plain_run(gpu_engine, image, STEP, *flags) for flags in ([], RESTRICTED, [])]
-    cold_seconds, cold_files = plain_run(gpu_engine, cold_id, STEP)
-    warm_seconds = statistics.median(seconds for seconds, _ in runs)
-    print(f"cold {cold_seconds:.1f} s, {cold_files} files; warm {warm_seconds:.1f} s, {runs}")
-    assert cold_files > 0 and [files for _, files in runs] == [0, 0, 0]
+    assert compiled_by(gpu_engine, image, STEP, *RESTRICTED) == []
+    assert compiled_by(gpu_engine, cold_id, STEP)
 
 
 def test_a_cold_image_is_told_to_warm_and_a_miss_does_not_crash(derive, gpu_engine, keep):
@@ -66,7 +67,7 @@ def test_a_cold_image_is_told_to_warm_and_a_miss_does_not_crash(derive, gpu_engi
     assert "compiling" in [finding["subject"] for finding in cold["findings"]]
     small = ["python", "-c", "import torch; torch.compile(torch.sin)(torch.ones(9).cuda()).cpu()"]
     assert certify(image, small, "--warm")["covers"]["compiles"] == []
-    assert plain_run(gpu_engine, image, [*STEP[:2], "1"], *RESTRICTED)[1] > 0
+    assert compiled_by(gpu_engine, image, [*STEP[:2], "1"], *RESTRICTED)
 
 
 @pytest.mark.parametrize(("framework", "code"), [("cupy", CUPY), ("jax", JAX)], ids=["cupy", "jax"])
@@ -77,3 +78,25 @@ def test_other_caches(derive, built, built_from, gpu_engine, framework, code):
     assert gpu_engine.image(image).labels["imagesmith.warm-for"] == find_gpus().gpus[0].name
     result = certify(image, ["python", "-c", code], *RESTRICTED)
     assert (result["verdict"], result["covers"]["compiles"]) == ("certified", [])
+
+
+def test_numba(build, gpu_engine, keep):
+    warm = keep("warm-numba", build("numba_kernel.py", ["numba-cuda[cu13]", "numpy<2.4"], "--warm"))
+    command = ["python", "/app/numba_kernel.py"]
+    assert compiled_by(gpu_engine, warm["image"], command, *RESTRICTED) == []
+    assert compiled_by(gpu_engine, warm["image"], command, "--env=NUMBA_CACHE_DIR=/tmp/empty")
+    assert (warm["verdict"], warm["covers"]["compiles"]) == ("certified", [])
+
+
+def test_vllm_with_flashinfer(build, derive, gpu_engine, keep):
+    image = derive(
+        *WITH_FLASHINFER, image=build("vllm_token.py", ["vllm"], "--no-certify")["image"]
+    )
+    ran = imagesmith("certify", image, "--json", "--timeout=400", "--warm")
+    print(ran.err, ran.out)
+    warm = keep("warm-vllm", ran.result)
+    listing = plain_run(gpu_engine, image, ["tar", "-tf", "/opt/warm/caches.tar"]).output
+    compiled = compiled_by(gpu_engine, image, ["python", "/app/vllm_token.py"], *RESTRICTED)
+    assert "/sampling.so\n" in listing and "/rank_0_0/model\n" in listing
+    assert compiled == []
+    assert (warm["verdict"], warm["covers"]["compiles"]) == ("certified", [])
