@@ -59,13 +59,20 @@ def _diagnose_log(
 ) -> Diagnosis:
     """Diagnoses an open log, or opens the log at a path. An unreadable file is an InputError."""
     if not isinstance(log, str):
-        return diagnose(pieces(log), setup, image)
+        return diagnose(pieces(log), setup, image, _fault_in_wheel)
     try:
         with Path(log).open("rb") as file:
-            return diagnose(pieces(file), setup, image)
+            return diagnose(pieces(file), setup, image, _fault_in_wheel)
     except OSError as error:
         remedy = "Name a file, or send the text to stdin: `echo '...' | imagesmith explain`."
         raise InputError(f"Cannot read {log[:200]}: {error.strerror}.", remedy) from None
+
+
+def _fault_in_wheel(package: str, version: str | None, setup: Setup) -> Cause | None:
+    """Looks a package up in the shipped scans, which are loaded only if that is needed."""
+    from imagesmith.workflows.shipped_code import fault_in_wheel  # slow to import
+
+    return fault_in_wheel(package, version, setup)
 
 
 def _known_facts(setup: Setup) -> dict[str, Any]:

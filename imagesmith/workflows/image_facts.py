@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
+from imagesmith.compat import capabilities
 from imagesmith.diagnose.explain.setup import Setup, system_cuda_in
 from imagesmith.frameworks.registry import recipes
 from imagesmith.history.snapshot import cuda_of, snapshot_of
@@ -52,6 +53,7 @@ class ImageFacts:
             python=_shorten_version(snapshot.python, 2),
             platform=snapshot.platform,
             system_cuda=system_cuda_in(snapshot.env.get("LD_LIBRARY_PATH", "")),
+            capabilities=snapshot.env.get(capabilities.VARIABLE),
         )
 
     def faults(self, setup: Setup) -> Sequence[Finding]:

@@ -8,7 +8,7 @@ from imagesmith.compat.tables import table
 from imagesmith.compat.toolkits import known_toolkits
 from imagesmith.frameworks.registry import recipes
 from imagesmith.model.versions import numbers
-from tools.fact_checks import nvidia
+from tools.fact_checks import error_codes, nvidia
 from tools.fact_checks.cupy import CuPyRelease
 from tools.fact_checks.outcomes import Outcome, unchecked
 from tools.fact_checks.published import Index, UncheckedError
@@ -16,7 +16,7 @@ from tools.fact_checks.release import Release
 from tools.fact_checks.torch import TorchRelease
 from tools.fact_checks.xla import JaxRelease, TensorFlowRelease
 
-TABLES = [*recipes(), "toolkits", "cudnn"]
+TABLES = [*recipes(), "toolkits", "cudnn", "errors"]
 _RELEASE_CLASSES: dict[str, type[Release]] = {
     "cupy": CuPyRelease,
     "jax": JaxRelease,
@@ -40,13 +40,15 @@ def check(index: Index, name: str, version: str) -> Iterator[Outcome]:
         return _release(index, name, version).check()
     if name == "toolkits":
         return nvidia.check_toolkit(index, version)
+    if name == "errors":
+        return error_codes.check_errors(index, version)
     return nvidia.check_cudnn(index, version)
 
 
 def releases_without_rows(index: Index, name: str) -> Iterator[tuple[str, Outcome]]:
     """Yields each release on the index that a table lacks, if it is after the table's first row."""
     known = versions_in(name)
-    if name == "cudnn":  # a row holds for all later releases
+    if name in ("cudnn", "errors"):  # their rows hold for all later releases
         return
     try:
         if name in recipes():

@@ -27,6 +27,7 @@ _FACT_FORMATS = {
     "python": "Python {}",
     "platform": "{}",
     "package": "{}",
+    "capabilities": "driver capabilities {}",
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from imagesmith.compat import toolkits
-from imagesmith.compat.archs import is_tegra, known_archs, sass_runs_on
+from imagesmith.compat.archs import is_known, is_tegra, known_archs, sass_runs_on
 from imagesmith.compat.tables import table
 from imagesmith.diagnose.explain.cause import Cause, Confidence, cause
 from imagesmith.diagnose.explain.setup import Setup
@@ -25,9 +25,13 @@ def explain_refused_target(symptom: Symptom, case: Case) -> Iterator[Cause]:
     target = "".join(symptom.values).replace(".", "")
     if target:
         arch, suffix = split_target(target)
+    mangled = _mangled_arch(arch, case)
+    if mangled:
+        yield mangled
+        return
     refusal = _why_compiler_refuses(arch, suffix, symptom, case)
     if refusal.finding.code != "toolkit-too-old":
-        yield refusal
+        yield _with_advice_that_fits_gpu(refusal, arch, case.setup)
         return
     if arch and case.shows("triton-ptxas"):
         message = f"Triton brings a ptxas of its own, which does not know sm_{arch}{suffix}."
@@ -37,6 +41,43 @@ def explain_refused_target(symptom: Symptom, case: Case) -> Iterator[Cause]:
         )
         refusal = cause("toolkit-too-old", "certain", message, remedy=remedy, image_helps=False)
     yield replace(refusal, arch=arch)
+
+
+def _mangled_arch(refused: int | None, case: Case) -> Cause | None:
+    """Returns a cause if the refused arch is what a build script has made of a newer GPU's arch.
+
+    Old scripts expect two digits. They cut 120 to 20 or 12, or take 12.1 for a kind of 2.1.
+    """
+    if refused is None or is_known(refused):
+        return None
+    wanted = list(case.setup.archs)
+    evidence = []
+    for symptom in case.symptoms:
+        if symptom.name == "gencode" and int(symptom.values[0]) == refused:
+            wanted.insert(0, int(symptom.values[1]))
+            evidence.append(symptom.quote)
+    for arch in wanted:
+        digits = str(arch)
+        if arch >= 100 and (str(refused) == digits[:2] or refused // 10 == int(digits[1])):
+            message = (
+                f"The build script has mangled sm_{arch} into {refused}, which it cannot mean."
+            )
+            remedy = (
+                f"Give the build its arch yourself, as CMAKE_CUDA_ARCHITECTURES={arch} does, or "
+                "use a release whose script knows archs of three digits."
+            )
+            mangled = cause("arch-undetected", "likely", message, "archs", remedy=remedy)
+            return replace(mangled, evidence=tuple(evidence[:1]), image_helps=False)
+    return None
+
+
+def _with_advice_that_fits_gpu(refusal: Cause, refused: int | None, setup: Setup) -> Cause:
+    """Takes back the advice to use an older CUDA, if the refused arch is not the GPU's own."""
+    if refused is None or not setup.archs or refused >= min(setup.archs):
+        return refusal
+    remedy = f"Take {refused} out of the build's list of archs. This GPU needs only {setup.arch}."
+    finding = replace(refusal.finding, remedy=remedy)
+    return replace(refusal, finding=finding, facts=(*refusal.facts, "archs"))
 
 
 def _why_compiler_refuses(arch: int | None, suffix: str, symptom: Symptom, case: Case) -> Cause:
@@ -81,7 +122,7 @@ def _guess_from_age_of_arch(arch: int, suffix: str, cuda: str | None, case: Case
         last = row.get("last", "8.0")
         message = f"The compiler refuses sm_{arch}, which was dropped after CUDA {last}.{hint}"
         remedy = f"Take it out of the list of archs, or use CUDA {last} or earlier."
-        confidence: Confidence = "certain" if arch < 50 else "likely"
+        confidence: Confidence = "certain" if arch < 50 and not cuda else "likely"
         return cause("arch-dropped", confidence, message, remedy=remedy)
 
     unknown_target = f"The compiler does not know sm_{arch}{suffix}"
@@ -102,6 +143,7 @@ def explain_unlisted_arch(symptom: Symptom, case: Case) -> Iterator[Cause]:
 def explain_no_kernel_image(symptom: Symptom, case: Case) -> Iterator[Cause]:
     """Yields the causes for "no kernel image": the toolkit or the build lacks the GPU's arch."""
     yield from _toolkit_causes(case.setup)
+    yield from _no_build_fits(case.setup)
     yield _missing_code_cause(case.setup)
 
 
@@ -172,6 +214,23 @@ def causes_from_facts(case: Case) -> Iterator[Cause]:
     missing_code = _missing_code_cause(setup)
     if missing_code.confidence == "certain":
         yield replace(missing_code, confidence="likely")
+    yield from _no_build_fits(setup)
+
+
+def _no_build_fits(setup: Setup) -> Iterator[Cause]:
+    """Yields a cause if the release's CUDA is unknown, and none of its builds fits the GPU."""
+    recipe = recipes().get(setup.framework or "")
+    version, arch = setup.framework_version, setup.arch
+    if not (recipe and version and arch) or setup.cuda or version not in recipe.releases:
+        return
+    if is_tegra(arch) or setup.platform == "linux/arm64":  # these have builds of their own
+        return
+    builds = recipe.builds(version)
+    if builds and all(build.sass and not _has_code_for(build.sass, arch) for build in builds):
+        is_dropped = all(arch < min(build.sass or ()) for build in builds)
+        code = "arch-dropped" if is_dropped else "arch-not-built"
+        message = f"No published build of {recipe.name} {version} has code for sm_{arch}."
+        yield cause(code, "likely", message, "framework_version", "archs")
 
 
 def _slow_start_causes(case: Case) -> Iterator[Cause]:
@@ -181,7 +240,7 @@ def _slow_start_causes(case: Case) -> Iterator[Cause]:
     if ready and seconds >= _SLOW_START:
         message = f"Making the device took {seconds} s, as when the driver compiles a build's PTX."
         yield replace(cause("ptx-jit", "likely", message, "archs"), evidence=(ready.quote,))
-    if case.setup.framework not in _SHIP_PTX or case.shows("library-failure"):
+    if case.setup.framework not in _SHIP_PTX or case.vague_error:
         return
     for misfit in _toolkit_causes(case.setup):
         if misfit.finding.code != "arch-dropped":
@@ -214,9 +273,7 @@ def _toolkit_causes(setup: Setup, confidence: Confidence | None = None) -> Itera
     if not cuda:
         return
     if confidence is None:
-        # These frameworks' wheels bring their own toolkit, whatever is installed beside them.
-        may_have_another = not setup.cuda and setup.framework in ("torch", "jax", "onnxruntime")
-        confidence = "likely" if may_have_another else "certain"
+        confidence = "likely" if setup.brings_unseen_cuda else "certain"
     fact = "cuda" if setup.cuda else "nvcc"
     for arch in setup.archs:
         finding = toolkits.against_arch(cuda, arch)
@@ -230,10 +287,15 @@ def _toolkit_causes(setup: Setup, confidence: Confidence | None = None) -> Itera
 def _toolkit_and_cudnn_causes(setup: Setup, confidence: Confidence) -> Iterator[Cause]:
     """Yields a cause if the setup's toolkit, or its cuDNN, does not support the GPU."""
     yield from _toolkit_causes(setup, confidence)
-    if setup.toolkit and setup.cudnn and setup.arch:
-        finding = toolkits.against_cudnn(setup.toolkit, setup.cudnn, setup.arch)
-        if finding:
+    cudnn = setup.cudnn or (setup.build and setup.build.cudnn)
+    if not (cudnn and setup.arch):
+        return
+    # Which GPUs a cuDNN serves does not depend on the CUDA, so without one, any will do.
+    for cuda in [setup.cuda] if setup.cuda else toolkits.known_toolkits():
+        finding = toolkits.against_cudnn(cuda, cudnn, setup.arch)
+        if finding and (setup.cuda or finding.code != "library-mismatch"):
             yield Cause(finding, confidence, ("cudnn", "archs"))
+            return
 
 
 def _has_code_for(targets: Sequence[int], arch: int) -> bool:

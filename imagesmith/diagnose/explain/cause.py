@@ -1,13 +1,14 @@
 """A possible cause of an error: a finding, how sure it is, and the lines that show it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 from imagesmith.compat.tables import table
 from imagesmith.diagnose.explain.matching import Quote
 from imagesmith.model.finding import Finding
 
 Confidence = Literal["certain", "likely", "possible"]
+SUREST_FIRST: tuple[Confidence, ...] = get_args(Confidence)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Cause:
         if self.image_helps is not None:
             return self.image_helps
         return is_the_images(self.finding.code)
+
+
+def at_most(claim: Cause, limit: Confidence) -> Cause:
+    """Returns the cause with its confidence lowered to `limit`, if it was higher."""
+    return replace(claim, confidence=max(claim.confidence, limit, key=SUREST_FIRST.index))
 
 
 def is_the_images(code: str) -> bool:

@@ -3,19 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, get_args
+from typing import Protocol
 
 from imagesmith.diagnose.explain.arch_rules import causes_from_facts
-from imagesmith.diagnose.explain.cause import Cause, Confidence
+from imagesmith.diagnose.explain.cause import SUREST_FIRST, Cause, Confidence, at_most
+from imagesmith.diagnose.explain.fact_check import checked, has_working_gpu
 from imagesmith.diagnose.explain.library_rules import hidden_by_system_cuda
+from imagesmith.diagnose.explain.log_ends import LogEnds
 from imagesmith.diagnose.explain.log_file import Piece, piece_of
 from imagesmith.diagnose.explain.matching import Quote, find
+from imagesmith.diagnose.explain.published_code import WheelLookup, causes_in_wheels
 from imagesmith.diagnose.explain.rules import RULES, check_driver, known_bugs
 from imagesmith.diagnose.explain.setup import Setup, fact_patterns, read_setup
 from imagesmith.diagnose.explain.symptoms import Case, Symptom, read_symptoms, symptom_patterns
 from imagesmith.model.finding import Finding
 
-_SUREST_FIRST: tuple[Confidence, ...] = get_args(Confidence)
 _MOST_QUOTES = 5  # for one cause
 # NCCL marks its errors with WARN.
 _WARNING = re.compile(
@@ -61,23 +63,32 @@ class Diagnosis:
 
 
 def diagnose(
-    pieces: Iterable[Piece], stated: Setup | None = None, image: ScannedImage | None = None
+    pieces: Iterable[Piece],
+    stated: Setup | None = None,
+    image: ScannedImage | None = None,
+    wheels: WheelLookup | None = None,
 ) -> Diagnosis:
     """Reads a log, and returns its setup and the possible causes of its error, likeliest first.
 
     A fact in `stated` wins over the scan of the program's `image`, and the scan wins over the log.
+    Without an image, `wheels` is asked about the packages of an error that names no cause.
     """
     patterns = list(dict.fromkeys(fact_patterns() + symptom_patterns()))
-    sightings = find(patterns, pieces)
+    ends = LogEnds()
+    sightings = find(patterns, ends.keep_from(pieces))
     stated = stated or Setup()
     if image:
         framework = read_setup(sightings, stated).framework
         stated = replace(image.setup(framework), **stated.known())
-    case = Case(read_setup(sightings, stated), read_symptoms(sightings))
+    last_symptoms = read_symptoms(find(patterns, [ends.ending]))
+    at_the_end = frozenset(symptom.name for symptom in last_symptoms)
+    case = Case(read_setup(sightings, stated), read_symptoms(sightings), at_the_end)
 
     causes = _demote_consequences(list(_causes_in_log(case)))
     if image:
         causes = _weigh_scan(image.faults(case.setup), causes, case)
+    elif wheels and not any(_is_settled(cause) for cause in causes):
+        causes = [*causes_in_wheels(case, ends, wheels), *causes]
     causes.sort(key=_rank)
     causes = [_with_quotes_of_facts(cause, case.setup) for cause in causes]
     causes = _merge_by_code(causes)
@@ -96,8 +107,9 @@ def _causes_in_log(case: Case) -> Iterator[Cause]:
     yield from known_bugs(case)
     yield from hidden_by_system_cuda(case)
     for symptom in case.symptoms:
-        for cause in _causes_of_symptom(symptom, case):
-            yield _with_evidence(cause, symptom, case)
+        for claim in _causes_of_symptom(symptom, case):
+            for cause in checked(claim, symptom, case):
+                yield _with_evidence(cause, symptom, case)
     yield from _causes_in_setup(case)
 
 
@@ -114,33 +126,49 @@ def _causes_of_symptom(symptom: Symptom, case: Case) -> Iterable[Cause]:
 def _with_evidence(cause: Cause, symptom: Symptom, case: Case) -> Cause:
     """Returns the cause with the symptom's quote, and less sure where that evidence is weak.
 
-    A warning and a bare error number are weak evidence.
+    A warning, a bare error number, and a line after which the program went on are weak evidence.
     """
     is_fallback = symptom.row.get("fallback") or _FALLS_BACK.search(symptom.quote.text)
-    cause = replace(cause, evidence=(symptom.quote,), is_fallback=bool(is_fallback))
-    may_be_harmless = cause.finding.code in _OFTEN_HARMLESS and _is_warning(symptom, case)
+    evidence = (symptom.quote, *cause.evidence)
+    cause = replace(cause, evidence=evidence, is_fallback=bool(is_fallback))
+    is_often_harmless = cause.finding.code in _OFTEN_HARMLESS or symptom.is_general
+    may_be_harmless = is_often_harmless and _is_warning(symptom, case)
     if symptom.row.get("warning") or may_be_harmless:
         cause = replace(cause, from_error=False)
         if case.shows("traceback"):  # the program went on, and something else may have stopped it
-            cause = _at_most(cause, "possible")
-    if symptom.by_number or may_be_harmless:
-        cause = _at_most(cause, "likely")
+            cause = at_most(cause, "possible")
+    if symptom.by_number or symptom.is_general or may_be_harmless:
+        cause = at_most(cause, "likely")
+    if _ended_in_another_error(symptom, case):
+        cause = at_most(cause, "possible" if symptom.is_general else "likely")
     return cause
+
+
+def _ended_in_another_error(symptom: Symptom, case: Case) -> bool:
+    """Returns True if the program went on after the symptom, and a later error stopped it."""
+    if symptom.name in case.at_the_end or "fatal" in symptom.quote.text.lower():
+        return False
+    return "any-error" in case.at_the_end
+
+
+def _is_settled(cause: Cause) -> bool:
+    """Returns True if an error in the log shows the cause for certain."""
+    return cause.from_error and cause.confidence == "certain"
 
 
 def _causes_in_setup(case: Case) -> Iterator[Cause]:
     """Yields the faults of the setup itself. Beside an unrelated error, each is only possible."""
     causes = []
-    if case.setup.cuda:
+    if case.setup.cuda and not has_working_gpu(case):
         old_driver = check_driver(case.setup)
         if old_driver:
             causes.append(Cause(old_driver, "likely", ("driver", "driver_cuda", "cuda")))
     causes += causes_from_facts(case)
 
-    has_other_error = case.shows("any-error") and not case.shows("library-failure")
+    has_other_error = case.shows("any-error") and not case.vague_error
     for cause in causes:
         if has_other_error:
-            cause = _at_most(cause, "possible")
+            cause = at_most(cause, "possible")
         yield replace(cause, from_error=False)
 
 
@@ -161,7 +189,7 @@ def _demote_consequences(causes: list[Cause]) -> list[Cause]:
     weighed = []
     for cause in causes:
         if cause.is_fallback and first_error_line <= cause.evidence[0].line:
-            cause = _at_most(cause, "possible")
+            cause = at_most(cause, "possible")
         weighed.append(cause)
     return weighed
 
@@ -219,14 +247,9 @@ def _is_warning(symptom: Symptom, case: Case) -> bool:
     return bool(_WARNING.search(symptom.quote.text))
 
 
-def _at_most(cause: Cause, limit: Confidence) -> Cause:
-    """Returns the cause with its confidence lowered to `limit`, if it was higher."""
-    return replace(cause, confidence=max(cause.confidence, limit, key=_SUREST_FIRST.index))
-
-
 def _rank(cause: Cause) -> tuple[int, ...]:
     """Returns a sort key: "possible" causes last; then errors before warnings; then the surest."""
-    doubt = _SUREST_FIRST.index(cause.confidence)
+    doubt = SUREST_FIRST.index(cause.confidence)
     return cause.confidence == "possible", not cause.from_error, doubt
 
 
@@ -261,8 +284,13 @@ def _what_to_collect(case: Case) -> list[str]:
     setup = case.setup
     advice = []
     for symptom in case.symptoms:
-        if "collect" in symptom.row and symptom.row["collect"] not in advice:
-            advice.append(symptom.row["collect"])
+        if symptom.error and "code" not in symptom.row and "collect" in symptom.row:
+            name, side = symptom.error.names[0], symptom.error.points_to
+            advice.append(f"{name} most often points to the {side}. {symptom.row['collect']}")
+    for symptom in case.symptoms:
+        step = symptom.row.get("collect")
+        if step and not any(step in earlier for earlier in advice):
+            advice.append(step)
 
     missing_flags = []
     if not setup.archs:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from imagesmith.diagnose.explain.cause import Cause, Confidence, cause
+from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.diagnose.explain.symptoms import Case, Symptom
 from imagesmith.model.versions import major
 
@@ -51,6 +52,17 @@ def installed_in_other_version(name: str, case: Case) -> Cause | None:
     message = f"A package needs {name}, of CUDA {needed[-1]}, and CUDA {present[0]} is installed."
     remedy = f"Install that package's build for CUDA {major(present[0])}."
     return cause("library-mismatch", "certain", message, "nvcc", "cuda", remedy=remedy)
+
+
+def is_of_installed_cuda(name: str, setup: Setup) -> bool:
+    """Returns True if every CUDA in the setup ships the library with this soname."""
+    soname = _SONAME.fullmatch(name.lower())
+    present = [cuda for cuda in (setup.cuda, setup.nvcc) if cuda]
+    if not soname or not present:
+        return False
+    shipping = _cuda_majors_that_ship(soname[1], int(soname[2]))
+    names_a_minor = re.search(r"\.so\.\d+\.[1-9]|\.so\.(9|10)\.0", name)
+    return not names_a_minor and all(major(cuda) in shipping for cuda in present)
 
 
 def _cuda_majors_that_ship(family: str, version: int) -> tuple[int, ...]:

@@ -10,18 +10,20 @@ from dataclasses import replace
 
 from imagesmith.compat import toolkits
 from imagesmith.compat.bugs import Suspect, suspected_bugs
+from imagesmith.compat.capabilities import USUAL, capability_of
 from imagesmith.diagnose.explain import arch_rules, library_rules
 from imagesmith.diagnose.explain.cause import Cause, Confidence, cause
+from imagesmith.diagnose.explain.driver_libraries import explain_no_graphics, missing_capability
 from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.diagnose.explain.symptoms import Case, Symptom
 from imagesmith.model.finding import Finding
 
 _DRIVER_FACTS = ("driver", "driver_cuda", "cuda", "nvcc")
-_DRIVER_LIBRARY = re.compile(r"lib(cuda|nvidia-ml)\.so\.1|nvcuda\.dll")
 _OPTIONAL_LIBRARY = re.compile(
     r"nvinfer|cupti|libmlx|libibverbs|nccl-net|torchvision|libjpeg|libpng"
 )
 _CUDA_LIBRARY = re.compile(r"(lib)?(cu|nv|nccl|npp)")
+_OF_A_KNOWN_LIBRARY = re.compile(r"cu(da|blas|dnn|fft|pti|solver|sparse)|nccl|nv|glibc|cxxabi|lib")
 _FRAMEWORK_SYMBOL = re.compile(r"_zn?k?\d+(at|c10|torch|caffe2|tensorflow|tsl|absl)")
 
 
@@ -121,7 +123,7 @@ def explain_floating_point_error(symptom: Symptom, case: Case) -> Iterator[Cause
 def explain_refused_compiler(symptom: Symptom, case: Case) -> Iterator[Cause]:
     """Yields the causes for nvcc's refusal of the host compiler, with the versions if known."""
     for gcc_too_new in explain_compile_error(symptom, case):
-        yield replace(gcc_too_new, confidence="certain")
+        yield replace(gcc_too_new, confidence=symptom.row["sure"])
     yield symptom.default_cause()
 
 
@@ -145,15 +147,26 @@ def explain_undefined_symbol(symptom: Symptom, case: Case) -> Iterator[Cause]:
         message = "An older nvJitLink was loaded than the one that the other CUDA libraries need."
         remedy = "Take other CUDA folders off LD_LIBRARY_PATH, or install the packages again."
         yield cause("library-mismatch", "certain", message, remedy=remedy)
-    else:
+    elif _OF_A_KNOWN_LIBRARY.match(symbol):
         yield symptom.default_cause()
+    else:  # it may also be the program's own, from a source file that its build left out
+        yield replace(symptom.default_cause(), confidence="likely")
 
 
 def explain_missing_library(symptom: Symptom, case: Case) -> Iterator[Cause]:
     """Yields the causes for a shared library that cannot be opened, by the kind of library."""
     name = symptom.original_spelling(symptom.values[0])
-    if _DRIVER_LIBRARY.fullmatch(name):
+    capability = capability_of(name)
+    if name.lower() == "nvcuda.dll":
         yield cause("gpu-not-visible", "certain", f"The driver's own {name} is not here.")
+    elif capability in USUAL and name.endswith(".so"):
+        message = f"{name} is only a link to the driver's {name}.1, and is not here."
+        remedy = (
+            "Hand over the GPU, and make that link. To compile, use the toolkit's stubs folder."
+        )
+        yield cause("library-missing", "likely", message, remedy=remedy, image_helps=False)
+    elif capability:
+        yield missing_capability(f"The driver's own {name} is not here", capability, case)
     elif _OPTIONAL_LIBRARY.search(name.lower()):
         yield cause("library-missing", "possible", f"{name} is missing; most programs do without.")
     elif _CUDA_LIBRARY.match(name.lower()):
@@ -172,7 +185,7 @@ def _explain_missing_cuda_library(name: str, case: Case) -> Iterator[Cause]:
         return
     # Unless the log shows which CUDA is installed, it may be another than the package needs.
     confidence: Confidence = "likely"
-    if case.setup.toolkit and "cudnn" not in name:
+    if library_rules.is_of_installed_cuda(name, case.setup):
         confidence = "certain"
     yield cause("library-missing", confidence, f"{name} is not on the loader's path.")
     if re.fullmatch(r"libcudnn_\w+_(infer|train)\.so\.8", name):
@@ -254,6 +267,7 @@ RULES: dict[str, Callable[[Symptom, Case], Iterator[Cause]]] = {
     "flashinfer_arch": library_rules.explain_flashinfer_arch,
     "floating_point": explain_floating_point_error,
     "forward_compatibility": explain_forward_compatibility,
+    "graphics": explain_no_graphics,
     "init_error": explain_init_error,
     "insufficient_driver": explain_insufficient_driver,
     "jax_on_cpu": library_rules.explain_jax_on_cpu,

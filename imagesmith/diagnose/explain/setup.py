@@ -41,6 +41,7 @@ class Setup:
     platform: str | None = None
     package: str | None = None  # a library on top of the framework, which the error passes through
     system_cuda: str | None = None  # a folder of CUDA's libraries on LD_LIBRARY_PATH
+    capabilities: str | None = None  # the container's NVIDIA_DRIVER_CAPABILITIES
     quotes: Mapping[str, Quote] = field(default_factory=dict, compare=False)  # by fact
 
     @property
@@ -57,6 +58,11 @@ class Setup:
     def compiler(self) -> str | None:
         """Returns the CUDA version that compiles code: nvcc's, or else the framework's."""
         return self.nvcc or self.cuda
+
+    @property
+    def brings_unseen_cuda(self) -> bool:
+        """Returns True if the framework's wheels bring a CUDA of their own, which is not known."""
+        return not self.cuda and self.framework in ("torch", "jax", "onnxruntime")
 
     @property
     def driver_branch(self) -> str | None:
@@ -147,6 +153,7 @@ def read_setup(sightings: Sightings, stated: Setup) -> Setup:
         platform=reader.first("platform", lambda *_: "linux/arm64"),
         package=reader.first("package", lambda name: name.replace("_", "-")),
         system_cuda=reader.first("system_cuda", system_cuda_in, "library_path"),
+        capabilities=reader.first("capabilities", str),
     )
     overrides = stated.known()
     quotes = {fact: quote for fact, quote in reader.quotes.items() if fact not in overrides}
@@ -229,6 +236,8 @@ def _parse_cuda(*parts: str) -> str | None:
             text = f"{number // 1000}.{number % 1000 // 10}"
         else:
             text = f"{number // 10}.{number % 10}"
+    elif re.fullmatch(r"\d+\.[1-9]0", text):  # as GROMACS writes 12.4
+        text = text[:-1]
     if 5 <= major(text) < 30 and numbers(text)[1] < 20:
         return series(text)
     return None

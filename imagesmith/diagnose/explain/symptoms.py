@@ -1,6 +1,6 @@
 """Finds the symptoms in a log. Each symptom is a row of a file in compat/data/symptoms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,19 +8,11 @@ from typing import Any
 from imagesmith.compat.archs import generation_pattern
 from imagesmith.compat.tables import bundled
 from imagesmith.diagnose.explain.cause import Cause, cause
+from imagesmith.diagnose.explain.error_codes import ErrorCode, error_patterns, reported_errors
 from imagesmith.diagnose.explain.matching import Quote, Sightings, sightings_of
 from imagesmith.diagnose.explain.setup import Setup
 
-_CALL = r"\bcu(?:da|init|ctx|device|launch|link|mem|module)\w*"
-_END = r"(?:[^\d.]|\.\s|$)"
-# The ways in which programs print one of CUDA's error numbers.
-_NUMBERED = (
-    rf"{_CALL}[():]* (?:runtime |driver )?(?:error|failure|failed|returned)(?: with)?"
-    rf"(?: error| status)?(?: code| number)?[\s:=(#]*(\d{{1,3}}){_END}",
-    rf"{_CALL}\(\) ~ \b(?:error|code|status)[\s:=(]+(\d{{2,3}}){_END}",
-    r"\bcode=(\d{2,3})\(cuda",
-    rf"cuda initialization failure with error:? (\d{{1,3}}){_END}",
-)
+_FILES = ("libraries", "cuda", "program", "general", "errors", "last_resort")
 
 
 @dataclass(frozen=True)
@@ -31,16 +23,25 @@ class Symptom:
     row: Mapping[str, Any]
     values: tuple[str, ...]  # what the pattern's groups matched
     quote: Quote
+    error: ErrorCode | None = None  # the error code that shows it, if one does
     by_number: bool = False  # only an error number shows it, which may be another library's
+
+    @property
+    def is_general(self) -> bool:
+        """Returns True if it is only a kind of sentence, and not a known message."""
+        return self.name in bundled("symptoms/general")
 
     def default_cause(self) -> Cause:
         """Returns the cause that the symptom's row states, without weighing any fact."""
         row = self.row
         values = [self.original_spelling(value) for value in self.values]
+        message = row["message"]
+        if self.error:
+            message = message.replace("{error}", self.error.names[0])
         return cause(
             row["code"],
             row["sure"],
-            row["message"].format(*values),
+            message.replace(" ({error})", "").format(*values),
             remedy=row.get("remedy", ""),
             image_helps=row.get("image"),
         )
@@ -62,11 +63,20 @@ class Case:
 
     setup: Setup
     symptoms: tuple[Symptom, ...]  # in the order of their rows
+    at_the_end: frozenset[str]  # the names of the symptoms that the log's ending shows
 
-    def shows(self, name: str) -> Symptom | None:
-        """Returns the first symptom with this name, or None if the log does not show it."""
+    def shows(self, *names: str) -> Symptom | None:
+        """Returns the first symptom with one of these names, or None if the log shows none."""
         for symptom in self.symptoms:
-            if symptom.name == name:
+            if symptom.name in names:
+                return symptom
+        return None
+
+    @property
+    def vague_error(self) -> Symptom | None:
+        """Returns the first error of the GPU or its libraries that does not name its cause."""
+        for symptom in self.symptoms:
+            if symptom.row.get("is_vague"):
                 return symptom
         return None
 
@@ -75,18 +85,21 @@ class Case:
 def symptom_rows() -> dict[str, Any]:
     """Returns every row of the table of symptoms by name. An earlier row outranks a later one."""
     rows: dict[str, Any] = {}
-    for name in ("libraries", "cuda", "program"):
+    for name in _FILES:
         rows |= bundled(f"symptoms/{name}")
     generations = generation_pattern("logs")
     for name, row in rows.items():
-        patterns = [pattern.replace("<generation>", generations) for pattern in row["patterns"]]
+        patterns = []
+        for pattern in row.get("patterns", ()):
+            pattern = pattern.replace("<generation>", generations)
+            patterns.append(pattern.replace("<gpu>", "(?:cuda|gpu|nvidia)"))
         rows[name] = row | {"patterns": patterns}
     return rows
 
 
 def symptom_patterns() -> list[str]:
     """Returns every pattern that must be searched for to find the symptoms in a log."""
-    patterns = list(_NUMBERED)
+    patterns = error_patterns()
     for row in symptom_rows().values():
         patterns += row["patterns"]
     return patterns
@@ -95,17 +108,35 @@ def symptom_patterns() -> list[str]:
 def read_symptoms(sightings: Sightings) -> tuple[Symptom, ...]:
     """Returns the symptoms that the matched patterns show, in the order of their rows.
 
-    A bare error number counts for a row only if none of that row's own patterns matched.
+    A bare error number or a general kind of sentence counts only on a line with no known message.
     """
-    error_numbers = sightings_of(_NUMBERED, sightings)
-    symptoms = []
+    symptoms = list(_all_symptoms(sightings))
+    known_lines = set()
+    for symptom in symptoms:
+        if (symptom.error or _names_a_cause(symptom)) and not _is_weak(symptom):
+            known_lines.add(symptom.quote.line)
+    return tuple(s for s in symptoms if not (_is_weak(s) and s.quote.line in known_lines))
+
+
+def _names_a_cause(symptom: Symptom) -> bool:
+    """Returns True if the symptom's words alone lead to a cause that is more than a last resort."""
+    if symptom.row.get("is_vague") or symptom.name in bundled("symptoms/last_resort"):
+        return False
+    return "code" in symptom.row or "rule" in symptom.row
+
+
+def _is_weak(symptom: Symptom) -> bool:
+    """Returns True for a bare error number, and for a general kind of sentence."""
+    return symptom.by_number or symptom.is_general
+
+
+def _all_symptoms(sightings: Sightings) -> Iterator[Symptom]:
+    """Yields a symptom for each match of a row's patterns, and for each of its error codes."""
+    errors = list(reported_errors(sightings))
     for name, row in symptom_rows().items():
         matches = sightings_of(row["patterns"], sightings)
         for sighting in sorted(matches, key=lambda sighting: sighting.quote.line):
-            symptoms.append(Symptom(name, row, sighting.values, sighting.quote))
-        if matches:
-            continue
-        for sighting in error_numbers:
-            if int(sighting.values[0]) in row.get("errors", ()):
-                symptoms.append(Symptom(name, row, (), sighting.quote, by_number=True))
-    return tuple(symptoms)
+            yield Symptom(name, row, sighting.values, sighting.quote)
+        for error in errors:
+            if error.code.symptom == name and not (matches and error.by_number):
+                yield Symptom(name, row, (), error.quote, error.code, error.by_number)

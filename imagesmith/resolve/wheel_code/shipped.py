@@ -1,6 +1,7 @@
 """The facts about much-used wheels that ship with imagesmith. tools/read_wheels.py writes them."""
 
 import lzma
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,16 @@ def shipped_facts(package: str, sha256: str) -> Facts | None:
     """Returns the shipped facts of the package's wheel with this hash, or None if it has none."""
     stored = _stored_by_hash(package).get(sha256[:_HASH_DIGITS])
     return None if stored is None else from_json(stored)
+
+
+def shipped_releases(package: str) -> dict[str, str]:
+    """Returns the start of a wheel's hash for each shipped release with GPU files, by version."""
+    releases = {}
+    for short_hash, stored in _stored_by_hash(package).items():
+        match = re.search(rb'"[^"/]+-([^"/-]+)\.dist-info/RECORD"', stored)
+        if match:
+            releases[match[1].decode()] = short_hash
+    return releases
 
 
 @cache

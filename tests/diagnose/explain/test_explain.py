@@ -12,7 +12,6 @@ import zipfile
 
 import pytest
 
-from imagesmith.cli.main import main
 from imagesmith.compat.tables import table
 from imagesmith.compat.toolkits import predates_ptx
 from imagesmith.diagnose.explain import matching
@@ -21,26 +20,6 @@ from imagesmith.diagnose.explain.setup import fact_patterns
 from imagesmith.diagnose.explain.symptoms import symptom_patterns, symptom_rows
 from tests.cli_runner import codes, command, imagesmith
 from tests.diagnose.explain import cases
-
-
-@pytest.fixture
-def run(capsys):
-    def json_of(*words):
-        code = main([*map(str, words), "--json"])
-        return code, json.loads(capsys.readouterr().out)
-
-    return json_of
-
-
-@pytest.fixture
-def explain(run, tmp_path):
-    def answer(log, flags=""):
-        (tmp_path / "log").write_bytes(log if isinstance(log, bytes) else log.encode())
-        code, fields = run("explain", tmp_path / "log", *shlex.split(flags))
-        assert code == (0 if fields["findings"] else 1)
-        return fields
-
-    return answer
 
 
 @pytest.mark.parametrize(("log", "flags", "code"), cases.ALL)

@@ -1,0 +1,96 @@
+"""The error codes of CUDA and of NVIDIA's libraries, as compat/data/errors.toml lists them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from imagesmith.compat.tables import bundled
+from imagesmith.diagnose.explain.matching import Quote, Sightings, sightings_of
+
+_CALL = r"\bcu(?:da|init|ctx|device|launch|link|mem|module)\w*"
+_END = r"(?:[^\d.]|\.\s|$)"
+_FAILED = r"(?:error|failure|failed|returned)(?: with)?(?: error| status)?(?: code| number)?"
+# The ways in which programs print an error's number, by library.
+_NUMBERED = {
+    "cuda": (
+        rf"{_CALL}[():]* (?:runtime |driver )?{_FAILED}[\s:=(#]*(\d{{1,3}}){_END}",
+        rf"{_CALL}\(\) ~ \b(?:error|code|status)[\s:=(]+(\d{{2,3}}){_END}",
+        r"\bcode=(\d{2,3})\(cuda",
+        rf"cuda initialization failure with error:? (\d{{1,3}}){_END}",
+    ),
+    "cublas": (rf"\bcublas\w* (?:api )?{_FAILED}[\s:=(#]*(\d{{1,2}}){_END}",),
+    "cudnn": (rf"\bcudnn\w* {_FAILED}[\s:=(#]*(\d{{4}}){_END}",),
+}
+# The operating system has texts such as "invalid argument" too.
+_WORD_OF_CUDA = (
+    r"(?:cuda\w*\W* (?:runtime |driver |api |call |kernel )*(?:error|fail|exception|assert)"
+    r"|gpu assert"
+    r"|\bcu(?:da|init|ctx|mem|module|launch|stream|event)\w*(?:\(|\W+ (?:failed|returned)))"
+)
+
+
+@dataclass(frozen=True)
+class ErrorCode:
+    """One error of a library."""
+
+    library: str
+    names: tuple[str, ...]  # as the headers spell them
+    number: int | None
+    points_to: str  # image, host or program
+    symptom: str  # the name of its row among the symptoms
+    patterns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReportedError:
+    """One place where a log reports an error code."""
+
+    code: ErrorCode
+    quote: Quote
+    by_number: bool  # the log has only the number, which may be another library's
+
+
+@cache
+def error_codes() -> tuple[ErrorCode, ...]:
+    """Returns every listed error."""
+    codes = []
+    for library, sides in bundled("errors").items():
+        for side, rows in sides.items():
+            codes += [_code_of(library, side, name, row) for name, row in rows.items()]
+    return tuple(codes)
+
+
+def _code_of(library: str, side: str, name: str, row: Mapping[str, Any]) -> ErrorCode:
+    """Converts one row of errors.toml to an ErrorCode."""
+    names = (name, row["also"]) if "also" in row else (name,)
+    patterns = [rf"{name.lower()}\b" for name in names]
+    if "words" in row:
+        patterns.append(row["words"])
+    if "common_words" in row:
+        patterns.append(f"{_WORD_OF_CUDA} ~ {row['common_words']}")
+    return ErrorCode(library, names, row.get("number"), side, row["symptom"], tuple(patterns))
+
+
+def error_patterns() -> list[str]:
+    """Returns every pattern that must be searched for to find the error codes in a log."""
+    patterns: list[str] = []
+    for number_patterns in _NUMBERED.values():
+        patterns += number_patterns
+    for code in error_codes():
+        patterns += code.patterns
+    return patterns
+
+
+def reported_errors(sightings: Sightings) -> Iterator[ReportedError]:
+    """Yields each error code that a log has by its name or its text, or else by its number."""
+    numbered: dict[tuple[str, int], Quote] = {}
+    for library, patterns in _NUMBERED.items():
+        for sighting in sightings_of(patterns, sightings):
+            numbered.setdefault((library, int(sighting.values[0])), sighting.quote)
+    for code in error_codes():
+        named = sightings_of(code.patterns, sightings)
+        if named:
+            yield ReportedError(code, named[0].quote, by_number=False)
+        elif code.number and (code.library, code.number) in numbered:
+            yield ReportedError(code, numbered[code.library, code.number], by_number=True)
