@@ -8,10 +8,11 @@ from pathlib import Path
 from imagesmith.builder import disk
 from imagesmith.builder.apt_lock import VERSION_IS_GONE
 from imagesmith.builder.library_lock import describe
-from imagesmith.builder.linked_libraries import Libraries, missing_libraries
+from imagesmith.builder.linked_libraries import Libraries, missing_libraries, needed_capabilities
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.warming import Warmed, warm_image
 from imagesmith.certify.certifier import Certifier
+from imagesmith.compat.capabilities import VARIABLE
 from imagesmith.engine.build_process import BuildError
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import InputError
@@ -73,10 +74,11 @@ class Builder(ABC):
     def make(self, cell: Cell, pins: Pins, log: Log) -> Image:
         """Builds the cell's image, and returns it.
 
-        Only the installed wheels show which system libraries they link to. If the image lacks any,
-        their packages are locked, and it is built again on the layers that it already has.
+        Only the installed files show which system libraries and which parts of the driver they
+        need. If the image lacks any, those are locked, and it is built again on its own layers.
         """
-        if cell.extras.dockerfile or not _has_binary_extras(pins):
+        has_other_packages = cell.conda or self.plan.matrix.apt or cell.extras.packages.apt
+        if cell.extras.dockerfile or not (_has_binary_extras(pins) or has_other_packages):
             return self._build_with_current_debs(cell, pins, log)
         try:
             image = self._build_with_current_debs(cell, pins, log)
@@ -84,7 +86,10 @@ class Builder(ABC):
             if not self._add_libraries_for_commands(cell, pins):
                 raise
         else:
-            if not self._add_libraries(cell, pins, self._libraries_in(image)):
+            libraries = self._libraries_in(image)
+            has_new_debs = self._add_libraries(cell, pins, libraries)
+            has_new_capabilities = self._add_capabilities(cell, pins, libraries)
+            if not (has_new_debs or has_new_capabilities):
                 return image
         self._forget(cell)
         return self._build_with_current_debs(cell, pins, log)
@@ -95,7 +100,7 @@ class Builder(ABC):
         Returns False if there are none, or if the build also fails without those commands.
         """
         extras = cell.extras
-        if not extras.application.has_commands:
+        if not (extras.application.has_commands and _has_binary_extras(pins)):
             return False
         application = replace(extras.application, setup=(), run=())
         without_commands = replace(extras, application=application)
@@ -108,7 +113,7 @@ class Builder(ABC):
     def _add_libraries(self, cell: Cell, pins: Pins, libraries: Libraries) -> bool:
         """Arranges for apt to install what `libraries` lack. Returns False if it adds nothing."""
         missing = missing_libraries(libraries)
-        if not missing:
+        if not (missing and _has_binary_extras(pins)):
             return False
         base = cell.base or self.plan.base
         if self.locker.wheelhouse or not base.has_apt:
@@ -120,6 +125,14 @@ class Builder(ABC):
         engine = self._engine_for_apt()
         local_base, _ = self._renderer.bases.fetched(engine, base)
         return self._renderer.libraries.add(cell, pins, local_base, missing, engine)
+
+    def _add_capabilities(self, cell: Cell, pins: Pins, libraries: Libraries) -> bool:
+        """Arranges for the parts of the driver that `libraries` need. False if none is new."""
+        base = cell.base or self.plan.base
+        if VARIABLE in self.plan.matrix.env or (base.jetpack and not base.jetpack.generic):
+            return False
+        needed = needed_capabilities(libraries)
+        return self._renderer.libraries.add_capabilities(cell, pins, base, needed)
 
     def _build_with_current_debs(self, cell: Cell, pins: Pins, log: Log) -> Image:
         """Builds the cell's image, and returns it.

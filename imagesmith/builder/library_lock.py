@@ -1,4 +1,4 @@
-"""Chooses and locks the apt packages that hold the libraries which a cell's wheels link to."""
+"""Chooses and locks the apt packages, and the parts of the driver, that a cell's wheels need."""
 
 import hashlib
 import os
@@ -12,6 +12,8 @@ from imagesmith._util import scratch
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
 from imagesmith.builder.steps import InstallDebs
+from imagesmith.compat.capabilities import VARIABLE
+from imagesmith.compat.libraries import library_facts
 from imagesmith.engine.interface import Engine
 from imagesmith.model.progress import Progress
 from imagesmith.plan.base_image import BaseImage
@@ -26,22 +28,41 @@ _PROVIDERS = re.compile(r"(?m)\s(?:usr/)?lib/(?:\w+-linux-gnu/)?([\w.+-]+) +(\S+
 
 @dataclass
 class LibraryLock:
-    """Remembers which apt packages each stack needs for the libraries that its wheels link to."""
+    """Remembers which apt packages and which capabilities of the driver each stack needs."""
 
     lock: LockFile
     network: Network
     progress: Progress
-    _unlocked: dict[str, list[str]] = field(default_factory=dict)  # found while the lock is frozen
+    _unlocked: dict[str, SystemLibraries] = field(default_factory=dict)  # if the lock is frozen
 
     def step_for(self, cell: Cell, pins: Pins, base: BaseImage) -> InstallDebs | None:
         """Returns the step that installs the packages which the cell is known to need, if any."""
-        key = _key_of(cell, base)
-        if key in self._unlocked:
-            return InstallDebs(self._unlocked[key], is_lockable=False)
-        entry = self.lock.get(lambda lock: lock.system_libraries, key)
-        if entry and entry.wheels == _hash_of_wheels(pins):
-            return InstallDebs(entry.packages)
-        return None
+        packages = self._entry(cell, pins, base).packages
+        if not packages:
+            return None
+        locked = self._locked_entry(cell, pins, base)
+        return InstallDebs(packages, is_lockable=packages == locked.packages)
+
+    def capabilities_for(self, cell: Cell, pins: Pins, base: BaseImage) -> list[str]:
+        """Returns the driver's capabilities that the cell is known to need, beyond the usual."""
+        capabilities = set(self._entry(cell, pins, base).capabilities or ())
+        for package in pins.stack.packages:
+            capabilities.update(library_facts(package.name).capabilities)
+        return sorted(capabilities)
+
+    def add_capabilities(
+        self, cell: Cell, pins: Pins, base: BaseImage, needed: Mapping[str, str]
+    ) -> bool:
+        """Adds the `needed` capabilities, each given with its user. Returns True if any is new."""
+        known = self.capabilities_for(cell, pins, base)
+        new = sorted(set(needed) - set(known))
+        if not new:
+            return False
+        entry = self._entry(cell, pins, base)
+        entry = entry.model_copy(update={"capabilities": sorted([*known, *new])})
+        reasons = [f"{capability} for {needed[capability]}" for capability in new]
+        self._store(cell, base, entry, f"The image's {VARIABLE} gets {some(reasons)}.")
+        return True
 
     def add(
         self,
@@ -62,23 +83,36 @@ class LibraryLock:
                 f"{describe(unknown)}, and apt knows no package that has it. "
                 "Add it with `apt`, `copy` or the base."
             )
-        step = self.step_for(cell, pins, base)
-        known = set(step.packages if step else ())
-        new = sorted(set(providers.values()) - known)
+        entry = self._entry(cell, pins, base)
+        new = sorted(set(providers.values()) - set(entry.packages))
         if not new:
             return False
 
-        packages = sorted([*known, *new])
+        entry = entry.model_copy(update={"packages": sorted([*entry.packages, *new])})
         provided = {name: missing[name] for name in providers}
-        message = f"{describe(provided)}, so the image gets {some(new, 9)}."
+        self._store(cell, base, entry, f"{describe(provided)}, so the image gets {some(new, 9)}.")
+        return True
+
+    def _entry(self, cell: Cell, pins: Pins, base: BaseImage) -> SystemLibraries:
+        """Returns what the cell is known to need, from this run or else from the lock."""
+        return self._unlocked.get(_key_of(cell, base)) or self._locked_entry(cell, pins, base)
+
+    def _locked_entry(self, cell: Cell, pins: Pins, base: BaseImage) -> SystemLibraries:
+        """Returns the lock's entry for the cell's wheels. It is empty if the lock has none."""
+        wheels = _hash_of_wheels(pins)
+        entry = self.lock.get(lambda lock: lock.system_libraries, _key_of(cell, base))
+        if entry and entry.wheels == wheels:
+            return entry
+        return SystemLibraries(wheels=wheels, packages=[])
+
+    def _store(self, cell: Cell, base: BaseImage, entry: SystemLibraries, message: str) -> None:
+        """Puts the entry in the lock, or keeps it for this run if that is frozen. Says so."""
         if self.lock.frozen:
-            self._unlocked[_key_of(cell, base)] = packages
+            self._unlocked[_key_of(cell, base)] = entry
             message += " To lock that, build once without --locked."
         else:
-            entry = SystemLibraries(wheels=_hash_of_wheels(pins), packages=packages)
             self.lock.put(lambda lock: lock.system_libraries, _key_of(cell, base), entry)
         self.progress.notice(message)
-        return True
 
 
 def describe(missing: Mapping[str, Sequence[str]]) -> str:

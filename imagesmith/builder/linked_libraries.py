@@ -1,4 +1,4 @@
-"""Finds the system libraries that an image's Python packages link to, and that the image lacks."""
+"""Finds what an image's packages need from outside: system libraries, and parts of the driver."""
 
 import hashlib
 import json
@@ -9,16 +9,21 @@ from posixpath import basename
 
 from imagesmith._util import disk_cache, paths
 from imagesmith.builder.steps import SITE_PACKAGES, VENV
+from imagesmith.compat.capabilities import OPTIONAL_PART, USUAL, capability_behind, capability_of
+from imagesmith.compat.tables import table
 from imagesmith.engine.interface import Engine, Sandbox
 from imagesmith.oci.image import Image
 from imagesmith.scan import cache
+from imagesmith.scan.binary import Binary
 from imagesmith.scan.listing import Listing
-from imagesmith.scan.names import is_nvidia, library_name
+from imagesmith.scan.names import framework_of, is_nvidia, library_name
 from imagesmith.scan.symbols import framework_behind
 from imagesmith.scan.tree import Tree
 from imagesmith.suite.loader import OF_THE_DRIVER
 
-Libraries = Mapping[str, Sequence[str]]  # what each shared library links to, by its absolute path
+# For each shared library, by its absolute path: what it links to, and the driver's optional
+# libraries that it may open.
+Libraries = Mapping[str, Sequence[str]]
 
 _FOLDERS = ("/opt", "/usr/lib", "/usr/lib64", "/usr/local", "/lib", "/lib64")
 _SHARED_LIBRARY = re.compile(r"\.so(\.|$)")
@@ -49,6 +54,26 @@ def missing_libraries(libraries: Libraries) -> dict[str, list[str]]:
             if count > len(entry_points) / 2 and _is_system_library(name):
                 packages_by_library[name].append(package)
     return dict(sorted(packages_by_library.items()))
+
+
+def needed_capabilities(libraries: Libraries) -> dict[str, str]:
+    """Returns the driver's capabilities that the image needs beyond the usual, each with a user.
+
+    A file needs one if it links to or names a library of the driver. A file of a Python package
+    also needs one if it links to a loader, such as libEGL.
+    """
+    users: dict[str, str] = {}
+    for path, names in sorted(libraries.items()):
+        # These name the driver's video libraries for parts that few programs use.
+        if not names or is_nvidia(library_name(basename(path))) or framework_of(path):
+            continue
+        for name in names:
+            capability = capability_of(name)
+            if not capability and path.startswith(f"{SITE_PACKAGES}/"):
+                capability = capability_behind(name)
+            if capability and capability not in USUAL:
+                users.setdefault(capability, _package_of(path) or basename(path))
+    return users
 
 
 def _package_of(path: str) -> str | None:
@@ -99,7 +124,8 @@ def libraries_in_layers(image: Image) -> Libraries:
     libraries = {}
     for path, node in tree.files():
         if _SHARED_LIBRARY.search(basename(path)) and f"/{path}".startswith(_FOLDERS):
-            libraries[f"/{path}"] = (node.binary and node.binary.needs) or ()
+            binary = node.binary or Binary("unknown", 0)
+            libraries[f"/{path}"] = (*(binary.needs or ()), *binary.driver_parts)
     return libraries
 
 
@@ -109,10 +135,11 @@ def libraries_in_engine(engine: Engine, image: Image) -> Libraries:
     That is much quicker than a scan. The answer is cached for the image's layers.
     """
     script = (paths.bundled("dockerfiles") / "steps/list-libraries").read_text()
-    key = "libraries/" + hashlib.sha256(" ".join([script, *image.layers]).encode()).hexdigest()
+    arguments = [script, SITE_PACKAGES, OPTIONAL_PART, ",".join(table("scan")["nvidia"]), *_FOLDERS]
+    key = "libraries/" + hashlib.sha256(" ".join([*arguments, *image.layers]).encode()).hexdigest()
     listing = disk_cache.load(key)
     if listing is None:
-        command = [f"{VENV}/bin/python", "-I", "-S", "-c", script, SITE_PACKAGES, *_FOLDERS]
+        command = [f"{VENV}/bin/python", "-I", "-S", "-c", *arguments]
         with engine.run(Sandbox(image.id, command, user="0")) as (output, _):
             listing = b"".join(stdout for stdout, _ in output)
         if not listing.endswith(b"}\n"):  # the checks will say why its Python does not run

@@ -118,8 +118,9 @@ class Renderer:
     def _build_plan(self, cell: Cell, pins: Pins, base: BaseImage) -> BuildPlan:
         """Returns the stages and steps that build the cell on a base, without apt's versions."""
         libraries = self.libraries.step_for(cell, pins, base)
+        capabilities = self.libraries.capabilities_for(cell, pins, base)
         offline = bool(self.locker.wheelhouse)
-        return plan_build(cell, pins, self.plan.matrix, base, offline, libraries)
+        return plan_build(cell, pins, self.plan.matrix, base, offline, libraries, capabilities)
 
     def _base_names(self, cell: Cell) -> list[str]:
         """Lists the images that a cell is built from. The user's Dockerfile may have several."""

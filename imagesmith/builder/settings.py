@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
+from imagesmith.compat import capabilities
 from imagesmith.compat.libraries import library_facts
 from imagesmith.config.extras import Extras
 from imagesmith.model.image_models import models_label
@@ -41,11 +42,14 @@ def arch_env(cell: Cell) -> dict[str, str]:
     return env
 
 
-def image_env(cell: Cell, base: BaseImage) -> dict[str, str]:
-    """Returns the variables that give a container its GPU and driver, and that name the archs."""
-    env = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+def image_env(cell: Cell, base: BaseImage, needed: Sequence[str] = ()) -> dict[str, str]:
+    """Returns the variables that give a container its GPU and driver, and that name the archs.
+
+    `needed` are the driver's capabilities that the image's packages need.
+    """
+    env = {"NVIDIA_VISIBLE_DEVICES": "all", capabilities.VARIABLE: capabilities.with_usual(needed)}
     if base.jetpack and not base.jetpack.generic:
-        env["NVIDIA_DRIVER_CAPABILITIES"] = "all"  # it decides what a Jetson's runtime mounts
+        env[capabilities.VARIABLE] = "all"  # it decides what a Jetson's runtime mounts
     if not base.sets_library_path:
         env["LD_LIBRARY_PATH"] = MOUNTED_DRIVER
     return env | arch_env(cell)

@@ -72,12 +72,14 @@ def plan_build(
     base: BaseImage,
     offline: bool,
     libraries: InstallDebs | None = None,
+    capabilities: Sequence[str] = (),
 ) -> BuildPlan:
     """Returns the stages and steps that build the cell's image on `base`.
 
-    `libraries` installs the system libraries that the cell's wheels link to.
+    `libraries` installs the system libraries that the cell's wheels link to, and
+    `capabilities` are the entries of NVIDIA_DRIVER_CAPABILITIES that they need.
     """
-    planner = _StagePlanner(cell, pins, matrix, base, offline, libraries)
+    planner = _StagePlanner(cell, pins, matrix, base, offline, libraries, capabilities)
     stages = planner.helper_stages() + planner.image_stages()
     return BuildPlan(description_of(cell), base, offline, stages)
 
@@ -134,6 +136,7 @@ class _StagePlanner:
     base: BaseImage
     offline: bool
     libraries: InstallDebs | None
+    capabilities: Sequence[str]
 
     def helper_stages(self) -> list[Stage]:
         """Returns the stages that download Python, the CUDA compiler and the installer."""
@@ -439,7 +442,7 @@ class _StagePlanner:
     def _image_env_step(self) -> Step:
         """Returns the step that sets imagesmith's own variables and search paths in the image."""
         env = {"CONDA_PREFIX" if self.cell.conda else "VIRTUAL_ENV": VENV}
-        env |= image_env(self.cell, self.base)
+        env |= image_env(self.cell, self.base, self.capabilities)
         env |= libraries_env(self.cell, self.pins, self.base)
         path = [f"{VENV}/bin"]
         if self.cell.needs_nvcc:

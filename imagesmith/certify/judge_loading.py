@@ -10,6 +10,7 @@ from dataclasses import replace
 from imagesmith._util.text import some
 from imagesmith.certify.causes import cause_of, describe
 from imagesmith.certify.judge_scan import failing_blockers
+from imagesmith.compat.capabilities import OPTIONAL_PART, VARIABLE, capability_of
 from imagesmith.compat.libraries import library_facts
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import PACKAGE_WAIVER, waived_packages
@@ -28,8 +29,6 @@ _WANTS_A_GPU = re.compile(
     r"|(requires|needs) (an? )?(NVIDIA |CUDA )?(GPU|CUDA|driver)|cannot find any \w+ accelerator",
     re.IGNORECASE,
 )
-# The container toolkit mounts these libraries only for an image that asks for video or graphics.
-_VIDEO_OR_GRAPHICS = re.compile(r"lib(nvidia-(encode|opticalflow)|nvcuvid|nvoptix)\.so")
 _BUILT_FOR_ANOTHER_FRAMEWORK = re.compile(
     r"undefined symbol: (_Z|torch_|aoti_)|operator \S+ does not exist"
 )
@@ -88,11 +87,12 @@ def _judge_failed_import(load: Load, record: Record, on_gpu: bool) -> Violation:
     if not is_abi_mismatch and not on_gpu and _WANTS_A_GPU.search(load.detail or load.output):
         message = f"{load.package} needs a GPU or its driver to import: {describe(load)}."
         return warning("needs-gpu", message, "Certify the image on a host with the GPU.")
-    if not is_abi_mismatch and _VIDEO_OR_GRAPHICS.search(load.detail):
+    driver_part = re.search(OPTIONAL_PART, load.detail)
+    if not is_abi_mismatch and driver_part:
         message = (
             f"{load.package} needs the driver's video or graphics libraries: {describe(load)}."
         )
-        remedy = "If you use it, add video or graphics to NVIDIA_DRIVER_CAPABILITIES."
+        remedy = f"If you use it, keep {capability_of(driver_part[0])} in {VARIABLE}."
         return warning("not-checked", message, remedy)
 
     cause = cause_of(load, f"Importing {load.package}", "import-failed")

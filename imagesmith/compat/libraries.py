@@ -97,6 +97,7 @@ class LibraryFacts:
     replaces: Sequence[str] = ()  # packages that would overwrite its files
     env_without_nvcc: Mapping[str, str] = field(default_factory=dict)
     prebuilt: str = ""  # a package that makes those variables needless
+    capabilities: Sequence[str] = ()  # of the driver, for an image that has yet to be built
 
     def release(self, version: str) -> LibraryRelease | None:
         """Returns the row of `releases` that covers this version, if any does."""

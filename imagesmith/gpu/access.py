@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from imagesmith.compat import capabilities
+
 CDI_FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 CDI_KIND = "nvidia.com/gpu"
 # Tells NVIDIA's container toolkit which of the driver's libraries the suite needs.
-DRIVER_CAPABILITIES = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+DRIVER_CAPABILITIES = {capabilities.VARIABLE: capabilities.with_usual([])}
 
 
 @dataclass(frozen=True)

@@ -173,10 +173,11 @@ class Debs(_Strict):
 
 
 class SystemLibraries(_Strict):
-    """The apt packages that hold the libraries which a stack's wheels link to."""
+    """What an image needs for the libraries that a stack's wheels link to, or open."""
 
     wheels: Sha256  # of the names of the stack's files
-    packages: list[Word]  # their versions are under `apt`
+    packages: list[Word]  # of apt; their versions are under `apt`
+    capabilities: list[Word] | None = None  # for NVIDIA_DRIVER_CAPABILITIES, beyond the usual
 
 
 class ModelFile(_Strict):

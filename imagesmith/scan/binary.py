@@ -8,6 +8,7 @@ from functools import cached_property
 from posixpath import basename
 from typing import NamedTuple
 
+from imagesmith.compat.capabilities import OPTIONAL_PART
 from imagesmith.compat.tables import scan_rows
 from imagesmith.model.arch import split_target
 from imagesmith.model.versions import numbers
@@ -59,6 +60,7 @@ class Binary:
     cuda_exports: str = ""  # the packed functions of that form that it defines
     interface: str = ""  # a packed sample of what a file for the GPU exports
     driver_branches: tuple[int, ...] = ()  # of the host, over which a compatibility libcuda runs
+    driver_parts: tuple[str, ...] = ()  # the driver's optional libraries among its strings
 
     @cached_property
     def code(self) -> Modules:
@@ -143,6 +145,7 @@ class _Draft:
     cuda_exports: str = ""
     interface: str = ""
     driver_branches: tuple[int, ...] = ()
+    driver_parts: tuple[str, ...] = ()
 
     def add_module(
         self, entries: Sequence[Entry], is_extra: bool = False, kernels: Kernels = UNREAD
@@ -189,6 +192,7 @@ class _Draft:
             cuda_exports=self.cuda_exports,
             interface=self.interface,
             driver_branches=self.driver_branches,
+            driver_parts=self.driver_parts,
         )
 
 
@@ -241,6 +245,7 @@ def _read_elf(source: Slice, size: int, draft: _Draft) -> None:
         draft.machine = file.machine
         draft.is_object = file.is_object
         draft.mentions = tuple(sorted(mentions.names))
+        draft.driver_parts = tuple(sorted(mentions.driver_parts))
         draft.driver_branches = file.driver_branches(sections)
         _add_symbols(file, sections, bool(fatbins), draft)
     _add_fatbins_by_section(fatbins, sections, draft)
@@ -285,17 +290,22 @@ def _name_of_section_at(offset: int, sections: Sequence[elf.Section]) -> bytes |
 
 
 class _Mentions:
-    """Gathers the names of CUDA libraries from the chunks of a file."""
+    """Gathers the names of CUDA's and the driver's libraries from the chunks of a file."""
 
     _NAME = re.compile(rb"libcu[a-zA-Z]{2,12}\.so\.\d{1,2}(?=[\0.])")
+    _DRIVER_PART = re.compile(OPTIONAL_PART.encode())
 
     def __init__(self) -> None:
         self.names: set[str] = set()
+        self.driver_parts: set[str] = set()
         self._tail = b""
 
     def search_chunk(self, chunk: bytes) -> None:
         """Adds the library names in the file's next chunk, and any name that spans two chunks."""
         for data in (self._tail + chunk[:32], chunk):
+            start = find_in(data, b"libnv")
+            if start is not None:
+                self.driver_parts.update(map(bytes.decode, self._DRIVER_PART.findall(data, start)))
             if len(self.names) >= 100:
                 break
             start = find_in(data, b"libcu")

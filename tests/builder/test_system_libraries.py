@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from imagesmith.builder.library_lock import choose_providers
-from imagesmith.builder.linked_libraries import missing_libraries
+from imagesmith.builder.linked_libraries import missing_libraries, needed_capabilities
 from imagesmith.builder.steps import SITE_PACKAGES
 from imagesmith.engine.interface import Sandbox
 from tests import wheels
@@ -55,6 +55,22 @@ def test_a_package_with_no_module_needs_what_its_library_does():
 )
 def test_optional_parts_and_gpu_libraries_bring_nothing(files):
     assert missing(files) == {}
+
+
+@pytest.mark.parametrize(
+    ("path", "names", "needed"),
+    [
+        (f"{SITE_PACKAGES}/reader/_C.so", "libcuda.so.1 libnvcuvid.so.1", {"video": "reader"}),
+        (f"{SITE_PACKAGES}/tracer/_C.so", "libnvoptix.so", {"graphics": "tracer"}),
+        (f"{SITE_PACKAGES}/scene/_C.so", "libEGL.so.1", {"graphics": "scene"}),
+        ("/usr/lib/libavcodec.so.60", "libnvidia-encode.so", {"video": "libavcodec.so.60"}),
+        ("/usr/lib/libgtk.so.4", "libEGL.so.1", {}),
+        (f"{SITE_PACKAGES}/cv2/cv2.abi3.so", "libGL.so.1 libnvidia-ml.so.1", {}),
+        (f"{SITE_PACKAGES}/nvidia/lib/libnvjpeg.so.12", "libnvcuvid.so", {}),
+    ],
+)
+def test_a_library_of_the_driver_brings_its_capability(path, names, needed):
+    assert needed_capabilities({path: names.split()}) == needed
 
 
 def test_the_plain_package_on_the_loaders_path_is_chosen():
@@ -116,3 +132,35 @@ def test_a_build_adds_and_locks_them_and_runs_as_anybody(docker, index, matrix, 
         ran = build(docker, path, *flags, "--locked")
         assert "build once without --locked" in ran.err and "user12345" in output_as("12345")
         assert json.loads(lock_file.read_text()) == lock
+
+
+@pytest.mark.engine
+@pytest.mark.slow
+@pytest.mark.parametrize("builder", ["dockerfile", "layers"])
+def test_a_build_sets_and_locks_the_capabilities(docker, index, matrix, tmp_path, builder):
+    source = b'const char *opened = "libnvcuvid.so.1";'
+    subprocess.run(["gcc", "-shared", "-xc", "-", "-o", tmp_path / "a"], input=source, check=True)
+    files = {
+        "reader/core.abi3.so": (tmp_path / "a").read_bytes(),
+        "reader/rays.abi3.so": linked_to("libnvoptix.so.1", tmp_path),
+    }
+    (tmp_path / "r.txt").write_text(str(wheels.wheel(tmp_path, "reader", "1.0", files, tag=LINUX)))
+    keys = f"arch: 80\nbase: {PYTHON_BASE}\nframeworks: torch==2.11.0\nrequirements: r.txt\n"
+    path = matrix(keys)
+
+    def built(*flags):
+        ran = build(docker, path, "--no-certify", f"--builder={builder}", *flags)
+        assert ran.code == 0, ran.result["findings"]
+        sandbox = Sandbox(ran.result["image_id"], ["printenv", "NVIDIA_DRIVER_CAPABILITIES"])
+        return "".join(docker.output_of(sandbox)).strip(), "CAPABILITIES gets" in ran.err
+
+    assert built() == ("compute,utility,graphics,video", True)
+    assert built("--locked") == ("compute,utility,graphics,video", False)
+
+    lock = json.loads(path.with_suffix(".lock").read_text())
+    del lock["system_libraries"]  # as in a lock of an earlier release
+    path.with_suffix(".lock").write_text(json.dumps(lock))
+    assert built("--locked") == ("compute,utility,graphics,video", True)
+
+    path = matrix(keys + "env: {NVIDIA_DRIVER_CAPABILITIES: compute}")
+    assert built() == ("compute", False)
