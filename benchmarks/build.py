@@ -1,9 +1,14 @@
-"""Usage: python -m benchmarks.build [--sides NAME,...] [--work one,three] [--keep DIR]
+"""Usage: python -m benchmarks.build [--work NAME,...] [--stack torch|jax] [--runs N] ...
 
-Builds torch images from a lock and bare Debian, into a registry and into the engine. The sides are
-pip and uv, in hand-written Dockerfiles; push, which is `build --push --no-certify`; and dockerfile
-and layers, which are `build --no-certify` with that builder. Each gets a new Docker daemon, home
-and registry. It needs root, dockerd, docker-registry and 50 GB of disk, and takes 45 minutes.
+Builds images from a lock, beside uv in BuildKit with zstd, and has nodes pull them. The sides take
+turns, each with a new Docker 28 (containerd store), cache and registry on loopback. The works are:
+
+  one      one cold image into a registry, and its pull by an empty node
+  three    three Pythons into a registry
+  change   one package changed: build, push, and pull by a node that has the old image
+  local    one cold image into the engine
+
+It needs root, docker-registry and 45 GB of disk. Install pigz, so that nodes unpack a base quickly.
 """
 
 import argparse
@@ -11,177 +16,225 @@ import json
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import httpx
-
-from benchmarks import baseline
-from benchmarks.daemon import disk_used, docker, fresh_daemon, fresh_registry
+from benchmarks.baseline import Baseline
+from benchmarks.daemon import (
+    disk_used,
+    docker,
+    free_port,
+    fresh_daemon,
+    fresh_registry,
+    is_listening,
+    serving,
+)
+from benchmarks.nodes import containerd_node, docker_node
+from benchmarks.timing import Timing, timed
 from imagesmith._util.network import Network
 from imagesmith.engine.connect import connect
 from imagesmith.model.progress import Progress
-from imagesmith.oci.manifest import MANIFEST
 from imagesmith.resolve.system.base_image import default_base
+from tests.engines import newer_docker
 
-TORCH, NEXT_TORCH, PYTHONS = "2.14.0", "2.14.1", ["3.12", "3.11", "3.13"]
-BASE, SMALL_PACKAGE = "bare-debian", "humanize"
-IMPORT = "import time; t = time.perf_counter(); import torch; print(time.perf_counter() - t)"
-
-
-def timed(*command: object, **env: str) -> tuple[float, int, str]:
-    """Returns the seconds, the peak memory of it and its children together, and its output."""
-    os.sync()  # so that no side pays for the writes of the one before
-    began, peak = time.perf_counter(), 0
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        words = list(map(str, command))
-        process = subprocess.Popen(words, env=os.environ | env, stdout=out, stderr=errors)
-        while process.poll() is None:
-            peak = max(peak, memory_of(process.pid))
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.25)
-        seconds = time.perf_counter() - began
-        out.seek(0), errors.seek(0)
-        if process.returncode:
-            raise SystemExit(out.read() + errors.read())
-        return seconds, peak, out.read()
+PYTHONS = ["3.12", "3.11", "3.13"]
+SMALL_PACKAGES = ["humanize", "tabulate", "colorama", "toolz", "idna"]
 
 
-def memory_of(pid: int, parent: bytes = b"") -> int:
-    with suppress(OSError):
-        command = Path(f"/proc/{pid}/cmdline").read_bytes()
-        if command == parent:  # until it starts its program, a child shows its parent's memory
-            return 0
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-        lists = Path(f"/proc/{pid}/task").glob("*/children")
-        children = [int(each) for at in lists for each in at.read_text().split()]
-        return own + sum(memory_of(each, command) for each in children)
-    return 0
+class Bench:
+    """Runs the works, and keeps their timings by row and side."""
 
+    def __init__(self, options: argparse.Namespace, folder: Path, wheels_url: str | None) -> None:
+        self.options = options
+        self.folder = folder
+        self.wheels_url = wheels_url
+        self.docker_folder = newer_docker()
+        self.base = f"127.0.0.1:{options.port}/base:latest"
+        self.repository = f"127.0.0.1:{options.port}/images"
+        self.timings: dict[str, dict[str, list[Timing]]] = defaultdict(lambda: defaultdict(list))
 
-@dataclass
-class Job:
-    folder: Path
-    pythons: list[str]
-    torch: str = TORCH
-    more: tuple[str, ...] = ()
+    def prepare(self) -> None:
+        """Keeps a registry's store with the base in it, and a lock for each work."""
+        if (self.folder / "base-store").exists():
+            return
+        with (
+            fresh_daemon(self.folder / "daemon", self.docker_folder),
+            fresh_registry(self.folder, self.options.port) as (_, store),
+        ):
+            docker("tag", self._load_base(), self.base)
+            docker("push", "--quiet", self.base)
+            (self.folder / "serve.py").write_text("print(1)\n")
+            pythons = PYTHONS[:1] if self.options.wheelhouse else PYTHONS
+            self._imagesmith("lock", pythons, [], self.folder / "home")
+            (self.folder / "bench.lock").rename(self.folder / "first.lock")
+            shutil.copytree(store, self.folder / "base-store")
 
-    def imagesmith(self, *arguments: object, **env: str) -> tuple[float, int, str]:
-        keys = {"frameworks": {"torch": self.torch}, "python": self.pythons, "arch": 80}
-        keys |= {"base": BASE, "pip": self.more, "copy": {"serve.py": "/app/"}}
-        (self.folder / "bench.yaml").write_text(json.dumps(keys))
-        flags = ["--matrix", self.folder / "bench.yaml", "--engine=docker", "--json"]
-        return timed(sys.executable, "-m", "imagesmith", *arguments, *flags, **env)
+    def one(self, side: str) -> None:
+        """Builds one cold image into a registry, and has empty nodes pull it."""
+        with self._new_registry() as store:
+            with self._new_builder():
+                timing, image = self._build(side, PYTHONS[:1])
+            self._record("One cold image into a registry", side, timing)
+            print(f"  the registry holds {disk_used(store) / 1e9:.2f} GB")
+            with docker_node(self.folder / "node", self.docker_folder) as pull:
+                self._record("A pull by an empty node", side, pull(image))
+            if self.options.containerd:
+                with containerd_node(self.folder / "node", self.options.containerd) as pull:
+                    self._record("A pull with parallel unpack", side, pull(image))
 
-    def build(self, side: str, repository: str) -> tuple[str, list[str]]:
-        """Returns the figures, and the images."""
-        if side in baseline.INSTALL:
-            return self._build_baseline(side, repository)
-        flags = ["--push", repository] if side == "push" else ["--builder", side]
-        home = str(self.folder / "daemon/home")
-        seconds, peak, out = self.imagesmith("build", "--no-certify", *flags, IMAGESMITH_HOME=home)
-        images = [each["pushed"] or each["image"] for each in json.loads(out)["results"]]
-        return f"{seconds:.1f} s, at most {peak / 1e6:.0f} MB", images
+    def three(self, side: str) -> None:
+        """Builds cold images for three Pythons into a registry."""
+        with self._new_registry(), self._new_builder():
+            timing, _ = self._build(side, PYTHONS)
+        self._record("Three Pythons into a registry", side, timing)
 
-    def _build_baseline(self, side: str, repository: str) -> tuple[str, list[str]]:
-        lock = self.folder / "bench.lock"
-        if self.more or self.torch != TORCH:
-            lock = self.folder / "changed.lock"
-            lock.unlink(missing_ok=True)
-            self.imagesmith("lock", "--lock", lock)
-        seconds, _, _ = timed(*baseline.prepare(side, BASE, lock, self.pythons, self.folder))
-        figures, began = f"{seconds:.1f} s to build", time.perf_counter()
-        if side == "uv":
-            baseline.push(self.pythons, repository)
-            figures += f", {seconds + time.perf_counter() - began:.1f} s with the push"
-        return figures, [f"baseline:{python}" for python in self.pythons]
+    def local(self, side: str) -> None:
+        """Builds one cold image into the engine."""
+        with self._new_registry(), self._new_builder():
+            timing, _ = self._build(side, PYTHONS[:1], pushes=False)
+        self._record("One cold image into the engine", side, timing)
 
+    def change(self, side: str) -> None:
+        """Swaps a small package several times. Each time builds, pushes, and has a node pull."""
+        with (
+            self._new_registry(),
+            docker_node(self.folder / "node", self.docker_folder) as pull,
+            self._new_builder(),
+        ):
+            for number, package in enumerate(SMALL_PACKAGES[: self.options.runs + 1]):
+                self._imagesmith("lock", PYTHONS[:1], [package], self.folder / "home")
+                build, image = self._build(side, PYTHONS[:1], [package])
+                pulled = pull(image)
+                if number:  # the first image is the old one
+                    seconds = build.seconds + pulled.seconds
+                    core_seconds = build.core_seconds + pulled.core_seconds
+                    both = Timing(seconds, core_seconds, build.peak_memory, "")
+                    self._record("One package changed, and pulled", side, both)
 
-def make_base_and_lock(folder: Path) -> None:
-    with fresh_daemon(folder / "daemon"):
+    def _load_base(self) -> str:
+        """Puts the base in the engine, and returns its name there."""
+        if self.options.base:
+            return docker("load", "--input", self.options.base).split()[-1]
         network = Network.from_host()
-        docker(
-            "tag",
-            default_base(connect("docker", network, Progress()), network, Progress()).name,
-            BASE,
-        )
-        (folder / "serve.py").write_text("")
-        Job(folder, PYTHONS).imagesmith("lock")
-        (folder / "bench.lock").rename(folder / "first.lock")
-        docker("save", "--output", folder / "base.tar", BASE)
+        return default_base(connect("docker", network, Progress()), network, Progress()).name
+
+    @contextmanager
+    def _new_registry(self) -> Iterator[Path]:
+        """Starts a registry that has only the base, and gives its store."""
+        with fresh_registry(self.folder, self.options.port) as (_, store):
+            shutil.copytree(self.folder / "base-store", store, dirs_exist_ok=True)
+            yield store
+
+    @contextmanager
+    def _new_builder(self) -> Iterator[None]:
+        """Starts an engine that has only the base, and puts the first lock in place."""
+        shutil.copy(self.folder / "first.lock", self.folder / "bench.lock")
+        with fresh_daemon(self.folder / "daemon", self.docker_folder):
+            docker("pull", "--quiet", self.base)
+            yield
+
+    def _build(
+        self, side: str, pythons: list[str], packages: list[str] | None = None, pushes: bool = True
+    ) -> tuple[Timing, str]:
+        """Builds an image for each Python. Returns the timing, and the first image's reference."""
+        repository = self.repository if pushes else None
+        if side == "baseline":
+            buildx = self.docker_folder / "docker-buildx"
+            baseline = Baseline(self.folder, buildx, self.base, self.wheels_url, bool(packages))
+            command = baseline.command(self.folder / "bench.lock", pythons, repository)
+            timing = timed(*command, BUILDX_CONFIG=str(self.folder / "daemon/buildx"))
+            return timing, f"{repository}:{pythons[0]}"
+        flags = ["--no-certify", *self.options.flags.split()]
+        if repository:
+            flags += ["--push", repository]
+        home = self.folder / "daemon/home"
+        timing = self._imagesmith("build", pythons, packages or [], home, *flags)
+        return timing, json.loads(timing.output)["results"][0]["pushed"]
+
+    def _imagesmith(
+        self, command: str, pythons: list[str], packages: list[str], home: Path, *flags: str
+    ) -> Timing:
+        """Writes the matrix, and runs a command of imagesmith on it."""
+        framework, _, version = self.options.stack.partition("=")
+        matrix = {"frameworks": {framework: version or "latest"}, "python": pythons, "arch": 90}
+        matrix |= {"base": self.base, "pip": packages, "copy": {"serve.py": "/app/"}}
+        (self.folder / "bench.yaml").write_text(json.dumps(matrix))
+        flags += (f"--matrix={self.folder}/bench.yaml", "--engine=docker", "--json")
+        if self.options.wheelhouse:
+            flags += (f"--wheelhouse={self.options.wheelhouse}",)
+        return timed(sys.executable, "-m", "imagesmith", command, *flags, IMAGESMITH_HOME=str(home))
+
+    def _record(self, row: str, side: str, timing: Timing) -> None:
+        """Keeps a timing, and prints it."""
+        self.timings[row][side].append(timing)
+        figures = f"{timing.seconds:.1f} s, {timing.core_seconds:.0f} core-seconds"
+        print(f"{row}, {side}: {figures}, {timing.peak_memory / 1e6:.0f} MB", flush=True)
+
+    def print_medians(self) -> None:
+        """Prints each row's median for both sides, and how many times as fast imagesmith is."""
+        for row, by_side in self.timings.items():
+            medians = {}
+            for side, timings in by_side.items():
+                medians[side] = statistics.median(timing.seconds for timing in timings)
+            figures = [f"{side} {seconds:.1f} s" for side, seconds in medians.items()]
+            if len(medians) == 2:
+                figures.append(f"{medians['baseline'] / medians['imagesmith']:.2f} times as fast")
+            print(f"Median. {row}: {', '.join(figures)}")
 
 
-def bytes_to_pull(held: str, wanted: str) -> int:
-    """Docker pulls every layer from the first one that differs."""
-    old, new = (
-        httpx.get(
-            "http://" + each.replace("/", "/v2/", 1).replace("@", "/manifests/"),
-            headers={"Accept": MANIFEST},
-            trust_env=False,
-        ).json()["layers"]
-        for each in (held, wanted)
-    )
-    first = next(n for n, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
-    return sum(layer["size"] for layer in new[first:])
+def parse_options() -> argparse.Namespace:
+    """Returns the options of the command line."""
+    parser = argparse.ArgumentParser(usage=__doc__.removeprefix("Usage: "))
+    parser.add_argument("--work", default="one,three,change,local")
+    parser.add_argument("--sides", default="imagesmith,baseline")
+    parser.add_argument("--stack", default="torch=2.11.0", help="FRAMEWORK[=VERSION]")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--flags", default="", help="more flags for `imagesmith build`")
+    parser.add_argument("--base", type=Path, help="a saved image, in place of bare Debian")
+    parser.add_argument("--wheelhouse", type=Path, help="in place of the index; needs a Python 3.12")
+    parser.add_argument("--containerd", type=Path, help="a folder with containerd 2.2+ and ctr")
+    parser.add_argument("--port", type=int, default=5117, help="of the registry")
+    parser.add_argument("--keep", type=Path, help="keep the base and the lock here, for next time")
+    return parser.parse_args()
 
 
-def measure(side: str, work: str, folder: Path) -> None:
-    job = Job(folder, PYTHONS if work == "three" else PYTHONS[:1])
-    shutil.copy(folder / "first.lock", folder / "bench.lock")
-    (folder / "serve.py").write_text("print(1)\n")
-
-    def show(what: str, figures: str) -> None:
-        print(f"{work:6} {side:11} {what:20} {figures}", flush=True)
-
-    with fresh_daemon(folder / "daemon") as store, fresh_registry(folder) as (host, blobs):
-
-        def build(what: str) -> list[str]:
-            before = disk_used(blobs)
-            figures, images = job.build(side, f"{host}/images")
-            show(what, f"{figures}, {(disk_used(blobs) - before) / 1e6:.1f} MB pushed")
-            return images
-
-        docker("load", "--input", folder / "base.tar")
-        images = build("cold")
-        show("disk, with caches", f"{disk_used(store, folder / 'daemon/home') / 1e9:.2f} GB")
-        if work == "one" and side != "push":
-            run = ["run", "--rm", "--network=none", images[0], "python", "-c", IMPORT]
-            show(
-                "import torch", f"{statistics.median(float(docker(*run)) for _ in range(7)):.2f} s"
-            )
-        if work == "one" and side in ("uv", "push"):
-            (folder / "serve.py").write_text("print(2)\n")
-            build("one line changed")
-            job.more = (SMALL_PACKAGE,)
-            (held,) = build("one package added")
-            job.torch = NEXT_TORCH
-            (wanted,) = build("the next torch")
-            if side == "push":
-                show("to pull of that", f"{bytes_to_pull(held, wanted) / 1e6:.1f} MB")
+def serve_wheels(wheelhouse: Path, folder: Path, cleanup: ExitStack) -> str:
+    """Serves a wheelhouse on loopback until `cleanup` ends, and returns its URL."""
+    port = free_port()
+    command = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", str(wheelhouse)]
+    log = folder / "wheels.log"
+    cleanup.enter_context(serving([*command, str(port)], log, lambda: is_listening(port)))
+    return f"http://127.0.0.1:{port}/"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(usage=__doc__.removeprefix("Usage: "))
-    parser.add_argument("--sides", default="push,uv,pip,dockerfile,layers")
-    parser.add_argument("--work", default="one,three")
-    parser.add_argument("--keep", type=Path, help="keep the base and the lock here, for next time")
-    options = parser.parse_args()
-    os.environ |= {"DOCKER_BUILDKIT": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = (options.keep or Path(scratch)).absolute()
+    options = parse_options()
+    with ExitStack() as cleanup:
+        folder = options.keep or Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+        folder = folder.absolute()
         folder.mkdir(exist_ok=True)
         os.environ["IMAGESMITH_HOME"] = str(folder / "home")
-        if not (folder / "base.tar").exists():
-            make_base_and_lock(folder)
+        wheels_url = options.wheelhouse and serve_wheels(options.wheelhouse, folder, cleanup)
+        bench = Bench(options, folder, wheels_url)
+        use_docker_client(bench.docker_folder, folder / "docker-config")
+        bench.prepare()
         for work in options.work.split(","):
-            for side in options.sides.split(","):
-                if (work, side) != ("three", "pip"):
-                    measure(side, work, folder)
+            for _ in range(1 if work == "change" else options.runs):
+                for side in options.sides.split(","):
+                    getattr(bench, work)(side)
+        bench.print_medians()
+
+
+def use_docker_client(docker_folder: Path, config: Path) -> None:
+    """Makes the client and the buildx in `docker_folder` the ones that commands find."""
+    config.mkdir(exist_ok=True)
+    (config / "config.json").write_text(json.dumps({"cliPluginsExtraDirs": [str(docker_folder)]}))
+    os.environ["DOCKER_CONFIG"] = str(config)
+    os.environ["PATH"] = f"{docker_folder}:{os.environ['PATH']}:/usr/sbin"
 
 
 if __name__ == "__main__":

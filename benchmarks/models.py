@@ -15,7 +15,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from benchmarks.build import timed
+from benchmarks.timing import timed
 from benchmarks.daemon import docker, fresh_daemon, fresh_registry
 from imagesmith.engine.docker import buildkit_client
 
@@ -30,7 +30,7 @@ def busy_seconds(daemon: Path) -> float:
 
 def show(what: str, folder: Path, *command: object) -> None:
     before = busy_seconds(folder / "daemon")
-    seconds, peak, _ = timed(*command, DOCKER_BUILDKIT="1")
+    seconds, _, peak, _ = timed(*command, DOCKER_BUILDKIT="1")
     busy = busy_seconds(folder / "daemon") - before
     print(f"{what}: {seconds:.1f} s, {busy:.1f} core-seconds, {peak / 1e6:.0f} MB", flush=True)
 
