@@ -195,7 +195,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--flags", default="", help="more flags for `imagesmith build`")
     parser.add_argument("--base", type=Path, help="a saved image, in place of bare Debian")
-    parser.add_argument("--wheelhouse", type=Path, help="in place of the index; needs a Python 3.12")
+    parser.add_argument(
+        "--wheelhouse", type=Path, help="in place of the index; needs a Python 3.12"
+    )
     parser.add_argument("--containerd", type=Path, help="a folder with containerd 2.2+ and ctr")
     parser.add_argument("--port", type=int, default=5117, help="of the registry")
     parser.add_argument("--keep", type=Path, help="keep the base and the lock here, for next time")

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from benchmarks.timing import timed
 from benchmarks.daemon import docker, fresh_daemon, fresh_registry
+from benchmarks.timing import timed
 from imagesmith.engine.docker import buildkit_client
 
 

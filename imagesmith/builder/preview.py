@@ -5,12 +5,11 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import get_args
 
-from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
 from imagesmith.builder.conda_preview import CondaPreview
 from imagesmith.builder.layered.grouping import groups_of
-from imagesmith.builder.layered.wheel_layers import WheelLayers
+from imagesmith.builder.layered.wheel_layers import WheelLayers, parts_of
 from imagesmith.builder.steps import SITE_PACKAGES
 from imagesmith.model.finding import Finding
 from imagesmith.resolve.lockfile import Layer, Package
@@ -19,8 +18,6 @@ from imagesmith.resolve.uv import Target
 from imagesmith.scan import cache
 from imagesmith.scan.listing import Listing, Node
 from imagesmith.scan.tree import Tree
-
-_AT_ONCE = 3
 
 
 @dataclass(frozen=True)
@@ -80,12 +77,11 @@ class Preview:
             for path in paths:
                 local_files[path.name] = path
         listings = []
-        with closing(Jobs(_AT_ONCE)) as jobs:
-            layers = WheelLayers(jobs, self.network, lambda layer: None)
+        with closing(WheelLayers(self.network, lambda layer: None)) as layers:
             downloads = layers.start(wheels, self.target, local_files, report)
             groups = []
             for names in _names_by_step(wheels):
-                groups += groups_of([downloads[name].result() for name in names])
+                groups += groups_of(parts_of(downloads, names))
             started = [layers.layer(group) for group in groups]
             for layer in started:
                 listing = cache.load(layer.result().diff_id)

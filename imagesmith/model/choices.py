@@ -3,4 +3,5 @@
 ENGINES = ("auto", "docker", "podman", "embedded")
 GPU_ACCESS = ("auto", "gpus", "cdi", "runtime", "direct")
 ENTRYPOINT = ("auto", "use", "skip")
+COMPRESSIONS = ("auto", "zstd", "gzip")
 BUILDERS = ("auto", "layers", "dockerfile")

@@ -19,6 +19,10 @@ class ImagesmithError(Exception):
         super().__init__(message)
         self.finding = Finding(code or self.code, message, remedy)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Tells pickle how to copy the error, so that a worker process can raise it."""
+        return BaseException.__new__, (type(self), *self.args), vars(self)
+
 
 class UnsatisfiableError(ImagesmithError):
     """The request is well formed, and the answer is no."""

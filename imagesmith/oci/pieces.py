@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,15 +15,16 @@ from isal import isal_zlib
 from imagesmith._util import disk_cache, paths, scratch
 from imagesmith._util.code_hash import code_hash
 from imagesmith.model.errors import HostError
-from imagesmith.oci.tar_writer import TarWriter, stable
+from imagesmith.oci.compression import BAD_DATA, CHUNK, decompress, zstd
+from imagesmith.oci.manifest import ZSTD_LAYER
+from imagesmith.oci.tar_writer import TarWriter
 
 FOLDER = "blobs"
-CHUNK = 1 << 18  # small enough to stay in the processor's cache from one pass to the next
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A file in the cache that holds a gzip-compressed part of a layer's tar archive."""
+    """A file in the cache that holds a compressed part of a layer's tar archive."""
 
     name: str  # ends with the checksum of its bytes
     size: int
@@ -45,6 +47,29 @@ class Piece:
                 if file.tell() == self.size and not self.name.endswith(f"{checksum:08x}"):
                     raise self.damaged()
                 yield chunk
+
+    def tar_chunks(self, media_type: str = ZSTD_LAYER) -> Iterator[bytes]:
+        """Yields the decompressed bytes. If the file is damaged, deletes it and raises."""
+        with self.watching_for_damage():
+            yield from decompress(self.chunks(), media_type)
+
+    @contextmanager
+    def watching_for_damage(self) -> Iterator[None]:
+        """Deletes the file, and reports it as damaged, if the block cannot decompress it."""
+        try:
+            yield
+        except BAD_DATA as error:
+            raise self.damaged() from error
+
+    def digest(self) -> str:
+        """Returns the digest of a layer that has only this piece. The result is cached."""
+        key = key_of("digest", self.name)
+        digest: str | None = recall(key)
+        if not digest:
+            with self.path.open("rb") as file:
+                digest = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+            remember(key, digest)
+        return digest
 
     def damaged(self) -> HostError:
         """Deletes the piece's file, and returns the error that reports it as damaged."""
@@ -92,7 +117,7 @@ def stored_piece(key: str) -> tuple[Piece, Any] | None:
 
 
 def piece_for(
-    key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any] = stable
+    key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any] = zstd
 ) -> tuple[Piece, Any]:
     """Returns the piece for `key` and its facts, and calls `write` only if it is not cached.
 
@@ -109,7 +134,7 @@ def piece_for(
 
 
 def new_piece(
-    key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any]
+    key: str, write: Callable[[TarWriter], Any], compressor: Callable[[], Any] = zstd
 ) -> tuple[Piece, Any]:
     """Writes a piece to the cache with `write`, and returns it with the result of `write`.
 
@@ -123,11 +148,11 @@ def new_piece(
             checksum = isal_zlib.crc32(data, checksum)
             file.write(data)
 
-        writer = TarWriter(write_to_file, compressor)
+        writer = TarWriter(write_to_file, compressor())
         facts = write(writer)
-        writer.flush()
+        writer.finish()
         file.flush()
-        piece = Piece(f"{key}-{checksum:08x}", writer.size, writer.tar_size)
+        piece = Piece(f"{key}-{checksum:08x}", file.tell(), writer.tar_size)
         piece.path.parent.mkdir(parents=True, exist_ok=True)
         Path(file.name).replace(piece.path)
     return piece, facts

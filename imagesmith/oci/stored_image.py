@@ -6,16 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from isal import igzip, isal_zlib
-
-from imagesmith._util.streams import ChunkReader
 from imagesmith.oci import pieces
 from imagesmith.oci.image import Image
-from imagesmith.oci.manifest import CONFIG, DOCKER_TYPES, GZIP_LAYER, MANIFEST
-from imagesmith.oci.pieces import CHUNK, Piece
+from imagesmith.oci.manifest import CONFIG, DOCKER_TYPES, MANIFEST, ZSTD_LAYER
+from imagesmith.oci.pieces import Piece
 from imagesmith.oci.registry import Manifest, as_bytes, digest_of
-
-BAD_GZIP: tuple[Any, ...] = (igzip.BadGzipFile, isal_zlib.error, EOFError)
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,7 @@ class Layer:
     diff_id: str  # the digest of the uncompressed tar
     pieces: tuple[Piece, ...] = ()
     repository: str | None = None  # where a base's layer lies, if it has no pieces here
-    media_type: str = GZIP_LAYER
+    media_type: str = ZSTD_LAYER
 
     @classmethod
     def from_json(cls, fields: Any) -> "Layer":
@@ -58,14 +53,7 @@ class Layer:
     def tar_chunks(self) -> Iterator[bytes]:
         """Yields the bytes of the layer's uncompressed tar archive."""
         for piece in self.pieces:
-            yield from inflated(piece.chunks())
-
-
-def inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Yields the decompressed bytes of a gzip stream, which may have several members."""
-    with igzip.IGzipFile(fileobj=ChunkReader(chunks), mode="rb") as file:  # type: ignore[no-untyped-call]
-        while chunk := file.read(CHUNK):
-            yield chunk
+            yield from piece.tar_chunks(self.media_type)
 
 
 @dataclass(frozen=True)

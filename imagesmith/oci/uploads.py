@@ -8,6 +8,7 @@ from functools import partial
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
+from imagesmith._util.worker_processes import processor_count
 from imagesmith.oci.archive import as_archive
 from imagesmith.oci.manifest import CONFIG, GZIP_LAYER, MANIFEST
 from imagesmith.oci.reference import Reference
@@ -15,7 +16,7 @@ from imagesmith.oci.registry import Manifest, Registry, as_bytes, digest_of, ope
 from imagesmith.oci.stored_image import Layer, StoredImage
 
 FILES_FOLDER = "/files"  # in an image that `push_files` makes
-_AT_ONCE = 4
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 4, 10
 
 
 class Uploads:
@@ -23,7 +24,7 @@ class Uploads:
 
     def __init__(self, registry: Registry, report: Callable[[str], None]) -> None:
         self.registry = registry
-        self._jobs = Jobs(_AT_ONCE)
+        self._jobs = Jobs(min(max(processor_count(), _FEWEST_AT_ONCE), _MOST_AT_ONCE))
         self._meter = Meter("pushing", report)
 
     def close(self) -> None:

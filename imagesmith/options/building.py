@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
-from imagesmith.model.choices import BUILDERS
+from imagesmith.model.choices import BUILDERS, COMPRESSIONS
 from imagesmith.options.arguments import Words
 from imagesmith.options.kinds import (
     ChoiceOption,
@@ -33,6 +33,9 @@ class BuilderKeywords(TypedDict, total=False):
         str,
         ChoiceOption("write layers straight from the wheels, or run a Dockerfile (auto)", BUILDERS),
     ]
+    compression: Annotated[
+        str, ChoiceOption("of the layers; Docker before 23 needs gzip (auto)", COMPRESSIONS)
+    ]
     no_disk_check: Annotated[bool, SwitchOption("build even if space is short")]
     cache_from: Annotated[str | None, WordOption("take layers from a cache there", "REGISTRY/REPO")]
     cache_to: Annotated[str | None, WordOption("put layers in a cache there", "REGISTRY/REPO")]
@@ -48,6 +51,7 @@ class BuildSettings:
     no_certify: bool
     warm: bool
     builder: str
+    compression: str
     no_disk_check: bool
     cache_from: str | None
     cache_to: str | None

@@ -71,6 +71,7 @@ def build(
         selection,
         None if settings.no_certify else testing,
         builder=settings.builder,
+        compression=settings.compression,
         push=push,
         cache_from=cache_from,
         cache_to=cache_to,
@@ -99,6 +100,7 @@ class Building:
     selection: Selection
     testing: Testing | None  # None to only build
     builder: str = "auto"
+    compression: str = "auto"
     push: Reference | None = None
     cache_from: Reference | None = None
     cache_to: Reference | None = None
@@ -201,6 +203,7 @@ class Building:
             loads_into_engine,
             on_layer,
             selection.progress,
+            self.compression,
             fallback,
         )
         cleanup.callback(builder.close)

@@ -26,10 +26,10 @@ from imagesmith.builder.layered.grouping import (
     require_no_file_at_a_folder,
 )
 from imagesmith.builder.layered.image_config import ImageConfig, Setting
-from imagesmith.builder.layered.layer import files_of, layer_of, nodes_of
+from imagesmith.builder.layered.layer import files_of, nodes_of
 from imagesmith.builder.layered.limits import BeyondLayersError, require_plain_base
 from imagesmith.builder.layered.model_layers import ModelLayers
-from imagesmith.builder.layered.wheel_layers import WheelLayers, pieces_of_group
+from imagesmith.builder.layered.wheel_layers import WheelLayers, parts_of
 from imagesmith.builder.steps import SITE_PACKAGES, BuildPlan, Step
 from imagesmith.oci.stored_image import Layer, StoredImage
 from imagesmith.resolve.lockfile import Package
@@ -100,7 +100,7 @@ class Assembly:
 
     def finish(self) -> StoredImage:
         """Does every step of the plan, waiting for the background work, and returns the image."""
-        require_no_file_at_a_folder([job.result() for job in self._wheel_jobs.values()])
+        require_no_file_at_a_folder(parts_of(self._wheel_jobs, self._wheel_jobs.keys()))
 
         # The CUDA libraries lie right on the base, so no other change makes a host pull them again.
         library_steps = []
@@ -245,22 +245,22 @@ class Assembly:
             self._run_in_engine([replace(step, new_venv=None)])
             return
 
-        groups = groups_of(self._wait_for_wheels(step))
+        groups = self._groups_of(step)
         layer_jobs = [self._workers.wheels.layer(group) for group in groups]
-        bytecode = []
-        for group in groups:
-            bytecode.append([self._bytecode_jobs[wheel.name].result() for wheel in group])
+        bytecode = {}
+        for package in step.wheels.packages:
+            bytecode[package.name] = self._bytecode_jobs[package.name].result()
+        for group in bytecode_groups(groups, bytecode):
+            layer_jobs.append(self._workers.wheels.layer(group, "bytecode"))
         for job in layer_jobs:
             self._add_layer(job.result())
-        for group in bytecode_groups(bytecode):
-            self._add_layer(layer_of("bytecode", pieces_of_group(group)))
         self._write_lock_file(step)
 
     def _add_cuda_libraries(self, library_steps: Sequence[steps.InstallWheels]) -> None:
         """Adds the layers of the CUDA wheels, and makes their libraries known to the loader."""
         groups = []
         for step in library_steps:
-            groups += groups_of(self._wait_for_wheels(step))
+            groups += self._groups_of(step)
         layer_jobs = [self._workers.wheels.layer(group) for group in groups]
         for job in layer_jobs:
             layer = job.result()
@@ -272,9 +272,10 @@ class Assembly:
         self._loader_conf = "".join(f"/{folder}\n" for folder in folders)
         self._update_loader_cache()
 
-    def _wait_for_wheels(self, step: steps.InstallWheels) -> list[Wheel]:
-        """Returns the step's wheels, once they are downloaded and installed into pieces."""
-        return [self._wheel_jobs[package.name].result() for package in step.wheels.packages]
+    def _groups_of(self, step: steps.InstallWheels) -> list[list[Wheel]]:
+        """Waits for the step's wheels, and returns them in groups, one for each layer."""
+        names = [package.name for package in step.wheels.packages]
+        return groups_of(parts_of(self._wheel_jobs, names))
 
     def _update_loader_cache(self) -> None:
         """Adds the CUDA wheels' libraries, if there are any, to the image's /etc/ld.so.cache."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from hashlib import sha256
 from typing import Any
 
 from imagesmith._util.meter import Meter
@@ -18,7 +17,7 @@ from imagesmith.builder.layered.probe import probe
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.platform import Platform
-from imagesmith.oci import pieces, tar_writer
+from imagesmith.oci import pieces
 from imagesmith.oci.manifest import GZIP_LAYER, ZSTD_LAYER, platform_digest
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import as_bytes, opened
@@ -232,11 +231,8 @@ def _store_layer(tar_chunks: Iterator[bytes]) -> Layer:
 
         return list_layer(written_chunks())
 
-    piece, diff_id = pieces.new_piece(pieces.key_of("base"), write_and_list, tar_writer.fast)
-    digest = sha256()
-    for chunk in piece.chunks():
-        digest.update(chunk)
-    return Layer(_LAYER_NAME, f"sha256:{digest.hexdigest()}", piece.size, diff_id, (piece,))
+    piece, diff_id = pieces.new_piece(pieces.key_of("base"), write_and_list)
+    return Layer(_LAYER_NAME, piece.digest(), piece.size, diff_id, (piece,))
 
 
 def _oci_media_type(descriptor: Any) -> str:

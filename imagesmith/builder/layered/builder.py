@@ -2,15 +2,16 @@
 
 import io
 import json
-import os
 import tarfile
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
 from imagesmith._util import paths
 from imagesmith._util.jobs import Jobs
+from imagesmith._util.worker_processes import processor_count
 from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.conda_environment import replaced_names
@@ -23,6 +24,7 @@ from imagesmith.builder.layered.changes import Changes
 from imagesmith.builder.layered.conda_layer import CondaLayer, PrefixLayer
 from imagesmith.builder.layered.engine_steps import EngineSteps
 from imagesmith.builder.layered.environment_layer import EnvironmentLayer
+from imagesmith.builder.layered.gzip_layers import as_gzip
 from imagesmith.builder.layered.image_config import ImageConfig
 from imagesmith.builder.layered.layer import files_of
 from imagesmith.builder.layered.limits import BeyondLayersError
@@ -45,7 +47,6 @@ from imagesmith.oci.stored_image import Layer, StoredImage, stored_image
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.locker import Pins
 
-_MOST_WHEEL_JOBS = 6
 _MODEL_JOBS = 3
 _CONDA_AND_APT_JOBS = 4
 
@@ -60,11 +61,13 @@ class LayerBuilder(Builder):
         loads_into_engine: bool,
         on_layer: Callable[[Layer], object] | None,
         progress: Progress,
+        compression: str,
         make_fallback: Callable[[], Builder] | None = None,
     ) -> None:
         """Sets up the workers. `on_layer` is called with each layer as soon as it is complete.
 
         `connect` is called only if a step must run in an engine, or if `loads_into_engine` is set.
+        `compression` is one of COMPRESSIONS.
         `make_fallback` gives the builder for the images that this builder cannot make.
         """
         super().__init__(renderer, progress)
@@ -79,12 +82,14 @@ class LayerBuilder(Builder):
         self._fallback: Builder | None = None
         self._fallback_image_ids: set[str] = set()
 
-        on_layer = on_layer or (lambda layer: None)
-        processor_count = len(os.sched_getaffinity(0))
-        wheel_jobs = Jobs(min(processor_count + 1, _MOST_WHEEL_JOBS))
-        wheels = WheelLayers(wheel_jobs, self.locker.network, on_layer)
+        self._compression = compression
+        self._on_layer = on_layer or (lambda layer: None)
+        self._gzip_jobs = Jobs(processor_count())
+
+        wheels = WheelLayers(self.locker.network, self._pass_on)
         models = ModelLayers(Jobs(_MODEL_JOBS), self.locker.network, self.locker.wheelhouse)
-        self._workers = Workers(wheels, models, Compiler(), Jobs(_CONDA_AND_APT_JOBS), on_layer)
+        conda_and_apt = Jobs(_CONDA_AND_APT_JOBS)
+        self._workers = Workers(wheels, models, Compiler(), conda_and_apt, self._pass_on)
 
     def prepare(self, cells: Sequence[tuple[Cell, Pins]], check_disk: bool) -> None:
         """Announces what the cells will download and store, and checks the free disk space."""
@@ -102,9 +107,10 @@ class LayerBuilder(Builder):
     def close(self) -> None:
         """Stops the workers, and waits for any job that a failed cell has left running."""
         self._stop_workers()
-        self._workers.wheels.jobs.close(wait=True)
+        self._workers.wheels.close(wait=True)
         self._workers.models.jobs.close(wait=True)
         self._workers.conda_and_apt.close(wait=True)
+        self._gzip_jobs.close(wait=True)
 
     def abort(self) -> None:
         """Stops the workers and any build in the engine, without waiting for them."""
@@ -136,7 +142,7 @@ class LayerBuilder(Builder):
             cold_image = stored_image(parent.id)
             if not cold_image:
                 raise HostError("The cache has lost the image's layers.", "Build it again.")
-            warmed_image = with_archive(cold_image, archive, labels)
+            warmed_image = self._compressed(with_archive(cold_image, archive, labels))
             warmed_image.save()
             return self._load(cell, warmed_image, self.tag(cell))
 
@@ -163,7 +169,7 @@ class LayerBuilder(Builder):
         inputs = self._gather_inputs(cell, pins, log)
         self._failed_cell_ids.discard(cell.id)
         try:
-            stored = Assembly(inputs, self._workers).finish()
+            stored = self._compressed(Assembly(inputs, self._workers).finish())
         except BaseException:
             self._failed_cell_ids.add(cell.id)
             raise
@@ -173,6 +179,39 @@ class LayerBuilder(Builder):
         if not self._loads_into_engine:
             return stored.image
         return self._load(cell, stored, self.tag(cell))
+
+    def _needs_gzip(self, has_healthcheck: bool) -> bool:
+        """Returns True if an image's layers must be gzip.
+
+        Podman reads a health check only from Docker's media types, and these have no zstd.
+        """
+        if self._compression == "auto":
+            return has_healthcheck
+        return self._compression == "gzip"
+
+    def _pass_on(self, layer: Layer) -> None:
+        """Gives a new layer to `on_layer`, or has that done with its gzip copy if it needs one."""
+        if self._needs_gzip(bool(self.plan.matrix.healthcheck)):
+            self._start_gzip_copy(layer)
+        else:
+            self._on_layer(layer)
+
+    def _start_gzip_copy(self, layer: Layer) -> Future[Layer]:
+        """Starts a job that makes a gzip copy of the layer, and gives the copy to `on_layer`."""
+
+        def copy() -> Layer:
+            gzip_layer = as_gzip(layer, self.locker.network)
+            self._on_layer(gzip_layer)
+            return gzip_layer
+
+        return self._gzip_jobs.start(layer.digest, copy)
+
+    def _compressed(self, image: StoredImage) -> StoredImage:
+        """Returns the image with gzip layers if it needs them, and else as it is."""
+        if not self._needs_gzip(bool(image.image.healthcheck)):
+            return image
+        jobs = [self._start_gzip_copy(layer) for layer in image.layers]
+        return StoredImage(image.config, tuple(job.result() for job in jobs))
 
     def _gather_inputs(self, cell: Cell, pins: Pins, log: Log) -> Inputs:
         """Returns all that is needed to assemble the cell's image: plan, files, base and tools."""
@@ -232,10 +271,11 @@ class LayerBuilder(Builder):
 
     def _stop_workers(self) -> None:
         """Cancels the jobs that have not started. Does not wait for those that are running."""
-        self._workers.wheels.jobs.close()
+        self._workers.wheels.close()
         self._workers.models.jobs.close()
         self._workers.compiler.close()
         self._workers.conda_and_apt.close()
+        self._gzip_jobs.close()
 
     def _reporter_for(self, cell: Cell) -> Callable[[str], None]:
         """Returns a function that shows the cell's progress, until the cell fails.

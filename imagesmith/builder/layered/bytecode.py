@@ -7,7 +7,8 @@ import io
 import os
 import subprocess
 import tarfile
-from collections import deque
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -22,29 +23,28 @@ from imagesmith._util import paths, scratch
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.meter import Meter
 from imagesmith._util.text import last_lines
+from imagesmith._util.worker_processes import processor_count
 from imagesmith.builder.layered.grouping import Wheel
-from imagesmith.builder.layered.layer import raise_if_damaged_on_disk
 from imagesmith.builder.layered.limits import BeyondLayersError
-from imagesmith.builder.layered.wheel import InstalledFile, bad_wheel_error
-from imagesmith.builder.layered.wheel_layers import gzip_member_of
+from imagesmith.builder.layered.wheel import InstalledFile
+from imagesmith.builder.layered.wheel_layers import as_wheel, contents_of
 from imagesmith.builder.steps import SITE_PACKAGES
 from imagesmith.engine.interface import Engine, Sandbox
-from imagesmith.oci import pieces, tar_writer
-from imagesmith.oci.stored_image import BAD_GZIP
-from imagesmith.oci.tar_writer import TarWriter
+from imagesmith.model.errors import StoppedError
+from imagesmith.oci import pieces
+from imagesmith.oci.tar_writer import TarWriter, entry
 
-_BATCH_SIZE = 4_000_000  # bytes of source for one process
+_BATCH_SIZE = 3_000_000  # bytes of source for one process
+_WHEELS_AT_ONCE = 128  # these jobs mostly wait for downloads and for batches
 _PYTHON_ENV = {"LC_ALL": "C", "PYTHONHASHSEED": "0"}
 _PYTHON_FLAGS = ("-B", "-S", "-W", "ignore", "-c")
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """A Python source file to compile."""
 
     path: str  # in the image
-    size: int
-    read: Callable[[], bytes]
+    content: bytes
 
 
 @dataclass(frozen=True)
@@ -61,13 +61,11 @@ class Python:
         return f"{folder}/__pycache__/{name}.cpython-{self.series.replace('.', '')}.pyc"
 
 
-class _CompiledFile(NamedTuple):
-    """A .pyc file that is ready to be added to a layer."""
+class _Batch(NamedTuple):
+    """Sources that one process is to compile, and where their bytecode goes."""
 
-    path: str
-    size: int
-    crc: int
-    gzip_member: bytes
+    sources: Sequence[Source]
+    bytecode: Future[list[bytes]]  # of each source; empty for one that the Python rejects
 
 
 def cached_python(key: str, unpack: Callable[[Path], Path]) -> Path:
@@ -124,91 +122,111 @@ class Compiler:
     """Compiles sources in the background, with one Python process for each processor."""
 
     def __init__(self) -> None:
-        self._batch_jobs = Jobs(len(os.sched_getaffinity(0)))
-        self._wheel_jobs = Jobs(64)  # these mostly wait for downloads and for batches
+        self._batch_jobs = Jobs(processor_count())
+        self._wheel_jobs = Jobs(_WHEELS_AT_ONCE)
+        self._waiting: defaultdict[str, deque[_Batch]] = defaultdict(deque)  # by Python
+        self._mutex = threading.Lock()
 
     def close(self) -> None:
         """Cancels the work that has not started, and accepts no more."""
         self._wheel_jobs.close()
         self._batch_jobs.close()
+        with self._mutex:
+            for batches in self._waiting.values():
+                while batches:
+                    batches.pop().bytecode.set_exception(StoppedError())
 
-    def start(self, wheel: Future[Wheel], python: Python, meter: Meter) -> Future[Wheel]:
+    def start(self, parts: Future[Sequence[Wheel]], python: Python, meter: Meter) -> Future[Wheel]:
         """Starts to compile a wheel's modules. The result is a `Wheel` of only the .pyc files."""
         return self._wheel_jobs.start(
-            (wheel, python.key), lambda: self._compile_wheel(wheel.result(), python, meter)
+            (parts, python.key), lambda: self._compile_wheel(parts.result()[0], python, meter)
         )
 
     def _compile_wheel(self, wheel: Wheel, python: Python, meter: Meter) -> Wheel:
         """Returns the bytecode of a wheel's modules as another `Wheel`. The result is cached."""
 
         def compile_and_write(tar: TarWriter) -> list[InstalledFile]:
-            sources = []
+            modules = []
             for file in wheel.files:
                 if f"/{file.path}".startswith(SITE_PACKAGES) and should_compile(file.path):
-                    sources.append(Source(file.path, file.size, partial(_read_file, wheel, file)))
-            return self.write_bytecode(tar, wheel.name, sources, python, meter)
+                    modules.append(file)
+            meter.expect(sum(file.size for file in modules))
+            contents = contents_of(wheel, modules)
+            sources = (Source(file.path, content.read(file.size)) for file, content in contents)
+            return self.write_bytecode(tar, sources, python, partial(meter.advance, wheel.name))
 
         key = pieces.key_of("bytecode", wheel.piece.name, python.key)
-        piece, rows = pieces.piece_for(key, compile_and_write)
-        return Wheel(wheel.name, piece, [InstalledFile(*row) for row in rows])
+        return as_wheel(wheel.name, *pieces.piece_for(key, compile_and_write))
 
     def write_bytecode(
-        self, tar: TarWriter, name: str, sources: Sequence[Source], python: Python, meter: Meter
+        self,
+        tar: TarWriter,
+        sources: Iterable[Source],
+        python: Python,
+        on_compiled: Callable[[int], None],
     ) -> list[InstalledFile]:
         """Compiles the sources, writes the .pyc files to `tar`, and returns those files.
 
-        `name` is shown in the progress report.
+        `on_compiled` is called with the size of each source.
         """
-        meter.expect(sum(source.size for source in sources))
-        jobs = [self._start_batch(batch, name, python, meter) for batch in _batches(sources)]
         written = []
-        for job in jobs:
-            compiled_files = job.result()
-            while compiled_files:
-                file = compiled_files.popleft()  # so its memory is freed once it is written
-                info = tar_writer.entry(file.path, tarfile.REGTYPE, 0o644)
-                info.size = file.size
-                offset, length = tar.add_gzip(info, [file.gzip_member])
-                written.append(
-                    InstalledFile(file.path, info.mode, file.size, file.crc, offset, length)
-                )
+        for batch in self._started_ahead(_batches(sources), python):
+            for source, bytecode in zip(batch.sources, batch.bytecode.result(), strict=True):
+                on_compiled(len(source.content))
+                if bytecode:
+                    path = python.bytecode_path(source.path)
+                    offset = tar.add_bytes(entry(path, tarfile.REGTYPE, 0o644), bytecode)
+                    crc = isal_zlib.crc32(bytecode)
+                    written.append(InstalledFile(path, 0o644, len(bytecode), crc, offset))
         return written
 
-    def _start_batch(
-        self, batch: Sequence[Source], name: str, python: Python, meter: Meter
-    ) -> Future[deque[_CompiledFile]]:
-        """Starts a job that compiles one batch of sources, and compresses each .pyc file."""
+    def _started_ahead(self, batches: Iterable[list[Source]], python: Python) -> Iterator[_Batch]:
+        """Starts each batch and yields it. Only one batch for each processor is started early."""
+        started: deque[_Batch] = deque()
+        for sources in batches:
+            batch = _Batch(sources, Future())
+            with self._mutex:
+                self._batch_jobs.start(object(), partial(self._compile_waiting, python))
+                self._waiting[python.key].append(batch)
+            started.append(batch)
+            if len(started) >= processor_count():
+                yield started.popleft()
+        yield from started
 
-        def compile_and_compress() -> deque[_CompiledFile]:
-            compiled_files: deque[_CompiledFile] = deque()
-            for path, data in _compile_sources(batch, python):
-                member = b"".join(tar_writer.compressed([data], tar_writer.stable()))
-                compiled_files.append(_CompiledFile(path, len(data), isal_zlib.crc32(data), member))
-            meter.advance(name, sum(source.size for source in batch))
-            return compiled_files
+    def _compile_waiting(self, python: Python) -> None:
+        """Compiles the oldest waiting batches, if any are left.
 
-        return self._batch_jobs.start(object(), compile_and_compress)
-
-
-def _read_file(wheel: Wheel, file: InstalledFile) -> bytes:
-    """Returns the content of one of an installed wheel's files."""
-    try:
-        return isal_zlib.decompress(b"".join(gzip_member_of(wheel, file)), tar_writer.GZIP)
-    except BAD_GZIP as error:
-        raise_if_damaged_on_disk(wheel.piece)
-        raise bad_wheel_error(wheel.name, error) from error
+        Small batches share one start of Python, which is slow if it takes a container.
+        """
+        batches = []
+        size = 0
+        with self._mutex:
+            waiting = self._waiting[python.key]
+            while waiting and size < _BATCH_SIZE:
+                batches.append(waiting.popleft())
+                size += sum(len(source.content) for source in batches[-1].sources)
+        if not batches:
+            return
+        try:
+            results = _compile([batch.sources for batch in batches], python)
+        except BaseException as error:  # the jobs that wait for the batches raise it
+            for batch in batches:
+                batch.bytecode.set_exception(error)
+        else:
+            for batch, bytecode in zip(batches, results, strict=True):
+                batch.bytecode.set_result(bytecode)
 
 
 def _batches(sources: Iterable[Source]) -> Iterator[list[Source]]:
-    """Splits sources into batches of about 4 MB, in the order of their paths.
+    """Splits sources into batches of about `_BATCH_SIZE`, in their order.
 
     Bytecode depends on what its process compiled before, so the split must always be the same.
     """
     batch: list[Source] = []
     batch_size = 0
-    for source in sorted(sources, key=lambda source: source.path):
+    for source in sources:
         batch.append(source)
-        batch_size += source.size
+        batch_size += len(source.content)
         if batch_size >= _BATCH_SIZE:
             yield batch
             batch = []
@@ -217,27 +235,32 @@ def _batches(sources: Iterable[Source]) -> Iterator[list[Source]]:
         yield batch
 
 
-def _compile_sources(batch: Sequence[Source], python: Python) -> Iterator[tuple[str, bytes]]:
-    """Yields the path and content of each source's .pyc file, using one Python process.
+def _compile(batches: Sequence[Sequence[Source]], python: Python) -> list[list[bytes]]:
+    """Starts the Python once, and returns the bytecode of each source of each batch.
 
-    A source that this Python rejects, such as one for Python 2, is skipped.
+    A source that this Python rejects, such as one for Python 2, gets empty bytecode.
     """
-    stdout, stderr = python.compile_batch(b"".join(map(_batch_entry, batch)))
+    stdout, stderr = python.compile_batch(b"".join(map(_encode, batches)))
     output = io.BytesIO(stdout)
-    for source in batch:
+
+    def bytecode_of(source: Source) -> bytes:
         bytecode = _read_bytecode(output)
         if bytecode is None:
             reason = last_lines(stderr.decode(errors="replace"), 3) or "it ended with no message."
             raise BeyondLayersError(
                 f"The image's Python {python.series} could not compile /{source.path}: {reason}"
             )
-        if bytecode:
-            yield python.bytecode_path(source.path), bytecode
+        return bytecode
+
+    return [list(map(bytecode_of, batch)) for batch in batches]
 
 
-def _batch_entry(source: Source) -> bytes:
-    """Returns a source as `compile-batch` reads it: a line with size and path, then the content."""
-    return b"%d /%b\n%b" % (source.size, os.fsencode(source.path), source.read())
+def _encode(batch: Sequence[Source]) -> bytes:
+    """Returns a batch in the form that `compile-batch` reads."""
+    entries = []
+    for path, content in batch:
+        entries.append(b"%d /%b\n%b" % (len(content), os.fsencode(path), content))
+    return b"%d\n%b" % (sum(map(len, entries)), b"".join(entries))
 
 
 def _read_bytecode(output: io.BytesIO) -> bytes | None:

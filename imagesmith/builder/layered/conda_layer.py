@@ -104,19 +104,23 @@ class PrefixLayer(ABC):
         """Writes a Python environment to the layer, with new bytecode for its own modules."""
         files = self._list_files(prefix)
         python = self.python
-        sources = []
+        modules = {}
         for name, path in files.items():
             is_module = name.startswith(f"opt/{self.role}/lib/python3") and should_compile(name)
             if is_module and not path.is_symlink():
-                sources.append(Source(name, path.stat().st_size, path.read_bytes))
+                modules[name] = path
 
-        bytecode_paths = {python.bytecode_path(source.path) for source in sources}
+        bytecode_paths = set(map(python.bytecode_path, modules))
         other_files = {name: path for name, path in files.items() if name not in bytecode_paths}
         self._write_files(tar, other_files)
         bytecode_folders = {path.rpartition("/")[0] for path in bytecode_paths}
         for folder in sorted(bytecode_folders - files.keys()):
             tar.add(entry(folder, tarfile.DIRTYPE, 0o755))
-        compiler.write_bytecode(tar, "Python's own modules", sources, python, meter)
+        meter.expect(sum(path.stat().st_size for path in modules.values()))
+        sources = (Source(name, path.read_bytes()) for name, path in modules.items())
+        compiler.write_bytecode(
+            tar, sources, python, partial(meter.advance, "Python's own modules")
+        )
 
     def _write_files(self, tar: TarWriter, files: dict[str, Path]) -> None:
         """Writes /opt/ROLE and `files` to the layer. The keys of `files` are paths in the image."""

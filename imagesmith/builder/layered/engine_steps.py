@@ -20,6 +20,7 @@ from imagesmith.engine.build_job import BuildJob
 from imagesmith.engine.interface import Engine
 from imagesmith.engine.secrets import build_secrets, with_users_secrets
 from imagesmith.oci import pieces, tar_writer
+from imagesmith.oci.compression import CHUNK
 from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter
 from imagesmith.scan.listing import WHITEOUT
@@ -77,7 +78,7 @@ class EngineSteps:
                 exported = self._build(context, Path(folder))
                 _write_changes(exported, start.get_files(), tar, copy.target if copy else None)
 
-        piece, _ = pieces.piece_for(key, build_and_write, tar_writer.fast)
+        piece, _ = pieces.piece_for(key, build_and_write)
         if not piece.size:
             return None
         return layer_of(layer_name, [piece])
@@ -156,7 +157,7 @@ def _write_changes(exported: Path, files_before: Files, tar: TarWriter, target: 
             tar.add(tar_writer.entry(path, tarfile.REGTYPE, 0))
         for path, member in members.items():
             if member.isreg() and (file := archive.extractfile(member)):
-                chunks = iter(partial(file.read, pieces.CHUNK), b"")
+                chunks = iter(partial(file.read, CHUNK), b"")
                 tar.add(_reproducible_entry(path, member), chunks)
             elif path in non_folders:
                 tar.add(_reproducible_entry(path, member))

@@ -1,7 +1,7 @@
 """Chooses which wheels share a layer, and which of them gets a path that several have. Pure."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from imagesmith.builder.layered.files import folders_above
@@ -17,7 +17,7 @@ _SMALL_WHEEL_GROUPS = 4
 
 @dataclass(frozen=True)
 class Wheel:
-    """A wheel that is installed into a piece of a layer."""
+    """A wheel that is installed into a piece of a layer, or one huge file of such a wheel."""
 
     name: str
     piece: Piece
@@ -47,11 +47,11 @@ def groups_of(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
     A small wheel's group depends on its name, so a change to that wheel changes only one group.
     """
     largest = sorted(wheels, key=lambda wheel: (-wheel.piece.size, wheel.name))[:MOST_LARGE]
-    large_names = {wheel.name for wheel in largest if wheel.piece.size >= LARGE}
+    large_pieces = {wheel.piece for wheel in largest if wheel.piece.size >= LARGE}
     groups = []
     small_wheels = []
     for wheel in sorted(wheels, key=lambda wheel: wheel.name):
-        if wheel.name in large_names:
+        if wheel.piece in large_pieces:
             groups.append([wheel])
         else:
             small_wheels.append(wheel)
@@ -64,18 +64,23 @@ def groups_of(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
     return _with_lost_paths(groups + [group for group in small_groups if group])
 
 
-def bytecode_groups(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
-    """Regroups the bytecode of wheel groups into layers. Groups with no files are left out.
+def bytecode_groups(
+    groups: Sequence[Sequence[Wheel]], bytecode: Mapping[str, Wheel]
+) -> list[list[Wheel]]:
+    """Groups the wheels' bytecode, which is given by name, as the wheels are grouped in layers.
 
-    The bytecode of all the wheels that have a layer of their own shares the first layer.
+    The bytecode of all the wheels that have a layer of their own shares the first layer. Groups
+    with no files are left out.
     """
     single_wheels: list[Wheel] = []
     regrouped = [single_wheels]
+    remaining = dict(bytecode)  # a wheel's huge files have its name too
     for group in groups:
+        members = [remaining.pop(wheel.name) for wheel in group if wheel.name in remaining]
         if len(group) == 1:
-            single_wheels.append(group[0])
+            single_wheels += members
         else:
-            regrouped.append(list(group))
+            regrouped.append(members)
     return _with_lost_paths([group for group in regrouped if _has_files(group)])
 
 
@@ -102,18 +107,18 @@ def _with_lost_paths(groups: Sequence[Sequence[Wheel]]) -> list[list[Wheel]]:
     settled_groups = []
     for group in groups:
         in_layer: set[str] = set()
-        lost: dict[str, set[str]] = {wheel.name: set() for wheel in group}
+        lost: dict[Piece, set[str]] = {wheel.piece: set() for wheel in group}
         for wheel in sorted(group, key=_rank, reverse=True):
             for file in wheel.files:
                 owner, owners_file = shown.setdefault(file.path, (wheel, file))
                 differs = (owners_file.size, owners_file.crc) != (file.size, file.crc)
                 is_outranked = owner is not wheel and _rank(owner) > _rank(wheel)
                 if file.path in in_layer or (is_outranked and differs):
-                    lost[wheel.name].add(file.path)
+                    lost[wheel.piece].add(file.path)
                     continue
                 in_layer.add(file.path)
                 if not is_outranked:
                     shown[file.path] = wheel, file
-        settled = [replace(wheel, lost_paths=frozenset(lost[wheel.name])) for wheel in group]
+        settled = [replace(wheel, lost_paths=frozenset(lost[wheel.piece])) for wheel in group]
         settled_groups.append(settled)
     return settled_groups

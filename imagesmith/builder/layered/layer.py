@@ -4,15 +4,15 @@ A layer is read only once. That pass gives its digests, its file tree and the sc
 """
 
 import hashlib
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
 from imagesmith.builder.layered.files import Files, Node, needs_note, node_of, note_of
 from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.oci import pieces
+from imagesmith.oci.compression import decompress
 from imagesmith.oci.pieces import Piece
-from imagesmith.oci.stored_image import BAD_GZIP, Layer, inflated
+from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import END_OF_TAR
 from imagesmith.scan import cache
 from imagesmith.scan.archives import add_member, tar_members
@@ -21,16 +21,6 @@ from imagesmith.scan.sources import Stream
 from imagesmith.scan.window import DamagedError, Slice
 
 _LARGEST_NOTED_FILE = 64 << 20
-# Two layers are read at a time, since the scan holds up to 130 MB of a large library in memory.
-_READERS = threading.Semaphore(2)
-
-
-class BadPieceError(Exception):
-    """The data that a piece was made from is wrong, such as a file's checksum in a wheel."""
-
-    def __init__(self, piece: Piece, reason: str) -> None:
-        super().__init__(reason)
-        self.piece = piece
 
 
 def layer_of(
@@ -40,13 +30,11 @@ def layer_of(
 
     `on_read` is called with the size of each compressed chunk that is read.
     """
+    if cached := cached_layer(name, parts):
+        return cached
+    key = _layer_key(parts)
     end_of_tar, _ = pieces.piece_for(pieces.key_of("end"), lambda tar: tar.write(END_OF_TAR))
     parts = [part for part in parts if part.size] + [end_of_tar]
-    key = pieces.key_of("layer", [part.name for part in parts])
-    cached = pieces.recall(key)
-    if cached and is_listed(cached["diff_id"]):
-        return replace(Layer.from_json(cached), name=name)
-
     digest = hashlib.sha256()
 
     def read_and_hash(piece: Piece) -> Iterator[bytes]:
@@ -57,11 +45,11 @@ def layer_of(
 
     def tar_chunks() -> Iterator[bytes]:
         for part in parts:
-            yield from _decompress_and_check(part, read_and_hash(part))
+            with part.watching_for_damage():
+                yield from decompress(read_and_hash(part))
 
     try:
-        with _READERS:
-            diff_id = list_layer(tar_chunks())
+        diff_id = list_layer(tar_chunks())
     except DamagedError as error:
         message = f"The layer for {name} cannot be used, as {error}."
         raise BeyondLayersError(message, "Leave out what is at fault.") from error
@@ -71,28 +59,18 @@ def layer_of(
     return layer
 
 
-def _decompress_and_check(piece: Piece, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Yields a piece's decompressed bytes. Deletes it and raises if a checksum or size is wrong."""
-    total = 0
-    try:
-        for chunk in inflated(chunks):
-            total += len(chunk)
-            if total > piece.tar_size:
-                break
-            yield chunk
-    except BAD_GZIP as error:
-        raise_if_damaged_on_disk(piece)
-        piece.path.unlink(missing_ok=True)
-        raise BadPieceError(piece, str(error)) from error
-    if total != piece.tar_size:
-        piece.path.unlink(missing_ok=True)
-        raise BadPieceError(piece, "a file is not of the size that is stated")
+def cached_layer(name: str, parts: Sequence[Piece]) -> Layer | None:
+    """Returns the layer that the pieces make, if `layer_of` has read them before."""
+    fields = pieces.recall(_layer_key(parts))
+    if not fields or not is_listed(fields["diff_id"]):
+        return None
+    layer = replace(Layer.from_json(fields), name=name)
+    return layer if layer.is_whole() else None
 
 
-def raise_if_damaged_on_disk(piece: Piece) -> None:
-    """Reads the whole piece, which raises if its file has changed since it was written."""
-    for _ in piece.chunks():
-        pass
+def _layer_key(parts: Sequence[Piece]) -> str:
+    """Returns the cache key of the layer that the pieces make."""
+    return pieces.key_of("layer", [part.name for part in parts])
 
 
 def list_layer(tar_chunks: Iterator[bytes]) -> str:

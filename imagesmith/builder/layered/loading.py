@@ -32,8 +32,9 @@ class Loader:
         report: Callable[[str], None],
     ) -> Image:
         """Makes sure that the engine has the image under `tag`, and returns the engine's image."""
-        history_key = pieces.key_of("loaded", engine.name, engine.store)
-        id_key = f"stored-{image.config_digest.removeprefix('sha256:')}"
+        media_type = image.layers[-1].media_type  # the containerd store keeps blobs as they came
+        history_key = pieces.key_of("loaded", engine.name, engine.store, media_type)
+        id_key = f"stored-{image.manifest.digest.removeprefix('sha256:')}"
         diff_ids = image.image.layers
         with self._mutex:
             history: LoadHistory = pieces.recall(history_key) or {}

@@ -1,4 +1,4 @@
-"""Makes the layers of models. Their files are wrapped as gzip, but not compressed."""
+"""Makes the layers of models. Their files are wrapped as zstd, but not compressed."""
 
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +13,8 @@ from imagesmith._util.network import Network
 from imagesmith.builder.layered.files import Files, folders_above
 from imagesmith.builder.layered.layer import layer_of
 from imagesmith.builder.layered.limits import BeyondLayersError
-from imagesmith.oci import pieces, tar_writer
+from imagesmith.oci import pieces
+from imagesmith.oci.compression import zstd_for_weights
 from imagesmith.oci.pieces import Piece
 from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter, entry
@@ -86,7 +87,7 @@ class ModelLayers:
                     info.size = file.size
                     tar.add(info, self._while_open(checked_chunks(found[file.name], file, model)))
 
-        piece, _ = pieces.piece_for(_piece_key(folder, batch), write_files, tar_writer.uncompressed)
+        piece, _ = pieces.piece_for(_piece_key(folder, batch), write_files, zstd_for_weights)
         return piece
 
     def _while_open(self, chunks: Iterable[bytes]) -> Iterator[bytes]:

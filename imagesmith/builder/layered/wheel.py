@@ -1,7 +1,4 @@
-"""Installs a wheel into a piece of a layer.
-
-The wheel's deflate streams are copied as they are, so its files are not compressed again.
-"""
+"""Installs a wheel into pieces of layers. Each huge file goes into a piece of its own."""
 
 import base64
 import configparser
@@ -14,7 +11,8 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
 
@@ -26,18 +24,19 @@ from installer.scripts import Script
 from installer.sources import WheelContentElement, WheelFile
 from installer.utils import Scheme, construct_record_file, fix_shebang
 
+from imagesmith._util.zip_members import member_chunks
 from imagesmith.builder.layered.limits import BeyondLayersError
 from imagesmith.builder.steps import SITE_PACKAGES, VENV
 from imagesmith.model.packages import package_name
 from imagesmith.oci import tar_writer
-from imagesmith.oci.pieces import CHUNK
 from imagesmith.oci.tar_writer import TarWriter
 from imagesmith.scan.listing import WHITEOUT
 from imagesmith.scan.sources import BrokenStreamError, check_ratio
 
+# Layers of even size are made, sent and unpacked side by side. One large layer holds all that up.
+HUGE_FILE = 200_000_000
 _PYTHON = f"{VENV}/bin/python"
 _REFUSED_SCRIPT = re.compile(r"python(3(\.\d+)?)?|.*/.*")  # as by uv
-_ZIP_LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, length of the name, length of the extra
 _BAD_WHEEL_ERRORS = (
     InstallerError,
     InvalidRecordEntry,
@@ -55,14 +54,13 @@ _BAD_WHEEL_ERRORS = (
 
 
 class InstalledFile(NamedTuple):
-    """A file of an installed wheel, and where its compressed content is in the wheel's piece."""
+    """A file of an installed wheel, and where its content is in the wheel's piece."""
 
     path: str
     mode: int
     size: int
     crc: int
-    offset: int  # of its gzip member
-    length: int  # of its gzip member
+    offset: int  # of its content, once the piece is decompressed
 
 
 class _ZipEntry(NamedTuple):
@@ -73,7 +71,7 @@ class _ZipEntry(NamedTuple):
     stated_hash: str  # as the wheel's RECORD has it: ALGORITHM=VALUE, or empty
 
 
-def bad_wheel_error(name: str, reason: object) -> BeyondLayersError:
+def _bad_wheel_error(name: str, reason: object) -> BeyondLayersError:
     """Returns the error for a wheel that has the locked hash, but cannot be installed."""
     return BeyondLayersError(
         f"The wheel {name} cannot be installed: {str(reason).rstrip('.')}.",
@@ -82,24 +80,58 @@ def bad_wheel_error(name: str, reason: object) -> BeyondLayersError:
     )
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator["_Source"]:
+    """Opens and checks a wheel. Turns any fault of the wheel in the block into a clear error."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            unpacked_size = sum(info.file_size for info in archive.infolist())
+            check_ratio(unpacked_size, path.stat().st_size)
+            yield _Source(archive)
+    except _BAD_WHEEL_ERRORS as error:
+        reason = error.args[-1] if isinstance(error, InstallerError | KeyError) else error
+        raise _bad_wheel_error(path.name, str(reason) or "an entry point is malformed") from error
+
+
+def huge_files_in(path: Path) -> list[str]:
+    """Returns the names of the wheel's files that `install_wheel` leaves out for their size."""
+    with _opened(path) as source:
+        return [info.filename for info in source.archive.infolist() if source.is_huge(info)]
+
+
+def install_huge_file(path: Path, name: str, tar: TarWriter) -> list[InstalledFile]:
+    """Writes one huge file of a wheel to `tar` at its path in the image's venv, and returns it."""
+    with _opened(path) as source:
+        info = source.archive.getinfo(name)
+        image_path = posixpath.normpath(f"{SITE_PACKAGES}/{name}").lstrip("/")
+        chunks = member_chunks(source.archive, info)
+        return [_add_file(tar, image_path, _is_executable(info), info.file_size, info.CRC, chunks)]
+
+
 def install_wheel(path: Path, python: str, tar: TarWriter) -> list[InstalledFile]:
     """Writes a wheel's files to `tar` at their paths in the image's venv, and returns them.
 
-    No entries for folders are written. `python` is a series such as 3.12, and only the paths of
-    C headers depend on it.
+    Huge files and folders get no entries. `python` is a series such as 3.12, and only the paths
+    of C headers depend on it.
     """
-    try:
-        with zipfile.ZipFile(path) as archive, path.open("rb") as raw_file:
-            unpacked_size = sum(info.file_size for info in archive.infolist())
-            check_ratio(unpacked_size, path.stat().st_size)
-            source = _Source(archive)
-            destination = _Destination(source, raw_file, python, tar)
-            extra_metadata = {"INSTALLER": b"imagesmith", "REQUESTED": b""}
-            installer.install(source, destination, extra_metadata)
-    except _BAD_WHEEL_ERRORS as error:
-        reason = error.args[-1] if isinstance(error, InstallerError | KeyError) else error
-        raise bad_wheel_error(path.name, str(reason) or "an entry point is malformed") from error
+    with _opened(path) as source:
+        destination = _Destination(source, python, tar)
+        installer.install(source, destination, {"INSTALLER": b"imagesmith", "REQUESTED": b""})
     return list(destination.files.values())
+
+
+def _add_file(
+    tar: TarWriter, path: str, is_executable: bool, size: int, crc: int, chunks: Iterable[bytes]
+) -> InstalledFile:
+    """Adds a file to `tar`, and returns its description."""
+    info = tar_writer.entry(path, tarfile.REGTYPE, 0o755 if is_executable else 0o644)
+    info.size = size
+    return InstalledFile(path, info.mode, size, crc, tar.add(info, chunks))
+
+
+def _is_executable(info: zipfile.ZipInfo) -> bool:
+    """Returns True if a zip entry's Unix mode lets anybody run the file."""
+    return bool(info.external_attr >> 16 & 0o111)
 
 
 class _Source(WheelFile):
@@ -107,7 +139,7 @@ class _Source(WheelFile):
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         super().__init__(archive)
-        self._archive = archive
+        self.archive = archive
         self.current_entry: _ZipEntry | None = None
         for name in archive.namelist():
             self._check_path(name)
@@ -127,7 +159,7 @@ class _Source(WheelFile):
     def data_dir(self) -> str:
         """Returns the wheel's .data folder, whose name may be spelled unlike the wheel's own."""
         expected = package_name(self.dist_info_dir.removesuffix(".dist-info") + ".data")
-        top_names = {name.partition("/")[0] for name in self._archive.namelist()}
+        top_names = {name.partition("/")[0] for name in self.archive.namelist()}
         spellings = [name for name in top_names if package_name(name) == expected]
         if len(spellings) > 1:
             raise ValueError("it has several .data folders")
@@ -135,22 +167,26 @@ class _Source(WheelFile):
 
     def get_contents(self) -> Iterator[WheelContentElement]:
         """Yields the wheel's files except bytecode, and sets `current_entry` to each in turn."""
-        file_infos = (info for info in self._archive.infolist() if not info.is_dir())
+        file_infos = (info for info in self.archive.infolist() if not info.is_dir())
         for info, (record, stream, _) in zip(file_infos, super().get_contents(), strict=True):
             if "/__pycache__/" in f"/{info.filename}":
                 continue
             path, stated_hash, _ = record
             self.current_entry = _ZipEntry(stream, info, stated_hash)
-            unix_mode = info.external_attr >> 16
-            yield (path, "", ""), stream, bool(unix_mode & 0o111)
+            yield (path, "", ""), stream, _is_executable(info)
+
+    def is_huge(self, info: zipfile.ZipInfo) -> bool:
+        """Returns True for a huge file that goes straight into site-packages."""
+        if info.file_size < HUGE_FILE or "/__pycache__/" in f"/{info.filename}":
+            return False
+        return not info.filename.startswith(f"{self.data_dir}/")
 
 
 class _Destination(WheelDestination):
     """Takes the files that `installer` installs, and writes them to a layer's tar archive."""
 
-    def __init__(self, source: _Source, raw_file: BinaryIO, python: str, tar: TarWriter) -> None:
+    def __init__(self, source: _Source, python: str, tar: TarWriter) -> None:
         self._source = source
-        self._raw_file = raw_file
         self._tar = tar
         self._folders = {
             "purelib": SITE_PACKAGES,
@@ -183,8 +219,9 @@ class _Destination(WheelDestination):
             return self._write_bytes(scheme, path, stream.read(), is_executable)
 
         info = zip_entry.info
-        gzip_member = self._as_gzip_member(info, stream)
-        self._add_to_tar(scheme, path, is_executable, info.file_size, info.CRC, gzip_member)
+        if not self._source.is_huge(info):
+            chunks = member_chunks(self._source.archive, info)
+            self._add_to_tar(scheme, path, is_executable, info.file_size, info.CRC, chunks)
         algorithm, _, value = zip_entry.stated_hash.partition("=")
         file_hash = Hash(algorithm, value) if value else None
         return RecordEntry(path, file_hash, info.file_size)
@@ -206,9 +243,8 @@ class _Destination(WheelDestination):
     def _write_bytes(
         self, scheme: Scheme, path: str, data: bytes, is_executable: bool
     ) -> RecordEntry:
-        """Compresses `data`, writes it to the layer as a file, and returns its line for RECORD."""
-        gzip_member = tar_writer.compressed([data], tar_writer.stable())
-        self._add_to_tar(scheme, path, is_executable, len(data), zlib.crc32(data), gzip_member)
+        """Writes `data` to the layer as a file, and returns its line for RECORD."""
+        self._add_to_tar(scheme, path, is_executable, len(data), zlib.crc32(data), [data])
         digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
         return RecordEntry(path, Hash("sha256", digest), len(data))
 
@@ -219,9 +255,9 @@ class _Destination(WheelDestination):
         is_executable: bool,
         size: int,
         crc: int,
-        gzip_member: Iterable[bytes],
+        chunks: Iterable[bytes],
     ) -> None:
-        """Adds a compressed file to the layer, unless the wheel has already written that path.
+        """Adds a file to the layer, unless the wheel has already written that path.
 
         Raises ValueError if the wheel has two different files for the path. For scripts and for
         the installer's own metadata, the first file wins instead.
@@ -235,11 +271,7 @@ class _Destination(WheelDestination):
             if is_same or is_metadata or scheme == "scripts":
                 return
             raise ValueError(f"it has two different files for {path}")
-        mode = 0o755 if is_executable else 0o644
-        info = tar_writer.entry(image_path, tarfile.REGTYPE, mode)
-        info.size = size
-        offset, length = self._tar.add_gzip(info, gzip_member)
-        self.files[image_path] = InstalledFile(image_path, info.mode, size, crc, offset, length)
+        self.files[image_path] = _add_file(self._tar, image_path, is_executable, size, crc, chunks)
 
     def _path_in_image(self, scheme: Scheme, path: str) -> str:
         """Returns the real path of a wheel's file in the image, with no slash at its start."""
@@ -248,28 +280,3 @@ class _Destination(WheelDestination):
             image_path = re.sub(rf"^{VENV}/lib64/", f"{VENV}/lib/", image_path)
             image_path = re.sub(rf"^{VENV}/lib/python3\.\d+/", f"{VENV}/lib/python3/", image_path)
         return image_path.lstrip("/")
-
-    def _as_gzip_member(self, info: zipfile.ZipInfo, stream: BinaryIO) -> Iterable[bytes]:
-        """Returns a zip entry's content in gzip form. A deflated entry is copied as it is."""
-        if info.compress_type == zipfile.ZIP_DEFLATED:
-            return tar_writer.spliced(self._read_deflate_stream(info), info.CRC, info.file_size)
-        if info.compress_type == zipfile.ZIP_STORED:
-            compressor = tar_writer.uncompressed()
-        else:
-            compressor = tar_writer.stable()
-        chunks = iter(partial(stream.read, CHUNK), b"")
-        return tar_writer.compressed(chunks, compressor)
-
-    def _read_deflate_stream(self, info: zipfile.ZipInfo) -> Iterator[bytes]:
-        """Yields the bytes of a zip entry as they are in the wheel, still compressed."""
-        self._raw_file.seek(info.header_offset)
-        header = self._raw_file.read(_ZIP_LOCAL_HEADER.size)
-        _, name_length, extra_length = _ZIP_LOCAL_HEADER.unpack(header)
-        self._raw_file.seek(name_length + extra_length, os.SEEK_CUR)
-        remaining = info.compress_size
-        while remaining:
-            chunk = self._raw_file.read(min(remaining, CHUNK))
-            if not chunk:
-                raise EOFError("it is cut short")
-            remaining -= len(chunk)
-            yield chunk

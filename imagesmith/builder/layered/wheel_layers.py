@@ -2,25 +2,31 @@
 
 import tarfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from imagesmith._util import scratch
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
+from imagesmith._util.worker_processes import Processes, processor_count
 from imagesmith.builder.layered.files import folders_above
 from imagesmith.builder.layered.grouping import LARGE, Wheel
-from imagesmith.builder.layered.layer import BadPieceError, layer_of
-from imagesmith.builder.layered.wheel import InstalledFile, bad_wheel_error, install_wheel
+from imagesmith.builder.layered.layer import cached_layer, layer_of
+from imagesmith.builder.layered.wheel import (
+    InstalledFile,
+    huge_files_in,
+    install_huge_file,
+    install_wheel,
+)
 from imagesmith.builder.steps import VENV
 from imagesmith.model.versions import series
 from imagesmith.oci import pieces
-from imagesmith.oci.pieces import CHUNK, Piece
+from imagesmith.oci.pieces import Piece
 from imagesmith.oci.stored_image import Layer
 from imagesmith.oci.tar_writer import TarWriter, entry
 from imagesmith.resolve import fetch
@@ -28,17 +34,32 @@ from imagesmith.resolve.lockfile import LockedFile, Package
 from imagesmith.resolve.supply import locate
 from imagesmith.resolve.uv import Target
 from imagesmith.resolve.wheel_tags import best_file
+from imagesmith.scan.sources import Stream, chunks_of
+from imagesmith.scan.window import Slice
 
+_MOST_FETCHES = 16
+_WORTH_A_PROCESS = 4_000_000  # compressed bytes; less takes no longer than to start a process
 _HEADERS = f"{VENV}/include/site/".lstrip("/")
 
 
-@dataclass(frozen=True)
 class WheelLayers:
     """Installs wheels into cached pieces, and joins the pieces into layers, in the background."""
 
-    jobs: Jobs
-    network: Network
-    on_layer: Callable[[Layer], object]  # is called with each layer as soon as it is complete
+    def __init__(self, network: Network, on_layer: Callable[[Layer], object]) -> None:
+        """Sets up the workers. `on_layer` is called with each layer as soon as it is complete."""
+        self._network = network
+        self._on_layer = on_layer
+        count = processor_count()
+        self._fetch_jobs = Jobs(min(count + 2, _MOST_FETCHES))  # each also waits for its pieces
+        self._work_jobs = Jobs(count)
+        self._processes = Processes()
+
+    def close(self, wait: bool = False) -> None:
+        """Cancels the jobs that have not started. With `wait`, waits for the running jobs."""
+        self._work_jobs.close()
+        self._processes.close()
+        self._fetch_jobs.close(wait)
+        self._work_jobs.close(wait)
 
     def start(
         self,
@@ -46,10 +67,11 @@ class WheelLayers:
         target: Target,
         local_files: Mapping[str, Path],
         report: Callable[[str], None],
-    ) -> dict[str, Future[Wheel]]:
+    ) -> dict[str, Future[Sequence[Wheel]]]:
         """Starts a job that fetches and installs each package. Returns the jobs by package name.
 
-        `local_files` has the wheels that are already on this host, by file name.
+        Each job gives its wheel, and then the wheel's huge files. `local_files` has the wheels that
+        are already on this host, by file name.
         """
         python = series(target.python)
         chosen_files = {}
@@ -57,23 +79,24 @@ class WheelLayers:
         for package in packages:
             file = _choose_file(package, target, local_files)
             chosen_files[package.name] = file
-            if file.name not in local_files and not _has_piece_for(file, python):
+            if file.name not in local_files and not _stored_parts(package.name, file, python):
                 to_download.append(package.model_copy(update={"files": [file]}))
 
-        addresses = _Addresses(local_files, to_download, target, self.network)
+        addresses = _Addresses(local_files, to_download, target, self._network)
         meter = Meter("downloading", report)
         meter.expect(sum(package.files[0].size or 0 for package in to_download))
         jobs = {}
         for name, file in chosen_files.items():
             fetch_into = partial(self._fetch, file, addresses, meter)
             install = partial(self._install, name, file, python, fetch_into)
-            jobs[name] = self.jobs.start((file.sha256, python), install)
+            jobs[name] = self._fetch_jobs.start((file.sha256, python), install)
         return jobs
 
-    def layer(self, group: Sequence[Wheel]) -> Future[Layer]:
+    def layer(self, group: Sequence[Wheel], name: str | None = None) -> Future[Layer]:
         """Starts a job that joins a group of installed wheels into one layer."""
+        name = name or some(dict.fromkeys(wheel.name for wheel in group), 2)
         job_name = tuple((wheel.piece.name, wheel.lost_paths) for wheel in group)
-        return self.jobs.start(job_name, partial(self._make_layer, group))
+        return self._work_jobs.start(job_name, partial(self._make_layer, group, name))
 
     def _fetch(self, file: LockedFile, addresses: "_Addresses", meter: Meter, folder: Path) -> Path:
         """Returns a wheel's path after checking its hash. A remote wheel is saved in `folder`."""
@@ -82,49 +105,54 @@ class WheelLayers:
             return read_earlier
         address = addresses.of(file)
         if fetch.local_path(address):
-            return fetch.fetch_file(address, file.name, file.sha256, self.network)
+            return fetch.fetch_file(address, file.name, file.sha256, self._network)
 
         package_name = file.name.partition("-")[0].replace("_", "-")
 
         def on_received(count: int) -> None:
-            self.jobs.require_open()
+            self._fetch_jobs.require_open()
             meter.advance(package_name, count)
 
         path = folder / file.name
         with path.open("wb") as out:
-            fetch.download_into(out, address, file.name, file.sha256, self.network, on_received)
+            fetch.download_into(out, address, file.name, file.sha256, self._network, on_received)
         return path
 
     def _install(
         self, name: str, file: LockedFile, python: str, fetch_into: Callable[[Path], Path]
-    ) -> Wheel:
-        """Returns the wheel installed into a piece. Fetches it only if that piece is not cached.
+    ) -> Sequence[Wheel]:
+        """Returns the installed wheel and its huge files. Fetches it unless they are cached."""
+        if parts := _stored_parts(name, file, python):
+            return parts
+        with scratch.scratch_dir() as folder:
+            path = fetch_into(Path(folder))
+            huge_names = huge_files_in(path)
+            pieces.remember(_huge_names_key(file), huge_names)
+            installs = [partial(_install_other_files, name, file, path, python)]
+            for huge_name in huge_names:
+                installs.append(partial(_install_huge_file, name, file, path, huge_name))
+            size = path.stat().st_size
+            jobs = []
+            for install in installs:
+                jobs.append(self._work_jobs.start(object(), partial(self._write, install, size)))
+            return [job.result() for job in jobs]
 
-        All Pythons share a wheel's piece, unless the wheel has C headers.
-        """
+    def _write(self, install: Callable[[], Wheel], wheel_size: int) -> Wheel:
+        """Calls `install` to write a part of a wheel, and starts the layer of a large part."""
+        part = self._processes.run(install) if wheel_size >= _WORTH_A_PROCESS else install()
+        if part.piece.size >= LARGE:  # its layer need not wait for the other wheels
+            self.layer([part])
+        return part
 
-        def fetch_and_install(tar: TarWriter) -> list[InstalledFile]:
-            with scratch.scratch_dir() as folder:
-                return install_wheel(fetch_into(Path(folder)), python, tar)
-
-        piece, rows = pieces.piece_for(_piece_key(file), fetch_and_install)
-        if not _headers_fit_python(rows, python):
-            piece, rows = pieces.piece_for(_piece_key(file, python), fetch_and_install)
-        wheel = Wheel(name, piece, [InstalledFile(*row) for row in rows])
-        if piece.size >= LARGE:  # its layer need not wait for the other wheels
-            self._make_layer([wheel])
-        return wheel
-
-    def _make_layer(self, group: Sequence[Wheel]) -> Layer:
+    def _make_layer(self, group: Sequence[Wheel], name: str) -> Layer:
         """Joins a group of installed wheels into one layer, and passes it to `on_layer`."""
         parts = pieces_of_group(group)
-        name = some((wheel.name for wheel in group), 2)
-        try:
-            layer = layer_of(name, parts, lambda count: self.jobs.require_open())
-        except BadPieceError as error:
-            bad_wheel = group[parts.index(error.piece) - 1]  # the first part holds the folders
-            raise bad_wheel_error(bad_wheel.name, error) from error
-        self.on_layer(layer)
+        size = sum(part.size for part in parts)
+        if size >= _WORTH_A_PROCESS and not cached_layer(name, parts):
+            layer = self._processes.run(partial(layer_of, name, parts))
+        else:
+            layer = layer_of(name, parts)
+        self._on_layer(layer)
         return layer
 
 
@@ -161,6 +189,14 @@ class _Addresses:
         return by_file_name
 
 
+def parts_of(jobs: Mapping[str, Future[Sequence[Wheel]]], names: Iterable[str]) -> list[Wheel]:
+    """Waits for the jobs of the named packages, and returns their wheels and huge files."""
+    parts: list[Wheel] = []
+    for name in names:
+        parts += jobs[name].result()
+    return parts
+
+
 def pieces_of_group(group: Sequence[Wheel]) -> list[Piece]:
     """Returns the pieces of a group's layer: one with all the folders, then one for each wheel."""
 
@@ -186,23 +222,32 @@ def _piece_without(wheel: Wheel, left_out_paths: Collection[str]) -> Piece:
     """Returns a copy of the wheel's piece that lacks the files at `left_out_paths`."""
 
     def write_other_files(tar: TarWriter) -> None:
-        for file in wheel.files:
-            if file.path not in left_out_paths:
-                info = entry(file.path, tarfile.REGTYPE, file.mode)
-                info.size = file.size
-                tar.add_gzip(info, gzip_member_of(wheel, file))
+        kept_files = [file for file in wheel.files if file.path not in left_out_paths]
+        for file, content in contents_of(wheel, kept_files):
+            info = entry(file.path, tarfile.REGTYPE, file.mode)
+            info.size = file.size
+            tar.add(info, chunks_of(content))
 
     key = pieces.key_of(wheel.piece.name, sorted(left_out_paths))
     piece, _ = pieces.piece_for(key, write_other_files)
     return piece
 
 
-def gzip_member_of(wheel: Wheel, file: InstalledFile) -> Iterator[bytes]:
-    """Yields the compressed content of one file, from the piece of an installed wheel."""
-    with wheel.piece.path.open("rb", buffering=0) as piece:
-        piece.seek(file.offset)
-        for start in range(0, file.length, CHUNK):
-            yield piece.read(min(CHUNK, file.length - start))
+def contents_of(
+    wheel: Wheel, files: Sequence[InstalledFile]
+) -> Iterator[tuple[InstalledFile, Slice]]:
+    """Yields each of `files` with its content. They must be in the order of `wheel.files`."""
+    if not files:
+        return
+    tar = Stream(wheel.piece.tar_chunks())
+    position = 0
+    for file in files:
+        tar.skip(file.offset - position)
+        content = Slice(tar, file.size)
+        yield file, content
+        content.skip(file.size)
+        position = file.offset + file.size
+    tar.skip(wheel.piece.tar_size)  # to the end, where damage shows
 
 
 def is_cached(package: Package) -> bool:
@@ -216,26 +261,62 @@ def _choose_file(package: Package, target: Target, local_files: Collection[str])
     return best_file(local or package.files, series(target.python), target.glibc, target.platform)
 
 
-def _piece_key(file: LockedFile, python: str | None = None) -> str:
-    """Returns the cache key of an installed wheel: for all Pythons, or for one Python series."""
-    return pieces.key_of("wheel", file.sha256, python)
+def _piece_key(file: LockedFile, variant: str | None = None) -> str:
+    """Returns the cache key of an installed wheel. `variant` is a Python series or a huge file."""
+    return pieces.key_of("wheel", file.sha256, variant)
 
 
-def _headers_fit_python(rows: Sequence[InstalledFile], python: str) -> bool:
+def _huge_names_key(file: LockedFile) -> str:
+    """Returns the cache key of the names of a wheel's huge files."""
+    return pieces.key_of("huge files", file.sha256)
+
+
+def _install_other_files(name: str, file: LockedFile, path: Path, python: str) -> Wheel:
+    """Installs a wheel without its huge files. All Pythons share that, unless it has C headers."""
+    write = partial(install_wheel, path, python)
+    wheel = as_wheel(name, *pieces.piece_for(_piece_key(file), write))
+    if _headers_fit_python(wheel, python):
+        return wheel
+    return as_wheel(name, *pieces.piece_for(_piece_key(file, python), write))
+
+
+def _install_huge_file(name: str, file: LockedFile, path: Path, huge_name: str) -> Wheel:
+    """Installs one huge file of a wheel into a piece of its own."""
+    write = partial(install_huge_file, path, huge_name)
+    return as_wheel(name, *pieces.piece_for(_piece_key(file, f"/{huge_name}"), write))
+
+
+def _stored_parts(name: str, file: LockedFile, python: str) -> list[Wheel] | None:
+    """Returns a wheel and its huge files as installed for this Python, if all are in the cache."""
+
+    def stored(variant: str | None) -> Wheel | None:
+        piece_and_rows = pieces.stored_piece(_piece_key(file, variant))
+        return as_wheel(name, *piece_and_rows) if piece_and_rows else None
+
+    huge_names = pieces.recall(_huge_names_key(file))
+    wheel = stored(None)
+    if wheel and not _headers_fit_python(wheel, python):
+        wheel = stored(python)
+    if wheel is None or huge_names is None:
+        return None
+    parts = [wheel]
+    for huge_name in huge_names:
+        huge_file = stored(f"/{huge_name}")
+        if huge_file is None:
+            return None
+        parts.append(huge_file)
+    return parts
+
+
+def as_wheel(name: str, piece: Piece, rows: Sequence[Sequence[Any]]) -> Wheel:
+    """Returns the wheel for a piece, from the list of files that the cache keeps with the piece."""
+    return Wheel(name, piece, [InstalledFile(*row) for row in rows])
+
+
+def _headers_fit_python(wheel: Wheel, python: str) -> bool:
     """Returns True unless an installed wheel has C headers in the folder of another Python."""
-    for row in rows:
-        path = row[0]  # a row that comes from the cache is a plain list
-        if path.startswith(_HEADERS) and not path.startswith(f"{_HEADERS}python{python}/"):
+    own_folder = f"{_HEADERS}python{python}/"
+    for file in wheel.files:
+        if file.path.startswith(_HEADERS) and not file.path.startswith(own_folder):
             return False
     return True
-
-
-def _has_piece_for(file: LockedFile, python: str) -> bool:
-    """Returns True if the cache has the wheel installed in a form that fits this Python series."""
-    stored = pieces.stored_piece(_piece_key(file))
-    if not stored:
-        return False
-    _, rows = stored
-    if _headers_fit_python(rows, python):
-        return True
-    return pieces.stored_piece(_piece_key(file, python)) is not None

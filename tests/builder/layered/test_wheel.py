@@ -1,7 +1,6 @@
-"""Wheels become layers that any reader of gzip and tar accepts."""
+"""Wheels become layers that any reader of zstd and tar accepts."""
 
 import csv
-import gzip
 import hashlib
 import io
 import posixpath
@@ -12,16 +11,19 @@ import zipfile
 from contextlib import closing
 
 import pytest
+import zstandard
 
-from imagesmith._util.jobs import Jobs
+from imagesmith._util import worker_processes
 from imagesmith._util.network import Network
-from imagesmith.builder.layered import grouping
+from imagesmith.builder.layered import grouping, wheel
 from imagesmith.builder.layered.grouping import Wheel, groups_of, require_no_file_at_a_folder
+from imagesmith.builder.layered.gzip_layers import as_gzip
 from imagesmith.builder.layered.wheel import InstalledFile
 from imagesmith.builder.layered.wheel_layers import WheelLayers
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.platform import AMD64
 from imagesmith.oci import pieces
+from imagesmith.oci.compression import CHUNK
 from imagesmith.oci.pieces import Piece
 from imagesmith.resolve.fetch import file_sha256
 from imagesmith.resolve.lockfile import LockedFile, Package
@@ -37,10 +39,10 @@ SITE = "opt/venv/lib/python3/site-packages"
 
 @pytest.fixture
 def make(tmp_path):
-    def wheel(name, files, method=zipfile.ZIP_DEFLATED):
+    def make_wheel(name, files, method=zipfile.ZIP_DEFLATED):
         return wheels.wheel(tmp_path / "wheels", name, "1.0", files, method=method)
 
-    return wheel
+    return make_wheel
 
 
 def package_of(path, sha256=None):
@@ -48,25 +50,33 @@ def package_of(path, sha256=None):
     return Package(name=path.name.split("-")[0], version="1.0", layer="extras", files=[file])
 
 
-def layer_of(*paths, python="3.12.1", packages=None):
-    with closing(Jobs(2)) as jobs:
-        maker = WheelLayers(jobs, Network(), lambda layer: None)
+def layers_of(*paths, python="3.12.1", packages=None):
+    with closing(WheelLayers(Network(), lambda layer: None)) as maker:
         started = maker.start(
             packages or list(map(package_of, paths)),
             Target(python=python, glibc="2.36"),
             {path.name: path for path in paths},
             print,
         )
-        group = [each.result() for each in started.values()]
-        require_no_file_at_a_folder(group)
-        (settled,) = groups_of(group)
-        return maker.layer(settled).result()
+        parts = []
+        for job in started.values():
+            parts += job.result()
+        require_no_file_at_a_folder(parts)
+        return [maker.layer(group).result() for group in groups_of(parts)]
+
+
+def layer_of(*paths, **options):
+    (layer,) = layers_of(*paths, **options)
+    return layer
 
 
 def members(layer):
     blob = b"".join(layer.chunks())
-    tar = subprocess.run(["gzip", "-d"], input=blob, capture_output=True, check=True).stdout
-    assert tar == gzip.decompress(blob) and (len(blob), len(tar)) == (layer.size, layer.tar_size)
+    if layer.media_type.endswith("gzip"):
+        tar = subprocess.run(["gzip", "-d"], input=blob, capture_output=True, check=True).stdout
+    else:
+        tar = zstandard.ZstdDecompressor().stream_reader(blob, read_across_frames=True).read()
+    assert (len(blob), len(tar)) == (layer.size, layer.tar_size)
     assert layer.digest == f"sha256:{hashlib.sha256(blob).hexdigest()}"
     assert layer.diff_id == f"sha256:{hashlib.sha256(tar).hexdigest()}"
     with tarfile.open(fileobj=io.BytesIO(tar)) as archive:
@@ -77,17 +87,48 @@ def members(layer):
 @pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED, zipfile.ZIP_BZIP2])
 def test_every_file_arrives_as_it_came(make, method):
     chance = random.Random(method)
-    sizes = [0, 1, 511, 512, 513, pieces.CHUNK, *(chance.randrange(600_000) for _ in range(4))]
+    sizes = [0, 1, 511, 512, 513, CHUNK, *(chance.randrange(600_000) for _ in range(4))]
     files = {f"a/{'é' * 40}/{'n' * 90}{n}": chance.randbytes(size) for n, size in enumerate(sizes)}
     found = members(layer_of(make("a", files, method)))
     assert {name: found[f"{SITE}/{name}"] for name in files} == files
 
 
-def test_the_deflate_streams_are_the_wheels_own(make):
-    path = make("a", {"a/data": random.Random(1).randbytes(3000).hex()})
-    with zipfile.ZipFile(path) as archive:
-        size = archive.getinfo("a/data").compress_size
-    assert path.read_bytes()[30 + len("a/data") :][:size] in b"".join(layer_of(path).chunks())
+def test_a_gzip_copy_holds_the_same_tar(make):
+    layer = layer_of(make("a", {"a/data": random.Random(1).randbytes(300_000).hex()}))
+    copy = as_gzip(layer, Network())
+    assert layer.media_type.endswith("+zstd") and copy.media_type.endswith("+gzip")
+    assert members(copy) == members(layer) and copy.diff_id == layer.diff_id
+    assert b"".join(copy.tar_chunks()) == b"".join(layer.tar_chunks())
+
+
+def test_a_huge_file_gets_a_layer_of_its_own(make, monkeypatch):
+    monkeypatch.setattr(wheel, "HUGE_FILE", 100_000)
+    monkeypatch.setattr(grouping, "LARGE", 50_000)
+    huge = random.Random(1).randbytes(100_000)
+    path = make("a", {"a/huge.so": huge, "a/small.py": "", "a-1.0.data/data/huge": bytes(100_000)})
+    package, layers = package_of(path), layers_of(path)
+    alone, others = map(members, layers)
+    assert alone == {f"{SITE}/a/huge.so": huge}
+    assert {f"{SITE}/a/small.py", "opt/venv/huge"} < others.keys() - alone.keys()
+    assert b"a/huge.so," in others[f"{SITE}/a-1.0.dist-info/RECORD"]
+
+    layers[0].pieces[1].path.unlink()
+    assert layers_of(path) == layers
+    path.unlink()
+    assert layers_of(packages=[package]) == layers
+
+
+def test_worker_processes_give_the_same_layer_and_the_same_errors(make, monkeypatch, tmp_path):
+    content = random.Random(1).randbytes(5_000_000)
+    good, bad = make("a", {"a/data": content * 2}), make("b", {"b/data": content + b"!"})
+    bad.write_bytes(bad.read_bytes().replace(content[100:120], bytes(20)))
+    in_threads = layer_of(good)
+
+    monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path / "another-home"))
+    monkeypatch.setattr(worker_processes, "_FEWEST_PROCESSORS", 1)
+    monkeypatch.setattr(wheel, "_add_file", None)  # so that only another process can install
+    assert layer_of(good) == in_threads
+    assert refusal(bad).code == "bad-wheel"
 
 
 def test_scripts_data_and_the_record(make):
@@ -140,7 +181,7 @@ def test_the_name_with_more_words_or_else_the_later_name_wins_a_path():
     for _ in range(200):
         owners = []
         for name in chance.sample(names, chance.randint(1, 4)):
-            file = InstalledFile("x", 0o644, 1, chance.randint(0, 2), 0, 0)
+            file = InstalledFile("x", 0o644, 1, chance.randint(0, 2), 0)
             owners.append(Wheel(name, Piece(name, chance.choice([1, grouping.LARGE]), 1), [file]))
         shown = None
         for group in groups_of(owners):
@@ -218,7 +259,6 @@ def test_a_piece_that_was_cut_short_or_spoiled_is_not_trusted(make):
 def test_an_interrupted_piece_is_not_kept():
     def interrupted(tar):
         tar.write(b"half")
-        tar.flush()
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
