@@ -24,7 +24,7 @@ from imagesmith._util.threads import run_stoppably
 from imagesmith.engine.access import Access
 from imagesmith.engine.build_job import BuildJob, Cache
 from imagesmith.engine.build_process import BuildError, run_builder
-from imagesmith.engine.interface import Engine, EngineError, Sandbox, Stream
+from imagesmith.engine.interface import Engine, EngineError, NoZstdError, Sandbox, Stream
 from imagesmith.engine.sandbox_rules import docker_api_config
 from imagesmith.model.errors import StoppedError
 from imagesmith.model.progress import Progress
@@ -123,10 +123,21 @@ class Docker(Engine):
     def pull(
         self, reference: str, platform: str | None = None, access: Access | None = None
     ) -> None:
-        with _engine_call(f"pull {reference}"):
-            login = _auth_config(access) if access else None
-            start_pull = partial(self._api.pull, reference, platform=platform, auth_config=login)
-            run_stoppably(lambda: _read_events(start_pull(stream=True, decode=True)))
+        login = _auth_config(access) if access else None
+        start_pull = partial(self._api.pull, reference, platform=platform, auth_config=login)
+        try:
+            with _engine_call(f"pull {reference}"):
+                run_stoppably(lambda: _read_events(start_pull(stream=True, decode=True)))
+        except EngineError as error:
+            if self.reads_zstd() or "invalid tar header" not in str(error):
+                raise
+            message = f"{error}. Docker {self.version()} cannot read layers in zstd."
+            remedy = "Use Docker 23 or later, or build the image with `--compression gzip`."
+            raise NoZstdError(message, remedy) from error
+
+    def reads_zstd(self) -> bool:
+        """Returns False for a Docker before 23."""
+        return not re.match(r"(1\d|20)\.", self.version())
 
     def push(self, image: Image, target: str, access: Access, log: Callable[[str], None]) -> None:
         self.tag(image.id, target)

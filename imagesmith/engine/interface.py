@@ -34,6 +34,10 @@ Output = Iterator[tuple[bytes, bytes]]  # chunks of stdout and stderr; one of ea
 Stream = Generator[tuple[bytes, bytes], None, None]  # an Output that can be closed
 
 
+class NoZstdError(HostError):
+    """The engine is too old to pull an image whose layers are compressed with zstd."""
+
+
 class EngineError(HostError):
     """The engine could not do what it was asked."""
 
@@ -109,6 +113,10 @@ class Engine(ABC):
 
     @abstractmethod
     def version(self) -> str: ...
+
+    def reads_zstd(self) -> bool:
+        """Returns True if the engine can pull layers that are compressed with zstd."""
+        return True
 
     @abstractmethod
     def storage(self) -> Path | None:

@@ -199,7 +199,7 @@ def test_both_builders_give_any_user_the_same_models(
     names = [layer.name for layer in stored_image(image.id).layers]
     assert names.index("/srv/app/own") < len(names) - 1
     layer = stored_image(image.id).layers[names.index("/models/it s")]
-    assert layer.size > len(WEIGHTS)  # its zeros are not compressed
+    assert layer.tar_size > len(WEIGHTS) and layer.media_type.endswith("+zstd")
     components = {entry["name"]: entry for entry in sbom_of(engine, image, "app")["components"]}
     model = components["team/tiny"]
     assert (model["type"], model["version"]) == ("machine-learning-model", commit)

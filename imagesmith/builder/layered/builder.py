@@ -83,6 +83,7 @@ class LayerBuilder(Builder):
         self._fallback_image_ids: set[str] = set()
 
         self._compression = compression
+        self._makes_gzip = self._needs_gzip(bool(self.plan.matrix.healthcheck))
         self._on_layer = on_layer or (lambda layer: None)
         self._gzip_jobs = Jobs(processor_count())
 
@@ -103,6 +104,16 @@ class LayerBuilder(Builder):
             unbuilt = [pins for cell, pins in cells if not engine.image(self.tag(cell))]
             space_needs[engine.storage()] = disk.space_needed(unbuilt)
         self._announce_needs(uncached, space_needs, check_disk)
+        if self._loads_into_engine:
+            self._notice_old_engine(self._engine())
+
+    def _notice_old_engine(self, engine: Engine) -> None:
+        """Says so if this host's own engine could not pull the layers that are to be made."""
+        if self._compression == "auto" and not self._makes_gzip and not engine.reads_zstd():
+            self._progress.notice(
+                f"The layers are compressed with zstd, which Docker {engine.version()} cannot pull "
+                "from a registry. For hosts with a Docker before 23, pass --compression gzip."
+            )
 
     def close(self) -> None:
         """Stops the workers, and waits for any job that a failed cell has left running."""
@@ -191,7 +202,7 @@ class LayerBuilder(Builder):
 
     def _pass_on(self, layer: Layer) -> None:
         """Gives a new layer to `on_layer`, or has that done with its gzip copy if it needs one."""
-        if self._needs_gzip(bool(self.plan.matrix.healthcheck)):
+        if self._makes_gzip:
             self._start_gzip_copy(layer)
         else:
             self._on_layer(layer)

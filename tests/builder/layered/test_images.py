@@ -19,7 +19,7 @@ from imagesmith.builder.layered.base import Base
 from imagesmith.builder.layered.builder import with_archive
 from imagesmith.builder.layered.loading import Loader
 from imagesmith.engine.access import Access
-from imagesmith.engine.interface import Sandbox
+from imagesmith.engine.interface import NoZstdError, Sandbox
 from imagesmith.model.platform import AMD64
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import as_archive
@@ -241,9 +241,18 @@ def test_a_host_with_no_engine_pushes_what_any_other_would(docker, remote, index
         layers = client.manifest(ran.result["cell"]).document["layers"]
     below = len(docker.image(PYTHON_BASE).layers)
     assert sent == len(layers) - below + 1  # the base's were mounted, and the config is a blob
+    assert all(layer["mediaType"].endswith("+zstd") for layer in layers[below:])
 
-    docker.pull(ran.result["pushed"], access=Access(remote.front.host, *LOGIN))
-    assert run_in(docker, ran.result["pushed"], "served") == "42\n"
+    pushed, access = ran.result["pushed"], Access(remote.front.host, *LOGIN)
+    if not docker.reads_zstd():
+        with pytest.raises(NoZstdError) as raised:
+            docker.pull(pushed, access=access)
+        assert "--compression gzip" in raised.value.finding.remedy
+        with_gzip = imagesmith(*flags, "--compression=gzip", env=bare).result
+        assert with_gzip["image_id"] == ran.result["image_id"]
+        pushed = with_gzip["pushed"]
+    docker.pull(pushed, access=access)
+    assert run_in(docker, pushed, "served") == "42\n"
 
     digest = json.loads(path.with_suffix(".lock").read_text())["bases"][remote.base]["digest"]
     docker.pull(f"{remote.base[:-2]}@{digest}", access=Access(remote.front.host, *LOGIN))
