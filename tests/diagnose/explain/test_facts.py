@@ -12,6 +12,7 @@ IN_PACKAGE = TRACE + '  File "/v/lib/python3.12/site-packages/{}/ops.py", line 3
 AMPERE = "RuntimeError: FlashAttention only supports Ampere GPUs or newer."
 NO_BF16 = "ValueError: Your setup doesn't support bf16"
 NO_DECODER = GONE.format("libnvcuvid.so.1")
+NO_HANDLE = "Could not create cudnn handle: CUDNN_STATUS_INTERNAL_ERROR"
 NO_GPU = "E cuda_driver.cc:1] failed call to cuInit: CUDA_ERROR_NO_DEVICE\n"
 
 
@@ -61,6 +62,8 @@ def first_of(fields):
         (GONE.format("libcudart.so.11.0"), "--cuda 11.8", "library-missing certain"),
         (GONE.format("libcutensor.so.2"), "--cuda 12.4", "library-missing likely"),
         ("ImportError: a.so: undefined symbol: my_kernel", "", "library-mismatch likely"),
+        (NO_HANDLE, "", "not-environment possible"),
+        (NO_HANDLE, "--gpu V100 --cudnn 9.24", "arch-dropped likely"),
         (NO_GPU, "", "gpu-not-visible certain"),
         (NO_GPU + TRACE + "KeyError: 'label'", "", "gpu-not-visible likely"),
         (NO_GPU + TRACE + "Error: Incompatible shapes: [3] vs. [4]", "", "not-environment certain"),
