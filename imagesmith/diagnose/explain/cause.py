@@ -23,6 +23,7 @@ class Cause:
     image_helps: bool | None = None  # whether another image fixes it; None: as codes.toml says
     for_ptx: bool = False  # an image must have a CUDA whose PTX the driver can compile
     is_fallback: bool = False  # it may be only the consequence of another error
+    is_last_resort: bool = False  # it rests only on the type of a Python exception
     arch: int | None = None  # an arch that a compiler was asked for, even if no GPU has it
 
     @property

@@ -16,9 +16,11 @@ from imagesmith.diagnose.explain.published_code import WheelLookup, causes_in_wh
 from imagesmith.diagnose.explain.rules import RULES, check_driver, known_bugs
 from imagesmith.diagnose.explain.setup import Setup, fact_patterns, read_setup
 from imagesmith.diagnose.explain.symptoms import Case, Symptom, read_symptoms, symptom_patterns
+from imagesmith.diagnose.explain.wording import guessed_symptoms
 from imagesmith.model.finding import Finding
 
 _MOST_QUOTES = 5  # for one cause
+_MOST_GUESSES = 3
 # NCCL marks its errors with WARN.
 _WARNING = re.compile(
     r"Warning:|(?<!NCCL )\bWARN(ING)?\b|\bwarning:|\[warning\]|(^|\d: )[WI] \w+/|^[WI]\d{4} "
@@ -85,6 +87,8 @@ def diagnose(
     case = Case(read_setup(sightings, stated), read_symptoms(sightings), at_the_end)
 
     causes = _demote_consequences(list(_causes_in_log(case)))
+    if not any(_is_shown_by_error(cause) for cause in causes):
+        causes = _with_guesses(causes, case, ends)
     if image:
         causes = _weigh_scan(image.faults(case.setup), causes, case)
     elif wheels and not any(_is_settled(cause) for cause in causes):
@@ -113,6 +117,21 @@ def _causes_in_log(case: Case) -> Iterator[Cause]:
     yield from _causes_in_setup(case)
 
 
+def _with_guesses(causes: list[Cause], case: Case, ends: LogEnds) -> list[Cause]:
+    """Adds guesses from the wording of unknown lines. They come before any cause of last resort."""
+    known_lines = {
+        s.quote.line for s in case.symptoms if s.is_known_message or s.row.get("is_vague")
+    }
+    unknown_lines = [line for line in ends.last_lines() if line.line not in known_lines]
+    guesses = []
+    for symptom in guessed_symptoms(unknown_lines):
+        for cause in checked(symptom.default_cause(), symptom, case):
+            guesses.append(replace(at_most(cause, "possible"), evidence=(symptom.quote,)))
+    last_resorts = [cause for cause in causes if cause.is_last_resort]
+    others = [cause for cause in causes if not cause.is_last_resort]
+    return others + guesses[:_MOST_GUESSES] + last_resorts
+
+
 def _causes_of_symptom(symptom: Symptom, case: Case) -> Iterable[Cause]:
     """Returns what the symptom's rule concludes, or else the cause that its row states, if any."""
     if "rule" in symptom.row:
@@ -130,7 +149,12 @@ def _with_evidence(cause: Cause, symptom: Symptom, case: Case) -> Cause:
     """
     is_fallback = symptom.row.get("fallback") or _FALLS_BACK.search(symptom.quote.text)
     evidence = (symptom.quote, *cause.evidence)
-    cause = replace(cause, evidence=evidence, is_fallback=bool(is_fallback))
+    cause = replace(
+        cause,
+        evidence=evidence,
+        is_fallback=bool(is_fallback),
+        is_last_resort=symptom.is_last_resort,
+    )
     is_often_harmless = cause.finding.code in _OFTEN_HARMLESS or symptom.is_general
     may_be_harmless = is_often_harmless and _is_warning(symptom, case)
     if symptom.row.get("warning") or may_be_harmless:

@@ -9,6 +9,8 @@ from imagesmith.diagnose.explain.matching import Quote, find, sightings_of
 
 _TRACEBACK = b"Traceback (most recent call last)"
 _LAST_LINES = 30
+_LINES_TO_GUESS_FROM = 80
+_LONGEST_LINE = 400
 _MOST_BYTES = 1 << 16  # of the ending
 _PACKAGE_FOLDER = re.compile(rb"(?:site|dist)-packages[/\\]+([A-Za-z]\w*)[/\\]")
 
@@ -37,6 +39,20 @@ class LogEnds:
             last_lines = text[earliest:].split(b"\n")[-_LAST_LINES:]
             start = len(text) - len(b"\n".join(last_lines))
         return Piece(text[start:], self._pieces[-1].first_line + text.count(b"\n", 0, start))
+
+    def last_lines(self) -> list[Quote]:
+        """Returns the log's last lines, each cut to a length that can be quoted."""
+        if not self._pieces:
+            return []
+        piece = self._pieces[-1]
+        lines = piece.text.rsplit(b"\n", _LINES_TO_GUESS_FROM)[-_LINES_TO_GUESS_FROM:]
+        first_number = piece.first_line + piece.text.count(b"\n") + 1 - len(lines)
+        quotes = []
+        for number, line in enumerate(lines, first_number):
+            if len(line) > _LONGEST_LINE:  # cut at a space, so that no part of a password is left
+                line = line[:_LONGEST_LINE].rpartition(b" ")[0]
+            quotes.append(Quote(number, " ".join(line.decode(errors="replace").split())))
+        return quotes
 
     def packages_in_traceback(self) -> list[str]:
         """Lists the Python packages that the last error passes through, the innermost first."""

@@ -14,6 +14,7 @@ from imagesmith.compat.capabilities import USUAL, capability_of
 from imagesmith.diagnose.explain import arch_rules, library_rules
 from imagesmith.diagnose.explain.cause import Cause, Confidence, cause
 from imagesmith.diagnose.explain.driver_libraries import explain_no_graphics, missing_capability
+from imagesmith.diagnose.explain.fact_check import has_working_gpu
 from imagesmith.diagnose.explain.setup import Setup
 from imagesmith.diagnose.explain.symptoms import Case, Symptom
 from imagesmith.model.finding import Finding
@@ -24,6 +25,8 @@ _OPTIONAL_LIBRARY = re.compile(
 )
 _CUDA_LIBRARY = re.compile(r"(lib)?(cu|nv|nccl|npp)")
 _OF_A_KNOWN_LIBRARY = re.compile(r"cu(da|blas|dnn|fft|pti|solver|sparse)|nccl|nv|glibc|cxxabi|lib")
+_CALL_AFTER_START = re.compile(r"sync|launch|memcpy|kernel|download|upload")
+_QUERY_OF_THE_DRIVER = re.compile(r"devicegetattribute|getprocaddress|getdriverentrypoint")
 _FRAMEWORK_SYMBOL = re.compile(r"_zn?k?\d+(at|c10|torch|caffe2|tensorflow|tsl|absl)")
 
 
@@ -160,11 +163,11 @@ def explain_missing_library(symptom: Symptom, case: Case) -> Iterator[Cause]:
     if name.lower() == "nvcuda.dll":
         yield cause("gpu-not-visible", "certain", f"The driver's own {name} is not here.")
     elif capability in USUAL and name.endswith(".so"):
-        message = f"{name} is only a link to the driver's {name}.1, and is not here."
-        remedy = (
-            "Hand over the GPU, and make that link. To compile, use the toolkit's stubs folder."
-        )
-        yield cause("library-missing", "likely", message, remedy=remedy, image_helps=False)
+        absent = missing_capability(f"The driver's own {name} is not here", capability, case)
+        yield replace(absent, confidence="likely")
+        message = f"{name} is only a link to {name}.1, and a container may have that file alone."
+        remedy = "Make the link in the image."
+        yield cause("library-missing", "possible", message, remedy=remedy, image_helps=False)
     elif capability:
         yield missing_capability(f"The driver's own {name} is not here", capability, case)
     elif _OPTIONAL_LIBRARY.search(name.lower()):
@@ -200,6 +203,23 @@ def explain_init_error(symptom: Symptom, case: Case) -> Iterator[Cause]:
     message = "CUDA failed to start in a process, as it does when forked from one that uses CUDA."
     yield cause("fork-after-init", "likely" if has_workers else "possible", message)
     yield cause("gpu-not-visible", "possible", "A driver that is not ready gives the same error.")
+
+
+def explain_unknown_error(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the cause for "unknown error", which depends on whether CUDA had started by then."""
+    if _CALL_AFTER_START.search(symptom.quote.text.lower()) or has_working_gpu(case):
+        message = "A kernel crashed, or was stopped by a display's watchdog, with no reason given."
+        remedy = "Run it under compute-sanitizer, and read `dmesg` for Xid messages."
+        yield cause("not-environment", "possible", message, remedy=remedy)
+    yield symptom.default_cause()
+
+
+def explain_bad_argument(symptom: Symptom, case: Case) -> Iterator[Cause]:
+    """Yields the cause for an invalid value. In a query, that is one which the driver predates."""
+    if _QUERY_OF_THE_DRIVER.search(symptom.quote.text.lower()):
+        message = "The program asks the driver for a property or function that it does not know."
+        yield cause("driver-too-old", "likely", message)
+    yield symptom.default_cause()
 
 
 def explain_launch_resources(symptom: Symptom, case: Case) -> Iterator[Cause]:
@@ -258,6 +278,7 @@ def _confidence_of_bug(bug: Suspect, shows_all_symptoms: bool) -> Confidence:
 
 RULES: dict[str, Callable[[Symptom, Case], Iterator[Cause]]] = {
     "assembler": explain_old_assembler,
+    "bad_argument": explain_bad_argument,
     "bad_ptx": arch_rules.explain_bad_ptx,
     "bitsandbytes_int8": library_rules.explain_bitsandbytes_int8,
     "compile_error": explain_compile_error,
@@ -283,5 +304,6 @@ RULES: dict[str, Callable[[Symptom, Case], Iterator[Cause]]] = {
     "target": arch_rules.explain_refused_target,
     "thrustrtc": explain_thrustrtc_error,
     "triton_image": library_rules.explain_triton_image,
+    "unknown_error": explain_unknown_error,
     "xformers_hopper": library_rules.explain_xformers_hopper,
 }

@@ -146,7 +146,7 @@ def read_setup(sightings: Sightings, stated: Setup) -> Setup:
         nvcc=reader.first("nvcc", _parse_cuda),
         cudnn=reader.first("cudnn", cudnn_version),
         gcc=reader.first("gcc", str),
-        python=reader.first("python", lambda minor: f"3.{minor}"),
+        python=reader.first("python", lambda *parts: ".".join(parts)),
         framework=framework,
         framework_version=framework_version,
         built_for=reader.first("built_for", _parse_arch_list) or (),

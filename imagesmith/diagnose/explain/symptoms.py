@@ -31,6 +31,20 @@ class Symptom:
         """Returns True if it is only a kind of sentence, and not a known message."""
         return self.name in bundled("symptoms/general")
 
+    @property
+    def is_last_resort(self) -> bool:
+        """Returns True if it is only the type of a Python exception."""
+        return self.name in bundled("symptoms/last_resort")
+
+    @property
+    def is_known_message(self) -> bool:
+        """Returns True if it is a listed error, or a message whose words alone lead to a cause."""
+        if self.error:
+            return True
+        if self.row.get("is_vague") or self.is_last_resort:
+            return False
+        return "code" in self.row or "rule" in self.row
+
     def default_cause(self) -> Cause:
         """Returns the cause that the symptom's row states, without weighing any fact."""
         row = self.row
@@ -113,16 +127,9 @@ def read_symptoms(sightings: Sightings) -> tuple[Symptom, ...]:
     symptoms = list(_all_symptoms(sightings))
     known_lines = set()
     for symptom in symptoms:
-        if (symptom.error or _names_a_cause(symptom)) and not _is_weak(symptom):
+        if symptom.is_known_message and not _is_weak(symptom):
             known_lines.add(symptom.quote.line)
     return tuple(s for s in symptoms if not (_is_weak(s) and s.quote.line in known_lines))
-
-
-def _names_a_cause(symptom: Symptom) -> bool:
-    """Returns True if the symptom's words alone lead to a cause that is more than a last resort."""
-    if symptom.row.get("is_vague") or symptom.name in bundled("symptoms/last_resort"):
-        return False
-    return "code" in symptom.row or "rule" in symptom.row
 
 
 def _is_weak(symptom: Symptom) -> bool:

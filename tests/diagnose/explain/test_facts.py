@@ -181,3 +181,45 @@ def test_built_without_cuda_in_any_words(explain, log):
 )
 def test_words_that_only_look_like_an_error_of_cuda(explain, log):
     assert codes(explain(log)) == []
+
+
+@pytest.mark.parametrize(
+    ("log", "flags", "code"),
+    [
+        ("Gizmo has a known issue with this driver", "", "known-bug"),
+        ("Abort: 535 is the minimum for the display driver", "", "driver-too-old"),
+        ("Check failed: gpu_device_count > 0", "", "gpu-not-visible"),
+        ("Meshing needs CUDA, and that is unavailable", "", "cpu-only-build"),
+        ("panic: CUDA version 10010 is unsupported", "", "toolkit-too-old"),
+        ("The fused kernel is not supported on architecture 60", "", "arch-dropped"),
+        ("The fused kernel is not supported on this architecture", "--arch 120", "arch-not-built"),
+        ("GizmoError: the mesh library couldn't be loaded, not found", "", "library-missing"),
+        ("ERROR: the option `tiles` must be even", "", "not-environment"),
+        ("VramExhaustedException at frame 3", "", "not-environment"),
+        (TRACE + "ImportError: cannot import name 'Pool' from 'gizmo'", "", "library-mismatch"),
+    ],
+)
+def test_an_unknown_error_gets_a_guess_from_its_words(explain, log, flags, code):
+    fields = explain("starting\n" + log, flags)
+    assert first_of(fields) == f"{code} possible"
+    assert fields["findings"][0]["evidence"][0]["line"] == log.count("\n") + 2
+
+
+def test_no_guess_stands_beside_a_known_error_or_comes_from_a_path(explain):
+    assert codes(explain("The driver has a known issue\n" + NO_IMAGE)) == ["arch-not-built"]
+    assert codes(explain("wrote /data/gpu/not_found/a.txt\nINFO no GPU timer found")) == []
+
+
+@pytest.mark.parametrize(
+    ("log", "code"),
+    [
+        ("cuInit(0) failed: unknown error", "gpu-not-visible"),
+        ("cudaDeviceSynchronize() failed: unknown error", "not-environment"),
+        ("cuMemAlloc failed: CUDA_ERROR_INVALID_VALUE", "not-environment"),
+        ("cuDeviceGetAttribute failed: CUDA_ERROR_INVALID_VALUE", "driver-too-old"),
+        ("RuntimeError: could not dlopen libcuda.so", "gpu-not-visible"),
+        ("/usr/lib/python2.7/a.py\n" + REFUSED.format(70), "toolkit-too-old"),
+    ],
+)
+def test_the_call_that_failed_and_the_age_of_the_stack_count(explain, log, code):
+    assert codes(explain(log))[0] == code
