@@ -49,6 +49,8 @@ def show_chosen(packages_by_image: Mapping[str, Sequence[api.ChosenPackage]]) ->
         for package in packages:
             if package.newest:
                 say(f"  Not {package.name} {package.newest}: {package.why}")
+            elif package.why:
+                say(f"  No later {package.name}: {package.why}")
 
 
 def _group_names(

@@ -13,10 +13,12 @@ from imagesmith.config.packages import name_in
 from imagesmith.config.trial import Trial
 from imagesmith.frameworks.registry import framework_of_package
 from imagesmith.model.errors import UnsatisfiableError
+from imagesmith.model.packages import component
+from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.libraries import Violation
 from imagesmith.resolve.needs import Chosen
 from imagesmith.resolve.session import Session
-from imagesmith.resolve.uv import Resolution, Target
+from imagesmith.resolve.uv import Resolution, Resolved, Target
 from imagesmith.resolve.uv_errors import conflict_in
 
 _MOST_INQUIRIES = 8  # each takes a resolution of its own
@@ -34,6 +36,7 @@ class SearchRecord:
     first: Resolution  # what the packages resolve to on any GPU
     last: Resolution
     gpu_versions: Mapping[str, str]  # of the image's packages whose code was judged, by name
+    held: Mapping[str, Chosen]  # the packages on which a framework's release sets a bound
 
     def chosen(self) -> tuple[Chosen, ...]:
         """Returns the version of each package that the user named, with any newer version."""
@@ -43,6 +46,9 @@ class SearchRecord:
         for name in self._named_packages():
             version = self.last[name].version
             newest = newest_versions.get(name)
+            if name in self.held:
+                chosen.append(self._with_newest(self.held[name], newest))
+                continue
             if newest is None or _public(newest) <= _public(version):
                 chosen.append(Chosen(name, version))
                 continue
@@ -53,7 +59,16 @@ class SearchRecord:
             chosen.append(Chosen(name, version, newest, why or _HELD_BACK))
         named = {package.name for package in chosen}
         chosen += self._held_back_indirectly(named)
+        for name, package in self.held.items():
+            if name not in named:
+                chosen.append(replace(package, is_indirect=True))
         return tuple(chosen)
+
+    def _with_newest(self, held: Chosen, newest: str | None) -> Chosen:
+        """Adds to a named package that a framework bounds the newer version that it has lost."""
+        if newest and _public(newest) > _public(held.version):
+            return replace(held, newest=newest)
+        return Chosen(held.name, held.version)
 
     def _held_back_indirectly(self, named: set[str]) -> list[Chosen]:
         """Lists the packages that the user did not name, and whose GPU code cost a release."""
@@ -113,6 +128,19 @@ class SearchRecord:
         return "It would hold another of your packages back, or the lock has this one."
 
 
+def held_by_frameworks(cell: Cell, packages: Mapping[str, Resolved]) -> dict[str, Chosen]:
+    """Returns the image's packages on which imagesmith sets an upper bound for a framework."""
+    held = {}
+    for recipe, build in cell.recipes:
+        for text in (*recipe.requirements(build), *recipe.limits(build)):
+            name = name_in(text)
+            operators = [clause.operator for clause in Requirement(text).specifier]
+            if operators == ["<"] and name in packages and not component(name):
+                why = f"{recipe.package} {build.version} needs {text}, and does not declare that."
+                held[name] = Chosen(name, packages[name].version, why=why)
+    return held
+
+
 def advice_on_framework(
     violation: Violation, packages: Resolution, target: Target, matrix: Matrix, session: Session
 ) -> str:
@@ -139,6 +167,8 @@ def summary(chosen: Sequence[Chosen]) -> str:
     for package in chosen:
         if package.newest:
             lines.append(f"  Not {package.name} {package.newest}: {package.why}")
+        elif package.why:
+            lines.append(f"  No later {package.name}: {package.why}")
     return "\n".join(lines)
 
 

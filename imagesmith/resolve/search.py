@@ -4,49 +4,39 @@
 2. Pure rules hold the result against the archs, the driver and the base.
 3. The scan judges the GPU code of the wheels that the image would install.
 4. A release that does not fit is limited to the releases that do, and uv resolves again.
-
-Where the tables lack a framework's release, the loop reads that release's wheels first.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
 
-from imagesmith.config.indexes import torch_build
-from imagesmith.config.packages import Packages
-from imagesmith.frameworks.recipe import Recipe, WheelFacts
 from imagesmith.frameworks.registry import framework_of_package, recipes
 from imagesmith.model.cell import Axes
-from imagesmith.model.contents import Release
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.finding import Finding
 from imagesmith.model.packages import component
-from imagesmith.model.versions import LATEST, major, numbers, series, starts_with
+from imagesmith.model.versions import LATEST, numbers, series
 from imagesmith.resolve import package_needs
-from imagesmith.resolve.candidates.combine import FRAMEWORKS_TOGETHER
-from imagesmith.resolve.candidates.fit import BUILD_AND_SEE, distinct
+from imagesmith.resolve.candidates.fit import distinct
 from imagesmith.resolve.candidates.offer import is_unlisted
 from imagesmith.resolve.candidates.planner import Planner
-from imagesmith.resolve.candidates.stated import frameworks_among
 from imagesmith.resolve.cell import Cell, Excluded
 from imagesmith.resolve.choose_python import best_python
-from imagesmith.resolve.framework_fit import FrameworkRules, package_of
+from imagesmith.resolve.draft import Draft
+from imagesmith.resolve.framework_fit import FrameworkRules
 from imagesmith.resolve.image_stack import (
     ImageStack,
-    OtherBuildError,
     UserPackages,
     pip_requirement,
 )
 from imagesmith.resolve.libraries import LibraryRules, Violation, published_release
 from imagesmith.resolve.limits import Limits, evades_limit, is_pinned
 from imagesmith.resolve.needs import Needs
-from imagesmith.resolve.passed_over import SearchRecord, advice_on_framework
+from imagesmith.resolve.passed_over import SearchRecord, advice_on_framework, held_by_frameworks
 from imagesmith.resolve.session import Session, index_pins
 from imagesmith.resolve.source_package import SourcePackage
 from imagesmith.resolve.uv import Resolution, Target
 from imagesmith.resolve.wheel_code.of_cell import rules_for
 from imagesmith.resolve.wheel_code.rules import WheelRules
-from imagesmith.resolve.wheel_facts import WheelReader
 
 _MOST_ROUNDS = 48
 
@@ -69,14 +59,9 @@ class Search:
         self._wanted = wanted
         self._driver = driver
         self._stated = stated
-        self._target = target
-        self._cell_for = cache(self._plan)
-        self._wheels = WheelReader(session, planner.offer, wanted.cuda, stated.torch_build)
+        self._draft = Draft(session, planner, wanted, driver, stated, target)
         self._matrix_limits = self._limits_in_matrix()
-        self._packages: Resolution = {}  # uv's latest answer
         self._limits = Limits()
-        self._plain: set[str] = set()  # frameworks that are installed like any other package
-        self._warnings: list[Finding] = []
         self._missing: list[str] = []  # NVIDIA's wheels that other wheels were found to need
         self._folders: dict[str, SourcePackage] = {}
         self._code_rules: WheelRules | None = None  # for uv's latest answer
@@ -84,21 +69,23 @@ class Search:
     @property
     def user_packages(self) -> UserPackages:
         """Returns uv's latest answer, from which the image's pins start."""
-        return UserPackages(self._packages, self._target, is_minimal=not self._limits.packages)
+        return UserPackages(
+            self._draft.packages, self._draft.target, is_minimal=not self._limits.packages
+        )
 
     def run(self, folders: dict[str, SourcePackage]) -> Cell | Excluded:
         """Returns the cell with its needs, or why there is none. `folders` is the user's code."""
         self._folders = folders
         self._resolve_on_best_python(self._pythons())
-        other_python = self._python_of_a_fitting_release()
+        other_python = self._draft.python_of_a_fitting_release()
         if other_python:
             self._resolve_on_best_python([other_python])
-        first = self._packages
+        first = self._draft.packages
         for _ in range(_MOST_ROUNDS):
-            if self._read_wheels():
+            if self._draft.read_wheels():
                 continue
             violation = self._first_not_accepted(self._violations())
-            if violation is None and self._learn_from_image():
+            if violation is None and self._draft.learn_from_image(self.user_packages):
                 continue
             violation = violation or self._first_not_accepted(self._rules_of_code().violations())
             if violation is None and self._add_missing_libraries():
@@ -106,11 +93,16 @@ class Search:
             if violation is None:
                 break
             if not self._mend(violation):
-                return self._with_outage(self._refusal(violation))
-        planned = self._cell_for(self._needs())
+                return self._draft.with_outage(self._refusal(violation))
+        planned = self._draft.planned()
         if isinstance(planned, Excluded):
             doubts = self._rules_of_code().unconfirmed()
-            return self._with_outage(replace(planned, reasons=(*planned.reasons, *doubts)))
+            return self._draft.with_outage(replace(planned, reasons=(*planned.reasons, *doubts)))
+        needs_of_jit = self._rules_of_code().needs_of_jit()
+        if needs_of_jit and self._session.refuses_unfit_code:
+            # This comes last, so that the waivers which it advises are sure to give a lock.
+            releases = self._draft.needs().releases
+            return Excluded(replace(self._wanted, releases=releases), tuple(needs_of_jit))
         return self._finish(planned, first)
 
     # Asking uv
@@ -136,13 +128,13 @@ class Search:
         for python in pythons:
             in_base = base.pythons.get(python)
             exact = in_base.version if in_base else self._session.conda_python(python, base)
-            targets[python] = replace(self._target, python=exact)
+            targets[python] = replace(self._draft.target, python=exact)
         best = best_python(targets, self._resolve, self._session.network)
-        self._target, self._packages, self._warnings = best
+        self._draft.target, self._draft.packages, self._draft.warnings = best
 
     def _limits_in_matrix(self) -> list[str]:
         """Returns a constraint for each framework whose version the matrix gives."""
-        from_files = self._cell_for(self._stated)
+        from_files = self._draft.cell_for(self._stated)
         limits = []
         for framework, version in self._wanted.releases:
             package = recipes()[framework].package
@@ -166,7 +158,7 @@ class Search:
     def _pythons(self) -> list[str]:
         """Lists the Pythons to try, the preferred Python first."""
         allowed = self._planner.pythons(self._wanted)
-        from_files = self._cell_for(self._stated)
+        from_files = self._draft.cell_for(self._stated)
         if isinstance(from_files, Excluded):
             return allowed
         if self._frameworks_to_ask_for():  # the tables can only guess at its Pythons
@@ -178,142 +170,20 @@ class Search:
                 allowed = [python for python in allowed if python in build.pythons]
         return allowed or [from_files.axes.python]
 
-    def _python_of_a_fitting_release(self) -> str | None:
-        """Returns another Python, if the only releases that fit are too old for this Python."""
-        needs = self._needs()
-        if self._wanted.releases or self._files.locked or isinstance(self._cell_for(needs), Cell):
-            return None
-        any_release = replace(needs, releases=tuple((name, LATEST) for name, _ in needs.releases))
-        if isinstance(self._cell_for(any_release), Cell):
-            return None
-        planned = self._cell_for(replace(any_release, python=""))
-        return planned.axes.python if isinstance(planned, Cell) else None
-
-    # From packages to a cell
-
-    @property
-    def _files(self) -> Packages:
-        """Returns what the user's files ask for."""
-        return self._target.files
-
-    def _plan(self, needs: Needs) -> Cell | Excluded:
-        """Returns the cell that the tables give for these needs."""
-        return self._planner.with_needs(self._wanted, needs, self._driver)
-
-    def _needs(self) -> Needs:
-        """Returns what uv's latest answer demands of the cell's axes."""
-        frameworks = self._frameworks()
-        needs = replace(
-            self._stated,
-            releases=tuple(map(self._release_of, frameworks)),
-            python=series(self._target.python),
-            wheel_facts=tuple(self._wheels.facts) or None,
-        )
-        torch = self._packages.get("torch")
-        if torch and torch.origin:
-            local = torch.version.partition("+")[2]
-            cuda = torch_build(local).cuda or needs.cuda
-            needs = replace(needs, torch_build=local, own_torch=True, cuda=cuda)
-        wanted_major = major(self._wanted.cuda) if numbers(self._wanted.cuda) else None
-        return package_needs.with_cuda(needs, self._packages, frameworks, wanted_major)
-
-    def _frameworks(self) -> list[Recipe]:
-        """Lists the image's frameworks: the matrix's, or else those among the packages."""
-        if self._wanted.releases:
-            return [recipes()[name] for name in self._wanted.frameworks]
-        ignored = set(self._plain)
-        if self._stated.torch_build == "cpu":
-            ignored.add("torch")
-        frameworks = frameworks_among(self._packages, self._files.requirements)
-        return [recipe for recipe in frameworks if recipe.name not in ignored]
-
-    def _release_of(self, recipe: Recipe) -> Release:
-        """Returns a framework's release: the one that uv chose, unless the tables choose it."""
-        stated = dict(self._stated.releases).get(recipe.name, LATEST)
-        package = package_of(recipe, self._packages)
-        tables_choose = stated != LATEST and not is_unlisted(recipe.name, stated)
-        if package is None or (self._wanted.releases and tables_choose):
-            return recipe.name, stated
-        return recipe.name, ".".join(map(str, numbers(package.version)))
-
-    # Releases that the tables lack
-
-    def _unlisted_releases(self) -> list[Release]:
-        """Lists the cell's framework releases whose builds the tables can only guess at."""
-        releases = self._cell_for(self._needs()).axes.releases
-        return [release for release in releases if is_unlisted(*release)]
-
-    def _releases_to_read(self) -> list[Release]:
-        """Lists the unlisted releases that come from an index, and not from an address."""
-        own_torch = self._needs().own_torch
-        return [r for r in self._unlisted_releases() if not (own_torch and r[0] == "torch")]
-
-    def _read_wheels(self) -> bool:
-        """Reads the wheels that the cell needs facts about. Returns True if it learnt any."""
-        releases = self._releases_to_read()
-        if any(self._wheels.read_usual_wheel(release, self._target) for release in releases):
-            return True
-        # A framework that the packages chose is first limited to listed releases, in `_mend`.
-        is_excluded = isinstance(self._cell_for(self._needs()), Excluded)
-        if self._wanted.cuda == LATEST or (is_excluded and self._wanted.releases):
-            return self._read_other_wheels()
-        return False
-
-    def _read_other_wheels(self) -> bool:
-        """Reads the builds beside the usual build. Returns True if it learnt of any."""
-        releases = self._releases_to_read()
-        return any(self._wheels.read_other_wheels(release, self._target) for release in releases)
-
-    def _learn_from_image(self) -> bool:
-        """Pins the whole image, for unlisted frameworks such as JAX that fix no CUDA themselves.
-
-        Returns True if the pins show another CUDA or cuDNN than the tables had guessed.
-        """
-        guessed = [r for r in self._unlisted_releases() if not self._wheels.has_facts_of(r)]
-        cell = self._cell_for(self._needs())
-        if not guessed or isinstance(cell, Excluded):
-            return False
-        try:
-            ImageStack(cell, self._planner.base, self._session).resolve(self.user_packages)
-        except OtherBuildError as error:
-            for build in cell.builds:
-                if (build.framework, build.version) in guessed:
-                    self._wheels.facts.append(
-                        WheelFacts(
-                            build.framework, build.version, error.cuda, error.cudnn, build.local
-                        )
-                    )
-            return True
-        return False
-
-    def _with_outage(self, excluded: Excluded) -> Excluded:
-        """Adds to a refusal that other builds might fit, if their index could not be read.
-
-        If the matrix names the CUDA of such a build, the outage is raised instead.
-        """
-        outage = self._wheels.outage
-        if outage is None:
-            return excluded
-        cuda = self._wanted.cuda
-        if numbers(cuda) and not any(starts_with(f.cuda, cuda) for f in self._wheels.facts):
-            raise outage
-        message = "Another build may fit, but PyTorch's own index could not be read."
-        remedy = "Check the network, or set IMAGESMITH_TORCH_INDEX_URL to a mirror of that index."
-        finding = replace(outage.finding, message=message, remedy=remedy)
-        return replace(excluded, reasons=(*excluded.reasons, finding))
-
     # Violations
 
     def _violations(self) -> Iterator[Violation]:
         """Yields everything in uv's latest answer that does not fit the cell."""
-        needs = self._needs()
-        planned = self._cell_for(needs)
-        yield from FrameworkRules(self._cell_for, self._packages, needs).violations()
+        needs = self._draft.needs()
+        planned = self._draft.cell_for(needs)
+        yield from FrameworkRules(self._draft.cell_for, self._draft.packages, needs).violations()
         cuda = planned.axes.cuda if isinstance(planned, Cell) else ""
         driver = self._planner.driver_in_effect(self._wanted, self._driver)
-        yield from LibraryRules(self._wanted.image_archs, driver, cuda).violations(self._packages)
+        yield from LibraryRules(self._wanted.image_archs, driver, cuda).violations(
+            self._draft.packages
+        )
         # Extras such as numba-cuda's ask for any toolkit of a major version.
-        has_free_toolkit = package_needs.TOOLKIT in self._packages and not needs.releases
+        has_free_toolkit = package_needs.TOOLKIT in self._draft.packages and not needs.releases
         if has_free_toolkit and numbers(self._wanted.cuda) and isinstance(planned, Excluded):
             limit = f"{package_needs.TOOLKIT}=={series(self._wanted.cuda)}.*"
             yield Violation(package_needs.TOOLKIT, planned.reasons[0], True, limits=(limit,))
@@ -321,9 +191,9 @@ class Search:
     def _rules_of_code(self) -> WheelRules:
         """Returns the rules for the GPU code of the image that uv's latest answer gives."""
         if self._code_rules is None:
-            planned = self._cell_for(self._needs())
+            planned = self._draft.planned()
             if isinstance(planned, Cell):
-                planned = self._cell_for(self._needs_of_image(planned)[0])
+                planned = self._draft.cell_for(self._needs_of_image(planned)[0])
             self._code_rules = rules_for(
                 planned, self.user_packages, self._session, self._planner, self._driver
             )
@@ -345,7 +215,7 @@ class Search:
         if not violation.is_fatal or is_left_to_the_command:
             self._limits.accept(violation)
             return True
-        if self._read_other_wheels() or self._take_framework_as_plain(violation):
+        if self._draft.read_other_wheels() or self._draft.take_framework_as_plain(violation):
             self._code_rules = None
             return True
         return False
@@ -353,7 +223,7 @@ class Search:
     def _limit_to_better_releases(self, violation: Violation) -> bool:
         """Applies the first of the violation's limits that the files allow. False if none is."""
         name = violation.package
-        is_on_image = name not in self._packages
+        is_on_image = name not in self._draft.packages
         if violation.is_in_code and component(name):  # a framework's build decides on its own
             is_on_image |= name in self._rules_of_code().covered
         for limit in violation.limits:
@@ -382,7 +252,7 @@ class Search:
 
     def _image_allows(self, limits: Sequence[str] = (), libraries: Sequence[str] = ()) -> bool:
         """Returns True if the image resolves with more limits, or more of NVIDIA's wheels."""
-        cell = self._cell_for(self._needs())
+        cell = self._draft.planned()
         if isinstance(cell, Excluded):
             return False
         needs, _ = self._needs_of_image(cell)
@@ -391,31 +261,33 @@ class Search:
         user = replace(self.user_packages, is_minimal=False)
         try:
             image = ImageStack(cell, self._planner.base, self._session)
-            image.resolve_packages(user, self._target.preferred)
+            image.resolve_packages(user, self._draft.target.preferred)
         except UnsatisfiableError:
             return False
         return True
 
     def _resolve_under(self, limit: str, violation: Violation) -> bool:
         """Resolves the user's packages under one more limit. False if that gives nothing usable."""
-        if is_pinned(violation.package, self._files):
+        if is_pinned(violation.package, self._draft.target.files):
             return False
         limits = [*self._limits.on_user_packages, limit]
         try:
-            packages = self._resolve(self._target, limits, self._limits.packages_to_keep(limit))
+            packages = self._resolve(
+                self._draft.target, limits, self._limits.packages_to_keep(limit)
+            )
         except UnsatisfiableError:
             return False
-        if violation.is_in_code and evades_limit(limit, self._packages, packages):
+        if violation.is_in_code and evades_limit(limit, self._draft.packages, packages):
             return False
-        self._packages = packages
+        self._draft.packages = packages
         return True
 
     def _refusal(self, violation: Violation) -> Excluded:
         """Returns the exclusion for a violation that nothing mends, with the release to use."""
         finding, name = violation.finding, violation.package
         if framework_of_package(name) and not (violation.limits or self._wanted.releases):
-            violation = self._as_if_not_pinned(violation)
-        package = self._packages.get(name)
+            violation = self._draft.as_if_not_pinned(violation)
+        package = self._draft.packages.get(name)
         if package and published_release(package) and not violation.is_in_code:
             for of_code in self._rules_of_code().violations():  # the scan knows each release
                 if of_code.package == name and of_code.is_fatal:
@@ -424,60 +296,39 @@ class Search:
         remedies = [finding.remedy]
         if violation.nearest:
             advice = advice_on_framework(
-                violation, self._packages, self._target, self._planner.matrix, self._session
+                violation,
+                self._draft.packages,
+                self._draft.target,
+                self._planner.matrix,
+                self._session,
             )
             remedies.insert(0, advice)
-        if self._files.locked and violation.limits:
+        if self._draft.target.files.locked and violation.limits:
             remedies.append("imagesmith does not change your project's lock, so update that.")
         finding = replace(finding, remedy=" ".join(remedies))
-        return Excluded(replace(self._wanted, releases=self._needs().releases), (finding,))
-
-    def _as_if_not_pinned(self, violation: Violation) -> Violation:
-        """Returns a framework's violation with the better releases that the user's pin excludes."""
-        planner = self._planner.without_pins_of(violation.package)
-        cell_for = partial(planner.with_needs, self._wanted, driver=self._driver)
-        for unpinned in FrameworkRules(cell_for, self._packages, self._needs()).violations():
-            if unpinned.package == violation.package:
-                return unpinned
-        return violation
-
-    def _take_framework_as_plain(self, violation: Violation) -> bool:
-        """Installs a framework as the files say, and adds nothing for it. False if none qualifies.
-
-        That is for a release that is too old for its recipe, and for the last of several
-        frameworks whose recipes agree on no CUDA. A framework in the matrix never qualifies.
-        """
-        releases = self._needs().releases
-        names = [name for name, version in releases if not recipes()[name].builds(version)]
-        if not names and violation.finding.subject == FRAMEWORKS_TOGETHER:
-            names = [releases[-1][0]]
-        if self._wanted.releases or not names:
-            return False
-        self._plain.update(names)
-        for name in names:
-            message = f"imagesmith does not know this {name}, and adds nothing for it."
-            self._warnings.append(Finding("unknown", message, BUILD_AND_SEE))
-        return True
+        return Excluded(replace(self._wanted, releases=self._draft.needs().releases), (finding,))
 
     # The result
 
     def _needs_of_image(self, cell: Cell) -> tuple[Needs, list[Finding]]:
         """Adds what the cell must install and compile. Returns a warning if nvcc is lacking."""
-        packages = self._packages
+        packages = self._draft.packages
         sources = self._folders | package_needs.read_sources(
-            packages, cell, self._target, self._planner.base, self._session.network
+            packages, cell, self._draft.target, self._planner.base, self._session.network
         )
-        needs, no_nvcc = package_needs.with_compilers(self._needs(), sources, self._cell_for)
-        cuda = self._cell_for(needs).axes.cuda
+        needs, no_nvcc = package_needs.with_compilers(
+            self._draft.needs(), sources, self._draft.cell_for
+        )
+        cuda = self._draft.cell_for(needs).axes.cuda
         needs = package_needs.with_libraries(needs, packages, sources, self._limits.packages, cuda)
         needs = replace(needs, libraries=tuple(dict.fromkeys([*needs.libraries, *self._missing])))
         return replace(needs, limits=(*needs.limits, *self._limits.on_image)), no_nvcc
 
     def _finish(self, cell: Cell, first: Resolution) -> Cell | Excluded:
         """Adds the warnings and the chosen versions, and pins the wheels that were judged."""
-        packages, code = self._packages, self._rules_of_code()
+        packages, code = self._draft.packages, self._rules_of_code()
         needs, no_nvcc = self._needs_of_image(cell)
-        warnings = list(self._warnings)
+        warnings = list(self._draft.warnings)
         for violation in (*self._violations(), *code.violations()):
             if violation.finding not in cell.warnings:
                 warnings.append(violation.finding)
@@ -494,12 +345,13 @@ class Search:
         versions = {package.name: package.version for package in judged}
         record = SearchRecord(
             self._session,
-            self._target,
+            self._draft.target,
             self._matrix_limits,
             self._limits.violations,
             first,
             packages,
             versions,
+            held_by_frameworks(cell, code.packages),
         )
         needs = replace(
             needs,
@@ -508,4 +360,4 @@ class Search:
             chosen=() if self._session.is_trial else record.chosen(),
             warnings=distinct(warnings),
         )
-        return self._cell_for(needs)
+        return self._draft.cell_for(needs)

@@ -157,7 +157,7 @@ def test_an_image_with_no_framework_gets_the_libraries_that_its_packages_open(pr
     (cell,) = project.write("pip: [faster-whisper]").plan().cells
     assert (cell.id, cell.framework, cell.framework_version) == ("cuda12.9-py3.12-sm80", None, None)
     assert project.packages()["nvidia-cublas-cu12"]["layer"] == "cuda"
-    assert project.plan(arch=90).cells[0].warnings[0].code == "ptx-jit"
+    assert project.plan(arch=90).excluded[0].reasons[0].code == "ptx-jit"
 
 
 def test_a_library_is_held_to_a_release_for_the_gpu_and_replaces_its_cpu_twin(project):

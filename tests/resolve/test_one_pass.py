@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from imagesmith import api
+from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Host
 from imagesmith.workflows import selection
 from tests import wheels
@@ -158,3 +159,12 @@ def test_a_pin_that_holds_torch_is_refused_with_its_own_nearest_release(project)
     assert remedy.startswith("The nearest release that fits is torch 2.10.0, with vllm 0.19.0.")
     remedy = project.write("pip: [torch==2.11.0]\ncuda: 12.4").refusal().remedy
     assert remedy.startswith("The nearest release that fits is torch 2.6.0.")
+
+
+@pytest.mark.parametrize(("asked", "newest"), [("torch", None), ("torch, numpy", "2.5")])
+def test_a_bound_that_a_framework_sets_is_announced(project, monkeypatch, asked, newest):
+    monkeypatch.setattr(recipes()["torch"], "limits", lambda build: ["numpy<2"])
+    (chosen,) = project.write(f"pip: [{asked}]").lock().chosen.values()
+    (numpy,) = [package for package in chosen if package.name == "numpy"]
+    assert (numpy.version, numpy.newest) == (project.versions()["numpy"], newest) == ("1.0", newest)
+    assert numpy.why.startswith("torch 2.11.0 needs numpy<2")

@@ -1,12 +1,14 @@
 """The resolver locks the newest release whose GPU code runs, with the scan as its judge."""
 
 import json
+import re
 
 import pytest
 
 from imagesmith import api
 from imagesmith._util import paths
 from imagesmith.resolve import fetch
+from imagesmith.resolve.wheel_code.rules import WheelRules
 from tests.scan.made import library
 from tests.wheels import LINUX, archive, pure_source, wheel
 
@@ -54,6 +56,8 @@ def _published(_served_index, tmp_path_factory):
     wheel(folder, "all-reduce", "1.0")
     ops(folder, "forgetful-ops", "1.0", "80", needs=["libcublas.so.12"])
     cublas = {"nvidia/cublas/lib/libcublas.so.12": library("80", soname="libcublas.so.12")}
+    cufft = {"nvidia/cufft/lib/libcufft.so.11": library("80 ptx80", soname="libcufft.so.11")}
+    wheel(folder, "nvidia-cufft-cu12", "11.4.1", cufft, tag=LINUX)
     wheel(folder, "nvidia-cublas-cu12", "12.9.1", cublas, tag=LINUX)
 
 
@@ -171,9 +175,29 @@ def test_a_new_waiver_ends_a_locked_refusal(project):
 
 @pytest.mark.parametrize(("name", "has_source"), [("jit-ops", False), ("open-ops", True)])
 def test_a_source_build_is_advised_only_where_there_is_source(project, name, has_source):
-    ((warning,),) = project.write(f"pip: [{name}]").lock(arch=90).warnings.values()
-    assert warning.code == "ptx-jit" and f"jit:{name}" in warning.remedy
-    assert ("from source" in warning.remedy) == has_source
+    reason = project.write(f"pip: [{name}]").refusal(arch=90)
+    assert reason.code == "ptx-jit" and f"No release of {name}" in reason.remedy
+    assert ("from source" in reason.remedy) == has_source
+
+
+def test_packages_that_need_the_jit_are_refused_with_the_waivers_that_lock_them(project):
+    matrix = "pip: [jit-ops, slimmed-ops==2.0]"
+    (excluded,) = project.write(matrix).lock(arch=90).excluded
+    remedies = " ".join(reason.remedy for reason in excluded.reasons)
+    waivers = re.findall(r"`waive: \[(.+?)\]`", remedies)
+    assert waivers == ["jit:jit-ops", "jit:slimmed-ops"] and "Use slimmed-ops 1.0" in remedies
+    assert project.write(f"{matrix}\nwaive: {waivers}").versions(arch=90)["jit-ops"] == "1.0"
+    scanned = api.scan(project.folder / "imagesmith.lock", arch=90, waive=waivers)
+    assert scanned.verdict == "native"
+
+
+def test_the_waiver_of_the_jit_is_not_advised_where_it_would_not_give_a_lock(project):
+    reason = project.write("pip: [jit-ops, moving-ops]").refusal(arch=120)
+    assert (reason.package, reason.code) == ("moving-ops", "arch-not-built")
+
+
+def test_a_library_that_uses_ptx_by_design_is_locked(project):
+    assert "nvidia-cufft-cu12" in project.write("pip: [nvidia-cufft-cu12]").versions(arch=90)
 
 
 def test_plan_downloads_nothing_and_says_what_it_has_not_read(project):
@@ -207,14 +231,17 @@ def test_a_wheel_that_cannot_be_downloaded_is_not_locked_unread(project, index):
 
 @pytest.mark.parametrize(("name", "images"), [("jit-ops", 1), ("moving-ops", 1), ("split-ops", 2)])
 def test_fewest_makes_only_the_images_that_gain_something(project, name, images):
-    project.write(f"pip: [{name}]\ncombine: fewest").lock(arch=[80, 90])
+    waivers = "[jit:jit-ops]"
+    project.write(f"pip: [{name}]\ncombine: fewest\nwaive: {waivers}").lock(arch=[80, 90])
     assert not project.lock(arch=[80, 90], locked=True).errors
     cells = project.plan(arch=[80, 90]).cells
     assert len({cell.image for cell in cells}) == images
 
 
-def test_a_lock_with_an_image_for_each_gpu_stays_current_under_fewest(project):
-    project.write("pip: [jit-ops]").lock(arch=[80, 90])
+def test_a_lock_with_an_image_for_each_gpu_stays_current_under_fewest(project, monkeypatch):
+    with monkeypatch.context() as earlier_release:  # which only warned of the JIT
+        earlier_release.setattr(WheelRules, "needs_of_jit", lambda self: [])
+        project.write("pip: [jit-ops]").lock(arch=[80, 90])
     before = json.loads(project.text)
     locked = project.lock(arch=[80, 90], combine="fewest", locked=True)
     assert len(locked.cells) == 2 and json.loads(project.text) == before

@@ -33,6 +33,12 @@ class ImageSetting:
     named: Sequence[str] = ()  # the packages that the user asks for by name
     waivers: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    is_conda: bool = False  # the facts are of conda packages, with their paths in the image
+
+    @property
+    def gpus(self) -> str:
+        """Names the image's archs for a message."""
+        return " and ".join(f"sm_{arch}" for arch in self.drivers)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class CodeFault:
     """Why a package does not run natively on one arch."""
 
     package: str
+    name_in_scan: str  # for a waiver; in conda's package, that of its Python distribution
     arch: int
     code: str  # of the scan's finding
     file_name: str
@@ -69,7 +76,8 @@ class ImageCode:
 
     def uses_gpu(self, package: str) -> bool:
         """Returns True if a file of the package that is for the GPU counts in the verdict."""
-        return any(file.package == package and file.is_for_gpu for file in self._counting_files)
+        for_gpu = [file for file in self._counting_files if file.is_for_gpu]
+        return package in map(self._package_of, for_gpu)
 
     @cached_property
     def undefined_functions(self) -> int:
@@ -104,11 +112,17 @@ class ImageCode:
     def _inventory(self) -> Inventory:
         """Lays all the wheels into one site-packages folder, as a build would."""
         setting = self.setting
-        site = f"opt/venv/lib/python{setting.python}/site-packages/"
+        folder = "" if setting.is_conda else f"opt/venv/lib/python{setting.python}/site-packages/"
         tree = Tree("image", env=setting.env, platform=setting.platform, is_planned=True)
         for facts in (_stand_in_frameworks(setting), *self.wheels.values()):
-            tree.apply(Listing({site + path: node for path, node in facts.items()}))
+            tree.apply(Listing({folder + path: node for path, node in facts.items()}))
         return Inventory(tree)
+
+    def _package_of(self, file: File) -> str:
+        """Names the wheel or the conda package that holds a file."""
+        if not self.setting.is_conda:
+            return file.package
+        return [name for name, facts in self.wheels.items() if file.path in facts][-1]
 
     @cached_property
     def _reports(self) -> list[ArchReport]:
@@ -148,9 +162,11 @@ class ImageCode:
         """Describes what is wrong with one file's code."""
         file, assessment = judged.file, judged.assessment
         is_fatal = assessment.verdict == "unsupported"
-        is_waived = not is_fatal and file.package in jit_waived_packages(self.setting.waivers)
+        may_use_jit = jit_waived_packages(self.setting.waivers)
+        is_waived = not is_fatal and (file.package in may_use_jit or file.framework in may_use_jit)
         return CodeFault(
-            package=file.package,
+            package=self._package_of(file),
+            name_in_scan=file.package,
             arch=arch,
             code=assessment.code,
             file_name=basename(file.path),
@@ -158,7 +174,7 @@ class ImageCode:
             is_fatal=is_fatal,
             is_waived=is_waived,
             is_too_old=_predates(file, arch),
-            cause=self._too_new_nvrtc(file, arch) or file.package,
+            cause=self._too_new_nvrtc(file, arch) or self._package_of(file),
         )
 
     def _too_new_nvrtc(self, file: File, arch: int) -> str | None:
@@ -171,7 +187,7 @@ class ImageCode:
             return None
         for name in file.binary.needs or ():
             if name.startswith("libnvrtc"):
-                return self._inventory.providers(name, file)[0].package
+                return self._package_of(self._inventory.providers(name, file)[0])
         return None
 
     def _is_nvidias(self, package: str) -> bool:

@@ -32,7 +32,7 @@ def rules_for(
     """
     axes, target = planned.axes, user.target
     setting = ImageSetting(
-        drivers=_drivers_by_arch(axes, planner, driver),
+        drivers=drivers_by_arch(axes, planner, driver),
         platform=str(target.platform),
         python=series(target.python),
         frameworks=axes.releases,
@@ -76,7 +76,7 @@ def _guess_at_frameworks(user: UserPackages, packages: Resolution) -> set[str]:
     return {name for name in packages if COMES_WITH_A_BUILD.fullmatch(name)} - named
 
 
-def _drivers_by_arch(axes: Axes, planner: Planner, driver: str | None) -> dict[int, str | None]:
+def drivers_by_arch(axes: Axes, planner: Planner, driver: str | None) -> dict[int, str | None]:
     """Returns the driver on each arch of an image: the one that is named for it, or this host's."""
     drivers = {}
     for arch in axes.image_archs:

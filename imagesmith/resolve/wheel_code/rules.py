@@ -1,22 +1,26 @@
 """The rules of fit for the GPU code in wheels. The scan decides, and this finds better releases."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from packaging.version import Version
 
-from imagesmith._util.text import some
 from imagesmith.compat.tables import table
 from imagesmith.model.finding import Finding
-from imagesmith.model.packages import JIT_WAIVER, PACKAGE_WAIVER, component
+from imagesmith.model.packages import component
 from imagesmith.model.versions import major
 from imagesmith.resolve.libraries import WITHOUT, Violation, wheel_of
 from imagesmith.resolve.lockfile import LockedFile
 from imagesmith.resolve.releases import Published, published
 from imagesmith.resolve.session import Session
 from imagesmith.resolve.uv import Resolved, Target
-from imagesmith.resolve.wheel_code.bisection import Nearest, Outcome, nearest_fitting
+from imagesmith.resolve.wheel_code.better_releases import (
+    ReleaseSearch,
+    doubt,
+    finding_of,
+    unread_notes,
+)
 from imagesmith.resolve.wheel_code.judge import CodeFault, ImageCode, ImageSetting
 from imagesmith.resolve.wheel_code.shipped import cpu_only_packages
 from imagesmith.resolve.wheel_code.store import Wheel
@@ -25,16 +29,6 @@ from imagesmith.resolve.wheel_tags import best_file
 _LARGE_PURE_WHEEL = 30_000_000
 # NVIDIA's wheels that decide which PTX a package makes, and which of its variants it loads.
 _STEER_OTHER_PACKAGES = ("cuda-nvrtc", "cuda-runtime")
-_READ_THEM = "`imagesmith lock` downloads and reads such wheels."
-
-
-@dataclass(frozen=True)
-class _Better:
-    """Where the search for another release of a package has ended."""
-
-    releases: Sequence[Wheel]  # the nearest newer and the nearest older release that do better
-    unread: Sequence[Wheel]  # releases that may do better and lie nearer, the nearest first
-    needs_jit: bool  # the releases run only through the driver's JIT
 
 
 @dataclass(frozen=True)
@@ -61,14 +55,19 @@ class WheelRules:
     def unconfirmed(self) -> list[Finding]:
         """Returns a note that names the wheels which may have GPU code, and were not read."""
         if self.is_outage:
-            return [_doubt("the image's wheels could not be listed, so their code is not known")]
-        store = self.session.wheels
-        unread = [wheel for wheel in self._wheels_to_read if store.known(wheel) is None]
-        if not unread:
-            return []
-        names = some(f"{wheel.name} {wheel.version}" for wheel in unread)
-        doubt = _doubt(f"any GPU code in {names} has not been read")
-        return [replace(doubt, subject=" ".join(wheel.file.name for wheel in unread))]
+            return [doubt("the image's wheels could not be listed, so their code is not known")]
+        return unread_notes(self.session.wheels, self._wheels_to_read)
+
+    def needs_of_jit(self) -> list[Finding]:
+        """Lists the packages that need the driver's JIT, and have no waiver for that.
+
+        What comes with a framework is left out. The tables warn of that.
+        """
+        findings = []
+        for fault, violation in zip(self._code.faults, self.violations(), strict=True):
+            if not (fault.is_fatal or fault.is_waived or fault.package in self.covered):
+                findings.append(violation.finding)
+        return findings
 
     def missing_wheels(self, in_base: Collection[str]) -> list[str]:
         """Names the wheels of CUDA's toolkit that the image's packages need and do not declare.
@@ -160,78 +159,34 @@ class WheelRules:
 
     def _violation_of(self, fault: CodeFault) -> Violation:
         """Returns the violation for one fault, with a doubt if better releases were not read."""
+        version = self.packages[fault.package].version
         if fault.is_waived:
-            return Violation(fault.package, self._finding(fault, ""), is_fatal=False)
+            return Violation(fault.package, finding_of(fault, version, ""), is_fatal=False)
         name = fault.cause
-        better = self._better_releases(fault)
         current = Version(self.packages[name].version)
+        wheels = self._published(name).wheels
+        older = [wheel for wheel in reversed(wheels) if Version(wheel.version) < current]
+        newer = [wheel for wheel in wheels if Version(wheel.version) > current]
+        search = ReleaseSearch(self.session.wheels, self._code, fault, self._code_with)
+        better = search.among(older, newer)
+
         limits = []
         for wheel in better.releases or better.unread[:1]:
             operator = "<=" if Version(wheel.version) < current else ">="
             limits.append(f"{name}{operator}{wheel.version}")
         if fault.is_fatal and component(name) and not limits:
-            limits.append(
-                f"{name}{WITHOUT}"
-            )  # what asks for it may have a release for another CUDA
-        doubt = None
-        if better.releases and better.unread:
-            versions = some(wheel.version for wheel in better.unread)
-            doubt = _doubt(f"{name} {versions} may fit too, and has not been read")
-        finding = self._finding(fault, self._advice(fault, better))
+            # What asks for the library may have a release for another CUDA.
+            limits.append(f"{name}{WITHOUT}")
+        advice = search.advice(better, lambda wheel: wheel.version) or self._no_release(name)
+        finding = finding_of(fault, version, advice, self._published(fault.package).has_source)
         return Violation(
             name,
             finding,
             fault.is_fatal,
             limits=tuple(limits),
             version=self.packages[name].version,
-            doubt=doubt,
+            doubt=better.doubt,
         )
-
-    def _better_releases(self, fault: CodeFault) -> _Better:
-        """Searches for native releases. For a fatal fault, a release that needs JIT comes next."""
-        native = self._search(fault, accepts_jit=False)
-        if native.releases or native.unread or not fault.is_fatal:
-            return native
-        return self._search(fault, accepts_jit=True)
-
-    def _search(self, fault: CodeFault, accepts_jit: bool) -> _Better:
-        """Searches both ways from the current release, and first on the likelier side."""
-        current = Version(self.packages[fault.cause].version)
-        wheels = self._published(fault.cause).wheels
-        older = [wheel for wheel in reversed(wheels) if Version(wheel.version) < current]
-        newer = [wheel for wheel in wheels if Version(wheel.version) > current]
-
-        def search_side(is_newer: bool, reads: bool) -> Nearest[Wheel]:
-            judge = partial(self._outcome, fault, accepts_jit, is_newer)
-            read = (lambda wheel: self.session.wheels.read([wheel])) if reads else None
-            return nearest_fitting(newer if is_newer else older, judge, read)
-
-        likely = search_side(is_newer=fault.is_too_old, reads=True)
-        other = search_side(is_newer=not fault.is_too_old, reads=likely.release is None)
-        releases = [side.release for side in (likely, other) if side.release]
-        releases.sort(key=lambda wheel: Version(wheel.version), reverse=True)
-        return _Better(releases, likely.unread, accepts_jit)
-
-    def _outcome(
-        self, fault: CodeFault, accepts_jit: bool, is_newer: bool, wheel: Wheel
-    ) -> Outcome | None:
-        """Judges the image with `wheel` in place of the current release. None if it is unread."""
-        if self.session.wheels.known(wheel) is None:
-            return None
-        changed = self._code_with(wheel)
-        faults = []
-        for other in changed.faults:
-            is_accepted = other.is_waived or (accepts_jit and not other.is_fatal)
-            if other.cause == wheel.name and not is_accepted:
-                faults.append(other)
-        # A release that has no GPU code yet, or lacks functions that others call, is too old.
-        is_unusable = not changed.uses_gpu(fault.package)
-        if component(wheel.name):
-            is_unusable |= changed.undefined_functions > self._code.undefined_functions
-        if not (faults or is_unusable):
-            return "fits"
-        is_too_old = is_unusable or all(other.is_too_old for other in faults)
-        return "further" if is_too_old == is_newer else "nearer"
 
     def _published(self, name: str) -> Published:
         """Lists a package's releases. None may replace a file, or a build for one torch."""
@@ -242,48 +197,15 @@ class WheelRules:
             self._listed[name] = published(name, self.target, self.session.network)
         return self._listed[name]
 
-    # Wording
-
-    def _finding(self, fault: CodeFault, advice: str) -> Finding:
-        """Returns the finding for a fault. The remedy is `advice`, and then the ways around it."""
-        package = self.packages[fault.package]
-        message = f"{fault.file_name} in {package.name} {package.version} {fault.why}."
-        remedies = [advice] if advice else []
-        if fault.code == "driver-too-old":
-            remedies.append("A newer driver would run this one.")
-        elif not fault.is_waived and self._published(fault.package).has_source:
-            remedies.append("You can build it from source, under `extensions`.")
-        if not fault.is_fatal:
-            remedies.append(f"To accept the JIT, add the waiver {JIT_WAIVER}{package.name}.")
-        elif not component(package.name):
-            remedies.append(f"If you do not use it, add the waiver {PACKAGE_WAIVER}{package.name}.")
-        remedy = " ".join(remedies)
-        return Finding(
-            fault.code, message, remedy, subject=f"sm_{fault.arch}", package=package.name
-        )
-
-    def _advice(self, fault: CodeFault, better: _Better) -> str:
-        """Names the nearest releases that work, or says that there are none."""
-        name = fault.cause
-        gpus = " and ".join(f"sm_{arch}" for arch in self.setting.drivers)
-        if better.releases:
-            versions = " or ".join(wheel.version for wheel in better.releases)
-            how = "through the JIT" if better.needs_jit else "natively"
-            return f"Use {name} {versions}, the nearest release that runs {how} on {gpus}."
-        if better.unread:
-            return f"Whether another release of {name} fits is unconfirmed. {_READ_THEM}"
+    def _no_release(self, name: str) -> str:
+        """Says that no other release of a package can be had that runs on the GPUs."""
         if _has_fixed_source(self.packages[name]):
             return f"Use another build of {name}."
-        python = self.setting.python
-        return f"No release of {name} for Python {python} runs natively on {gpus}."
+        setting = self.setting
+        return f"No release of {name} for Python {setting.python} runs natively on {setting.gpus}."
 
 
 def _has_fixed_source(package: Resolved) -> bool:
     """Returns True if a package is one file, or a special build such as 0.26.0+cu126."""
     is_special_build = bool(package.torch_index) or "+" in package.version
     return is_special_build or package.origin not in (None, "index")
-
-
-def _doubt(text: str) -> Finding:
-    """Returns the note that something is unconfirmed, because wheels were not downloaded."""
-    return Finding("unknown", f"Unconfirmed: {text}.", _READ_THEM, severity="note")
