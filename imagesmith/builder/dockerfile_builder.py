@@ -26,6 +26,7 @@ from imagesmith.builder.own_dockerfile import files_of_named_folders, has_known_
 from imagesmith.builder.registry_cache import RegistryCache
 from imagesmith.builder.renderer import Renderer
 from imagesmith.builder.stages import SHARED_STAGE, sibling_stage
+from imagesmith.builder.wheel_server import serving_cached_wheels
 from imagesmith.builder.wheel_sets import cuda_stage, shared_wheels
 from imagesmith.config.build_inputs import Secret
 from imagesmith.engine import contexts
@@ -200,10 +201,16 @@ class DockerfileBuilder(Builder):
         """Has the engine build the cell's context, and returns the image."""
         base = cell.base or self.plan.base
         offline = self.locker.wheelhouse is not None
-        with context.for_engine() as folder, scratch.scratch_dir() as private:
+        with (
+            context.for_engine() as folder,
+            scratch.scratch_dir() as private,
+            serving_cached_wheels(pins) as host_wheels,
+        ):
             secrets = {}
             if not offline:
-                secrets = build_secrets(Path(private), self.locker.network, self._shared_wheels)
+                secrets = build_secrets(
+                    Path(private), self.locker.network, self._shared_wheels, host_wheels
+                )
             job = BuildJob(
                 folder,
                 tag,

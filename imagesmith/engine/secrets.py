@@ -12,13 +12,17 @@ from imagesmith.engine.build_job import BuildJob
 SECRET_MOUNTS = "--mount=type=secret,id=network --mount=type=secret,id=ca"
 
 
-def build_secrets(folder: Path, network: Network, shared: Sequence[str] = ()) -> dict[str, Path]:
+def build_secrets(
+    folder: Path, network: Network, shared: Sequence[str] = (), host_wheels: str = ""
+) -> dict[str, Path]:
     """Writes the network's settings into `folder`, and returns each secret's file by its id.
 
     `folder` must be closed to other users. `shared` are the wheels to keep in the build cache.
+    `host_wheels` is the address at which this host serves the wheels that it has already.
     """
     path = folder / "network"
-    path.write_text(f"{network.as_shell()}SHARED_WHEELS={shlex.quote(' '.join(shared))}\n")
+    of_wheels = f"SHARED_WHEELS={shlex.quote(' '.join(shared))}\nHOST_WHEELS={host_wheels}\n"
+    path.write_text(network.as_shell() + of_wheels)
     secrets = {"network": path}
     if trusted := network.trusted():
         secrets["ca"] = trusted
