@@ -17,6 +17,7 @@ from imagesmith.plan.base_image import BaseImage
 from imagesmith.resolve import owners
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.conda.pip_part import resolve_beside_conda
+from imagesmith.resolve.hidden_needs import hidden_needs
 from imagesmith.resolve.lockfile import CondaEnvironment, LockFile, Package, platform_key
 from imagesmith.resolve.metadata import SourceMetadata
 from imagesmith.resolve.torch_index import with_folder_for
@@ -66,6 +67,7 @@ class Uv:
         exact = replace(target, dependencies=False, files=without_overrides, preferred=())
         packages = self.resolve(files.locked, exact, files.constraints)
         missing = [*added, *unmet(files.requirements, files, target.platform.machine)]
+        missing += hidden_needs(packages.values(), target, self.network)
         if missing:
             missing_names = set(map(name_in, missing))
             for text in files.locked:

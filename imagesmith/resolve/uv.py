@@ -26,6 +26,7 @@ from imagesmith.resolve import owners, torch_index, wheel_stubs
 from imagesmith.resolve.delisted import ties_for_delisted
 from imagesmith.resolve.fetch import fetch_commit, fetch_file, file_sha256
 from imagesmith.resolve.hashes import HashRules
+from imagesmith.resolve.hidden_needs import with_hidden_needs
 from imagesmith.resolve.lockfile import LockedFile, Origin, git_archive_name
 from imagesmith.resolve.metadata import REFUSAL, SourceMetadata, stated_name
 from imagesmith.resolve.uv_errors import failure_of
@@ -115,6 +116,20 @@ def resolve(
 
     A constraint limits the version of a package, but does not ask for the package.
     """
+
+    def resolve_with(more: Sequence[str]) -> list[Resolved]:
+        return _resolve_as_declared([*requirements, *more], target, network, constraints)
+
+    packages = resolve_with([])
+    if not target.dependencies:
+        return packages
+    return with_hidden_needs(packages, resolve_with, target, network)
+
+
+def _resolve_as_declared(
+    requirements: Sequence[str], target: Target, network: Network, constraints: Sequence[str]
+) -> list[Resolved]:
+    """Resolves by the metadata of the packages, with the real wheel in place of each stub."""
     if target.wheelhouse:
         return _resolve(requirements, target, network, constraints)
 

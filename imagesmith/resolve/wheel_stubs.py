@@ -52,15 +52,23 @@ def _stubs_among(
     """Returns each package that is a stub and is not `known`, with the index of its wheel."""
     stubs = []
     for package in packages:
-        if package.name in known or not target.left_as_source(package):
+        archive = None if package.name in known else small_archive(package, target, network)
+        if archive is None:
             continue
-        (file,) = package.files.values()
-        if (file.size or 0) > _LARGEST_STUB:
-            continue
-        (archive,) = package.fetch(network)
         if address := _index_of_the_wheel(package.name, package.version, archive):
             stubs.append((package, address))
     return stubs
+
+
+def small_archive(package: Resolved, target: Target, network: Network) -> Path | None:
+    """Downloads a package's source from its index, if that is small enough to be a stub."""
+    if not target.left_as_source(package):
+        return None
+    (file,) = package.files.values()
+    if (file.size or 0) > _LARGEST_STUB:
+        return None
+    (archive,) = package.fetch(network)
+    return archive if archive.stat().st_size <= _LARGEST_STUB else None
 
 
 def _with_wheel_from(address: str, name: str, target: Target) -> Target:
@@ -81,8 +89,6 @@ def _index_of_the_wheel(name: str, version: str, archive: Path) -> str | None:
 
     Raises UnsatisfiableError for a stub that would refuse to fetch the wheel itself.
     """
-    if archive.stat().st_size > _LARGEST_STUB:
-        return None
     files = top_files(name, archive, ("pyproject.toml", "PKG-INFO", "PACKAGE_NAME", "ERROR.txt"))
     try:
         pyproject = tomllib.loads(files.get("pyproject.toml", b"").decode())

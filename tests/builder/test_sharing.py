@@ -4,17 +4,23 @@ import json
 import shutil
 import subprocess
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
+from imagesmith import api
 from imagesmith._util import paths
 from imagesmith._util.network import Network
+from imagesmith.builder import dockerfile_builder
 from imagesmith.engine.build_job import BuildJob
+from imagesmith.resolve import fetch
+from tests import wheels
 from tests.builder.test_build import TORCH, build
 from tests.cli_runner import imagesmith
-from tests.engines import PODMAN_IS_SLOW
+from tests.engines import PODMAN_IS_SLOW, PYTHON_BASE, run_in
 from tests.registries import BASIC, RealRegistry
+from tests.resolve.test_wheel_stubs import publish_engine
 
 pytestmark = pytest.mark.engine
 
@@ -26,6 +32,38 @@ def forget(engine, results):
     kind = "builder" if engine.name == "docker" else "image"
     prune = [engine.program(), kind, "prune", "--force", *["--all"] * (kind == "builder")]
     subprocess.run(prune, check=True)
+
+
+@pytest.mark.parametrize("trouble", [None, "damaged", "unreachable"])
+def test_a_wheel_that_the_resolver_has_read_is_not_downloaded_again(
+    docker, index, matrix, monkeypatch, trouble
+):
+    name = f"read_once_{trouble}".lower()
+    wheel = wheels.wheel(index.folders["simple"], name, "1.0", tag=wheels.LINUX)
+    path = matrix(f"arch: 80\nbase: {PYTHON_BASE}\npip: [{name}]")
+    api.lock(path)
+    if trouble == "damaged":
+        fetch.cached(fetch.file_sha256(wheel), wheel.name).write_text("cut short")
+    if trouble == "unreachable":  # as for an engine on another machine
+        nowhere = nullcontext("http://127.0.0.1:1/wheels/")
+        monkeypatch.setattr(dockerfile_builder, "serving_cached_wheels", lambda pins: nowhere)
+    index.requests.clear()
+    (result,) = api.build(path, engine="docker", builder="dockerfile").results
+    assert index.requests.count(f"/simple/{wheel.name}") == (1 if trouble else 0)
+    assert run_in(docker, result.image, "python", "-c", f"import {name}; print(1)") == "1\n"
+
+
+@pytest.mark.slow
+def test_a_setup_script_whose_own_pip_finds_its_packages_is_built(
+    docker, index, matrix, monkeypatch
+):
+    folder = index.folders["private"]
+    publish_engine(folder)
+    monkeypatch.setenv("IMAGESMITH_EXTRA_INDEX_URL", f"{index.address()}/private")
+    monkeypatch.delenv("IMAGESMITH_INDEX_URL")  # for the real pip and setuptools
+    path = matrix(f"arch: 80\nbase: {PYTHON_BASE}\npip: [made-engine]")
+    image = build(docker, path).result["image"]
+    assert run_in(docker, image, "python", "-c", "import made_engine, made_engine_libs") == ""
 
 
 def test_nothing_is_downloaded_built_or_inspected_twice(docker, index, matrix):

@@ -1,11 +1,13 @@
 """A stub, whose build would download a wheel from another index, is locked as that wheel."""
 
 import hashlib
+import re
 import tarfile
 
 import pytest
 
 from imagesmith import api
+from imagesmith.config.nested_pip import nested_pip
 from tests import wheels
 from tests.resolve.judges import locked
 
@@ -88,3 +90,70 @@ def test_a_stub_that_leads_nowhere(project, index, vendor, monkeypatch, address,
     stub(index, "infer", wheel_stub(address.replace("VENDOR", vendor), more))
     finding = project.write("pip: [infer]\npython: '3.12'").refusal()
     assert finding.code == code and words in finding.message + finding.remedy
+
+
+RUNS_PIP = """\
+import os, subprocess, sys
+from setuptools import setup
+from setuptools.command.install import install
+
+name, version = "made_engine", "1.0"
+parts = ["{}_libs=={}".format(name, version)]
+where = os.environ.get("ENGINE_INDEX", "http://127.0.0.1:1/vendor")
+
+class Install(install):
+    def run(self):
+        subprocess.check_call([sys.executable, "-m", "pip", "install", "-i", where] + parts)
+        super().run()
+
+setup(name=name, version=version, py_modules=[name], cmdclass={"install": Install})
+"""
+
+
+def publish_engine(folder, script=RUNS_PIP):
+    """Publishes a source package whose setup script has pip install its libraries."""
+    for version in ("1.0", "2.0"):
+        wheels.wheel(folder, "made-engine-libs", version, requires=["made-engine-base"])
+    wheels.wheel(folder, "made-engine-base", "1.0")
+    files = {"PKG-INFO": "Metadata-Version: 2.4\nName: made-engine\nVersion: 1.0\n"}
+    files |= {"setup.py": script, "made_engine.py": ""}
+    return wheels.archive(folder, "made_engine-1.0", files)
+
+
+@pytest.mark.parametrize("file", ["requirements.txt", "pylock.toml"])
+def test_what_a_setup_script_has_pip_install_is_locked(project, index, file):
+    archive = publish_engine(index.folders["simple"])
+    sha256 = hashlib.sha256(archive.read_bytes()).hexdigest()
+    pylock = f"""lock-version = "1.0"
+created-by = "uv"
+[[packages]]
+name = "made-engine"
+version = "1.0"
+sdist = {{url = "{index.address()}/simple/{archive.name}", hashes = {{sha256 = "{sha256}"}}}}
+"""
+    project.write("project: .", {file: pylock if file == "pylock.toml" else "made-engine"})
+    names = ("made-engine", "made-engine-libs", "made-engine-base")
+    assert locked(project) == dict.fromkeys(names, "1.0")
+
+
+def test_a_setup_script_whose_pip_would_fail_is_refused_with_its_index(project, index):
+    publish_engine(index.folders["simple"], RUNS_PIP.replace("{}_libs", "{}_absent"))
+    finding = project.write("pip: [made-engine]\npython: '3.12'").refusal()
+    assert "made-engine 1.0 has pip install made_engine_absent==1.0" in finding.message
+    assert "--extra-index-url http://127.0.0.1:1/vendor" in finding.remedy
+
+
+@pytest.mark.parametrize(
+    ("statement", "requirements"),
+    [
+        ('os.system(f"{sys.executable} -m pip install -q {name}==2")', ("made_engine==2",)),
+        ('run_pip(["install", *parts, name + "_ui"])', ("made_engine_libs==1.0", "made_engine_ui")),
+        ('os.system("make install all")', ()),
+        ('if missing(): run_pip(["install", "numpy"])', ()),
+        ('run_pip(["install", "-r", "more.txt"])', ()),
+        ('run_pip(["install", f"kernels-{detect()}"])', ()),
+    ],
+)
+def test_only_a_pip_that_surely_runs_and_is_understood_counts(statement, requirements):
+    script = re.sub(r"subprocess.check_call.*", statement, RUNS_PIP)
+    assert nested_pip(script.encode()).requirements == requirements
