@@ -48,6 +48,7 @@ class Environment:
     channels: "Channels"
     stack: str  # the name of the Python packages that come after it
     python: BasePython | None
+    choice: "tuple[str, Choice] | None"  # with its key; says that it suits the image's GPUs
     chosen: tuple[Chosen, ...]  # the packages that its files name
 
 

@@ -144,6 +144,8 @@ class Locker:
         key, locked = environment.key, environment.locked
         if self.lock.get(lambda lock: lock.environments, key) != locked and not self.lock.frozen:
             self.lock.put(lambda lock: lock.environments, key, locked)
+        if environment.choice and not self.lock.frozen:
+            self.lock.put_choice(*environment.choice)
         if self.wheelhouse:
             return installer_in(self.wheelhouse, base.platform)
         return self._conda("micromamba", ["micromamba 2.*"], base)

@@ -314,7 +314,7 @@ class LockFile:
         return entry
 
     def put_choice(self, key: str, choice: Choice) -> None:
-        """Stores the choice, and removes any stack that only the previous choice used."""
+        """Stores the choice, and removes any packages that only the previous choice used."""
         if self.get(lambda lock: lock.choices, key) == choice:
             return
         previous = self.lock.choices.get(key)
@@ -324,8 +324,9 @@ class LockFile:
             suffix = previous.needs.suffix if previous else ""
             in_use = {other.needs.suffix for other in self.lock.choices.values()}
             if suffix and suffix not in in_use:
-                stacks = self.lock.stacks.items()
-                self.lock.stacks = {name: stack for name, stack in stacks if suffix not in name}
+                for section in (self.lock.stacks, self.lock.environments):
+                    for name in [name for name in section if suffix.lstrip("~") in name]:
+                        del section[name]
 
     def keep_only_models(self, targets: Collection[str]) -> None:
         """Removes the models that the matrix no longer has, unless the lock is frozen."""

@@ -155,6 +155,8 @@ class Lookup:
         for cell in cells:
             for package in cell.pinned.stack.packages if cell.pinned else ():
                 hashes.update(file.sha256 for file in package.files)
+            if cell.conda:
+                hashes.update(package.sha256 for package in cell.conda.locked.packages)
         self._session.wheels.discard_downloads(hashes)
 
     def _choose_for_host(self, question: _Question) -> Cell | Excluded:

@@ -94,6 +94,8 @@ class Resolver:
         for cell in cells.values():
             if cell.choice:
                 dead_ends.pop(cell.choice[0], None)
+        if self._conda:
+            dead_ends |= self._conda.new_refusals
         return Plan(
             self._matrix,
             self._request.base,

@@ -6,31 +6,29 @@ from dataclasses import replace
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.toolkits import driver_floor_of
 from imagesmith.config.conda_request import CondaRequest, Spec, joined
-from imagesmith.config.packages import Packages
+from imagesmith.config.packages import Packages, name_in
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.finding import Finding
+from imagesmith.model.packages import PACKAGE_WAIVER
 from imagesmith.model.versions import major, numbers, series
 from imagesmith.plan.base_image import BasePython
-from imagesmith.resolve.asked import digest_of
 from imagesmith.resolve.candidates.planner import Planner
 from imagesmith.resolve.cell import Cell, Environment, Excluded
 from imagesmith.resolve.conda import fit
 from imagesmith.resolve.conda.activation import activated
 from imagesmith.resolve.conda.contents import cuda_of, frameworks_of, has_nvcc
 from imagesmith.resolve.conda.distributions import CondaDistributions
-from imagesmith.resolve.conda.environments import Environments, Question
-from imagesmith.resolve.lockfile import ProjectEnvironment
-from imagesmith.resolve.needs import Chosen
+from imagesmith.resolve.conda.environments import Environments, digest_of_packages
+from imagesmith.resolve.conda.question import Question
+from imagesmith.resolve.lockfile import ProjectEnvironment, Refusal
+from imagesmith.resolve.needs import Chosen, Needs
 from imagesmith.resolve.session import Session
+from imagesmith.resolve.wheel_code.judge import ImageSetting
+from imagesmith.resolve.wheel_code.of_cell import drivers_by_arch
 
 PlanPipPart = Callable[[Planner, Axes], Cell | Excluded]
 _PYTHON = "/opt/venv/bin/python"
-_UNREAD = Finding(
-    "unknown",
-    "Unconfirmed: conda's metadata does not say which GPUs a package has code for.",
-    "`imagesmith scan` reads the packages, and so does a build.",
-)
 
 
 class CondaCells:
@@ -40,6 +38,11 @@ class CondaCells:
         self._environments = Environments(session)
         self._planners: dict[tuple[str, str], Planner] = {}  # by the environment's key and base
 
+    @property
+    def new_refusals(self) -> dict[str, Refusal]:
+        """Returns what this run has refused for its GPU code, by the key for the lock."""
+        return self._environments.new_refusals
+
     def cell(self, planner: Planner, wanted: Axes, plan_pip_part: PlanPipPart) -> Cell | Excluded:
         """Returns the cell of one combination. If conda fails, the cell carries the error."""
         if is_tegra(wanted.arch):
@@ -48,9 +51,14 @@ class CondaCells:
         request = joined(planner.extras.packages.conda)
         driver = planner.driver_in_effect(wanted, planner.named_driver(wanted))
         host_driver = planner.host_driver(wanted)
-        question = Question(request, wanted, planner.base, driver)
+        question = Question(
+            request, wanted, planner.base, driver, _setting(planner, wanted, request)
+        )
         try:
-            key, locked = self._environments.get(question, host_driver)
+            answer = self._environments.get(question, host_driver)
+            key, locked = answer.key, answer.locked
+            if locked is None:
+                return Excluded(wanted, tuple(answer.reasons))
             blockers = fit.blockers(locked, wanted.image_archs, driver)
             if blockers:
                 return Excluded(replace(wanted, cuda=cuda_of(locked)), tuple(blockers))
@@ -68,8 +76,8 @@ class CondaCells:
         archs = wanted.image_archs
         findings = fit.blockers(locked, archs, host_driver)
         findings += fit.warnings(locked, archs, driver or host_driver, bool(request.pixi))
-        if locked.for_gpu and not self._environments.session.may_download:
-            findings.append(_UNREAD)
+        needs = answer.choice[1].needs if answer.choice else Needs()
+        findings += needs.warnings
         environment = Environment(
             key,
             locked,
@@ -77,7 +85,8 @@ class CondaCells:
             self._environments.channels(request),
             stack=cell.stack,
             python=_python_of(locked),
-            chosen=_chosen(request, locked),
+            choice=answer.choice,
+            chosen=_chosen(request, locked, needs.chosen),
         )
         cell = _with_environment(cell, environment, findings)
         checks = planner.extras.for_image(cell.axes.frameworks, False)[0].checks
@@ -89,7 +98,7 @@ class CondaCells:
         """Returns a planner for which the environment's Python and packages are already there."""
         if (key, planner.base.name) in self._planners:
             return self._planners[key, planner.base.name]
-        digest = digest_of([package.sha256 for package in locked.packages])
+        digest = digest_of_packages(locked)
         channels = self._environments.channels(request)
         installed = CondaDistributions(
             locked,
@@ -119,6 +128,21 @@ class CondaCells:
         pip_planner = Planner(matrix, base, planner.offer.wheels, planner.host, extras)
         self._planners[key, planner.base.name] = pip_planner
         return pip_planner
+
+
+def _setting(planner: Planner, wanted: Axes, request: CondaRequest) -> ImageSetting:
+    """Returns what the scan must know of an image to judge its conda packages."""
+    waivers = list(planner.matrix.waive)
+    if not request.pixi:  # pip may replace these, and its wheels are judged on their own
+        waivers += [PACKAGE_WAIVER + name_in(text) for text in planner.extras.packages.requirements]
+    return ImageSetting(
+        drivers=drivers_by_arch(wanted, planner, None),
+        platform=str(planner.base.platform),
+        python="",
+        waivers=waivers,
+        env=planner.matrix.env,
+        is_conda=True,
+    )
 
 
 def _frameworks_in(locked: ProjectEnvironment) -> list[tuple[str, str]]:
@@ -166,7 +190,9 @@ def _with_distributions(locked: ProjectEnvironment, cell: Cell) -> ProjectEnviro
     return locked.model_copy(update={"distributions": names})
 
 
-def _chosen(request: CondaRequest, locked: ProjectEnvironment) -> tuple[Chosen, ...]:
+def _chosen(
+    request: CondaRequest, locked: ProjectEnvironment, passed_over: tuple[Chosen, ...]
+) -> tuple[Chosen, ...]:
     """Lists the version of each package that the files name, and of each that was held back."""
     versions = locked.versions
     chosen = {}
@@ -175,8 +201,9 @@ def _chosen(request: CondaRequest, locked: ProjectEnvironment) -> tuple[Chosen, 
             chosen[spec.name] = Chosen(spec.name, versions[spec.name])
     for name in (Spec(limit).name for limit in locked.limits or ()):
         if name in versions:
-            why = "A later one does not run on these GPUs and drivers."
+            why = "It would not run on these GPUs and drivers."
             chosen[name] = Chosen(name, versions[name], why=why)
+    chosen |= {package.name: package for package in passed_over}
     return tuple(chosen.values())
 
 

@@ -12,6 +12,7 @@ from imagesmith.resolve.lockfile import CondaPackage, ProjectEnvironment
 
 # The version of each of these is that of the toolkit. The first that is present tells the CUDA.
 TOOLKIT_PACKAGES = ("pytorch-cuda", "cudatoolkit", "cuda-cudart", "cuda-version")
+_OLDEST_GLIBC = "2.12"  # conda's oldest builds state none
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,12 @@ class Solved:
         return archive_parts(self.package.name)[0]
 
     @property
+    def glibc(self) -> str:
+        """Returns the oldest glibc that the package runs on."""
+        floors = re.findall(r"__glibc *>=([\d.]+)", " ".join(self.depends))
+        return str(max([_OLDEST_GLIBC, *floors], key=numbers))
+
+    @property
     def needed_names(self) -> set[str]:
         """Returns the names of the packages that this package needs."""
         return {Spec(text).name for text in self.depends}
@@ -35,11 +42,9 @@ class Solved:
 def lock_entry(asked: str, solved: Sequence[Solved]) -> ProjectEnvironment:
     """Returns the lock's entry for solved packages."""
     by_name = {package.name: package for package in solved}
-    glibc = "2.12"  # conda's oldest builds state none
+    glibc = max([_OLDEST_GLIBC, *(package.glibc for package in solved)], key=numbers)
     for_gpu, for_python = [], []
     for name, package in sorted(by_name.items()):
-        for floor in re.findall(r"__glibc *>=([\d.]+)", " ".join(package.depends)):
-            glibc = max(glibc, floor, key=numbers)
         if "python" in package.needed_names:
             for_python.append(name)
         # A package such as jax leaves its GPU code to another that it needs, such as jaxlib.

@@ -3,85 +3,36 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
+from imagesmith import __version__
 from imagesmith.config.conda_request import CondaRequest, Spec
-from imagesmith.frameworks.registry import recipes
-from imagesmith.model.cell import Axes
 from imagesmith.model.errors import ImagesmithError, UnsatisfiableError
-from imagesmith.model.versions import numbers, series
-from imagesmith.plan.base_image import BaseImage
+from imagesmith.model.finding import Finding
+from imagesmith.model.versions import numbers
 from imagesmith.resolve.asked import digest_of
 from imagesmith.resolve.conda import fit
 from imagesmith.resolve.conda.channels import Channels
-from imagesmith.resolve.conda.contents import TOOLKIT_PACKAGES, lock_entry
+from imagesmith.resolve.conda.contents import lock_entry
+from imagesmith.resolve.conda.question import Question
 from imagesmith.resolve.conda.wheelhouse import lock_in
-from imagesmith.resolve.lockfile import ProjectEnvironment
+from imagesmith.resolve.lockfile import Choice, ProjectEnvironment, Refusal
 from imagesmith.resolve.session import Session
+from imagesmith.scan.cache import rules_hash
 
 if TYPE_CHECKING:  # slow to import, and a current lock needs no solver
     from imagesmith.resolve.conda.solver import Solver
 
-Keyed = tuple[str, ProjectEnvironment]  # an environment, and its key in the lock
-
 
 @dataclass(frozen=True)
-class Question:
-    """An environment, and the image that it is wanted for."""
+class Answer:
+    """The environment for a question, or why its GPU code allows none."""
 
-    request: CondaRequest
-    wanted: Axes
-    base: BaseImage
-    driver: str | None
-
-    @property
-    def cuda(self) -> str:
-        """Returns the `__cuda` to solve with. A pixi project has only the CUDA that it declares."""
-        cuda = fit.newest_cuda(self.wanted.image_archs, self.driver)
-        if self.request.pixi:
-            return min(cuda, self.request.pixi.cuda, key=numbers)
-        return cuda
-
-    @property
-    def glibc(self) -> str:
-        """Returns the `__glibc` to solve with."""
-        if self.request.pixi and not self.request.listed:
-            return min(self.base.glibc, self.request.pixi.glibc, key=numbers)
-        return self.base.glibc
-
-    @property
-    def key(self) -> str:
-        """Returns the key in the lock, which images share if they ask conda for the same."""
-        key = self.wanted.stack or "any"
-        if self.request.listed:
-            return key
-        # Only the oldest GPUs narrow the choice by more than their CUDA.
-        oldest = min(self.wanted.image_archs)
-        if fit.newest_cuda([oldest], None) != fit.newest_cuda([], None):
-            key += f"-sm{oldest}"
-        return f"{key}@cuda{self.cuda}" if self.cuda else key
-
-    @property
-    def asked(self) -> str:
-        """Hashes what the files and the matrix ask for. A lock is current while this holds."""
-        return digest_of([self.request, self.matrix_limits, self.base.platform.conda])
-
-    @property
-    def matrix_limits(self) -> list[str]:
-        """Returns constraints for the versions that the matrix gives."""
-        wanted = self.wanted
-        versions = {"python": wanted.python, "cudnn": wanted.cudnn or ""}
-        if numbers(wanted.cuda):
-            versions |= dict.fromkeys(TOOLKIT_PACKAGES, series(wanted.cuda))
-        for framework, version in wanted.releases:
-            recipe = recipes()[framework]
-            versions |= dict.fromkeys([recipe.package, *recipe.aliases], version)
-        return [f"{name} {version}.*" for name, version in versions.items() if numbers(version)]
-
-    def is_answered_by(self, environment: ProjectEnvironment) -> bool:
-        """Returns True if an environment was made from the same files, and runs on the base."""
-        runs_on_base = numbers(environment.glibc) <= numbers(self.base.glibc)
-        return environment.asked == self.asked and runs_on_base
+    key: str  # of the environment in the lock
+    locked: ProjectEnvironment | None
+    choice: tuple[str, Choice] | None = None  # with its key; None if the code was not judged
+    reasons: Sequence[Finding] = ()
 
 
 @dataclass
@@ -92,17 +43,22 @@ class Environments:
     _solved: dict[tuple[str, str], ProjectEnvironment | ImagesmithError] = field(
         default_factory=dict
     )
+    _judged: dict[tuple[str, str], Answer] = field(default_factory=dict)
+    new_refusals: dict[str, Refusal] = field(default_factory=dict)  # by their keys for the lock
 
-    def get(self, question: Question, host_driver: str | None) -> Keyed:
+    def get(self, question: Question, host_driver: str | None) -> Answer:
         """Returns the environment for a question, and prefers one that `host_driver` runs."""
-        if not host_driver:
-            return self._locked(question) or self._new(question)
-        for_host = replace(question, driver=host_driver)
         anywhere = self._locked(question)
-        if anywhere and not fit.blockers(anywhere[1], question.wanted.image_archs, host_driver):
+        if not host_driver:
+            return anywhere or self._new(question)
+        archs = question.wanted.image_archs
+        if anywhere and not (anywhere.locked and fit.blockers(anywhere.locked, archs, host_driver)):
             return anywhere
+        for_host = replace(question, driver=host_driver)
         with suppress(UnsatisfiableError):
-            return self._locked(for_host) or self._new(for_host)
+            answer = self._locked(for_host) or self._new(for_host)
+            if answer.locked:
+                return answer
         return anywhere or self._new(question)
 
     def channels(self, request: CondaRequest) -> Channels:
@@ -116,20 +72,81 @@ class Environments:
         request, platform = question.request, question.base.platform
         return Solver(request, self.channels(request), platform, question.glibc, question.cuda)
 
-    def _locked(self, question: Question) -> Keyed | None:
-        """Returns the lock's environment for a question, if that is current."""
-        environment = self.session.lock.get(lambda lock: lock.environments, question.key)
-        if environment and question.is_answered_by(environment):
-            return question.key, environment
-        return None
+    def _locked(self, question: Question) -> Answer | None:
+        """Returns the lock's answer to a question, if that is current."""
+        lock, key = self.session.lock, question.choice_key
+        choice = lock.get(lambda held: held.choices, key)
+        if choice:
+            of_environment = question.key_with(choice.needs)
+            environment = self._stored(question, of_environment)
+            if environment and digest_of_packages(environment) == choice.asked:
+                return Answer(of_environment, environment, (key, choice))
+        refusal = lock.get(lambda held: held.refusals, key)
+        if refusal and self._still_holds(refusal, question):
+            return Answer(question.key, None, reasons=refusal.reasons)
+        environment = self._stored(question, question.key)
+        return Answer(question.key, environment) if environment and lock.frozen else None
 
-    def _new(self, question: Question) -> Keyed:
+    def _still_holds(self, refusal: Refusal, question: Question) -> bool:
+        """Returns True if a locked refusal counts. Only a frozen lock outlasts new rules."""
+        if refusal.asked != question.asked or not self.session.refuses_unfit_code:
+            return False
+        return self.session.lock.frozen or refusal.rules == _rules_digest(question)
+
+    def _stored(self, question: Question, key: str) -> ProjectEnvironment | None:
+        """Returns the lock's environment with this key, if it was made for the same request."""
+        environment = self.session.lock.get(lambda lock: lock.environments, key)
+        return environment if environment and question.is_answered_by(environment) else None
+
+    def _new(self, question: Question) -> Answer:
+        """Solves an environment, and has the scan judge it for the image's GPUs."""
+        if self.session.lock.frozen:
+            raise self.session.lock.outdated(f"{question.request.source} ({question.key})")
+        environment = self._stored(question, question.key) or self._by_metadata(question)
+        if fit.blockers(environment, question.wanted.image_archs, question.driver):
+            return Answer(question.key, environment)
+        task = (question.choice_key, question.base.name)
+        if task not in self._judged:
+            self._judged[task] = self._by_gpu_code(question, environment)
+        return self._judged[task]
+
+    def _by_gpu_code(self, question: Question, first: ProjectEnvironment) -> Answer:
+        """Returns the answer with the newest releases that run natively, or else a refusal."""
+        from imagesmith.resolve.conda.gpu_code import CodeSearch  # slow to import
+
+        session, key = self.session, question.choice_key
+        solver = self.solver(question)
+        outdated = session.lock.get(lambda lock: lock.choices, key)
+        earlier = self._earlier_files(question.key_with(outdated.needs)) if outdated else []
+        solve = partial(_solved, question, solver, earlier or [p.name for p in first.packages])
+        search = CodeSearch(session, question, solver, solve)
+        if session.wheelhouse:
+            fitted = search.best_of(first, lock_in(session.wheelhouse).environments.values())
+        else:
+            fitted = search.starting_from(first)
+        if fitted.reasons:
+            self.new_refusals[key] = Refusal(
+                asked=question.asked,
+                rules=_rules_digest(question),
+                releases=(),
+                cuda="",
+                python="",
+                reasons=fitted.reasons,
+            )
+            return Answer(question.key, None, reasons=fitted.reasons)
+        choice = Choice(asked=digest_of_packages(fitted.environment), needs=fitted.needs)
+        return Answer(question.key_with(fitted.needs), fitted.environment, (key, choice))
+
+    def _earlier_files(self, key: str) -> list[str]:
+        """Names the files of the lock's environment with this key, whether it is current or not."""
+        outdated = self.session.lock.get(lambda lock: lock.environments, key)
+        return [package.name for package in outdated.packages] if outdated else []
+
+    def _by_metadata(self, question: Question) -> ProjectEnvironment:
         """Solves an environment once in a run. Offline, the wheelhouse's environment is taken."""
         session, key = self.session, question.key
-        if session.lock.frozen:
-            raise session.lock.outdated(f"{question.request.source} ({key})")
         if session.wheelhouse:
-            return key, _best_of(question, lock_in(session.wheelhouse).environments.values())
+            return _best_of(question, lock_in(session.wheelhouse).environments.values())
         task = (key, question.base.name)
         if task not in self._solved:
             name = question.request.source
@@ -145,7 +162,7 @@ class Environments:
         answer = self._solved[task]
         if isinstance(answer, ImagesmithError):
             raise answer
-        return key, answer
+        return answer
 
     def _solve(self, question: Question) -> ProjectEnvironment:
         """Solves an environment as conda would, keeping the versions of an outdated lock."""
@@ -155,24 +172,39 @@ class Environments:
             _require_fit(question, environment)
             return environment
 
-        specs = list(request.specs)
-        if numbers(question.wanted.python):
-            specs.append(Spec("python"))
-        outdated = self.session.lock.get(lambda lock: lock.environments, question.key)
-        earlier = [package.name for package in outdated.packages] if outdated else []
-        environment = lock_entry(
-            question.asked, solver.solve(specs, question.matrix_limits, earlier)
-        )
-        for limit in fit.better_limits(environment, question.wanted.image_archs, question.cuda):
-            with suppress(UnsatisfiableError):
-                environment = _with_limit(question, solver, specs, environment, limit)
-        return environment
+        return _solved(question, solver, self._earlier_files(question.key), ())
+
+
+def digest_of_packages(environment: ProjectEnvironment) -> str:
+    """Hashes the files of an environment."""
+    return digest_of([package.sha256 for package in environment.packages])
+
+
+def _rules_digest(question: Question) -> str:
+    """Hashes what a refusal depends on, apart from the user's packages and the channels."""
+    of_scan = rules_hash("imagesmith.resolve.conda.gpu_code")
+    return digest_of([__version__, question.base.glibc, sorted(question.setting.waivers), of_scan])
+
+
+def _solved(
+    question: Question, solver: "Solver", earlier: Sequence[str], limits: Sequence[str]
+) -> ProjectEnvironment:
+    """Solves under `limits`, and under those that the tables give for the GPUs and the driver."""
+    specs = list(question.request.specs)
+    if numbers(question.wanted.python):
+        specs.append(Spec("python"))
+    constraints = [*question.matrix_limits, *limits]
+    environment = lock_entry(question.asked, solver.solve(specs, constraints, earlier))
+    for limit in fit.better_limits(environment, question.wanted.image_archs, question.cuda):
+        with suppress(UnsatisfiableError):
+            environment = _with_limit(solver, specs, constraints, environment, limit)
+    return environment
 
 
 def _with_limit(
-    question: Question,
     solver: "Solver",
     specs: Sequence[Spec],
+    constraints: Sequence[str],
     environment: ProjectEnvironment,
     limit: str,
 ) -> ProjectEnvironment:
@@ -182,13 +214,13 @@ def _with_limit(
     """
     named = {spec.name for spec in specs}
     limits = [*(environment.limits or ()), limit]
-    constraints = question.matrix_limits + limits
+    constraints = [*constraints, *limits]
     for name, version in environment.versions.items():
         is_of_toolkit = name.startswith(("cuda", "libcu", "libnv")) or name == Spec(limit).name
         if name in named and not is_of_toolkit:
             constraints.append(f"{name} =={version}")
     solved = solver.solve(specs, constraints)
-    limited = lock_entry(question.asked, solved).model_copy(update={"limits": limits})
+    limited = lock_entry(environment.asked, solved).model_copy(update={"limits": limits})
     if named.intersection(environment.for_gpu) <= set(limited.for_gpu):
         return limited
     return environment

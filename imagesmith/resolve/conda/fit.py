@@ -47,8 +47,11 @@ def blockers(
 ) -> list[Finding]:
     """Lists why the environment's CUDA cannot work on these GPUs and this driver."""
     cuda = cuda_of(environment)
-    if not cuda:
-        return []
+    return blockers_of_cuda(cuda, archs, driver) if cuda else []
+
+
+def blockers_of_cuda(cuda: str, archs: Sequence[int], driver: str | None) -> list[Finding]:
+    """Lists why the packages of a CUDA toolkit cannot work on these GPUs and this driver."""
     # Code for an earlier GPU of the same generation runs, so a toolkit need only know that GPU.
     judged = []
     for arch in archs:

@@ -85,6 +85,13 @@ class Solver:
         records = self._query([self._with_channel(Spec(spec.name, channel=spec.channel))])
         return list({str(record.version) for record in records})
 
+    def builds_of(self, name: str, label: str | None) -> list[Solved]:
+        """Lists a package's files in one channel, by version and then by the solver's liking."""
+        records = self._query([rattler.MatchSpec(name)])
+        records = [r for r in records if r.sha256 and self._label_of(r) == label]
+        records.sort(key=lambda r: (r.version, r.build_number, str(r.timestamp), r.file_name))
+        return [self._from_record(record) for record in records]
+
     @cached_property
     def _gateway(self) -> rattler.Gateway:
         return conda.gateway(self.channels.network)

@@ -36,6 +36,14 @@ def facts_of(listing: Listing) -> Facts:
     return facts
 
 
+def facts_of_conda_package(installed: Listing) -> Facts:
+    """Returns a conda package's binaries, and all its metadata, by their paths in the image."""
+    facts = facts_of(installed)
+    if not facts:
+        return {}
+    return facts | {path: node for path, node in installed.entries.items() if node.lines}
+
+
 def to_json(facts: Facts) -> bytes:
     """Returns the facts as one line of JSON, in which each field of a binary has its name."""
     files: dict[str, Any] = {}

@@ -54,6 +54,7 @@ class CodeFault:
     is_fatal: bool  # or else the driver can compile the package's PTX
     is_waived: bool  # the matrix accepts that JIT
     is_too_old: bool  # all of the file's machine code is for older archs
+    is_in_framework: bool
     cause: str  # the package that must change: `package`, or the NVRTC that it compiles with
 
 
@@ -174,6 +175,7 @@ class ImageCode:
             is_fatal=is_fatal,
             is_waived=is_waived,
             is_too_old=_predates(file, arch),
+            is_in_framework=bool(file.framework),
             cause=self._too_new_nvrtc(file, arch) or self._package_of(file),
         )
 

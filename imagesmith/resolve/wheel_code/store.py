@@ -13,6 +13,7 @@ from imagesmith._util.text import size
 from imagesmith._util.threads import map_in_threads
 from imagesmith.model.progress import Progress, Task
 from imagesmith.resolve import fetch
+from imagesmith.resolve.conda import listing
 from imagesmith.resolve.lockfile import LockedFile
 from imagesmith.resolve.wheel_code import facts
 from imagesmith.resolve.wheel_code.facts import Facts
@@ -28,7 +29,7 @@ _AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Wheel:
-    """The wheel of a release that an image would install."""
+    """The file of a release that an image would install: a wheel, or a conda package."""
 
     name: str
     version: str
@@ -101,15 +102,18 @@ class WheelStore:
         if not in_cache.exists():
             self._downloaded[file.sha256] = in_cache
         path = fetch.fetch_file(wheel.address, file.name, file.sha256, self._network)
-        wheel_facts = read_wheel(path)
+        wheel_facts = read_wheel(path, file.sha256)
         disk_cache.store(_name_in_cache(file.sha256), facts.to_json(wheel_facts))
         self._by_hash[file.sha256] = wheel_facts
 
 
-def read_wheel(path: Path) -> Facts:
+def read_wheel(path: Path, sha256: str) -> Facts:
     """Returns the facts of a wheel on disk. A damaged wheel has none, and its build says why."""
     try:
-        return facts.facts_of(list_zip(path, lambda name, count: None))
+        if path.suffix == ".whl":
+            return facts.facts_of(list_zip(path, lambda name, count: None))
+        contents = listing.read_archive(path, sha256)
+        return facts.facts_of_conda_package(listing.as_installed(path.name, contents, ()))
     except (DamagedError, BrokenStreamError):
         return {}
 
@@ -131,4 +135,4 @@ def _name_in_cache(sha256: str) -> str:
 @cache
 def _readers_hash() -> str:
     """Hashes the code and the data that decide what is read from a wheel."""
-    return code_hash([facts.__name__], listing_hash())[:16]
+    return code_hash([facts.__name__, listing.__name__], listing_hash())[:16]
