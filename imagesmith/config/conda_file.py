@@ -23,7 +23,7 @@ from imagesmith.config.yaml_file import Document, is_written_null, read_document
 from imagesmith.model.errors import InputError, Problems
 
 _REMEDY = "Correct the lines that are named."
-_MAX_LIST_BYTES = 20_000_000
+MAX_LIST_BYTES = 20_000_000
 _LIST_MARK = re.compile(r"^\s*@EXPLICIT\s*$|^# \$ conda create --name <env> --file", re.MULTILINE)
 _SELECTOR = re.compile(r"sel\((unix|linux|osx|win)\)")  # micromamba's, as a key before a package
 
@@ -51,6 +51,9 @@ def read_environment(path: Path, reader: RequirementsReader, problems: Problems)
     with _reporting(f"{path}:{document.line_of(('variables',))}", problems):
         packages += _checked_variables(settings.get("variables") or {})
     channels = _channels_of(path, document, problems)
+    if not channels:
+        channels, read_files = _default_channels(path.parent, problems)
+        packages += Packages(files=read_files)
     if pip and not any(spec.name in ("pip", "python") for spec in specs):
         specs.append(pip)
     if not specs:
@@ -60,7 +63,7 @@ def read_environment(path: Path, reader: RequirementsReader, problems: Problems)
 
 def is_conda_list(path: Path) -> bool:
     """Returns True for a file from `conda list --explicit` or `--export`, whatever its name."""
-    text = read_text(path, "Name a requirements file.", _MAX_LIST_BYTES)
+    text = read_text(path, "Name a requirements file.", MAX_LIST_BYTES)
     return bool(_LIST_MARK.search(text))
 
 
@@ -68,7 +71,7 @@ def read_conda_list(
     path: Path, machine: str, reader: RequirementsReader, problems: Problems
 ) -> Packages:
     """Returns the packages of a file from `conda list`. An explicit list is kept exactly."""
-    lines = [line.strip() for line in read_text(path, _REMEDY, _MAX_LIST_BYTES).splitlines()]
+    lines = [line.strip() for line in read_text(path, _REMEDY, MAX_LIST_BYTES).splitlines()]
     is_explicit = "@EXPLICIT" in lines
     specs, listed, pip_lines = [], [], []
     for number, line in enumerate(lines, 1):
@@ -85,9 +88,10 @@ def read_conda_list(
                 pip_lines.append((place, f"{from_pip[1]}=={from_pip[2]}"))
             else:
                 specs.append(read_spec(line, place, path.parent))
-    channels = () if is_explicit else (Channel(CONDA_FORGE),)
+    channels, read_files = ((), ()) if is_explicit else _default_channels(path.parent, problems)
     request = CondaRequest(tuple(specs), channels, tuple(listed), source=path.name)
-    return Packages(conda=(request,), files=(path,)) + reader.lines(pip_lines, path.parent)
+    packages = Packages(conda=(request,), files=(path, *read_files))
+    return packages + reader.lines(pip_lines, path.parent)
 
 
 def subdir_of(machine: str) -> str:
@@ -123,7 +127,7 @@ def _package_for_linux(entry: object) -> str:
 
 
 def _channels_of(path: Path, document: Document, problems: Problems) -> tuple[Channel, ...]:
-    """Returns the channels that an environment names, or conda-forge if it names none."""
+    """Returns the channels that an environment or a .condarc names."""
     names = document.value.get("channels") or []
     if is_written_null(names):
         names = []
@@ -133,7 +137,25 @@ def _channels_of(path: Path, document: Document, problems: Problems) -> tuple[Ch
             raise ValueError("`channels` must be a list of names or addresses")
         for name in names:
             channels += channels_named(name, path.parent)
-    return tuple(dict.fromkeys(channels)) or (Channel(CONDA_FORGE),)
+    return tuple(dict.fromkeys(channels))
+
+
+def _default_channels(
+    folder: Path, problems: Problems
+) -> tuple[tuple[Channel, ...], tuple[Path, ...]]:
+    """Returns the channels for a file that names none, and the file that they were read from.
+
+    Those are the channels of a .condarc beside that file, or else conda-forge.
+    """
+    path = folder / ".condarc"
+    if path.is_file():
+        document = read_document(path, _REMEDY, free_text="")
+        channels = (
+            _channels_of(path, document, problems) if isinstance(document.value, dict) else ()
+        )
+        if channels:
+            return channels, (path,)
+    return (Channel(CONDA_FORGE),), ()
 
 
 def _pip_lines(path: Path, document: Document, number: int) -> list[tuple[str, str]]:

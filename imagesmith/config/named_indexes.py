@@ -44,10 +44,11 @@ class NamedIndexes:
         return Packages(indexes=(Index(hosts_main_index, (name,), explicit=True),))
 
 
-def poetry_indexes(file: TomlFile, is_locked: bool) -> NamedIndexes:
+def poetry_indexes(file: TomlFile, is_locked: bool, uses_pypi: bool = False) -> NamedIndexes:
     """Reads [[tool.poetry.source]]. A primary source replaces PyPI, unless PyPI is listed too.
 
     A lock names the source of every package, so with `is_locked` no extra index is searched.
+    `uses_pypi` says that the lock has packages from PyPI, which older Poetry always searched.
     """
     addresses = {"pypi": PYPI}
     primary, supplemental = [], []
@@ -68,7 +69,8 @@ def poetry_indexes(file: TomlFile, is_locked: bool) -> NamedIndexes:
 
     folder = file.path.parent
     searched = Packages()
-    if primary and not any(map(PYPI_ADDRESS.fullmatch, [*primary, *supplemental])):
+    keeps_pypi = uses_pypi or any(map(PYPI_ADDRESS.fullmatch, [*primary, *supplemental]))
+    if primary and not keeps_pypi:
         searched = index_at(primary.pop(), folder, default=True)
     if is_locked:
         return NamedIndexes(file, addresses, Packages(index_url=searched.index_url))

@@ -29,8 +29,11 @@ _OLDEST_HASHED_KEYS = ("dependencies", "source", "extras", "dev-dependencies")
 def read_poetry_lock(path: Path, project: PoetryProject, machine: str) -> Packages:
     """Returns the locked packages that Poetry would install for the project."""
     lock = read_toml(path)
+    with lock.well_formed():
+        tables = lock.data.get("package", [])
+        uses_pypi = any("source" not in table for table in tables)
     with project.file.well_formed():
-        indexes = poetry_indexes(project.file, is_locked=True)
+        indexes = poetry_indexes(project.file, is_locked=True, uses_pypi=uses_pypi)
         fresh_hashes = _content_hashes(project.file)
     with lock.well_formed():
         format_version = Version(lock.table("metadata").get("lock-version", "0"))
@@ -39,7 +42,6 @@ def read_poetry_lock(path: Path, project: PoetryProject, machine: str) -> Packag
             raise InputError(message, "Lock it again with Poetry 2.")
         if lock.table("metadata").get("content-hash") not in fresh_hashes:
             raise out_of_date(path, project.file.path, "poetry lock")
-        tables = lock.data.get("package", [])
         if format_version >= Version("2.1"):
             markers = _stated_markers(tables, project)
         else:

@@ -13,6 +13,7 @@ from imagesmith._util.text import some
 from imagesmith._util.text_files import read_text
 from imagesmith.config import project_files, pylock
 from imagesmith.config.conda_file import is_conda_list, read_conda_list, read_environment
+from imagesmith.config.conda_lock import CONDA_LOCK, read_conda_lock
 from imagesmith.config.indexes import with_indexes_settled
 from imagesmith.config.packages import Packages, name_in
 from imagesmith.config.pdm_settings import pdm_settings
@@ -100,6 +101,8 @@ class ProjectReader:
             raise InputError(f"{path} is of a kind that imagesmith does not read.", remedy)
         if path.name in ("pixi.toml", "pixi.lock"):
             return self._read_pixi(path, extras, groups)
+        if path.name.endswith(("-lock.yml", "-lock.yaml")):
+            return read_conda_lock(path, [*extras, *groups], self._machine, self.requirements)
         if path.suffix in (".yml", ".yaml"):
             return read_environment(path, self.requirements, self._problems)
         if path.suffix == ".toml" and "pylock" in path.name:
@@ -146,7 +149,7 @@ class ProjectReader:
 
     def _read_list(self, path: Path, extras: Sequence[str], groups: Sequence[str]) -> Packages:
         """Returns what a project's list of packages, or a lock with no pyproject.toml, asks for."""
-        if path.name == "pylock.toml":
+        if path.name in ("pylock.toml", CONDA_LOCK):
             return self.file(path, extras, groups)
         if path.name.startswith("Pipfile"):
             if extras:

@@ -8,6 +8,7 @@ from imagesmith._util.text import some
 from imagesmith._util.text_files import MAX_BYTES, read_bytes
 from imagesmith.config import pylock
 from imagesmith.config.conda_file import subdir_of
+from imagesmith.config.conda_lock import CONDA_LOCK
 from imagesmith.config.pixi_project import manifest_in
 from imagesmith.config.poetry_project import has_poetry_tables
 from imagesmith.config.pyproject import declares_dependencies, is_bare_workspace
@@ -17,7 +18,7 @@ from imagesmith.model.platform import host_platform
 
 # Files that only list packages, in the order in which they count.
 LISTS = ("environment.yml", "environment.yaml", "conda.yaml", "conda.yml", "requirements.txt")
-_NOT_READ = ("cog.yaml", "conda-lock.yml", "pdm.lock")
+_NOT_READ = ("cog.yaml", "pdm.lock")
 _OTHERS = ("uv.lock", "poetry.lock", "Pipfile.lock", "Pipfile", "pixi.toml", "pixi.lock")
 _INSTALLS_THE_FOLDER = re.compile(
     rb"""^\s+- +["']?(-e |--editable[ =])? *\./?(\[.*\])?["']?\s*(#.*)?$""", re.M
@@ -26,7 +27,7 @@ _INSTALLS_THE_FOLDER = re.compile(
 _CONDA_PACKAGES = re.compile(
     rb"^dependencies:.*\n(?:[ \t\r]*(?:#.*)?\n)*[ \t]*- +(?![\w-]+: +\S| )", re.M
 )
-_EXPLICIT_FOR_LINUX = re.compile(rb"^@EXPLICIT\s.*?/linux-", re.M | re.S)
+_EXPLICIT_FOR_LINUX = re.compile(rb"(?<![^\r\n])@EXPLICIT\s.*?/linux-", re.S)
 _SIGNS_OF_CONDA = {  # by the suffix of a file's name
     ".yml": _CONDA_PACKAGES,
     ".yaml": _CONDA_PACKAGES,
@@ -74,7 +75,7 @@ def uses_pixi(folder: Path) -> bool:
 def list_file(folder: Path, machine: str = "") -> Path | None:
     """Returns the folder's requirements.txt, conda environment or Pipfile, if it has any."""
     rendered_lock = f"conda-{subdir_of(machine or host_platform().machine)}.lock"  # conda-lock's
-    for name in (rendered_lock, *LISTS, "Pipfile"):
+    for name in (rendered_lock, CONDA_LOCK, *LISTS, "Pipfile"):
         if (folder / name).is_file():
             return folder / name
     environments = _other_environments(folder)
@@ -136,7 +137,7 @@ def nothing_to_read(folder: Path) -> InputError:
 
 def files_notice(folder: Path, read: list[Path]) -> tuple[str, ...]:
     """Returns a notice that says which files were used, if the folder has several."""
-    candidates = [folder / name for name in (*_OTHERS, *LISTS, *_NOT_READ)]
+    candidates = [folder / name for name in (*_OTHERS, CONDA_LOCK, *LISTS, ".condarc", *_NOT_READ)]
     candidates += _other_environments(folder)
     if package := package_file(folder):
         candidates.insert(0, package)
@@ -184,7 +185,9 @@ def _other_environments(folder: Path) -> list[Path]:
 
 def _installs_the_folder(listing: Path) -> bool:
     """Returns True for a conda environment whose `pip:` part has the project, as in `-e .`."""
-    is_environment = listing.suffix in (".yml", ".yaml")
+    if listing.name == CONDA_LOCK:  # it leaves out the project, which its source may have
+        listing = listing.with_name(LISTS[0])
+    is_environment = listing.is_file() and listing.suffix in (".yml", ".yaml")
     return is_environment and bool(_INSTALLS_THE_FOLDER.search(read_bytes(listing, "Remove it.")))
 
 

@@ -13,6 +13,7 @@ from imagesmith._util.text_files import read_text
 from imagesmith.model.errors import InputError
 
 MAX_BYTES = 50_000_000  # a lock can be long
+_ODD_SPACE_OUTSIDE_QUOTES = re.compile("[^#\"']*[\u00a0\u2007\u202f\u200b]")
 
 
 @dataclass(frozen=True)
@@ -60,4 +61,14 @@ def read_toml(path: Path) -> TomlFile:
     try:
         return TomlFile(path, text, tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not TOML: {error}.", "Correct that file.") from None
+        raise InputError(f"{path} is not TOML: {error}.", _remedy_for(text)) from None
+
+
+def _remedy_for(text: str) -> str:
+    """Names what pasting has left in a file that is not TOML. Its own tool refuses that too."""
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.startswith("```"):
+            return f"Remove the Markdown fence in line {number}."
+        if _ODD_SPACE_OUTSIDE_QUOTES.match(line):
+            return f"Line {number} has a no-break or invisible space. Type a plain space there."
+    return "Correct that file."

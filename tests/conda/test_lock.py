@@ -186,6 +186,40 @@ def test_a_list_from_conda_is_kept(project, channels, judges, tmp_path, flags):
     assert locked_conda(project) == installed_in(tmp_path / "judged")
 
 
+def test_a_conda_lock_is_kept_exactly(project, channels, judges, tmp_path):
+    def entry(stem, category="main", platform="linux-64"):
+        file = channels / f"conda-forge/linux-64/{stem}.tar.bz2"
+        name, version, _ = stem.rsplit("-", 2)
+        hashes = {
+            kind: hashlib.new(kind, file.read_bytes()).hexdigest() for kind in ("md5", "sha256")
+        }
+        fields = {"name": name, "version": version, "manager": "conda", "platform": platform}
+        fields |= {"dependencies": {}, "hash": hashes, "category": category, "optional": False}
+        return fields | {"url": f"https://conda.anaconda.org/conda-forge/linux-64/{file.name}"}
+
+    entries = [entry("python-3.11.9-cpython"), entry("aligner-3.4-0", "tools")]
+    entries.append(entry("python-3.12.3-cpython", platform="osx-arm64"))
+    metadata = {"platforms": ["linux-64"], "channels": [], "sources": [], "content_hash": {}}
+    text = json.dumps({"version": 1, "metadata": metadata, "package": entries})
+    files = {"conda-lock.yml": text, "environment.yml": "dependencies: [python]"}
+    lock = tmp_path / "judged-lock.yml"
+    lock.write_text(text.replace("https://conda.anaconda.org", channels.as_uri()))
+    create = [judges.micromamba, "create", "--yes", "--no-rc", "-p", tmp_path / "judged"]
+    run_tool([*create, "--file", lock], tmp_path)
+    assert locked_conda(project.write("project: .", files)) == installed_in(tmp_path / "judged")
+    with_tools = locked_conda(project.write("project: {extras: tools}"))
+    assert with_tools == ["aligner-3.4-0", "python-3.11.9-cpython"]
+
+
+@pytest.mark.parametrize(
+    ("channels_line", "version"), [("", "3.3"), ("channels: [conda-forge]", "3.4")]
+)
+def test_a_condarc_gives_the_channels_of_a_file_that_names_none(project, channels_line, version):
+    files = {"environment.yml": f"{channels_line}\ndependencies: [aligner]"}
+    project.write("project: .", files | {".condarc": "channels: [lab]"})
+    assert locked_conda(project) == [f"aligner-{version}-0"]
+
+
 def test_a_listed_hash_must_match(project):
     line = "https://conda.anaconda.org/conda-forge/linux-64/aligner-3.4-0.tar.bz2#" + "0" * 32
     with_environment(project, f"@EXPLICIT\n{line}\n", "conda-linux-64.lock")

@@ -55,6 +55,25 @@ def test_a_pipfile_with_only_tools_does_not_hide_a_setup_script(read, tmp_path):
     assert packages.unnamed == (tmp_path.as_uri(),)
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("```toml\n[packages]\n```", "fence in line 1"),
+        ("[packages]\na =\u00a0'*'", "Line 2 has a no-"),
+    ],
+)
+def test_what_pasting_has_left_in_a_toml_file_is_named(read, text, words):
+    with pytest.raises(InputError) as raised:
+        read({"Pipfile": text})
+    assert words in raised.value.finding.remedy
+
+
+def test_an_explicit_list_is_found_whatever_ends_its_lines(read):
+    text = "# platform: linux-64\r@EXPLICIT\rhttps://conda.anaconda.org/lab/linux-64/a-1-0.conda\r"
+    (conda,) = read({"spec-file.txt": text}).conda
+    assert [file.name for file in conda.listed] == ["a-1-0.conda"]
+
+
 def test_an_environment_is_known_by_its_content(read):
     (conda,) = read({"gpu.yaml": CONDA, "Chart.yaml": HELM}).conda
     assert conda.source == "gpu.yaml" and "scipy" in [spec.name for spec in conda.specs]
@@ -65,7 +84,7 @@ def test_an_environment_is_known_by_its_content(read):
     [
         ({"cog.yaml": "", "pyproject.toml": "[tool.ruff]"}, "packages in cog.yaml"),
         ({"cog.yaml": "", "requirements_test.txt": ""}, "packages in cog.yaml"),
-        ({"conda-lock.yml": ""}, "packages in conda-lock.yml"),
+        ({"conda-lock.yml": ""}, "is not in the format of conda-lock"),
         ({"cpu.yml": CONDA, "gpu.yml": CONDA}, "cannot tell which .* cpu.yml, gpu.yml"),
         ({"pyproject.toml": PROJECT, "pdm.lock": ""}, "does not read .*pdm.lock"),
         ({"pyproject.toml": POETRY + "a = '^1 || ^3'"}, r"toml:5: .* the \|\| in a's"),

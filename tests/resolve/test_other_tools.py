@@ -101,10 +101,10 @@ def locked(project, **flags):
     return versions
 
 
-def stored_poetry_files(index, name):
+def stored_poetry_files(index, name, pyproject=POETRY):
     """Returns a stored lock for this index. Its hash covers the address, and so is made again."""
 
-    pyproject = POETRY.replace("HOST", index.host)
+    pyproject = pyproject.replace("HOST", index.host)
     poetry = tomllib.loads(pyproject)["tool"]["poetry"]
     keys = ("dependencies", "dev-dependencies", "extras", "group", "source")
     content = json.dumps({key: poetry.get(key) for key in keys}, sort_keys=True)
@@ -126,6 +126,17 @@ def test_a_poetry_lock_is_kept_exactly(project, served, name):
     write_files(project.folder, {"pyproject.toml": files["pyproject.toml"].replace("^1.0", "^1")})
     with pytest.raises(api.InputError, match=r"poetry\.lock is out of date"):
         project.lock()
+
+
+def test_a_source_that_the_lock_does_not_use_is_not_asked_for_pip(project, served):
+    pyproject = (
+        POETRY + "[[tool.poetry.source]]\nname = 'gone'\nurl = 'http://127.0.0.1:1/simple'\n"
+    )
+    files = stored_poetry_files(served, "poetry-1.lock", pyproject)
+    files["poetry.lock"] = re.sub(
+        r"\[package.source\]\n.*\n.*/simple.*\n.*\n", "", files["poetry.lock"]
+    )
+    assert locked(project.write("project: .", files)) == USUAL
 
 
 def test_a_pipfile_lock_is_kept_exactly(project, served):
