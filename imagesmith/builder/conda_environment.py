@@ -60,9 +60,15 @@ def add_environment(context: Context, cell: Cell, pins: Pins) -> None:
     script = paths.bundled("dockerfiles") / "steps/activated"
     context.written[f"{_ACTIVATION}/activated"] = script.read_bytes()
     if environment.request.activation:
-        home = shlex.quote(project_home(cell.extras.application))
-        lines = [f"export PIXI_PROJECT_ROOT={home}", *environment.request.activation, ""]
-        context.written[f"{_ACTIVATION}/activate-project.sh"] = "\n".join(lines).encode()
+        context.written[f"{_ACTIVATION}/activate-project.sh"] = project_script(cell).encode()
+
+
+def project_script(cell: Cell) -> str:
+    """Returns the script with the project's own part of the activation, or "" if it has none."""
+    if not (cell.conda and cell.conda.request.activation):
+        return ""
+    home = shlex.quote(project_home(cell.extras.application))
+    return "\n".join([f"export PIXI_PROJECT_ROOT={home}", *cell.conda.request.activation, ""])
 
 
 def _path_of(package: CondaPackage) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from imagesmith.builder.apt_lock import AptLock
+from imagesmith.builder.conda_variables import activation_variables
 from imagesmith.builder.context import Context
 from imagesmith.builder.library_lock import LibraryLock
 from imagesmith.builder.own_dockerfile import images_of_named_folders, own_context
@@ -44,7 +45,7 @@ class Renderer:
             local_names |= images_of_named_folders(cell, engine, str(base.platform))
             return own_context(cell, dockerfile, self.plan.matrix.name, local_names), image_ids
         base, image = self.bases.fetched(engine, base)
-        build = self.apt.pinned(self._build_plan(cell, pins, base), engine)
+        build = self.apt.pinned(self._full_plan(cell, pins, base), engine)
         return self._context(build, cell, pins), [image.id]
 
     def for_layers(self, cell: Cell, pins: Pins, engine: Engine | None) -> BuildPlan:
@@ -58,7 +59,7 @@ class Renderer:
             in_engine, _ = self.bases.fetched(engine, base)
         self.bases.pin(base.name, base.platform)
         digest = self.bases.locked_digest(base.name, base.platform)
-        build = self._build_plan(cell, pins, replace(base, digest=digest))
+        build = self._full_plan(cell, pins, replace(base, digest=digest))
         if in_engine is None:
             return build
         return self.apt.pinned(replace(build, base=in_engine), engine)
@@ -73,7 +74,7 @@ class Renderer:
             return own_context(cell, cell.extras.dockerfile, self.plan.matrix.name, pinned_names)
         self.lock_system(cell, pins, may_pull=False)
         pinned_base = replace(base, name=pinned_names[base.name], locked_as=base.name)
-        build = self.apt.pinned(self._build_plan(cell, pins, pinned_base), None)
+        build = self.apt.pinned(self._full_plan(cell, pins, pinned_base), None)
         return self._context(build, cell, pins)
 
     def lock_system(self, cell: Cell, pins: Pins, may_pull: bool) -> None:
@@ -114,6 +115,10 @@ class Renderer:
             if local:
                 return local[0]
         return None
+
+    def _full_plan(self, cell: Cell, pins: Pins, base: BaseImage) -> BuildPlan:
+        """Returns the build plan with the variables that only conda's packages themselves tell."""
+        return self._build_plan(cell, replace(pins, activation=activation_variables(cell)), base)
 
     def _build_plan(self, cell: Cell, pins: Pins, base: BaseImage) -> BuildPlan:
         """Returns the stages and steps that build the cell on a base, without apt's versions."""

@@ -426,6 +426,8 @@ class _StagePlanner:
             steps.append(self.libraries)
         if cell.extras.checks:
             steps.append(Copy(["checks"], CHECKS_FOLDER))
+        if self.pins.activation:
+            steps.append(SetEnv(dict(self.pins.activation)))
         steps.append(self._image_env_step())
         steps += self._user_env_steps()
         steps += _framework_scripts(cell, "warm")

@@ -51,6 +51,7 @@ class Pins:
     models: Sequence[PinnedModel] = ()
     from_conda: Sequence[CondaPackage] = ()  # the project's conda environment
     installer: CondaEnvironment | None = None  # of that environment
+    activation: Mapping[str, str] = field(default_factory=dict)  # its variables; only for a build
 
     @property
     def packages(self) -> list[Package]:

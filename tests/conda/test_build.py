@@ -28,6 +28,7 @@ dependencies:
   - pip: [frames, -e .]
 variables: {LAB: one}
 """
+ACTIVATION = f'export SIMULATOR_HOME="{PLACEHOLDER}/share"\nexport SIMULATOR_HOST=$(uname)\n'
 REPORT = (
     "import os, sys, arrays, frames, app, importlib.util as u;"
     "print(sys.prefix, arrays.FROM, u.find_spec('arrays.only_in_conda'), app.NAME,"
@@ -40,7 +41,7 @@ def lab(_channels, index, tmp_path, monkeypatch):
     monkeypatch.setenv("IMAGESMITH_EXTRA_INDEX_URL", f"{index.address()}/beside-conda")
     files = {
         "bin/simulate": f"#!/bin/sh\necho {PLACEHOLDER} $SIMULATOR_HOME\n",
-        "etc/conda/activate.d/simulator.sh": 'export SIMULATOR_HOME="$CONDA_PREFIX/share"\n',
+        "etc/conda/activate.d/simulator.sh": ACTIVATION,
         "etc/conda/env_vars.d/simulator.json": '{"SIMULATOR_MODE": "fast"}',
     }
     package(tmp_path / "own", "simulator", "1.0", files=files)
@@ -70,6 +71,7 @@ def test_the_image_has_the_environment_and_activates_it(docker, lab, judges, tmp
     expected = "/opt/venv pip None app /opt/venv/share fast one\n"
     assert started(docker, image, "python", "-c", REPORT) == expected
     assert started(docker, image, "simulate") == "/opt/venv /opt/venv/share\n"
+    assert run_in(docker, image, "python", "-c", REPORT) == expected  # with no entrypoint
     assert run_in(docker, image, "cat", "/ran") == "/opt/venv /opt/venv/share\n"
     loaded = run_in(docker, image, "python", "-B", "-v", "-c", "import argparse")
     assert "__pycache__/argparse.cpython-312.pyc matches" in loaded
@@ -112,7 +114,7 @@ def test_condas_framework_is_checked_in_the_activated_environment(docker, lab, t
     wheel = wheels.torch_wheel(tmp_path / "wheels", "2.11.0.post300", "13.0", [])
     with zipfile.ZipFile(wheel) as archive:
         torch = {f"{SITE}/{name}": archive.read(name) for name in archive.namelist()}
-    torch[f"{SITE}/torch/__init__.py"] += b"\nimport os; os.environ['SIMULATOR_HOME']\n"
+    torch[f"{SITE}/torch/__init__.py"] += b"\nimport os; os.environ['SIMULATOR_HOST']\n"
     package(tmp_path / "own", "pytorch", "2.11.0", "cuda", ["__cuda"], torch)
     text = "channels: [../own]\ndependencies: [simulator, pytorch]"
     (lab / "environment.yml").write_text(text)
