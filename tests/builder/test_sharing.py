@@ -34,7 +34,10 @@ def forget(engine, results):
     subprocess.run(prune, check=True)
 
 
-@pytest.mark.parametrize("trouble", [None, "damaged", "unreachable"])
+@pytest.mark.parametrize(
+    "trouble",
+    [None, *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("damaged", "unreachable"))],
+)
 def test_a_wheel_that_the_resolver_has_read_is_not_downloaded_again(
     docker, index, matrix, monkeypatch, trouble
 ):

@@ -199,7 +199,12 @@ def test_a_conda_lock_is_kept_exactly(project, channels, judges, tmp_path):
 
     entries = [entry("python-3.11.9-cpython"), entry("aligner-3.4-0", "tools")]
     entries.append(entry("python-3.12.3-cpython", platform="osx-arm64"))
-    metadata = {"platforms": ["linux-64"], "channels": [], "sources": [], "content_hash": {}}
+    metadata = {
+        "platforms": ["linux-64"],
+        "channels": [{"url": "conda-forge", "used_env_vars": []}],
+        "sources": ["environment.yml"],
+        "content_hash": {"linux-64": "0"},
+    }
     text = json.dumps({"version": 1, "metadata": metadata, "package": entries})
     files = {"conda-lock.yml": text, "environment.yml": "dependencies: [python]"}
     lock = tmp_path / "judged-lock.yml"

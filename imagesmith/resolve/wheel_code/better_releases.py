@@ -115,8 +115,11 @@ def finding_of(fault: CodeFault, version: str, advice: str, has_source: bool = F
     elif has_source:
         remedies.append("You can build it from source, under `extensions`.")
     if not fault.is_fatal:
-        waiver = f"`waive: [{JIT_WAIVER}{fault.name_in_scan}]`"
-        remedies.append(f"To accept the JIT in each new container, add {waiver} to the matrix.")
+        waiver = f"{JIT_WAIVER}{fault.name_in_scan}"
+        remedies.append(
+            f"To accept the JIT in each new container, add `waive: [{waiver}]` to the matrix, or "
+            f"build with --waive {waiver}."
+        )
     elif not component(fault.package):
         waiver = f"{PACKAGE_WAIVER}{fault.name_in_scan}"
         remedies.append(f"If you do not use it, add the waiver {waiver}.")
