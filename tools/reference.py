@@ -67,7 +67,7 @@ def _flags() -> Iterator[str]:
         flags = _flags_of(parser._actions)
         own_flags = [flag for flag in flags if flag not in shared_flags]
         example = str(parser.epilog).splitlines()[-1].strip()
-        yield f"## {name}\n\n```sh\n{example}\n```"
+        yield f"## {name}\n\n{parser.description}\n\n```sh\n{example}\n```"
         if own_flags:
             yield _table_of_flags(own_flags)
         if len(own_flags) < len(flags):
