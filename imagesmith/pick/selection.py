@@ -36,6 +36,11 @@ class Picked:
 
 def pick(need: Need, sources: Sources) -> Picked:
     """Returns the best image that fits the need and is still there, and why each other lost."""
+    return choose(need, sources, *sort_by_fit(need, sources))
+
+
+def sort_by_fit(need: Need, sources: Sources) -> tuple[list[Candidate], list[Loser]]:
+    """Returns the images that fit the need, the best first, and the others with their reasons."""
     fitting = []
     unfit: list[Loser] = []
     for digest, standing in sources.ledger.standing(sources.remote).items():
@@ -45,9 +50,16 @@ def pick(need: Need, sources: Sources) -> Picked:
             unfit.append((candidate, reasons))
         else:
             fitting.append(candidate)
+    fitting.sort(key=lambda candidate: rank(candidate, need), reverse=True)
+    return fitting, unfit
 
+
+def choose(
+    need: Need, sources: Sources, fitting: Sequence[Candidate], unfit: Sequence[Loser]
+) -> Picked:
+    """Returns the first of the fitting images that is still there, and why each other lost."""
     picked = Picked(need)
-    for candidate in sorted(fitting, key=lambda candidate: rank(candidate, need), reverse=True):
+    for candidate in fitting:
         if picked.winner:
             picked.losers.append((candidate, [why_outranked(candidate, picked.winner, need)]))
             continue

@@ -77,10 +77,14 @@ class _FleetPicker(ImageFinder):
     def describe_unplaced(self, picks: Mapping[NodeGroup, Picked]) -> list[answers.Unplaced]:
         """Lists the nodes that no image fits, by arch, driver and processor, each with a build."""
         groups_by_cause: dict[tuple[FleetGpu, str, Finding], list[NodeGroup]] = {}
+        reasons_by_pick: dict[int, Finding] = {}  # many groups share a pick
         for group, picked in picks.items():
-            if not picked.reference:
-                cause = (group.gpu, picked.need.platform, why_unplaced(picked))
-                groups_by_cause.setdefault(cause, []).append(group)
+            if picked.reference:
+                continue
+            if id(picked) not in reasons_by_pick:
+                reasons_by_pick[id(picked)] = why_unplaced(picked)
+            cause = (group.gpu, picked.need.platform, reasons_by_pick[id(picked)])
+            groups_by_cause.setdefault(cause, []).append(group)
         framework = _only_framework(picks.values()) if groups_by_cause else None
         unplaced = []
         for (_, _, reason), groups in groups_by_cause.items():
@@ -132,10 +136,12 @@ def _only_framework(picks: Iterable[Picked]) -> str | None:
 
 def _pick_for_a_node(need: Need, sources: Sources, must_be_published: bool) -> Picked:
     """Picks among the images in a registry, which nodes can pull, and only then among the rest."""
-    published = selection.pick(need, replace(sources, is_local=lambda entry: False))
+    fitting, unfit = selection.sort_by_fit(need, sources)
+    only_published = replace(sources, is_local=lambda entry: False)
+    published = selection.choose(need, only_published, fitting, unfit)
     if published.winner:
         return published
-    picked = selection.pick(need, sources)
+    picked = selection.choose(need, sources, fitting, unfit)
     if picked.winner and must_be_published:
         message = "It fits, but is in no registry that answers, so no node can pull it."
         return Picked(need, losers=[(picked.winner, [Finding("not-published", message, _PUBLISH)])])
