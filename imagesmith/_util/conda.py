@@ -17,6 +17,8 @@ from imagesmith.model.platform import AMD64, Platform, host_platform
 if TYPE_CHECKING:
     from rattler import Client, Gateway, GenericVirtualPackage, RepoDataRecord
 
+# In seconds. rattler cannot limit only the silence, and with no limit it waits for ever.
+_LONGEST_REQUEST = 600
 _REMEDY = "Check the network, or set IMAGESMITH_CONDA_CHANNEL to a mirror of conda-forge."
 
 
@@ -160,4 +162,4 @@ def client(network: Network) -> "Client":
 
     if trusted := network.trusted():  # rattler takes a CA bundle from the environment alone
         os.environ["SSL_CERT_FILE"] = str(trusted)
-    return rattler.Client.default_client()
+    return rattler.Client.default_client(timeout=_LONGEST_REQUEST)

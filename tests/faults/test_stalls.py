@@ -188,3 +188,11 @@ def test_an_interrupted_process_ends(server, tmp_path, through_api):
     finally:
         process.kill()
     server.require_hung_up()
+
+
+@pytest.mark.slow
+def test_a_silent_channel_is_an_error(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(conda, "_LONGEST_REQUEST", 1)
+    with closing(Jobs(1)) as jobs:
+        error = jobs.start("waiting", lambda: for_a_channel(server, tmp_path)).exception(90)
+    assert isinstance(error, api.HostError) and "timed out" in error.finding.message
