@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 import pytest
 
@@ -207,11 +208,11 @@ def test_a_conda_lock_is_kept_exactly(project, channels, judges, tmp_path):
     }
     text = json.dumps({"version": 1, "metadata": metadata, "package": entries})
     files = {"conda-lock.yml": text, "environment.yml": "dependencies: [python]"}
-    lock = tmp_path / "judged-lock.yml"
-    lock.write_text(text.replace("https://conda.anaconda.org", channels.as_uri()))
-    create = [judges.micromamba, "create", "--yes", "--no-rc", "-p", tmp_path / "judged"]
-    run_tool([*create, "--file", lock], tmp_path)
-    assert locked_conda(project.write("project: .", files)) == installed_in(tmp_path / "judged")
+    locked = locked_conda(project.write("project: .", files))
+    create = [judges.micromamba, "create", "--dry-run", "--offline", "--no-rc"]
+    create += ["--prefix", tmp_path / "judged", "--file", project.folder / "conda-lock.yml"]
+    rows = re.findall(r"\+ (\S+) +(\S+) +(\S+)", run_tool(create, tmp_path))
+    assert locked == ["-".join(row) for row in rows] == ["python-3.11.9-cpython"]
     with_tools = locked_conda(project.write("project: {extras: tools}"))
     assert with_tools == ["aligner-3.4-0", "python-3.11.9-cpython"]
 
