@@ -17,8 +17,8 @@ SETTINGS = (
 )
 TOOLS = "--mount=source=tools,target=/tools"
 APT = (
-    "RUN apt-get update; apt-get install -y --no-install-recommends {names}"
-    " && rm -rf /var/lib/apt/lists/*"
+    "RUN apt-get update -o Acquire::Languages=none; apt-get install -y --no-install-recommends"
+    " -o Dpkg::Options::=--force-unsafe-io {names} && rm -rf /var/lib/apt/lists/*"
 )
 CONDA = (
     f"RUN {SECRETS} {TOOLS} --mount=source=python.txt,target=/python.txt {SETTINGS}"

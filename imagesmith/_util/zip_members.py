@@ -1,5 +1,6 @@
 """Reads the files in a zip archive with isal, which inflates three times as fast as zipfile."""
 
+import lzma
 import os
 import struct
 import zipfile
@@ -10,7 +11,7 @@ from typing import Any
 from isal import igzip_lib, isal_zlib
 
 _CHUNK = 1 << 18
-_INFLATE_ERRORS: tuple[Any, ...] = (isal_zlib.error,)
+_BAD_DATA: tuple[Any, ...] = (isal_zlib.error, lzma.LZMAError, struct.error, EOFError)
 _LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and of the extra
 
 
@@ -33,13 +34,16 @@ def member_chunks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[b
 
 def _unchecked_chunks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
     """Yields the decompressed content of a file in the archive."""
-    if info.compress_type == zipfile.ZIP_STORED:
-        yield from _raw_chunks(archive, info)
-    elif info.compress_type == zipfile.ZIP_DEFLATED:
-        yield from _inflated(_raw_chunks(archive, info))
-    else:
-        with archive.open(info) as file:
-            yield from iter(partial(file.read, _CHUNK), b"")
+    try:
+        if info.compress_type == zipfile.ZIP_STORED:
+            yield from _raw_chunks(archive, info)
+        elif info.compress_type == zipfile.ZIP_DEFLATED:
+            yield from _inflated(_raw_chunks(archive, info))
+        else:
+            with archive.open(info) as file:
+                yield from iter(partial(file.read, _CHUNK), b"")
+    except _BAD_DATA as error:
+        raise zipfile.BadZipFile(f"{info.filename} is corrupt: {error}") from error
 
 
 def _raw_chunks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
@@ -59,10 +63,7 @@ def _raw_chunks(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[byt
 def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Yields the decompressed bytes of a raw deflate stream."""
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE)
-    try:
-        for chunk in chunks:
-            while not inflater.eof and (data := inflater.decompress(chunk, 2 * _CHUNK)):
-                yield data
-                chunk = b""
-    except _INFLATE_ERRORS as error:
-        raise zipfile.BadZipFile(str(error)) from error
+    for chunk in chunks:
+        while not inflater.eof and (data := inflater.decompress(chunk, 2 * _CHUNK)):
+            yield data
+            chunk = b""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from imagesmith._util import paths
 from imagesmith._util.addresses import masked
+from imagesmith._util.threads import Pool
 from imagesmith.builder.build_progress import BuildProgress
 from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.failures import explain_failure
@@ -74,7 +75,7 @@ class Pipeline:
         if self._certifier:
             tests_at_once += self._certifier.runner.capacity()
 
-        with ThreadPoolExecutor(tests_at_once) as testers, ThreadPoolExecutor(jobs) as builders:
+        with Pool(tests_at_once) as testers, Pool(jobs) as builders:
             try:
                 builds = []
                 for stack in stacks.values():
@@ -89,10 +90,10 @@ class Pipeline:
                 raise
         return [self._results[cell.id] for cell in self._plan.cells]
 
-    def _abort(self, pools: Sequence[ThreadPoolExecutor]) -> None:
+    def _abort(self, pools: Sequence[Pool]) -> None:
         """Cancels the waiting jobs, and stops the builds, tests and uploads that are running."""
         for pool in pools:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.stop()
         self._builder.abort()
         if self._certifier:
             self._certifier.engine.abort()
@@ -112,9 +113,7 @@ class Pipeline:
             self._progress.notice(text)
         return locked
 
-    def _build_stack(
-        self, stack: Sequence[tuple[Cell, Pins]], testers: ThreadPoolExecutor
-    ) -> list[Future[None]]:
+    def _build_stack(self, stack: Sequence[tuple[Cell, Pins]], testers: Pool) -> list[Future[None]]:
         """Builds the cells of one stack, and returns the jobs that certify and push their images.
 
         The cells are built one after another, so that the second finds every layer in the cache.

@@ -8,6 +8,7 @@ from functools import partial
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
+from imagesmith._util.threads import results_of
 from imagesmith._util.worker_processes import processor_count
 from imagesmith.oci.archive import as_archive
 from imagesmith.oci.manifest import CONFIG, GZIP_LAYER, MANIFEST
@@ -37,9 +38,7 @@ class Uploads:
 
     def push(self, image: StoredImage, tag: str) -> None:
         """Uploads the image's layers and config, and then points `tag` to the image."""
-        uploads = [self.start(layer) for layer in image.layers]
-        for upload in uploads:
-            upload.result()
+        results_of([self.start(layer) for layer in image.layers])
         self.registry.put_blob(image.config, CONFIG)
         tagged = self.registry.manifest(tag)
         if tagged is None or tagged.digest != image.manifest.digest:

@@ -21,11 +21,24 @@ from imagesmith._util.text import last_lines
 from imagesmith.model.errors import HostError, StoppedError, UnsatisfiableError
 
 _EPOCH = 315532800  # the earliest time that a wheel can hold
+_LARGE_FILE = 20_000_000  # a smaller file could be rewritten within one tick of the clock
+_LARGE_FILE_HASHES: dict[tuple[int, ...], str] = {}  # by the identity and the times of each file
 _AGAIN = "Check the mirror, then run the command again; finished files are kept."
 
 
 def file_sha256(path: Path) -> str:
-    """Returns the SHA-256 of a file's content, in hex."""
+    """Returns the SHA-256 of a file's content, in hex. A process reads a large file only once."""
+    status = path.stat()
+    if status.st_size < _LARGE_FILE:
+        return _hash_of(path)
+    state = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    if state not in _LARGE_FILE_HASHES:
+        _LARGE_FILE_HASHES[state] = _hash_of(path)
+    return _LARGE_FILE_HASHES[state]
+
+
+def _hash_of(path: Path) -> str:
+    """Reads a file, and returns its SHA-256 in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

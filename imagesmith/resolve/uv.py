@@ -17,6 +17,8 @@ from imagesmith._util.addresses import masked
 from imagesmith._util.index_settings import ExtraIndex, with_login
 from imagesmith._util.network import Network
 from imagesmith._util.text import some
+from imagesmith._util.threads import map_in_threads
+from imagesmith._util.worker_processes import processor_count
 from imagesmith.config.indexes import TORCH_FAMILY
 from imagesmith.config.packages import Index, Packages, name_in, split_extras
 from imagesmith.model.errors import HostError, UnsatisfiableError
@@ -30,7 +32,7 @@ from imagesmith.resolve.hidden_needs import with_hidden_needs
 from imagesmith.resolve.lockfile import LockedFile, Origin, git_archive_name
 from imagesmith.resolve.metadata import REFUSAL, SourceMetadata, stated_name
 from imagesmith.resolve.uv_errors import failure_of
-from imagesmith.resolve.uv_run import UvRun
+from imagesmith.resolve.uv_run import UNKNOWN_HASH, UvRun
 
 USUAL_RETRIES = 3  # uv's own default
 
@@ -248,13 +250,14 @@ def _resolve(
     elsewhere: set[str] = set()
     if not target.wheelhouse and _may_be_from_elsewhere(entries, target, network):
         elsewhere = run.names_from_other_indexes()
-    packages = []
-    for entry in entries:
+
+    def read(entry: dict[str, Any]) -> Resolved:
         name = entry["name"]
-        packages.append(
-            overridden.get(name) or _read_entry(entry, name in elsewhere, target, network)
-        )
-    return packages
+        return overridden.get(name) or _read_entry(entry, name in elsewhere, target, network)
+
+    if target.wheelhouse:  # its wheels must be hashed
+        return map_in_threads(read, entries, processor_count())
+    return list(map(read, entries))
 
 
 def _tied_names(target: Target) -> set[str]:
@@ -375,6 +378,8 @@ def _read_file(
     address = file.get("url") or Path(file["path"]).as_uri()
     name = Path(unquote(urlsplit(address).path)).name
     sha256, size = file.get("hashes", {}).get("sha256"), file.get("size")
+    if sha256 == UNKNOWN_HASH:
+        sha256 = None
     if address.startswith("file:") or (origin and not sha256):
         path = fetch_file(address, name, None, network)
         sha256, size = sha256 or file_sha256(path), path.stat().st_size

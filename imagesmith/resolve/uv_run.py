@@ -27,6 +27,7 @@ from imagesmith.resolve.uv_errors import failure_of
 if TYPE_CHECKING:
     from imagesmith.resolve.uv import Target
 
+UNKNOWN_HASH = "0" * 64  # uv gives it back for a wheel whose hash is still to be computed
 _MANYLINUX_MINORS = (17, 28, *range(31, 41))  # the glibc versions that uv can target
 _MOST_SOURCES = 60  # source archives whose metadata one resolution may look up
 
@@ -99,6 +100,8 @@ class UvRun:
             for name, text in self._input_files(form).items():
                 # uv would report an address's own hash as the file's, without a look at the file.
                 Path(folder, name).write_text(without_address_hashes(text), "utf-8")
+            if wheelhouse := self.target.wheelhouse:
+                Path(folder, "wheelhouse.html").write_text(_wheelhouse_page(wheelhouse), "utf-8")
             python = guarded_python(Path(folder, "python"))
             command = [*self._command(form), *flags, f"--python={python}", "--no-build-isolation"]
             process = run_program(command, Path(folder), self._environment())
@@ -161,7 +164,7 @@ class UvRun:
         command += ["--constraints", "pins.txt", "--overrides", "overrides.txt"]
         flags = [*target.files.uv_flags, *target.flags]
         if target.wheelhouse:
-            command += ["--offline", "--find-links", str(target.wheelhouse)]
+            command += ["--offline", "--find-links", "wheelhouse.html"]
             flags.append("--no-index")
         elif owners.looks_in_every_index(target.files, self.network):
             command += ["--index-strategy", target.files.index_strategy or "unsafe-first-match"]
@@ -250,6 +253,19 @@ class UvRun:
             if _bare_url(on_mirror) == _bare_url(url):
                 return [*lines, f"exclude-newer = {limit}"]
         return lines
+
+
+def _wheelhouse_page(folder: Path) -> str:
+    """Returns a page of links to the files in a wheelhouse, with `UNKNOWN_HASH` for each wheel.
+
+    To learn the hash of a wheel in a folder, uv would unpack the whole wheel into its cache.
+    """
+    links = []
+    for path in sorted(folder.absolute().iterdir()):
+        if path.is_file():
+            fragment = f"#sha256={UNKNOWN_HASH}" if path.suffix == ".whl" else ""
+            links.append(f'<a href="{path.as_uri()}{fragment}"></a>\n')
+    return "".join(links)
 
 
 def _earlier_output(pins: Sequence[str], form: _Format) -> str:

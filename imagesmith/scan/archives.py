@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from imagesmith._util.zip_members import member_chunks
 from imagesmith.scan.listing import (
     FOLDER,
     PLAIN,
@@ -16,7 +17,7 @@ from imagesmith.scan.listing import (
     read_node,
     unreadable,
 )
-from imagesmith.scan.sources import Stream, check_ratio, decompressed, expanded
+from imagesmith.scan.sources import Stream, check_ratio, decompressed
 from imagesmith.scan.window import DamagedError, Reread, Slice, Source
 
 _MAX_HEADER = 1 << 20
@@ -153,12 +154,12 @@ def list_zip(path: Path, report: Report) -> Listing:
             if sum(member.compress_size for member in members) > size:
                 raise DamagedError("its members overlap, or lie beyond its end")
             check_ratio(sum(member.file_size for member in members), size)
-            return _list_zip_members(archive, size, report)
+            return _list_zip_members(archive, report)
     except (zipfile.BadZipFile, NotImplementedError, RuntimeError, ValueError, OSError) as error:
         raise DamagedError(f"it is cut short or corrupt ({error})") from error
 
 
-def _list_zip_members(archive: zipfile.ZipFile, archive_size: int, report: Report) -> Listing:
+def _list_zip_members(archive: zipfile.ZipFile, report: Report) -> Listing:
     """Lists the files of an open zip. For a .conda package, lists the tar archive inside it."""
     listing = Listing()
     for member in archive.infolist():
@@ -169,8 +170,8 @@ def _list_zip_members(archive: zipfile.ZipFile, archive_size: int, report: Repor
         if not is_worth_opening(name):
             listing.add(name, PLAIN)
             continue
-        with archive.open(member) as file:
-            data = Stream(expanded(file, lambda: archive_size))
+        with archive.open(member):  # this checks the member's own header
+            data = Stream(member_chunks(archive, member))
             if name.startswith("pkg-") and name.endswith(".tar.zst"):
                 return list_tar(decompressed(data), report)
             report(name, member.file_size)

@@ -1,5 +1,6 @@
 """Locking against an index on loopback. The base has a Python, so conda-forge is not asked."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -99,6 +100,19 @@ def test_credentials_from_netrc(pin, index, monkeypatch, tmp_path):
     assert "credentials" in raised.value.finding.remedy
     (tmp_path / "netrc").write_text(f"machine 127.0.0.1 login builder password {PASSWORD}")
     assert versions(pin())["torch"] == "2.11.0"
+
+
+def test_locking_from_a_wheelhouse_hashes_its_wheels_and_unpacks_none(pin, tmp_path, monkeypatch):
+    online, house = pin(cuda="12.6"), tmp_path / "wheels & #more"
+    list(fill(house, online.stack, Target("3.12", "2.36", "cu126"), Network.from_host()))
+    (tmp_path / "a.lock").unlink()
+    monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path / "empty-home"))
+    packages = pin(cuda="12.6", wheelhouse=house).stack.packages
+    assert len(packages) > 1
+    for package in packages:
+        for file in package.files:
+            assert file.sha256 == hashlib.sha256((house / file.name).read_bytes()).hexdigest()
+    assert not list((tmp_path / "empty-home").rglob("*.dist-info"))
 
 
 def test_filled_wheelhouse_builds_from_the_same_lock(pin, tmp_path):

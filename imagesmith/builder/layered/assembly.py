@@ -58,6 +58,7 @@ class Inputs:
     plan: BuildPlan
     context: Context
     target: Target
+    wheel_jobs: dict[str, Future[Sequence[Wheel]]]  # as `start_wheels` returns them
     base: Base
     conda: dict[str, PrefixLayer]  # by role; `venv` is there if the host can install it
     python: Python
@@ -70,7 +71,7 @@ class Assembly:
     """Makes the layers of one image, and stacks them in the order of the plan's steps."""
 
     def __init__(self, inputs: Inputs, workers: Workers) -> None:
-        """Starts all the work that waits for no other step: conda, apt, wheels and bytecode."""
+        """Starts all the work that waits for no other step: conda, apt and bytecode."""
         self._inputs = inputs
         self._workers = workers
         self._steps = route.image_steps(inputs.plan)
@@ -83,12 +84,8 @@ class Assembly:
         self._conda_jobs = self._start_conda_layers(meter)
         self._apt_steps = [step for step in self._steps if isinstance(step, steps.InstallDebs)]
         self._apt_jobs = self._start_apt_layers()
-        packages = _wheel_packages(self._steps)
-        local_wheels = _wheel_files_in(inputs.context)
-        self._wheel_jobs = workers.wheels.start(
-            packages, inputs.target, local_wheels, inputs.report
-        )
-        self._bytecode_jobs = self._start_compiling(packages, meter)
+        self._wheel_jobs = inputs.wheel_jobs
+        self._bytecode_jobs = self._start_compiling(_wheel_packages(self._steps), meter)
 
         self._layers = list(base.image.layers)
         self._sonames: dict[str, str] = {}  # of the CUDA wheels' libraries, by path
@@ -322,10 +319,23 @@ class Assembly:
         return StoredImage(self._config.as_bytes(self._layers), tuple(self._layers))
 
 
+def start_wheels(
+    wheels: WheelLayers,
+    plan: BuildPlan,
+    context: Context,
+    target: Target,
+    report: Callable[[str], None],
+) -> dict[str, Future[Sequence[Wheel]]]:
+    """Starts to fetch and install the plan's wheels, which need not wait for the base."""
+    packages = _wheel_packages(route.image_steps(plan))
+    return wheels.start(packages, target, _wheel_files_in(context), report)
+
+
 def _wheel_packages(image_steps: Sequence[Step]) -> list[Package]:
     """Returns the packages that the layer builder installs itself, in the order to fetch them.
 
     The CUDA libraries have no bytecode. They come last, and download while the rest compiles.
+    The largest of them start first, so that none is left to run alone at the end.
     """
     with_bytecode: list[Package] = []
     cuda_libraries: list[Package] = []
@@ -335,6 +345,7 @@ def _wheel_packages(image_steps: Sequence[Step]) -> list[Package]:
                 cuda_libraries += step.wheels.packages
             else:
                 with_bytecode += step.wheels.packages
+    cuda_libraries.sort(key=lambda package: package.files[0].size or 0, reverse=True)
     return with_bytecode + cuda_libraries
 
 

@@ -16,7 +16,7 @@ from imagesmith.builder import disk
 from imagesmith.builder.builder import Builder, Log
 from imagesmith.builder.conda_environment import replaced_names
 from imagesmith.builder.layered import route
-from imagesmith.builder.layered.assembly import Assembly, Inputs, Workers
+from imagesmith.builder.layered.assembly import Assembly, Inputs, Workers, start_wheels
 from imagesmith.builder.layered.base import Base
 from imagesmith.builder.layered.base_python import compile_with_unpacked_python
 from imagesmith.builder.layered.bytecode import Compiler, Python, compile_in_engine
@@ -244,6 +244,9 @@ class LayerBuilder(Builder):
                 self._engine().prepare_to_build()
             base = self._base_of(cell)
         context = context_of(plan, cell, pins, self.locker)
+        target = self.locker.target(cell, pins.python)
+        report = self._reporter_for(cell)
+        wheel_jobs = start_wheels(self._workers.wheels, plan, context, target, report)
         engine_steps = None
         if runs_steps:
             secrets = cell.extras.application.secret_values()
@@ -261,13 +264,14 @@ class LayerBuilder(Builder):
         return Inputs(
             plan=plan,
             context=context,
-            target=self.locker.target(cell, pins.python),
+            target=target,
+            wheel_jobs=wheel_jobs,
             base=base,
             conda=conda,
             python=python,
             engine_steps=engine_steps,
             load=partial(self._load, cell),
-            report=self._reporter_for(cell),
+            report=report,
         )
 
     def _load(self, cell: Cell, image: StoredImage, tag: str) -> Image:

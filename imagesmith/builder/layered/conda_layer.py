@@ -6,7 +6,6 @@ import stat
 import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 from imagesmith._util import paths, scratch
 from imagesmith._util.meter import Meter
 from imagesmith._util.network import Network
+from imagesmith._util.threads import map_in_threads, run_async
 from imagesmith.builder.layered.bytecode import (
     Compiler,
     Python,
@@ -145,9 +145,7 @@ class PrefixLayer(ABC):
 
     def _install_archives(self, archives: Sequence[Path], prefix: Path, unpack_to: Path) -> None:
         """Installs downloaded conda packages into `prefix`, set up to run from /opt/ROLE."""
-        import asyncio  # these are slow to import
-
-        import rattler
+        import rattler  # slow to import
 
         async def install() -> None:
             read_record = rattler.RepoDataRecord.from_package_archive
@@ -161,7 +159,7 @@ class PrefixLayer(ABC):
             )
 
         try:
-            asyncio.run(install())
+            run_async(install())
         except Exception as error:  # rattler's errors share no base class
             message = f"Could not install conda's packages in /opt/{self.role}: {error}"
             raise BeyondLayersError(message) from error
@@ -186,8 +184,8 @@ class CondaLayer(PrefixLayer):
 
     def _install(self, folder: Path) -> Path:
         """Downloads and installs the environment inside `folder`, and returns its prefix."""
-        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            archives = list(pool.map(partial(self._download, folder), self.environment.packages))
+        download = partial(self._download, folder)
+        archives = map_in_threads(download, self.environment.packages, _DOWNLOADS_AT_ONCE)
         prefix = folder / "prefix"
         self._install_archives(archives, prefix, folder / "unpacked")
         _remove_left_out_files(prefix)

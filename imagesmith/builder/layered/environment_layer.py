@@ -3,7 +3,6 @@
 The result is the same as that of the `install-environment` script.
 """
 
-import asyncio
 import json
 import shutil
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
 
+from imagesmith._util.threads import run_async
 from imagesmith.builder.conda_environment import checksums
 from imagesmith.builder.layered.conda_layer import PrefixLayer
 from imagesmith.model.packages import package_name
@@ -52,7 +52,7 @@ class EnvironmentLayer(PrefixLayer):
         if scripts is None:
             scripts = []
             for archive in self._archives():
-                names = asyncio.run(list_files(archive))
+                names = run_async(list_files(archive))
                 scripts += [name for name in names if name.endswith("-link.sh")]
             pieces.remember(key, scripts)
         return bool(scripts)

@@ -1,19 +1,28 @@
 """The layer builder's pure rules, and its progress."""
 
 import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from imagesmith._util.meter import Meter
+from imagesmith._util.worker_processes import processor_count
 from imagesmith.builder import steps
 from imagesmith.builder.build_progress import BuildProgress
 from imagesmith.builder.layered import host_steps, loader_cache
+from imagesmith.builder.layered.bytecode import Compiler, Python, Source, compile_on_host
 from imagesmith.builder.layered.changes import Changes
 from imagesmith.builder.layered.files import Files, Node
 from imagesmith.builder.layered.image_config import ImageConfig
 from imagesmith.model.errors import HostError
 from imagesmith.model.platform import AMD64
+from imagesmith.oci import compression
+from imagesmith.oci.tar_writer import TarWriter
 from tests.cli_runner import imagesmith
 
 FILE, FOLDER = Node("file", 0o644, 0, 0), Node("folder", 0o755, 0, 0)
@@ -142,3 +151,33 @@ def test_the_builders_own_lines_are_not_shown():
 def test_flags_that_do_not_fit(flags, said):
     ran = imagesmith("build", "--arch", 80, *flags)
     assert ran.code == 2 and said in ran.err
+
+
+def test_small_batches_share_a_start_of_python_and_get_the_same_bytecode():
+    starts, release = [], threading.Event()
+
+    def compile_batch(batch):
+        starts.append(batch)
+        release.wait()
+        return compile_on_host([sys.executable], Path(sys.base_prefix), batch)
+
+    python = Python("key", "3.11", compile_batch)
+
+    def compiled(compiler, number):
+        output = []
+        tar = TarWriter(output.append, compression.zstd())
+        sources = [
+            Source(f"m{number}.py", b"word = 'w%d', 'shared'" % number),
+            Source("2.py", b"`"),
+        ]
+        (file,) = compiler.write_bytecode(tar, sources, python, lambda size: None)
+        return file
+
+    with closing(Compiler()) as compiler, ThreadPoolExecutor(100) as pool:
+        jobs = [pool.submit(compiled, compiler, number) for number in range(100)]
+        while len(compiler._batch_jobs._futures) < 100:
+            time.sleep(0.01)
+        release.set()
+        together = [job.result() for job in jobs]
+        assert len(starts) <= 2 * processor_count()
+        assert [compiled(compiler, number) for number in (0, 99)] == [together[0], together[99]]
