@@ -18,7 +18,7 @@ from imagesmith.model import answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress
-from imagesmith.model.versions import major
+from imagesmith.model.versions import at_least
 from imagesmith.pick.suggest import suggest_build
 
 # The packages whose name on the index differs from the name in a traceback.
@@ -91,7 +91,7 @@ def _convert_cause(cause: Cause, setup: Setup) -> answers.Cause:
     """Converts a cause to the API's type. Hides secrets in its quotes, and adds a next command."""
     if cause.arch and not setup.archs:
         setup = replace(setup, archs=(cause.arch,))
-    if setup.python and major(setup.python) < 3:  # no image can be planned with that
+    if setup.python and not at_least(setup.python, "3.6"):  # no image can be planned with that
         setup = replace(setup, python=None)
     quotes = []
     for quote in cause.evidence:

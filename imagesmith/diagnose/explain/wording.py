@@ -17,15 +17,14 @@ _NOT_A_COMPLAINT = re.compile(
 
 
 def guessed_symptoms(lines: Iterable[Quote]) -> Iterator[Symptom]:
-    """Yields a symptom for each line that fits a guess in wording.toml, the last line first."""
-    for line in reversed(list(lines)):
-        if _NOT_A_COMPLAINT.search(line.text):
-            continue
-        kinds = _kinds_of_word_in(line.text)
-        for name, row in bundled("wording")["guesses"].items():
+    """Yields a symptom for each line that fits a guess in wording.toml, in the guesses' order."""
+    complaints = [line for line in lines if not _NOT_A_COMPLAINT.search(line.text)]
+    unexplained = {line: _kinds_of_word_in(line.text) for line in complaints}
+    for name, row in bundled("wording")["guesses"].items():
+        for line, kinds in list(unexplained.items()):
             if kinds.issuperset(row["has"]):
+                del unexplained[line]
                 yield Symptom(name, row | {"sure": "possible", "image": False}, (), line)
-                break
 
 
 def _kinds_of_word_in(line: str) -> set[str]:
