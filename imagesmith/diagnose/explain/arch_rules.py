@@ -242,6 +242,8 @@ def _slow_start_causes(case: Case) -> Iterator[Cause]:
         yield replace(cause("ptx-jit", "likely", message, "archs"), evidence=(ready.quote,))
     if case.setup.framework not in _SHIP_PTX or case.vague_error:
         return
+    if case.shows("no-code", "no-function"):  # so there was no PTX to compile
+        return
     for misfit in _toolkit_causes(case.setup):
         if misfit.finding.code != "arch-dropped":
             message = f"{misfit.finding.message} Its PTX is compiled at the start, for minutes."

@@ -40,3 +40,5 @@ def missing_capability(what: str, capability: str, case: Case) -> Cause:
 def explain_no_graphics(symptom: Symptom, case: Case) -> Iterator[Cause]:
     """Yields the cause for EGL, Vulkan or OptiX that finds no driver."""
     yield missing_capability("The driver's part for graphics is not found", "graphics", case)
+    if not case.setup.driver_branch:
+        yield cause("gpu-not-visible", "possible", "A host with no GPU gets the same error.")

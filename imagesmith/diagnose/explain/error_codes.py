@@ -10,13 +10,14 @@ from imagesmith.diagnose.explain.matching import Quote, Sightings, sightings_of
 
 _CALL = r"\bcu(?:da|init|ctx|device|launch|link|mem|module)\w*"
 _END = r"(?:[^\d.]|\.\s|$)"
-_FAILED = r"(?:error|failure|failed|returned)(?: with)?(?: error| status)?(?: code| number)?"
+_FAILED = r"(?:error|failure|failed|returned)(?: with)?(?: \(?error| status)?(?: code| number)?"
 # The ways in which programs print an error's number, by library.
 _NUMBERED = {
     "cuda": (
         rf"{_CALL}[():]* (?:runtime |driver )?{_FAILED}[\s:=(#]*(\d{{1,3}}){_END}",
         rf"{_CALL}\(\) ~ \b(?:error|code|status)[\s:=(]+(\d{{2,3}}){_END}",
         r"\bcode=(\d{2,3})\(cuda",
+        rf"\bcuda (?:\w+\s){{1,2}}(?:failed with )?error(?: code)?[\s:=(#]*(\d{{2,3}}){_END}",
         rf"cuda initialization failure with error:? (\d{{1,3}}){_END}",
     ),
     "cublas": (rf"\bcublas\w* (?:api )?{_FAILED}[\s:=(#]*(\d{{1,2}}){_END}",),
@@ -25,7 +26,7 @@ _NUMBERED = {
 # The operating system has texts such as "invalid argument" too.
 _WORD_OF_CUDA = (
     r"(?:cuda\w*\W* (?:runtime |driver |api |call |kernel )*(?:error|fail|exception|assert)"
-    r"|gpu assert"
+    r"|gpu (?:assert|error)|\.cuh?[:(\s]|cuda[/\\]\w+\.(?:cpp|cc|h)\b|cudasuccess"
     r"|\bcu(?:da|init|ctx|mem|module|launch|stream|event)\w*(?:\(|\W+ (?:failed|returned)))"
 )
 

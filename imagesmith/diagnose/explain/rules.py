@@ -102,11 +102,12 @@ def explain_ptx_too_new(symptom: Symptom, case: Case) -> Iterator[Cause]:
 def explain_old_assembler(symptom: Symptom, case: Case) -> Iterator[Cause]:
     """Yields the cause for an unsupported PTX version: an old driver, or an old ptxas.
 
-    The driver's JIT and the toolkit's ptxas use the same words, so the rest of the line decides.
+    The driver's JIT and the toolkit's ptxas use the same words, so the rest of the log decides.
     """
     ptx_version, newest_known = symptom.values
     problem = f"PTX {ptx_version} went to an assembler that knows only {newest_known}"
-    if re.search(r"application ptx input|cumodule|culink", symptom.quote.text.lower()):
+    is_in_driver = re.search(r"application ptx input|cumodule|culink", symptom.quote.text.lower())
+    if is_in_driver or case.shows("ptx-too-new"):
         yield cause("driver-too-old", "certain", f"{problem}: the driver's.", for_ptx=True)
         return
     remedy = "Put the ptxas of the toolkit that made the PTX first on PATH."

@@ -80,6 +80,10 @@ def test_a_driver_that_is_new_enough_is_not_called_old(explain):
     assert [quote["line"] for quote in fields["findings"][0]["evidence"]] == [1, 2]
 
 
+def test_an_error_that_shows_there_is_no_ptx_rules_out_a_slow_start(explain):
+    assert "ptx-jit" not in codes(explain(NO_IMAGE, "--gpu A100 --cuda 10.1"))
+
+
 def test_no_cuda_is_advised_that_lacks_the_gpu(explain):
     log = "nvcc -gencode arch=compute_20,code=sm_121 -c a.cu\n" + REFUSED.format(20)
     (mangled,) = explain(log)["findings"]
@@ -175,7 +179,6 @@ def test_built_without_cuda_in_any_words(explain, log):
     [
         "Gizmo 2.1, built with CUDA 12.4 and GPU support enabled\nFound 1 CUDA device\ndone",
         "open(/data/cuda/a.bin): Invalid argument",
-        "fatal error: custom.h: No such file or directory",
         "typedef cudaError_t status; CUDA_ERROR_CHECK(ok)",
     ],
 )
@@ -195,6 +198,7 @@ def test_words_that_only_look_like_an_error_of_cuda(explain, log):
         ("The fused kernel is not supported on this architecture", "--arch 120", "arch-not-built"),
         ("GizmoError: the mesh library couldn't be loaded, not found", "", "library-missing"),
         ("ERROR: the option `tiles` must be even", "", "not-environment"),
+        ("fatal error: custom.h: No such file or directory", "", "not-environment"),
         ("VramExhaustedException at frame 3", "", "not-environment"),
         (TRACE + "ImportError: cannot import name 'Pool' from 'gizmo'", "", "library-mismatch"),
     ],
@@ -217,6 +221,12 @@ def test_no_guess_stands_beside_a_known_error_or_comes_from_a_path(explain):
         ("cudaDeviceSynchronize() failed: unknown error", "not-environment"),
         ("cuMemAlloc failed: CUDA_ERROR_INVALID_VALUE", "not-environment"),
         ("cuDeviceGetAttribute failed: CUDA_ERROR_INVALID_VALUE", "driver-too-old"),
+        ("Error: cudaGetDeviceCount failed", "gpu-not-visible"),
+        ("in dlib/cuda/data.cpp:201. reason: unknown error", "gpu-not-visible"),
+        ("function 'cuCtxCreate_v4' not found", "driver-too-old"),
+        ('a.cu(3): error: identifier "cudaMallocAsync" is undefined', "toolkit-too-old"),
+        ("Error: NVIDIA Volta (compute capability 7.0) or newer is required", "arch-dropped"),
+        ("RuntimeError: \"gizmo_cuda\" not implemented for 'Long'", "not-environment"),
         ("RuntimeError: could not dlopen libcuda.so", "gpu-not-visible"),
         ("/usr/lib/python2.7/a.py\n" + REFUSED.format(70), "toolkit-too-old"),
     ],
