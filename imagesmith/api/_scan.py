@@ -14,7 +14,7 @@ from imagesmith.workflows import scan as workflow
 
 @command
 def scan(
-    target: Files = None,
+    target: Files,
     *,
     package: Words = None,
     project: Files = None,
@@ -31,6 +31,7 @@ def scan(
     """Reads the GPU code in an image, wheel, folder or binary, or in what a build would install.
 
     It returns an Audit for a list, a glob, `from_file` or `report`, and for several images.
+    With `package`, `project` or `from_file`, `target` may be None.
     """
     request = workflow.ScanRequest(
         targets=arguments.words("target", target),

@@ -177,7 +177,7 @@ def test_an_interrupted_process_ends(server, tmp_path, through_api):
     packages = ["alpha==1", "beta==1"]
     words = command("scan", "--arch=80", *(f"--package={package}" for package in packages))
     if through_api:
-        program = f"from imagesmith import api; api.scan(package={packages}, arch=80)"
+        program = f"from imagesmith import api; api.scan(None, package={packages}, arch=80)"
         words = [sys.executable, "-c", program]
     env = os.environ | {"IMAGESMITH_INDEX_URL": f"{server.url}/simple"}
     process = subprocess.Popen(words, cwd=tmp_path, env=env, stderr=subprocess.PIPE, text=True)
