@@ -25,7 +25,9 @@ def finding_lines(findings: Sequence[api.Finding]) -> list[str]:
     for finding in findings:
         headline = f"  {finding.code}: " + finding.message.replace("\n", "\n    ")
         if finding.needs_action:
-            problems += [headline, f"    {finding.remedy}"]
+            problems.append(headline)
+            if finding.remedy:
+                problems.append(f"    {finding.remedy}")
         elif finding.severity == "info":  # the whole text is for the certificate
             first_sentence = headline.partition(". ")[0].removesuffix(".")
             notes.append(f"{first_sentence}. No action is needed.")

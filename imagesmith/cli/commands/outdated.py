@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
 from imagesmith import api
 from imagesmith._util.text import some
@@ -77,7 +78,8 @@ def _table_row(package: api.OutdatedPackage, release: api.NewRelease) -> tuple[s
 
 def _main_problems(release: api.NewRelease) -> list[api.Finding]:
     """Returns the first reason for each GPU that the release loses, and any package conflict."""
-    problems = [lost.reasons[0] for lost in release.loses]
+    # Their remedies are for somebody who has that release, and would name the current one.
+    problems = [replace(lost.reasons[0], remedy="") for lost in release.loses]
     if release.fits == "conflict":
         problems += release.findings
     return list(dict.fromkeys(problems))
