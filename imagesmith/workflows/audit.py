@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from imagesmith._util import disk_cache, paths
 from imagesmith._util.jobs import Jobs
+from imagesmith._util.threads import results_of
 from imagesmith.model import answers
 from imagesmith.model.errors import ImagesmithError, InputError, as_error
 from imagesmith.model.fleet import FleetGpu
@@ -53,7 +54,7 @@ def audit(subjects: Sequence[Subject], scanner: Scanner, progress: Progress) -> 
         futures = []
         for number, subject in enumerate(subjects):
             futures.append(jobs.start(number, partial(auditor.audit_subject, subject)))
-        rows = [future.result() for future in futures]
+        rows = results_of(futures)
     return _summarize([row for row in rows if row], keys)
 
 

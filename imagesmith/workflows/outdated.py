@@ -12,6 +12,7 @@ from packaging.version import VERSION_PATTERN, Version
 
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.text import sentence, suggest
+from imagesmith._util.threads import results_of
 from imagesmith.config.packages import name_in
 from imagesmith.config.trial import AXES, Trial
 from imagesmith.frameworks.registry import aliases, framework_of_package
@@ -68,7 +69,7 @@ def outdated(
         futures = []
         for name in requested or current:
             futures.append(jobs.start(name, partial(survey.package, name, current[name])))
-        return answers.Outdated(packages=tuple(future.result() for future in futures))
+        return answers.Outdated(packages=tuple(results_of(futures)))
 
 
 def _plan_for_comparing(selection: Selection) -> Plan:

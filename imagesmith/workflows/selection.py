@@ -62,7 +62,7 @@ class Selection:
     trial: Trial | None = None  # a release to take in place of the matrix's
     # True if the command judges GPU code itself, so that a release which cannot run gets its image.
     keeps_unfit_code: bool = False
-    compared_with: "Selection | None" = None  # a trial reuses what that has learnt of wheels
+    compared_with: "Selection | None" = None  # a trial reuses what that has read
 
     def plan(self) -> Plan:
         """Resolves the matrix, and returns the selected cells with their versions and pins."""
@@ -131,7 +131,17 @@ class Selection:
 
     @cached_property
     def own(self) -> Extras:
+        """Returns the user's own files, with the release that is on trial, if there is one."""
+        extras = self._own_as_read
+        if self.trial and not self.matrix.dockerfile:
+            return replace(extras, packages=self.trial.packages(extras.packages, self.matrix))
+        return extras
+
+    @cached_property
+    def _own_as_read(self) -> Extras:
         """Reads the user's own files that the matrix names: requirements, extensions, checks."""
+        if self.compared_with and self.compared_with.matrix == self.matrix:
+            return self.compared_with._own_as_read
         file = self.file
         private = [self._lock_path, *self.outputs]
         if self.cells.wheelhouse:
@@ -146,8 +156,6 @@ class Selection:
             extras = read_extras(self.matrix, folder, private)
         for notice in dict.fromkeys(extras.packages.notices):
             self.progress.notice(notice)
-        if self.trial and not self.matrix.dockerfile:
-            return replace(extras, packages=self.trial.packages(extras.packages, self.matrix))
         return extras
 
     @cached_property
@@ -244,7 +252,7 @@ class Selection:
     def _resolver(self) -> Resolver:
         """Gathers all that resolving starts from: the matrix, its files, its bases and the host."""
         matrix, extras = self.matrix, self.own
-        base = self._base(matrix.base)
+        base = (self.compared_with or self)._matrix_base
         if (matrix.wheel or matrix.from_source) and not any(map(is_tegra, matrix.arch)):
             self.progress.notice(
                 "None of the GPUs is a Jetson, so `wheel` and `from_source` have no effect."
@@ -271,6 +279,11 @@ class Selection:
         from imagesmith.resolve.conda.cells import CondaCells
 
         return Resolver(request, lookup, CondaCells(self._session))
+
+    @cached_property
+    def _matrix_base(self) -> BaseImage:
+        """Returns the base that the matrix names, or else the default base."""
+        return self._base(self.matrix.base)
 
     def _base(self, name: str | None) -> BaseImage:
         """Looks inside a base image if the command can, and otherwise goes by the image's name."""
