@@ -50,7 +50,8 @@ def main_file(folder: Path, machine: str = "") -> Path | None:
     if (folder / "Pipfile.lock").is_file() and not lock_of(folder):
         return folder / "Pipfile.lock"
     listing = list_file(folder, machine)
-    if listing and _installs_the_folder(listing) and not lock_of(folder):
+    comes_first = listing and (listing.name == CONDA_LOCK or _installs_the_folder(listing))
+    if comes_first and not lock_of(folder):
         return listing
     if _lists_dependencies(pyproject):
         return pyproject
@@ -185,9 +186,7 @@ def _other_environments(folder: Path) -> list[Path]:
 
 def _installs_the_folder(listing: Path) -> bool:
     """Returns True for a conda environment whose `pip:` part has the project, as in `-e .`."""
-    if listing.name == CONDA_LOCK:  # it leaves out the project, which its source may have
-        listing = listing.with_name(LISTS[0])
-    is_environment = listing.is_file() and listing.suffix in (".yml", ".yaml")
+    is_environment = listing.suffix in (".yml", ".yaml")
     return is_environment and bool(_INSTALLS_THE_FOLDER.search(read_bytes(listing, "Remove it.")))
 
 

@@ -74,6 +74,18 @@ def test_an_explicit_list_is_found_whatever_ends_its_lines(read):
     assert [file.name for file in conda.listed] == ["a-1-0.conda"]
 
 
+def test_a_conda_lock_comes_before_the_project_and_has_its_pip_part(read):
+    wheel = "https://127.0.0.1:1/rich-13.0-py3-none-any.whl"
+    lock = f"""version: 1
+package:
+- {{name: a, manager: conda, platform: linux-64, url: lab/linux-64/a-1-0.conda}}
+- {{name: rich, manager: pip, platform: linux-64, url: "{wheel}", hash: {{sha256: {"a" * 64}}}}}
+"""
+    packages = read({"conda-lock.yml": lock, "pyproject.toml": f"{PROJECT}dependencies = ['six']"})
+    assert [file.name for file in packages.conda[0].listed] == ["a-1-0.conda"]
+    assert packages.requirements == (f"rich @ {wheel}#sha256={'a' * 64}", "six")
+
+
 def test_an_environment_is_known_by_its_content(read):
     (conda,) = read({"gpu.yaml": CONDA, "Chart.yaml": HELM}).conda
     assert conda.source == "gpu.yaml" and "scipy" in [spec.name for spec in conda.specs]
