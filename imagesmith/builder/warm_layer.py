@@ -18,6 +18,7 @@ def warm_layer(harvest: Harvest, image_env: Mapping[str, str]) -> bytes:
 
     The caches below the harvest's root go into one archive, which keeps their files' times: some
     caches are valid only with those. A cache that the image had filled gets its new files in place.
+    So does bytecode that the image lacked.
     """
     root = PurePosixPath(harvest.root)
     layer_buffer, caches_buffer = io.BytesIO(), io.BytesIO()
@@ -35,6 +36,8 @@ def warm_layer(harvest: Harvest, image_env: Mapping[str, str]) -> bytes:
                     entry = _entry(path.relative_to(root), member.size, member.mode & 0o755 | 0o600)
                     entry.mtime = member.mtime
                     caches.addfile(entry, source.extractfile(member))
+                elif path.match("__pycache__/*.pyc"):
+                    layer.addfile(_entry(path, member.size, 0o644), source.extractfile(member))
                 elif folders := _kept_folders_above(path, harvest):
                     for folder in folders:
                         if folder not in added_folders:

@@ -99,11 +99,16 @@ class Warming:
                 variables.update(self._variables_of(name))
         return variables
 
-    def pieces(self, began: float) -> Iterator[str]:
-        """Yields a tar.gz in base64 pieces: all below the root, and new files of other caches."""
+    def pieces(self, began: float, other_files: Dict[str, str]) -> Iterator[str]:
+        """Yields a tar.gz in base64 pieces: all below the root, and new files of other caches.
+
+        `other_files` are added too. It has the place that each is to have, by its present path.
+        """
         paths = [path for path, _ in _files_below(self._root)]
         for folder in self.kept_in_place.values():
             paths += [path for path, modified in _files_below(folder) if modified >= began]
+        places = {path: path for path in paths}
+        places.update(other_files)
         buffer = io.BytesIO()
         with tarfile.open(
             fileobj=buffer,
@@ -112,8 +117,8 @@ class Warming:
             format=tarfile.PAX_FORMAT,
             dereference=True,
         ) as archive:
-            for path in sorted(paths):
-                archive.add(path, filter=_with_time_rounded_down)
+            for path, place in sorted(places.items()):
+                _add_file(archive, path, place)
         data = buffer.getvalue()
         for start in range(0, len(data), _CHUNK):
             yield base64.b64encode(data[start : start + _CHUNK]).decode()
@@ -152,13 +157,15 @@ def _folders_of(
     return sorted({os.path.realpath(folder) for folder in folders})
 
 
-def _with_time_rounded_down(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    """Gives an archive's entry its file's time in whole seconds.
+def _add_file(archive: tarfile.TarFile, path: str, place: str) -> None:
+    """Adds a file to the archive as `place`, with its time rounded down to whole seconds.
 
     A float may round that time up, and Ninja builds again if a file is newer than it has recorded.
     """
-    entry.mtime = os.stat(f"/{entry.name}").st_mtime_ns // 1_000_000_000
-    return entry
+    entry = archive.gettarinfo(path, place)
+    entry.mtime = os.stat(path).st_mtime_ns // 1_000_000_000
+    with open(path, "rb") as file:
+        archive.addfile(entry, file)
 
 
 def _holds_any(folder: str, paths: List[str]) -> bool:

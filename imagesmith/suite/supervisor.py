@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, List, Optional, Tuple
 
-from imagesmith.suite import caches, environment, finder, switches
+from imagesmith.suite import bytecode, caches, environment, finder, switches
 from imagesmith.suite.catalog import NO_FRAMEWORK
 from imagesmith.suite.child import Child
 from imagesmith.suite.fingerprint import fingerprint
@@ -116,16 +116,24 @@ class Supervisor:
             self._job["caches"], settings["root"], settings["image_env"], program_folders
         )
         variables.update(warming.prepare(self._libcuda))
+        site_packages = caches.site_packages_of(self._python)
+        bytecode_folder = tempfile.mkdtemp(prefix="bytecode-", dir=self._job["scratch"])
+        package_folders = [site_packages, os.path.dirname(os.__file__)]
+        if bytecode.is_missing(package_folders):
+            variables[bytecode.FOLDER_VARIABLE] = bytecode_folder
+            variables.pop("PYTHONDONTWRITEBYTECODE", None)
         if settings["runs_checks"]:
             self._test_on_gpu(frameworks)
         self._run_workloads(folder, variables, began)
-        for piece in warming.pieces(began):
+        code_folders = [*package_folders, *self._job["application_folders"]]
+        new_bytecode = bytecode.places_in_image(bytecode_folder, code_folders, began)
+        for piece in warming.pieces(began, new_bytecode):
             self.emit({"event": "harvest", "piece": piece})
         event = {
             "event": "warmed",
             "variables": warming.used_variables(),
             "kept_in_place": warming.kept_in_place,
-            "site_packages": caches.site_packages_of(self._python),
+            "site_packages": site_packages,
         }
         self.emit(event)
 

@@ -14,7 +14,7 @@ import pytest
 from imagesmith.builder.warm_layer import warm_layer
 from imagesmith.compat.tables import bundled
 from imagesmith.runners.suite_files import Harvest
-from imagesmith.suite import warm_hook
+from imagesmith.suite import bytecode, warm_hook
 from imagesmith.suite.caches import Warming, compiled_since, folders_for_checks
 from tests.wheels import write_files
 
@@ -35,7 +35,7 @@ def warmed(tmp_path, folder):
     write_files(tmp_path / variables["TRITON_CACHE_DIR"], {"new.cubin": ""})
     if variables["TRITON_CACHE_DIR"] != str(folder):
         write_files(folder, {"results.csv": ""})
-    pieces = warming.pieces(began=time.time() - 60)
+    pieces = warming.pieces(time.time() - 60, {})
     archive = io.BytesIO(b"".join(map(base64.b64decode, pieces)))
     with tarfile.open(fileobj=archive) as tar:
         return [name.rpartition("/")[2] for name in tar.getnames()], warming.kept_in_place
@@ -96,6 +96,24 @@ def test_the_images_own_settings_stay(tmp_path):
     assert "VLLM_XLA_CACHE_PATH" in variables and "VLLM_CONFIG_ROOT" not in variables
 
 
+def test_bytecode_is_kept_only_for_the_images_own_sources_that_lack_it(tmp_path):
+    compiled = f"has/__pycache__/__init__.{sys.implementation.cache_tag}.pyc"
+    site = tmp_path / "site"
+    write_at(site, {"has/__init__.py": 1, compiled: 1})
+    assert not bytecode.is_missing([str(site)])
+    write_at(site, {"lacks/__init__.py": 1})
+    assert bytecode.is_missing([str(site)])
+    time.sleep(0.02)  # files' times move in steps
+    write_at(site, {"lacks/written_by_the_run.py": 1})
+    began = (site / "lacks/written_by_the_run.py").stat().st_ctime
+
+    env = {bytecode.FOLDER_VARIABLE: str(tmp_path / "run")}
+    command = [sys.executable, "-S", "-c", "import has, lacks.written_by_the_run"]
+    subprocess.run(command, cwd=site, env=env, check=True)
+    places = bytecode.places_in_image(str(tmp_path / "run"), [str(site)], began)
+    assert list(places.values()) == [str(site / compiled.replace("has", "lacks"))]
+
+
 class Container:
     """Stands in for the new containers of an image that was warmed with vLLM's cache."""
 
@@ -108,7 +126,7 @@ class Container:
         write_files(tmp_path / settings, {"usage_stats.json": "this host"})
         write_files(self.root, {"vLLM/op.o": "", "Inductor/graph": ""})
         os.utime(self.root / "vLLM/op.o", ns=(0, self.MODIFIED_NS))
-        archive = b"".join(map(base64.b64decode, warming.pieces(0)))
+        archive = b"".join(map(base64.b64decode, warming.pieces(0, {})))
         harvest = Harvest(str(self.root), False, archive, warming.used_variables(), {}, "/site")
         self.root.rename(tmp_path / "warming-run")
         self.image = tmp_path / "image"

@@ -1,6 +1,7 @@
 """Warm images in real containers, on a driver that is a stand-in."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -16,6 +17,7 @@ from tests.watcher.test_images import certify, codes  # noqa: F401
 # Its caches are valid as real ones are: at one absolute path, and with the files' own times.
 APPLICATION = """
 import os, subprocess, sys, time
+import uncompiled
 from pathlib import Path
 
 def use(folder, name):
@@ -42,7 +44,9 @@ if sys.argv[1]:
 LINES = (
     "COPY app.py program libcufft.so.12 /app/",
     "RUN chmod +x /app/program && mkdir /opt/filled && touch /opt/filled/core.so",
-    "ENV JITTOR_HOME=/opt/filled",
+    "ENV JITTOR_HOME=/opt/filled PYTHONDONTWRITEBYTECODE=1",
+    "RUN site=$(python3 -c 'import sysconfig; print(sysconfig.get_path(\"purelib\"))')"
+    " && mkdir -p $site/uncompiled && touch $site/uncompiled/__init__.py",
 )
 WORKLOAD = ["python3", "/app/app.py", "add", "kernel"]
 
@@ -92,6 +96,8 @@ def test_a_warm_image_compiles_nothing_however_it_is_run(certify, engine, cold, 
         return subprocess.check_output(command, text=True).strip()
 
     assert shell("tar -tf /opt/warm/caches.tar") == "Triton/key/kernel.cubin"
+    imports = shell("python3 -v -c 'import uncompiled' 2>&1", *restricted)
+    assert re.search(r"uncompiled/__pycache__/\S+ matches", imports)
     show = "import os; print(*os.listdir(os.environ['TRITON_CACHE_DIR'] + '/key'))"
     second_user = (
         f"import subprocess, sys; subprocess.run([sys.executable, '-c', {show!r}], user=9)"
