@@ -125,7 +125,8 @@ def libraries_in_layers(image: Image) -> Libraries:
     for path, node in tree.files():
         if _SHARED_LIBRARY.search(basename(path)) and f"/{path}".startswith(_FOLDERS):
             binary = node.binary or Binary("unknown", 0)
-            libraries[f"/{path}"] = (*(binary.needs or ()), *binary.driver_parts)
+            needs = binary.needs or ()
+            libraries[f"/{path}"] = needs + binary.driver_parts
     return libraries
 
 

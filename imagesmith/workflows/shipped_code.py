@@ -92,7 +92,7 @@ def _as_cause(fault: CodeFault, version: str | None, release: str) -> Cause:
         wheel = f"The newest scanned {fault.package}, {release},"
     if version is None or "+" in version:  # a label such as +cu118 marks another build
         confidence = "possible"
-    message = f"{wheel} does not run on sm_{fault.arch}. {fault.file_name}: {fault.why}."
-    command = f"imagesmith scan --package {fault.package} --arch {fault.arch}"
-    remedy = f"Use a release that fits. `{command}` looks for one."
+    message = f"{wheel} does not run on sm_{fault.arch}. Its {fault.file_name} {fault.why}."
+    command = f"imagesmith scan --package {fault.package}==VERSION --arch {fault.arch}"
+    remedy = f"Use another release. `{command}` shows whether it fits."
     return cause(code, confidence, message, "archs", "cudnn", remedy=remedy, image_helps=False)

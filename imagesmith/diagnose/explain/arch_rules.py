@@ -225,10 +225,13 @@ def _no_build_fits(setup: Setup) -> Iterator[Cause]:
         return
     if is_tegra(arch) or setup.platform == "linux/arm64":  # these have builds of their own
         return
-    builds = recipe.builds(version)
-    if builds and all(build.sass and not _has_code_for(build.sass, arch) for build in builds):
-        is_dropped = all(arch < min(build.sass or ()) for build in builds)
-        code = "arch-dropped" if is_dropped else "arch-not-built"
+    targets: list[int] = []
+    for build in recipe.builds(version):
+        if not build.sass:  # its archs are unknown
+            return
+        targets += build.sass
+    if targets and not _has_code_for(targets, arch):
+        code = "arch-dropped" if arch < min(targets) else "arch-not-built"
         message = f"No published build of {recipe.name} {version} has code for sm_{arch}."
         yield cause(code, "likely", message, "framework_version", "archs")
 

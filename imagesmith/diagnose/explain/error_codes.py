@@ -1,5 +1,6 @@
 """The error codes of CUDA and of NVIDIA's libraries, as compat/data/errors.toml lists them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +17,7 @@ _NUMBERED = {
     "cuda": (
         rf"{_CALL}[():]* (?:runtime |driver )?{_FAILED}[\s:=(#]*(\d{{1,3}}){_END}",
         rf"{_CALL}\(\) ~ \b(?:error|code|status)[\s:=(]+(\d{{2,3}}){_END}",
+        r"cudasuccess \((\d{1,3}) vs\. 0\)",
         r"\bcode=(\d{2,3})\(cuda",
         rf"\bcuda (?:\w+\s){{1,2}}(?:failed with )?error(?: code)?[\s:=(#]*(\d{{2,3}}){_END}",
         rf"cuda initialization failure with error:? (\d{{1,3}}){_END}",
@@ -38,6 +40,7 @@ class ErrorCode:
     library: str
     names: tuple[str, ...]  # as the headers spell them
     number: int | None
+    old_number: int | None  # before CUDA 10.1
     points_to: str  # image, host or program
     symptom: str  # the name of its row among the symptoms
     patterns: tuple[str, ...]
@@ -70,7 +73,11 @@ def _code_of(library: str, side: str, name: str, row: Mapping[str, Any]) -> Erro
         patterns.append(row["words"])
     if "common_words" in row:
         patterns.append(f"{_WORD_OF_CUDA} ~ {row['common_words']}")
-    return ErrorCode(library, names, row.get("number"), side, row["symptom"], tuple(patterns))
+    if "also" in row:  # some programs spell the driver's name as words, before the call
+        words = row["also"].removeprefix("CUDA_ERROR_").lower().replace("_", " ")
+        patterns.append(rf"\b{words}\sin\scu[a-z]")
+    number, old_number = row.get("number"), row.get("old_number")
+    return ErrorCode(library, names, number, old_number, side, row["symptom"], tuple(patterns))
 
 
 def error_patterns() -> list[str]:
@@ -84,14 +91,32 @@ def error_patterns() -> list[str]:
 
 
 def reported_errors(sightings: Sightings) -> Iterator[ReportedError]:
-    """Yields each error code that a log has by its name or its text, or else by its number."""
-    numbered: dict[tuple[str, int], Quote] = {}
+    """Yields each error code that a log has by its name or its text, and then those by number."""
+    named = set()
+    for code in error_codes():
+        for sighting in sightings_of(code.patterns, sightings):
+            if code not in named and not _is_only_compared(code, sighting.quote):
+                named.add(code)
+                yield ReportedError(code, sighting.quote, by_number=False)
     for library, patterns in _NUMBERED.items():
         for sighting in sightings_of(patterns, sightings):
-            numbered.setdefault((library, int(sighting.values[0])), sighting.quote)
+            numbered = _codes_by_number().get((library, int(sighting.values[0])))
+            if numbered and numbered not in named:
+                yield ReportedError(numbered, sighting.quote, by_number=True)
+
+
+def _is_only_compared(code: ErrorCode, quote: Quote) -> bool:
+    """Returns True if a line has the error only as source code does, as in `e == cudaErrorX`."""
+    names = "|".join(code.names)
+    compared = re.findall(rf"(?:[=!]=|\bcase) *(?:{names})\b", quote.text)
+    return bool(compared) and len(compared) == len(re.findall(names, quote.text))
+
+
+@cache
+def _codes_by_number() -> dict[tuple[str, int], ErrorCode]:
+    """Returns the errors by library and number. An old number wins over the same new number."""
+    by_number = {(code.library, code.number): code for code in error_codes() if code.number}
     for code in error_codes():
-        named = sightings_of(code.patterns, sightings)
-        if named:
-            yield ReportedError(code, named[0].quote, by_number=False)
-        elif code.number and (code.library, code.number) in numbered:
-            yield ReportedError(code, numbered[code.library, code.number], by_number=True)
+        if code.old_number:
+            by_number[code.library, code.old_number] = code
+    return by_number

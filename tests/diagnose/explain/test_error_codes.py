@@ -45,13 +45,24 @@ def test_no_image_is_offered_for_an_error_of_the_program():
         ("cuBLAS error 3 at gemm.cu:9", "not-environment", "memory"),
         ("Error 805: MPS client failed to connect", "gpu-not-visible", "MPS"),
         ("cudnnExecute failed with status 3005", "driver-too-old", "driver"),
+        ("Invalid context in cuStreamCreate(&stream)", "not-environment", "context"),
+        (
+            "Check failed: e == cudaErrorCudartUnloading CUDA error: out of memory",
+            "not-environment",
+            "memory",
+        ),
         # Before CUDA 10.1, the runtime had other numbers.
+        ("Check failed: error == cudaSuccess (8 vs. 0)", "arch-not-built", "machine code"),
         ("cuda runtime error (8) : invalid device function", "arch-not-built", "machine code"),
     ],
 )
 def test_an_error_by_its_name_its_text_or_its_number(explain, log, code, words):
     (finding,) = explain(log)["findings"]
     assert finding["code"] == code and words in finding["message"]
+
+
+def test_an_error_that_source_code_only_compares_with_is_not_reported(explain):
+    assert codes(explain("a.cc:3: if (status == cudaErrorCudartUnloading) return;")) == []
 
 
 def test_an_error_that_follows_from_another_comes_second(explain):
