@@ -7,6 +7,7 @@ turns, each with a new Docker 28 (containerd store), cache and registry on loopb
   three    three Pythons into a registry
   change   one package changed: build, push, and pull by a node that has the old image
   local    one cold image into the engine
+  certify  the first `certify` of an image that this host pushed and then pulled; no baseline
 
 It needs root, docker-registry and 45 GB of disk. Install pigz, so that nodes unpack a base quickly.
 """
@@ -114,6 +115,22 @@ class Bench:
                     core_seconds = build.core_seconds + pulled.core_seconds
                     both = Timing(seconds, core_seconds, build.peak_memory, "")
                     self._record("One package changed, and pulled", side, both)
+
+    def certify(self, side: str) -> None:
+        """Pushes an image, pulls it into the engine, and certifies it there for the first time."""
+        if side == "baseline":
+            return
+        with self._new_registry(), self._new_builder():
+            _, image = self._build(side, PYTHONS[:1])
+            docker("pull", "--quiet", image)
+            command = [sys.executable, "-m", "imagesmith", "certify", image, "--arch=90", "--json"]
+            if self.options.wheelhouse:
+                command.append(f"--wheelhouse={self.options.wheelhouse}")
+            timing = timed(
+                *command, "--engine=docker", IMAGESMITH_HOME=f"{self.folder}/daemon/home"
+            )
+        print(f"  the verdict is {json.loads(timing.output)['results'][0]['verdict']}")
+        self._record("First certify of a pulled image", side, timing)
 
     def _load_base(self) -> str:
         """Puts the base in the engine, and returns its name there."""
