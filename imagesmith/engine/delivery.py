@@ -29,7 +29,7 @@ class Delivery:
 
         The layers are not compressed, because Docker is slow to decompress them.
         """
-        return _as_tar(self._saved_files())
+        return as_tar(self._saved_files())
 
     def _saved_files(self) -> Iterator[File]:
         """Yields the files of the archive that `as_saved` returns."""
@@ -52,7 +52,7 @@ class Delivery:
         skipped_count = self.held if self.are_ours else 0
         to_send = [layer for layer in self.image.layers[skipped_count:] if layer.pieces]
         name = {"io.containerd.image.name": f"docker.io/library/{self.tag}"}
-        return _as_tar(self._oci_layout(self.image.manifest, name, to_send))
+        return as_tar(self._oci_layout(self.image.manifest, name, to_send))
 
     def for_podman(self) -> Iterator[File]:
         """Returns the files of an OCI folder for Podman, without the layers that Podman has.
@@ -70,16 +70,12 @@ class Delivery:
         self, manifest: Manifest, annotations: dict[str, str], layers: Iterable[Layer]
     ) -> Iterator[File]:
         """Yields the files of an OCI image layout with the manifest, the config and `layers`."""
-        entry = manifest.descriptor | {"annotations": annotations}
-        index = {"schemaVersion": 2, "mediaType": INDEX, "manifests": [entry]}
-        yield _file_of("oci-layout", as_bytes({"imageLayoutVersion": "1.0.0"}))
-        yield _file_of("index.json", as_bytes(index))
-        yield _file_of(_blob_path(manifest.digest), manifest.data)
-        yield _file_of(_blob_path(self.image.config_digest), self.image.config)
+        yield from layout_files(manifest, annotations)
+        yield _file_of(blob_path(self.image.config_digest), self.image.config)
         to_send = {layer.digest: layer for layer in layers}
         self.meter.expect(sum(layer.size for layer in to_send.values()))
         for digest, layer in to_send.items():
-            yield _blob_path(digest), layer.size, self._metered(layer, layer.chunks())
+            yield blob_path(digest), layer.size, self._metered(layer, layer.chunks())
 
     def _metered(self, layer: Layer, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Yields the layer's chunks, and counts their bytes on the progress meter."""
@@ -88,7 +84,16 @@ class Delivery:
             yield chunk
 
 
-def _as_tar(files: Iterable[File]) -> Iterator[bytes]:
+def layout_files(manifest: Manifest, annotations: dict[str, str]) -> Iterator[File]:
+    """Yields the files with which an OCI image layout names one manifest, and that manifest."""
+    entry = manifest.descriptor | {"annotations": annotations}
+    index = {"schemaVersion": 2, "mediaType": INDEX, "manifests": [entry]}
+    yield _file_of("oci-layout", as_bytes({"imageLayoutVersion": "1.0.0"}))
+    yield _file_of("index.json", as_bytes(index))
+    yield _file_of(blob_path(manifest.digest), manifest.data)
+
+
+def as_tar(files: Iterable[File]) -> Iterator[bytes]:
     """Yields a tar archive of the files, in chunks."""
     for name, size, chunks in files:
         info = tarfile.TarInfo(name)
@@ -105,6 +110,6 @@ def _file_of(name: str, data: bytes) -> File:
     return name, len(data), [data]
 
 
-def _blob_path(digest: str) -> str:
+def blob_path(digest: str) -> str:
     """Returns the path of a blob in an OCI image layout."""
     return "blobs/" + digest.replace(":", "/")

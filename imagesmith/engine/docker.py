@@ -135,6 +135,21 @@ class Docker(Engine):
             remedy = "Use Docker 23 or later, or build the image with `--compression gzip`."
             raise NoZstdError(message, remedy) from error
 
+    def completed(self, image: Image) -> Image:
+        """Loads layers from the image's registry until the containerd store can describe it."""
+        if not (image.is_blank and image.digests):
+            return image
+        from imagesmith.engine.missing_blobs import archives_of_layers  # slow to import
+
+        self._progress.notice(f"Fetching the layers of {image.id[7:19]} that Docker left out.")
+        for archive in archives_of_layers(image, self._network):
+            with _engine_call(f"load a layer of {image.id[7:19]}"):
+                _read_events(self._api.load_image(archive, quiet=True))  # type: ignore[no-untyped-call]
+            image = self.image(image.id) or image
+            if not image.is_blank:
+                break
+        return image
+
     def reads_zstd(self) -> bool:
         """Returns False for a Docker before 23."""
         return not re.match(r"(1\d|20)\.", self.version())

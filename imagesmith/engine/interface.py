@@ -114,6 +114,10 @@ class Engine(ABC):
     @abstractmethod
     def version(self) -> str: ...
 
+    def completed(self, image: Image) -> Image:
+        """Fetches whatever the engine has left out of a pulled image, and returns the image."""
+        return image
+
     def reads_zstd(self) -> bool:
         """Returns True if the engine can pull layers that are compressed with zstd."""
         return True

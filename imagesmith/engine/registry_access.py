@@ -34,6 +34,7 @@ def pull_from(engine: Engine, pinned: str, config_digest: str, network: Network)
             raise registry.missing()
         engine.pull(pinned, access=access_to(registry))
     image = engine.image(pinned)
+    image = image and engine.completed(image)
     if image is None or engine.config_digest(image) != config_digest:
         raise HostError(
             f"What {engine.name} pulled for {pinned} is not the image that was certified.",

@@ -39,6 +39,18 @@ def gzip() -> Any:
     return isal_zlib.compressobj(1, wbits=_GZIP_FORMAT)
 
 
+class Unchanged:
+    """Takes the place of a compressor, for data that is compressed already."""
+
+    def compress(self, data: bytes) -> bytes:
+        """Returns the data as it is."""
+        return data
+
+    def flush(self) -> bytes:
+        """Returns no bytes, since none were held back."""
+        return b""
+
+
 def decompress(chunks: Iterator[bytes], media_type: str = ZSTD_LAYER) -> Iterator[bytes]:
     """Yields the decompressed bytes of a layer's blob, or of a part of it."""
     blob: Any = ChunkReader(chunks)

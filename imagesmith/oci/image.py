@@ -90,6 +90,11 @@ class Image:
         return read_origin(self.labels)
 
     @property
+    def is_blank(self) -> bool:
+        """Returns True for what Docker's containerd store shows of an image that lacks a blob."""
+        return self.platform == "/"
+
+    @property
     def command(self) -> tuple[str, ...]:
         """Returns the words that a container of the image runs, if it is given no others."""
         return (*self.entrypoint, *self.cmd)

@@ -320,7 +320,7 @@ def _can_read_in_place(engine: "Engine", image: Image) -> bool:
 
 def require_whole(engine: "Engine", image: Image) -> None:
     """Raises HostError if the engine holds only a part of the image."""
-    if image.platform == "/":  # Docker's containerd store shows a blank image if it lacks a blob
+    if image.is_blank:
         raise HostError(
             f"{engine.name} holds only part of the image {image.id[7:19]}, and lists no layers.",
             "Remove it and the images that share its layers, then pull it again. "

@@ -132,6 +132,7 @@ class TargetReader:
         image = engine.image(target)
         if image is None:
             return None
+        image = engine.completed(image)
         return Opened(partial(images.from_engine, engine, image), image, engine=engine)
 
     def open_remote(self, target: str) -> Opened:

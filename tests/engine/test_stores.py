@@ -154,3 +154,11 @@ def test_a_pulled_image_of_ours_is_certified_without_being_saved(
     monkeypatch.setattr(Docker, "save", None)
     (result,) = api.certify(built["pushed"]).results
     assert (result.verdict, result.certificate.parent.name) == ("inspected", built["image_id"][7:])
+
+    # Docker has unpacked these layers already, so it does not download them in another compression.
+    as_gzip = imagesmith("build", "--matrix", path, *flags, "--compression=gzip").result
+    tagged = f"{registry.host}/stores/app:{as_gzip['cell']}"
+    engine.pull(tagged, access=access)
+    (result,) = api.certify(tagged).results
+    assert (result.verdict, result.certificate.parent.name) == ("inspected", built["image_id"][7:])
+    assert engine.image(tagged).tags == (tagged,)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from imagesmith._util.meter import Meter
@@ -17,7 +18,7 @@ from imagesmith.builder.layered.probe import probe
 from imagesmith.engine.interface import Engine
 from imagesmith.model.errors import HostError, ImagesmithError, InputError
 from imagesmith.model.platform import Platform
-from imagesmith.oci import pieces
+from imagesmith.oci import compression, pieces
 from imagesmith.oci.manifest import GZIP_LAYER, ZSTD_LAYER, platform_digest
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import as_bytes, opened
@@ -34,6 +35,7 @@ from imagesmith.scan.window import Slice, Source
 
 # The members of a `docker save` archive that are layers or JSON documents.
 _LAYER_OR_DOCUMENT = re.compile(r"blobs/\w+/\w+|.*\.(tar|tar\.gz|json)")
+_KEPT_COMPRESSIONS = {b"\x1f\x8b": GZIP_LAYER, b"\x28\xb5": ZSTD_LAYER}  # by their first bytes
 _LAYER_NAME = "the base"
 
 
@@ -151,7 +153,7 @@ class Base:
         """Caches the layers' file lists. Downloads the layers only if no engine has the base."""
         if local_copy := self.find_in_engine():
             engine, image_id = local_copy
-            self._export_from_engine(engine, image_id, list_layer)
+            self._export_from_engine(engine, image_id, _list_blob)
         unlisted = [layer for layer in layers if not is_listed(layer.diff_id)]
         meter = Meter("reading", self.report)
         meter.expect(sum(layer.size for layer in unlisted))
@@ -184,8 +186,8 @@ class Base:
 
         layers_by_diff_id: dict[str, Layer] = {}
 
-        def store(tar_chunks: Iterator[bytes]) -> None:
-            layer = _store_layer(tar_chunks)
+        def store(blob: Iterator[bytes]) -> None:
+            layer = _store_layer(blob)
             layers_by_diff_id[layer.diff_id] = layer
 
         config = self._export_from_engine(engine, engine_image.id, store)
@@ -197,7 +199,7 @@ class Base:
     def _export_from_engine(
         self, engine: Engine, image_id: str, on_layer: Callable[[Iterator[bytes]], object]
     ) -> bytes:
-        """Passes each uncompressed layer of an engine's image to `on_layer`. Returns the config."""
+        """Passes the blob of each layer of an engine's image to `on_layer`. Returns the config."""
         self.report(f"reading {self.name}")
         documents = {}
         with closing(engine.save(image_id)) as saved:
@@ -210,7 +212,7 @@ class Base:
                 if is_json:
                     documents[member.name] = content.read(member.size)
                 else:
-                    on_layer(chunks_of(decompressed(content)))
+                    on_layer(chunks_of(content))
         manifest = json.loads(documents["manifest.json"])
         return documents[manifest[0]["Config"]]
 
@@ -220,19 +222,31 @@ def _unlisted_layers(image: StoredImage) -> list[Layer]:
     return [layer for layer in image.layers if not is_listed(layer.diff_id)]
 
 
-def _store_layer(tar_chunks: Iterator[bytes]) -> Layer:
-    """Compresses a layer into the cache, lists its files in the same pass, and returns it."""
+def _list_blob(blob: Iterator[bytes]) -> str:
+    """Caches the list of the files in a layer's blob, and returns the layer's diff id."""
+    return list_layer(chunks_of(decompressed(Stream(blob))))
+
+
+def _store_layer(blob: Iterator[bytes]) -> Layer:
+    """Writes a layer to the cache, lists its files in the same pass, and returns it.
+
+    A compressed blob is kept as it is, so that a host which has the base does not pull it again.
+    """
+    first_chunk = next(blob, b"")
+    kept_type = _KEPT_COMPRESSIONS.get(first_chunk[:2])
 
     def write_and_list(tar: TarWriter) -> str:
         def written_chunks() -> Iterator[bytes]:
-            for chunk in tar_chunks:
+            for chunk in chain([first_chunk], blob):
                 tar.write(chunk)
                 yield chunk
 
-        return list_layer(written_chunks())
+        return _list_blob(written_chunks())
 
-    piece, diff_id = pieces.new_piece(pieces.key_of("base"), write_and_list)
-    return Layer(_LAYER_NAME, piece.digest(), piece.size, diff_id, (piece,))
+    compressor = compression.Unchanged if kept_type else compression.zstd
+    piece, diff_id = pieces.new_piece(pieces.key_of("base"), write_and_list, compressor)
+    media_type = kept_type or ZSTD_LAYER
+    return Layer(_LAYER_NAME, piece.digest(), piece.size, diff_id, (piece,), None, media_type)
 
 
 def _oci_media_type(descriptor: Any) -> str:

@@ -88,7 +88,7 @@ def find_image(
             f"The engine, {engine.name}, has no image {name}, and an offline build pulls nothing.",
             "Load it first, with `docker load` or `podman load`.",
         )
-    return image
+    return image if offline else engine.completed(image)
 
 
 def look_inside(engine: Engine, name: str, image: Image, platform: Platform) -> BaseImage:
