@@ -32,7 +32,7 @@ from imagesmith.resolve.hidden_needs import with_hidden_needs
 from imagesmith.resolve.lockfile import LockedFile, Origin, git_archive_name
 from imagesmith.resolve.metadata import REFUSAL, SourceMetadata, stated_name
 from imagesmith.resolve.uv_errors import failure_of
-from imagesmith.resolve.uv_run import UNKNOWN_HASH, UvRun
+from imagesmith.resolve.uv_run import MADE_UP_HASH, UvRun
 
 USUAL_RETRIES = 3  # uv's own default
 
@@ -378,7 +378,7 @@ def _read_file(
     address = file.get("url") or Path(file["path"]).as_uri()
     name = Path(unquote(urlsplit(address).path)).name
     sha256, size = file.get("hashes", {}).get("sha256"), file.get("size")
-    if sha256 == UNKNOWN_HASH:
+    if sha256 and sha256.startswith(MADE_UP_HASH):
         sha256 = None
     if address.startswith("file:") or (origin and not sha256):
         path = fetch_file(address, name, None, network)

@@ -1,5 +1,6 @@
 """One call of `uv pip compile`: its input files, its command line and its output."""
 
+import hashlib
 import json
 import os
 import re
@@ -27,7 +28,7 @@ from imagesmith.resolve.uv_errors import failure_of
 if TYPE_CHECKING:
     from imagesmith.resolve.uv import Target
 
-UNKNOWN_HASH = "0" * 64  # uv gives it back for a wheel whose hash is still to be computed
+MADE_UP_HASH = "0" * 32  # how a hash starts that uv was given in place of a real one
 _MANYLINUX_MINORS = (17, 28, *range(31, 41))  # the glibc versions that uv can target
 _MOST_SOURCES = 60  # source archives whose metadata one resolution may look up
 
@@ -256,16 +257,23 @@ class UvRun:
 
 
 def _wheelhouse_page(folder: Path) -> str:
-    """Returns a page of links to the files in a wheelhouse, with `UNKNOWN_HASH` for each wheel.
+    """Returns a page of links to the files in a wheelhouse, with a made-up hash for each wheel.
 
     To learn the hash of a wheel in a folder, uv would unpack the whole wheel into its cache.
     """
     links = []
     for path in sorted(folder.absolute().iterdir()):
         if path.is_file():
-            fragment = f"#sha256={UNKNOWN_HASH}" if path.suffix == ".whl" else ""
+            fragment = f"#sha256={_made_up_hash(path)}" if path.suffix == ".whl" else ""
             links.append(f'<a href="{path.as_uri()}{fragment}"></a>\n')
     return "".join(links)
+
+
+def _made_up_hash(path: Path) -> str:
+    """Returns a hash that no other file gets, since uv tells wheels apart by their hashes."""
+    status = path.stat()
+    identity = ascii([path, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    return MADE_UP_HASH + hashlib.sha256(identity.encode()).hexdigest()[len(MADE_UP_HASH) :]
 
 
 def _earlier_output(pins: Sequence[str], form: _Format) -> str:

@@ -108,7 +108,7 @@ def test_locking_from_a_wheelhouse_hashes_its_wheels_and_unpacks_none(pin, tmp_p
     (tmp_path / "a.lock").unlink()
     monkeypatch.setenv("IMAGESMITH_HOME", str(tmp_path / "empty-home"))
     packages = pin(cuda="12.6", wheelhouse=house).stack.packages
-    assert len(packages) > 1
+    assert {package.name for package in packages} == {p.name for p in online.stack.packages}
     for package in packages:
         for file in package.files:
             assert file.sha256 == hashlib.sha256((house / file.name).read_bytes()).hexdigest()
