@@ -16,16 +16,16 @@ from pydantic import BaseModel
 
 from imagesmith.cli.parser import make_parser
 from imagesmith.compat.tables import bundled
-from imagesmith.config import matrix
+from imagesmith.config import matrix, matrix_entries
 from imagesmith.config.healthcheck import HealthcheckEntry
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 _GENERATED_PART = re.compile(r"<!-- generated: (\w+) -->.*?<!-- end -->", re.DOTALL)
 # The keys of a matrix that have keys of their own.
 _NESTED_KEYS: dict[str, type[BaseModel]] = {
-    "project": matrix.ProjectEntry,
-    "workloads": matrix.WorkloadEntry,
-    "extensions": matrix.ExtensionEntry,
+    "project": matrix_entries.ProjectEntry,
+    "workloads": matrix_entries.WorkloadEntry,
+    "extensions": matrix_entries.ExtensionEntry,
     "healthcheck": HealthcheckEntry,
 }
 # The titles that argparse gives to the flags that are in no section of a command's help.

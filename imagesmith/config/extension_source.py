@@ -11,7 +11,7 @@ from imagesmith._util import paths
 from imagesmith._util.addresses import masked
 from imagesmith.config import values
 from imagesmith.config.extras import Extension
-from imagesmith.config.matrix import ExtensionEntry
+from imagesmith.config.matrix_entries import ExtensionEntry
 from imagesmith.config.packages import name_in
 from imagesmith.config.requirements_file import is_package_folder
 from imagesmith.config.setup_script import setup_arguments

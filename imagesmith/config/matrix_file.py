@@ -10,7 +10,8 @@ from pydantic import BaseModel, ValidationError
 from imagesmith._util import paths
 from imagesmith._util.text import suggest
 from imagesmith.config.healthcheck import HealthcheckEntry
-from imagesmith.config.matrix import Exclusion, ExtensionEntry, Matrix, ProjectEntry, WorkloadEntry
+from imagesmith.config.matrix import Matrix
+from imagesmith.config.matrix_entries import Exclusion, ExtensionEntry, ProjectEntry, WorkloadEntry
 from imagesmith.config.messages import problems
 from imagesmith.config.yaml_file import Place, is_written_null, read_document
 from imagesmith.model.errors import InputError, Problems

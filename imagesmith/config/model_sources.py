@@ -11,7 +11,8 @@ from imagesmith._util import paths
 from imagesmith._util.text import some
 from imagesmith.config.application import Exclusions, Model
 from imagesmith.config.context_files import Listing, ProjectFilter
-from imagesmith.config.matrix import Matrix, ModelEntry
+from imagesmith.config.matrix import Matrix
+from imagesmith.config.matrix_entries import ModelEntry
 from imagesmith.model.errors import InputError, Problems
 
 _REPOSITORY = re.compile(

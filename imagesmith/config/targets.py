@@ -18,7 +18,7 @@ from pydantic import (
 
 from imagesmith._util.text import suggest
 from imagesmith.compat.gpu_names import parse_arch
-from imagesmith.config.matrix import Arch, Axis, Entry, Items, Text
+from imagesmith.config.matrix_types import Arch, Axis, Entry, Items, Text
 from imagesmith.config.messages import problems
 from imagesmith.config.yaml_file import Document, Place, read_document
 from imagesmith.model.errors import InputError

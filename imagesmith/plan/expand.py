@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.toolkits import driver_predates
-from imagesmith.config.matrix import Exclusion, Matrix
+from imagesmith.config.matrix import Matrix
+from imagesmith.config.matrix_entries import Exclusion
 from imagesmith.model.cell import Axes
 from imagesmith.model.contents import Release
 from imagesmith.model.errors import InputError

@@ -7,7 +7,8 @@ from typing import Any
 from imagesmith._util import paths
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_one
-from imagesmith.config.matrix import Matrix, ProjectEntry, project_entry
+from imagesmith.config.matrix import Matrix
+from imagesmith.config.matrix_entries import ProjectEntry, project_entry
 from imagesmith.model.errors import InputError
 from imagesmith.model.platform import parse_platform
 from imagesmith.model.versions import LATEST

@@ -4,8 +4,8 @@ import yaml
 
 from imagesmith._util import paths
 from imagesmith.config.extras_files import read_extras
-from imagesmith.config.matrix import json_schema
 from imagesmith.config.matrix_file import load_matrix
+from imagesmith.config.matrix_schema import json_schema
 from imagesmith.model.errors import InputError
 
 EXAMPLE = """\
