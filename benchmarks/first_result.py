@@ -80,10 +80,19 @@ def write_matrix(folder: Path, program: str, packages: list[str], **keys: object
     return path
 
 
+def warm(engine: Engine, image: str, tag: str, wheelhouse: Path | None) -> str:
+    """Warms the image as --warm does, but certifies nothing. Returns the id of the new image."""
+    host = find_gpus()
+    began = time.monotonic()
+    certifier = Certifier(engine, ContainerRunner(engine, host), Options(wheelhouse=wheelhouse))
+    warmed = warm_image(certifier, engine.image(image), tag, [host.gpus[0].arch], print)
+    print(f"warmed in {time.monotonic() - began:.0f} s", *warmed.findings, flush=True)
+    return warmed.image.id
+
+
 def build_both(engine: Engine, arguments: argparse.Namespace) -> tuple[str, str]:
     """Returns the ids of the cold image and the warm one. Neither is certified."""
-    host = find_gpus()
-    arch = host.gpus[0].arch
+    arch = find_gpus().gpus[0].arch
     sources = {"wheelhouse": arguments.wheelhouse, "base": arguments.base}
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
@@ -91,13 +100,8 @@ def build_both(engine: Engine, arguments: argparse.Namespace) -> tuple[str, str]
         (built,) = api.build(matrix, arch=arch, no_certify=True, **sources).results
     print(f"built {built.image} in {time.monotonic() - began:.0f} s", *built.findings, flush=True)
 
-    began = time.monotonic()
-    cold = engine.image(built.image)
-    options = Options(wheelhouse=arguments.wheelhouse)
-    certifier = Certifier(engine, ContainerRunner(engine, host), options)
-    warmed = warm_image(certifier, cold, f"first-result:{arguments.case}", [arch], print)
-    print(f"warmed in {time.monotonic() - began:.0f} s", *warmed.findings, flush=True)
-    return cold.id, warmed.image.id
+    cold_id = engine.image(built.image).id
+    return cold_id, warm(engine, cold_id, f"first-result:{arguments.case}", arguments.wheelhouse)
 
 
 def main() -> None:
@@ -110,7 +114,7 @@ def main() -> None:
     parser.add_argument("--base")
     arguments = parser.parse_args()
     engine = connect("auto", Network.from_host(), Progress())
-    cold_image, warm_image_id = build_both(engine, arguments)
+    cold_id, warm_id = build_both(engine, arguments)
     command = ["python", f"/app/{CASES[arguments.case][0]}"]
 
     def show_run(name: str, image: str, *flags: str) -> float:
@@ -125,15 +129,14 @@ def main() -> None:
 
     def time_pair(number: int) -> tuple[float, float]:
         flags = RESTRICTED if number == arguments.runs else []
-        cold_seconds = show_run(f"cold {number}", cold_image)
-        return cold_seconds, show_run(f"warm {number}", warm_image_id, *flags)
+        cold_seconds = show_run(f"cold {number}", cold_id)
+        return cold_seconds, show_run(f"warm {number}", warm_id, *flags)
 
     with ThreadPoolExecutor(arguments.runs if arguments.together else 1) as pool:
         pairs = list(pool.map(time_pair, range(1, arguments.runs + 1)))
-    cold, warm = map(statistics.median, zip(*pairs, strict=True))
-    print(
-        f"{arguments.case}: cold {cold:.1f} s, warm {warm:.1f} s, {cold / warm:.2f} times as fast"
-    )
+    cold_seconds, warm_seconds = map(statistics.median, zip(*pairs, strict=True))
+    ratio = cold_seconds / warm_seconds
+    print(f"cold {cold_seconds:.1f} s, warm {warm_seconds:.1f} s, {ratio:.2f} times as fast")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """Warm images of real programs: a new container compiles nothing, however it is run."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks.first_result import PROGRAMS, RESTRICTED, plain_run, write_matrix
+from benchmarks.first_result import PROGRAMS, RESTRICTED, plain_run, warm, write_matrix
 from imagesmith.gpu.discovery import find_gpus
 from tests.cli_runner import imagesmith
 
@@ -54,8 +55,8 @@ def build(arch, source_flags, gpu_engine, tmp_path):
 def test_a_compiled_training_step(derive, gpu_engine, keep):
     image = derive("COPY faults/compiled_step.py /app/", prepare=copy_step)
     cold_id = gpu_engine.image(image).id
-    warm = keep("warm-step", certify(image, STEP, "--warm"))
-    assert (warm["verdict"], warm["covers"]["compiles"]) == ("certified", [])
+    result = keep("warm-step", certify(image, STEP, "--warm"))
+    assert (result["verdict"], result["covers"]["compiles"]) == ("certified", [])
     assert compiled_by(gpu_engine, image, STEP, *RESTRICTED) == []
     assert compiled_by(gpu_engine, cold_id, STEP)
 
@@ -81,22 +82,26 @@ def test_other_caches(derive, built, built_from, gpu_engine, framework, code):
 
 
 def test_numba(build, gpu_engine, keep):
-    warm = keep("warm-numba", build("numba_kernel.py", ["numba-cuda[cu13]", "numpy<2.4"], "--warm"))
+    result = keep(
+        "warm-numba", build("numba_kernel.py", ["numba-cuda[cu13]", "numpy<2.4"], "--warm")
+    )
     command = ["python", "/app/numba_kernel.py"]
-    assert compiled_by(gpu_engine, warm["image"], command, *RESTRICTED) == []
-    assert compiled_by(gpu_engine, warm["image"], command, "--env=NUMBA_CACHE_DIR=/tmp/empty")
-    assert (warm["verdict"], warm["covers"]["compiles"]) == ("certified", [])
+    assert compiled_by(gpu_engine, result["image"], command, *RESTRICTED) == []
+    assert compiled_by(gpu_engine, result["image"], command, "--env=NUMBA_CACHE_DIR=/tmp/empty")
+    assert (result["verdict"], result["covers"]["compiles"]) == ("certified", [])
 
 
 def test_vllm_with_flashinfer(build, derive, gpu_engine, keep):
-    image = derive(
-        *WITH_FLASHINFER, image=build("vllm_token.py", ["vllm"], "--no-certify")["image"]
-    )
-    ran = imagesmith("certify", image, "--json", "--timeout=400", "--warm")
-    print(ran.err, ran.out)
-    warm = keep("warm-vllm", ran.result)
+    built = build("vllm_token.py", ["vllm"], "--no-certify")
+    image = derive(*WITH_FLASHINFER, image=built["image"])
+    warm(gpu_engine, image, image, wheelhouse=None)
+    with ThreadPoolExecutor(1) as pool:  # each of the two takes a minute or more
+        command = ["python", "/app/vllm_token.py"]
+        compiled = pool.submit(compiled_by, gpu_engine, image, command, *RESTRICTED)
+        ran = imagesmith("certify", image, "--json", "--timeout=400")
+        print(ran.err, ran.out)
+    result = keep("warm-vllm", ran.result)
     listing = plain_run(gpu_engine, image, ["tar", "-tf", "/opt/warm/caches.tar"]).output
-    compiled = compiled_by(gpu_engine, image, ["python", "/app/vllm_token.py"], *RESTRICTED)
     assert "/sampling.so\n" in listing and "/rank_0_0/model\n" in listing
-    assert compiled == []
-    assert (warm["verdict"], warm["covers"]["compiles"]) == ("certified", [])
+    assert compiled.result() == []
+    assert (result["verdict"], result["covers"]["compiles"]) == ("certified", [])
