@@ -17,6 +17,8 @@ _NUMBERED = {
     "cuda": (
         rf"{_CALL}[():]* (?:runtime |driver )?{_FAILED}[\s:=(#]*(\d{{1,3}}){_END}",
         rf"{_CALL}\(\) ~ \b(?:error|code|status)[\s:=(]+(\d{{2,3}}){_END}",
+        rf"\bfail\w* ~ {_CALL}\([^()]*\): (\d{{2,3}}){_END}",
+        rf"\bcu(?:da)? ?result[\s:=(]+(\d{{2,3}}){_END}",
         r"cudasuccess \((\d{1,3}) vs\. 0\)",
         r"\bcode=(\d{2,3})\(cuda",
         rf"\bcuda (?:\w+\s){{1,2}}(?:failed with )?error(?: code)?[\s:=(#]*(\d{{2,3}}){_END}",

@@ -21,6 +21,11 @@ def test_every_error_has_a_cause_or_says_where_it_points():
             assert "{" not in "".join(said), name
 
 
+def test_an_error_with_no_one_cause_says_where_it_points_also_by_its_text(explain):
+    fields = explain("CUDA error: an illegal memory access was encountered")
+    assert codes(fields) == [] and "points to the program" in fields["collect"][0]
+
+
 def test_no_image_is_offered_for_an_error_of_the_program():
     for code in error_codes():
         finding_code = symptom_rows()[code.symptom].get("code")
@@ -37,6 +42,8 @@ def test_no_image_is_offered_for_an_error_of_the_program():
             "graph",
         ),
         ("cuStreamEndCapture: CUDA_ERROR_STREAM_CAPTURE_UNJOINED", "not-environment", "graph"),
+        ("failed call cuCtxSetCurrent(self->context): 201", "not-environment", "context"),
+        ("panic: CUresult 901", "not-environment", "graph"),
         ("CUDA error 901", "not-environment", "graph"),
         ("LogicError: cuMemAlloc failed: invalid device context", "not-environment", "context"),
         ("CUDA error: invalid configuration argument", "not-environment", "grid"),
