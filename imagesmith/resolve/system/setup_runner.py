@@ -3,7 +3,8 @@
 import email
 import json
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.message import Message
 from functools import cached_property
@@ -47,7 +48,7 @@ class SetupRunner:
     """Learns a source package's metadata from its own build backend. It connects on first use."""
 
     find_engine: Callable[[], Engine]
-    base: str | None  # the matrix's base, which is used if it has a Python
+    base: str | None  # the matrix's base, which is used if it has or can get a Python
     network: Network
     wheelhouse: Path | None
     progress: Progress
@@ -99,25 +100,37 @@ class SetupRunner:
 
     @cached_property
     def _image_with_python(self) -> tuple[Image, BaseImage, BasePython]:
-        """Returns an image to run setup scripts in: the matrix's base if it can, or else Debian."""
-        engine, platform = self.find_engine(), host_platform()
+        """Returns the first image that has a Python which is new enough for setup scripts."""
+        engine = self.find_engine()
+        for image, base in self._candidate_images(engine):
+            for python in base.pythons.values():
+                if numbers(python.version) >= (3, 9):
+                    return image, base, python
+        raise HostError("No image has a Python to run a setup script with.", _STATE_ITS_NEEDS)
+
+    def _candidate_images(self, engine: Engine) -> Iterator[tuple[Image, BaseImage]]:
+        """Yields the matrix's base, then that base with apt's Python, and then Debian with it.
+
+        Debian comes last, since a host that names its own base may not reach Docker Hub.
+        """
+        platform = host_platform()
         if self.base and "{" not in self.base:
             image = engine.image(self.base)
             if image and image.platform == str(platform):
                 base = look_inside(engine, self.base, image, platform)
-                for python in base.pythons.values():
-                    if numbers(python.version) >= (3, 9):
-                        return image, base, python
-        image = self._build_debian_with_python(engine)
-        base = look_inside(engine, "Debian", image, platform)
-        return image, base, next(iter(base.pythons.values()))
+                yield image, base
+                if base.has_apt and not (base.pythons or self.wheelhouse):
+                    with suppress(HostError):  # its apt sources may be gone
+                        yield self._with_apt_python(engine, base)
+        debian = default_base(engine, self.network, self.progress, platform)
+        yield self._with_apt_python(engine, debian)
 
-    def _build_debian_with_python(self, engine: Engine) -> Image:
-        """Builds an image of the default base with apt's python3."""
-        base = default_base(engine, self.network, self.progress, host_platform())
+    def _with_apt_python(self, engine: Engine, base: BaseImage) -> tuple[Image, BaseImage]:
+        """Builds an image of the base with apt's python3, and looks inside that image."""
         with scratch.scratch_dir() as folder:
             job = apt_job(base, ["python3"], Path(folder), self.network)
-            return engine.built(job, lambda line: None)
+            image = engine.built(job, lambda line: None)
+        return image, look_inside(engine, base.name, image, base.platform)
 
     def _backend_files(self, requires: Sequence[str], target: Target) -> dict[str, bytes]:
         """Returns the files of the build backend's wheels, by their path in the container.
