@@ -43,6 +43,18 @@ _MODULES = {
     "outdated": "_outdated",
     "policy": "_policy",
 }
+# The modules of `model.answers`, in the order in which they are searched for a type.
+_ANSWERS = (
+    "scanning",
+    "certificates",
+    "picking",
+    "planning",
+    "testing",
+    "publishing",
+    "diagnosing",
+    "upgrading",
+    "housekeeping",
+)
 
 if TYPE_CHECKING:
     from imagesmith.api._bisect import bisect
@@ -63,69 +75,73 @@ if TYPE_CHECKING:
     from imagesmith.api._publish import keygen, publish, verify, withdraw
     from imagesmith.api._run import run
     from imagesmith.api._scan import scan
-    from imagesmith.model.answers import (
-        AdmissionPolicy,
+    from imagesmith.model.answers.certificates import (
+        Certificate,
+        Check,
+        Listing,
+        LoadedFramework,
+        Report,
+        StoredCertificate,
+    )
+    from imagesmith.model.answers.diagnosing import Cause, Explanation, HostCheck, HostReport, Quote
+    from imagesmith.model.answers.housekeeping import (
+        Cleaned,
+        CleanedFolder,
+        CleanedImage,
+        NewMatrix,
+    )
+    from imagesmith.model.answers.picking import Pick, Placement, Rejected, Run, Unplaced
+    from imagesmith.model.answers.planning import (
         Alternative,
+        Cell,
+        CellError,
+        ChosenPackage,
+        DownloadedCell,
+        Excluded,
+        Locked,
+        LockedCell,
+        Plan,
+        PlannedModel,
+        RenderedCell,
+    )
+    from imagesmith.model.answers.publishing import (
+        AdmissionPolicy,
+        KeyPair,
+        Publication,
+        PublishedImage,
+        RefusedImage,
+        Verification,
+        VerifiedCertificate,
+        Withdrawal,
+    )
+    from imagesmith.model.answers.scanning import (
         Audit,
         AuditCell,
         AuditedTarget,
         AuditGpu,
-        Bisection,
-        BisectStep,
-        Cause,
-        Cell,
-        CellError,
-        Certificate,
-        Change,
-        Check,
-        ChosenPackage,
-        Cleaned,
-        CleanedFolder,
-        CleanedImage,
-        Diff,
-        DownloadedCell,
-        Excluded,
-        Explanation,
-        Exported,
-        ExportedScript,
         FileOnArch,
-        Gpu,
-        HostCheck,
-        HostReport,
-        Imported,
-        KeyPair,
-        Listing,
-        LoadedFramework,
-        Locked,
-        LockedCell,
-        LostGpu,
-        NewMatrix,
-        NewRelease,
-        Outcome,
-        Outdated,
-        OutdatedPackage,
-        Pick,
-        Place,
-        Placement,
-        Plan,
-        PlannedModel,
-        Publication,
-        PublishedImage,
-        Quote,
-        Recertified,
-        RefusedImage,
-        Rejected,
-        RenderedCell,
-        Report,
-        Result,
-        Run,
         Scan,
         ScannedFile,
-        StoredCertificate,
-        Unplaced,
-        Verification,
-        VerifiedCertificate,
-        Withdrawal,
+    )
+    from imagesmith.model.answers.testing import (
+        Exported,
+        ExportedScript,
+        Gpu,
+        Imported,
+        Outcome,
+        Place,
+        Recertified,
+        Result,
+    )
+    from imagesmith.model.answers.upgrading import (
+        Bisection,
+        BisectStep,
+        Change,
+        Diff,
+        LostGpu,
+        NewRelease,
+        Outdated,
+        OutdatedPackage,
     )
 else:
 
@@ -133,8 +149,10 @@ else:
         """Imports a public function or type at its first use, and returns it."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = f"{__name__}.{_MODULES[name]}" if name in _MODULES else "imagesmith.model.answers"
-        return getattr(importlib.import_module(module), name)
+        if name in _MODULES:
+            return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        modules = (importlib.import_module(f"imagesmith.model.answers.{job}") for job in _ANSWERS)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def __dir__() -> list[str]:

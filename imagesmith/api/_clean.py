@@ -1,6 +1,6 @@
 """`clean`."""
 
-from imagesmith.model import answers
+from imagesmith.model.answers import housekeeping as answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import engine_name
 from imagesmith.options.command import command

@@ -1,6 +1,6 @@
 """`doctor`."""
 
-from imagesmith.model import answers
+from imagesmith.model.answers import diagnosing as answers
 from imagesmith.model.choices import ENGINES
 from imagesmith.options import arguments
 from imagesmith.options.arguments import engine_name

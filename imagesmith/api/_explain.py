@@ -3,7 +3,7 @@
 import io
 from typing import BinaryIO, Unpack
 
-from imagesmith.model import answers
+from imagesmith.model.answers import diagnosing as answers
 from imagesmith.model.progress import Progress
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, engine_name

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from imagesmith.model import answers
+from imagesmith.model.answers import testing as answers
 from imagesmith.model.progress import Progress
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Words, engine_name

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from imagesmith.model import answers
+from imagesmith.model.answers import picking as answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import engine_name
 from imagesmith.options.command import command

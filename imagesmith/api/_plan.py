@@ -3,7 +3,7 @@
 from typing import Any, Unpack
 
 from imagesmith.config.matrix_schema import json_schema
-from imagesmith.model import answers
+from imagesmith.model.answers import planning as answers
 from imagesmith.model.progress import Progress
 from imagesmith.options.arguments import File, engine_name
 from imagesmith.options.cells import PlanKeywords, read_cells

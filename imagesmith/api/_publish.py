@@ -1,6 +1,6 @@
 """`keygen`, `publish`, `verify` and `withdraw`."""
 
-from imagesmith.model import answers
+from imagesmith.model.answers import publishing as answers
 from imagesmith.model.progress import Progress
 from imagesmith.options import arguments
 from imagesmith.options.arguments import File, Files, Words, engine_name

@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Unpack
 
-from imagesmith.model import answers
+from imagesmith.model.answers import picking as answers
 from imagesmith.model.progress import Progress
 from imagesmith.options import arguments
 from imagesmith.options.arguments import Words, engine_name

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from imagesmith.model import answers
+from imagesmith.model.answers import scanning as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.options import arguments

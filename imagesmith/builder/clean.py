@@ -13,7 +13,7 @@ from imagesmith.engine import contexts
 from imagesmith.engine.connect import connect
 from imagesmith.engine.embedded import launcher
 from imagesmith.engine.interface import Engine, EngineError
-from imagesmith.model.answers import Cleaned, CleanedFolder, CleanedImage
+from imagesmith.model.answers.housekeeping import Cleaned, CleanedFolder, CleanedImage
 from imagesmith.model.errors import HostError
 from imagesmith.model.platform import AMD64, ARM64
 from imagesmith.model.progress import Progress

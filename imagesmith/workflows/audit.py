@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from imagesmith._util import disk_cache, paths
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.threads import results_of
-from imagesmith.model import answers
+from imagesmith.model.answers import scanning as answers
 from imagesmith.model.errors import ImagesmithError, InputError, as_error
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress, Task

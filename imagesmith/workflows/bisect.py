@@ -15,7 +15,8 @@ from imagesmith.history.search import (
     remaining_range,
     symptom_of,
 )
-from imagesmith.model import answers
+from imagesmith.model.answers import upgrading as answers
+from imagesmith.model.answers.testing import Result
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress
@@ -106,7 +107,7 @@ class _Search:
         self._record_step(version, outcome, result)
         return outcome
 
-    def _record_step(self, version: str, outcome: Outcome, result: answers.Result) -> None:
+    def _record_step(self, version: str, outcome: Outcome, result: Result) -> None:
         """Remembers a release's outcome and result, and tells the user the outcome."""
         self._steps[version] = answers.BisectStep(version=version, outcome=outcome, result=result)
         self._progress.notice(f"{self._trials.name} {version}: {outcome}")
@@ -156,7 +157,7 @@ class _Search:
         )
 
 
-def _observation_of(result: answers.Result) -> Observation:
+def _observation_of(result: Result) -> Observation:
     """Reduces a result to its verdict, the status of each check, and the codes of its findings."""
     statuses = {check.name: check.status for check in result.checks}
     codes = [finding.code for finding in result.findings]

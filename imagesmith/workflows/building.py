@@ -18,7 +18,7 @@ from imagesmith.certify.certifier import Certifier
 from imagesmith.config.flags import read_flag
 from imagesmith.config.tag_templates import split_destination, tag_template
 from imagesmith.engine.connect import require_known_engine
-from imagesmith.model import answers
+from imagesmith.model.answers import testing as answers
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.packages import waived_files
 from imagesmith.model.progress import Progress

@@ -16,7 +16,7 @@ from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_gpus, read_image
 from imagesmith.engine.connect import connect
 from imagesmith.gpu.discovery import Host, find_gpus
-from imagesmith.model import answers
+from imagesmith.model.answers import testing as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import FleetGpu, archs_of, data_centre_archs, drivers_by_arch
 from imagesmith.model.labels import Origin, read_workloads_label

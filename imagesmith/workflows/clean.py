@@ -1,7 +1,7 @@
 """The steps of `clean`."""
 
 from imagesmith.builder.clean import free_space
-from imagesmith.model import answers
+from imagesmith.model.answers import housekeeping as answers
 from imagesmith.model.progress import Progress
 
 

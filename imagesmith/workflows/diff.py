@@ -9,7 +9,7 @@ from imagesmith._util.text import some
 from imagesmith.compat.archs import is_tegra, known_archs
 from imagesmith.history.changes import changes
 from imagesmith.history.snapshot import Snapshot, snapshot_of
-from imagesmith.model import answers
+from imagesmith.model.answers import upgrading as answers
 from imagesmith.model.errors import InputError, UnsatisfiableError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress, Task

@@ -3,7 +3,7 @@
 from imagesmith.config.flags import read_image
 from imagesmith.diagnose.doctor.checks import examine
 from imagesmith.diagnose.doctor.survey import survey_host
-from imagesmith.model import answers
+from imagesmith.model.answers import diagnosing as answers
 
 
 def doctor(engine_name: str, image: str | None) -> answers.HostReport:

@@ -14,7 +14,7 @@ from imagesmith.diagnose.explain.diagnosis import Diagnosis, ScannedImage, diagn
 from imagesmith.diagnose.explain.given import read_given
 from imagesmith.diagnose.explain.log_file import pieces
 from imagesmith.diagnose.explain.setup import Setup
-from imagesmith.model import answers
+from imagesmith.model.answers import diagnosing as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.progress import Progress

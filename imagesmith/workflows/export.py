@@ -11,7 +11,7 @@ from imagesmith.certify.certifier import make_request
 from imagesmith.certify.result import error_result
 from imagesmith.config.flags import read_image
 from imagesmith.engine.connect import connect
-from imagesmith.model import answers
+from imagesmith.model.answers import testing as answers
 from imagesmith.model.errors import HostError, InputError
 from imagesmith.model.fleet import archs_of, data_centre_archs, drivers_by_arch
 from imagesmith.model.progress import Progress, Task

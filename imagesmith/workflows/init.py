@@ -17,7 +17,7 @@ from imagesmith.config.starter import Found, starter_matrix
 from imagesmith.config.toml_file import read_toml
 from imagesmith.frameworks.registry import recipes
 from imagesmith.gpu.discovery import Host, find_gpus
-from imagesmith.model import answers
+from imagesmith.model.answers import housekeeping as answers
 from imagesmith.model.errors import InputError, Problems
 from imagesmith.model.fleet import FleetGpu, archs_of
 from imagesmith.model.platform import host_platform

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from imagesmith.certify.reuse import checks_behind
 from imagesmith.config.flags import read_gpus
-from imagesmith.model import answers
+from imagesmith.model.answers import certificates as answers
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress
 from imagesmith.options.picking import CertificateSources

@@ -11,7 +11,7 @@ from imagesmith._util import paths
 from imagesmith.builder.left_out import left_out_notices
 from imagesmith.builder.project_source import with_source
 from imagesmith.builder.renderer import Renderer
-from imagesmith.model import answers
+from imagesmith.model.answers import planning as answers
 from imagesmith.model.errors import HostError, ImagesmithError, UnsatisfiableError
 from imagesmith.model.platform import Platform
 from imagesmith.model.progress import Progress

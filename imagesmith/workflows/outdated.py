@@ -17,7 +17,7 @@ from imagesmith.config.packages import name_in
 from imagesmith.config.trial import AXES, Trial
 from imagesmith.frameworks.registry import aliases, framework_of_package
 from imagesmith.history.fit import losses, new_doubts, newer_than, served
-from imagesmith.model import answers
+from imagesmith.model.answers import upgrading as answers
 from imagesmith.model.errors import HostError, ImagesmithError, InputError, UnsatisfiableError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, oldest_driver

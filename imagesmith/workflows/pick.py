@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from imagesmith._util.text import some
 from imagesmith.compat import forward
-from imagesmith.model import answers
+from imagesmith.model.answers import picking as answers
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu
 from imagesmith.model.packages import jit_waived_packages, waived_packages

@@ -7,7 +7,7 @@ from pathlib import Path
 from imagesmith._util.text import some
 from imagesmith.config.fleet_file import read_fleet
 from imagesmith.frameworks.registry import recipes
-from imagesmith.model import answers
+from imagesmith.model.answers import picking as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu, NodeGroup, archs_of, node_names

@@ -5,7 +5,7 @@ from typing import Any
 
 from imagesmith.compat.archs import is_tegra
 from imagesmith.compat.toolkits import paired_driver
-from imagesmith.model import answers
+from imagesmith.model.answers import planning as answers
 from imagesmith.model.cell import Axes
 from imagesmith.model.errors import ImagesmithError, UnsatisfiableError
 from imagesmith.model.platform import AMD64, ARM64

@@ -1,6 +1,6 @@
 """Describes a matrix's models for `plan`, which downloads no file and writes no lock."""
 
-from imagesmith.model import answers
+from imagesmith.model.answers import planning as answers
 from imagesmith.model.errors import HostError
 from imagesmith.workflows.selection import Selection
 

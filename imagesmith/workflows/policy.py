@@ -10,7 +10,7 @@ from imagesmith.compat.archs import is_tegra
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_gpus, read_one
 from imagesmith.config.fleet_file import group_of_gpu
-from imagesmith.model import answers
+from imagesmith.model.answers import publishing as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.fleet import NodeGroup
 from imagesmith.model.progress import Progress

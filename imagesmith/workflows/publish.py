@@ -14,7 +14,7 @@ from imagesmith.config.git_checkout import hide_from_git
 from imagesmith.config.tag_templates import split_destination, tag_template, without_repository
 from imagesmith.engine.connect import connect
 from imagesmith.engine.interface import Engine
-from imagesmith.model import answers
+from imagesmith.model.answers import publishing as answers
 from imagesmith.model.errors import ImagesmithError, InputError
 from imagesmith.model.fleet import archs_of, drivers_by_arch
 from imagesmith.model.progress import Progress

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from imagesmith.model import answers
+from imagesmith.model.answers import certificates as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.platform import host_platform
 from imagesmith.model.progress import Progress

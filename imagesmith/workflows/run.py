@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from imagesmith.model import answers
+from imagesmith.model.answers import picking as answers
 from imagesmith.model.progress import Progress
 from imagesmith.oci.image import Image
 from imagesmith.options.picking import Wish

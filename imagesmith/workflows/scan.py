@@ -8,7 +8,7 @@ from pathlib import Path
 from imagesmith._util import paths
 from imagesmith.config import values
 from imagesmith.config.flags import read_flag, read_one
-from imagesmith.model import answers
+from imagesmith.model.answers import scanning as answers
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.model.finding import Finding
 from imagesmith.model.progress import Progress, Task

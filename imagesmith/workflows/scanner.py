@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from imagesmith._util.text import size
-from imagesmith.model import answers
+from imagesmith.model.answers import scanning as answers
 from imagesmith.model.driver_floor import THE_DRIVER
 from imagesmith.model.finding import Finding
 from imagesmith.model.fleet import FleetGpu

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from imagesmith._util.text import some
-from imagesmith.model import answers
+from imagesmith.model.answers import certificates as answers
 from imagesmith.model.progress import Progress
 from imagesmith.model.verdict import CheckResult
 from imagesmith.store.entry import Entry

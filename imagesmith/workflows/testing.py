@@ -13,7 +13,7 @@ from imagesmith.config.flags import read_flag
 from imagesmith.config.workloads import read_inputs, ready
 from imagesmith.engine.interface import Engine
 from imagesmith.gpu.discovery import Host
-from imagesmith.model import answers
+from imagesmith.model.answers import testing as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.verdict import Policy
 from imagesmith.options import arguments

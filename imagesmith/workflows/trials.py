@@ -15,7 +15,7 @@ from imagesmith._util.text import some
 from imagesmith.certify.result import Result
 from imagesmith.config.matrix_file import name_from
 from imagesmith.config.trial import Trial
-from imagesmith.model import answers
+from imagesmith.model.answers import testing as answers
 from imagesmith.model.errors import InputError
 from imagesmith.model.progress import Progress
 from imagesmith.model.project import TRIAL_PREFIX
