@@ -1,11 +1,14 @@
 """conda's solve takes the newest release whose GPU code runs, with the scan as its judge."""
 
 import json
+import shutil
 
 import pytest
 
 from imagesmith import api
 from imagesmith._util import paths
+from imagesmith.resolve.lockfile import Lock, read_lock, write_lock
+from imagesmith.resolve.wheelhouse import CONDA_LIST
 from tests.conda.channel import SITE, distribution, package
 from tests.conda.conftest import locked_conda
 from tests.scan.made import library
@@ -29,6 +32,8 @@ def _published(_channels):
     kernels("twin", "1.0", "80 90", "cuda13", ["cuda-version >=13,<14"], build_number=1)
     kernels("twin", "2.0", "90", "cuda13", ["cuda-version >=13,<14"], build_number=1)
     kernels("twin", "2.0", "80 90")
+    kernels("stale", "1.0", "80", "cuda11", ["cuda-version >=11,<12"], build_number=1)
+    kernels("stale", "1.0", "80 100")
     files = distribution("lazy", "1.0", site=SITE) | {f"{SITE}/lazy/_C.so": library("80 ptx80")}
     package(_channels / "code", "py-lazy", "1.0", "cuda12", CUDA_12, files)
 
@@ -81,6 +86,25 @@ def test_a_refusal_names_the_nearest_release_and_takes_no_cpu_build(project, spe
         (excluded,) = asking(project, spec).lock(arch=[80, arch], locked=is_frozen).excluded
         (reason,) = excluded.reasons
         assert reason.code == "arch-not-built" and reason.remedy.startswith(remedy)
+
+
+def test_a_build_whose_cuda_predates_the_gpu_gives_way_to_a_later_one(project):
+    cells = asking(project, "stale").lock(arch=[80, 100]).cells
+    assert [cell.id.partition("-")[0] for cell in cells] == ["cuda11.8", "cuda12.9"]
+    assert project.lock(arch=[80, 100], locked=True).cells == cells
+
+
+def test_a_wheelhouse_gives_each_gpu_its_own_release(project, channels, tmp_path):
+    house = tmp_path / "house"
+    asking(project, "twin").lock(arch=[80, 90])
+    lock = read_lock(project.folder / "imagesmith.lock")
+    (project.folder / "imagesmith.lock").unlink()
+    house.mkdir()
+    write_lock(house / CONDA_LIST, Lock(environments=lock.environments))
+    for file in channels.glob("*/linux-64/*.tar.bz2"):
+        shutil.copy(file, house)
+    cells = project.plan(arch=[80, 90], wheelhouse=house).cells
+    assert [cell.id.partition("-")[0] for cell in cells] == ["cuda12.9", "cuda13.0"]
 
 
 def test_an_explicit_list_is_refused_and_not_changed(project):

@@ -4,7 +4,6 @@ import re
 
 from rattler import Version, VersionSpec
 
-from imagesmith.compat import toolkits
 from imagesmith.config.conda_request import Spec, archive_parts
 from imagesmith.model.versions import major, numbers
 from imagesmith.resolve.conda import fit
@@ -25,7 +24,8 @@ def lines_of_builds(
     for build in builds:
         if build.package.sha256 == current.sha256:
             own_cuda = _cuda_major(build)
-    usable = _usable_cuda_majors(question) | {own_cuda}
+    toolkits = fit.usable_toolkits(question.wanted.image_archs, question.cuda)
+    usable = {own_cuda, *map(major, toolkits)}
     python = environment.versions.get("python")
     if not _leaves_python_open(question):
         builds = [build for build in builds if _runs_on_python(build, python)]
@@ -48,16 +48,6 @@ def _cuda_major(build: Solved) -> int | None:
         if version and Spec(text).name in TOOLKIT_PACKAGES:
             return int(version[1])
     return None
-
-
-def _usable_cuda_majors(question: Question) -> set[int | None]:
-    """Returns each major CUDA of which some toolkit works on the image's GPUs and driver."""
-    majors: set[int | None] = set()
-    for cuda in toolkits.known_toolkits():
-        is_allowed = numbers(cuda) <= numbers(question.cuda)
-        if is_allowed and not fit.blockers_of_cuda(cuda, question.wanted.image_archs, None):
-            majors.add(major(cuda))
-    return majors
 
 
 def _leaves_python_open(question: Question) -> bool:

@@ -201,7 +201,7 @@ def _chosen(
             chosen[spec.name] = Chosen(spec.name, versions[spec.name])
     for name in (Spec(limit).name for limit in locked.limits or ()):
         if name in versions:
-            why = "It would not run on these GPUs and drivers."
+            why = "It may need a newer GPU or driver than the image is for."
             chosen[name] = Chosen(name, versions[name], why=why)
     chosen |= {package.name: package for package in passed_over}
     return tuple(chosen.values())

@@ -103,8 +103,6 @@ class Environments:
         if self.session.lock.frozen:
             raise self.session.lock.outdated(f"{question.request.source} ({question.key})")
         environment = self._stored(question, question.key) or self._by_metadata(question)
-        if fit.blockers(environment, question.wanted.image_archs, question.driver):
-            return Answer(question.key, environment)
         task = (question.choice_key, question.base.name)
         if task not in self._judged:
             self._judged[task] = self._by_gpu_code(question, environment)
@@ -124,6 +122,8 @@ class Environments:
             fitted = search.best_of(first, lock_in(session.wheelhouse).environments.values())
         else:
             fitted = search.starting_from(first)
+        if fitted is None:  # the cell says what is wrong with that CUDA
+            return Answer(question.key, first)
         if fitted.reasons:
             self.new_refusals[key] = Refusal(
                 asked=question.asked,

@@ -42,15 +42,21 @@ def better_limits(environment: ProjectEnvironment, archs: Sequence[int], cuda: s
     return limits
 
 
+def usable_toolkits(archs: Sequence[int], newest: str) -> list[str]:
+    """Lists the toolkits up to `newest` whose packages can work on these GPUs, oldest first."""
+    allowed = [cuda for cuda in toolkits.known_toolkits() if numbers(cuda) <= numbers(newest)]
+    return [cuda for cuda in allowed if not _blockers_of_cuda(cuda, archs, None)]
+
+
 def blockers(
     environment: ProjectEnvironment, archs: Sequence[int], driver: str | None
 ) -> list[Finding]:
     """Lists why the environment's CUDA cannot work on these GPUs and this driver."""
     cuda = cuda_of(environment)
-    return blockers_of_cuda(cuda, archs, driver) if cuda else []
+    return _blockers_of_cuda(cuda, archs, driver) if cuda else []
 
 
-def blockers_of_cuda(cuda: str, archs: Sequence[int], driver: str | None) -> list[Finding]:
+def _blockers_of_cuda(cuda: str, archs: Sequence[int], driver: str | None) -> list[Finding]:
     """Lists why the packages of a CUDA toolkit cannot work on these GPUs and this driver."""
     # Code for an earlier GPU of the same generation runs, so a toolkit need only know that GPU.
     judged = []

@@ -12,6 +12,7 @@ from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.finding import Finding
 from imagesmith.resolve.conda import fit
 from imagesmith.resolve.conda.builds import lines_of_builds
+from imagesmith.resolve.conda.contents import TOOLKIT_PACKAGES
 from imagesmith.resolve.conda.question import Question
 from imagesmith.resolve.conda.solver import Solver
 from imagesmith.resolve.lockfile import CondaPackage, ProjectEnvironment
@@ -65,9 +66,14 @@ class CodeSearch:
     _remedies: dict[tuple[CodeFault, str], _Remedy] = field(default_factory=dict)  # and by file
     _applied: dict[str, _Remedy] = field(default_factory=dict)  # the first for each package
 
-    def starting_from(self, first: ProjectEnvironment) -> Fitted:
-        """Replaces one faulty release after another, as far as the user's files allow."""
-        environment = first
+    def starting_from(self, first: ProjectEnvironment) -> Fitted | None:
+        """Replaces one faulty release after another, as far as the user's files allow.
+
+        Returns None if they allow no CUDA that works on the GPUs.
+        """
+        environment = self._with_a_usable_cuda(first)
+        if environment is None:
+            return None
         for _ in range(_MOST_ROUNDS):
             better = self._mended(environment)
             if better is None:
@@ -75,10 +81,14 @@ class CodeSearch:
             environment = better
         return self._outcome(first, environment)
 
-    def best_of(self, first: ProjectEnvironment, stored: Iterable[ProjectEnvironment]) -> Fitted:
+    def best_of(
+        self, first: ProjectEnvironment, stored: Iterable[ProjectEnvironment]
+    ) -> Fitted | None:
         """Takes the stored environment with the fewest faults. Offline, nothing can be solved."""
-        usable = [other for other in stored if self._can_replace(first, other)]
-        best = min([first, *usable], key=lambda environment: len(self._faults(environment)))
+        usable = [other for other in (first, *stored) if self._can_replace(first, other)]
+        if not usable:
+            return None
+        best = min(usable, key=lambda environment: len(self._faults(environment)))
         return self._outcome(first, best)
 
     # Judging
@@ -111,6 +121,21 @@ class CodeSearch:
         return sorted(faults, key=lambda fault: not fault.is_fatal)
 
     # Other releases
+
+    def _with_a_usable_cuda(self, first: ProjectEnvironment) -> ProjectEnvironment | None:
+        """Solves again if conda has chosen a CUDA that predates the GPUs. None if that fails."""
+        question, archs = self.question, self.question.wanted.image_archs
+        if not fit.blockers(first, archs, question.driver):
+            return first
+        toolkits = fit.usable_toolkits(archs, question.cuda)
+        if question.request.listed or not toolkits:
+            return None
+        self._limits = {name: f"{name} >={toolkits[0]}" for name in TOOLKIT_PACKAGES}
+        with suppress(UnsatisfiableError):
+            solved = self.solve(list(self._limits.values()))
+            if self._can_replace(first, solved):
+                return solved
+        return None
 
     def _mended(self, environment: ProjectEnvironment) -> ProjectEnvironment | None:
         """Returns the environment without one of its faults, or None if the search is over."""
