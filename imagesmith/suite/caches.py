@@ -4,10 +4,12 @@ import base64
 import fnmatch
 import glob
 import io
+import json
 import os
 import subprocess
 import tarfile
 import tempfile
+from pathlib import Path
 from typing import Any, Dict, Iterator, List, Tuple
 
 from imagesmith.suite import warm_hook
@@ -98,6 +100,20 @@ class Warming:
             if any(_files_below(os.path.join(self._root, name))):
                 variables.update(self._variables_of(name))
         return variables
+
+    def note_source_times(self, code_folders: List[str]) -> None:
+        """Lists for the hook the sources whose time in Numba's indexes has a fraction."""
+        listing = Path(self._root, warm_hook.SOURCE_TIMES)
+        indexes = [path.read_bytes() for path in listing.parent.rglob(warm_hook.NUMBA_INDEXES)]
+        if not indexes:
+            return
+        content = b"".join(indexes)
+        times = {}
+        for folder in code_folders:
+            for path, time in _files_below(folder):
+                if path.endswith(".py") and time % 1 and warm_hook.pickled_time(time) in content:
+                    times[path] = time
+        listing.write_text(json.dumps(times))
 
     def pieces(self, began: float, other_files: Dict[str, str]) -> Iterator[str]:
         """Yields a tar.gz in base64 pieces: all below the root, and new files of other caches.

@@ -126,6 +126,7 @@ class Supervisor:
             self._test_on_gpu(frameworks)
         self._run_workloads(folder, variables, began)
         code_folders = [*package_folders, *self._job["application_folders"]]
+        warming.note_source_times(code_folders)
         new_bytecode = bytecode.places_in_image(bytecode_folder, code_folders, began)
         for piece in warming.pieces(began, new_bytecode):
             self.emit({"event": "harvest", "piece": piece})

@@ -17,9 +17,13 @@ DRIVER_VARIABLE = "TRITON_LIBCUDA_PATH"
 DRIVER_LINKS = "driver"
 # vLLM's key has the folder of its settings, which differs between users.
 CONFIG_LINK = "config"
+# Numba's index has the time of each source file, and a push to a registry drops the fraction of a
+# second. This file has the times that the index was made with, by each source's path.
+SOURCE_TIMES = "Numba/source-times.json"
+NUMBA_INDEXES = "*.nbi"
 
 _BINARIES = (".so", ".o", ".a", ".cubin")  # a compiler replaces such a file, and never edits it
-_TRITON_GROUP = "__grp__"  # starts the name of a file that lists a kernel's files by their paths
+_TRITON_GROUPS = "__grp__*"  # each lists a kernel's files by their absolute paths
 
 
 def activate(
@@ -59,6 +63,13 @@ def link_config(root: str) -> None:
         os.makedirs(folder, exist_ok=True)
     except OSError:
         pass  # another process was quicker, or this user cannot keep settings
+
+
+def pickled_time(seconds: float) -> bytes:
+    """Returns the bytes that stand for a file's time in Numba's index."""
+    import struct
+
+    return struct.pack(">d", seconds)
 
 
 def _use_archive(
@@ -140,7 +151,8 @@ def _make_folder(folder: str, fill: "Callable[[str], None]", made_at: str) -> No
     try:
         fill(unfinished)
         if folder != made_at:
-            _replace_paths(unfinished, made_at, folder)
+            old, new = os.fsencode(f"{made_at}/"), os.fsencode(f"{folder}/")
+            _replace_in_files(unfinished, _TRITON_GROUPS, old, new)
         os.rename(unfinished, folder)
     except OSError:
         shutil.rmtree(unfinished, ignore_errors=True)  # the disk is full, or another was quicker
@@ -153,6 +165,21 @@ def _unpack(archive: str, folder: str) -> None:
     with tarfile.open(archive, "r:") as caches:
         caches.extraction_filter = lambda member, _: member  # imagesmith wrote the archive
         caches.extractall(folder)
+    if os.path.exists(os.path.join(folder, SOURCE_TIMES)):
+        _update_source_times(os.path.join(folder, SOURCE_TIMES))
+
+
+def _update_source_times(listing: str) -> None:
+    """Gives Numba's indexes the present time of each source that has only lost its fraction."""
+    import json
+
+    with open(listing) as file:
+        old_times = json.load(file)
+    for source, old_time in old_times.items():
+        new_time = os.path.getmtime(source) if os.path.exists(source) else 0
+        if new_time == int(new_time) and abs(new_time - old_time) < 1:
+            old, new = pickled_time(old_time), pickled_time(new_time)
+            _replace_in_files(os.path.dirname(listing), NUMBA_INDEXES, old, new)
 
 
 def _mirror(original: str, folder: str) -> None:
@@ -171,22 +198,12 @@ def _mirror(original: str, folder: str) -> None:
                 os.symlink(source, target)
 
 
-def _replace_paths(folder: str, old: str, new: str) -> None:
-    """Replaces the path `old` with `new` in the files that name their cache's folder."""
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            if name.startswith(_TRITON_GROUP):
-                _replace_in_file(os.path.join(parent, name), f"{old}/", f"{new}/")
+def _replace_in_files(folder: str, pattern: str, old: bytes, new: bytes) -> None:
+    """Replaces bytes in the files below a folder whose names match the pattern."""
+    from pathlib import Path
 
-
-def _replace_in_file(path: str, old: str, new: str) -> None:
-    """Replaces a text in a file, and keeps the file's time."""
-    status = os.stat(path)
-    with open(path, "rb") as reading:
-        content = reading.read()
-    with open(path, "wb") as writing:
-        writing.write(content.replace(os.fsencode(old), os.fsencode(new)))
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    for path in Path(folder).rglob(pattern):
+        path.write_bytes(path.read_bytes().replace(old, new))
 
 
 def _has_driver_links(folder: str) -> bool:

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import pickle
 import subprocess
 import sys
 import tarfile
@@ -115,7 +116,7 @@ def test_bytecode_is_kept_only_for_the_images_own_sources_that_lack_it(tmp_path)
 
 
 class Container:
-    """Stands in for the new containers of an image that was warmed with vLLM's cache."""
+    """Stands in for the new containers of an image that was warmed with made-up caches."""
 
     MODIFIED_NS = 1_800_000_000_999_999_999  # as a float, that is the next second
 
@@ -126,6 +127,10 @@ class Container:
         write_files(tmp_path / settings, {"usage_stats.json": "this host"})
         write_files(self.root, {"vLLM/op.o": "", "Inductor/graph": ""})
         os.utime(self.root / "vLLM/op.o", ns=(0, self.MODIFIED_NS))
+        self.source = tmp_path / "app/kernels.py"
+        write_at(tmp_path, {"app/kernels.py": 1000.25})
+        (self.root / "Numba/kernels.nbi").write_bytes(pickle.dumps((1000.25, 0)))
+        warming.note_source_times([str(self.source.parent)])
         archive = b"".join(map(base64.b64decode, warming.pieces(0, {})))
         harvest = Harvest(str(self.root), False, archive, warming.used_variables(), {}, "/site")
         self.root.rename(tmp_path / "warming-run")
@@ -162,3 +167,15 @@ def test_a_child_process_keeps_the_folder_that_vllm_has_chosen(tmp_path):
     chosen = f"{container.root}/vLLM/1f/inductor_cache"
     env = {"HOME": str(tmp_path), "TORCHINDUCTOR_CACHE_DIR": chosen}
     assert container.variable("TORCHINDUCTOR_CACHE_DIR", **env) == chosen
+
+
+@pytest.mark.parametrize(
+    ("source_time", "index_time"),
+    [(1000.25, 1000.25), (1000, 1000), (2000, 1000.25)],
+    ids=["as-built", "pulled", "replaced"],
+)
+def test_numbas_index_still_fits_after_a_push(tmp_path, source_time, index_time):
+    container = Container(tmp_path)
+    os.utime(container.source, (source_time, source_time))
+    index = Path(container.variable("NUMBA_CACHE_DIR", HOME=str(tmp_path)), "kernels.nbi")
+    assert pickle.loads(index.read_bytes()) == (index_time, 0)
