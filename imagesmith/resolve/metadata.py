@@ -39,6 +39,10 @@ _METADATA_FILES = (
 RunSetup = Callable[[Path], str]
 
 
+class SourceNotReadError(UnsatisfiableError):
+    """A resolution needs the metadata of a source archive, and was told not to read any."""
+
+
 @dataclass(frozen=True)
 class Metadata:
     """A package's name, version and requirements."""

@@ -16,6 +16,7 @@ from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.packages import component
 from imagesmith.resolve.cell import Cell
 from imagesmith.resolve.libraries import Violation
+from imagesmith.resolve.metadata import SourceNotReadError
 from imagesmith.resolve.needs import Chosen
 from imagesmith.resolve.session import Session
 from imagesmith.resolve.uv import Resolution, Resolved, Target
@@ -118,11 +119,18 @@ class SearchRecord:
         return None
 
     def _ask_why_not(self, name: str, newest: str) -> str:
-        """Resolves with the package's newest release, and returns what stands against that."""
+        """Resolves with the package's newest release, and returns what stands against that.
+
+        This is only for a message, so no source archive is read for it. uv may go back through
+        dozens of old archives, and each would cost a resolution and a run of its setup script.
+        """
         limits = [violation.limits[0] for violation in self.violations]
         constraints = [*self.matrix_limits, *limits, f"{name}=={newest}"]
+        target = replace(self.target, reads_new_sources=False)
         try:
-            self.session.uv.resolve_files([], self.target.files, self.target, constraints)
+            self.session.uv.resolve_files([], target.files, target, constraints)
+        except SourceNotReadError:
+            return "It would change your other packages, and lead to source archives."
         except UnsatisfiableError as error:
             return sentence(conflict_in(error, name) or _HELD_BACK)
         return "It would hold another of your packages back, or the lock has this one."

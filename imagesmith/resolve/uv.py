@@ -53,6 +53,7 @@ class Target:
     flags: tuple[str, ...] = ()  # more for uv
     preferred: tuple[str, ...] = ()  # pins as NAME==VERSION, which uv keeps where it can
     retries: int = USUAL_RETRIES  # of a request that fails
+    reads_new_sources: bool = True  # if False, uv has only the source metadata that is known
     metadata: SourceMetadata = field(default_factory=SourceMetadata, compare=False)
 
     @property

@@ -22,7 +22,7 @@ from imagesmith.config.packages import Index, name_in, without_address_hashes
 from imagesmith.model.errors import UnsatisfiableError
 from imagesmith.model.versions import numbers
 from imagesmith.resolve import owners, torch_index
-from imagesmith.resolve.metadata import REFUSAL, Metadata, guarded_python
+from imagesmith.resolve.metadata import REFUSAL, Metadata, SourceNotReadError, guarded_python
 from imagesmith.resolve.uv_errors import failure_of
 
 if TYPE_CHECKING:
@@ -116,6 +116,8 @@ class UvRun:
         refusal = REFUSAL.search(errors)
         if refusal is None:
             return None
+        if not self.target.reads_new_sources:
+            raise SourceNotReadError(f"{refusal[1]} was not read.", "Use a wheel.", "unresolvable")
         metadata = self.target.metadata.learn(Path(refusal[1]))
         on_index = re.search(r"build `([\w.-]+)==([^`]+)`", errors)
         if on_index:

@@ -3,6 +3,7 @@
 import pytest
 
 from imagesmith import api
+from imagesmith.resolve.metadata import SourceMetadata
 from tests import wheels
 from tests.scan.made import library
 from tests.wheels import LINUX
@@ -198,3 +199,16 @@ def test_cuda_source_gets_a_torch_that_it_compiles_against(project):
 
 def test_source_that_cannot_be_built_is_refused_at_lock(project):
     assert "needs Rust" in project.write("pip: [rusty]").refusal().message
+
+
+def test_no_source_archive_is_read_only_to_say_why_a_release_lost(project, index, monkeypatch):
+    folder = index.folders["libraries"]
+    wheels.wheel(folder, "adapter", "2.0", requires=["client<2"])
+    wheels.archive(folder, "adapter-1.0", {"setup.py": "import setuptools; setuptools.setup()"})
+    for version in ("1.0", "2.0"):
+        wheels.wheel(folder, "client", version)
+    monkeypatch.setattr(SourceMetadata, "learn", lambda _, source: pytest.fail(f"read {source}"))
+    (cell,) = project.write("pip: [adapter, client]").plan().cells
+    adapter, client = cell.chosen
+    assert (adapter.version, client.version, client.newest) == ("2.0", "1.0", "2.0")
+    assert "source archives" in client.why
