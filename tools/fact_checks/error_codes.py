@@ -43,7 +43,7 @@ def _unlisted_errors(index: Index, library: str, header: str) -> list[str]:
     unlisted = []
     text = index.member(wheels[-1], f"/{header}")
     for name, value in errors_in(text, success_names[header]).items():
-        if name not in listed or (listed[name] and str(listed[name]) != value):
+        if name not in listed or (listed[name] and listed[name] != int(value, 0)):
             unlisted.append(name)
     return unlisted
 

@@ -24,8 +24,12 @@ _NUMBERED = {
         rf"\bcuda (?:\w+\s){{1,2}}(?:failed with )?error(?: code)?[\s:=(#]*(\d{{2,3}}){_END}",
         rf"cuda initialization failure with error:? (\d{{1,3}}){_END}",
     ),
-    "cublas": (rf"\bcublas\w* (?:api )?{_FAILED}[\s:=(#]*(\d{{1,2}}){_END}",),
     "cudnn": (rf"\bcudnn\w* {_FAILED}[\s:=(#]*(\d{{4}}){_END}",),
+    "curand": (rf"\bcurand\w* {_FAILED}[\s:=(#]*(\d{{3}}){_END}",),
+}
+_NUMBERED |= {
+    library: (rf"\b{library}\w* (?:api )?{_FAILED}[\s:=(#]*(\d{{1,2}}){_END}",)
+    for library in ("cublas", "cufft", "cusolver", "cusparse")
 }
 # The operating system has texts such as "invalid argument" too.
 _WORD_OF_CUDA = (

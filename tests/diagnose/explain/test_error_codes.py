@@ -44,6 +44,8 @@ def test_no_image_is_offered_for_an_error_of_the_program():
         ("cuStreamEndCapture: CUDA_ERROR_STREAM_CAPTURE_UNJOINED", "not-environment", "graph"),
         ("failed call cuCtxSetCurrent(self->context): 201", "not-environment", "context"),
         ("panic: CUresult 901", "not-environment", "graph"),
+        ("cuRAND error 203 in noise.cc", "gpu-not-visible", "first call"),
+        ("cufftPlan2d failed with error 2", "not-environment", "memory"),
         ("CUDA error 901", "not-environment", "graph"),
         ("LogicError: cuMemAlloc failed: invalid device context", "not-environment", "context"),
         ("CUDA error: invalid configuration argument", "not-environment", "grid"),
