@@ -107,7 +107,7 @@ def symptom_rows() -> dict[str, Any]:
         for pattern in row.get("patterns", ()):
             pattern = pattern.replace("<generation>", generations)
             patterns.append(pattern.replace("<gpu>", "(?:cuda|gpu|nvidia)"))
-        rows[name] = row | {"patterns": patterns}
+        rows[name] = row | {"patterns": patterns, "loose_patterns": row.get("loose_patterns", [])}
     return rows
 
 
@@ -115,7 +115,7 @@ def symptom_patterns() -> list[str]:
     """Returns every pattern that must be searched for to find the symptoms in a log."""
     patterns = error_patterns()
     for row in symptom_rows().values():
-        patterns += row["patterns"]
+        patterns += row["patterns"] + row["loose_patterns"]
     return patterns
 
 
@@ -144,6 +144,8 @@ def _all_symptoms(sightings: Sightings) -> Iterator[Symptom]:
         matches = sightings_of(row["patterns"], sightings)
         for sighting in sorted(matches, key=lambda sighting: sighting.quote.line):
             yield Symptom(name, row, sighting.values, sighting.quote)
+        for sighting in sightings_of(row["loose_patterns"], sightings):
+            yield Symptom(name, row | {"sure": "likely"}, sighting.values, sighting.quote)
         for error in errors:
             if error.code.symptom == name and not (matches and error.by_number):
                 yield Symptom(name, row, (), error.quote, error.code, error.by_number)

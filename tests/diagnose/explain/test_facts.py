@@ -67,6 +67,11 @@ def first_of(fields):
         (NO_GPU, "", "gpu-not-visible certain"),
         (NO_GPU + TRACE + "KeyError: 'label'", "", "gpu-not-visible likely"),
         (NO_GPU + TRACE + "Error: Incompatible shapes: [3] vs. [4]", "", "not-environment certain"),
+        ("Error: could not determine the compute capability", "", "arch-undetected likely"),
+        ("Unknown compute capability. Ensure Gizmo with CUDA support", "", "cpu-only-build likely"),
+        ("RuntimeError: size mismatch, m1: [2 x 3], m2: [4 x 5]", "", "not-environment certain"),
+        ("Error: struct size mismatch", "", "not-environment likely"),
+        ("CMake Error: CUDA is required to build Gizmo", "", "library-missing likely"),
         (NO_GPU + ILLEGAL, "", "gpu-not-visible possible"),
     ],
 )
@@ -162,6 +167,7 @@ def test_a_library_of_the_driver_needs_a_capability(explain, log, answer, value)
         "Fatal error: this binary has not been compiled with GPU support.",
         "gizmo isn't built for CUDA",
         "Error: CUDA support is not enabled in this build",
+        "ValueError: no GPU backend was built",
         "CUDA Tree Learner was not enabled in this build.",
         "Exception: the GPU backend was not compiled",
         "GPU acceleration was disabled at compile time",
@@ -178,6 +184,7 @@ def test_built_without_cuda_in_any_words(explain, log):
     "log",
     [
         "Gizmo 2.1, built with CUDA 12.4 and GPU support enabled\nFound 1 CUDA device\ndone",
+        "health check failed: retrying",
         "open(/data/cuda/a.bin): Invalid argument",
         "typedef cudaError_t status; CUDA_ERROR_CHECK(ok)",
     ],
