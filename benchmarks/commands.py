@@ -1,9 +1,10 @@
-"""Usage: python -m benchmarks.commands ARCHIVE BASE [--scales 1,20] [--runs 3] [--only GLOB]
+"""Usage: python -m benchmarks.commands ARCHIVE BASE [--scales 1,10] [--runs 3] [--only GLOB]
 
 Times each command from process start to exit, on the command line and through the API. BASE has
 Python, and is in the `docker save` ARCHIVE. At scale 1 the inputs have their usual size, and at
-scale 20 they are twenty times as large. The index and the registry are on loopback. It needs root,
+scale 10 they are ten times as large. The index and the registry are on loopback. It needs root,
 dockerd and docker-registry, and no GPU. `explain` and the first build have their own benchmarks.
+`bisect`, `recertify` and `run` need a GPU, and are left out.
 """
 
 import argparse
@@ -171,6 +172,9 @@ def cases_of_its_image(home, size):
     yield Case("diff", size, [first.image_id, last.image_id])
     yield Case("certify", f"{size}, no GPU", image, {"arch": "80", "force": True}, exit_code=1)
     yield Case("export", size, image, {"arch": "80", "out": str(out)}, partial(remove, out))
+    (script,) = api.export(last.image, arch=80, out=home / "carried").exported
+    subprocess.run(["bash", script.script], capture_output=True, check=True)
+    yield Case("import", f"{size}, no GPU", [str(home / "carried")], exit_code=3)
 
 
 def cases_of_a_record(folder, scale, base):
@@ -239,7 +243,7 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__.removeprefix("Usage: "))
     parser.add_argument("archive", type=Path)
     parser.add_argument("base")
-    parser.add_argument("--scales", default="1,20")
+    parser.add_argument("--scales", default="1,10")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", default="*", help="the groups of cases, such as *record")
     options = parser.parse_args()
