@@ -184,17 +184,21 @@ class Picker(ImageFinder):
         self.progress.notice(message)
 
     def _advice_to_certify(self, picked: Picked) -> str | None:
-        """Returns advice to certify a local image that would fit, had it run on such a GPU."""
+        """Returns advice to certify the newest local image that would fit, if it had been run."""
+        untested = []
         for loser, reasons in picked.losers:
             entry = loser.entry(self.need)
             is_untested = entry.verdict == "inspected" and self.local_images.has(entry)
             if is_untested and {reason.code for reason in reasons} == {"not-certified"}:
-                short_id = entry.image_id.removeprefix("sha256:")[:12]
-                return (
-                    f"{entry.name} is built, but not yet tested. On such a GPU, run:\n"
-                    f"  imagesmith certify {short_id}"
-                )
-        return None
+                untested.append(entry)
+        if not untested:
+            return None
+        newest = max(untested, key=lambda entry: entry.created)
+        short_id = newest.image_id.removeprefix("sha256:")[:12]
+        return (
+            f"{newest.name} is built, but not yet tested. On such a GPU, run:\n"
+            f"  imagesmith certify {short_id}"
+        )
 
     def _advice_to_name_a_matrix(self, picked: Picked) -> str | None:
         """Returns advice to add --matrix, if an image was passed over for having no framework."""

@@ -199,6 +199,8 @@ def test_an_image_with_no_framework_is_picked_only_from_its_matrix():
 
 
 def test_an_untested_image_that_would_fit_is_named():
+    for days in range(1, 6):  # earlier builds
+        digest("torch-other-arch", days=-days)
     stored = digest("torch-other-arch")
     ran = imagesmith("pick", "--gpu", "A100")
     assert (ran.code, f"imagesmith certify {stored[7:19]}" in ran.err) == (1, True)
