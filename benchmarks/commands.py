@@ -58,7 +58,7 @@ class Case:
     exit_code: int = 0
 
     def command_line(self):
-        words = ["-m", "imagesmith", self.command, *self.arguments]
+        words = ["-m", "imagesmith", self.command, *filter(None, self.arguments)]
         for keyword, value in self.keywords.items():
             words.append("--" + FLAGS.get(keyword, keyword).replace("_", "-"))
             if value is not True:
@@ -148,7 +148,7 @@ def cases_of_a_project(folder, scale, base):
         Path("imagesmith.yaml").write_text(json.dumps(matrix))
         yield Case("plan", f"{size}, no lock", prepare=forget_all)
         yield Case("lock", f"{size}, no lock", prepare=forget_all)
-        yield Case("scan", f"{size}, no lock", [], {"project": "."}, forget_all)
+        yield Case("scan", f"{size}, no lock", [None], {"project": "."}, forget_all)
         api.lock()
         yield Case("plan", size)
         yield Case("lock", size)
