@@ -41,7 +41,7 @@ def left_out_notices(application: Application) -> list[str]:
         names = some(map(os.path.relpath, secrets), 12)
         notices.append(f"Left out of the image, as they may hold a key or a login: {names}.")
     if ignored:
-        notices.append(f"Left out, as .gitignore lists them: {_largest_first(ignored)}.")
+        notices.append(f"Left out, as git ignores them: {_largest_first(ignored)}.")
     if notices:
         notices[-1] += " To put a file in anyway, name it under `copy`."
     return notices

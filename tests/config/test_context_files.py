@@ -215,7 +215,7 @@ def test_copy_and_waive_put_a_file_in_and_the_rest_is_named(tmp_path, monkeypatc
     assert "tests/key.pem" in kept(tmp_path, application.private)
     assert left_out_notices(application) == [
         "Left out of the image, as they may hold a key or a login: certs/b.pem, models/c.pem.",
-        "Left out, as .gitignore lists them: big.bin (12.0 MB), run.log. "
+        "Left out, as git ignores them: big.bin (12.0 MB), run.log. "
         "To put a file in anyway, name it under `copy`.",
     ]
 
