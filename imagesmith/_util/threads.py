@@ -52,11 +52,13 @@ class Pool(ThreadPoolExecutor):
     ) -> None:
         """Waits for the jobs. It stops them first if the block has failed, or if the wait does."""
         try:
-            if error is None:
-                self.shutdown()
-        finally:
+            if error is not None:
+                self.stop()
+            self.shutdown()
+        except BaseException:
             self.stop()
             self.shutdown()
+            raise
 
 
 def map_in_threads(job: Callable[[_Item], _T], items: Iterable[_Item], at_once: int) -> list[_T]:

@@ -18,7 +18,7 @@ from imagesmith._util import conda
 from imagesmith._util.http import http_client
 from imagesmith._util.jobs import Jobs
 from imagesmith._util.network import Network
-from imagesmith._util.threads import map_in_threads, run_async
+from imagesmith._util.threads import map_in_threads, run_async, run_stoppably
 from imagesmith.model.errors import ImagesmithError
 from imagesmith.oci.reference import Reference
 from imagesmith.oci.registry import opened
@@ -148,6 +148,12 @@ def test_an_error_does_not_wait_for_earlier_jobs(server, tmp_path):
     with closing(Jobs(1)) as jobs:
         future = jobs.start("both", lambda: map_in_threads(lambda step: step(), steps, at_once=2))
         assert str(future.exception(SOON)) == "the second job"
+
+
+def test_jobs_outlive_a_pool_that_made_them_and_ended_well():
+    (jobs,) = map_in_threads(Jobs, [1], at_once=1)
+    with closing(jobs):
+        assert jobs.start("later", lambda: run_stoppably(lambda: 7)).result(SOON) == 7
 
 
 def test_closing_the_jobs_ends_the_look_up_of_a_name(monkeypatch, tmp_path):
