@@ -1,7 +1,7 @@
 """Describes, as data, one way to give a container a GPU."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from imagesmith.compat import capabilities
@@ -24,6 +24,15 @@ class GpuPassthrough:
     groups: tuple[str, ...] = ()  # the container's user joins these, to open the devices
     mounts: Mapping[str, Path] = field(default_factory=dict)  # read-only, by path in the container
     env: Mapping[str, str] = field(default_factory=dict)
+
+    def for_image(self, image_env: Mapping[str, str]) -> "GpuPassthrough":
+        """Returns a passthrough that also asks for the driver capabilities that the image sets."""
+        of_image = image_env.get(capabilities.VARIABLE)
+        if not of_image or capabilities.VARIABLE not in self.env:
+            return self
+        entries = of_image.replace(",", " ").split()
+        value = "all" if "all" in entries else capabilities.with_usual(entries)
+        return replace(self, env={**self.env, capabilities.VARIABLE: value})
 
 
 # An image's own NVIDIA_VISIBLE_DEVICES=all takes every GPU where nvidia is the default runtime.

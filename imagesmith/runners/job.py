@@ -14,7 +14,7 @@ from typing import Literal
 
 from imagesmith._util import paths
 from imagesmith._util.network import Network
-from imagesmith.compat import forward
+from imagesmith.compat import capabilities, forward
 from imagesmith.compat.tables import bundled
 from imagesmith.compat.toolkits import first_driver
 from imagesmith.engine import sandbox_rules
@@ -48,7 +48,7 @@ from imagesmith.runners.ticket import Ticket
 from imagesmith.suite.child import MOST_OUTPUT
 
 _KINDS_WITH_A_SCRIPT = ("slurm", "export")  # of target, where node.sh starts the container
-_NEEDED_IMAGE_VARIABLES = ("LD_LIBRARY_PATH", *sandbox_rules.PROXY_VARIABLES)
+_NEEDED_IMAGE_VARIABLES = ("LD_LIBRARY_PATH", capabilities.VARIABLE, *sandbox_rules.PROXY_VARIABLES)
 _DEVICE = "@DEVICE@"  # node.sh puts the GPU that it finds in its place
 
 
@@ -100,7 +100,7 @@ def sandbox_for(ticket: Ticket, gpu: GpuPassthrough) -> Sandbox:
         [f"{HOME}/{ticket.start}"],
         through_entrypoint=ticket.entrypoint == "used",
         scratch=SCRATCH,
-        gpu=gpu,
+        gpu=gpu.for_image(ticket.image_env),
         mounts={target: Path(source) for target, source in ticket.mounts.items()},
         image_env=ticket.image_env,
         working_dir=ticket.working_dir,
@@ -215,7 +215,7 @@ def node_script(
     settings = {
         **_job_settings(ticket, runtime),
         **_sandbox_settings(ticket),
-        **_gpu_settings(),
+        **_gpu_settings(ticket),
         **_compat_driver_settings(ticket),
     }
     assignments = [_bash_assignment(name, value) for name, value in settings.items()]
@@ -269,15 +269,16 @@ def _sandbox_settings(ticket: Ticket) -> dict[str, str | Sequence[str]]:
     }
 
 
-def _gpu_settings() -> dict[str, str | Sequence[str]]:
+def _gpu_settings(ticket: Ticket) -> dict[str, str | Sequence[str]]:
     """Returns the variables with which node.sh passes a GPU through as `gpu.passthrough` does."""
-    toolkit_variables = access.toolkit_variables(_DEVICE)
+    by_flag = access.by_gpus_flag(_DEVICE).for_image(ticket.image_env)
+    by_runtime = access.by_nvidia_runtime(_DEVICE).for_image(ticket.image_env)
     return {
-        "gpus_mode_flags": sandbox_rules.gpu_flags(access.by_gpus_flag(_DEVICE)),
-        "runtime_mode_flags": sandbox_rules.gpu_flags(access.by_nvidia_runtime(_DEVICE)),
+        "gpus_mode_flags": sandbox_rules.gpu_flags(by_flag),
+        "runtime_mode_flags": sandbox_rules.gpu_flags(by_runtime),
         "cdi_mode_flags": sandbox_rules.gpu_flags(access.by_cdi(f"{access.CDI_KIND}={_DEVICE}")),
         "direct_mode_flags": sandbox_rules.gpu_flags(access.NO_GPU),  # node.sh adds the files
-        "toolkit_variables": [f"{name}={value}" for name, value in toolkit_variables.items()],
+        "toolkit_variables": [f"{name}={value}" for name, value in by_flag.env.items()],
         "cdi_kind": access.CDI_KIND,
         "podman_cdi_folders": "\n".join(map(str, access.CDI_FOLDERS)),
         "shared_devices": " ".join(passthrough.SHARED_DEVICES),

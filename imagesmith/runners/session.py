@@ -159,7 +159,7 @@ def _sandbox(image: Image, gpu: GpuPassthrough, job: Job, launch: _Launch, token
         through_entrypoint=launch.through_entrypoint,
         files=in_home(job_files(job, token)),
         scratch=SCRATCH,
-        gpu=gpu,
+        gpu=gpu.for_image(image.env),
         mounts=mounts,
         user=job.user,
         read_only=job.read_only,

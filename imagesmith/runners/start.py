@@ -151,7 +151,7 @@ def _plain_sandbox(request: Request, gpu: GpuPassthrough) -> Sandbox:
         image.id,
         (),  # the engine then takes the image's own
         through_entrypoint=True,
-        gpu=replace(gpu, env={**gpu.env, **env}),
+        gpu=replace(gpu, env={**gpu.env, **env}).for_image(image.env),
         user=policy.user,
         read_only=policy.read_only,
         has_usual_capabilities=True,

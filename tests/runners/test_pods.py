@@ -45,6 +45,17 @@ def test_a_pod_says_that_it_is_not_root_where_a_kubelet_can_tell(user, is_known)
     assert ("runAsNonRoot" in spec["template"]["spec"]["securityContext"]) == is_known
 
 
+@pytest.mark.parametrize(
+    ("of_image", "asked"),
+    [("video", "compute,utility,video"), ("all", "all"), ("", "compute,utility")],
+)
+def test_a_pod_keeps_the_driver_capabilities_of_its_image(of_image, asked):
+    ticket = TICKET.model_copy(update={"image_env": {"NVIDIA_DRIVER_CAPABILITIES": of_image}})
+    spec = job(Kubernetes(kind="kubernetes", registry="r.example/x"), ticket, {}, "")["spec"]
+    (container,) = spec["template"]["spec"]["containers"]
+    assert container["env"] == [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": asked}]
+
+
 def test_the_suite_ends_though_a_sidecar_runs_on():
     found = pod("Running", {"terminated": {"exitCode": 0}}, SIDECAR)
     assert read_state({}, found).phase == "ended"
