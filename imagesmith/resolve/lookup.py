@@ -256,7 +256,12 @@ class Lookup:
         """Returns True if a locked refusal holds. Only a frozen lock outlasts new rules."""
         if refusal.asked != question.digest:
             return False
-        return self._lock.frozen or refusal.rules == self._rules_digest(question.planner)
+        if self._lock.frozen:
+            return True
+        is_for_a_package = any(reason.package for reason in refusal.reasons)
+        if is_for_a_package and not self._session.refuses_unfit_code:
+            return False  # the command wants to judge that package itself
+        return refusal.rules == self._rules_digest(question.planner)
 
     def _rules_digest(self, planner: Planner) -> str:
         """Hashes what a refusal depends on, apart from the user's packages and the index."""

@@ -196,6 +196,12 @@ def test_the_waiver_of_the_jit_is_not_advised_where_it_would_not_give_a_lock(pro
     assert (reason.package, reason.code) == ("moving-ops", "arch-not-built")
 
 
+def test_a_scan_judges_a_package_that_the_lock_has_refused(project):
+    assert project.write("project: .", {"requirements.txt": "jit-ops"}).lock(arch=[80, 90]).excluded
+    project.matrix.unlink()  # its base is not there to be scanned
+    assert api.scan([], project=project.folder, arch=90).verdict == "jit-only"
+
+
 def test_a_library_that_uses_ptx_by_design_is_locked(project):
     assert "nvidia-cufft-cu12" in project.write("pip: [nvidia-cufft-cu12]").versions(arch=90)
 
