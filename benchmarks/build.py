@@ -81,8 +81,9 @@ class Bench:
                 timing, image = self._build(side, PYTHONS[:1])
             self._record("One cold image into a registry", side, timing)
             print(f"  the registry holds {disk_used(store) / 1e9:.2f} GB")
-            with docker_node(self.folder / "node", self.docker_folder) as pull:
-                self._record("A pull by an empty node", side, pull(image))
+            if not self.options.no_docker_node:
+                with docker_node(self.folder / "node", self.docker_folder) as pull:
+                    self._record("A pull by an empty node", side, pull(image))
             if self.options.containerd:
                 with containerd_node(self.folder / "node", self.options.containerd) as pull:
                     self._record("A pull with parallel unpack", side, pull(image))
@@ -216,6 +217,7 @@ def parse_options() -> argparse.Namespace:
         "--wheelhouse", type=Path, help="in place of the index; needs a Python 3.12"
     )
     parser.add_argument("--containerd", type=Path, help="a folder with containerd 2.2+ and ctr")
+    parser.add_argument("--no-docker-node", action="store_true", help="leave out its pull")
     parser.add_argument("--port", type=int, default=5117, help="of the registry")
     parser.add_argument("--keep", type=Path, help="keep the base and the lock here, for next time")
     return parser.parse_args()
