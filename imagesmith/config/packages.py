@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -241,6 +242,7 @@ def split_extras(address: str) -> tuple[str, str]:
     return address[: match.start()], match[0]
 
 
+@lru_cache(maxsize=1 << 14)  # parsing is slow, and each resolution asks of every requirement
 def name_in(requirement: str) -> str:
     """Returns the normalised name of the package that a requirement asks for."""
     return canonicalize_name(Requirement(requirement).name)

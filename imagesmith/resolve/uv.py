@@ -95,7 +95,7 @@ class Resolved:
         """Returns True if the files may be another build than the one that PyPI has published."""
         return bool(self.origin) and not self.is_delisted
 
-    @property
+    @cached_property
     def is_source(self) -> bool:
         """Returns True for a source archive or a git commit, and False for a wheel or a folder."""
         has_wheel = any(file.name.endswith(".whl") for file in self.files.values())
