@@ -204,6 +204,7 @@ class Building:
             on_layer,
             selection.progress,
             self.compression,
+            self.push.host if self.push else None,
             fallback,
         )
         cleanup.callback(builder.close)

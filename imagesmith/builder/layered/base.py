@@ -1,16 +1,20 @@
 """Reads a base image as layers to build on. Layers that a registry has are not stored here."""
 
 import json
+import operator
 import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 from imagesmith._util.meter import Meter
+from imagesmith._util.network import Network
+from imagesmith._util.threads import map_in_threads
+from imagesmith._util.worker_processes import processor_count
 from imagesmith.builder.layered.files import Files
 from imagesmith.builder.layered.layer import files_of, is_listed, list_layer
 from imagesmith.builder.layered.limits import BeyondLayersError
@@ -47,6 +51,8 @@ class Base:
     platform: Platform
     bases: BaseLock
     report: Callable[[str], None]
+    run: Callable[[Callable[[], str]], str] = operator.call  # may use another process
+    push_host: str | None = None  # the registry that the images go to, if any
     _image: StoredImage | None = None
     _mutex: threading.Lock = field(default_factory=threading.Lock)
 
@@ -110,10 +116,15 @@ class Base:
             message = f"A layer of the base {self.name} does not match its digest."
             raise HostError(message, "Check the registry and any mirror of it.", "wrong-digest")
 
+    @property
+    def _is_beside_the_push(self) -> bool:
+        """Returns True if the base is in the push's registry, which even an air gap reaches."""
+        return Reference.parse(self.name).host == self.push_host
+
     def _find_in_registry(self) -> StoredImage | None:
         """Returns the base as its registry describes it, or None if it must come from an engine."""
         pinned_name = self.bases.pinned_name(self.name, self.platform)
-        if "@" not in pinned_name or self.bases.offline:
+        if "@" not in pinned_name or (self.bases.offline and not self._is_beside_the_push):
             return None
         key = f"{pinned_name} {self.platform}"
         if cached := stored_image(key):
@@ -150,16 +161,20 @@ class Base:
         return StoredImage(as_bytes(config), tuple(layers))
 
     def _list_layers(self, layers: list[Layer]) -> None:
-        """Caches the layers' file lists. Downloads the layers only if no engine has the base."""
-        if local_copy := self.find_in_engine():
+        """Caches the layers' file lists. An engine's copy spares the download from a far host."""
+        if not self._is_beside_the_push and (local_copy := self.find_in_engine()):
             engine, image_id = local_copy
             self._export_from_engine(engine, image_id, _list_blob)
         unlisted = [layer for layer in layers if not is_listed(layer.diff_id)]
         meter = Meter("reading", self.report)
         meter.expect(sum(layer.size for layer in unlisted))
-        for layer in unlisted:
-            diff_id = list_layer(chunks_of(self.open_layer(layer, meter)))
+
+        def list_one(layer: Layer) -> None:
+            diff_id = self.run(partial(_list_remote_layer, layer, self.bases.network))
             self.check_diff_id(layer, diff_id)
+            meter.advance(self.name, layer.size)
+
+        map_in_threads(list_one, unlisted, processor_count())
 
     def find_in_engine(self) -> tuple[Engine, str] | None:
         """Returns the engine and the base's image id in it, or None if no engine has the base."""
@@ -220,6 +235,11 @@ class Base:
 def _unlisted_layers(image: StoredImage) -> list[Layer]:
     """Returns the image's layers whose file lists are not in the cache."""
     return [layer for layer in image.layers if not is_listed(layer.diff_id)]
+
+
+def _list_remote_layer(layer: Layer, network: Network) -> str:
+    """Downloads a layer, caches the list of its files, and returns its diff id."""
+    return _list_blob(blob_of(layer, network))
 
 
 def _list_blob(blob: Iterator[bytes]) -> str:

@@ -62,6 +62,7 @@ class LayerBuilder(Builder):
         on_layer: Callable[[Layer], object] | None,
         progress: Progress,
         compression: str,
+        push_host: str | None,
         make_fallback: Callable[[], Builder] | None = None,
     ) -> None:
         """Sets up the workers. `on_layer` is called with each layer as soon as it is complete.
@@ -82,6 +83,7 @@ class LayerBuilder(Builder):
         self._fallback: Builder | None = None
         self._fallback_image_ids: set[str] = set()
 
+        self._push_host = push_host
         self._compression = compression
         self._makes_gzip = self._needs_gzip(bool(self.plan.matrix.healthcheck))
         self._on_layer = on_layer or (lambda layer: None)
@@ -308,7 +310,8 @@ class LayerBuilder(Builder):
         """Returns the cell's base. Cells with the same base share it, so it is read only once."""
         described = cell.base or self.plan.base
         report = self._reporter_for(cell)
-        base = Base(described.name, described.platform, self._renderer.bases, report)
+        bases, run = self._renderer.bases, self._workers.wheels.processes.run
+        base = Base(described.name, described.platform, bases, report, run, self._push_host)
         return self._bases.setdefault(described.name, base)
 
 

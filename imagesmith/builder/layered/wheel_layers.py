@@ -52,12 +52,12 @@ class WheelLayers:
         count = processor_count()
         self._fetch_jobs = Jobs(min(count + 2, _MOST_FETCHES))  # each also waits for its pieces
         self._work_jobs = Jobs(count)
-        self._processes = Processes()
+        self.processes = Processes()
 
     def close(self, wait: bool = False) -> None:
         """Cancels the jobs that have not started. With `wait`, waits for the running jobs."""
         self._work_jobs.close()
-        self._processes.close()
+        self.processes.close()
         self._fetch_jobs.close(wait)
         self._work_jobs.close(wait)
 
@@ -139,7 +139,7 @@ class WheelLayers:
 
     def _write(self, install: Callable[[], Wheel], wheel_size: int) -> Wheel:
         """Calls `install` to write a part of a wheel, and starts the layer of a large part."""
-        part = self._processes.run(install) if wheel_size >= _WORTH_A_PROCESS else install()
+        part = self.processes.run(install) if wheel_size >= _WORTH_A_PROCESS else install()
         if part.piece.size >= LARGE:  # its layer need not wait for the other wheels
             self.layer([part])
         return part
@@ -149,7 +149,7 @@ class WheelLayers:
         parts = pieces_of_group(group)
         size = sum(part.size for part in parts)
         if size >= _WORTH_A_PROCESS and not cached_layer(name, parts):
-            layer = self._processes.run(partial(layer_of, name, parts))
+            layer = self.processes.run(partial(layer_of, name, parts))
         else:
             layer = layer_of(name, parts)
         self._on_layer(layer)
