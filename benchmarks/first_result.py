@@ -37,8 +37,9 @@ CASES = {
 }
 RESTRICTED = ["--user=4321", "--read-only"]
 
-# This count shares no code with the one in a certificate.
-_COMPILED = r"[.](cubin|so|o|nbc)$|/fxgraph/|/rank_[0-9_]*/model$"
+# This count shares no code with the one in a certificate. It takes Triton's group files in place
+# of its cubins, and leaves out the graphs below vLLM's folder: a hit writes some of those too.
+_COMPILED = r"[.](so|o|nbc)$|/__grp__|(Inductor|torchinductor_[^/]*)/fxgraph/|/rank_[0-9_]*/model$"
 _NEW_FILES = "find /tmp /root /app -type f -newer /tmp/began 2>&-"
 _RUN_AND_LIST = f"""touch /tmp/began && "$@" || exit
 {_NEW_FILES} | grep -E '{_COMPILED}' | sed 's/^/compiled: /'"""

@@ -1,6 +1,7 @@
 """Finds what workloads compile, and gathers their compile caches for a warm image."""
 
 import base64
+import filecmp
 import fnmatch
 import glob
 import io
@@ -34,9 +35,11 @@ def compiled_since(
     for name, cache in caches.items():
         new_files, new_compiled = {}, {}
         for folder in _folders_of(name, cache, env, application_folders):
-            files = {path: time for path, time in _files_below(folder) if time >= began}
+            all_files = dict(_files_below(folder))
+            files = {path: time for path, time in all_files.items() if time >= began}
+            old_paths = [path for path in all_files if path not in files]
             new_files.update(files)
-            new_compiled.update(_compiled_among(files, folder, cache))
+            new_compiled.update(_without_copies(_compiled_among(files, folder, cache), old_paths))
         if new_compiled:
             parents = {os.path.dirname(path) for path in new_compiled}
             times = [time for path, time in new_files.items() if os.path.dirname(path) in parents]
@@ -198,6 +201,22 @@ def _compiled_among(files: Times, folder: str, cache: Dict[str, Any]) -> Times:
         if any(fnmatch.fnmatchcase(relative_path, pattern) for pattern in cache["compiled"]):
             compiled[path] = modified
     return compiled
+
+
+def _without_copies(new_files: Times, old_paths: List[str]) -> Times:
+    """Returns the new files that are not a copy of an old file in the same folder.
+
+    On a hit, Inductor writes a kernel's machine code again if Triton has cut its long name short.
+    """
+    old_by_place: Dict[Tuple[str, int], List[str]] = {}  # by folder and size
+    for path in old_paths:
+        old_by_place.setdefault((os.path.dirname(path), os.path.getsize(path)), []).append(path)
+    originals = {}
+    for path, time in new_files.items():
+        candidates = old_by_place.get((os.path.dirname(path), os.path.getsize(path)), [])
+        if not any(filecmp.cmp(path, old_path, shallow=False) for old_path in candidates):
+            originals[path] = time
+    return originals
 
 
 def _files_below(folder: str) -> Iterator[Tuple[str, float]]:

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -60,7 +61,7 @@ def test_a_filled_cache_gets_its_new_files_in_place(tmp_path):
 
 
 def write_at(folder, times):
-    write_files(folder, dict.fromkeys(times, ""))
+    write_files(folder, {name: f"# {name}" for name in times})
     for name, seconds in times.items():
         os.utime(folder / name, (seconds, seconds))
 
@@ -76,13 +77,24 @@ def test_one_long_compilation_counts_in_full(tmp_path):
     ("name", "path"),
     [
         ("vLLM", ".cache/vllm/torch_compile_cache/torch_aot_compile/1f/rank_0_0/model"),
+        ("Humming", ".humming/cache/launcher/py312_torch211_stable/79eb/launcher.o"),
         ("Numba", "app/kernels/__pycache__/blur.blur-7.py312.1.nbc"),
     ],
 )
-def test_a_cache_without_machine_code_files_is_named(tmp_path, name, path):
+def test_a_cache_is_named_by_the_files_that_it_really_writes(tmp_path, name, path):
     write_at(tmp_path, {path: 100})
     env = {"HOME": str(tmp_path)}
     assert name in compiled_since(100, bundled("caches"), env, [str(tmp_path / "app")])
+
+
+def test_a_kernel_that_a_hit_writes_under_its_full_name_was_not_compiled(tmp_path):
+    env = {"HOME": str(tmp_path)}
+    folder = tmp_path / ".triton/cache/key"
+    write_at(folder, {"fused.cubin": 50})
+    shutil.copy(folder / "fused.cubin", folder / "fused_softmax.cubin")
+    assert "Triton" not in compiled_since(100, bundled("caches"), env, [])
+    write_at(folder, {"other.cubin": 150})
+    assert compiled_since(100, bundled("caches"), env, [])["Triton"]["files"] == 1
 
 
 def test_checks_fill_no_empty_cache_of_a_workload(tmp_path):
