@@ -1,6 +1,7 @@
 """A pool of threads that does each named job once."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
@@ -11,12 +12,14 @@ from imagesmith.model.errors import StoppedError
 
 _T = TypeVar("_T")
 _C_LIBRARY = ctypes.CDLL(None)
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 class Jobs:
     """Runs jobs in the order given. A job may wait for an earlier job, never for a later job."""
 
     def __init__(self, at_once: int) -> None:
+        _limit_malloc_arenas()
         self._pool = Pool(at_once)
         self._futures: dict[Hashable, Future[Any]] = {}
         self._mutex = threading.Lock()
@@ -41,6 +44,12 @@ class Jobs:
             self._is_closed = True
         self._pool.stop()
         self._pool.shutdown(wait=wait)
+
+
+def _limit_malloc_arenas() -> None:
+    """Has glibc keep one heap for each processor, not eight. Each heap holds on to memory."""
+    if mallopt := getattr(_C_LIBRARY, "mallopt", None):
+        mallopt(_M_ARENA_MAX, os.cpu_count() or 1)
 
 
 def _run_and_free_memory(job: Callable[[], _T]) -> _T:

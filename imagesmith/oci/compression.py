@@ -15,7 +15,7 @@ BAD_DATA: tuple[Any, ...] = (zstandard.ZstdError, igzip.BadGzipFile, isal_zlib.e
 
 _ZSTD_LEVEL = 3
 _NO_SEARCH_LEVEL = -100_000  # zstd then looks for almost no repeats
-_JOB_SIZE = 4 << 20  # what one of zstd's threads takes at a time
+_JOB_SIZE = 2 << 20  # what one of zstd's threads takes at a time
 _MOST_THREADS = 6
 _GZIP_FORMAT = 31  # zlib's number for it
 

@@ -109,6 +109,9 @@ class Assembly:
                 other_steps.append(step)
         if library_steps:
             self._add_cuda_libraries(library_steps)
+        for step in other_steps:  # these layers need not wait for apt
+            if isinstance(step, steps.InstallWheels) and route.installs_only_wheels(step):
+                self._start_wheel_layers(step)
 
         for key, group in groupby(other_steps, route.command_key):
             if key is not None:  # the commands under one key share a layer
@@ -242,16 +245,20 @@ class Assembly:
             self._run_in_engine([replace(step, new_venv=None)])
             return
 
+        for job in self._start_wheel_layers(step):
+            self._add_layer(job.result())
+        self._write_lock_file(step)
+
+    def _start_wheel_layers(self, step: steps.InstallWheels) -> list[Future[Layer]]:
+        """Returns the jobs for the layers of a step's wheels and bytecode. Each starts once."""
         groups = self._groups_of(step)
-        layer_jobs = [self._workers.wheels.layer(group) for group in groups]
+        jobs = [self._workers.wheels.layer(group) for group in groups]
         bytecode = {}
         for package in step.wheels.packages:
             bytecode[package.name] = self._bytecode_jobs[package.name].result()
         for group in bytecode_groups(groups, bytecode):
-            layer_jobs.append(self._workers.wheels.layer(group, "bytecode"))
-        for job in layer_jobs:
-            self._add_layer(job.result())
-        self._write_lock_file(step)
+            jobs.append(self._workers.wheels.layer(group, "bytecode"))
+        return jobs
 
     def _add_cuda_libraries(self, library_steps: Sequence[steps.InstallWheels]) -> None:
         """Adds the layers of the CUDA wheels, and makes their libraries known to the loader."""
