@@ -34,7 +34,7 @@ from imagesmith.model.errors import StoppedError
 from imagesmith.oci import pieces
 from imagesmith.oci.tar_writer import TarWriter, entry
 
-_BATCH_SIZE = 3_000_000  # bytes of source for one process
+_BATCH_SIZE = 2_000_000  # bytes of source for one process
 _WHEELS_AT_ONCE = 128  # these jobs mostly wait for downloads and for batches
 _PYTHON_ENV = {"LC_ALL": "C", "PYTHONHASHSEED": "0"}
 _PYTHON_FLAGS = ("-B", "-S", "-W", "ignore", "-c")
