@@ -20,6 +20,7 @@ from imagesmith.builder.layered.builder import with_archive
 from imagesmith.builder.layered.loading import Loader
 from imagesmith.engine.access import Access
 from imagesmith.engine.interface import NoZstdError, Sandbox
+from imagesmith.engine.registry_access import pull_from
 from imagesmith.model.platform import AMD64
 from imagesmith.model.progress import Progress
 from imagesmith.oci.archive import as_archive
@@ -305,6 +306,30 @@ def test_a_dockerfile_is_pushed_by_its_engine(docker, remote, tmp_path):
     flags = ["--dockerfile", tmp_path / "own/Dockerfile", "--arch=80", "--engine=docker"]
     ran = imagesmith("build", *flags, *PUSHES, remote.repository)
     assert ran.code == 0 and ran.result["pushed"].startswith(f"{remote.repository}@sha256:")
+
+
+@pytest.mark.slow
+def test_an_offline_build_mounts_a_base_that_lies_beside_its_push(docker, remote, matrix, tmp_path):
+    path, house = application(matrix, tmp_path, remote.base), tmp_path / "house"
+    flags = ["--matrix", path, "--engine=docker"]
+    assert imagesmith("wheelhouse", *flags, "--out", house).code == 0
+    docker.pull(remote.base, access=Access(remote.front.host, *LOGIN))
+    remote.requests.clear()
+    home = {"IMAGESMITH_HOME": str(tmp_path / "offline")}
+    ran = imagesmith("build", *flags, "--wheelhouse", house, *PUSHES, remote.repository, env=home)
+    docker.untag(remote.base)
+    assert ran.code == 0, ran.out
+    with closing(Registry(Reference.parse(remote.repository), Network.from_host())) as client:
+        layers = client.manifest(ran.result["cell"]).document["layers"]
+    assert remote.sent() == len(layers) - len(docker.image(PYTHON_BASE).layers) + 1
+
+
+@pytest.mark.slow
+def test_podman_pulls_and_runs_it(docker, embedded, remote, matrix, tmp_path):
+    path = application(matrix, tmp_path, remote.base)
+    ran = imagesmith("build", "--matrix", path, "--engine=docker", *PUSHES, remote.repository)
+    image = pull_from(embedded, ran.result["pushed"], ran.result["image_id"], Network.from_host())
+    assert run_in(embedded, image.id, "served") == "42\n"
 
 
 @pytest.mark.slow
