@@ -1,10 +1,10 @@
 """Spreads heavy Python work over the host's processors, which threads cannot do."""
 
-import os
 import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 from imagesmith.model.errors import HostError, StoppedError
@@ -15,9 +15,12 @@ _FEWEST_PROCESSORS = 4  # with fewer, threads keep them all busy, and need less 
 _IDLE_SECONDS = 20  # after which a worker ends, also if its parent was killed
 
 
+@cache
 def processor_count() -> int:
-    """Returns how many processors this process may use."""
-    return len(os.sched_getaffinity(0))
+    """Returns how many processors this process may use, also under a container's CPU limit."""
+    import loky  # slow to import
+
+    return int(loky.cpu_count())
 
 
 class Processes:

@@ -55,12 +55,16 @@ def _with_conda(pins: Pins) -> list[Package]:
     return packages
 
 
-def space_for_layers(packages: Iterable[Package]) -> int:
-    """Returns the bytes that the layer builder's cache needs: each wheel, and the largest twice."""
-    sizes = [_download_size(package) for package in packages]
+def space_for_layers(packages: Iterable[Package], fetches_at_once: int, keeps_gzip: bool) -> int:
+    """Returns the bytes that the layer builder's cache needs.
+
+    It holds each wheel's layer, perhaps a gzip copy, and the downloads that are being converted.
+    """
+    sizes = sorted((_download_size(package) for package in packages), reverse=True)
     if not sizes:
         return 0
-    return sum(sizes) + max(sizes) + _PER_IMAGE
+    copies = 2 if keeps_gzip else 1
+    return copies * sum(sizes) + sum(sizes[:fetches_at_once]) + _PER_IMAGE
 
 
 def distinct_models(stacks: Iterable[Pins]) -> list[PinnedModel]:

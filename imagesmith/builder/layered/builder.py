@@ -98,7 +98,8 @@ class LayerBuilder(Builder):
         """Announces what the cells will download and store, and checks the free disk space."""
         packages = disk.distinct_packages(pins for _, pins in cells)
         uncached = [package for package in packages if not is_cached(package)]
-        in_cache = disk.space_for_layers(uncached)
+        fetches_at_once = self._workers.wheels.fetches_at_once
+        in_cache = disk.space_for_layers(uncached, fetches_at_once, self._makes_gzip)
         in_cache += sum(map(uncached_bytes, disk.distinct_models(pins for _, pins in cells)))
         space_needs: dict[Path | None, int] = {paths.cache_dir(): in_cache}
         if self._loads_into_engine:

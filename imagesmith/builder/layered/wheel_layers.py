@@ -50,7 +50,8 @@ class WheelLayers:
         self._network = network
         self._on_layer = on_layer
         count = processor_count()
-        self._fetch_jobs = Jobs(min(count + 2, _MOST_FETCHES))  # each also waits for its pieces
+        self.fetches_at_once = min(count + 2, _MOST_FETCHES)
+        self._fetch_jobs = Jobs(self.fetches_at_once)  # each also waits for its pieces
         self._work_jobs = Jobs(count)
         self.processes = Processes()
 
