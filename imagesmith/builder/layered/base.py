@@ -161,8 +161,11 @@ class Base:
         return StoredImage(as_bytes(config), tuple(layers))
 
     def _list_layers(self, layers: list[Layer]) -> None:
-        """Caches the layers' file lists. An engine's copy spares the download from a far host."""
-        if not self._is_beside_the_push and (local_copy := self.find_in_engine()):
+        """Caches the layers' file lists.
+
+        An engine's copy spares a download. Inside an air gap the registry is near, and is quicker.
+        """
+        if not self.bases.offline and (local_copy := self.find_in_engine()):
             engine, image_id = local_copy
             self._export_from_engine(engine, image_id, _list_blob)
         unlisted = [layer for layer in layers if not is_listed(layer.diff_id)]
