@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from imagesmith.resolve.fetch import cached, file_sha256
 from tests import wheels
 from tests.cli_runner import command, imagesmith
 from tests.engines import PYTHON_BASE
@@ -56,10 +57,11 @@ def fresh(index, matrix):
 
     def make(engine):
         package = f"p{os.urandom(4).hex()}"
-        wheels.wheel(index.folders["simple"], package, "1.0")
+        wheel = wheels.wheel(index.folders["simple"], package, "1.0")
         text = f"frameworks: {{torch: 2.11.0}}\narch: 80\nbase: {PYTHON_BASE}\npip: {package}"
         flags = ["--matrix", matrix(text, f"{package}.yaml"), "--engine", engine.name, "--json"]
         assert imagesmith("lock", *flags).code == 0
+        cached(file_sha256(wheel), wheel.name).unlink(missing_ok=True)  # the lock has read it
         index.requests.clear()
         return SimpleNamespace(
             package=package,
