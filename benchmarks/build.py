@@ -9,7 +9,8 @@ turns, each with a new Docker 28 (containerd store), cache and registry on loopb
   local    one cold image into the engine
   certify  the first `certify` of an image that this host pushed and then pulled; no baseline
 
-It needs root, docker-registry and 45 GB of disk. Install pigz, so that nodes unpack a base quickly.
+It needs root, docker-registry and 45 GB of disk, or 90 GB for `change`. Install pigz, so that nodes
+unpack a base quickly.
 """
 
 import argparse

@@ -13,7 +13,7 @@ from imagesmith.oci.manifest import ZSTD_LAYER
 CHUNK = 1 << 18  # small enough to stay in the processor's cache from one pass to the next
 BAD_DATA: tuple[Any, ...] = (zstandard.ZstdError, igzip.BadGzipFile, isal_zlib.error, EOFError)
 
-_ZSTD_LEVEL = 2  # level 3 takes 40% longer, and saves 3% of the bytes
+_ZSTD_LEVEL = 2  # level 3 takes 40% longer, and saves about 3% of the bytes
 _NO_SEARCH_LEVEL = -100_000  # zstd then looks for almost no repeats
 _JOB_SIZE = 2 << 20  # what one of zstd's threads takes at a time
 _MOST_THREADS = 6
