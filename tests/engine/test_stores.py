@@ -73,6 +73,7 @@ def test_one_pass_gives_the_config_digest_and_the_scan(use, monkeypatch, tmp_pat
     assert len(passes) == 1
 
 
+@pytest.mark.slow
 def test_a_build_leaves_no_nameless_stage(use, index, matrix):
     engine = use("containerd")
     before, remembered = engine.image_ids(), contexts.remembered()
@@ -85,6 +86,7 @@ def test_a_build_leaves_no_nameless_stage(use, index, matrix):
     ("here", "there"),
     [pytest.param("classic", "containerd", marks=pytest.mark.slow), ("containerd", "classic")],
 )
+@pytest.mark.slow
 def test_an_image_travels_to_the_other_store(use, stores, here, there, index, matrix, tmp_path):
     def ran_the_suite(result):
         record = json.loads(Path(result["certificate"]).read_text())["record"]

@@ -96,6 +96,7 @@ def test_the_scan_sees_a_wrong_winner(docker, with_keys, builder):
         ),
     ],
 )
+@pytest.mark.slow
 def test_an_engine_builds_what_layers_cannot(docker, registry, with_keys, tmp_path, line, reason):
     write_files(tmp_path, {"base/Dockerfile": f"FROM {PYTHON_BASE}\n{line}\n"})
     docker.build(BuildJob(tmp_path / "base", "imagesmith-test:odd", {}, offline=True), print)
